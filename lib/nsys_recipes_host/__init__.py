@@ -1,0 +1,41 @@
+"""The adapter between `nsys recipe` and the engine, for all versions of nsys.
+
+The host finds a recipe, asks it for a parser, and runs it. Only that much is used, since the rest differs
+between versions, and some of it does harm: the host's --force-overwrite deletes any folder, a failure
+deletes the output, and its pool ignores the job's CPU limit.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from nsys_recipe.lib import recipe
+
+# The engine that was installed with the recipes goes before any that pip installed.
+sys.path.insert(0, str(Path(__file__).resolve().parent))
+
+from nsys_recipes.cli import execute
+from nsys_recipes.options import Parser
+
+
+class _HostParser(Parser):
+    def add_context_arguments(self) -> None:
+        """The host would add --mode here; the engine has its own."""
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """The host sees a run in its own process, with no output folder."""
+        flags = vars(super().parse_args(args, namespace))
+        return argparse.Namespace(mode=recipe.Mode.NONE, output=None, force_overwrite=False, flags=flags)
+
+
+class EngineRecipe(recipe.Recipe):  # type: ignore[misc]
+    """Runs the engine's recipe that has the name of the subclass's folder."""
+
+    @classmethod
+    def get_argument_parser(cls) -> Parser:
+        return _HostParser(cls.get_recipe_name(), "nsys recipe")
+
+    def run(self, context: Any) -> None:
+        if status := execute(self.get_recipe_name(), self._parsed_args.flags):
+            sys.exit(status)

@@ -1,0 +1,1 @@
+"""The figures: steps, states, waits, stragglers, findings and metrics."""

@@ -1,0 +1,151 @@
+"""Name the ranks that hold up the others.
+
+A straggler needs more time of its own (kernels, or an idle GPU with nothing launched) than the ranks that
+do the same work, by more than this trace's noise, and the others' waits lead back to it.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..classify.job import Job, components
+from ..classify.roles import Roles
+from ..intervals import Array, containing, groups
+from ..model import Op
+from ..vocabulary import ROLES
+from .timeline import Timeline
+from .waits import Waits
+
+_FLOOR = 0.02  # of a rank's own time; below it a difference is not worth anyone's attention
+_COSTLY = 0.05  # of a step
+_SIGMAS = 4
+_MAD_TO_SIGMA = 1.4826
+
+
+@dataclass(frozen=True)
+class Evidence:
+    periods: pd.DataFrame  # a row per rank and step; without steps, per rank
+    work: pd.DataFrame  # by rank and kernel name
+    jitter: float  # of single kernels, relative to their length
+    waits: Waits
+    finest_ns: int  # what the clocks cannot resolve
+
+
+def same_work(job: Job, roles: Roles) -> list[list[int]]:
+    """Sets of ranks that run the same part of the model: all of them, unless there may be a pipeline."""
+    numbers = [rank.number for rank in job.ranks]
+    place = {number: i for i, number in enumerate(numbers)}
+    staged = any(c.role == "pp" or (c.role == "unknown" and c.op != Op.ALL_REDUCE) for c in roles.communicators)
+    links = [c.recorded for c in roles.communicators if not staged or c.role in ("tp", "dp", "ep", "cp")]
+    alike: dict[Any, list[int]] = defaultdict(list)
+    for rank in job.ranks:
+        if rank.number in roles.stages or (rank.channels and not staged):
+            alike[roles.stages.get(rank.number)].append(rank.number)
+    roots = components(len(numbers), ([place[rank] for rank in link] for link in [*links, *alike.values()]))
+    return [[numbers[i] for i in rows] for rows in groups(np.array(roots)).values() if len(rows) > 1]
+
+
+def _blame(job: Job, waits: Waits, timeline: Timeline) -> dict[int, float]:
+    """By rank: the most that any other rank waited because of it, per step."""
+    blame: dict[int, float] = defaultdict(float)
+    for rank in job.ranks:
+        scope, cause = timeline.placements[rank.number].scope, waits.cause[rank.number]
+        rows = (containing(scope, rank.collectives.start) >= 0) & (cause >= 0) & (cause != rank.number)
+        culprits, which = np.unique(cause[rows], return_inverse=True)
+        for culprit, waited in zip(culprits.tolist(), np.bincount(which, waits.wait_ns[rank.number][rows])):
+            blame[culprit] = max(blame[culprit], waited / len(scope.start))
+    return blame
+
+
+def _excess(time: Array) -> Array:
+    """Ranks x steps: how far each is above the median of the other ranks in that step."""
+    count, ordered = len(time), np.sort(time, axis=0)
+    position = np.argsort(np.argsort(time, axis=0), axis=0)
+    middle = [np.where(position <= i, ordered[i + 1], ordered[i]) for i in ((count - 2) // 2, (count - 1) // 2)]
+    return np.asarray(time - (middle[0] + middle[1]) / 2)
+
+
+def _sigma(deviations: Array) -> float:
+    return _MAD_TO_SIGMA * float(np.median(np.abs(deviations))) if deviations.size else 0
+
+
+def _thresholds(time: Array, floor: float) -> tuple[Array, float]:
+    """The excess of each rank in each step, and how large a mean excess must be to count."""
+    excess = _excess(time)
+    steps = time.shape[1]
+    between_steps = _sigma(np.diff(excess, axis=1)) / np.sqrt(2)
+    # Equal ranks differ by some amount; a rank is compared with that among the faster half, which
+    # stragglers are not in.
+    mean = np.sort(time.mean(axis=1))
+    between_ranks = _sigma(mean[: len(mean) // 2] - np.median(mean)) if len(mean) >= 6 else 0
+    noise = max(between_steps / np.sqrt(min(steps, 4)), between_ranks)
+    return excess, max(floor, _SIGMAS * noise)
+
+
+def _kernels_at_fault(work: pd.DataFrame, rank: int, peers: list[int], periods: pd.Series) -> dict[str, Any]:
+    rows = work[work["rank"].isin(peers)]
+    table = rows.pivot_table(["count", "duration_ns"], "rank", "name", "sum", fill_value=0).reindex(peers, fill_value=0)
+    table = table.div(periods[peers], axis=0)
+    mine, usual = table.loc[rank], table.drop(index=rank).median()
+    extra = (mine["duration_ns"] - usual["duration_ns"]).nlargest(3)
+    kernels = [
+        {"name": name, "extra_ns": round(ns), "count": mine["count"][name], "peer_count": usual["count"][name]}
+        for name, ns in extra.items()
+        if ns >= 0.1 * extra.iloc[0]
+    ]
+    top = kernels[0]
+    by_count = (top["count"] - top["peer_count"]) * mine["duration_ns"][top["name"]] / top["count"]
+    return {"kind": "more kernels" if by_count >= top["extra_ns"] / 2 else "slower kernels", "kernels": kernels}
+
+
+def find_stragglers(job: Job, roles: Roles, timeline: Timeline, evidence: Evidence) -> list[dict[str, Any]] | None:
+    """Costliest first. None if no two ranks could be compared."""
+    periods = evidence.periods.assign(
+        gpu=lambda t: t["compute_ns"] + t["overlap_ns"],
+        host=lambda t: t["starved_ns"].fillna(0),
+        length=lambda t: t["window_ns"],
+    )
+    counts = periods.groupby("rank").size()
+    blame = _blame(job, evidence.waits, timeline)
+    matched = {rank for rank, wait in evidence.waits.wait_ns.items() if len(wait) and (wait >= 0).mean() >= 0.5}
+    scatter = evidence.waits.scatter_ns
+    found: list[dict[str, Any]] | None = None
+    for ranks in same_work(job, roles) if job.coherent else ():
+        rows = periods[periods["rank"].isin(ranks)]
+        wide = rows.pivot(index="rank", columns="step", values=["gpu", "host", "length", "communicate_ns", "graph_ns"])
+        wide = wide.dropna(axis=1).astype(float)  # the steps that all of them have
+        # A whole graph hides whether it computes or waits.
+        if len(wide) < 2 or wide.empty or wide["graph_ns"].to_numpy().sum() > wide["gpu"].to_numpy().sum():
+            continue
+        found = found or []
+        peers = wide.index.tolist()
+        own = float(np.median(wide["gpu"] + wide["host"]))
+        # Every collective lets its members go at slightly different times, and that adds up like a random walk.
+        calls = rows[[f"{role}_kernels" for role in ROLES]].sum(axis=1).mean()
+        chance = float(np.median(wide["gpu"])) * evidence.jitter + 2 * scatter * np.sqrt(calls)
+        usual_blame = float(np.median([blame[rank] for rank in peers]) if len(peers) > 2 else 0)
+        waits_less = -_excess(wide["communicate_ns"].to_numpy()).mean(axis=1)
+        # Without steps, start-up would pass for a slow host.
+        for cause in ("gpu", "host") if timeline.step_source else ("gpu",):
+            floor = max(own * _FLOOR, evidence.finest_ns, scatter, chance if cause == "gpu" else own * evidence.jitter)
+            excess, threshold = _thresholds(wide[cause].to_numpy(), floor)
+            for i in np.flatnonzero(excess.mean(axis=1) > threshold):
+                rank, cost, slow = peers[i], float(excess[i].mean()), int((excess[i] > threshold).sum())
+                held_up = blame[rank] - usual_blame if rank in matched else waits_less[i]
+                length, persistent = wide["length"].iloc[i].mean(), slow >= 0.75 * excess.shape[1]
+                # Every rank stumbles now and then; that counts only if it recurs and is costly.
+                if not (persistent or (slow >= 2 and cost >= _COSTLY * length)) or held_up < cost / 4:
+                    continue
+                entry = {"rank": rank, "cause": cause, "cost_ns": round(cost)}
+                entry["ceiling_ns"] = round(min(max(cost, blame[rank]), length))
+                entry |= {"threshold_ns": round(threshold), "slow_steps": slow, "steps": excess.shape[1]}
+                entry |= {"persistent": persistent, "peers": len(peers) - 1}
+                details = _kernels_at_fault(evidence.work, rank, peers, counts) if cause == "gpu" else {}
+                found.append(entry | {"kind": "late launches"} | details)
+    if found is None:
+        return None
+    first = {entry["rank"]: entry for entry in sorted(found, key=lambda entry: entry["cost_ns"])}
+    return sorted(first.values(), key=lambda entry: -entry["cost_ns"])

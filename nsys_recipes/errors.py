@@ -1,0 +1,18 @@
+"""What goes wrong, in words for the user."""
+
+from typing import NamedTuple
+
+
+class RecipeError(Exception):
+    """Bad input or a refused action. The message names the file, the cause and the remedy."""
+
+
+class Unreadable(RecipeError):
+    """One report cannot be used; the others may still be."""
+
+
+class Notice(NamedTuple):
+    """An entry under `warnings` in summary.json."""
+
+    code: str
+    message: str

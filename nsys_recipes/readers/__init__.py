@@ -1,0 +1,1 @@
+"""A file per format, each giving the same per-rank `model.Trace`."""

@@ -1,0 +1,1 @@
+"""Views of one result: figures, notebook, page, terminal and bundle."""

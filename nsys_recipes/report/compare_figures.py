@@ -1,0 +1,106 @@
+"""The figures of a comparison."""
+
+from typing import Any
+
+import pandas as pd
+
+from ..result import Comparison
+from ..text import markup_safe, shorten, significant
+from ..vocabulary import title
+from .style import COLOURS, INK, Figure, Html, axis, figure, note, numbers, switch
+
+_PATTERNS = {"wait": "/", "unsplit": "."}
+
+
+def part_title(part: str) -> str:
+    name, _, phase = part.partition(" ")
+    return f"{title(name)} {phase}".strip()
+
+
+def _marker(parts: list[str]) -> dict[str, Any]:
+    names, _, phases = zip(*(part.partition(" ") for part in parts))
+    pattern = {"shape": [_PATTERNS.get(phase, "") for phase in phases], "fillmode": "overlay", "fgcolor": "white"}
+    return {
+        "color": [COLOURS.get(name, INK) for name in names],
+        "pattern": pattern | {"fgopacity": 0.8, "solidity": 0.25},
+    }
+
+
+def _names(runs: pd.Series) -> dict[str, Any]:
+    """An axis with a place for each run."""
+    labels = [markup_safe(shorten(name, 36)) for name in runs]
+    return axis(tickmode="array", tickvals=list(range(len(runs))), ticktext=labels, showgrid=False)
+
+
+def waterfall(comparison: Comparison, run: str | None = None) -> Figure:
+    """From the baseline's step time to that of `run`, by default the second."""
+    runs = comparison.runs.set_index("run")["step_ms"]
+    run = run or runs.index[1]
+    rows = comparison.parts[comparison.parts["run"] == run]
+    change = rows["change_ms"].tolist()
+    labels = pd.Series([runs.index[0], *map(part_title, rows["part"]), run])
+    bar = {
+        "type": "bar",
+        "x": list(range(len(labels))),
+        "y": numbers([runs.iloc[0], *change, runs[run]], 6),
+        "base": numbers([0, *(runs.iloc[0] + rows["change_ms"].cumsum() - rows["change_ms"]), 0], 6),
+        "text": [
+            significant(runs.iloc[0]),
+            *(("+" if c > 0 else "") + significant(c) for c in change),
+            significant(runs[run]),
+        ],
+        "marker": _marker(["total", *rows["part"], "total"]),
+        "textposition": "outside",
+        "cliponaxis": False,
+        "hovertemplate": "%{text} ms<extra></extra>",
+    }
+    levels = [runs.iloc[0], *(runs.iloc[0] + rows["change_ms"].cumsum())]
+    line = {"type": "line", "layer": "below", "line": {"color": "#9AA3AF", "width": 1}}
+    shapes = [line | {"x0": i, "x1": i + 1, "y0": float(y), "y1": float(y)} for i, y in enumerate(levels)]
+    return figure([bar], 400, xaxis=_names(labels), yaxis=axis(f"ms per {comparison.summary['basis']}"), shapes=shapes)
+
+
+def run_bars(comparison: Comparison) -> Figure:
+    """Each run's step time in parts."""
+    data = []
+    for part, rows in comparison.parts.groupby("part", sort=False):
+        marker = _marker([part])
+        marker = {"color": marker["color"][0], "pattern": marker["pattern"] | {"shape": marker["pattern"]["shape"][0]}}
+        bar = {"type": "bar", "name": part_title(part), "x": list(range(len(rows))), "y": numbers(rows["ms"], 6)}
+        data.append(bar | {"marker": marker, "hovertemplate": "%{y:.4g} ms"})
+    axes = {"xaxis": _names(comparison.runs["run"]), "yaxis": axis(f"ms per {comparison.summary['basis']}")}
+    return figure(data, 420, barmode="stack", bargap=0.45, **axes)
+
+
+def varied(comparison: Comparison) -> list[str]:
+    """The columns of `runs` for the layout sizes and parameters that differ between runs."""
+    table = comparison.runs.filter(regex=r"^(layout\.|params\.|ranks$)")
+    return [
+        column
+        for column in table
+        if table[column].nunique() > 1 or (column.startswith("params") and table[column].isna().any())
+    ]
+
+
+def against_parameters(comparison: Comparison) -> Figure | Html:
+    """Step time against each parameter that varies."""
+    runs, columns = comparison.runs, varied(comparison)[:8]
+    if not columns:
+        return note("No layout size or parameter differs between the runs. Put a params.yaml into each run's folder.")
+    views = {}
+    for column in columns:
+        rows = runs.dropna(subset=column).sort_values(column, kind="stable")
+        label = markup_safe(shorten(column, 28))
+        values = [f"{v:g}" if isinstance(v, float) else markup_safe(shorten(str(v), 24)) for v in rows[column]]
+        points = {
+            "type": "scatter",
+            "mode": "markers+text",
+            "x": values,
+            "y": numbers(rows["step_ms"], 6),
+            "name": label,
+        }
+        points |= {"text": [markup_safe(shorten(name, 28)) for name in rows["run"]], "textposition": "top center"}
+        views[label] = [points | {"marker": {"size": 11, "color": INK}, "cliponaxis": False}]
+    data, buttons = switch(views)
+    yaxis = axis(f"ms per {comparison.summary['basis']}", rangemode="tozero")
+    return figure(data, 360, xaxis=axis(type="category"), yaxis=yaxis, showlegend=False, **buttons)
