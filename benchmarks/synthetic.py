@@ -72,7 +72,7 @@ class _Program:
                 "Message size [bytes]": size,
             }
             texts.append(json.dumps(fields | ({"Peer rank": peer} if peer >= 0 else {})) if size >= 0 else None)
-        return np.array(texts, object)[calls.groupby(list(calls), sort=False).ngroup()]
+        return np.take(np.array(texts, object), np.asarray(calls.groupby(list(calls), sort=False).ngroup()))
 
 
 def _tables(program: _Program, place: int, capture: Capture, period: int) -> Tables:
@@ -200,7 +200,8 @@ def write_pytorch_trace(path: Path, size: int) -> None:
                     f'    "args": {{"External id": {count}, "Record function id": 0, "Ev Idx": {count}}}}}'
                     f'{head}"cuda_runtime", "name": "cudaLaunchKernel", "pid": 1, "tid": 1, "ts": {ts - 0.8:.3f}, '
                     f'"dur": 0.2,\n    "args": {{"External id": {count}, "cbid": 211, "correlation": {count}}}}}'
-                    f',\n  {{"ph": "f", "id": {count}, "pid": 0, "tid": 7, "ts": {ts:.3f}, "cat": "ac2g", "name": "ac2g"}}'
+                    f',\n  {{"ph": "f", "id": {count}, "pid": 0, "tid": 7, "ts": {ts:.3f}, '
+                    '"cat": "ac2g", "name": "ac2g"}'
                     f'{head}"kernel", "name": "{k.name}", "pid": 0, "tid": {k.stream}, "ts": {ts:.3f}, '
                     f'"dur": {(k.end - k.start) / US:.3f},\n    "args": {{"device": 0, "stream": {k.stream}, '
                     f'"correlation": {count}, "grid": [16, 1, 1], {filler}{more}}}}}'

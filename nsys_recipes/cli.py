@@ -81,7 +81,8 @@ def _demo(arguments: Sequence[str]) -> int:
     parser.add_argument("--output", metavar="DIR", default="nsys-recipes-demo", help="gets a bundle for each recipe")
     folder = Path(parser.parse_args(arguments).output)
     print(
-        "8 ranks of a TP x PP x DP job; rank 5 was given extra work. They shared one GPU, so times are not a cluster's.\n"
+        "8 ranks of a TP x PP x DP job; rank 5 was given extra work. "
+        "They shared one GPU, so times are not a cluster's.\n"
     )
     values = {"input": ENGINE / "demo", "force_overwrite": True}
     return max(_run(recipe, values | {"output": folder / recipe}, quiet=recipe == PACE) for recipe in (TRACE, PACE))

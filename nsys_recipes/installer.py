@@ -65,12 +65,12 @@ def sync(recipes: Path, wanted: dict[Path, Path], dry_run: bool) -> list[str]:
         return not dry_run
 
     owned = _owned(recipes)
-    for name in {path.parts[0] for path in wanted}:
-        folder = recipes / name
+    for top in {path.parts[0] for path in wanted}:
+        folder = recipes / top
         # The predecessor has recipes of the same names, perhaps with the user's edits.
         if folder.is_symlink() or (folder.exists() and folder not in owned):
-            aside = next(p for n in range(1, 999) if not os.path.lexists(p := recipes / f"{name}_previous{n}"))
-            if change(f"move    {name} to {aside.name}, as it is not ours"):
+            aside = next(p for n in range(1, 999) if not os.path.lexists(p := recipes / f"{top}_previous{n}"))
+            if change(f"move    {top} to {aside.name}, as it is not ours"):
                 folder.rename(aside)
     for name, source in sorted(wanted.items()):
         target = recipes / name
@@ -120,7 +120,8 @@ def _select(path: str | None, version: str | None) -> Path:
     if not found:
         which = f"at {path}" if path else f"of version {version}" if version else "on PATH or in the usual folders"
         raise RecipeError(
-            f"there is no Nsight Systems with `nsys recipe` {which}. --list shows those found; --nsys-path names another."
+            f"there is no Nsight Systems with `nsys recipe` {which}. "
+            "--list shows those found; --nsys-path names another."
         )
     return found[0]
 
@@ -176,9 +177,9 @@ def main(arguments: Sequence[str]) -> int:
         return 0
 
     named = flags.nsys_path or flags.nsys_version
-    nsys = _select(flags.nsys_path, flags.nsys_version) if named or not flags.user else locate.find_nsys(None)
+    host = _select(flags.nsys_path, flags.nsys_version) if named or not flags.user else locate.find_nsys(None)
     home = Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"))
-    recipes = (None if flags.user or not nsys else recipes_folder(nsys)) or home / "nsys-recipes/recipes"
+    recipes = (None if flags.user or not host else recipes_folder(host)) or home / "nsys-recipes/recipes"
     try:
         changes = sync(recipes, {} if flags.uninstall else payload(), flags.dry_run)
     except OSError as error:
@@ -194,5 +195,5 @@ def main(arguments: Sequence[str]) -> int:
     if not flags.uninstall:
         if flags.user:
             print(f"Add this to your shell's profile:\n    export NSYS_RECIPE_PATH={shlex.quote(str(recipes))}")
-        print("\n".join(check_python(nsys)))
+        print("\n".join(check_python(host)))
     return 0

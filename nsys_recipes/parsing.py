@@ -51,7 +51,8 @@ def window(text: str) -> tuple[int | None, int | None]:
 
 def ranges(text: str) -> tuple[tuple[int, int], ...]:
     """A-B,C-D in seconds or with units. A bare value of 1e6 or more is in nanoseconds."""
-    rest, found = " ".join(text.translate(_DASHES).split()), []
+    rest = " ".join(text.translate(_DASHES).split())
+    found: list[tuple[int, int]] = []
     pattern = re.compile(rf"{_TIME}\s*-{_TIME}(?:\s*[,;]\s*|\s+|$)")
     while rest or not found:
         match = pattern.match(rest)

@@ -39,9 +39,12 @@ class Measured:
 def _scan_rank(trace: Trace, options: Options, source: Source, path: Path, index: int) -> Rank:
     kinds = Kinds.of(trace.kernel_names, options.comm_pattern)
     finder = StepFinder(trace, kinds)
-    steps, step_source, candidates = (*finder.find(), []) if options.name is None else finder.named(options.name)
+    found, step_source = finder.find()
+    steps, step_source, candidates = (found, step_source, []) if options.name is None else finder.named(options.name)
     del finder
-    collectives, messages, channels = find_channels(trace, kinds, Spans(steps.start, steps.end))
+    # --name may cut the run into layers or micro-batches. Roles are judged by real steps, if there are any.
+    real = found if len(found) else steps
+    collectives, messages, channels = find_channels(trace, kinds, Spans(real.start, real.end))
     work = [part for part in (trace.kernels, trace.graphs) if len(part)]
     return Rank(
         source=source,

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from nsys_recipe.lib import recipe
+from nsys_recipe.lib import nsys_path, recipe
 
 # The engine that was installed with the recipes goes before any that pip installed.
 sys.path.insert(0, str(Path(__file__).resolve().parent))
@@ -37,5 +37,7 @@ class EngineRecipe(recipe.Recipe):  # type: ignore[misc]
         return _HostParser(cls.get_recipe_name(), "nsys recipe")
 
     def run(self, context: Any) -> None:
-        if status := execute(self.get_recipe_name(), self._parsed_args.flags):
+        flags = self._parsed_args.flags
+        flags["nsys_path"] = flags["nsys_path"] or nsys_path.find_installed_file("nsys")  # the running one
+        if status := execute(self.get_recipe_name(), flags):
             sys.exit(status)

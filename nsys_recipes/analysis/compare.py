@@ -92,7 +92,7 @@ def compare_runs(runs: list[Run]) -> Comparison:
         [_parts(run.result.steps if stepped else run.result.windows) for run in runs], [run.name for run in runs]
     )
     parts = parts.loc[:, parts.any()]
-    entries = []
+    entries: list[dict[str, Any]] = []
     for run in runs:
         result, total = run.result, parts.loc[run.name].sum()
         change = None if run is runs[0] else total - parts.iloc[0].sum()

@@ -82,7 +82,11 @@ def list_findings(
     overlap: dict[str, Any] | None,
     partial_roles: set[str],
 ) -> list[dict[str, Any]]:
-    """Costs are means over ranks. A ceiling is the same figure on the worst rank: the gain if it all vanished."""
+    """Costs are means over ranks.
+
+    A ceiling is the gain if the whole cost vanished on the rank that has most of it. But a step cannot get
+    shorter than the compute of its busiest rank, unless that is what is being fixed.
+    """
     by_rank = periods.astype(float).groupby("rank").mean()
     mean, unit = by_rank.mean(), "per step" if stepped else "in the window"
     found = [_role(role, by_rank, unit, role in partial_roles) for role in ROLES if mean[f"{role}_exposed_ns"] > 0]
@@ -93,7 +97,7 @@ def list_findings(
     if mean["graph_ns"] > 0:
         text = f"{ms(mean['graph_ns'])} {unit} is inside CUDA graphs traced whole. What runs there is unknown."
         found.append(Finding("graph", mean["graph_ns"], None, text))
-    if overlap and overlap["cost_ns"] > 0:
+    if overlap and overlap["cost_ns"] > 0 and overlap["coverage"] >= 0.5:
         paid = "pays" if overlap["hidden_ns"] > overlap["cost_ns"] else "does not pay"
         text = (
             f"Kernels run {significant(overlap['slowdown'])} times as long beside communication as alone. That costs "
@@ -102,6 +106,11 @@ def list_findings(
         found.append(Finding("overlap", overlap["cost_ns"], overlap["cost_ns"], text))
     found = [
         finding for finding in found if finding.cost_ns >= _SMALLEST * mean["window_ns"] or finding.kind == "straggler"
+    ]
+    room = by_rank["window_ns"].max() - (by_rank["compute_ns"] + by_rank["overlap_ns"]).max()
+    found = [
+        f._replace(ceiling_ns=min(f.ceiling_ns, room)) if f.ceiling_ns and f.kind in (*ROLES, "empty") else f
+        for f in found
     ]
     # However small, a straggler keeps its place: it is the cause behind waits that look larger.
     kept = sorted(found, key=lambda finding: (finding.kind != "straggler", -finding.cost_ns))[:_MOST]

@@ -77,8 +77,9 @@ def _analysis(
     if len(job.ranks) > 1 and job.coherent and matched < 0.95 * kernels:
         yield Notice(
             "unmatched",
-            f"{1 - matched / kernels:.0%} of communication kernels could not be matched between ranks, so their waiting "
-            "is unknown. Record all ranks over the same steps, with -t cuda,nvtx and --capture-range=cudaProfilerApi.",
+            f"{1 - matched / kernels:.0%} of communication kernels could not be matched between ranks, so their "
+            "waiting is unknown. Record all ranks over the same steps, with "
+            "-t cuda,nvtx and --capture-range=cudaProfilerApi.",
         )
     if job.coherent and (apart := [rank.number for rank in job.ranks if not clocks.known(rank.number)]):
         yield Notice(

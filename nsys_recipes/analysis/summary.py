@@ -50,6 +50,7 @@ def overlap_effect(work: pd.DataFrame, periods: pd.DataFrame) -> dict[str, Any] 
     return {
         "slowdown": beside / alone,
         "kernels": work["beside_count"].sum(),
+        "coverage": min(1, beside / max(periods["overlap_ns"].sum(), 1)),
         "cost_ns": round((beside - alone) / len(periods)),
         "hidden_ns": round(periods["overlap_ns"].mean()),
     }

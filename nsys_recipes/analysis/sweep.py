@@ -135,7 +135,7 @@ class RankSweep:
         active = np.c_[active, ~active.any(axis=1)]
         sets, merged = np.unique(active, axis=0, return_inverse=True)
         total = np.zeros((len(duration), len(sets)), np.int64)
-        np.add.at(total, (slice(None), merged.ravel()), duration)
+        np.add.at(total.T, merged.ravel(), duration.T)
         listed = total > 0
         listed[0] = True  # every lane appears, so that a stream's kinds are known in any range
         subrange, which, lane = np.nonzero(listed[:, :, None] & sets)

@@ -10,7 +10,7 @@ from .job import Job
 
 DEFAULT_ORDER = ("tp", "cp", "ep", "dp", "pp")
 # The axes that a role's groups can span. Gradients are also reduced over CP, and experts' only over the rest.
-_SPANS = {
+_SPANS: dict[str, list[tuple[str, ...]]] = {
     "tp": [("tp",)],
     "pp": [("pp",)],
     "cp": [("cp",)],
@@ -37,14 +37,15 @@ class Layout:
         shape = list(self.axes.values())[::-1]
         if rank >= prod(shape) or (role != "dp" and self.sizes.get(role, 1) == 1):
             return []
-        grid, here = np.arange(prod(shape)).reshape(shape), np.unravel_index(rank, shape)
-        found = [
+        grid, here = np.arange(prod(shape)).reshape(shape), np.array(np.unravel_index(rank, shape))
+        found: list[list[int]] = [
             grid[tuple(slice(None) if a in span else i for a, i in zip(reversed(self.axes), here))].ravel().tolist()
             for span in _SPANS[role]
         ]
         if role == "ep":  # with folded experts, the group is simply the next ranks
             first = rank - rank % self.sizes["ep"]
-            found = [g for g in [*found, list(range(first, first + self.sizes["ep"]))] if len(g) == self.sizes["ep"]]
+            found = [group for group in found if len(group) == self.sizes["ep"]]
+            found.append(list(range(first, first + self.sizes["ep"])))
         return [group for group in found if len(group) > 1]
 
 

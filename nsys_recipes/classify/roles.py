@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import Notice, RecipeError
 from ..model import Op
 from ..options import Options
-from ..text import rank_list, significant, some
+from ..text import rank_list, some
 from ..vocabulary import PARALLELISMS
 from .communicators import Communicator, by_identity, join_anonymous
 from .job import Job, components
@@ -108,7 +108,7 @@ def _by_behaviour(c: Communicator) -> Verdict | None:
     rule, votes = rules.most_common(1)[0]
     why = rule.why
     if per_step := c.members[0].channel.behaviour.per_step:
-        why += f"; {significant(per_step)} a step"
+        why += f"; {round(per_step, 1):g} a step"
     strides = set(np.diff(c.ranks).tolist())
     if len(strides) == 1 and rule.role != "other":
         why += f"; rank stride {min(strides)}"

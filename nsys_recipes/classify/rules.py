@@ -6,6 +6,9 @@ from typing import NamedTuple
 from ..model import Op
 from .behaviour import Behaviour
 
+# Sharded weights are gathered for the forward and again for the backward pass. Sequence parallelism reaches 1.5.
+_GATHERS_TWICE = 1.8
+
 
 class Rule(NamedTuple):
     role: str
@@ -43,7 +46,9 @@ def in_every_layer(b: Behaviour) -> bool:
     # Training reduces at least twice a layer, so fewer than four calls a step could as well be buckets.
     often = b.per_step is None or b.per_step >= 4 or not b.training
     regular = b.reductions >= 4 and b.interleaved >= 0.5 and b.uneven < 0.15
-    return b.op == Op.ALL_REDUCE and often and regular and b.blocking >= 0.4 and b.gathers < 1.8 * b.reductions
+    return (
+        b.op == Op.ALL_REDUCE and often and regular and b.blocking >= 0.4 and b.gathers < _GATHERS_TWICE * b.reductions
+    )
 
 
 def absent_from_forward(b: Behaviour) -> bool:
@@ -52,9 +57,10 @@ def absent_from_forward(b: Behaviour) -> bool:
     return b.op == Op.ALL_REDUCE and late and (b.sized or (b.per_step or 0) > 1)
 
 
-def prefetched(b: Behaviour) -> bool:
+def sharded_weights(b: Behaviour) -> bool:
     both = b.reductions > 0 and b.gathers > 0
-    return b.op == Op.ALL_REDUCE and b.training and both and b.blocking < 0.25 and b.at_attention < 0.75
+    sharded = b.blocking < 0.25 or b.gathers >= _GATHERS_TWICE * b.reductions
+    return b.op == Op.ALL_REDUCE and b.training and both and sharded and b.at_attention < 0.75
 
 
 def in_bursts_under_backward(b: Behaviour) -> bool:
@@ -74,7 +80,7 @@ RULES = (
     Rule("dp", "gathers and reductions next to FSDP's copy kernels", beside_fsdp_copies),
     Rule("tp", "compute waits for reductions spread evenly through the layers", in_every_layer),
     Rule("dp", "reductions in one part of the step only, as for gradients", absent_from_forward),
-    Rule("dp", "gathers and reductions in the background, as for sharded weights", prefetched),
+    Rule("dp", "gathers in the background or twice per reduction, as for sharded weights", sharded_weights),
     Rule("dp", "bursts of reductions in the background, as for gradient buckets", in_bursts_under_backward),
     Rule("dp", "gathers right after the optimizer, as for a sharded one", after_optimizer),
 )

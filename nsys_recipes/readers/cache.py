@@ -20,10 +20,16 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import RecipeError
-from ..model import Calls, Copies, Graphs, Group, Kernels, Origin, Ranges, Trace
+from ..model import Calls, Columns, Copies, Graphs, Group, Kernels, Origin, Ranges, Trace
 
 _VERSION = 1  # raise it whenever a reader's output changes
-_TABLES = {"kernels": Kernels, "graphs": Graphs, "copies": Copies, "ranges": Ranges, "calls": Calls}
+_TABLES: dict[str, type[Columns]] = {
+    "kernels": Kernels,
+    "graphs": Graphs,
+    "copies": Copies,
+    "ranges": Ranges,
+    "calls": Calls,
+}
 _TEXTS = ("kernel_names", "short_names", "range_names")
 _KEPT_SECONDS = {r"trace-[0-9a-f]{32}-\d+": 30 * 86400, r"\.partial-trace-\w{8}": 86400}
 

@@ -61,7 +61,9 @@ class _Events:
     def _code(self, table: str, values: pd.Series) -> Array:
         codes, distinct = pd.factorize(values, use_na_sentinel=False)
         known = self.codes[table]
-        return np.array([known.setdefault(value, len(known)) for value in distinct], np.int32)[codes]
+        return np.take(
+            np.array([known.setdefault(value, len(known)) for value in distinct], np.int32), np.asarray(codes)
+        )
 
     def add(self, batch: list[Any]) -> None:
         events = _frame(batch, ["cat", "name", "pid", "tid", "ts", "dur", "args"]).dropna(subset=["ts", "dur"])

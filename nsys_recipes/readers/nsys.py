@@ -159,7 +159,7 @@ def read(path: Path) -> Iterator[Trace]:
         copies = (_owner(moves) == owner) & sound(moves["start"], moves["end"])
         range_names, ranges, calls, groups = annotations.of(pid)
 
-        claims = {"MPI": int(rank) for rank in mpi["rank"][pid_of(mpi["globalTid"]) == pid]} | launch.claims
+        claims = dict(zip(["MPI"], mpi["rank"][pid_of(mpi["globalTid"]) == pid].tolist())) | launch.claims
         last_end = max(mine["end"].max(initial=NEVER), graphs["end"][whole].max(initial=NEVER))
         unanswered = int(((orphans["pid"] == pid) & (orphans["start"] > last_end)).sum())
         # A capture that stops leaves a few launches unanswered.

@@ -8,9 +8,9 @@ import pandas as pd
 
 from ..analysis import shares
 from ..result import Result
-from ..text import markup_safe, ms
+from ..text import markup_safe, ms, plural
 from ..vocabulary import PARALLELISMS, ROLES, STATES, title
-from .style import COLOURS, INK, SCALE, Figure, Html, axis, figure, index_axis, note, numbers, row_height, switch
+from .style import COLOURS, SCALE, Figure, Html, axis, figure, index_axis, note, numbers, row_height, switch
 
 _MOST_CELLS, _TIMELINE_CELLS = 30_000, 600_000
 _NO_STEPS = "No steps were found. Put an NVTX range around each step, or give --name."
@@ -164,13 +164,13 @@ def _step_groups(run: Result, most: int) -> pd.Series:
 
 
 def step_heatmap(run: Result) -> Figure | Html:
-    """Ranks against steps. A straggler is a dark row under Compute or Empty and a light one under Waiting."""
+    """Ranks against steps. A straggler is a dark row under All compute or Empty and a light one under Waiting."""
     steps = run.steps
     if steps.empty:
         return note(_NO_STEPS)
     waits = steps[[f"{role}_exposed_wait_ns" for role in ROLES]].astype(float).sum(axis=1)
     columns = {title(state): steps[f"{state}_ns"] for state in STATES} | {"Waiting": waits, "Step": steps["window_ns"]}
-    columns["Compute"] = steps["compute_ns"] + steps["overlap_ns"]
+    columns = {"All compute": columns.pop("Compute") + steps["overlap_ns"]} | columns
     keys = [steps["rank"], _step_groups(run, min(400, max(8, _MOST_CELLS // len(run.ranks))))]
     means = (pd.DataFrame(columns) / 1e6).groupby(keys).mean()
     tables = {name: means[name].unstack() for name in means if means[name].any()}
@@ -277,7 +277,7 @@ def rank_grid(run: Result) -> Figure | Html:
                 "zmax": 1,
                 "showscale": False,
                 "hoverongaps": False,
-                "textfont": {"color": INK, "size": 12},
+                "textfont": {"size": 12},
                 "xgap": 3 if count <= 64 else 1,
                 "ygap": 3 if count <= 64 else 1,
                 "xaxis": f"x{suffix}",
@@ -292,8 +292,8 @@ def rank_grid(run: Result) -> Figure | Html:
         }
         domain = [max(0, top - (0.8 if down > 1 else 1) / down), top]
         layout[f"yaxis{suffix}"] = {"visible": False, "domain": domain, "autorange": "reversed", "anchor": f"x{suffix}"}
-        text = f"<b>{title(role)}</b>: {len(order)} of {max(map(len, rows['ranks']))} ranks"
+        text = f"<b>{title(role)}</b>: {plural(len(order), 'group')} of {max(map(len, rows['ranks']))}"
         place = {"x": left, "y": top, "xref": "paper", "yref": "paper", "xanchor": "left", "yanchor": "bottom"}
-        layout["annotations"].append({"text": text.replace(" of ", " × "), "showarrow": False} | place)
+        layout["annotations"].append({"text": text, "showarrow": False} | place)
     margin = {"l": 4, "r": 4, "t": 30, "b": 8}
     return figure(data, 40 + down * (min(44 * height, 220) + 30 * (down > 1)), margin=margin, **layout)

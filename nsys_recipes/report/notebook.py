@@ -30,26 +30,22 @@ class Cell(NamedTuple):
 def stream_ids(activity: pd.DataFrame) -> dict[str, list[int | str]]:
     """The shortest lists for which `relabel` gives the labels that the analysis used."""
     lanes = activity[activity["stream"] >= 0].drop_duplicates(["rank", "stream", "kind", "communicator", "label"])
-    talks = lanes["kind"] == "communication"
-    uniform = lanes.groupby("communicator")["label"].nunique() == 1
-    ids: dict[str, list[int | str]] = {}
+    lanes = lanes.assign(place=lanes["rank"].astype(str) + ":" + lanes["stream"].astype(str))
+    computes = (lanes["label"] == "compute").groupby([lanes["stream"], lanes["rank"]]).any().groupby("stream").all()
+    ids: dict[str, list[int | str]] = {"compute": computes.index[computes].tolist()}
     # Beside communication, a stream's compute kernels stay compute whatever the lists say.
-    fixed = ~talks & talks.groupby([lanes["rank"], lanes["stream"]]).transform("any")
-    for stream, rows in lanes.groupby("stream"):
-        free, computing = rows[~fixed[rows.index]], rows[rows["label"] == "compute"]
-        entries: list[tuple[str, int | str]] = (
-            [("compute", int(stream))] if set(computing["rank"]) == set(rows["rank"]) else []
-        )
-        if free["label"].nunique() == 1:
-            entries.append((free["label"].iloc[0], int(stream)))
-        else:
-            by_name = (
-                free["communicator"].map(uniform) & (free["kind"] == "communication") & (free["label"] != "compute")
-            )
-            entries += zip(free["label"], free["communicator"].where(by_name, free["rank"].astype(str) + f":{stream}"))
-        for label, entry in entries:
-            ids.setdefault(label, []).append(entry)
-    return {label: list(dict.fromkeys(entries)) for label, entries in ids.items()}
+    talks = lanes["kind"] == "communication"
+    lanes = lanes[talks | ~talks.groupby(lanes["place"]).transform("any")]
+
+    def uniform(column: str) -> pd.Series:
+        return lanes.groupby(column)["label"].transform("nunique") == 1
+
+    # Only names can tell apart the communicators of one stream. Only a place can except one rank from its name.
+    by_name = ~uniform("place") | (uniform("communicator") & (lanes["kind"] == "communication"))
+    entries = lanes["communicator"].where(by_name, lanes["place"]).astype(object)
+    for label, entry in zip(lanes["label"], entries.mask(uniform("stream"), lanes["stream"].astype(object))):
+        ids.setdefault(label, []).append(entry)
+    return {label: list(dict.fromkeys(listed)) for label, listed in ids.items()}
 
 
 def _fill(source: str, ids: dict[str, list[int | str]]) -> str:

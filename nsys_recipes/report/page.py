@@ -10,10 +10,12 @@ from ..errors import RecipeError
 from ..text import markup_safe
 from .notebook import Cell
 from .panels import CSS
+from .style import Figure
 from .views import as_html
 
 _PAGE_CSS = """
-body{margin:0;background:#F3F5F8;color:#1F2937;font:14px/1.5 Inter,system-ui,sans-serif}
+body{margin:0;background:#F3F5F8;color:#1F2937;font:14px/1.5 Inter,system-ui,sans-serif;
+  font-variant-ligatures:none}
 header{background:#172033;color:#fff}header div,main,footer{max-width:1120px;margin:0 auto;padding:0 20px}
 header div{padding:22px 20px 16px}h1{font-size:24px;font-weight:600;margin:0}
 header p{margin:2px 0 10px;color:#B7C0D1;overflow-wrap:anywhere}
@@ -42,7 +44,9 @@ def plotly_js() -> Path:
 
 def render(cells: list[Cell], subtitle: str) -> str:
     """A Markdown cell of a heading and a paragraph opens a section, which gets the outputs that follow."""
-    title, figures, sections = "", [], list[list[str]]()
+    title = ""
+    figures: list[Figure] = []
+    sections: list[list[str]] = []
     for content, shown in cells:
         if content["cell_type"] == "markdown" and (found := re.match(r"(##?) (.*)\n*(.*)", "".join(content["source"]))):
             if found[1] == "#":
@@ -64,7 +68,8 @@ def render(cells: list[Cell], subtitle: str) -> str:
     )
     data = json.dumps(figures, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     return (
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        f'<!doctype html><html lang="en"><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         f'<meta name="viewport" content="width=device-width,initial-scale=1"><link rel="icon" href="data:,">'
         f"<title>{title}</title><style>{_PAGE_CSS}{CSS}</style>"
         f"<header><div><h1>{title}</h1><p>{markup_safe(subtitle)}</p><nav>{links}</nav></div></header>"

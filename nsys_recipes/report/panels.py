@@ -7,7 +7,7 @@ from .sheets import Sheet
 from .style import COLOURS, Html, note
 
 CSS = """
-.nr{font:14px/1.5 Inter,system-ui,sans-serif;color:#1F2937;background:#fff}
+.nr{font:14px/1.5 Inter,system-ui,sans-serif;color:#1F2937;background:#fff;font-variant-ligatures:none}
 .nr table{border-collapse:collapse;width:100%;font-size:13px;font-variant-numeric:tabular-nums;table-layout:auto}
 .nr-scroll{overflow-x:auto;margin:10px 0 4px}
 .nr table th,.nr table td{padding:6px 12px 6px 0;text-align:left;border-bottom:1px solid #ECEFF3;vertical-align:top}

@@ -68,7 +68,7 @@ def headline(run: Result) -> dict[str, str]:
 
 def ceiling_text(run: Result, finding: dict[str, Any]) -> str:
     unit = "" if run.steps.empty else " per step"
-    return f"Ceiling on the gain: {ms(finding['ceiling_ns']) + unit if finding['ceiling_ns'] else UNKNOWN}."
+    return f"Ceiling on the gain: {ms(finding['ceiling_ns']) + unit if finding['ceiling_ns'] is not None else UNKNOWN}."
 
 
 def basis(run: Result) -> str:
@@ -102,9 +102,11 @@ def breakdown(run: Result) -> Sheet:
             row += [_ms(mean[f"{part}_{name}_ns"]) for name in ("total", "wait", "transfer")]
         rows.append(row + [""] * (7 - len(row)))
     head = ["", " ms" if run.steps.empty else " ms/step", " Share", " Spread", " Total", " Waiting", " Transfer"]
-    remark = "Means over ranks; the spread is the 5th to 95th percentile. A role's slice is its exposed time; its total includes what is hidden."
+    remark = "Means over ranks; the spread is the 5th to 95th percentile. "
+    remark += "A role's slice is its exposed time; its total includes what is hidden."
     if mean["copy_ns"] + mean["peer_copy_ns"]:
-        remark += f" Of Empty, {ms(mean['copy_ns'])} is copies and memsets and {ms(mean['peer_copy_ns'])} peer-to-peer copies."
+        remark += f" Of Empty, {ms(mean['copy_ns'])} is copies and memsets"
+        remark += f" and {ms(mean['peer_copy_ns'])} peer-to-peer copies."
     return Sheet(head, rows, remark, parts)
 
 
@@ -195,7 +197,8 @@ def bandwidth(run: Result, most: int = 16) -> Sheet:
         for r in shown.itertuples()
     ]
     head = ["Role", "Operation", " Size", " Kernels", " Transfer, ms", " Algorithm GB/s", " Bus GB/s", " Slowest group"]
-    remark = "On transfer time only; bandwidth.parquet has each communicator. Unknown where a member is not recorded or the clocks are too coarse."
+    remark = "On transfer time only; bandwidth.parquet has each communicator. "
+    remark += "Unknown where a member is not recorded or the clocks are too coarse."
     return Sheet(
         head,
         rows,
@@ -206,10 +209,11 @@ def bandwidth(run: Result, most: int = 16) -> Sheet:
 
 def overlap_text(run: Result) -> str:
     if not (effect := run.summary["overlap"]):
-        return "Whether overlap slows compute is unknown: no kernel of steady length ran often both alone and beside communication."
+        return "Whether overlap slows compute is unknown: no steady kernel ran often both alone and beside others."
     return (
-        f"Beside communication, {plural(effect['kernels'], 'kernel')} ran {effect['slowdown']:.2f} times as long as the same "
-        f"kernels alone. That costs {ms(max(effect['cost_ns'], 0))}, against {ms(effect['hidden_ns'])} of communication hidden."
+        f"Beside communication, {plural(effect['kernels'], 'kernel')} ran {effect['slowdown']:.2f} times as long as "
+        f"the same kernels alone. That costs {ms(max(effect['cost_ns'], 0))}, against {ms(effect['hidden_ns'])} of "
+        f"communication hidden. These kernels make up {effect['coverage']:.0%} of the overlap."
     )
 
 
@@ -286,11 +290,14 @@ def metrics(run: Result) -> Sheet:
 def verdict_text(comparison: Comparison, index: int = 1) -> str:
     first, other = (comparison.summary["runs"][i] for i in (0, index))
     change, noise = other["change_ms"], other["noise_ms"]
-    text = f"{other['run']} takes {ms(other['step_ms'] * 1e6)} per {comparison.summary['basis']} against {ms(first['step_ms'] * 1e6)} "
-    text += f"for {first['run']}: {ms(abs(change) * 1e6)} {'more' if change > 0 else 'less'} ({_percent(abs(change), first['step_ms'])})."
+    before, after = (ms(run["step_ms"] * 1e6) for run in (first, other))
+    difference = f"{ms(abs(change) * 1e6)} {'more' if change > 0 else 'less'}"
+    text = f"{other['run']} takes {after} per {comparison.summary['basis']} against {before} for {first['run']}: "
+    text += f"{difference} ({_percent(abs(change), first['step_ms'])})."
     if noise is None:
         return f"{text} Whether that exceeds noise is unknown: it takes two steps in each run."
-    return f"{text} That {'exceeds' if other['exceeds_noise'] else 'is within'} the step-to-step noise of ±{ms(noise * 1e6)}."
+    relation = "exceeds" if other["exceeds_noise"] else "is within"
+    return f"{text} That {relation} the step-to-step noise of ±{ms(noise * 1e6)}."
 
 
 def runs(comparison: Comparison, shown_metrics: tuple[str, ...] = ()) -> Sheet:

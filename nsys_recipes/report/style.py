@@ -54,7 +54,7 @@ def row_height(ranks: int) -> int:
     return int(np.clip(130 + 26 * ranks, 180, 660))
 
 
-def figure(data: list[dict[str, Any]], height: int = 340, **layout: Any) -> Figure:
+def figure(data: list[dict[str, Any]], height: int = 340, /, **layout: Any) -> Figure:
     frame = {
         "height": height,
         "margin": {"l": 56, "r": 20, "t": 44, "b": 48},

@@ -1,0 +1,101 @@
+import contextlib
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import DEMO, NSYS, Done
+
+from nsys_recipes import analyze, cli, installer
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """NSYS_RECIPES_TEST_REQUIRE names what must not be a reason to skip: nsys, shared, chromium, rsync, index."""
+    report = yield
+    required = os.environ.get("NSYS_RECIPES_TEST_REQUIRE", "").split()
+    if report.skipped and any(f"needs {name}" in str(report.longrepr) for name in required):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def environment(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+        patch.setenv("XDG_DATA_HOME", str(home / "data"))
+        patch.setenv("NSYS_RECIPE_PATH", str(home / "recipes"))
+        patch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+        patch.setenv("COLUMNS", "120")
+        installer.sync(home / "recipes", installer.payload(), dry_run=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def newest_nsys():
+    if not NSYS or max(NSYS) < "2025.3":
+        pytest.skip("needs nsys 2025.3 or newer")
+    return NSYS[max(NSYS)]
+
+
+@pytest.fixture(scope="session")
+def old_nsys():
+    if not NSYS or min(NSYS) >= "2025":
+        pytest.skip("needs nsys 2024")
+    return NSYS[min(NSYS)]
+
+
+@pytest.fixture(params=list(NSYS) or [None])
+def any_nsys(request):
+    if request.param is None:
+        pytest.skip("needs nsys")
+    return NSYS[request.param]
+
+
+@pytest.fixture(params=["standalone", "nsys"])
+def launcher(request):
+    """The words before a recipe's name, for each host."""
+    if request.param == "nsys":
+        return [str(request.getfixturevalue("newest_nsys")), "recipe"]
+    return [sys.executable, "-m", "nsys_recipes"]
+
+
+@pytest.fixture(scope="session")
+def command():
+    """Runs the standalone command in this process."""
+
+    def run(*words):
+        out, err = io.StringIO(), io.StringIO()
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            try:
+                status = cli.main([str(word) for word in words])
+            except SystemExit as exit:
+                status = exit.code
+        return Done(status, out.getvalue(), err.getvalue())
+
+    return run
+
+
+@pytest.fixture
+def host(launcher, command):
+    """Runs a recipe under each host in turn."""
+
+    def run(*words):
+        done = subprocess.run([*launcher, *map(str, words)], capture_output=True, text=True)
+        assert "Traceback" not in done.stderr + done.stdout, done.stderr
+        return Done(done.returncode, done.stdout, done.stderr)
+
+    return run if launcher[-1] == "recipe" else command
+
+
+@pytest.fixture(scope="session")
+def demo():
+    return analyze(DEMO)

@@ -1,0 +1,78 @@
+import random
+from decimal import Decimal
+
+import pytest
+
+from nsys_recipes import RecipeError, parsing
+from nsys_recipes.options import Options
+
+SECOND = 10**9
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["10.452-10.587", " 10.452 - 10.587 ", "10.452–10.587", "10.452e9-10.587e9", "10452ms—10587ms", "10452-10587ms"]
+    + ["1.0452E+1-1058.7e-2,", "10452000 µs − 10.587 s", "10.452\xa0-\xa010.587"],
+)
+def test_spellings_of_one_range(text):
+    assert parsing.ranges(text) == ((10_452_000_000, 10_587_000_000),)
+
+
+def test_several_ranges():
+    for typed in (["1-2,3-4"], ["1-2,", "3-4"], ["1", "-", "2", "3-4"], [(1, 2), (3, 4)]):
+        assert Options.of({"subtimerange": typed}).subtimerange == ((SECOND, 2 * SECOND), (3 * SECOND, 4 * SECOND))
+
+
+@pytest.mark.parametrize(
+    ("option", "text"),
+    [("subtimerange", t) for t in ("", "5", "2-1", "1-1", "1,5-2,5", "1-nan", "1-1e99", "1-2-3")]
+    + [("start", "10.4"), ("start", "soon"), ("filter_time", "5"), ("tp_streams", "a"), ("warmup", "-1")]
+    + [("layout", t) for t in ("tp=0", "tp=2,tp=2", "xp=2", "tp")]
+    + [("rank_order", "tp-tp"), ("comm_role", "x=y"), ("comm_pattern", "("), ("peak_tflops", "0"), ("mode", "fast")]
+    + [("fail_if", t) for t in ("speedup", "a<b", "__import__('os').getpid()>0", "a<1 or b<1")],
+)
+def test_errors_name_the_flag(option, text):
+    with pytest.raises(RecipeError, match="--" + option.replace("_", "-")):
+        Options.of({option: text})
+
+
+def test_windows():
+    assert Options.of({"filter_time": "250ms/"}).start == 250 * 10**6
+    assert Options.of({"start": "10.4s", "end": "11e9"}).end == 11 * SECOND
+    with pytest.raises(RecipeError, match="later than"):
+        Options.of({"start": "2s", "end": "1s"})
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_what_is_written_is_read_back(seed):
+    rng = random.Random(seed)
+
+    def space():
+        return rng.choice(["", " ", "  "])
+
+    for _ in range(200):
+        a = rng.randrange(10**13)
+        pair = (a, a + rng.randrange(1, 10**12))
+        units = [rng.choice([("ns", 0), ("us", 3), ("ms", 6), ("s", 9)]) for _ in pair]
+        sides = [f"{Decimal(ns).scaleb(-e):{rng.choice('fe')}}{space()}{unit}" for ns, (unit, e) in zip(pair, units)]
+        assert parsing.ranges((space() + rng.choice("-–—") + space()).join(sides)) == (pair,)
+        sizes = {role: rng.randrange(1, 999) for role in rng.sample(["tp", "pp", "dp", "ep", "cp"], rng.randint(1, 5))}
+        assert parsing.layout(", ".join(f"{r.upper()}{space()}={space()}{n}" for r, n in sizes.items())) == sizes
+        sign, limit, value = rng.choice(["<", "<=", ">", ">=", "==", "!="]), rng.randint(-3, 3), rng.randint(-3, 3)
+        holds = ("<" in sign and value < limit) or (">" in sign and value > limit)
+        holds = value != limit if sign == "!=" else holds or ("=" in sign and value == limit)
+        assert parsing.condition(f"mfu{space()}{sign}{space()}{limit}").holds(value) == holds
+
+
+@pytest.mark.parametrize("parse", [parsing.ranges, parsing.layout, parsing.condition, parsing.moment, parsing.streams])
+def test_noise_gives_a_value_or_a_clear_error(parse):
+    rng = random.Random(1)
+    pieces = [*"0123456789.,-–=<>:e+ \n\0٣²", "tp", "dp", "ms", "s", "mfu", "9" * 30, "inf", "e99"]
+    outcomes = set()
+    for _ in range(20_000):
+        try:
+            parse(rng.choice(["", "tp=", "mfu<", "1-"]) + "".join(rng.choices(pieces, k=rng.randint(0, 6))))
+            outcomes.add("value")
+        except RecipeError:
+            outcomes.add("error")
+    assert outcomes == {"value", "error"}
