@@ -1,6 +1,7 @@
 """The standalone command. `execute` also serves `nsys recipe`."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -47,6 +48,7 @@ def _guarded(action: Callable[[], int]) -> int:
 
 def _run(recipe: str, values: Mapping[str, Any], quiet: bool = False) -> int:
     options = Options.of(values)
+    gc.disable()  # importing pandas makes many objects and no garbage
     try:  # only now, so that --help and mistakes in flags are answered at once
         from . import recipes
         from .analysis.metrics import registry
@@ -55,6 +57,9 @@ def _run(recipe: str, values: Mapping[str, Any], quiet: bool = False) -> int:
         from .installer import REQUIRED, pip_command
 
         raise RecipeError(f"this Python lacks {error.name}. Run: {pip_command(sys.executable, REQUIRED)}") from None
+    finally:
+        gc.freeze()
+        gc.enable()
 
     if options.list_metrics:
         rows = [[name, metric.unit, metric.description] for name, metric in registry(options.metrics_file).items()]

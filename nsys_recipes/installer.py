@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from . import locate
@@ -91,7 +92,7 @@ def sync(recipes: Path, wanted: dict[Path, Path], dry_run: bool) -> list[str]:
         for name, path in sorted(_files(folder).items()):
             if folder.name / name not in wanted and change(f"remove  {folder.name / name}"):
                 path.unlink()
-        for path in sorted([folder, *folder.rglob("*")], reverse=True) if not dry_run else ():
+        for path in sorted([folder, *folder.rglob("*")], reverse=True) if changes and not dry_run else ():
             if path.is_dir() and (path.name == "__pycache__" or not any(path.iterdir())):
                 shutil.rmtree(path)
     return changes
@@ -130,12 +131,15 @@ def pip_command(python: str, requirements: Iterable[str]) -> str:
     return shlex.join([python, "-m", "pip", "install", *(r.removesuffix(">=0") for r in requirements)])
 
 
-def check_python(nsys: Path | None) -> list[str]:
+def python_of(nsys: Path | None) -> str | None:
     """nsys runs whichever Python is on PATH. From 2025.2 on it tries `python` before `python3`."""
     names = ["python3", "python"]
     if nsys and _numbers(locate.version(nsys)) >= [2025, 2]:
         names.reverse()
-    python = next(filter(None, map(shutil.which, names)), None)
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+def check_python(python: str | None) -> list[str]:
     if python is None:
         return ["There is no Python on PATH. `nsys recipe` needs 3.10 or newer there."]
     needs = dict(requirement.split(">=") for requirement in (*REQUIRED, *_FOR_NSYS))
@@ -195,5 +199,9 @@ def main(arguments: Sequence[str]) -> int:
     if not flags.uninstall:
         if flags.user:
             print(f"Add this to your shell's profile:\n    export NSYS_RECIPE_PATH={shlex.quote(str(recipes))}")
-        print("\n".join(check_python(host)))
+        python = python_of(host)
+        if python and not flags.dry_run:  # nsys forbids its Python to keep bytecode, which costs each run 0.2 s
+            with suppress(OSError):
+                subprocess.run([python, "-m", "compileall", "-qq", recipes / HOST], capture_output=True)
+        print("\n".join(check_python(python)))
     return 0

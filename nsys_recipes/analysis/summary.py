@@ -23,12 +23,13 @@ def plain(value: Any) -> Any:
 
 def mark_unknown(figures: pd.DataFrame, without_launches: list[int]) -> pd.DataFrame:
     """Replace the zeros that only mean "not measured"."""
-    changes = {"starved_ns": figures["starved_ns"].astype("Int64").mask(figures["rank"].isin(without_launches))}
+    columns = {name: values.to_numpy() for name, values in figures.items()}
+    unknown = {"starved_ns": np.isin(columns["rank"], without_launches)}
     for role in ROLES:
-        unsplit = (figures[f"{role}_total_ns"] > 0) & (figures[f"{role}_wait_ns"] + figures[f"{role}_transfer_ns"] == 0)
-        for part in ("wait", "transfer", "exposed_wait", "exposed_transfer"):
-            changes[f"{role}_{part}_ns"] = figures[f"{role}_{part}_ns"].astype("Int64").mask(unsplit)
-    return figures.assign(**changes)
+        unsplit = (columns[f"{role}_total_ns"] > 0) & (columns[f"{role}_wait_ns"] + columns[f"{role}_transfer_ns"] == 0)
+        unknown |= {f"{role}_{part}_ns": unsplit for part in ("wait", "transfer", "exposed_wait", "exposed_transfer")}
+    masked = {name: pd.arrays.IntegerArray(columns[name].astype(np.int64), mask.copy()) for name, mask in unknown.items()}
+    return pd.DataFrame(columns | masked)
 
 
 def rank_entries(figures: pd.DataFrame) -> list[dict[str, Any]]:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -24,30 +23,39 @@ _KINDS = {
     "copy": ("gpu_memcpy", "gpu_memset", "Memcpy", "Memset"),
     "range": ("user_annotation", "cpu_op", "Operator"),
 }
-_KIND_OF = {category: kind for kind, categories in _KINDS.items() for category in categories}
-_CALL_ARGS = [
-    *("Collective name", "Process Group Name", "Process Group Description", "Process Group Ranks"),
-    *("Group size", "dtype", "In msg nelems", "Out msg nelems", "Dst Rank", "Src Rank"),
-]
+_CALL_ARGS = {
+    "Collective name": pa.string(),
+    "Process Group Name": pa.string(),
+    "Process Group Description": pa.string(),
+    "Process Group Ranks": pa.string(),
+    "Group size": pa.int64(),
+    "dtype": pa.string(),
+    "In msg nelems": pa.int64(),
+    "Out msg nelems": pa.int64(),
+    "Dst Rank": pa.int64(),
+    "Src Rank": pa.int64(),
+}
+_PLACE = ("correlation", "device", "stream")
+_EVENT = pa.struct(
+    dict.fromkeys(("cat", "name", "tid text"), pa.string())
+    | dict.fromkeys(("pid", "tid"), pa.int64())
+    | dict.fromkeys(("ts", "dur"), pa.decimal128(38, 18))  # a timestamp has more digits than a float holds
+    | {"args": pa.struct(dict.fromkeys(_PLACE, pa.int64()) | {"grid": pa.list_(pa.int64())} | _CALL_ARGS)}
+)
+_SEPARATOR = "\x1f"
 _WIDTHS = {1: "Byte|Char|Bool|Float8.*", 2: "Half|BFloat16|Short", 4: "Float|Int", 8: "Double|Long"}
 _NO_THREAD = -2
 Rows = dict[str, Array]
 
 
-def _nanoseconds(microseconds: pd.Series) -> Array:
-    """Exactly, from the decimal digits."""
-    digits = pa.array(microseconds.astype(str), pa.large_string())
-    exact = pc.round(pc.cast(digits, pa.decimal128(38, 18), safe=False), 3)
-    whole = pc.cast(exact, pa.decimal128(38, 3))
+def _nanoseconds(microseconds: pa.Array) -> Array:
+    whole = pc.cast(pc.round(microseconds, 3), pa.decimal128(38, 3))
     return np.frombuffer(whole.buffers()[1], np.int64)[: 2 * len(whole) : 2].copy()
 
 
-def _integers(values: pd.Series, absent: int = 0) -> Array:
-    return np.asarray(pd.to_numeric(values, errors="coerce").fillna(absent), np.int64)
-
-
-def _frame(records: Any, columns: list[str]) -> pd.DataFrame:
-    return pd.DataFrame(list(records), columns=columns, dtype=object)
+def _joined(columns: list[pa.Array]) -> pa.Array:
+    texts = [column.cast(pa.string()) for column in columns]
+    return pc.binary_join_element_wise(*texts, _SEPARATOR, null_handling="replace")
 
 
 class _Events:
@@ -55,42 +63,41 @@ class _Events:
 
     def __init__(self) -> None:
         self.parts: dict[str, list[Rows]] = defaultdict(list)
-        self.codes: dict[str, dict[Any, int]] = defaultdict(dict)
+        self.codes: dict[str, dict[str, int]] = defaultdict(dict)
         self.first = -NEVER
 
-    def _code(self, table: str, values: pd.Series) -> Array:
-        codes, distinct = pd.factorize(values, use_na_sentinel=False)
-        known = self.codes[table]
-        return np.take(
-            np.array([known.setdefault(value, len(known)) for value in distinct], np.int32), np.asarray(codes)
-        )
+    def _code(self, table: str, values: pa.Array) -> Array:
+        encoded, known = values.dictionary_encode(), self.codes[table]
+        codes = [known.setdefault(value, len(known)) for value in encoded.dictionary.to_pylist()]
+        return np.take(np.array(codes, np.int32), np.asarray(encoded.indices))
 
-    def add(self, batch: list[Any]) -> None:
-        events = _frame(batch, ["cat", "name", "pid", "tid", "ts", "dur", "args"]).dropna(subset=["ts", "dur"])
-        if events.empty:
+    def add(self, events: pa.RecordBatch) -> None:
+        events = events.filter(pc.and_(events["ts"].is_valid(), events["dur"].is_valid()))
+        if not len(events):
             return
         start = _nanoseconds(events["ts"])
-        events["start"], events["end"] = start, start + _nanoseconds(events["dur"])
+        end = start + _nanoseconds(events["dur"])
         self.first = min(self.first, int(start[start > 0].min(initial=-NEVER)))
-        for kind, part in events.groupby(events["cat"].map(_KIND_OF)):
-            rows = {"start": part["start"].to_numpy(), "end": part["end"].to_numpy()}
-            rows["name"] = self._code("range" if kind == "range" else "name", part["name"].fillna("unnamed"))
-            args = part["args"].where(part["args"].notna(), pd.Series([{}] * len(part), part.index))
+        for kind, categories in _KINDS.items():
+            mine = np.flatnonzero(pc.is_in(events["cat"], pa.array(categories)))
+            part = events.take(mine)
+            args = dict(zip((field.name for field in part["args"].type), part["args"].flatten()))
+            rows = {"start": start[mine], "end": end[mine]}
+            rows["name"] = self._code("range" if kind == "range" else "name", part["name"].fill_null("unnamed"))
             if kind in ("launch", "range"):
-                rows |= {"pid": _integers(part["pid"]), "thread": self._code("thread", part["tid"])}
+                rows["thread"] = self._code("thread", _joined([part["tid"], part["tid text"]]))
+            if kind == "launch":
+                rows["pid"] = part["pid"].fill_null(0).to_numpy()
             if kind != "range":
-                place = _frame(args, ["correlation", "device", "stream", "grid"])
-                rows |= {name: _integers(place[name]) for name in ("correlation", "device", "stream")}
+                rows |= {name: args[name].fill_null(0).to_numpy() for name in _PLACE}
             if kind == "kernel":
-                grid = np.array(place["grid"].dropna().tolist(), np.int64).reshape(-1, 3).prod(axis=1)
-                rows["blocks"] = np.ones(len(part), np.int32)
-                rows["blocks"][place["grid"].notna().to_numpy()] = grid.clip(1, 2**31 - 1)
+                blocks, owner = np.ones(len(part), np.int64), np.asarray(pc.list_parent_indices(args["grid"]))
+                np.multiply.at(blocks, owner, args["grid"].flatten().fill_null(1).to_numpy())
+                rows["blocks"] = blocks.clip(1, 2**31 - 1).astype(np.int32)
             if kind in ("kernel", "range"):
+                described = np.flatnonzero(args["Collective name"].is_valid())
                 rows["call"] = np.full(len(part), -1, np.int32)
-                described = part["name"].astype(str).str.contains("nccl|rccl|record_param_comms").to_numpy(bool)
-                calls = _frame(args[described], _CALL_ARGS)
-                keys = pd.Series(list(calls.where(calls.notna(), "").astype(str).itertuples(False, None)))
-                rows["call"][described] = self._code("call", keys.astype(object))
+                rows["call"][described] = self._code("call", _joined([args[a].take(described) for a in _CALL_ARGS]))
             self.parts[kind].append(rows)
 
     def table(self, kind: str) -> Rows:
@@ -101,14 +108,14 @@ class _Events:
         return rows
 
     def names(self, table: str) -> list[str]:
-        return [str(name).encode(errors="replace").decode() for name in self.codes[table]]
+        return list(self.codes[table])
 
 
 def _number(text: Any, absent: int = -1) -> int:
     return int(text) if re.fullmatch(r"[0-9]{1,19}", str(text)) and int(text) < 2**63 else absent
 
 
-def _describe(described: list[tuple[str, ...]], info: dict[str, Any]) -> tuple[Array, list[Group]]:
+def _describe(described: list[list[str]], info: dict[str, Any]) -> tuple[Array, list[Group]]:
     """A row of op, group, size and peer for each distinct set of call arguments, and the groups."""
     configured = {str(group.get("pg_name")): group for group in info.get("pg_config") or []}
     groups: dict[str, Group] = {}
@@ -141,7 +148,7 @@ def _describe(described: list[tuple[str, ...]], info: dict[str, Any]) -> tuple[A
 def read(path: Path) -> Iterator[Trace]:
     try:
         yield from _read(path)
-    except (TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise Unreadable(
             f"its events are not as the PyTorch profiler writes them ({error}). Export the trace again."
         ) from None
@@ -150,13 +157,13 @@ def read(path: Path) -> Iterator[Trace]:
 def _read(path: Path) -> Iterator[Trace]:
     header: dict[str, Any] = {}
     events = _Events()
-    for batch in jsonstream.events(path, header):
+    for batch in jsonstream.events(path, _EVENT, header):
         events.add(batch)
     kernels, launches, copies, ranges = (events.table(kind) for kind in _KINDS)
     valid = sound(kernels["start"], kernels["end"]) & (kernels["start"] + events.first != 0)
     require_work(int(valid.sum()))
     names, info = events.names("name"), header.get("distributedInfo") or {}
-    described, groups = _describe(list(events.codes["call"]), info)
+    described, groups = _describe([call.split(_SEPARATOR) for call in events.names("call")], info)
 
     # The earliest call with a kernel's correlation ID launched it. The extra row stands for "none".
     order = np.lexsort((launches["start"], launches["correlation"]))
