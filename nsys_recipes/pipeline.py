@@ -110,8 +110,7 @@ def _tables(job: Job, measured: list[Measured], identities: pd.DataFrame) -> dic
             _stack(job, measured, name, ("stream", "subrange", *SUMS)).groupby(keys)[list(SUMS)].sum().reset_index()
         )
     names = _stack(job, measured, "names", ("name", *SUMS)).groupby("name")[list(SUMS)].sum()
-    in_steps = tables["work"].drop(columns="rank").groupby("name").sum()
-    in_steps = in_steps.rename(columns={"count": "step_count", "duration_ns": "step_ns"})
+    in_steps = tables["work"].drop(columns=["rank", "compute_count", "compute_ns"]).groupby("name").sum()
     kernels = names.join(in_steps).fillna(0).astype(np.int64)
     tables["kernels"] = kernels.sort_values("duration_ns", ascending=False, kind="stable").reset_index()
     return tables

@@ -98,8 +98,9 @@ def test_the_waterfall_names_what_changed(tmp_path):
     # Sixteen TP all-reduces a step move 4 MiB each, at 25 GB/s instead of 100.
     assert parts.loc["network", "tp transfer"] == pytest.approx(16 * 2**22 * (1 / 25 - 1 / 100) / 1e6, rel=0.01)
     assert "wait" in parts.loc["gpu"].idxmax()
-    bar = comparison.figure("waterfall").data[0]
-    assert sum(bar.y[:-1]) == pytest.approx(bar.y[-1], abs=1e-4)
+    *steps, last = (bar.y[0] for bar in comparison.figure("waterfall").data)
+    assert sum(steps) == pytest.approx(last) == runs["step_ms"]["again"]
+    assert comparison.kernels.query("run == 'network'")["name"].iloc[0].startswith("ncclDevKernel_AllReduce")
 
 
 def test_a_sweep(host, tmp_path):

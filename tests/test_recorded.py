@@ -9,7 +9,22 @@ from helpers import COMPARE, PACE, TRACE, analyze, codes, nsys_export, score, sh
 
 from nsys_recipes import compare
 
-SETS = ["tp2_pp2_dp2_streams", "tp2_pp2_dp2_nsys2024", "tp2_pp2_dp2_no_nvtx", "tp2_pp2_dp2_inline_slow_gpu5", "tp2_dp4_ep2", "cp2_pp2", "pp2_dp2_slow_host1", "ddp4_one_report", "fsdp2_tp2", "graph_tp2_whole", "graph_tp2_nodes", "kineto_tp2_pp2_dp2", "kineto_fsdp2_tp2", "large_tp2"]
+SETS = [
+    "tp2_pp2_dp2_streams",
+    "tp2_pp2_dp2_nsys2024",
+    "tp2_pp2_dp2_no_nvtx",
+    "tp2_pp2_dp2_inline_slow_gpu5",
+    "tp2_dp4_ep2",
+    "cp2_pp2",
+    "pp2_dp2_slow_host1",
+    "ddp4_one_report",
+    "fsdp2_tp2",
+    "graph_tp2_whole",
+    "graph_tp2_nodes",
+    "kineto_tp2_pp2_dp2",
+    "kineto_fsdp2_tp2",
+    "large_tp2",
+]
 
 
 def reports(name):

@@ -101,6 +101,8 @@ def test_communicators_that_start_in_opposite_order(tmp_path):
 @pytest.mark.parametrize(
     ("job", "rank"),
     [(JOB, 5), (Job(dp=2, layers=2), 1), (Job(tp=4, pp=2, dp=2, layers=2, jitter=0.03, end_jitter_ns=5000), 2)]
+    + [(Job(tp=2, pp=4, dp=4, ep=2, layers=2), rank) for rank in (5, 12, 31)]
+    + [(Job(pp=4, dp=2, layers=2), rank) for rank in (0, 5)]
     + [(Job(dp=8, sharding="weights", micro=1), 6), (Job(tp=8, layers=2, steps=3), 0)],
 )
 def test_five_percent_slower_is_found(job, rank, tmp_path):

@@ -60,18 +60,17 @@ class KernelOverlap:
                 yield table | {"subrange": np.full(len(table["stream"]), number)}
 
     def work(self, scope: Spans) -> tuple[Table, float]:
-        """By name, the compute kernels that start in `scope`; and how much their durations jitter."""
+        """By name, the kernels that start in `scope`; and how much the durations of compute kernels jitter."""
         period = containing(scope, self.kernels.start).astype(np.int32)
-        rows = np.flatnonzero((period >= 0) & self.computes)
-        name, duration = (self.name_code[self.kernels.name[rows]], self.kernels.end[rows] - self.kernels.start[rows])
-        table = {
-            "name": np.array(self.names, object),
-            "count": np.bincount(name, minlength=len(self.names)),
-            "duration_ns": np.bincount(name, duration, len(self.names)).astype(np.int64),
-        }
+        table = {"name": np.array(self.names, object)}
+        for prefix, chosen in (("step", period >= 0), ("compute", (period >= 0) & self.computes)):
+            rows = np.flatnonzero(chosen)
+            name, duration = self.name_code[self.kernels.name[rows]], self.kernels.end[rows] - self.kernels.start[rows]
+            table[f"{prefix}_count"] = np.bincount(name, minlength=len(self.names))
+            table[f"{prefix}_ns"] = np.bincount(name, duration, len(self.names)).astype(np.int64)
         sample = self.kernels.take(rows[:_NOISE_SAMPLE])
         table |= self._slowdown(sample)
-        used = table["count"] > 0
+        used = table["step_count"] > 0
         return {column: values[used] for column, values in table.items()}, _jitter(sample, period[rows[:_NOISE_SAMPLE]])
 
     def _slowdown(self, kernels: Kernels) -> Table:

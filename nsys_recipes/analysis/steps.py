@@ -121,10 +121,12 @@ class StepFinder:
             if len(marks) == count:  # nothing follows the last step
                 edges, launch = np.r_[edges, kernels.end[rows[-1] :].max()], np.r_[launch, NEVER]
             steps = _between(edges, launch)
+            if not len(steps):
+                continue
+            if not len(optimizer):
+                return steps, "the repeating pattern of kernels (which could be a layer, as no optimizer is seen)"
             # What repeats without the optimizer is a layer or a micro-batch.
-            if len(steps) and (
-                not len(optimizer) or ((optimizer >= steps.start[0]) & (optimizer < steps.end[-2:][0])).any()
-            ):
+            if ((optimizer >= steps.start[0]) & (optimizer < steps.end[-2:][0])).any():
                 return steps, "the repeating pattern of kernels"
         return None
 

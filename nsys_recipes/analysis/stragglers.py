@@ -86,7 +86,7 @@ def _thresholds(time: Array, floor: float) -> tuple[Array, float]:
 
 
 def _kernels_at_fault(work: pd.DataFrame, rank: int, peers: list[int], periods: pd.Series) -> dict[str, Any]:
-    rows = work[work["rank"].isin(peers)]
+    rows = work[work["rank"].isin(peers)].rename(columns={"compute_count": "count", "compute_ns": "duration_ns"})
     table = rows.pivot_table(["count", "duration_ns"], "rank", "name", "sum", fill_value=0).reindex(peers, fill_value=0)
     table = table.div(periods[peers], axis=0)
     mine, usual = table.loc[rank], table.drop(index=rank).median()
@@ -110,7 +110,6 @@ def find_stragglers(job: Job, roles: Roles, timeline: Timeline, evidence: Eviden
     )
     counts = periods.groupby("rank").size()
     blame = _blame(job, evidence.waits, timeline)
-    matched = {rank for rank, wait in evidence.waits.wait_ns.items() if len(wait) and (wait >= 0).mean() >= 0.5}
     scatter = evidence.waits.scatter_ns
     found: list[dict[str, Any]] | None = None
     for ranks in same_work(job, roles) if job.coherent else ():
@@ -134,13 +133,16 @@ def find_stragglers(job: Job, roles: Roles, timeline: Timeline, evidence: Eviden
             excess, threshold = _thresholds(wide[cause].to_numpy(), floor)
             for i in np.flatnonzero(excess.mean(axis=1) > threshold):
                 rank, cost, slow = peers[i], float(excess[i].mean()), int((excess[i] > threshold).sum())
-                held_up = blame[rank] - usual_blame if rank in matched else waits_less[i]
+                # In a pipeline every stage is blamed for some bubble, which can drown a small delay. Then,
+                # and where calls are not matched, it shows as this rank waiting less than its peers.
+                traced = blame[rank] - usual_blame
+                held_up = max(traced, waits_less[i] / 2)
                 length, persistent = wide["length"].iloc[i].mean(), slow >= 0.75 * excess.shape[1]
                 # Every rank stumbles now and then; that counts only if it recurs and is costly.
                 if not (persistent or (slow >= 2 and cost >= _COSTLY * length)) or held_up < cost / 4:
                     continue
                 entry = {"rank": rank, "cause": cause, "cost_ns": round(cost)}
-                entry["ceiling_ns"] = round(min(max(cost, blame[rank]), length))
+                entry["ceiling_ns"] = round(min(max(cost, traced), length))
                 entry |= {"threshold_ns": round(threshold), "slow_steps": slow, "steps": excess.shape[1]}
                 entry |= {"persistent": persistent, "peers": len(peers) - 1}
                 details = _kernels_at_fault(evidence.work, rank, peers, counts) if cause == "gpu" else {}

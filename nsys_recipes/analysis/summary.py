@@ -28,7 +28,9 @@ def mark_unknown(figures: pd.DataFrame, without_launches: list[int]) -> pd.DataF
     for role in ROLES:
         unsplit = (columns[f"{role}_total_ns"] > 0) & (columns[f"{role}_wait_ns"] + columns[f"{role}_transfer_ns"] == 0)
         unknown |= {f"{role}_{part}_ns": unsplit for part in ("wait", "transfer", "exposed_wait", "exposed_transfer")}
-    masked = {name: pd.arrays.IntegerArray(columns[name].astype(np.int64), mask.copy()) for name, mask in unknown.items()}
+    masked = {
+        name: pd.arrays.IntegerArray(columns[name].astype(np.int64), mask.copy()) for name, mask in unknown.items()
+    }
     return pd.DataFrame(columns | masked)
 
 

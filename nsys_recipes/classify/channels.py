@@ -110,6 +110,7 @@ def find_channels(trace: Trace, kinds: Kinds, steps: Spans) -> tuple[Collectives
     # type of an all-reduce, the range around a call and its place after the optimizer tell them apart.
     matmuls = around.busy.start
     shared = np.isin(kernels.stream, everything.stream[np.searchsorted(everything.start, matmuls)])
+    shared |= stream == _IN_GRAPH
     detail = np.where(linked.op == Op.ALL_REDUCE, kernels.name + 2, around.follows_optimizer(kernels.start))
     in_range = np.max([(found >= 0) * (i + 1) for i, found in enumerate(under.values())], axis=0)
     in_range = in_range[model]

@@ -58,9 +58,10 @@ def absent_from_forward(b: Behaviour) -> bool:
 
 
 def sharded_weights(b: Behaviour) -> bool:
-    both = b.reductions > 0 and b.gathers > 0
-    sharded = b.blocking < 0.25 or b.gathers >= _GATHERS_TWICE * b.reductions
-    return b.op == Op.ALL_REDUCE and b.training and both and sharded and b.at_attention < 0.75
+    # FSDP gives its gathers a stream of their own, so without IDs they come without the reductions.
+    twice = 0 < _GATHERS_TWICE * b.reductions <= b.gathers
+    sharded = b.gathers > 0 and (twice or b.blocking < (0.25 if b.reductions else 0.5))
+    return b.op == Op.ALL_REDUCE and b.training and sharded and b.at_attention < 0.75
 
 
 def in_bursts_under_backward(b: Behaviour) -> bool:

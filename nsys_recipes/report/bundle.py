@@ -1,6 +1,7 @@
 """Write a result or comparison as a bundle."""
 
 import json
+import re
 import shutil
 from dataclasses import asdict
 from datetime import datetime
@@ -60,7 +61,7 @@ def write_bundle(outcome: Outcome, recipe: str, options: Options, destination: D
     content, cells = notebook.render(outcome, recipe)
     (folder / notebook.NAMES[recipe]).write_text(json.dumps(content, allow_nan=False))
     notebook.write_helper(folder)
-    inputs = some([Path(path).absolute().name for path in options.input], 3)
+    inputs = some([Path(re.sub(r"[^/]*[*?].*", "", path)).absolute().name for path in options.input], 3)
     (folder / "report.html").write_text(page.render(cells, f"{inputs} · {began:%Y-%m-%d %H:%M}"), "utf-8")
 
     files = sorted(path.name for path in folder.iterdir() if path != destination.parts)

@@ -17,13 +17,10 @@ def part_title(part: str) -> str:
     return f"{title(name)} {phase}".strip()
 
 
-def _marker(parts: list[str]) -> dict[str, Any]:
-    names, _, phases = zip(*(part.partition(" ") for part in parts))
-    pattern = {"shape": [_PATTERNS.get(phase, "") for phase in phases], "fillmode": "overlay", "fgcolor": "white"}
-    return {
-        "color": [COLOURS.get(name, INK) for name in names],
-        "pattern": pattern | {"fgopacity": 0.8, "solidity": 0.25},
-    }
+def _marker(part: str) -> dict[str, Any]:
+    name, _, phase = part.partition(" ")
+    pattern = {"shape": _PATTERNS.get(phase, ""), "fillmode": "overlay", "fgcolor": "white", "fgopacity": 0.8}
+    return {"color": COLOURS.get(name, INK), "pattern": pattern}
 
 
 def _names(runs: pd.Series) -> dict[str, Any]:
@@ -37,37 +34,30 @@ def waterfall(comparison: Comparison, run: str | None = None) -> Figure:
     runs = comparison.runs.set_index("run")["step_ms"]
     run = run or runs.index[1]
     rows = comparison.parts[comparison.parts["run"] == run]
-    change = rows["change_ms"].tolist()
-    labels = pd.Series([runs.index[0], *map(part_title, rows["part"]), run])
-    bar = {
-        "type": "bar",
-        "x": list(range(len(labels))),
-        "y": numbers([runs.iloc[0], *change, runs[run]], 6),
-        "base": numbers([0, *(runs.iloc[0] + rows["change_ms"].cumsum() - rows["change_ms"]), 0], 6),
-        "text": [
-            significant(runs.iloc[0]),
-            *(("+" if c > 0 else "") + significant(c) for c in change),
-            significant(runs[run]),
-        ],
-        "marker": _marker(["total", *rows["part"], "total"]),
-        "textposition": "outside",
-        "cliponaxis": False,
-        "hovertemplate": "%{text} ms<extra></extra>",
-    }
-    levels = [runs.iloc[0], *(runs.iloc[0] + rows["change_ms"].cumsum())]
+    levels = [float(runs.iloc[0]), *(runs.iloc[0] + rows["change_ms"].cumsum()).tolist()]
+    bars = [("total", 0.0, levels[0]), *zip(rows["part"], levels, rows["change_ms"].tolist()), ("total", 0, levels[-1])]
+    data = [
+        {"type": "bar", "x": [i], "base": [base], "y": [height], "marker": _marker(part)}
+        | {"text": [("+" if height > 0 and part != "total" else "") + significant(height)], "textposition": "outside"}
+        | {"cliponaxis": False, "hovertemplate": "%{text} ms<extra></extra>"}
+        for i, (part, base, height) in enumerate(bars)
+    ]
     line = {"type": "line", "layer": "below", "line": {"color": "#9AA3AF", "width": 1}}
-    shapes = [line | {"x0": i, "x1": i + 1, "y0": float(y), "y1": float(y)} for i, y in enumerate(levels)]
-    return figure([bar], 400, xaxis=_names(labels), yaxis=axis(f"ms per {comparison.summary['basis']}"), shapes=shapes)
+    shapes = [line | {"x0": i, "x1": i + 1, "y0": level, "y1": level} for i, level in enumerate(levels)]
+    reach = max(levels) - min(levels) or max(levels)
+    low = max(0, min(levels) - reach)
+    text = f"ms per {comparison.summary['basis']}" + (" (the axis does not start at 0)" if low else "")
+    labels = pd.Series([runs.index[0], *map(part_title, rows["part"]), run])
+    axes = {"xaxis": _names(labels), "yaxis": axis(text, range=[low, max(levels) + 0.15 * reach])}
+    return figure(data, 400, shapes=shapes, barmode="overlay", showlegend=False, **axes)
 
 
 def run_bars(comparison: Comparison) -> Figure:
     """Each run's step time in parts."""
     data = []
     for part, rows in comparison.parts.groupby("part", sort=False):
-        marker = _marker([part])
-        marker = {"color": marker["color"][0], "pattern": marker["pattern"] | {"shape": marker["pattern"]["shape"][0]}}
         bar = {"type": "bar", "name": part_title(part), "x": list(range(len(rows))), "y": numbers(rows["ms"], 6)}
-        data.append(bar | {"marker": marker, "hovertemplate": "%{y:.4g} ms"})
+        data.append(bar | {"marker": _marker(part), "hovertemplate": "%{y:.4g} ms"})
     axes = {"xaxis": _names(comparison.runs["run"]), "yaxis": axis(f"ms per {comparison.summary['basis']}")}
     return figure(data, 420, barmode="stack", bargap=0.45, **axes)
 

@@ -131,7 +131,7 @@ def _heatmaps(tables: dict[str, pd.DataFrame], xaxis: dict[str, Any], unit: str,
         heatmap["colorbar"] = {"title": {"text": unit_here}, "thickness": 12, "outlinewidth": 0}
         heatmap["hovertemplate"] = f"Rank %{{y}}, %{{x}}: %{{z}} {unit_here}<extra></extra>"
         if len(table) <= 16 and table.shape[1] <= 16:
-            heatmap["texttemplate"] = "%{z:,.4~r}"
+            heatmap |= {"texttemplate": f"%{{z:,.4~r}} {unit}", "showscale": False}
         views[name] = [heatmap | trace]
     data, buttons = switch(views)
     ranks = len(data[0]["y"])
@@ -144,7 +144,7 @@ def state_heatmap(run: Result) -> Figure:
     """Ranks against states."""
     table = _states(run.ranks.set_index("rank")).rename(columns=title)
     table = table.loc[:, table.any() | (table.columns != "Graph")]
-    return _heatmaps({"Percent": _percent(table), "Seconds": table / 1e9}, axis(showgrid=False), "", 4, xgap=2, zmin=0)
+    return _heatmaps({"Percent": _percent(table), "Seconds": table / 1e9}, axis(showgrid=False), "", 4, xgap=2)
 
 
 def over_time(run: Result) -> Figure:
@@ -174,7 +174,7 @@ def step_heatmap(run: Result) -> Figure | Html:
     keys = [steps["rank"], _step_groups(run, min(400, max(8, _MOST_CELLS // len(run.ranks))))]
     means = (pd.DataFrame(columns) / 1e6).groupby(keys).mean()
     tables = {name: means[name].unstack() for name in means if means[name].any()}
-    return _heatmaps(tables, index_axis("Step", keys[1].nunique()), "ms", 3, zmin=0)
+    return _heatmaps(tables, index_axis("Step", keys[1].nunique()), "ms", 3)
 
 
 def timeline(run: Result) -> Figure:

@@ -133,7 +133,7 @@ def subranges(run: Result) -> Sheet:
     return Sheet(["Sub-range", *(f" {title(part)}" for part in slices)], rows)
 
 
-def ranks(run: Result, most: int = 32) -> Sheet:
+def ranks(run: Result, most: int = 16) -> Sheet:
     states = [state for state in STATES if state != "graph" or run.ranks["graph_ns"].any()]
     rows = [
         [
@@ -156,11 +156,21 @@ def outliers(run: Result, most: int = 12) -> Sheet:
     return Sheet(["Outlier in", " Rank", " Share", " Median"], rows, remark, [o["state"] for o in found[:most]])
 
 
+def _members(row: Any) -> str:
+    if row.members_by not in ("ID", "stream"):
+        return f"{row.members} (by {row.members_by})"
+    if pd.isna(row.size):
+        return f"{row.members} of ?"
+    return (
+        str(row.members) if row.size == len(row.ranks) else f"{row.members} ({len(row.ranks)} of {row.size} recorded)"
+    )
+
+
 def communicators(run: Result, most_per_role: int = 4) -> Sheet:
     table = run.communicators.sort_values("role", key=lambda roles: roles.map(ROLES.index), kind="stable")
     shown = table.groupby("role").head(most_per_role)
     rows = [
-        [title(c.role), c.name, c.members + ("" if c.members_by in ("ID", "stream") else f" (by {c.members_by})")]
+        [title(c.role), c.name, _members(c)]
         + [c.operations, _or_unknown(c.bytes, size), c.streams, c.confidence, c.why]
         for c in shown.itertuples()
     ]
@@ -208,8 +218,8 @@ def bandwidth(run: Result, most: int = 16) -> Sheet:
 
 
 def overlap_text(run: Result) -> str:
-    if not (effect := run.summary["overlap"]):
-        return "Whether overlap slows compute is unknown: no steady kernel ran often both alone and beside others."
+    if not (effect := run.summary["overlap"]) or effect["coverage"] < 0.1:
+        return "Whether overlap slows compute is unknown: too few kernels ran both alone and beside communication."
     return (
         f"Beside communication, {plural(effect['kernels'], 'kernel')} ran {effect['slowdown']:.2f} times as long as "
         f"the same kernels alone. That costs {ms(max(effect['cost_ns'], 0))}, against {ms(effect['hidden_ns'])} of "

@@ -51,7 +51,8 @@ def index_axis(text: str, count: int, **more: Any) -> dict[str, Any]:
 
 
 def row_height(ranks: int) -> int:
-    return int(np.clip(130 + 26 * ranks, 180, 660))
+    """Up to 1,024 ranks, each gets a pixel at least."""
+    return 130 + max(min(max(26 * ranks, 70), 530), min(ranks, 1024))
 
 
 def figure(data: list[dict[str, Any]], height: int = 340, /, **layout: Any) -> Figure:

@@ -39,25 +39,28 @@ class Screen:
         print(f"\x1b[{style}m{text}\x1b[0m" if style and self.colour else text, file=self.stream)
 
     def paragraph(self, text: str, lead: str = "", style: str = "") -> None:
-        wrapped = textwrap.wrap(printable(text), self.width - len(lead), break_on_hyphens=False, break_long_words=False)
-        for i, line in enumerate(wrapped):
+        wrapped = textwrap.wrap(
+            printable(text), max(self.width - len(lead), 30), break_on_hyphens=False, break_long_words=False
+        )
+        for i, line in enumerate(wrapped or [""]):
             self.line((" " * len(lead) if i else lead) + line, style)
 
     def table(self, sheet: Sheet, most: int = 12) -> None:
-        """The last column gives way if it is text and the screen is too narrow."""
+        """A last column of text is wrapped."""
         if not sheet.rows:
             return
         cells = [[shorten(printable(cell.strip()), 200) for cell in row] for row in (sheet.head, *sheet.rows[:most])]
         widths = [min(max(map(len, column)), 44) for column in zip(*cells)]
-        if not sheet.head[-1].startswith(" "):
-            widths[-1] = max(24, self.width - sum(widths[:-1]) - 2 * len(widths))
         self.line()
-        for i, row in enumerate(cells):
-            padded = (
-                cell.rjust(width) if head.startswith(" ") else shorten(cell, width).ljust(width)
+        for i, (*row, last) in enumerate(cells):
+            lead = "".join(
+                (cell.rjust(width) if head.startswith(" ") else shorten(cell, width).ljust(width)) + "  "
                 for head, cell, width in zip(sheet.head, row, widths)
             )
-            self.line("  ".join(padded), "" if i else "1")
+            if sheet.head[-1].startswith(" "):
+                self.line(lead + last.rjust(widths[-1]), "" if i else "1")
+            else:
+                self.paragraph(last, lead, "" if i else "1")
         if sheet.rows[most:]:
             self.line(f"and {len(sheet.rows) - most} more")
 
@@ -66,7 +69,7 @@ def _communicators(run: Result) -> Sheet:
     """One for each role, with the number of those like it in place of its name."""
     sheet, counts = sheets.communicators(run, 1), run.communicators["role"].value_counts()
     rows = [
-        [role, str(counts[key]), members, shorten(operations, 26), *rest]
+        [role, str(counts[key]), shorten(members, 14), shorten(operations, 20), *rest]
         for key, (role, _, members, operations, *rest) in zip(sheet.keys or [], sheet.rows)
     ]
     return Sheet(["Role", " Groups", "First", *sheet.head[3:]], rows)
