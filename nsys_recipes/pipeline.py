@@ -23,7 +23,7 @@ from .errors import Notice, RecipeError
 from .executors import Mapper
 from .options import Options
 from .readers.discover import Source, discover
-from .readers.library import Library
+from .readers.reports import Reports
 from .result import Result
 from .vocabulary import BUNDLE_FORMAT
 from .workers import Context, Measured, measure, scan
@@ -125,7 +125,7 @@ def _verdicts(result: Result, job: Job, roles: Roles, timeline: Timeline, eviden
     return {
         "stragglers": stragglers,
         "findings": list_findings(periods, not result.steps.empty, stragglers, overlap, partial),
-        "outliers": summaries.outliers(periods, same_work(job, roles) or [[rank.number for rank in job.ranks]]),
+        "outliers": summaries.outliers(periods, same_work(job, roles)),
         "bubble": summaries.bubbles(periods, roles.stages),
         "overlap": overlap,
         "matched_share": result.communicators["matched"].sum() / kernels if kernels else None,
@@ -136,7 +136,7 @@ def run(options: Options, mapper: Mapper, recipe: str | None = None, parts: Path
     """With `parts`, the workers leave the recipe's per-kernel tables in that folder."""
     notices: list[Notice] = []
     sources = discover(options.input)
-    context = Context(Library.open(sources, options), options, recipe, parts)
+    context = Context(Reports.open(sources, options), options, recipe, parts)
     mapper.expect([path for source in sources for path in source.forms], parts)
     job = _read(sources, context, mapper, notices)
 

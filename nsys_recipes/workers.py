@@ -16,7 +16,7 @@ from .intervals import Spans
 from .model import NEVER, Trace
 from .options import PACE, TRACE, Options
 from .readers.discover import Source
-from .readers.library import Library
+from .readers.reports import Reports
 from .report import predecessor
 
 
@@ -24,7 +24,7 @@ from .report import predecessor
 class Context:
     """What is the same for all tasks."""
 
-    library: Library
+    reports: Reports
     options: Options
     recipe: str | None = None  # whose per-kernel tables to write
     parts: Path | None = None  # and where
@@ -69,8 +69,8 @@ def _scan_rank(trace: Trace, options: Options, source: Source, path: Path, index
 def scan(context: Context, source: Source) -> list[Rank] | str:
     """First pass: a report's ranks with their steps and communication, or why it cannot be read."""
     try:
-        path, count = context.library.choose(source)
-        return [_scan_rank(context.library.trace(path, i), context.options, source, path, i) for i in range(count)]
+        path, count = context.reports.choose(source)
+        return [_scan_rank(context.reports.trace(path, i), context.options, source, path, i) for i in range(count)]
     except Unreadable as error:
         return str(error)
 
@@ -79,7 +79,7 @@ def measure(context: Context, task: tuple[Path, int, int, Plan]) -> Measured:
     """Second pass, once roles and waits are known: a rank's sweep and its per-kernel tables."""
     path, index, fingerprint, plan = task
     try:
-        trace: Trace | None = context.library.trace(path, index)
+        trace: Trace | None = context.reports.trace(path, index)
     except Unreadable:
         trace = None
     if trace is None or fingerprint != trace.fingerprint:

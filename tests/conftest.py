@@ -13,7 +13,7 @@ from nsys_recipes import analyze, cli, installer
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
-    """NSYS_RECIPES_TEST_REQUIRE names what must not be a reason to skip: nsys, shared, chromium, rsync, index."""
+    """NSYS_RECIPES_TEST_REQUIRE names what must not be a reason to skip: nsys, traces, chromium, rsync."""
     report = yield
     required = os.environ.get("NSYS_RECIPES_TEST_REQUIRE", "").split()
     if report.skipped and any(f"needs {name}" in str(report.longrepr) for name in required):

@@ -18,7 +18,7 @@ from nsys_recipes import locate
 ROOT = Path(__file__).resolve().parent.parent
 DEMO = ROOT / "nsys_recipes/demo"
 OLD_REPORT, NEW_REPORT = ROOT / "tests/data/nsys2024.nsys-rep", ROOT / "tests/data/nsys2025_graph.nsys-rep"
-TRACES = Path(os.environ.get("NSYS_RECIPES_TEST_TRACES", ROOT.parent / "shared/traces"))
+TRACES = os.environ.get("NSYS_RECIPES_TEST_TRACES")
 _GIVEN = [Path(path) for path in os.environ.get("NSYS_RECIPES_TEST_NSYS", "").split(":") if path]
 NSYS = {locate.version(path): path for path in _GIVEN or locate.installations()}
 GEMM, ALL_REDUCE = "sm90_xmma_gemm", "ncclDevKernel_AllReduce_Sum_bf16_RING_LL"
@@ -37,9 +37,9 @@ def analyze(paths, **options):
 
 
 def shared(name):
-    if not TRACES.is_dir():
-        pytest.skip("needs shared traces")
-    return TRACES / name
+    if not TRACES:
+        pytest.skip("needs traces with known answers")
+    return Path(TRACES, name)
 
 
 def score(bundle, name, *checks):

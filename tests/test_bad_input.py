@@ -263,3 +263,9 @@ def test_damaged_and_newer_bundles():
     Path("out/summary.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(RecipeError, match="Upgrade"):
         load("out")
+
+
+def test_halves_of_two_jobs_that_ran_at_once(tmp_path):
+    for seed, ranks in enumerate([(0, 1), (2, 3)]):
+        write_job(Job(tp=2, dp=2, steps=2, seed=seed), tmp_path, ranks=ranks)
+    assert "different-jobs" in codes(analyze(tmp_path))

@@ -6,7 +6,8 @@ from nsys_recipes.classify.names import role_of_group
 from nsys_recipes.model import Op
 
 COMMUNICATION = {
-    None: """ncclKernel_AllReduce_RING_LL_Sum_float(ncclWorkElem) ncclDevKernel_SendRecv ncclAllReduceRingLLKernel_sum_f32
+    None: """
+    ncclKernel_AllReduce_RING_LL_Sum_float(ncclWorkElem) ncclDevKernel_SendRecv ncclAllReduceRingLLKernel_sum_f32
     ncclSymDevKernel_AllGather_LLMC ncclSymkDevKernel_AllReduce_AGxLL_R_sum_bf16 ncclDevKernel_Generic_1
     ncclDevKernelDebug_Generic rcclGenericKernel<4> _Z39ncclDevKernel_AllReduce_Sum_f32_RING_LLPv
     lsa_simple_alltoall_kernel oneshot_mc_allreduce_kernel twoshot_mc_poison_allreduce_kernel ubx_kernel_rs
@@ -26,7 +27,8 @@ COMMUNICATION = {
     vllm::cross_device_reduce_1stage<half,2> sglang::cross_device_reduce_2stage all_reduce_one_shot_push_kernel
     quickreduce::allreduce_prototype_twoshot tensorrt_llm::kernels::twoShotAllReduceKernel rmsNormLamport
     allreduce_fusion_kernel_oneshot_lamport moefinalize_allreduce_fusion_kernel_oneshot_lamport twoshotAllreduceKernel
-    lamport_style_one_shot_all_reduce_norm_kernel one_shot_prenorm_all_reduce_norm_kernel oneshotAllreduceFusionKernel""",
+    lamport_style_one_shot_all_reduce_norm_kernel one_shot_prenorm_all_reduce_norm_kernel
+    oneshotAllreduceFusionKernel""",
     "pp": "deep_ep::elastic::pp_send_impl deep_ep::elastic::pp_recv_impl",
     "cp": "ulysses_a2a_kernel",
 }
@@ -41,9 +43,9 @@ flash_fwd_splitkv_combine_kernel cutlass::device_kernel<cutlass::gemm::collectiv
 @pytest.mark.parametrize("role", COMMUNICATION)
 def test_communication(role):
     for name in COMMUNICATION[role].split():
-        for spelling in (name, f"void {name}"):
+        for spelling in (name,) if name.startswith("_Z") else (name, f"void {name}"):
             rule = describe(spelling)[0]
-            assert rule >= 0 and RULES[rule].role == role or name.startswith("_Z") and spelling != name, spelling
+            assert rule >= 0 and RULES[rule].role == role, spelling
 
 
 def test_look_alikes_are_compute():

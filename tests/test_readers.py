@@ -240,3 +240,12 @@ def test_only_our_own_old_entries_are_pruned():
         os.utime(path, (0, 0))
     analyze(export("b", ONE), export_dir="cache")
     assert len(list(Path("cache").iterdir())) == 2 and Path("cache/trace-of-mine").exists()
+
+
+@pytest.mark.parametrize(("origin", "window", "left_out"), [(0, 30_000, 1), (7 * 10**12, 10_000, 2)])
+def test_pytorch_kernels_without_a_time(origin, window, left_out):
+    events = [{"cat": " Kernel", "name": GEMM, "ts": ts, "dur": 10} for ts in (0, None, origin + 20)]
+    Path("t.json").write_text(json.dumps({"distributedInfo": {"rank": 3.0}, "traceEvents": events}))
+    result = analyze("t.json")
+    assert result.ranks[["rank", "window_ns"]].to_numpy().tolist() == [[3, window]]
+    assert any(w["message"].startswith(f"Left out {left_out} kernel") for w in result.warnings)

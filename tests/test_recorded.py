@@ -10,20 +10,9 @@ from helpers import COMPARE, PACE, TRACE, analyze, codes, nsys_export, score, sh
 from nsys_recipes import compare
 
 SETS = [
-    "tp2_pp2_dp2_streams",
-    "tp2_pp2_dp2_nsys2024",
-    "tp2_pp2_dp2_no_nvtx",
-    "tp2_pp2_dp2_inline_slow_gpu5",
-    "tp2_dp4_ep2",
-    "cp2_pp2",
-    "pp2_dp2_slow_host1",
-    "ddp4_one_report",
-    "fsdp2_tp2",
-    "graph_tp2_whole",
-    "graph_tp2_nodes",
-    "kineto_tp2_pp2_dp2",
-    "kineto_fsdp2_tp2",
-    "large_tp2",
+    *("tp2_pp2_dp2_streams", "tp2_pp2_dp2_nsys2024", "tp2_pp2_dp2_no_nvtx", "tp2_pp2_dp2_inline_slow_gpu5"),
+    *("tp2_dp4_ep2", "cp2_pp2", "pp2_dp2_slow_host1", "ddp4_one_report", "fsdp2_tp2", "large_tp2"),
+    *("graph_tp2_whole", "graph_tp2_nodes", "kineto_tp2_pp2_dp2", "kineto_fsdp2_tp2"),
 ]
 
 
@@ -45,7 +34,7 @@ def test_whole_set_and_each_report_alone(name, newest_nsys):
             assert {key: rank["roles"][role][key] for key in true} == pytest.approx(true, abs=1)
     for report in reports(name):
         alone = analyze(report, nsys_path=newest_nsys)
-        assert alone.layout.items() <= result.layout.items() or "no_nvtx" in name and not alone.layout
+        assert alone.layout.items() <= result.layout.items()
         for rank in alone.summary["ranks"]:
             for role in rank["roles"].keys() - {"unknown"}:
                 assert rank["roles"][role]["kernels"] == expected[rank["rank"]]["roles"][role]["kernels"]

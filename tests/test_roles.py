@@ -190,3 +190,18 @@ def test_layout_from_the_recorded_command_with_rank_0_alone(tmp_path):
     assert result.layout == {"tp": 2, "pp": 3, "dp": 4}
     assert result.stragglers is None and "s3cret" not in json.dumps(result.summary)
     assert result.summary["ranks"][0]["roles"]["tp"]["wait_ns"] is None
+
+
+def test_fsdp_gathers_on_a_stream_of_their_own():
+    assert rules.judge(Behaviour(gathers=32, blocking=0.4)).role == "dp"
+    assert rules.judge(Behaviour(gathers=32, blocking=1)) is None
+
+
+def test_one_process_on_two_gpus_has_no_message_sizes():
+    ranges = [
+        ("ncclGroupStart", 0, 1),
+        *(("ncclAllReduce", t, t + 1, payload(5)) for t in (2, 4)),
+        ("ncclGroupEnd", 6, 20),
+    ]
+    table = analyze(export("r", [(ALL_REDUCE, 10 + gpu, 30, 7, 1, gpu) for gpu in (0, 1)], ranges)).communicators
+    assert table["members"].tolist() == ["0-1"] and table["bytes"].isna().all()

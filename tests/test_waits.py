@@ -169,3 +169,8 @@ def test_findings_of_the_demo(demo):
         (5, "compute"),
         (5, "communicate"),
     }
+
+
+def test_a_slow_host_without_nvtx(tmp_path):
+    write_job(replace(JOB, steps=3, slow_host={4: 30 * MS}), tmp_path, nvtx=False)
+    assert named(analyze(tmp_path)) == [(4, "host")]

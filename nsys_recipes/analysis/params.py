@@ -81,6 +81,8 @@ def read_params(folder: Path) -> dict[str, Any]:
         return _parse(path) if path else {}
     except RecursionError:
         cause = f"it is nested deeper than the limit of {MAX_DEPTH}"
+    except json.JSONDecodeError as error:
+        cause = f"it is not valid JSON ({error.msg}, line {error.lineno})"
     except (ValueError, OSError) as error:
         cause = str(error)
     raise RecipeError(f'{path}: {cause}. Write it as plain pairs, such as "tp": 2, or move it away.')

@@ -76,7 +76,8 @@ def _thresholds(time: Array, floor: float) -> tuple[Array, float]:
     """The excess of each rank in each step, and how large a mean excess must be to count."""
     excess = _excess(time)
     steps = time.shape[1]
-    between_steps = _sigma(np.diff(excess, axis=1)) / np.sqrt(2)
+    # A median of few values lies closer to them than the true one does.
+    between_steps = _sigma(excess - np.median(excess, axis=1, keepdims=True)) * steps / (steps - 0.8)
     # Equal ranks differ by some amount; a rank is compared with that among the faster half, which
     # stragglers are not in.
     mean = np.sort(time.mean(axis=1))

@@ -60,7 +60,7 @@ def overlap_effect(work: pd.DataFrame, periods: pd.DataFrame) -> dict[str, Any] 
 
 
 def outliers(periods: pd.DataFrame, peer_sets: list[list[int]]) -> list[dict[str, Any]]:
-    """Ranks whose share of a state is far from that of the ranks with the same work.
+    """Ranks whose share of a state is far from that of the ranks with the same work (if those are few, of all).
 
     Far is over 3.5 robust standard deviations from the median, and at least five percentage points.
     A mean and an ordinary deviation would not do: among 8 ranks, none can be 3 of those away.
@@ -68,7 +68,7 @@ def outliers(periods: pd.DataFrame, peer_sets: list[list[int]]) -> list[dict[str
     totals = periods.groupby("rank")[["window_ns", *(f"{state}_ns" for state in STATES)]].sum()
     totals = totals[totals["window_ns"] > 0]
     found = []
-    for peers in peer_sets:
+    for peers in [peers for peers in peer_sets if len(peers) >= 3] or [totals.index]:
         rows = totals[totals.index.isin(peers)]
         for state in STATES if len(rows) >= 3 else ():
             percent = 100 * rows[f"{state}_ns"] / rows["window_ns"]

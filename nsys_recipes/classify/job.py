@@ -15,6 +15,7 @@ from ..text import rank_list
 from .calls import Messages
 from .channels import Channel, Collectives
 
+_NCCL_ID = re.compile("[0-9a-f]{16}")
 _CLOCK_ERROR_NS = 300 * 10**9  # more than the clocks of one job's hosts differ
 
 
@@ -143,6 +144,16 @@ def _strangers(ranks: list[Rank]) -> str | None:
     if len(sizes) > 1:
         (a, first), (b, second) = list(sizes.items())[:2]
         return f"{first.path} is of a job of {a} ranks and {second.path} of one of {b}"
+    # NCCL's IDs are random, so a shared one proves one job. PyTorch's group names prove nothing.
+    ids = {rank.number: {g.key for g in rank.origin.groups if _NCCL_ID.fullmatch(g.key)} for rank in ranks}
+    users: dict[str, list[int]] = {}
+    for number, keys in ids.items():
+        for key in keys:
+            users.setdefault(key, []).append(number)
+    if list(sizes) == [len(ranks)] and all(ids.values()) and any(len(u) == 1 for u in users.values()):
+        place = {rank.number: i for i, rank in enumerate(ranks)}
+        if apart := max(components(len(ranks), ([place[number] for number in u] for u in users.values()))):
+            return f"all ranks are there, yet no communicator links {ranks[0].path} to {ranks[apart].path}"
     dated = [rank for rank in ranks if rank.epoch_ns]
     by_host: dict[str, list[Rank]] = {}
     for rank in dated:
@@ -152,9 +163,7 @@ def _strangers(ranks: list[Rank]) -> str | None:
             early = min(peers, key=lambda rank: rank.epoch_ns + rank.last_ns)
             late = max(peers, key=lambda rank: rank.epoch_ns)
             gap = late.epoch_ns - early.epoch_ns - early.last_ns
-            # NCCL's IDs are random, so a shared one proves one job. PyTorch's group names prove nothing.
-            ids = [{g.key for g in rank.origin.groups if len(g.key) == 16} for rank in (early, late)]
-            if gap > slack and not ids[0] & ids[1]:
+            if gap > slack and not ids[early.number] & ids[late.number]:
                 return f"{late.path} begins {gap / 1e9:,.1f} s after {early.path} ends"
     return None
 

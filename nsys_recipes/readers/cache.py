@@ -116,6 +116,7 @@ class Cache:
     def fill(self, path: Path, read: Callable[[Path], Iterator[Trace]], variant: str = "") -> Entry:
         """`read` gets a private scratch folder. An export made there holds secrets, so it is not kept."""
         folder = self.root / self._name(path, variant)
+        self.root.mkdir(parents=True, exist_ok=True)  # a Dask worker's host may not have it yet
         with tempfile.TemporaryDirectory(prefix=".partial-trace-", dir=self.root) as scratch:
             built = Path(scratch, "entry")
             built.mkdir()

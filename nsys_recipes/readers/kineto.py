@@ -18,10 +18,10 @@ from .assemble import in_time_order, qualified, renumber, require_work, sound
 
 # Categories, in today's spelling and in that of PyTorch 1.
 _KINDS = {
-    "kernel": ("kernel", "Kernel"),
-    "launch": ("cuda_runtime", "cuda_driver", "Runtime"),
-    "copy": ("gpu_memcpy", "gpu_memset", "Memcpy", "Memset"),
-    "range": ("user_annotation", "cpu_op", "Operator"),
+    "kernel": ("kernel",),
+    "launch": ("cuda_runtime", "cuda_driver", "runtime"),
+    "copy": ("gpu_memcpy", "gpu_memset", "memcpy", "memset"),
+    "range": ("user_annotation", "cpu_op", "operator"),
 }
 _CALL_ARGS = {
     "Collective name": pa.string(),
@@ -64,7 +64,7 @@ class _Events:
     def __init__(self) -> None:
         self.parts: dict[str, list[Rows]] = defaultdict(list)
         self.codes: dict[str, dict[str, int]] = defaultdict(dict)
-        self.first = -NEVER
+        self.first, self.at_zero = -NEVER, False
 
     def _code(self, table: str, values: pa.Array) -> Array:
         encoded, known = values.dictionary_encode(), self.codes[table]
@@ -72,14 +72,15 @@ class _Events:
         return np.take(np.array(codes, np.int32), np.asarray(encoded.indices))
 
     def add(self, events: pa.RecordBatch) -> None:
-        events = events.filter(pc.and_(events["ts"].is_valid(), events["dur"].is_valid()))
-        if not len(events):
-            return
         start = _nanoseconds(events["ts"])
         end = start + _nanoseconds(events["dur"])
-        self.first = min(self.first, int(start[start > 0].min(initial=-NEVER)))
+        timed = np.asarray(pc.and_(events["ts"].is_valid(), events["dur"].is_valid()))
+        start[~timed] = NEVER
+        self.first = min(self.first, int(start[timed & (start != 0)].min(initial=-NEVER)))
+        self.at_zero |= bool((start == 0).any())
+        category = pc.utf8_lower(pc.utf8_trim_whitespace(events["cat"]))
         for kind, categories in _KINDS.items():
-            mine = np.flatnonzero(pc.is_in(events["cat"], pa.array(categories)))
+            mine = np.flatnonzero(pc.is_in(category, pa.array(categories)))
             part = events.take(mine)
             args = dict(zip((field.name for field in part["args"].type), part["args"].flatten()))
             rows = {"start": start[mine], "end": end[mine]}
@@ -100,11 +101,18 @@ class _Events:
                 rows["call"][described] = self._code("call", _joined([args[a].take(described) for a in _CALL_ARGS]))
             self.parts[kind].append(rows)
 
+    @property
+    def zero(self) -> int:
+        """The first event. Among real clock readings, a time of 0 is CUPTI's mark for "unknown"."""
+        near = self.first < 10**12 or self.first == -NEVER
+        return min(self.first, 0) if self.at_zero and near else self.first
+
     def table(self, kind: str) -> Rows:
         parts = self.parts.pop(kind, [])
         rows: Rows = defaultdict(lambda: np.zeros(0, np.int64))
         rows |= {name: np.concatenate([part[name] for part in parts]) for name in (parts[0] if parts else ())}
-        rows["start"], rows["end"] = rows["start"] - self.first, rows["end"] - self.first
+        lost = (rows["start"] == NEVER) | ((rows["start"] == 0) & (self.zero > 0))
+        rows["start"], rows["end"] = np.where(lost, NEVER, rows["start"] - self.zero), rows["end"] - self.zero
         return rows
 
     def names(self, table: str) -> list[str]:
@@ -112,7 +120,8 @@ class _Events:
 
 
 def _number(text: Any, absent: int = -1) -> int:
-    return int(text) if re.fullmatch(r"[0-9]{1,19}", str(text)) and int(text) < 2**63 else absent
+    found = re.fullmatch(r"([0-9]{1,19})(\.0*)?", str(text))
+    return int(found[1]) if found and int(found[1]) < 2**63 else absent
 
 
 def _describe(described: list[list[str]], info: dict[str, Any]) -> tuple[Array, list[Group]]:
@@ -149,8 +158,9 @@ def read(path: Path) -> Iterator[Trace]:
     try:
         yield from _read(path)
     except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        cause = "a time is not a number" if isinstance(error, ArithmeticError) or "decimal" in str(error) else error
         raise Unreadable(
-            f"its events are not as the PyTorch profiler writes them ({error}). Export the trace again."
+            f"its events are not as the PyTorch profiler writes them ({cause}). Export the trace again."
         ) from None
 
 
@@ -160,7 +170,7 @@ def _read(path: Path) -> Iterator[Trace]:
     for batch in jsonstream.events(path, _EVENT, header):
         events.add(batch)
     kernels, launches, copies, ranges = (events.table(kind) for kind in _KINDS)
-    valid = sound(kernels["start"], kernels["end"]) & (kernels["start"] + events.first != 0)
+    valid = sound(kernels["start"], kernels["end"])
     require_work(int(valid.sum()))
     names, info = events.names("name"), header.get("distributedInfo") or {}
     described, groups = _describe([call.split(_SEPARATOR) for call in events.names("call")], info)
@@ -198,7 +208,7 @@ def _read(path: Path) -> Iterator[Trace]:
         origin = Origin(
             pid=int(launches["pid"][0]) if len(launches["pid"]) else 0,
             device=device,
-            session_start_ns=_number(header.get("baseTimeNanoseconds"), 0) + events.first,
+            session_start_ns=_number(header.get("baseTimeNanoseconds"), 0) + events.zero,
             host=str(header["host_name"]) if header.get("host_name") else None,
             claims={"trace metadata": rank} if rank >= 0 and device == devices[counts.argmax()] else {},
             world_size=_number(info.get("world_size"), 0) or None,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -158,6 +159,9 @@ def read(path: Path) -> Iterator[Trace]:
         whole = in_time_order(np.flatnonzero((graphs["owner"] == owner) & valid_graphs), graphs["start"])
         copies = (_owner(moves) == owner) & sound(moves["start"], moves["end"])
         range_names, ranges, calls, groups = annotations.of(pid)
+        if sum(other & 0xFFFFFF == pid for other in owners) > 1:  # the calls do not say which GPU they are for
+            calls = replace(calls, size=np.full(len(calls), -1), peer=np.full(len(calls), -1))
+            groups = [replace(group, position=None) for group in groups]
 
         claims = dict(zip(["MPI"], mpi["rank"][pid_of(mpi["globalTid"]) == pid].tolist())) | launch.claims
         last_end = max(mine["end"].max(initial=NEVER), graphs["end"][whole].max(initial=NEVER))

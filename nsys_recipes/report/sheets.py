@@ -60,8 +60,9 @@ def headline(run: Result) -> dict[str, str]:
     if periods["graph_ns"].sum() > 0.05 * periods["window_ns"].sum():
         facts["Exposed communication"] = UNKNOWN
     found = run.stragglers
+    nobody = "none found" if world == ranks else "none of those recorded"
     facts["Straggler"] = (
-        f"rank {found[0]['rank']} ({found[0]['cause']})" if found else UNKNOWN if found is None else "none found"
+        f"rank {found[0]['rank']} ({found[0]['cause']})" if found else UNKNOWN if found is None else nobody
     )
     return facts
 
@@ -150,7 +151,7 @@ def outliers(run: Result, most: int = 12) -> Sheet:
     rows = [
         [title(o["state"]), str(o["rank"]), f"{o['percent']:.1f}%", f"{o['median_percent']:.1f}%"] for o in found[:most]
     ]
-    rule = "over 3.5 robust deviations and 5 points from the median of at least three ranks with the same work"
+    rule = "over 3.5 robust deviations and 5 points from the median of its peers (three ranks at least)"
     rest = f" {len(found) - most} more are in summary.json." if found[most:] else ""
     remark = f"An outlier is {rule}.{rest}" if rows else f"No rank is {rule}."
     return Sheet(["Outlier in", " Rank", " Share", " Median"], rows, remark, [o["state"] for o in found[:most]])

@@ -16,12 +16,12 @@ _WITH_PAYLOADS = "payloads"
 
 
 @dataclass(frozen=True)
-class Library:
+class Reports:
     cache: Cache
     exporter: Exporter | None
 
     @classmethod
-    def open(cls, sources: list[Source], options: Options) -> "Library":
+    def open(cls, sources: list[Source], options: Options) -> "Reports":
         needed = any(kind(path) == "report" for source in sources for path in source.forms)
         return cls(Cache.open(options.export_dir), Exporter.find(options.nsys_path) if needed else None)
 
