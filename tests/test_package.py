@@ -115,3 +115,17 @@ def test_installed_from_a_git_url(tmp_path, newest_nsys, monkeypatch):
     subprocess.run([newest_nsys, "recipe", *flags, "hosted"], check=True)
     assert summary("alone") == summary("hosted")
     shutil.rmtree("env")
+
+
+def test_data_flows_one_way():
+    stages = ["readers", "classify", "analysis", "report"]
+    for place, stage in enumerate(stages):
+        for path in (ROOT / "nsys_recipes" / stage).glob("*.py"):
+            assert not set(re.findall(r"^ *from \.\.(\w+)", path.read_text(), re.MULTILINE)) & set(
+                stages[place + 1 :]
+            ), path
+    assert not [
+        path
+        for path in (ROOT / "nsys_recipes").rglob("*.py")
+        if re.search(r"(import|from) nsys_recipe\b", path.read_text())
+    ]

@@ -85,7 +85,7 @@ P2P = Behaviour(Op.SEND_RECV, blocking=1, interleaved=1)
         (rules.absent_from_forward, Behaviour(reductions=4, per_step=1, quiet=1), {"sized": False}),
         (rules.sharded_weights, Behaviour(reductions=32, gathers=64, quiet=0.1), {"training": False}),
         (rules.in_bursts_under_backward, Behaviour(reductions=32, uneven=0.4), {"blocking": 1}),
-        (rules.after_optimizer, Behaviour(gathers=8, after_optimizer=1), {"after_optimizer": 0.2}),
+        (rules.after_optimizer, Behaviour(gathers=8, after_optimizer=1, blocking=1), {"after_optimizer": 0.2}),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

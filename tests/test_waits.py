@@ -171,6 +171,18 @@ def test_findings_of_the_demo(demo):
     }
 
 
+def test_a_slow_host_without_launches_or_behind_a_copy(tmp_path):
+    truth = write_job(replace(JOB, slow_host={3: 30 * MS}), tmp_path, form="sqlite")
+    place = f"3 AS deviceId, {1 << 48 | 1003 << 24} AS globalPid"
+    starts = truth.query("rank == 3").groupby("step")["start"].min()
+    copies = " UNION ".join(f"SELECT {t - 30 * MS} AS start, {t} AS end, {place}" for t in starts)
+    sql("rank3.sqlite", f"CREATE TABLE CUPTI_ACTIVITY_KIND_MEMCPY AS {copies}")
+    assert [(entry["rank"], entry["kind"]) for entry in analyze(tmp_path).stragglers] == [(3, "copies")]
+    for path in tmp_path.glob("*.sqlite"):
+        sql(path, "DROP TABLE CUPTI_ACTIVITY_KIND_RUNTIME")
+    assert named(analyze(tmp_path)) == [(3, "host")]
+
+
 def test_a_slow_host_without_nvtx(tmp_path):
     write_job(replace(JOB, steps=3, slow_host={4: 30 * MS}), tmp_path, nvtx=False)
     assert named(analyze(tmp_path)) == [(4, "host")]

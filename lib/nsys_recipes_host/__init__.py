@@ -6,7 +6,9 @@ deletes the output, and its pool ignores the job's CPU limit.
 """
 
 import argparse
+import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,17 @@ sys.path.insert(0, str(Path(__file__).resolve().parent))
 
 from nsys_recipes.cli import execute
 from nsys_recipes.options import Parser
+
+
+def _reach_terminal() -> None:
+    """nsys relays its Python's output through pipes. Where its own goes to a terminal, write there directly."""
+    for number in (1, 2):
+        with suppress(OSError):
+            device = os.readlink(f"/proc/{os.getppid()}/fd/{number}")
+            if device.startswith(("/dev/pts/", "/dev/tty")):
+                terminal = os.open(device, os.O_WRONLY | os.O_NOCTTY)
+                os.dup2(terminal, number)
+                os.close(terminal)
 
 
 class _HostParser(Parser):
@@ -37,6 +50,7 @@ class EngineRecipe(recipe.Recipe):  # type: ignore[misc]
         return _HostParser(cls.get_recipe_name(), "nsys recipe")
 
     def run(self, context: Any) -> None:
+        _reach_terminal()
         flags = self._parsed_args.flags
         flags["nsys_path"] = flags["nsys_path"] or nsys_path.find_installed_file("nsys")  # the running one
         if status := execute(self.get_recipe_name(), flags):

@@ -23,7 +23,7 @@ def _straggler(found: list[dict[str, Any]], unit: str, unseen: bool) -> Finding:
     who = f"Rank {worst['rank']} holds up the job"
     peers = f"the {plural(worst['peers'], 'other rank')} with the same work"
     if worst["cause"] == "host":
-        text = f"{who}: its GPU sits empty, waiting for launches, {ms(worst['cost_ns'])} {unit} longer than on {peers}"
+        text = f"{who}: its GPU sits empty ({worst['kind']}) {ms(worst['cost_ns'])} {unit} longer than on {peers}"
     else:
         top = worst["kernels"][0]
         name = shorten(top["name"], 48)

@@ -39,7 +39,7 @@ def _capture(job: Job, windows: pd.DataFrame) -> Iterator[Notice]:
     if ranks := where(lambda r: not r.has_launches):
         yield Notice(
             "no-launches",
-            f"No kernel launches are recorded on {ranks}, so a slow host cannot be seen. "
+            f"No kernel launches are recorded on {ranks}, so late launches cannot be told from other gaps. "
             "Export with the table CUPTI_ACTIVITY_KIND_RUNTIME (leave out --tables).",
         )
     if not sum(windows[f"{role}_kernels"].sum() for role in ROLES):

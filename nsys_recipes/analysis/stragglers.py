@@ -1,6 +1,6 @@
 """Name the ranks that hold up the others.
 
-A straggler needs more time of its own (kernels, or an idle GPU with nothing launched) than the ranks that
+A straggler needs more time of its own (kernels, or an empty GPU that waits for launches or copies) than the ranks that
 do the same work, by more than this trace's noise, and the others' waits lead back to it.
 """
 
@@ -23,6 +23,7 @@ _FLOOR = 0.02  # of a rank's own time; below it a difference is not worth anyone
 _COSTLY = 0.05  # of a step
 _SIGMAS = 4
 _MAD_TO_SIGMA = 1.4826
+Entry = dict[str, Any]  # as under `stragglers` in summary.json
 
 
 @dataclass(frozen=True)
@@ -95,60 +96,63 @@ def _kernels_at_fault(work: pd.DataFrame, rank: int, peers: list[int], periods: 
     kernels = [
         {"name": name, "extra_ns": round(ns), "count": mine["count"][name], "peer_count": usual["count"][name]}
         for name, ns in extra.items()
-        if ns >= 0.1 * extra.iloc[0]
+        if ns >= min(extra.iloc[0], 0.1 * extra.iloc[0])
     ]
     top = kernels[0]
-    by_count = (top["count"] - top["peer_count"]) * mine["duration_ns"][top["name"]] / top["count"]
+    by_count = (top["count"] - top["peer_count"]) * mine["duration_ns"][top["name"]] / (top["count"] or 1)
     return {"kind": "more kernels" if by_count >= top["extra_ns"] / 2 else "slower kernels", "kernels": kernels}
 
 
-def find_stragglers(job: Job, roles: Roles, timeline: Timeline, evidence: Evidence) -> list[dict[str, Any]] | None:
+def _among_peers(rows: pd.DataFrame, evidence: Evidence, blame: dict[int, float], stepped: bool) -> list[Entry] | None:
+    """`rows` are the periods of ranks that do the same work. None if they cannot be compared."""
+    values = ["gpu", "host", "copies", "window_ns", "communicate_ns", "graph_ns"]
+    wide = rows.pivot(index="rank", columns="step", values=values).dropna(axis=1).astype(float)  # steps that all have
+    # A whole graph hides whether it computes or waits.
+    if len(wide) < 2 or wide.empty or wide["graph_ns"].to_numpy().sum() > wide["gpu"].to_numpy().sum():
+        return None
+    peers, scatter = wide.index.tolist(), evidence.waits.scatter_ns
+    own = float(np.median(wide["gpu"] + wide["host"]))
+    # Every collective lets its members go at slightly different times, and that adds up like a random walk.
+    drift = 2 * scatter * np.sqrt(rows[[f"{role}_kernels" for role in ROLES]].sum(axis=1).mean())
+    chance = {"gpu": float(np.median(wide["gpu"])) * evidence.jitter + drift, "host": own * evidence.jitter}
+    traced = np.array([blame[rank] for rank in peers])
+    traced -= np.median(traced) if len(peers) > 2 else traced.min()
+    # In a pipeline every stage is blamed for some bubble, which can drown a small delay. Then, and where
+    # calls are not matched, the delay shows as this rank waiting less than its peers.
+    held_up = np.maximum(traced, -_excess(wide["communicate_ns"].to_numpy()).mean(axis=1) / 2)
+    found = []
+    for cause in ("gpu", "host") if stepped else ("gpu",):  # without steps, start-up would pass for a slow host
+        floor = max(own * _FLOOR, evidence.finest_ns, scatter, chance[cause])
+        excess, threshold = _thresholds(wide[cause].to_numpy(), floor)
+        for i in np.flatnonzero(excess.mean(axis=1) > threshold):
+            cost, slow, steps = float(excess[i].mean()), int((excess[i] > threshold).sum()), excess.shape[1]
+            length, persistent = wide["window_ns"].iloc[i].mean(), slow >= 0.75 * steps
+            # Every rank stumbles now and then; that counts only if it recurs and is costly.
+            if not (persistent or (slow >= 2 and cost >= _COSTLY * length)) or held_up[i] < cost / 4:
+                continue
+            entry = {"rank": peers[i], "cause": cause, "cost_ns": round(cost), "threshold_ns": round(threshold)}
+            entry |= {"ceiling_ns": round(min(max(cost, traced[i]), length)), "peers": len(peers) - 1}
+            entry |= {"slow_steps": slow, "steps": steps, "persistent": persistent}
+            if cause == "gpu":
+                found.append(entry | _kernels_at_fault(evidence.work, peers[i], peers, rows.groupby("rank").size()))
+            else:
+                copying = _excess(wide["copies"].to_numpy())[i].mean() > cost / 2
+                found.append(entry | {"kind": "copies" if copying else "late launches"})
+    return found
+
+
+def find_stragglers(job: Job, roles: Roles, timeline: Timeline, evidence: Evidence) -> list[Entry] | None:
     """Costliest first. None if no two ranks could be compared."""
     periods = evidence.periods.assign(
         gpu=lambda t: t["compute_ns"] + t["overlap_ns"],
-        host=lambda t: t["starved_ns"].fillna(0),
-        length=lambda t: t["window_ns"],
+        copies=lambda t: t["copy_ns"] + t["peer_copy_ns"],
+        # Work that was launched but is not running waits for something else, such as another process's turn.
+        host=lambda t: (t["starved_ns"] + t["copies"]).fillna(t["empty_ns"]),
     )
-    counts = periods.groupby("rank").size()
-    blame = _blame(job, evidence.waits, timeline)
-    scatter = evidence.waits.scatter_ns
-    found: list[dict[str, Any]] | None = None
-    for ranks in same_work(job, roles) if job.coherent else ():
-        rows = periods[periods["rank"].isin(ranks)]
-        wide = rows.pivot(index="rank", columns="step", values=["gpu", "host", "length", "communicate_ns", "graph_ns"])
-        wide = wide.dropna(axis=1).astype(float)  # the steps that all of them have
-        # A whole graph hides whether it computes or waits.
-        if len(wide) < 2 or wide.empty or wide["graph_ns"].to_numpy().sum() > wide["gpu"].to_numpy().sum():
-            continue
-        found = found or []
-        peers = wide.index.tolist()
-        own = float(np.median(wide["gpu"] + wide["host"]))
-        # Every collective lets its members go at slightly different times, and that adds up like a random walk.
-        calls = rows[[f"{role}_kernels" for role in ROLES]].sum(axis=1).mean()
-        chance = float(np.median(wide["gpu"])) * evidence.jitter + 2 * scatter * np.sqrt(calls)
-        usual_blame = float(np.median([blame[rank] for rank in peers]) if len(peers) > 2 else 0)
-        waits_less = -_excess(wide["communicate_ns"].to_numpy()).mean(axis=1)
-        # Without steps, start-up would pass for a slow host.
-        for cause in ("gpu", "host") if timeline.step_source else ("gpu",):
-            floor = max(own * _FLOOR, evidence.finest_ns, scatter, chance if cause == "gpu" else own * evidence.jitter)
-            excess, threshold = _thresholds(wide[cause].to_numpy(), floor)
-            for i in np.flatnonzero(excess.mean(axis=1) > threshold):
-                rank, cost, slow = peers[i], float(excess[i].mean()), int((excess[i] > threshold).sum())
-                # In a pipeline every stage is blamed for some bubble, which can drown a small delay. Then,
-                # and where calls are not matched, it shows as this rank waiting less than its peers.
-                traced = blame[rank] - usual_blame
-                held_up = max(traced, waits_less[i] / 2)
-                length, persistent = wide["length"].iloc[i].mean(), slow >= 0.75 * excess.shape[1]
-                # Every rank stumbles now and then; that counts only if it recurs and is costly.
-                if not (persistent or (slow >= 2 and cost >= _COSTLY * length)) or held_up < cost / 4:
-                    continue
-                entry = {"rank": rank, "cause": cause, "cost_ns": round(cost)}
-                entry["ceiling_ns"] = round(min(max(cost, traced), length))
-                entry |= {"threshold_ns": round(threshold), "slow_steps": slow, "steps": excess.shape[1]}
-                entry |= {"persistent": persistent, "peers": len(peers) - 1}
-                details = _kernels_at_fault(evidence.work, rank, peers, counts) if cause == "gpu" else {}
-                found.append(entry | {"kind": "late launches"} | details)
-    if found is None:
+    blame, stepped = _blame(job, evidence.waits, timeline), bool(timeline.step_source)
+    sets = same_work(job, roles) if job.coherent else []
+    verdicts = [_among_peers(periods[periods["rank"].isin(ranks)], evidence, blame, stepped) for ranks in sets]
+    if all(verdict is None for verdict in verdicts):
         return None
-    first = {entry["rank"]: entry for entry in sorted(found, key=lambda entry: entry["cost_ns"])}
-    return sorted(first.values(), key=lambda entry: -entry["cost_ns"])
+    found = sorted((entry for verdict in verdicts for entry in verdict or []), key=lambda entry: entry["cost_ns"])
+    return sorted({entry["rank"]: entry for entry in found}.values(), key=lambda entry: -entry["cost_ns"])

@@ -53,6 +53,7 @@ class Surroundings:
         products = kinds.having(Trait.MATMUL)
         work = (products if products.any() else ~kinds.communicates)[kernels.name]
         self.work = kernels.start[work]
+        self.streams = np.unique(kernels.stream[work])
         self.busy = union(self.work, kernels.end[work])
         self.attention = starts(kinds.having(Trait.ATTENTION))
         self.layer = starts(kinds.having(Trait.ATTENTION | Trait.NORM))

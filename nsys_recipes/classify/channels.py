@@ -1,6 +1,6 @@
 """Sort one rank's communication kernels into channels: one communicator's traffic of one kind."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -82,53 +82,56 @@ def _anonymous_name(stream: int, op: Op, tiny: bool) -> str:
     return f"{place}/{'tiny' if tiny else KIND_NAMES[op]}"
 
 
+def _tiny(trace: Trace, kernels: Kernels, linked: Linked, is_nccl: Array) -> tuple[Array, bool]:
+    """Which kernels move only a few bytes, and whether that shows even where no size is recorded.
+
+    NCCL gives a tiny message a single block. So it may a small one of activations, but those are 16-bit.
+    """
+    blocks_tell = bool((kernels.blocks[is_nccl] > 1).any())
+    small = blocks_tell & is_nccl & (kernels.blocks == 1) & (linked.op == Op.ALL_REDUCE)
+    small &= np.array(["16" not in name for name in trace.short_names])[kernels.name]
+    return np.where(linked.size >= 0, linked.size <= TINY_BYTES, small) & (linked.op != Op.SEND_RECV), blocks_tell
+
+
+def _number_channels(group: Array, kind: Array, tiny: Array, marks: list[Array]) -> Array:
+    """A channel for each communicator and kind. Kernels without a communicator are also told apart by `marks`."""
+    key = group + 1
+    for column in (*(np.where(group >= 0, 0, mark) for mark in (*marks, tiny)), kind):
+        key = renumber(key.astype(np.int64) << 32 | (column + 1))[0]
+    # A communicator's barriers and scalar reductions go with its main traffic.
+    for number, rows in groups(group).items():
+        if number >= 0 and len(main := key[rows][~tiny[rows]]):
+            key[rows[~np.isin(key[rows], main)]] = np.bincount(main).argmax()
+    return renumber(key)[0]
+
+
 def find_channels(trace: Trace, kinds: Kinds, steps: Spans) -> tuple[Collectives, Messages, list[Channel]]:
-    everything = trace.kernels
-    communicates = kinds.communicates[everything.name]
-    kernels = everything.take(communicates)
+    kernels = trace.kernels.take(kinds.communicates[trace.kernels.name])
     if not len(kernels):
         return Collectives.empty(), Messages.empty(), []
     rule = kinds.rule[kernels.name]
-    is_nccl = np.array([r.library == "NCCL" for r in RULES] + [False])[rule]
-    own_calls = Kernels(**kernels.columns() | {"thread": np.where(is_nccl, kernels.thread, -1)})
-    linked, messages = link(trace, own_calls, kinds.op[kernels.name])
+    libraries = [r.library for r in RULES] + ["user"]
+    library = np.array([libraries.index(name) for name in libraries])[rule]
+    is_nccl = library == libraries.index("NCCL")
+    # Only NCCL's kernels answer NCCL's calls.
+    linked, messages = link(
+        trace, replace(kernels, thread=np.where(is_nccl, kernels.thread, -1)), kinds.op[kernels.name]
+    )
     model = _stand_ins(kernels)
-    linked.op[:] = np.where(linked.group >= 0, linked.op, linked.op[model])
+    linked = replace(linked, op=np.where(linked.group >= 0, linked.op, linked.op[model]))
     kind = _kind(linked.op)
     stream = np.where(kernels.issued != kernels.launch, _IN_GRAPH, kernels.stream).astype(np.int64)
     group = _adopt(linked, stream << 8 | kind, is_nccl & (stream != _IN_GRAPH))
+    tiny, blocks_tell = _tiny(trace, kernels, linked, is_nccl)
 
-    # NCCL gives a tiny message a single block, which stands in for the size where that is not recorded.
-    blocks_tell = bool((kernels.blocks[is_nccl] > 1).any())
-    small = blocks_tell & is_nccl & (kernels.blocks == 1) & (linked.op == Op.ALL_REDUCE)
-    small &= np.array(["16" not in name for name in trace.short_names])[kernels.name]  # not activations
-    tiny = np.where(linked.size >= 0, linked.size <= TINY_BYTES, small) & (kind != Op.SEND_RECV)
-
-    around = Surroundings(everything, kinds, steps)
+    around = Surroundings(trace.kernels, kinds, steps)
     under = {role: under_ranges(trace, kernels, pattern) for role, pattern in RANGE_PATTERNS.items()}
     # Without an ID a stream stands for a communicator. A compute stream serves several, so there the
     # type of an all-reduce, the range around a call and its place after the optimizer tell them apart.
-    matmuls = around.busy.start
-    shared = np.isin(kernels.stream, everything.stream[np.searchsorted(everything.start, matmuls)])
-    shared |= stream == _IN_GRAPH
+    shared = (np.isin(stream, around.streams) | (stream == _IN_GRAPH)) & is_nccl & ~tiny
     detail = np.where(linked.op == Op.ALL_REDUCE, kernels.name + 2, around.follows_optimizer(kernels.start))
-    in_range = np.max([(found >= 0) * (i + 1) for i, found in enumerate(under.values())], axis=0)
-    in_range = in_range[model]
-    libraries = [r.library for r in RULES] + ["user"]
-    library = np.array([libraries.index(name) for name in libraries])[rule]
-    lane = np.stack(
-        [stream, library, kind, tiny, *(np.where(shared & is_nccl & ~tiny, x, 0) for x in (detail, in_range))]
-    )
-    lane[:, group >= 0] = 0
-    key = group + 1
-    for column in (*lane, kind):
-        key = renumber(key.astype(np.int64) << 32 | (column + 1))[0]
-    # A communicator's barriers and scalar reductions go with its main traffic.
-    for rows in groups(np.where(group >= 0, group, -1)).values():
-        if group[rows[0]] >= 0 and not tiny[rows].all():
-            lone = rows[~np.isin(key[rows], key[rows][~tiny[rows]])]
-            key[lone] = np.bincount(key[rows][~tiny[rows]]).argmax()
-    channel = renumber(key)[0]
+    in_range = np.max([(found >= 0) * (i + 1) for i, found in enumerate(under.values())], axis=0)[model]
+    channel = _number_channels(group, kind, tiny, [stream, library, shared * detail, shared * in_range])
 
     channels: list[Channel] = []
     for index, rows in groups(channel).items():
