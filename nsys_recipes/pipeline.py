@@ -118,14 +118,15 @@ def _tables(job: Job, measured: list[Measured], identities: pd.DataFrame) -> dic
 
 def _verdicts(result: Result, job: Job, roles: Roles, timeline: Timeline, evidence: Evidence) -> dict[str, Any]:
     periods = evidence.periods
-    stragglers = find_stragglers(job, roles, timeline, evidence)
+    peer_sets = same_work(job, roles)
+    stragglers = find_stragglers(job, peer_sets, timeline, evidence)
     overlap = summaries.overlap_effect(evidence.work, periods)
     partial = {c.role for c in roles.communicators if not c.complete and (job.missing or c.size)}
     kernels = result.communicators["kernels"].sum()
     return {
         "stragglers": stragglers,
         "findings": list_findings(periods, not result.steps.empty, stragglers, overlap, partial),
-        "outliers": summaries.outliers(periods, same_work(job, roles)),
+        "outliers": summaries.outliers(periods, peer_sets),
         "bubble": summaries.bubbles(periods, roles.stages),
         "overlap": overlap,
         "matched_share": result.communicators["matched"].sum() / kernels if kernels else None,

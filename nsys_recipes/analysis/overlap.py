@@ -63,15 +63,17 @@ class KernelOverlap:
         """By name, the kernels that start in `scope`; and how much the durations of compute kernels jitter."""
         period = containing(scope, self.kernels.start).astype(np.int32)
         table = {"name": np.array(self.names, object)}
-        for prefix, chosen in (("step", period >= 0), ("compute", (period >= 0) & self.computes)):
-            rows = np.flatnonzero(chosen)
+        inside = np.flatnonzero(period >= 0)
+        computing = inside[self.computes[inside]]
+        for prefix, rows in (("step", inside), ("compute", computing)):
             name, duration = self.name_code[self.kernels.name[rows]], self.kernels.end[rows] - self.kernels.start[rows]
             table[f"{prefix}_count"] = np.bincount(name, minlength=len(self.names))
             table[f"{prefix}_ns"] = np.bincount(name, duration, len(self.names)).astype(np.int64)
-        sample = self.kernels.take(rows[:_NOISE_SAMPLE])
+        sampled = computing[:_NOISE_SAMPLE]
+        sample = self.kernels.take(sampled)
         table |= self._slowdown(sample)
         used = table["step_count"] > 0
-        return {column: values[used] for column, values in table.items()}, _jitter(sample, period[rows[:_NOISE_SAMPLE]])
+        return {column: values[used] for column, values in table.items()}, _jitter(sample, period[sampled])
 
     def _slowdown(self, kernels: Kernels) -> Table:
         """Compare kernels of one name and grid that ran alone with those mostly beside communication."""

@@ -69,7 +69,8 @@ def _excess(time: Array) -> Array:
     return np.asarray(time - (middle[0] + middle[1]) / 2)
 
 
-def _sigma(deviations: Array) -> float:
+def robust_sigma(deviations: Array) -> float:
+    """A standard deviation that a few far values do not inflate."""
     return _MAD_TO_SIGMA * float(np.median(np.abs(deviations))) if deviations.size else 0
 
 
@@ -78,11 +79,11 @@ def _thresholds(time: Array, floor: float) -> tuple[Array, float]:
     excess = _excess(time)
     steps = time.shape[1]
     # A median of few values lies closer to them than the true one does.
-    between_steps = _sigma(excess - np.median(excess, axis=1, keepdims=True)) * steps / (steps - 0.8)
+    between_steps = robust_sigma(excess - np.median(excess, axis=1, keepdims=True)) * steps / (steps - 0.8)
     # Equal ranks differ by some amount; a rank is compared with that among the faster half, which
     # stragglers are not in.
     mean = np.sort(time.mean(axis=1))
-    between_ranks = _sigma(mean[: len(mean) // 2] - np.median(mean)) if len(mean) >= 6 else 0
+    between_ranks = robust_sigma(mean[: len(mean) // 2] - np.median(mean)) if len(mean) >= 6 else 0
     noise = max(between_steps / np.sqrt(min(steps, 4)), between_ranks)
     return excess, max(floor, _SIGMAS * noise)
 
@@ -141,8 +142,8 @@ def _among_peers(rows: pd.DataFrame, evidence: Evidence, blame: dict[int, float]
     return found
 
 
-def find_stragglers(job: Job, roles: Roles, timeline: Timeline, evidence: Evidence) -> list[Entry] | None:
-    """Costliest first. None if no two ranks could be compared."""
+def find_stragglers(job: Job, peer_sets: list[list[int]], timeline: Timeline, evidence: Evidence) -> list[Entry] | None:
+    """Costliest first, given the sets of `same_work`. None if no two ranks could be compared."""
     periods = evidence.periods.assign(
         gpu=lambda t: t["compute_ns"] + t["overlap_ns"],
         copies=lambda t: t["copy_ns"] + t["peer_copy_ns"],
@@ -150,7 +151,7 @@ def find_stragglers(job: Job, roles: Roles, timeline: Timeline, evidence: Eviden
         host=lambda t: (t["starved_ns"] + t["copies"]).fillna(t["empty_ns"]),
     )
     blame, stepped = _blame(job, evidence.waits, timeline), bool(timeline.step_source)
-    sets = same_work(job, roles) if job.coherent else []
+    sets = peer_sets if job.coherent else []
     verdicts = [_among_peers(periods[periods["rank"].isin(ranks)], evidence, blame, stepped) for ranks in sets]
     if all(verdict is None for verdict in verdicts):
         return None

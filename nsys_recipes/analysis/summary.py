@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..vocabulary import ROLES, STATES
+from .stragglers import robust_sigma
 
 _OUTLIER_FLOOR = 5  # percentage points
 
@@ -73,7 +74,7 @@ def outliers(periods: pd.DataFrame, peer_sets: list[list[int]]) -> list[dict[str
         for state in STATES if len(rows) >= 3 else ():
             percent = 100 * rows[f"{state}_ns"] / rows["window_ns"]
             distance = (percent - percent.median()).abs()
-            far = distance > max(3.5 * 1.4826 * distance.median(), _OUTLIER_FLOOR)
+            far = distance > max(3.5 * robust_sigma(distance.to_numpy()), _OUTLIER_FLOOR)
             found += [
                 {"rank": rank, "state": state, "percent": value, "median_percent": percent.median()}
                 for rank, value in percent[far].items()
