@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable
 from typing import Any, cast
 
-from . import recipes
-from .analysis.metrics import register_metric
-from .errors import RecipeError
+from .analysis.verdicts.metrics import register_metric
+from .common.errors import RecipeError
+from .hosts import recipes
 from .options import COMPARE, TRACE, Options
-from .result import Comparison, Outcome, Result, load
+from .results.result import Comparison, Outcome, Result, load
 
 __all__ = ["Comparison", "RecipeError", "Result", "analyze", "compare", "load", "register_metric"]
 PathLike = str | os.PathLike[str]

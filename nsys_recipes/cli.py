@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from . import __version__
-from .errors import RecipeError
-from .locate import ENGINE
+from .common.errors import RecipeError
+from .common.text import printable
+from .hosts.locate import ENGINE
 from .options import PACE, RECIPES, TRACE, Options, Parser
-from .text import printable
 
 FAILED, GATE_FAILED, INTERRUPTED = 1, 3, 130
 _COMMANDS = {name: about.description for name, about in RECIPES.items()} | {
@@ -50,11 +50,11 @@ def _run(recipe: str, values: Mapping[str, Any], quiet: bool = False) -> int:
     options = Options.of(values)
     gc.disable()  # importing pandas makes many objects and no garbage
     try:  # only now, so that --help and mistakes in flags are answered at once
-        from . import recipes
-        from .analysis.metrics import registry
+        from .analysis.verdicts.metrics import registry
+        from .hosts import recipes
         from .report import sheets, terminal
     except ModuleNotFoundError as error:
-        from .installer import REQUIRED, pip_command
+        from .hosts.installer import REQUIRED, pip_command
 
         raise RecipeError(f"this Python lacks {error.name}. Run: {pip_command(sys.executable, REQUIRED)}") from None
     finally:
@@ -107,7 +107,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
     command, rest = parser.parse_args(arguments[:1] or ["--help"]).command, arguments[1:]
     if command == "install":
-        from .installer import main as install
+        from .hosts.installer import main as install
 
         return _guarded(lambda: install(rest))
     if command == "demo":

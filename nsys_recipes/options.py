@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
-from . import parsing
-from .errors import RecipeError
-from .vocabulary import ROLES
+from .common import parsing
+from .common.errors import RecipeError
+from .common.vocabulary import ROLES
 
 Streams = tuple[tuple[int | None, int], ...]
 TRACE, PACE, COMPARE = "compute_comm_trace", "new_metric_overlap", "compute_comm_compare"

@@ -7,26 +7,26 @@ import numpy as np
 import pandas as pd
 
 from . import __version__
-from .analysis import summary as summaries
-from .analysis.clocks import Clocks, estimate_clocks
-from .analysis.findings import list_findings
-from .analysis.health import check_health
-from .analysis.overlap import SUMS
-from .analysis.stragglers import Evidence, find_stragglers, same_work
-from .analysis.sweep import Plan
-from .analysis.timeline import Timeline, build_timeline
-from .analysis.traffic import traffic_tables
-from .analysis.waits import Waits, split_waits
+from .analysis.cross.clocks import Clocks, estimate_clocks
+from .analysis.cross.timeline import Timeline, build_timeline
+from .analysis.cross.traffic import traffic_tables
+from .analysis.cross.waits import Waits, split_waits
+from .analysis.rank.overlap import SUMS
+from .analysis.rank.sweep import Plan
+from .analysis.verdicts import summary as summaries
+from .analysis.verdicts.findings import list_findings
+from .analysis.verdicts.health import check_health
+from .analysis.verdicts.stragglers import Evidence, find_stragglers, same_work
 from .classify.job import Job, assemble_job
 from .classify.roles import Roles, assign_roles, stream_labels, stream_role
-from .errors import Notice, RecipeError
-from .executors import Mapper
+from .common.errors import Notice, RecipeError
+from .common.vocabulary import BUNDLE_FORMAT
+from .execution.mapper import Mapper
+from .execution.tasks import Context, Measured, measure, scan
 from .options import Options
 from .readers.discover import Source, discover
 from .readers.reports import Reports
-from .result import Result
-from .vocabulary import BUNDLE_FORMAT
-from .workers import Context, Measured, measure, scan
+from .results.result import Result
 
 # Budgets for all ranks together, which keep the page small however many there are.
 _TIME_SLICES, _TIMELINE_SEGMENTS = 48_000, 600_000

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from helpers import DEMO, NSYS, Done
 
-from nsys_recipes import analyze, cli, installer
+from nsys_recipes import analyze, cli
+from nsys_recipes.hosts import installer
 
 
 @pytest.hookimpl(wrapper=True)

@@ -13,7 +13,7 @@ import pytest
 
 import nsys_recipes
 from benchmarks.synthetic import EPOCH_NS, KERNEL, RUNTIME, write_export
-from nsys_recipes import locate
+from nsys_recipes.hosts import locate
 
 ROOT = Path(__file__).resolve().parent.parent
 DEMO = ROOT / "nsys_recipes/demo"

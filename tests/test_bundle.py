@@ -15,8 +15,8 @@ from nbclient import NotebookClient
 import nsys_recipes
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
-from nsys_recipes.analysis.shares import relabel
 from nsys_recipes.report.notebook import stream_ids
+from nsys_recipes.results.shares import relabel
 
 PLOTLY = "application/vnd.plotly.v1+json"
 NOTEBOOKS = {TRACE: "trace.ipynb", PACE: "pace.ipynb", COMPARE: "compare.ipynb"}

@@ -11,7 +11,7 @@ from helpers import DEMO, TRACE, analyze, summary
 
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
-from nsys_recipes import resources
+from nsys_recipes.execution import resources
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import DEMO, OLD_REPORT, ROOT, TRACE, summary, tree
 
-from nsys_recipes import installer
+from nsys_recipes.hosts import installer
 from nsys_recipes.options import RECIPES
 
 RECIPES_FOLDER = "python/packages/nsys_recipe/recipes"

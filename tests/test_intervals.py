@@ -9,7 +9,7 @@ import pytest
 from helpers import ALL_REDUCE, GEMM, analyze, export
 
 from nsys_recipes import intervals
-from nsys_recipes.analysis import shares
+from nsys_recipes.results import shares
 
 LOW, HIGH = -20, 120
 

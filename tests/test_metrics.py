@@ -11,7 +11,7 @@ from helpers import COMPARE, DEMO, GEMM, TRACE, analyze, codes, demo_copy, expor
 from benchmarks.simulate import Job
 from benchmarks.synthetic import KERNEL, RUNTIME, write_job
 from nsys_recipes import RecipeError, compare
-from nsys_recipes.analysis.params import read_params
+from nsys_recipes.analysis.verdicts.params import read_params
 
 JOB = Job(tp=2, dp=2, layers=2, micro=2, overlap=False)
 USER_METRICS = '''

@@ -3,7 +3,8 @@ from decimal import Decimal
 
 import pytest
 
-from nsys_recipes import RecipeError, parsing
+from nsys_recipes import RecipeError
+from nsys_recipes.common import parsing
 from nsys_recipes.options import Options
 
 SECOND = 10**9

@@ -6,12 +6,12 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..errors import Notice, RecipeError
+from ..common.errors import Notice, RecipeError
+from ..common.text import rank_list
 from ..intervals import Array
 from ..model import Columns, Origin
 from ..readers.discover import Source
 from ..readers.launch import TASK_VARIABLES
-from ..text import rank_list
 from .calls import Messages
 from .channels import Channel, Collectives
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import Notice, RecipeError
+from ..common.errors import Notice, RecipeError
+from ..common.text import rank_list, some
+from ..common.vocabulary import PARALLELISMS
 from ..model import Op
 from ..options import Options
-from ..text import rank_list, some
-from ..vocabulary import PARALLELISMS
 from .communicators import Communicator, by_identity, join_anonymous
 from .job import Job, components
 from .layout import Contradiction, Layout, declared_layout

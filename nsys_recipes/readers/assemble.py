@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from ..errors import Unreadable
+from ..common.errors import Unreadable
 from ..intervals import Array
 from ..model import NEVER
 

@@ -19,7 +19,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..errors import RecipeError
+from ..common.errors import RecipeError
 from ..model import Calls, Columns, Copies, Graphs, Group, Kernels, Origin, Ranges, Trace
 
 _VERSION = 1  # raise it whenever a reader's output changes

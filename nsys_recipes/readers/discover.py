@@ -7,8 +7,8 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..errors import RecipeError
-from ..text import natural, printable
+from ..common.errors import RecipeError
+from ..common.text import natural, printable
 from . import jsonstream, tables
 
 _ENDINGS = {

@@ -7,8 +7,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import locate
-from ..errors import Unreadable
+from ..common.errors import Unreadable
+from ..hosts import locate
 from .nsys import TABLES
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from ..errors import Unreadable
+from ..common.errors import Unreadable
 from ..intervals import Array
 
 MAX_BYTES = 64 * 2**30  # decompressed

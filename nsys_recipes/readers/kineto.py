@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..errors import Unreadable
+from ..common.errors import Unreadable
 from ..intervals import Array
 from ..model import NEVER, Calls, Copies, Graphs, Group, Kernels, Op, Origin, Ranges, Trace
 from . import jsonstream

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import Unreadable
+from ..common.errors import Unreadable
 from ..intervals import Array
 from ..model import NEVER, Copies, Graphs, Kernels, Origin, Trace
 from . import nvtx

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import RecipeError, Unreadable
+from ..common.errors import RecipeError, Unreadable
 from ..model import Trace
 from ..options import Options
 from . import kineto, nsys

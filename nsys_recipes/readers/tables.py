@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ..errors import Unreadable
+from ..common.errors import Unreadable
 from ..intervals import Array
 from ..model import NEVER
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from ..result import Comparison
-from ..text import markup_safe, shorten, significant
-from ..vocabulary import title
+from ..common.text import markup_safe, shorten, significant
+from ..common.vocabulary import title
+from ..results.result import Comparison
 from .style import COLOURS, INK, Figure, Html, axis, figure, note, numbers, switch
 
 _PATTERNS = {"wait": "/", "unsplit": "."}

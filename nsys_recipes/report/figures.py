@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..analysis import shares
-from ..result import Result
-from ..text import markup_safe, ms, plural
-from ..vocabulary import PARALLELISMS, ROLES, STATES, title
+from ..common.text import markup_safe, ms, plural
+from ..common.vocabulary import PARALLELISMS, ROLES, STATES, title
+from ..results import shares
+from ..results.result import Result
 from .style import COLOURS, SCALE, Figure, Html, axis, figure, index_axis, note, numbers, row_height, switch
 
 _MOST_CELLS, _TIMELINE_CELLS = 30_000, 600_000

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ..locate import ENGINE, shipped
+from ..hosts.locate import ENGINE, shipped
 from ..options import COMPARE, PACE, TRACE
-from ..result import Outcome, Result
+from ..results.result import Outcome, Result
 from . import views
 
 NAMES = {TRACE: "trace.ipynb", PACE: "pace.ipynb", COMPARE: "compare.ipynb"}
 HELPER = "nsys_view"
 # `views` and all that it imports. None of these may import anything else of the package.
 _HELPER_MODULES = (
-    *("errors", "intervals", "result", "text", "vocabulary", "analysis/shares"),
+    *("common/errors", "common/text", "common/vocabulary", "intervals", "results/result", "results/shares"),
     *(f"report/{name}" for name in ("compare_figures", "figures", "panels", "sheets", "style", "views")),
 )
 

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 from .. import __version__
-from ..errors import RecipeError
-from ..text import markup_safe
+from ..common.errors import RecipeError
+from ..common.text import markup_safe
 from .notebook import Cell
 from .panels import CSS
 from .style import Figure

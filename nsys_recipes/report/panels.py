@@ -1,7 +1,7 @@
 """HTML for the notebook and the page. Everything that goes in is escaped here."""
 
-from ..result import Comparison, Outcome, Result
-from ..text import markup_safe, ms, shorten
+from ..common.text import markup_safe, ms, shorten
+from ..results.result import Comparison, Outcome, Result
 from . import sheets
 from .sheets import Sheet
 from .style import COLOURS, Html, note

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 import pyarrow.parquet as pq
 
-from ..analysis import shares
-from ..result import Comparison, Result
-from ..text import ms, plural, significant, size, some
-from ..vocabulary import ROLES, STATES, title
+from ..common.text import ms, plural, significant, size, some
+from ..common.vocabulary import ROLES, STATES, title
+from ..results import shares
+from ..results.result import Comparison, Result
 from .compare_figures import part_title, varied
 from .figures import range_titles
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..text import markup_safe
+from ..common.text import markup_safe
 
 Figure = dict[str, Any]
 # Roles have Okabe and Ito's colours, which colour-blind readers can tell apart; the rest is grey.

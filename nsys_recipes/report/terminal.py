@@ -6,9 +6,9 @@ import sys
 import textwrap
 from typing import TextIO
 
+from ..common.text import printable, shorten, some
 from ..options import PACE
-from ..result import Comparison, Outcome, Result
-from ..text import printable, shorten, some
+from ..results.result import Comparison, Outcome, Result
 from . import sheets
 from .sheets import Sheet
 

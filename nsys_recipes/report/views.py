@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..analysis.shares import relabel
-from ..errors import RecipeError
-from ..result import Comparison, Outcome, Result, load
+from ..common.errors import RecipeError
+from ..results.result import Comparison, Outcome, Result, load
+from ..results.shares import relabel
 from . import compare_figures, figures, panels, sheets
 from .sheets import Sheet
 from .style import Figure, Html, note
