@@ -1,0 +1,1 @@
+"""Measure speed and memory beside peers, and generate jobs whose right answers are known."""

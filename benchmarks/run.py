@@ -1,159 +1,186 @@
 """Run us and the peers in turn on the same input, and print medians and their ratios.
 
-python -m benchmarks.run reports DIR --nsys NSYS     against NVIDIA's nccl_gpu_overlap_trace and a bare export
-python -m benchmarks.run pytorch DIR --hta PYTHON    against HolisticTraceAnalysis, installed in that Python
-python -m benchmarks.run kernels | ranks | json      on generated jobs, which are kept in --work
+python -m benchmarks.run reports DIR --nsys NSYS   against NVIDIA's recipe and a bare export
+python -m benchmarks.run pytorch DIR --hta PYTHON  against HolisticTraceAnalysis, in that Python
+python -m benchmarks.run kernels | ranks | json    on generated jobs, which are kept in --work
+
+--against CHECKOUT also runs another checkout of this project on each standalone case.
 """
 
 import argparse
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-import psutil
+from nsys_recipes.common.atomic import written_whole
+from nsys_recipes.readers.nsys.tables import TABLES
 
-from nsys_recipes.readers.nsys import TABLES
-
+from .measure import Case, Contest, compete
 from .simulate import Job
 from .synthetic import Capture, write_pytorch_trace, write_ranks
 
+_STANDALONE = (sys.executable, "-m", "nsys_recipes")
 _HTA = """
 import sys
 from hta.trace_analysis import TraceAnalysis
 analysis = TraceAnalysis(trace_dir=sys.argv[1])
-print(analysis.get_comm_comp_overlap(visualize=False), analysis.get_temporal_breakdown(visualize=False))
+print(analysis.get_comm_comp_overlap(visualize=False))
+print(analysis.get_temporal_breakdown(visualize=False))
 """
-_STAGE = {"layers": 7, "micro": 14, "steps": 6}  # 20,000 kernels a rank, an eighth of them communication
+
+# 20,000 kernels a rank, an eighth of them communication.
+_JOB = Job(layers=7, micro=14, steps=6)
+_REPEATS_PER_MILLION_KERNELS = 50
 
 
-class Case(NamedTuple):
-    command: Sequence[object]
-    cleared: Sequence[str] = ()  # patterns in the work folder to remove before each run
+def _ours(
+    flags: argparse.Namespace,
+    source: Path,
+    *more: object,
+    host: Sequence[object] = _STANDALONE,
+) -> Case:
+    """A first run: the cache is cleared before it."""
+    words = ("--input", source, "--output", "out", "--export-dir", "cache", *more)
+    return Case([*host, flags.recipe, *words], ["cache"])
 
 
-class Cost(NamedTuple):
-    seconds: float
-    all_mb: float  # of all processes; shared pages count once
-    first_mb: float  # of the first process alone
-
-
-def measure(command: Sequence[object], folder: Path) -> Cost:
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    environment["NSYS_RECIPE_PATH"] = str(folder / "nsys-recipes/recipes")
-    with tempfile.TemporaryFile() as log:
-        began, total, first = time.perf_counter(), 0, 0
-        process = subprocess.Popen(list(map(str, command)), cwd=folder, env=environment, stdout=log, stderr=log)
-        root = psutil.Process(process.pid)
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                sizes = [p.memory_full_info() for p in (root, *root.children(recursive=True))]
-                total, first = max(total, sum(size.pss for size in sizes)), max(first, sizes[0].rss)
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(0.1)
-        seconds = time.perf_counter() - began
-        if process.returncode:
-            log.seek(0)
-            sys.exit(f"{command} failed:\n{log.read().decode(errors='replace')}")
-    return Cost(seconds, total / 1e6, first / 1e6)
-
-
-def compete(cases: dict[str, Case], ratios: list[tuple[str, str]], folder: Path, rounds: int) -> None:
-    costs: dict[str, list[Cost]] = {name: [] for name in cases}
-    for _ in range(rounds):
-        for name, case in cases.items():
-            for path in [path for pattern in ("out*", *case.cleared) for path in folder.glob(pattern)]:
-                shutil.rmtree(path)
-            costs[name].append(measure(case.command, folder))
-    medians = {name: Cost(*map(statistics.median, zip(*runs))) for name, runs in costs.items()}
-    print(f"{f'median of {rounds}':<36}{'seconds':>9}{'MB, all':>10}{'MB, first':>11}")
-    for name, cost in medians.items():
-        print(f"{name:<36}{cost.seconds:>9.2f}{cost.all_mb:>10.0f}{cost.first_mb:>11.0f}")
-    for a, b in ratios:
-        print(f"{a} / {b}: {medians[a].seconds / medians[b].seconds:.2f}")
-
-
-def _generated(path: Path, write: Callable[[Path], object]) -> Path:
+def _generated_job(path: Path, job: Job, capture: Capture) -> Path:
     if not path.exists():
-        scratch = path.with_name("partial")
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir()
-        write(scratch)
-        scratch.rename(path)
+        with written_whole(path) as draft:
+            deque(write_ranks(job, draft, capture), maxlen=0)
     return path
 
 
-def _job(path: Path, job: Job, capture: Capture) -> Path:
-    return _generated(path, lambda folder: sum(1 for _ in write_ranks(job, folder, capture)))
+def _reports(flags: argparse.Namespace) -> Contest:
+    """On a copy of the reports, as NVIDIA's recipe writes beside them."""
+    reports = flags.work / "reports"
+    shutil.rmtree(reports, ignore_errors=True)
+    reports.mkdir()
+    for path in flags.input.glob("*.nsys-rep"):
+        shutil.copyfile(path, reports / path.name)
+    environment = os.environ | {"XDG_DATA_HOME": str(flags.work)}
+    subprocess.run(
+        [*_STANDALONE, "install", "--user"], env=environment, check=True, capture_output=True
+    )
+
+    nvidia = [flags.nsys, "recipe", "nccl_gpu_overlap_trace", "--input", reports, "--output", "out"]
+    export_one = (
+        f'"$0" export -t parquetdir --include-json=true --tables {",".join(TABLES)} '
+        '-o out-$RANDOM "$1"'
+    )
+    export_all = (
+        "find reports -name '*.nsys-rep' -print0 | "
+        f"xargs -0 -n1 -P$(nproc) bash -c '{export_one}' \"$0\""
+    )
+    cases = {
+        "NVIDIA, first": Case(nvidia, ["reports/*_pqtdir"]),
+        "NVIDIA, repeat": Case(nvidia),
+        "bare export": Case(["bash", "-c", export_all, flags.nsys]),
+    }
+    ratios = []
+    for host, first in {
+        "nsys recipe": _ours(flags, reports, host=(flags.nsys, "recipe")),
+        "standalone": _ours(flags, reports, "--nsys-path", flags.nsys),
+    }.items():
+        cases[f"{host}, first"] = first
+        cases[f"{host}, repeat"] = Case([*first.command, "--subtimerange", "1-2"])
+        ratios += [(f"NVIDIA, {run}", f"{host}, {run}") for run in ("first", "repeat")]
+        ratios.append((f"{host}, first", "bare export"))
+    return Contest(cases, ratios)
+
+
+def _pytorch(flags: argparse.Namespace) -> Contest:
+    folder = flags.input.absolute()
+    if flags.hta is None:
+        return Contest({"ours": _ours(flags, folder)}, [])
+    cases = {"HTA": Case([flags.hta, "-c", _HTA, folder]), "ours": _ours(flags, folder)}
+    return Contest(cases, [("HTA", "ours")])
+
+
+def _kernels(flags: argparse.Namespace) -> Contest:
+    job = replace(_JOB, tp=2, pp=2, dp=2)
+    cases = {}
+    for millions in (10, 1):
+        capture = Capture(
+            ranks=(0,), repeat=_REPEATS_PER_MILLION_KERNELS * millions, form=flags.form
+        )
+        folder = _generated_job(flags.work / f"{millions}m-{flags.form}", job, capture)
+        cases[f"{millions} million kernels"] = _ours(flags, folder)
+    return Contest(cases, [("10 million kernels", "1 million kernels")])
+
+
+def _ranks(flags: argparse.Namespace) -> Contest:
+    """Each host's clock is off by another amount, and one GPU is slow."""
+    errors = {host: host * 7_654_321 for host in range(128)}
+    capture = Capture(clock_error_ns=errors, form=flags.form)
+    cases = {}
+    for dp in (32, 4):
+        job = replace(_JOB, tp=8, pp=4, dp=dp, slow_gpu={77: 1.05})
+        folder = _generated_job(flags.work / f"{job.world}r-{flags.form}", job, capture)
+        cases[f"{job.world} ranks"] = _ours(flags, folder)
+    return Contest(cases, [("1024 ranks", "128 ranks")])
+
+
+def _json(flags: argparse.Namespace) -> Contest:
+    folder = flags.work / "json"
+    if not folder.exists():
+        with written_whole(folder) as draft:
+            draft.mkdir()
+            write_pytorch_trace(draft / "rank0.json", 2 * 10**9)
+    return Contest({"2 GB PyTorch trace": _ours(flags, folder)}, [])
+
+
+def _also_with(checkout: Path, contest: Contest) -> Contest:
+    """Add each standalone case again, with the package taken from that checkout."""
+    cases, ratios = dict(contest.cases), list(contest.ratios)
+    for name, case in contest.cases.items():
+        if tuple(case.command[: len(_STANDALONE)]) == _STANDALONE:
+            command = ["env", f"PYTHONPATH={checkout.absolute()}", *case.command]
+            cases[f"{name} (other)"] = case._replace(command=command)
+            ratios.append((name, f"{name} (other)"))
+    return Contest(cases, ratios)
+
+
+_BENCHMARKS = {
+    "reports": _reports,
+    "pytorch": _pytorch,
+    "kernels": _kernels,
+    "ranks": _ranks,
+    "json": _json,
+}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("benchmark", choices=["reports", "pytorch", "kernels", "ranks", "json"])
+    """Read the command line, and run one benchmark."""
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("benchmark", choices=_BENCHMARKS)
     parser.add_argument("input", nargs="?", type=Path)
     parser.add_argument("--nsys", default="nsys")
-    parser.add_argument("--hta", default=sys.executable)
+    parser.add_argument("--hta", metavar="PYTHON")
+    parser.add_argument("--against", metavar="CHECKOUT", type=Path)
     parser.add_argument("--recipe", default="compute_comm_trace")
-    parser.add_argument("--form", default="parquet", choices=["parquet", "sqlite"], help="of generated exports")
+    parser.add_argument("--form", default="parquet", choices=["parquet", "sqlite"])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "nsys-recipes-benchmarks"))
+    default_work = Path(tempfile.gettempdir(), "nsys-recipes-benchmarks")
+    parser.add_argument("--work", type=Path, default=default_work)
     flags = parser.parse_args()
     if flags.benchmark in ("reports", "pytorch") and not flags.input:
         parser.error(f"{flags.benchmark} needs a folder")
-    work, form = flags.work.absolute(), flags.form
-    work.mkdir(parents=True, exist_ok=True)
-
-    def ours(source: Path, *more: object, host: Sequence[object] = (sys.executable, "-m", "nsys_recipes")) -> Case:
-        flagged = ("--input", source, "--output", "out", "--export-dir", "cache", *more)
-        return Case([*host, flags.recipe, *flagged], ["cache"])
-
-    if flags.benchmark == "reports":
-        shutil.rmtree(reports := work / "reports", ignore_errors=True)  # a copy: NVIDIA's recipe writes beside them
-        reports.mkdir()
-        for path in flags.input.glob("*.nsys-rep"):
-            shutil.copyfile(path, reports / path.name)
-        install = [sys.executable, "-m", "nsys_recipes", "install", "--user"]
-        subprocess.run(install, env=os.environ | {"XDG_DATA_HOME": str(work)}, check=True, capture_output=True)
-        theirs = [flags.nsys, "recipe", "nccl_gpu_overlap_trace", "--input", reports, "--output", "out"]
-        export = f'"$0" export -t parquetdir --include-json=true --tables {",".join(TABLES)} -o out-$RANDOM "$1"'
-        parallel = f"find reports -name '*.nsys-rep' -print0 | xargs -0 -n1 -P$(nproc) bash -c '{export}' \"$0\""
-        hosted, again = ours(reports, host=(flags.nsys, "recipe")), ("--subtimerange", "1-2")
-        cases = {
-            "NVIDIA, first": Case(theirs, ["reports/*_pqtdir"]),
-            "NVIDIA, repeat": Case(theirs),
-            "bare export": Case(["bash", "-c", parallel, flags.nsys]),
-            "nsys recipe, first": hosted,
-            "nsys recipe, repeat": Case([*hosted.command, *again]),
-            "standalone, first": (alone := ours(reports, "--nsys-path", flags.nsys)),
-            "standalone, repeat": Case([*alone.command, *again]),
-        }
-        hosts = ("nsys recipe", "standalone")
-        ratios = [(f"NVIDIA, {run}", f"{host}, {run}") for run in ("first", "repeat") for host in hosts]
-        ratios += [(f"{host}, first", "bare export") for host in hosts]
-    elif flags.benchmark == "pytorch":
-        cases = {"HTA": Case([flags.hta, "-c", _HTA, flags.input.absolute()]), "ours": ours(flags.input.absolute())}
-        ratios = [("HTA", "ours")]
-    elif flags.benchmark == "kernels":
-        job = Job(tp=2, pp=2, dp=2, **_STAGE)  # type: ignore[arg-type]
-        captures = {n: Capture(ranks=(0,), repeat=50 * n, form=form) for n in (10, 1)}
-        cases = {f"{n} million kernels": ours(_job(work / f"{n}m-{form}", job, c)) for n, c in captures.items()}
-        ratios = [("10 million kernels", "1 million kernels")]
-    elif flags.benchmark == "ranks":
-        capture = Capture(clock_error_ns={host: host * 7_654_321 for host in range(128)}, form=form)
-        jobs = [Job(tp=8, pp=4, dp=dp, slow_gpu={77: 1.05}, **_STAGE) for dp in (32, 4)]  # type: ignore[arg-type]
-        cases = {f"{job.world} ranks": ours(_job(work / f"{job.world}r-{form}", job, capture)) for job in jobs}
-        ratios = [("1024 ranks", "128 ranks")]
-    else:
-        folder = _generated(work / "json", lambda folder: write_pytorch_trace(folder / "rank0.json", 2 * 10**9))
-        cases, ratios = {"2 GB PyTorch trace": ours(folder)}, []
-    compete(cases, ratios, work, flags.rounds)
+    flags.work = flags.work.absolute()
+    flags.work.mkdir(parents=True, exist_ok=True)
+    contest = _BENCHMARKS[flags.benchmark](flags)
+    if flags.against:
+        contest = _also_with(flags.against, contest)
+    compete(contest, flags.work, flags.rounds)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
-"""Simulate a training job's GPU timeline, keeping the true role, wait and transfer of every kernel.
+"""Simulate a training job's GPU timeline, keeping the true role and wait of every kernel.
 
-The ranks of one pipeline stage run the same program, so each operation is an array with a value per rank.
+The ranks of one pipeline stage run the same program, so each operation is an array with a value per
+rank. Each stage is a generator, which yields while it waits for another. The kernels' lengths are
+round numbers of a realistic order.
 """
 
 from collections import defaultdict
@@ -27,6 +29,8 @@ NCCL_KERNELS = {
 
 @dataclass(frozen=True)
 class Job:
+    """What to simulate: the layout, the model, the network, and what is wrong."""
+
     tp: int = 1
     pp: int = 1
     dp: int = 1
@@ -56,6 +60,7 @@ class Job:
 
     @property
     def world(self) -> int:
+        """The number of ranks."""
         return self.tp * self.cp * self.dp * self.pp
 
     def grid(self) -> Array:
@@ -66,6 +71,8 @@ class Job:
 
 
 class Kernel(NamedTuple):
+    """One kernel of all ranks of a stage. Without a role, it computes."""
+
     name: str
     stream: int
     step: int
@@ -78,6 +85,8 @@ class Kernel(NamedTuple):
 
 
 class Stage:
+    """The ranks of one pipeline stage, and the kernels that they have run so far."""
+
     def __init__(self, job: Job, index: int, mail: dict[Any, list[Array]]) -> None:
         self.job, self.index, self.mail = job, index, mail
         grid = job.grid()
@@ -100,9 +109,11 @@ class Stage:
 
     @property
     def struck(self) -> bool:
+        """Whether the slow GPUs and hosts are slow in the current step."""
         return self.job.slow_steps is None or self.step in self.job.slow_steps
 
     def compute(self, name: str, microseconds: float) -> None:
+        """Run a kernel on the compute stream."""
         length = microseconds * US * self.random.normal(1, self.job.jitter, len(self.ranks))
         length *= self.speed if self.struck else 1
         length *= np.where(self.background > self.now + length, self.job.overlap_slowdown, 1)
@@ -111,17 +122,31 @@ class Stage:
         self.kernels.append(Kernel(name, COMPUTE_STREAM, self.step, start, self.now))
 
     def product(self, count: int = 1) -> None:
+        """Run matrix products, each with its elementwise kernels."""
         for _ in range(count):
             self.compute("sm90_xmma_gemm_bf16", 200)
             for _ in range(self.job.filler):
                 self.compute("vectorized_elementwise_kernel", 8)
 
-    def _emit(self, role: str, op: str, start: Array, last: Array, moved: float, background: bool, **more: Any) -> None:
+    def _emit(
+        self,
+        role: str,
+        op: str,
+        start: Array,
+        last: Array,
+        moved: float,
+        background: bool,
+        **more: Any,
+    ) -> None:
         end = last + max(round(moved / self.job.bus_gb_s), 5 * US)
         end = end + self.random.integers(0, self.job.end_jitter_ns + 1, len(end))
-        stream = COMPUTE_STREAM if self.job.inline and not background and role != "pp" else STREAMS[role]
+        stream = (
+            COMPUTE_STREAM if self.job.inline and not background and role != "pp" else STREAMS[role]
+        )
         more.setdefault("communicator", role)
-        self.kernels.append(Kernel(NCCL_KERNELS[op], stream, self.step, start, end, role, wait=last - start, **more))
+        self.kernels.append(
+            Kernel(NCCL_KERNELS[op], stream, self.step, start, end, role, wait=last - start, **more)
+        )
         if background:
             self.background = end
         else:
@@ -133,13 +158,24 @@ class Stage:
         return last
 
     def collective(self, role: str, op: str, size: int, background: bool = False) -> None:
+        """Run one in each of the role's groups. `size` is the whole tensor's, in bytes."""
         if (n := self.groups[role].shape[1]) > 1:
             start = (np.maximum(self.now, self.background) if background else self.now) + US
             argument = size if op == "AllReduce" else size // n
             moved = argument * (2 * (n - 1) / n if op == "AllReduce" else n - 1)
-            self._emit(role, op, start, self._latest(role, start), moved, background, calls=((op, argument, -1),))
+            self._emit(
+                role,
+                op,
+                start,
+                self._latest(role, start),
+                moved,
+                background,
+                calls=((op, argument, -1),),
+            )
 
-    def _meet(self, post: list[Any], expect: list[Any]) -> Generator[None, None, tuple[Array, Array]]:
+    def _meet(
+        self, post: list[Any], expect: list[Any]
+    ) -> Generator[None, None, tuple[Array, Array]]:
         """Announce a kernel's start to other stages, and wait until they have announced theirs."""
         start = last = self.now + US
         for key in post:
@@ -152,30 +188,51 @@ class Stage:
         return start, last
 
     def exchange(self, peer: int, *directions: str) -> Iterator[None]:
+        """Send to another stage, receive from it, or both in one kernel, if there is that stage."""
         if 0 <= peer < self.job.pp:
             opposite = {"Send": "Recv", "Recv": "Send"}
             start, last = yield from self._meet(
-                [(self.index, peer, d) for d in directions], [(peer, self.index, opposite[d]) for d in directions]
+                [(self.index, peer, d) for d in directions],
+                [(peer, self.index, opposite[d]) for d in directions],
             )
             size = self.job.activation_bytes
-            self._emit("pp", "SendRecv", start, last, size, False, calls=tuple((d, size, peer) for d in directions))
+            self._emit(
+                "pp",
+                "SendRecv",
+                start,
+                last,
+                size,
+                False,
+                calls=tuple((d, size, peer) for d in directions),
+            )
 
     def across_stages(self, name: str, stages: list[int], size: int) -> Iterator[None]:
-        start, last = yield from self._meet([(name, self.index)], [(name, stage) for stage in stages])
+        """An all-reduce between stages: of tied embeddings, or of the gradient norm ("other")."""
+        start, last = yield from self._meet(
+            [(name, self.index)], [(name, stage) for stage in stages]
+        )
         role, op = ("other", "Scalar") if name == "other" else ("pp", "AllReduce")
         last = self._latest("tp", last) if name == "other" else last
-        self._emit(role, op, start, last, size, False, communicator=name, calls=(("AllReduce", size, -1),))
+        self._emit(
+            role, op, start, last, size, False, communicator=name, calls=(("AllReduce", size, -1),)
+        )
 
     def attention(self, name: str) -> None:
+        """An attention kernel, with the exchanges of context parallelism around it."""
         job, size = self.job, self.job.activation_bytes
         if job.context == "ring":
             position = np.argsort(self.groups["cp"].ravel()) % job.cp
             for _ in range(job.cp - 1):
                 start = self.now + US
-                calls = (("Send", size, (position + 1) % job.cp), ("Recv", size, (position - 1) % job.cp))
+                calls = (
+                    ("Send", size, (position + 1) % job.cp),
+                    ("Recv", size, (position - 1) % job.cp),
+                )
                 last = np.empty_like(start)
                 ring = start[self.groups["cp"]]
-                last[self.groups["cp"]] = np.max([np.roll(ring, k, axis=1) for k in (-1, 0, 1)], axis=0)
+                last[self.groups["cp"]] = np.max(
+                    [np.roll(ring, k, axis=1) for k in (-1, 0, 1)], axis=0
+                )
                 self._emit("cp", "SendRecv", start, last, size, False, calls=calls)
                 self.compute(name, 100)
         else:
@@ -185,6 +242,7 @@ class Stage:
             self.collective("cp", "AlltoAll" if job.context == "ulysses" else "ReduceScatter", size)
 
     def layer(self, backward: bool, reduces: bool) -> None:
+        """Attention and the MLP or experts. With `reduces`, its gradients are then reduced."""
         job, size, count = self.job, self.job.activation_bytes, 2 if backward else 1
         if job.sharding == "weights":
             self.now = np.maximum(self.now, self.background)
@@ -204,51 +262,67 @@ class Stage:
                 self.collective("ep", "AlltoAll", size)
             self.collective("tp", "ReduceScatter" if job.sequence_parallel else "AllReduce", size)
         if backward and (job.sharding == "weights" or (reduces and job.overlap)):
-            self.collective("dp", "ReduceScatter" if job.sharding else "AllReduce", job.bucket_bytes, background=True)
+            self._reduce_gradients()
 
-    def run(self) -> Iterator[None]:
-        """The 1F1B schedule, then the optimizer."""
-        job, before, after = self.job, self.index - 1, self.index + 1
-        warm = min(job.pp - after, job.micro)
+    def _layers(self, backward: bool, reduces: bool = False) -> None:
+        for _ in range(self.job.layers):
+            self.layer(backward, reduces)
 
-        def sweep(backward: bool, last: bool = False) -> None:
+    def _micro_batches(self) -> Iterator[None]:
+        """The 1F1B schedule: fill the pipeline, alternate, and drain it."""
+        job = self.job
+        before, after = self.index - 1, self.index + 1
+        filling = min(job.pp - after, job.micro)
+        for _ in range(filling):
+            yield from self.exchange(before, "Recv")
+            self._layers(backward=False)
+            yield from self.exchange(after, "Send")
+        if filling < job.micro:
+            yield from self.exchange(before, "Recv")
+        for batch in range(filling, job.micro):
+            is_last = batch == job.micro - 1
+            self._layers(backward=False)
+            yield from self.exchange(after, "Send", "Recv")
+            self._layers(backward=True, reduces=is_last and not filling)
+            yield from self.exchange(before, *(["Send"] if is_last else ["Send", "Recv"]))
+        for batch in range(filling):
+            yield from self.exchange(after, "Recv")
+            self._layers(backward=True, reduces=batch == filling - 1)
+            yield from self.exchange(before, "Send")
+
+    def _reduce_gradients(self) -> None:
+        op = "ReduceScatter" if self.job.sharding else "AllReduce"
+        self.collective("dp", op, self.job.bucket_bytes, background=True)
+
+    def _update(self) -> Iterator[None]:
+        """The reductions that did not overlap the backward pass, and the optimizer."""
+        job = self.job
+        if not job.overlap and job.sharding != "weights":
             for _ in range(job.layers):
-                self.layer(backward, last)
-
-        for self.step in range(job.steps):
-            if self.struck:
-                self.now = self.now + [job.slow_host.get(rank, 0) for rank in self.ranks]
-            self.compute("indexSelectLargeIndex", 10)
-            for _ in range(warm):
-                yield from self.exchange(before, "Recv")
-                sweep(False)
-                yield from self.exchange(after, "Send")
-            if warm < job.micro:
-                yield from self.exchange(before, "Recv")
-            for i in range(warm, job.micro):
-                sweep(False)
-                yield from self.exchange(after, "Send", "Recv")
-                sweep(True, not warm and i == job.micro - 1)
-                yield from self.exchange(before, "Send", *["Recv"] * (i < job.micro - 1))
-            for i in range(warm):
-                yield from self.exchange(after, "Recv")
-                sweep(True, i == warm - 1)
-                yield from self.exchange(before, "Send")
-            for _ in range(0 if job.overlap or job.sharding == "weights" else job.layers):
-                self.collective(
-                    "dp", "ReduceScatter" if job.sharding else "AllReduce", job.bucket_bytes, background=True
-                )
-            self.now = np.maximum(self.now, self.background)
-            if job.tied_embeddings and self.index in (0, job.pp - 1):
-                yield from self.across_stages("embedding", [0, job.pp - 1], job.bucket_bytes)
-            self.compute("l2norm_kernel", 20)
-            if job.tp * job.pp > 1:
-                yield from self.across_stages("other", list(range(job.pp)), 4)
-            self.compute("multi_tensor_apply_kernel<AdamFunctor>", 300)
-            for _ in range(job.layers if job.sharding == "optimizer" else 0):
+                self._reduce_gradients()
+        self.now = np.maximum(self.now, self.background)
+        if job.tied_embeddings and self.index in (0, job.pp - 1):
+            yield from self.across_stages("embedding", [0, job.pp - 1], job.bucket_bytes)
+        self.compute("l2norm_kernel", 20)
+        if job.tp * job.pp > 1:
+            yield from self.across_stages("other", list(range(job.pp)), 4)
+        self.compute("multi_tensor_apply_kernel<AdamFunctor>", 300)
+        if job.sharding == "optimizer":
+            for _ in range(job.layers):
                 self.collective("dp", "AllGather", job.bucket_bytes)
 
+    def run(self) -> Iterator[None]:
+        """All steps."""
+        for step in range(self.job.steps):
+            self.step = step
+            if self.struck:
+                self.now = self.now + [self.job.slow_host.get(rank, 0) for rank in self.ranks]
+            self.compute("indexSelectLargeIndex", 10)
+            yield from self._micro_batches()
+            yield from self._update()
+
     def members(self, communicator: str, place: int) -> list[int]:
+        """The ranks in that communicator, for the rank at `place` in this stage."""
         if communicator in self.groups:
             rows = self.groups[communicator]
             return sorted(self.ranks[rows[(rows == place).any(axis=1)][0]].tolist())
@@ -259,6 +333,7 @@ class Stage:
 
 
 def simulate(job: Job) -> list[Stage]:
+    """Let the stages take turns until all are done."""
     mail: dict[Any, list[Array]] = defaultdict(list)
     stages = [Stage(job, index, mail) for index in range(job.pp)]
     running = [stage.run() for stage in stages]

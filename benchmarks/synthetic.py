@@ -1,6 +1,7 @@
 """Write a simulated job as nsys exports or as a PyTorch trace."""
 
 import hashlib
+import itertools
 import json
 import sqlite3
 from collections.abc import Iterator
@@ -17,11 +18,18 @@ from .simulate import COMPUTE_STREAM, US, Array, Job, Stage, simulate
 EPOCH_NS = 1_800_000_000 * 10**9
 KERNEL, RUNTIME = "CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME"
 Tables = dict[str, pd.DataFrame]
-_SLOT = 20  # nanoseconds for each NCCL call
+
+_PUSH_POP_RANGE = 59  # NVTX's eventType
+
+# Between launches, and between the NCCL calls before one. All of a kernel's calls must fit.
+_LAUNCH_SPACING_NS = 200
+_CALL_SPACING_NS = 20
 
 
 @dataclass(frozen=True)
 class Capture:
+    """How a simulated job is recorded."""
+
     ranks: tuple[int, ...] | None = None  # those recorded
     nvtx: bool = True
     payloads: bool = True
@@ -40,13 +48,15 @@ class _Program:
     def __init__(self, stage: Stage) -> None:
         self.stage, kernels = stage, stage.kernels
         self.table = pd.DataFrame(
-            [(k.name, k.stream, k.step, k.role) for k in kernels], columns=["name", "stream", "step", "role"]
+            [(k.name, k.stream, k.step, k.role) for k in kernels],
+            columns=["name", "stream", "step", "role"],
         )
         width = len(stage.ranks)
         self.start, self.end, self.wait = (
-            np.array([np.broadcast_to(getattr(k, name), width) for k in kernels]) for name in ("start", "end", "wait")
+            np.array([np.broadcast_to(getattr(k, name), width) for k in kernels])
+            for name in ("start", "end", "wait")
         )
-        # A row per NCCL call: its kernel, its slot counted back from the launch, name, communicator and size.
+        # A row per NCCL call. Its slot counts back from its kernel's launch.
         rows, peers = [], []
         for row, kernel in enumerate(kernels):
             calls = list(kernel.calls)
@@ -59,7 +69,11 @@ class _Program:
         self.peers = np.array(peers).reshape(-1, width)
 
     def truth(self, place: int) -> pd.DataFrame:
-        times = {"start": self.start[:, place], "end": self.end[:, place], "wait": self.wait[:, place]}
+        times = {
+            "start": self.start[:, place],
+            "end": self.end[:, place],
+            "wait": self.wait[:, place],
+        }
         return self.table.assign(rank=self.stage.ranks[place], stage=self.stage.index, **times)
 
     def payloads(self, place: int) -> Array:
@@ -71,16 +85,68 @@ class _Program:
                 "NCCL communicator ID": int(hashlib.sha256(key.encode()).hexdigest()[:16], 16),
                 "Message size [bytes]": size,
             }
-            texts.append(json.dumps(fields | ({"Peer rank": peer} if peer >= 0 else {})) if size >= 0 else None)
-        return np.take(np.array(texts, object), np.asarray(calls.groupby(list(calls), sort=False).ngroup()))
+            if peer >= 0:
+                fields["Peer rank"] = peer
+            texts.append(json.dumps(fields) if size >= 0 else None)
+        return np.take(
+            np.array(texts, object), np.asarray(calls.groupby(list(calls), sort=False).ngroup())
+        )
+
+
+def _launch_times(start: Array) -> Array:
+    """The host launches in program order, just ahead of the GPU."""
+    spacing = _LAUNCH_SPACING_NS * np.arange(len(start))
+    latest_possible = np.minimum.accumulate((start - spacing)[::-1])[::-1]
+    return np.asarray(latest_possible + spacing - US // 2)
+
+
+def _ranges(program: _Program, place: int, capture: Capture, launch: Array) -> pd.DataFrame:
+    """NCCL's calls, with `step` at -1, and a range around each step's launches."""
+    calls = program.calls
+    middle = launch[calls["row"].to_numpy(int)] + _CALL_SPACING_NS * calls["slot"].to_numpy(int)
+    ranges = pd.DataFrame({"start": middle - 5, "end": middle + 5, "text": calls["name"]})
+    payloads = program.payloads(place) if capture.payloads and len(calls) else None
+    ranges = ranges.assign(jsonText=payloads, step=-1)
+    if not capture.step_ranges:
+        return ranges
+    edges = pd.Series(launch).groupby(program.table["step"]).agg(["min", "max"])
+    steps = pd.DataFrame({"start": edges["min"] - 90, "end": edges["max"] + 90})
+    steps = steps.assign(text="", jsonText=None, step=edges.index)
+    return pd.concat([ranges, steps], ignore_index=True)
+
+
+def _about_the_rank(rank: int, world: int, capture: Capture) -> Tables:
+    host = rank // capture.ranks_per_host
+    session = EPOCH_NS + capture.clock_error_ns.get(host, 0) + capture.late_start_ns.get(rank, 0)
+    variables = [f'RANK="{rank}"', f'WORLD_SIZE="{world}"']
+    settings = [("PROCESS_0:ENVIRONMENT_VARIABLE", value) for value in variables]
+    for position, word in enumerate(capture.command.split()):
+        settings.append((f"PROCESS_0:ARGUMENT_{position}", word))
+    return {
+        "TARGET_INFO_SESSION_START_TIME": pd.DataFrame({"utcEpochNs": [session]}),
+        "TARGET_INFO_SYSTEM_ENV": pd.DataFrame({"name": ["Hostname"], "value": [f"node{host}"]}),
+        "META_DATA_CAPTURE": pd.DataFrame(settings, columns=["name", "value"]),
+    }
 
 
 def _tables(program: _Program, place: int, capture: Capture, period: int) -> Tables:
-    truth, rank = program.truth(place), int(program.stage.ranks[place])
-    process = 1 << 48 | (1000 + rank) << 24
-    # The host launches in program order, just ahead of the GPU.
-    launch = np.minimum.accumulate((truth["start"].to_numpy() - 200 * np.arange(len(truth)))[::-1])[::-1]
-    launch = launch + 200 * np.arange(len(truth)) - US // 2
+    """The export of the rank at `place` in the stage. `period` is the whole timeline's length."""
+    job, truth = program.stage.job, program.truth(place)
+    rank = int(program.stage.ranks[place])
+
+    def as_captured(table: pd.DataFrame, *times: str) -> pd.DataFrame:
+        """Repeated end to end, and without what starts before the capture does."""
+        turn = np.repeat(np.arange(capture.repeat), len(table))
+        table = table.iloc[np.tile(np.arange(len(table)), capture.repeat)].reset_index(drop=True)
+        shift = turn * period - capture.late_start_ns.get(rank, 0)
+        table = table.assign(
+            turn=turn, **{name: table[name].astype(np.int64) + shift for name in times}
+        )
+        return table[table["start"] >= 0]
+
+    process = 1 << 48 | (1000 + rank) << 24  # nsys's globalPid
+    thread = process | 1
+    launch = _launch_times(truth["start"].to_numpy())
     codes, names = pd.factorize(truth["name"])
     strings = [*names, *(name.partition("<")[0] for name in names), "cudaLaunchKernel"]
     kernels = truth[["start", "end"]].assign(
@@ -92,57 +158,32 @@ def _tables(program: _Program, place: int, capture: Capture, period: int) -> Tab
         gridX=np.where(truth["role"] == "other", 1, 16),
         launch=launch,
     )
-    calls = program.calls
-    at = launch[calls["row"].to_numpy(int)] + _SLOT * calls["slot"].to_numpy(int)
-    ranges = pd.DataFrame({"start": at - 5, "end": at + 5, "text": calls["name"], "jsonText": None, "step": -1})
-    if capture.payloads and len(calls):
-        ranges["jsonText"] = program.payloads(place)
-    if capture.step_ranges:
-        edges = pd.Series(launch).groupby(truth["step"]).agg(["min", "max"])
-        steps = {
-            "start": edges["min"] - 90,
-            "end": edges["max"] + 90,
-            "text": "",
-            "jsonText": None,
-            "step": edges.index,
-        }
-        ranges = pd.concat([ranges, pd.DataFrame(steps)], ignore_index=True)
-
-    def repeated(table: pd.DataFrame, times: list[str]) -> pd.DataFrame:
-        turn = np.repeat(np.arange(capture.repeat), len(table))
-        table = table.iloc[np.tile(np.arange(len(table)), capture.repeat)].reset_index(drop=True)
-        late = capture.late_start_ns.get(rank, 0)
-        table = table.assign(turn=turn, **{name: table[name].astype(np.int64) + turn * period - late for name in times})
-        return table[table[times[-1]] >= 0]
-
-    kernels, ranges = repeated(kernels, ["launch", "end", "start"]), repeated(ranges, ["end", "start"])
+    kernels = as_captured(kernels, "launch", "start", "end")
     kernels["correlationId"] = np.arange(1, len(kernels) + 1)
-    stepping = ranges["step"] >= 0
-    ranges.loc[stepping, "text"] = "train_step " + (ranges["step"] + ranges["turn"] * program.stage.job.steps)[
-        stepping
-    ].astype(str)
     runtime = kernels[["correlationId"]].assign(
-        start=kernels["launch"], end=kernels["launch"] + 3, globalTid=process | 1, nameId=len(strings) - 1
+        start=kernels["launch"],
+        end=kernels["launch"] + 3,
+        globalTid=thread,
+        nameId=len(strings) - 1,
     )
-    host = rank // capture.ranks_per_host
-    session = EPOCH_NS + capture.clock_error_ns.get(host, 0) + capture.late_start_ns.get(rank, 0)
-    variables = [f'RANK="{rank}"', f'WORLD_SIZE="{program.stage.job.world}"']
-    settings = [("PROCESS_0:ENVIRONMENT_VARIABLE", value) for value in variables]
-    settings += [(f"PROCESS_0:ARGUMENT_{i}", word) for i, word in enumerate(capture.command.split())]
     tables = {
         KERNEL: kernels.drop(columns=["launch", "turn"]),
         RUNTIME: runtime[runtime["start"] >= 0],
         "StringIds": pd.DataFrame({"id": range(len(strings)), "value": strings}),
-        "TARGET_INFO_SESSION_START_TIME": pd.DataFrame({"utcEpochNs": [session]}),
-        "TARGET_INFO_SYSTEM_ENV": pd.DataFrame({"name": ["Hostname"], "value": [f"node{host}"]}),
-        "META_DATA_CAPTURE": pd.DataFrame(settings, columns=["name", "value"]),
+        **_about_the_rank(rank, job.world, capture),
     }
     if capture.nvtx:
-        tables["NVTX_EVENTS"] = ranges.drop(columns=["step", "turn"]).assign(eventType=59, globalTid=process | 1)
+        ranges = as_captured(_ranges(program, place, capture, launch), "start", "end")
+        is_step = ranges["step"] >= 0
+        number = ranges["step"] + ranges["turn"] * job.steps
+        ranges.loc[is_step, "text"] = "train_step " + number[is_step].astype(str)
+        ranges = ranges.drop(columns=["step", "turn"])
+        tables["NVTX_EVENTS"] = ranges.assign(eventType=_PUSH_POP_RANGE, globalTid=thread)
     return tables
 
 
 def write_export(tables: Tables, stem: Path, form: str = "sqlite") -> Path:
+    """Write tables as `nsys export` names and stores them."""
     stem.parent.mkdir(parents=True, exist_ok=True)
     if form == "sqlite":
         with closing(sqlite3.connect(path := stem.with_name(f"{stem.name}.sqlite"))) as database:
@@ -164,46 +205,70 @@ def write_ranks(job: Job, folder: Path, capture: Capture) -> Iterator[pd.DataFra
         program = _Program(stage)
         for place, rank in enumerate(stage.ranks):
             if capture.ranks is None or rank in capture.ranks:
-                write_export(_tables(program, place, capture, period), folder / f"rank{rank}", capture.form)
+                write_export(
+                    _tables(program, place, capture, period), folder / f"rank{rank}", capture.form
+                )
                 yield program.truth(place)
 
 
 def write_job(job: Job, folder: Path, **capture: Any) -> pd.DataFrame:
+    """Write each rank's export. `capture` are the fields of `Capture`. Returns the true kernels."""
     return pd.concat(write_ranks(job, folder, Capture(**capture)), ignore_index=True)
 
 
+# One kernel's events, with as many keys as the profiler writes.
+_STEP_EVENT = """,
+  {{
+    "ph": "X", "cat": "user_annotation", "name": "ProfilerStep#{step}", "pid": 1, "tid": 1,
+    "ts": {start:.3f}, "dur": {length:.3f}}}"""
+_KERNEL_EVENTS = """,
+  {{
+    "ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 1, "tid": 1,
+    "ts": {called:.3f}, "dur": 0.5,
+    "args": {{"External id": {id}, "Record function id": 0, "Ev Idx": {id}}}}},
+  {{
+    "ph": "X", "cat": "cuda_runtime", "name": "cudaLaunchKernel", "pid": 1, "tid": 1,
+    "ts": {launched:.3f}, "dur": 0.2,
+    "args": {{"External id": {id}, "cbid": 211, "correlation": {id}}}}},
+  {{"ph": "f", "id": {id}, "pid": 0, "tid": 7, "ts": {start:.3f}, "cat": "ac2g", "name": "ac2g"}},
+  {{
+    "ph": "X", "cat": "kernel", "name": "{name}", "pid": 0, "tid": {stream},
+    "ts": {start:.3f}, "dur": {length:.3f},
+    "args": {{"device": 0, "stream": {stream}, "correlation": {id}, "grid": [16, 1, 1],
+    "registers per thread": 96, "shared memory": 103808, "blocks per SM": 0.181818,
+    "block": [544, 1, 1]{collective}}}}}"""
+_COLLECTIVE_ARGUMENTS = """, "Collective name": "allreduce", "Process Group Name": "0",
+    "Process Group Ranks": "[0, 1]", "Group size": 2, "dtype": "BFloat16",
+    "In msg nelems": 8388608"""
+
+
 def write_pytorch_trace(path: Path, size: int) -> None:
-    """One DP rank, as verbose as the profiler makes it, repeated until the file has `size` bytes."""
-    truth = _Program(simulate(Job(dp=2, steps=1, layers=24, filler=4))[0]).truth(0)
-    period, count = int(truth["end"].max()), 0
-    group = {
-        "Collective name": "allreduce",
-        "Process Group Name": "0",
-        "Process Group Ranks": "[0, 1]",
-        "Group size": 2,
-    }
-    group |= {"dtype": "BFloat16", "In msg nelems": 2**23}
-    filler = '"registers per thread": 96, "shared memory": 103808, "blocks per SM": 0.181818, "block": [544, 1, 1]'
+    """One step of one DP rank, repeated until the file has `size` bytes."""
+    (stage,) = simulate(Job(dp=2, steps=1, layers=24, filler=4))
+    kernels = list(_Program(stage).truth(0).itertuples())
+    period = max(kernel.end for kernel in kernels)
+    ids = itertools.count(1)
     with path.open("w") as file:
-        file.write('{"distributedInfo": {"rank": 0, "world_size": 2}, "traceEvents": [\n{"ph": "M", "name": "x"}')
-        for step in range(10**9):
-            if file.tell() >= size:
-                break
-            head = ',\n  {\n    "ph": "X", "cat": '
-            file.write(f'{head}"user_annotation", "name": "ProfilerStep#{step}", "pid": 1, "tid": 1, ')
-            file.write(f'"ts": {(step * period + 1) / US:.3f}, "dur": {(period - 2) / US:.3f}}}')
-            for k in truth.itertuples():
-                count, ts = count + 1, (k.start + step * period) / US
-                more = "" if k.stream == COMPUTE_STREAM else ", " + json.dumps(group)[1:-1]
-                file.write(
-                    f'{head}"cpu_op", "name": "aten::mm", "pid": 1, "tid": 1, "ts": {ts - 0.9:.3f}, "dur": 0.5,\n'
-                    f'    "args": {{"External id": {count}, "Record function id": 0, "Ev Idx": {count}}}}}'
-                    f'{head}"cuda_runtime", "name": "cudaLaunchKernel", "pid": 1, "tid": 1, "ts": {ts - 0.8:.3f}, '
-                    f'"dur": 0.2,\n    "args": {{"External id": {count}, "cbid": 211, "correlation": {count}}}}}'
-                    f',\n  {{"ph": "f", "id": {count}, "pid": 0, "tid": 7, "ts": {ts:.3f}, '
-                    '"cat": "ac2g", "name": "ac2g"}'
-                    f'{head}"kernel", "name": "{k.name}", "pid": 0, "tid": {k.stream}, "ts": {ts:.3f}, '
-                    f'"dur": {(k.end - k.start) / US:.3f},\n    "args": {{"device": 0, "stream": {k.stream}, '
-                    f'"correlation": {count}, "grid": [16, 1, 1], {filler}{more}}}}}'
+        file.write('{"distributedInfo": {"rank": 0, "world_size": 2},\n')
+        file.write('"traceEvents": [\n{"ph": "M", "name": "x"}')
+        step = 0
+        while file.tell() < size:
+            began = step * period
+            file.write(
+                _STEP_EVENT.format(step=step, start=(began + 1) / US, length=(period - 2) / US)
+            )
+            for kernel in kernels:
+                start = (began + kernel.start) / US
+                events = _KERNEL_EVENTS.format(
+                    id=next(ids),
+                    called=start - 0.9,
+                    launched=start - 0.8,
+                    start=start,
+                    length=(kernel.end - kernel.start) / US,
+                    name=kernel.name,
+                    stream=kernel.stream,
+                    collective="" if kernel.stream == COMPUTE_STREAM else _COLLECTIVE_ARGUMENTS,
                 )
+                file.write(events)
+            step += 1
         file.write("\n]}\n")

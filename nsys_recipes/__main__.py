@@ -1,3 +1,5 @@
+"""`python -m nsys_recipes` is the command `nsys-recipes`."""
+
 import sys
 
 from .cli import main

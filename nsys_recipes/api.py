@@ -1,24 +1,32 @@
-"""The library. Keyword arguments are the flags with underscores: subtimerange="1-2", tp_streams=[24]."""
+"""The library. Keyword arguments are the flags with underscores, as in tp_streams=[24]."""
 
 import os
 from collections.abc import Iterable
 from typing import Any, cast
 
+from .analysis.verdicts.gates import failed_conditions
 from .analysis.verdicts.metrics import register_metric
 from .common.errors import RecipeError
+from .common.vocabulary import COMPARE, TRACE
 from .hosts import recipes
-from .options import COMPARE, TRACE, Options
-from .results.result import Comparison, Outcome, Result, load
+from .options import Options
+from .report.display import Comparison, Result, load
 
 __all__ = ["Comparison", "RecipeError", "Result", "analyze", "compare", "load", "register_metric"]
+
 PathLike = str | os.PathLike[str]
 
 
-def _run(recipe: str, values: dict[str, Any], runs: list[recipes.RunSource] | None = None) -> Outcome:
-    baseline = values.pop("baseline") if isinstance(values.get("baseline"), Result) else None
-    options = Options.of(values)
-    outcome = recipes.run(recipe, options, write=options.output is not None, runs=runs, baseline=baseline)
-    if failures := recipes.failed_conditions(outcome, options):
+def _run(
+    recipe: str,
+    keywords: dict[str, Any],
+    runs: list[recipes.RunSource] | None = None,
+) -> Result | Comparison:
+    baseline = keywords.pop("baseline") if isinstance(keywords.get("baseline"), Result) else None
+    options = Options.of(keywords)
+    write = options.output is not None
+    outcome = recipes.run(recipe, options, write=write, runs=runs, baseline=baseline)
+    if failures := failed_conditions(outcome, options.fail_if):
         raise RecipeError(f"fail_if: {'; '.join(failures)}.")
     return outcome
 
@@ -32,8 +40,15 @@ def analyze(paths: PathLike | Iterable[PathLike], **options: Any) -> Result:
 
 
 def compare(*runs: PathLike | Result | Iterable[PathLike | Result], **options: Any) -> Comparison:
-    """Compare runs, given singly or as a list: reports, bundles or Results. The first is the baseline."""
-    flat = [run for given in runs for run in ([given] if isinstance(given, (str, os.PathLike, Result)) else given)]
-    sources = [run if isinstance(run, Result) else os.fspath(run) for run in flat]
-    paths = [path for source in sources if (path := source.path if isinstance(source, Result) else source)]
-    return cast(Comparison, _run(COMPARE, options | {"input": paths}, sources))
+    """Compare runs, given singly or as a list: reports, bundles or Results.
+
+    The first is the baseline. Bad input raises RecipeError.
+    """
+    sources: list[recipes.RunSource] = []
+    for given in runs:
+        listed = [given] if isinstance(given, (str, os.PathLike, Result)) else given
+        sources += [run if isinstance(run, Result) else os.fspath(run) for run in listed]
+    # The paths are what --force-overwrite must spare, and what the page's subtitle names.
+    paths = [source.path if isinstance(source, Result) else source for source in sources]
+    keywords = options | {"input": [path for path in paths if path]}
+    return cast(Comparison, _run(COMPARE, keywords, sources))

@@ -1,21 +1,31 @@
-"""The standalone command. `execute` also serves `nsys recipe`."""
+"""The standalone command. `execute` also serves `nsys recipe`.
+
+pandas takes most of a second to import. So the engine is only imported once the flags are known to
+be sound, and --help and mistakes are answered at once.
+"""
 
 import argparse
 import gc
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from . import __version__
 from .common.errors import RecipeError
+from .common.paths import ENGINE
 from .common.text import printable
-from .hosts.locate import ENGINE
-from .options import PACE, RECIPES, TRACE, Options, Parser
+from .common.version import VERSION
+from .common.vocabulary import PACE, TRACE
+from .options import RECIPES, Options, Parser
 
-FAILED, GATE_FAILED, INTERRUPTED = 1, 3, 130
+# Exit statuses. argparse has 2 for a wrong command line.
+FAILED = 1
+GATE_FAILED = 3
+INTERRUPTED = 130
+
 _COMMANDS = {name: about.description for name, about in RECIPES.items()} | {
     "demo": "Run the first two on a small real job that ships with the package.",
     "install": "Add the recipes to an Nsight Systems installation, for `nsys recipe`.",
@@ -28,7 +38,8 @@ _EXAMPLES = """examples:
 
 def _guarded(action: Callable[[], int]) -> int:
     """Turn what a user can cause into a message and an exit status."""
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # Slurm's way to stop a job
+    # SIGTERM is Slurm's way to stop a job. Treating it like Ctrl-C lets drafts be removed.
+    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         status = action()
         sys.stdout.flush()
@@ -43,34 +54,56 @@ def _guarded(action: Callable[[], int]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        signal.signal(signal.SIGTERM, previous_handler)
 
 
-def _run(recipe: str, values: Mapping[str, Any], quiet: bool = False) -> int:
-    options = Options.of(values)
-    gc.disable()  # importing pandas makes many objects and no garbage
-    try:  # only now, so that --help and mistakes in flags are answered at once
-        from .analysis.verdicts.metrics import registry
-        from .hosts import recipes
-        from .report import sheets, terminal
+@contextmanager
+def _importing_the_engine() -> Iterator[None]:
+    """Importing pandas makes many objects and no garbage, so the collector would only cost time."""
+    gc.disable()
+    try:
+        yield
     except ModuleNotFoundError as error:
-        from .hosts.installer import REQUIRED, pip_command
+        from .hosts.requirements import REQUIRED, pip_command
 
-        raise RecipeError(f"this Python lacks {error.name}. Run: {pip_command(sys.executable, REQUIRED)}") from None
+        remedy = pip_command(sys.executable, REQUIRED)
+        raise RecipeError(f"this Python lacks {error.name}. Run: {remedy}") from None
     finally:
         gc.freeze()
         gc.enable()
 
+
+def _list_metrics(options: Options) -> int:
+    with _importing_the_engine():
+        from .analysis.verdicts.metrics import available
+        from .report.terminal import Screen
+        from .report.views import Sheet
+
+    metrics = available(options.metrics_file)
+    rows = [[name, metric.unit, metric.description] for name, metric in metrics.items()]
+    Screen(sys.stdout).table(Sheet(["Metric", "Unit", "Meaning"], rows), most_rows=len(rows))
+    return 0
+
+
+def _run(recipe: str, values: Mapping[str, Any], prints_answer: bool = True) -> int:
+    options = Options.of(values)
     if options.list_metrics:
-        rows = [[name, metric.unit, metric.description] for name, metric in registry(options.metrics_file).items()]
-        terminal.Screen(sys.stdout).table(sheets.Sheet(["Metric", "Unit", "Meaning"], rows), len(rows))
-        return 0
+        return _list_metrics(options)
+    with _importing_the_engine():
+        from .analysis.verdicts.gates import failed_conditions
+        from .hosts import recipes
+        from .report import sections, terminal
+
     outcome = recipes.run(recipe, options, progress=terminal.progress)
-    failures = recipes.failed_conditions(outcome, options)
+    failures = failed_conditions(outcome, options.fail_if)
+    screen = terminal.Screen(sys.stdout)
     try:
-        terminal.print_outcome(outcome, recipe, options.metrics, quiet)
+        for view in sections.in_brief(outcome, recipe) if prints_answer else ():
+            screen.show(view)
+        screen.line(f"Generated: {outcome.path} (open report.html)")
+        sys.stdout.flush()
     except BrokenPipeError:
-        if not failures:
+        if not failures:  # a closed pipe must not hide a failed gate
             raise
     for failure in failures:
         print(f"--fail-if {printable(failure)}.", file=sys.stderr)
@@ -78,23 +111,30 @@ def _run(recipe: str, values: Mapping[str, Any], quiet: bool = False) -> int:
 
 
 def execute(recipe: str, values: Mapping[str, Any]) -> int:
+    """Run a recipe with the values that its `Parser` gave. Returns the exit status."""
     return _guarded(lambda: _run(recipe, values))
 
 
 def _demo(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser("nsys-recipes demo", description=_COMMANDS["demo"])
-    parser.add_argument("--output", metavar="DIR", default="nsys-recipes-demo", help="gets a bundle for each recipe")
+    parser.add_argument(
+        "--output",
+        metavar="DIR",
+        default="nsys-recipes-demo",
+        help="gets a bundle for each recipe",
+    )
     folder = Path(parser.parse_args(arguments).output)
     print(
         "8 ranks of a TP x PP x DP job; rank 5 was given extra work. "
         "They shared one GPU, so times are not a cluster's.\n"
     )
     values = {"input": ENGINE / "demo", "force_overwrite": True}
-    return max(_run(recipe, values | {"output": folder / recipe}, quiet=recipe == PACE) for recipe in (TRACE, PACE))
+    first = _run(TRACE, values | {"output": folder / TRACE})
+    second = _run(PACE, values | {"output": folder / PACE}, prints_answer=False)
+    return max(first, second)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+def _command_parser() -> argparse.ArgumentParser:
     commands = "\n".join(f"  {name:<22}{text}" for name, text in _COMMANDS.items())
     parser = argparse.ArgumentParser(
         "nsys-recipes",
@@ -103,9 +143,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
     parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
-    command, rest = parser.parse_args(arguments[:1] or ["--help"]).command, arguments[1:]
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The first word is the command. The rest goes to that command's own parser."""
+    first, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    command = _command_parser().parse_args([first]).command
     if command == "install":
         from .hosts.installer import main as install
 

@@ -1,122 +1,167 @@
-"""Arithmetic on half-open intervals of integer nanoseconds. Arrays in, arrays out."""
+"""Arithmetic on half-open intervals of integer nanoseconds. Arrays in, arrays out.
+
+A *union* is a `Spans` whose intervals are sorted and do not touch, as `union` returns it. All of
+this is checked against an oracle that looks at every nanosecond, in tests/test_intervals.py.
+"""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from .common.arrays import FEW_DISTINCT, Array, starts_run
+
+# A set of lanes is a bit mask in one half of an int64. The other half numbers the set of all
+# the lanes that earlier rounds dealt with.
+_LANES_PER_ROUND = 31
 
 
 class Spans(NamedTuple):
+    """Interval i runs from start[i] up to, but not including, end[i]."""
+
     start: Array
     end: Array
 
 
 class Sweep(NamedTuple):
-    """Time cut into segments during which the same set of channels is active."""
+    """Time cut into segments, during each of which the same set of lanes is active."""
 
-    edges: Array  # segment i is edges[i]..edges[i + 1]
-    sets: Array  # the row of `active` for each segment
-    active: Array  # sets x channels, boolean
+    edges: Array  # segment i runs from edges[i] to edges[i + 1]
+    sets: Array  # for each segment, its row of `active`
+    active: Array  # sets x lanes, boolean
 
 
 def spans(pairs: Sequence[tuple[int, int]]) -> Spans:
+    """From pairs of start and end."""
     table = np.array(pairs, dtype=np.int64).reshape(-1, 2)
     return Spans(table[:, 0], table[:, 1])
 
 
+def concatenate(*many: Spans) -> Spans:
+    """All the intervals, in the order given."""
+    return Spans(
+        np.concatenate([part.start for part in many]),
+        np.concatenate([part.end for part in many]),
+    )
+
+
 def union(start: Array, end: Array, depth: int = 1) -> Spans:
-    """Where at least `depth` intervals run, as sorted spans that do not touch."""
-    # With starts and ends sorted apart, that holds between start i + depth - 1 and end i.
+    """Where at least `depth` of the intervals run.
+
+    With starts and ends sorted apart, that is so from start number i + depth - 1 to end number i.
+    Pieces that touch are then merged.
+    """
     low = np.sort(start, kind="stable")[depth - 1 :]
     high = np.sort(end, kind="stable")[: len(low)]
-    keep = high > low
-    if not keep.all():
-        low, high = low[keep], high[keep]
+    has_length = high > low
+    if not has_length.all():
+        low, high = low[has_length], high[has_length]
     if not len(low):
         return Spans(low, high)
     gap = low[1:] > high[:-1]
-    return Spans(low[np.r_[True, gap]], high[np.r_[gap, True]])
+    return Spans(low[np.append(True, gap)], high[np.append(gap, True)])
 
 
 def join(*many: Spans) -> Spans:
-    return union(np.concatenate([s.start for s in many]), np.concatenate([s.end for s in many]))
+    """The union of several sets of intervals."""
+    return union(*concatenate(*many))
 
 
 def complement(inside: Spans, low: int, high: int) -> Spans:
-    """The parts of low..high outside a union."""
-    return union(np.r_[low, inside.end].clip(low, high), np.r_[inside.start, high].clip(low, high))
+    """The parts of low..high that lie outside a union."""
+    gap_start = np.append(low, inside.end)
+    gap_end = np.append(inside.start, high)
+    return union(gap_start.clip(low, high), gap_end.clip(low, high))
+
+
+def last_at_or_before(sorted_times: Array, time: Array) -> Array:
+    """For each moment, the index of the last of `sorted_times` that is not later, or -1."""
+    return np.asarray(np.searchsorted(sorted_times, time, side="right") - 1)
 
 
 def covered(cover: Spans, start: Array, end: Array) -> Array:
-    """How much of each interval lies under a union."""
+    """How much of each interval lies under a union: the cover before its end, less its start's."""
     if not len(cover.start):
         return np.zeros(len(start), np.int64)
-    total = np.cumsum(cover.end - cover.start)
+    running_total = np.cumsum(cover.end - cover.start)
 
-    def until(time: Array) -> Array:
-        last = np.searchsorted(cover.start, time, side="right") - 1
-        return np.where(last < 0, 0, total[last] - np.maximum(cover.end[last] - time, 0))
+    def covered_before(time: Array) -> Array:
+        last = last_at_or_before(cover.start, time)
+        still_to_come = np.maximum(cover.end[last] - time, 0)
+        return np.where(last < 0, 0, running_total[last] - still_to_come)
 
-    return np.asarray(until(end) - until(start))
+    return np.asarray(covered_before(end) - covered_before(start))
 
 
 def containing(cover: Spans, time: Array) -> Array:
     """The index of the span that holds each moment, or -1. The spans are sorted and disjoint."""
     if not len(cover.start):
         return np.full(len(time), -1)
-    last = np.searchsorted(cover.start, time, side="right") - 1
+    last = last_at_or_before(cover.start, time)
     return np.where((last >= 0) & (time < cover.end[last]), last, -1)
 
 
 def nearest(sorted_times: Array, time: Array) -> Array:
-    """The index of the closest of `sorted_times` to each moment."""
-    after = np.searchsorted(sorted_times, time).clip(0, len(sorted_times) - 1)
+    """The index of the closest of `sorted_times` to each moment; of two, the earlier."""
+    after = np.minimum(np.searchsorted(sorted_times, time), len(sorted_times) - 1)
     before = np.maximum(after - 1, 0)
-    return np.where(time - sorted_times[before] <= sorted_times[after] - time, before, after)
+    before_is_closer = time - sorted_times[before] <= sorted_times[after] - time
+    return np.where(before_is_closer, before, after)
 
 
-def sweep(channels: Sequence[Spans], cuts: Array) -> Sweep:
-    """Each channel is a union. Segments are also cut at `cuts`, which must not be empty."""
-    edges = np.concatenate([cuts, *(side for channel in channels for side in channel)])
+def sweep(lanes: Sequence[Spans], cuts: Array) -> Sweep:
+    """Cut time wherever a lane starts or stops, and at `cuts`, of which there must be some.
+
+    Each lane is a union. Real traces have millions of segments but few distinct sets of active
+    lanes, so each set is stored once and a segment only has its number.
+    """
+    edges = np.concatenate([cuts, *(side for lane in lanes for side in lane)])
     edges.sort(kind="stable")
-    edges = edges[np.r_[True, edges[1:] != edges[:-1]]]
-    sets = np.zeros(len(edges) - 1, np.int32)
-    for first in range(0, len(channels), 31):
-        # The low 31 bits are for these channels, the high ones for the set of all earlier channels.
-        bits = np.zeros(len(edges), np.int64)
-        for bit, channel in enumerate(channels[first : first + 31]):
-            bits[np.searchsorted(edges, channel.start)] += 1 << bit
-            bits[np.searchsorted(edges, channel.end)] -= 1 << bit
-        np.cumsum(bits, out=bits)
-        if first:
-            bits[:-1] += sets.astype(np.int64) << 31
-        sets = pd.factorize(bits[:-1], size_hint=1024)[0].astype(np.int32)
-    moment = np.zeros(sets.max(initial=-1) + 1, np.int64)
-    moment[sets] = edges[:-1]
-    active = np.zeros((len(moment), len(channels)), bool)
-    for column, channel in enumerate(channels):
-        active[:, column] = containing(channel, moment) >= 0
+    edges = edges[starts_run(edges)]
+    sets = _number_sets(lanes, edges)
+
+    # Any one moment of a set shows which lanes are in it.
+    moment_of_set = np.zeros(sets.max(initial=-1) + 1, np.int64)
+    moment_of_set[sets] = edges[:-1]
+    active = np.zeros((len(moment_of_set), len(lanes)), bool)
+    for column, lane in enumerate(lanes):
+        active[:, column] = containing(lane, moment_of_set) >= 0
     return Sweep(edges, sets, active)
 
 
+def _number_sets(lanes: Sequence[Spans], edges: Array) -> Array:
+    """Give segments with the same active lanes the same number.
+
+    Each lane has a bit, which is added where it starts and subtracted where it ends. The running
+    sum is then the mask of the active lanes.
+    """
+    sets = np.zeros(len(edges) - 1, np.int32)
+    for first in range(0, len(lanes), _LANES_PER_ROUND):
+        mask = np.zeros(len(edges), np.int64)
+        for bit, lane in enumerate(lanes[first : first + _LANES_PER_ROUND]):
+            mask[np.searchsorted(edges, lane.start)] += 1 << bit
+            mask[np.searchsorted(edges, lane.end)] -= 1 << bit
+        np.cumsum(mask, out=mask)
+        if first:
+            mask[:-1] += sets.astype(np.int64) << _LANES_PER_ROUND
+        sets = pd.factorize(mask[:-1], size_hint=FEW_DISTINCT)[0].astype(np.int32)
+    return sets
+
+
 def tally(swept: Sweep, over: Spans) -> Array:
-    """Spans x sets: how long each set was active. The spans' edges must have been among the cuts."""
+    """Spans x sets: how long each set was active. The spans' edges must have been among the cuts.
+
+    The spans may overlap. So a running total is kept at every edge of one, and a span's time is
+    the difference of two totals.
+    """
     cuts = np.unique(np.concatenate(over))
-    at = np.searchsorted(swept.edges, cuts)
     running = np.zeros((len(cuts), len(swept.active)), np.int64)
-    for row, (a, b) in enumerate(zip(at, at[1:]), 1):
-        np.add.at(running[row], swept.sets[a:b], np.diff(swept.edges[a : b + 1]))
+    for row, (first, last) in enumerate(pairwise(np.searchsorted(swept.edges, cuts)), 1):
+        lengths = np.diff(swept.edges[first : last + 1])
+        np.add.at(running[row], swept.sets[first:last], lengths)
     np.cumsum(running, axis=0, out=running)
-    return np.asarray(running[np.searchsorted(cuts, over.end)] - running[np.searchsorted(cuts, over.start)])
-
-
-def groups(key: Array) -> dict[int, Array]:
-    """The positions of each value of `key`, in order."""
-    order = np.argsort(key, kind="stable")
-    ordered = key[order]
-    first = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])[: len(key)]
-    return dict(zip(ordered[first].tolist(), np.split(order, first[1:])))
+    at_start = running[np.searchsorted(cuts, over.start)]
+    at_end = running[np.searchsorted(cuts, over.end)]
+    return np.asarray(at_end - at_start)

@@ -1,19 +1,29 @@
-"""One rank's trace, as every reader gives it. Times are nanoseconds after the report's session start."""
+"""One rank's trace, as every reader gives it.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+Times are nanoseconds after the report's session start. Events are held as tables of arrays, as a
+rank can have tens of millions. A reader leaves empty what its format, or the capture, lacks.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .intervals import Array
+from .common.arrays import Array, Rows, starts_run
+from .intervals import Spans
 
-NEVER = -(2**62)  # a time that was not recorded
+NEVER = -(2**62)  # in place of a time that was not recorded
+NONE = -1  # in place of an index, an ID or a size that was not recorded
+
 T = TypeVar("T", bound="Columns")
 
 
 class Op(IntEnum):
+    """What a communication kernel or a call to NCCL does."""
+
     UNKNOWN = 0
     ALL_REDUCE = 1
     ALL_GATHER = 2
@@ -22,7 +32,7 @@ class Op(IntEnum):
     BROADCAST = 5
     REDUCE = 6
     SEND_RECV = 7
-    # Only in API calls:
+    # These are only ever calls:
     SEND = 8
     RECV = 9
     GROUP_START = 10
@@ -32,42 +42,87 @@ class Op(IntEnum):
     def named_in(cls, text: str) -> "Op":
         """The operation in a name such as ncclAllReduce or _reduce_scatter_base."""
         plain = text.lower().replace("_", "")
-        return next((op for op in _LONGEST_FIRST if op.name.lower().replace("_", "") in plain), cls.UNKNOWN)
+        return next((op for word, op in _OP_WORDS if word in plain), cls.UNKNOWN)
 
 
-_LONGEST_FIRST = sorted(list(Op)[1:], key=lambda op: -len(op.name))
+# Longest first, so that "allreduce" is not taken for "reduce".
+_OP_WORDS = [
+    (op.name.lower().replace("_", ""), op)
+    for op in sorted(Op, key=lambda op: -len(op.name))
+    if op != Op.UNKNOWN
+]
+
 # No member can finish one of these before all have started it.
 SYNCHRONISING = (Op.ALL_REDUCE, Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.ALL_TO_ALL)
 
 
-@dataclass(frozen=True)
-class Columns:
-    """A table whose fields are arrays of one length."""
+def is_among(op: Array, wanted: Sequence[Op]) -> Array:
+    """Whether each operation is one of those. A look-up, which is much quicker than `np.isin`."""
+    table = np.zeros(len(Op), bool)
+    table[list(wanted)] = True
+    return np.asarray(table[op])
 
-    def columns(self) -> dict[str, Array]:
-        return {column.name: getattr(self, column.name) for column in fields(self)}
+
+def unrecorded(count: int, value: int = NONE) -> Array:
+    """A column that says "not recorded" in every row, in the smallest type that can."""
+    return np.full(count, value, np.min_scalar_type(value))
+
+
+class Columns:
+    """A frozen table whose fields are arrays of one length. Subclasses only declare the fields."""
+
+    __dataclass_fields__: Any
+
+    def columns(self) -> Rows:
+        """The arrays by name."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
+        first = next(iter(self.__dataclass_fields__))
+        return len(getattr(self, first))
 
     def take(self: T, rows: Array | slice) -> T:
+        """The rows at these positions, or under this mask."""
         return type(self)(**{name: values[rows] for name, values in self.columns().items()})
 
     @classmethod
     def concat(cls: type[T], parts: Sequence[T]) -> T:
-        return cls(**{f.name: np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)})
+        """One table with the rows of all parts, of which there must be some."""
+        columns = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in parts[0].columns()
+        }
+        return cls(**columns)
 
     @classmethod
     def empty(cls: type[T]) -> T:
-        return cls(**{column.name: np.zeros(0, np.int64) for column in fields(cls)})
+        """A table without rows."""
+        return cls(**{name: np.zeros(0, np.int64) for name in cls.__dataclass_fields__})
 
 
-@dataclass(frozen=True)
-class Kernels(Columns):
-    """Sorted by start."""
+# Tables are compared and printed by identity: `==` on arrays gives no answer to "are they equal?".
+@dataclass(frozen=True, eq=False, repr=False)
+class Events(Columns):
+    """A table of things that take time."""
 
     start: Array
     end: Array
+
+    @property
+    def spans(self) -> Spans:
+        """Their times alone."""
+        return Spans(self.start, self.end)
+
+    @property
+    def duration(self) -> Array:
+        """How long each takes."""
+        return np.asarray(self.end - self.start)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Kernels(Events):
+    """Sorted by start."""
+
     stream: Array
     name: Array  # index into Trace.kernel_names
     blocks: Array  # the size of its grid
@@ -76,40 +131,71 @@ class Kernels(Columns):
     thread: Array  # the thread that issued it
 
 
-@dataclass(frozen=True)
-class Graphs(Columns):
-    """CUDA graphs traced as a whole."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Graphs(Events):
+    """CUDA graphs traced as a whole, sorted by start."""
 
-    start: Array
-    end: Array
     launch: Array
 
 
-@dataclass(frozen=True)
-class Copies(Columns):
+@dataclass(frozen=True, eq=False, repr=False)
+class Copies(Events):
     """Copies and memsets."""
 
-    start: Array
-    end: Array
     peer: Array  # true between GPUs
+    stream: Array
+    size: Array  # in bytes
+    launch: Array
 
 
-@dataclass(frozen=True)
-class Ranges(Columns):
-    """The process's NVTX ranges or profiler annotations, sorted by start."""
+class RangeKind(IntEnum):
+    """Who made a range."""
 
-    start: Array
-    end: Array
+    UNKNOWN = 0  # the format does not say
+    ANNOTATION = 1  # the application or its framework, to name a part of the program
+    OPERATOR = 2  # PyTorch's dispatcher, for one call such as aten::mm
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ranges(Events):
+    """The process's NVTX ranges, annotations and operators: a tree for each thread.
+
+    They are sorted by start, and of two that start together the longer comes first.
+    """
+
     thread: Array
     name: Array  # index into Trace.range_names
+    kind: Array  # a RangeKind
+    shapes: Array  # of an operator's inputs: index into Trace.shapes
+
+    @cached_property
+    def parent(self) -> Array:
+        """The row of the innermost range on the same thread that holds each one whole, or NONE.
+
+        It is worked out on first use, so any selection of ranges is a tree of its own.
+
+        That range is the nearest earlier one that ends no sooner. Each range first points at its
+        predecessor. While that ends too soon, it takes over that one's pointer, which skips only
+        ranges that end sooner still.
+        """
+        order = np.argsort(self.thread, kind="stable")
+        end = self.end[order]
+        pointer = np.arange(len(self)) - 1
+        pointer[starts_run(self.thread[order])] = NONE
+        searching = np.flatnonzero(pointer != NONE)
+        while len(searching):
+            searching = searching[end[pointer[searching]] < end[searching]]
+            pointer[searching] = pointer[pointer[searching]]
+            searching = searching[pointer[searching] != NONE]
+        parent = np.empty(len(self), np.int64)
+        parent[order] = np.where(pointer == NONE, NONE, order[pointer])
+        return parent
 
 
-@dataclass(frozen=True)
-class Calls(Columns):
-    """The process's calls to NCCL, sorted by start. What was not recorded is -1."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Calls(Events):
+    """The process's calls to NCCL, sorted by start."""
 
-    start: Array
-    end: Array
     thread: Array
     op: Array
     group: Array  # index into Origin.groups
@@ -117,18 +203,56 @@ class Calls(Columns):
     peer: Array  # counted within the group
 
 
-@dataclass
-class Group:
+@dataclass(frozen=True, eq=False, repr=False)
+class StreamEvents(Columns):
+    """CUDA events: points in a stream's order of work that others can wait for, or such waits."""
+
+    issued: Array  # when the host asked for it
+    thread: Array
+    stream: Array
+    event: Array  # equal for a record and the waits for it
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HostSyncs(Events):
+    """Calls that block a host thread until the GPU gets somewhere."""
+
+    thread: Array
+    stream: Array  # NONE unless it waits for one stream
+    event: Array  # NONE unless it waits for one event; with neither, it waits for the whole GPU
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MemoryEvents(Columns):
+    """The process's memory on its GPU after each allocation or release, sorted by time."""
+
+    time: Array
+    allocated_bytes: Array  # in use
+    reserved_bytes: Array  # the allocator's pool
+    device_bytes: Array  # all that the process holds
+
+
+class Group(NamedTuple):
     """What one rank's trace says of a communicator."""
 
     key: str  # the same on all members
     description: str = ""
     size: int | None = None
     position: int | None = None  # this rank's number within it
-    members: list[int] = field(default_factory=list)
+    members: tuple[int, ...] = ()
 
 
-@dataclass
+class RankClaim(NamedTuple):
+    """One piece of evidence for a rank's number."""
+
+    number: int
+    source: str
+    # A scheduler sets such a variable for each task. The processes that one task starts inherit
+    # it, so it can be the same on many ranks.
+    per_task: bool = False
+
+
+@dataclass(frozen=True)
 class Origin:
     """Where a trace comes from, and what it says of its job."""
 
@@ -136,28 +260,52 @@ class Origin:
     device: int
     session_start_ns: int | None  # since 1970, by the host's clock
     host: str | None = None
-    claims: dict[str, int] = field(default_factory=dict)  # rank number by kind of evidence, strongest first
+    claims: tuple[RankClaim, ...] = ()  # strongest first
     world_size: int | None = None
-    declared: dict[str, int] = field(default_factory=dict)  # parallel sizes in the recorded command
-    declared_order: str | None = None
-    groups: list[Group] = field(default_factory=list)
-    reversed_events: int = 0
-    lost_records: str | None = None
+    declared: Mapping[str, int] = field(default_factory=dict)  # sizes in the recorded command
+    declared_order: tuple[str, ...] = ()  # of the grid's axes, fastest first
+    groups: tuple[Group, ...] = ()
+    needs_nvtx: bool = False  # ranges and communicator IDs reach it only if NVTX was recorded
+    dropped_kernels: int = 0  # left out for a missing time, or for ending before they start
+    lost_records: str | None = None  # what suggests that the profiler lost some
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Trace:
+    """All that is known of one process on one GPU. The cache stores whatever is declared here."""
+
     origin: Origin
+    kernels: Kernels
     kernel_names: list[str]  # in full, demangled
     short_names: list[str]  # for the same indices
-    range_names: list[str]
-    kernels: Kernels
-    graphs: Graphs
-    copies: Copies
-    ranges: Ranges
-    calls: Calls
+    graphs: Graphs = field(default_factory=Graphs.empty)
+    copies: Copies = field(default_factory=Copies.empty)
+    calls: Calls = field(default_factory=Calls.empty)
+    ranges: Ranges = field(default_factory=Ranges.empty)
+    range_names: list[str] = field(default_factory=list)
+    shapes: list[str] = field(default_factory=list)
+    thread_names: Mapping[int, str] = field(default_factory=dict)
+    event_records: StreamEvents = field(default_factory=StreamEvents.empty)
+    stream_waits: StreamEvents = field(default_factory=StreamEvents.empty)
+    host_syncs: HostSyncs = field(default_factory=HostSyncs.empty)
+    memory: MemoryEvents = field(default_factory=MemoryEvents.empty)
+
+    @property
+    def gpu_work(self) -> tuple[Kernels, Graphs]:
+        """What makes a GPU busy. Copies do not."""
+        return self.kernels, self.graphs
+
+    @property
+    def has_launches(self) -> bool:
+        """Whether the host's side of any of that work was recorded."""
+        return any((work.launch > NEVER).any() for work in self.gpu_work)
 
     @property
     def fingerprint(self) -> int:
-        """Differs between recordings."""
-        return int(self.kernels.end.sum()) + int(self.graphs.end.sum())
+        """A number that differs between recordings."""
+        return sum(int(work.end.sum()) for work in self.gpu_work)
+
+
+def launch_times(work: Kernels | Graphs) -> Array:
+    """Work whose launch was not recorded goes with the latest launch of the work before it."""
+    return np.where(work.launch > NEVER, work.launch, np.maximum.accumulate(work.launch))

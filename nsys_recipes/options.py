@@ -1,4 +1,7 @@
-"""Every flag, declared once for both hosts and for the library's keyword arguments."""
+"""Every flag, declared once for both hosts and for the library's keyword arguments.
+
+A flag is a field of `Options`. The field's metadata has its help and the parser of its value.
+"""
 
 import argparse
 import os
@@ -8,13 +11,15 @@ from typing import Any, NamedTuple
 
 from .common import parsing
 from .common.errors import RecipeError
-from .common.vocabulary import ROLES
+from .common.vocabulary import COMPARE, PACE, PARALLELISMS, TRACE
 
+# Pairs of a rank (None for all ranks) and a stream.
 Streams = tuple[tuple[int | None, int], ...]
-TRACE, PACE, COMPARE = "compute_comm_trace", "new_metric_overlap", "compute_comm_compare"
 
 
 class About(NamedTuple):
+    """How a recipe introduces itself, in --help and to nsys."""
+
     display_name: str
     description: str
     examples: tuple[str, ...]
@@ -38,8 +43,60 @@ RECIPES = {
     ),
 }
 MODES = ("none", "concurrent", "dask-futures")
-_FILES, _TIME, _ROLES = "input and output", "time and steps", "roles (inferred unless given)"
-_METRICS, _RUN = "metrics", "execution"
+
+# The headings of --help.
+_FILES = "input and output"
+_TIME = "time and steps"
+_ROLES = "roles (inferred unless given)"
+_METRICS = "metrics"
+_RUN = "execution"
+
+# Wide enough for the longest flag, so that each has its help on the same line.
+_HELP_COLUMN = 34
+
+
+class _Form(NamedTuple):
+    """How a flag is written and read."""
+
+    heading: str
+    arguments: dict[str, Any]  # for argparse
+    parse: Callable[[str], Any] | None = None  # None for a switch
+    each: bool = False  # every value is parsed alone; otherwise they are joined into one text first
+
+
+def _switch(heading: str, text: str) -> Any:
+    """A flag without a value."""
+    form = _Form(heading, {"action": "store_true", "help": text})
+    return field(default=False, metadata={"form": form})
+
+
+def _flag(
+    heading: str,
+    metavar: str,
+    text: str,
+    parse: Callable[[str], Any] = str,
+    default: Any = None,
+) -> Any:
+    """A flag with one value."""
+    form = _Form(heading, {"metavar": metavar, "help": text}, parse)
+    return field(default=default, metadata={"form": form})
+
+
+def _list(
+    heading: str,
+    metavar: str,
+    text: str,
+    parse: Callable[[str], Any],
+    each: bool = False,
+    default: Any = (),
+) -> Any:
+    """A flag with any number of values, which may also be repeated."""
+    arguments = {"metavar": metavar, "help": text, "nargs": "+", "action": "extend"}
+    return field(default=default, metadata={"form": _Form(heading, arguments, parse, each)})
+
+
+def _streams(text: str = argparse.SUPPRESS) -> Any:
+    return _list(_ROLES, "ID", text, parsing.streams)
 
 
 def _mode(text: str) -> str:
@@ -48,100 +105,116 @@ def _mode(text: str) -> str:
     return text
 
 
-def _flag(
-    group: str, metavar: str, text: str, parse: Callable[[str], Any] = str, default: Any = None, **form: Any
-) -> Any:
-    """With `each`, every value is parsed alone; otherwise they are joined into one text first."""
-    each = form.pop("each", False)
-    arguments = {"metavar": metavar, "help": text, **form}
-    return field(default=default, metadata={"group": group, "parse": parse, "each": each, "form": arguments})
-
-
-def _switch(group: str, text: str) -> Any:
-    return field(default=False, metadata={"group": group, "form": {"action": "store_true", "help": text}})
-
-
-def _list(group: str, metavar: str, text: str, parse: Callable[[str], Any], each: bool = False) -> Any:
-    return _flag(group, metavar, text, parse, (), nargs="+", action="extend", each=each)
-
-
-def _streams(text: str = argparse.SUPPRESS) -> Any:
-    return _list(_ROLES, "ID", text, parsing.streams)
-
-
 @dataclass(frozen=True)
 class Options:
-    input: tuple[str, ...] = _list(_FILES, "PATH", "reports, exports, PyTorch traces, folders, DIR:N, globs", str, True)
+    """The value of every flag. Times are in nanoseconds."""
+
+    input: tuple[str, ...] = _list(
+        _FILES, "PATH", "reports, exports, PyTorch traces, folders, DIR:N, globs", str, each=True
+    )
     output: str | None = _flag(_FILES, "DIR", "the bundle's folder (default: RECIPE-<n>)")
     force_overwrite: bool = _switch(_FILES, "replace DIR if it is a bundle")
     csv: bool = _switch(_FILES, "also write the tables as CSV")
     strict: bool = _switch(_FILES, "fail if a report has to be left out")
 
-    start: int | None = _flag(_TIME, "TIME", "ignore what is earlier: ns, or 10.4s, 250ms", parsing.moment)
+    start: int | None = _flag(
+        _TIME, "TIME", "ignore what is earlier: ns, or 10.4s, 250ms", parsing.moment
+    )
     end: int | None = _flag(_TIME, "TIME", "ignore what is later", parsing.moment)
-    filter_time: tuple[int | None, int | None] | None = _flag(_TIME, "A/B", "both at once", parsing.window)
+    filter_time: tuple[int | None, int | None] | None = _flag(
+        _TIME, "A/B", "both at once", parsing.window
+    )
     subtimerange: tuple[tuple[int, int], ...] = _list(
         _TIME, "A-B", "also report these ranges, in seconds: 10.4-10.5,11-11.2", parsing.ranges
     )
     name: str | None = _flag(_TIME, "TEXT", "the kernel or NVTX range that delimits steps")
-    warmup: int = _flag(_TIME, "N", "leave out the first N steps", parsing.count, 0)
+    warmup: int = _flag(_TIME, "N", "leave out the first N steps", parsing.count, default=0)
     disable_alignment: bool = _switch(_TIME, "keep each report's own zero")
 
     layout: dict[str, int] | None = _flag(_ROLES, "SIZES", "tp=2,pp=2,dp=4", parsing.layout)
     rank_order: tuple[str, ...] | None = _flag(
         _ROLES, "ORDER", "fastest first (default: tp-cp-ep-dp-pp)", parsing.rank_order
     )
-    tp_streams: Streams = _streams("IDs or RANK:ID; likewise --pp-, --dp-, --ep-, --cp-, --other-streams")
+    tp_streams: Streams = _streams(
+        "IDs or RANK:ID; likewise --pp-, --dp-, --ep-, --cp-, --other-streams"
+    )
     pp_streams: Streams = _streams()
     dp_streams: Streams = _streams()
     ep_streams: Streams = _streams()
     cp_streams: Streams = _streams()
     other_streams: Streams = _streams()
     compute_streams: Streams = _streams("streams that compute")
-    comm_role: dict[str, str] | None = _flag(
-        _ROLES, "NAME=ROLE", "label a communicator", parsing.communicator_roles, nargs="+", action="extend"
+    comm_role: dict[str, str] | None = _list(
+        _ROLES, "NAME=ROLE", "label a communicator", parsing.communicator_roles, default=None
     )
-    comm_pattern: tuple[str, ...] = _list(_ROLES, "REGEX", "more kernels that communicate", parsing.pattern, True)
+    comm_pattern: tuple[str, ...] = _list(
+        _ROLES, "REGEX", "more kernels that communicate", parsing.pattern, each=True
+    )
 
-    metrics: tuple[str, ...] = _list(_METRICS, "NAME", "which to print and store: latency,mfu", parsing.words)
+    metrics: tuple[str, ...] = _list(
+        _METRICS, "NAME", "which to print and store: latency,mfu", parsing.words
+    )
     list_metrics: bool = _switch(_METRICS, "explain each one and exit")
     metrics_file: str | None = _flag(_METRICS, "FILE", "Python file with your own")
     baseline: str | None = _flag(_METRICS, "PATH", "reports or a bundle, for speedup")
-    tokens_per_step: float | None = _flag(_METRICS, "N", "of the whole job, for throughput", parsing.amount)
-    flops_per_step: float | None = _flag(_METRICS, "N", "of the whole job, for tflops and mfu", parsing.amount)
+    tokens_per_step: float | None = _flag(
+        _METRICS, "N", "of the whole job, for throughput", parsing.amount
+    )
+    flops_per_step: float | None = _flag(
+        _METRICS, "N", "of the whole job, for tflops and mfu", parsing.amount
+    )
     peak_tflops: float | None = _flag(_METRICS, "N", "of one GPU, for mfu", parsing.amount)
     fail_if: tuple[parsing.Condition, ...] = _list(
-        _METRICS, "TEST", "exit non-zero if it holds: 'speedup<0.97'", parsing.condition, True
+        _METRICS, "TEST", "exit non-zero if it holds: 'speedup<0.97'", parsing.condition, each=True
     )
 
-    mode: str = _flag(_RUN, "MODE", "none, concurrent (default) or dask-futures", _mode, "concurrent")
-    workers: int = _flag(_RUN, "N", "processes (default: what the job's CPUs and memory allow)", parsing.count, 0)
+    mode: str = _flag(
+        _RUN, "MODE", "none, concurrent (default) or dask-futures", _mode, default="concurrent"
+    )
+    workers: int = _flag(
+        _RUN, "N", "processes (default: what the job's CPUs and memory allow)", parsing.count, 0
+    )
     scheduler: str | None = _flag(_RUN, "WHERE", "address or scheduler file of a Dask cluster")
     export_dir: str | None = _flag(_RUN, "DIR", "the cache (default: ~/.cache/nsys-recipes)")
     nsys_path: str | None = _flag(_RUN, "PATH", "the nsys that exports reports")
-    divisor: int = _flag(_RUN, "N", argparse.SUPPRESS, parsing.count, 0)  # the predecessor's; without effect
+    # The predecessor's memory knob, accepted without effect.
+    divisor: int = _flag(_RUN, "N", argparse.SUPPRESS, parsing.count, default=0)
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Options":
-        """From parsed flags or keyword arguments."""
+        """From parsed flags or keyword arguments. None stands for a flag that was not given."""
         known = {option.name: option for option in fields(cls)}
         if unknown := sorted(set(values) - set(known)):
-            raise RecipeError(f"there is no option '{unknown[0]}'. The options are: {', '.join(known)}.")
-        options = cls(**{name: _read(known[name], value) for name, value in values.items() if value is not None})
-        if options.filter_time:
-            if options.start is not None or options.end is not None:
-                raise RecipeError("--filter-time does what --start and --end do. Give one or the other.")
-            options = replace(options, start=options.filter_time[0], end=options.filter_time[1])
-        if options.start is not None and options.end is not None and options.start >= options.end:
+            raise RecipeError(
+                f"there is no option '{unknown[0]}'. The options are: {', '.join(known)}."
+            )
+        given = {name: value for name, value in values.items() if value is not None}
+        options = cls(**{name: _read(known[name], value) for name, value in given.items()})
+        return options._reconciled()
+
+    def _reconciled(self) -> "Options":
+        """Apply the flags that stand for others, and refuse those that contradict each other."""
+        start, end = self.start, self.end
+        if self.filter_time:
+            if start is not None or end is not None:
+                raise RecipeError(
+                    "--filter-time does what --start and --end do. Give one or the other."
+                )
+            start, end = self.filter_time
+        if start is not None and end is not None and start >= end:
             raise RecipeError("--end must be later than --start.")
-        return replace(options, mode="dask-futures") if options.scheduler else options
+        mode = "dask-futures" if self.scheduler else self.mode
+        return replace(self, start=start, end=end, mode=mode)
 
     def stream_flags(self) -> dict[str, Streams]:
-        return {label: getattr(self, f"{label}_streams") for label in (*ROLES[:-1], "compute")}
+        """The entries of each --LABEL-streams flag, by label."""
+        labels = (*PARALLELISMS, "other", "compute")
+        return {label: getattr(self, f"{label}_streams") for label in labels}
 
 
-def _spelling(option: Field[Any]) -> str:
-    return "--" + option.name.replace("_", "-")
+def flag_name(option: str) -> str:
+    """A field of `Options` as it is typed."""
+    return "--" + option.replace("_", "-")
 
 
 def _as_typed(value: Any, separator: str = ",") -> str:
@@ -154,37 +227,44 @@ def _as_typed(value: Any, separator: str = ",") -> str:
 
 
 def _read(option: Field[Any], value: Any) -> Any:
-    parse = option.metadata.get("parse")
-    if parse is None:
+    """Keyword arguments are turned into text first, so that one parser serves all callers."""
+    form: _Form = option.metadata["form"]
+    if form.parse is None:
         return bool(value)
     try:
-        if option.metadata["each"]:
-            single = isinstance(value, (str, os.PathLike))
-            return tuple(parse(_as_typed(item)) for item in ([value] if single else value))
-        return parse(_as_typed(value, " ")) if value not in ([], ()) else option.default
+        if form.each:
+            items = [value] if isinstance(value, (str, os.PathLike)) else value
+            return tuple(form.parse(_as_typed(item)) for item in items)
+        if value in ([], ()):
+            return option.default
+        return form.parse(_as_typed(value, " "))
     except RecipeError as error:
-        raise RecipeError(f"{_spelling(option)}: {error}") from None
+        raise RecipeError(f"{flag_name(option.name)}: {error}") from None
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
     def __init__(self, prog: str) -> None:
-        super().__init__(prog, max_help_position=34)
+        super().__init__(prog, max_help_position=_HELP_COLUMN)
 
 
 class Parser(argparse.ArgumentParser):
-    """One recipe's flags."""
+    """One recipe's flags. It only splits the command line; `Options.of` reads the values."""
 
     def __init__(self, recipe: str, command: str = "nsys-recipes") -> None:
-        _, description, examples = RECIPES[recipe]
+        about = RECIPES[recipe]
+        examples = "\n".join(f"  %(prog)s {example}" for example in about.examples)
         super().__init__(
             prog=f"{command} {recipe}",
             usage="%(prog)s --input PATH... [options]",
-            description=description,
-            epilog="examples:\n" + "\n".join(f"  %(prog)s {example}" for example in examples),
+            description=about.description,
+            epilog=f"examples:\n{examples}",
             formatter_class=_Formatter,
             allow_abbrev=False,
         )
-        sections = {name: self.add_argument_group(name) for name in (_FILES, _TIME, _ROLES, _METRICS, _RUN)}
+        headings = (_FILES, _TIME, _ROLES, _METRICS, _RUN)
+        sections = {heading: self.add_argument_group(heading) for heading in headings}
         for option in fields(Options):
-            if not (recipe == COMPARE and option.name == "subtimerange"):
-                sections[option.metadata["group"]].add_argument(_spelling(option), **option.metadata["form"])
+            if recipe == COMPARE and option.name == "subtimerange":
+                continue
+            form: _Form = option.metadata["form"]
+            sections[form.heading].add_argument(flag_name(option.name), **form.arguments)

@@ -6,15 +6,15 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import DEMO, NSYS, Done
+from helpers import COMPARE, DEMO, NSYS, PACE, TRACE, Done
 
 from nsys_recipes import analyze, cli
-from nsys_recipes.hosts import installer
+from nsys_recipes.hosts import payload
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
-    """NSYS_RECIPES_TEST_REQUIRE names what must not be a reason to skip: nsys, traces, chromium, rsync."""
+    """NSYS_RECIPES_TEST_REQUIRE names what must not be a reason to skip, such as nsys."""
     report = yield
     required = os.environ.get("NSYS_RECIPES_TEST_REQUIRE", "").split()
     if report.skipped and any(f"needs {name}" in str(report.longrepr) for name in required):
@@ -31,7 +31,7 @@ def environment(tmp_path_factory):
         patch.setenv("NSYS_RECIPE_PATH", str(home / "recipes"))
         patch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
         patch.setenv("COLUMNS", "120")
-        installer.sync(home / "recipes", installer.payload(), dry_run=False)
+        payload.sync(home / "recipes", payload.payload(), dry_run=False)
         yield
 
 
@@ -100,3 +100,18 @@ def host(launcher, command):
 @pytest.fixture(scope="session")
 def demo():
     return analyze(DEMO)
+
+
+@pytest.fixture(scope="session")
+def bundles(tmp_path_factory, command):
+    folder = tmp_path_factory.mktemp("bundles")
+    for recipe in (TRACE, PACE):
+        flags = ["--subtimerange", "1-2.5,2-4", "--csv", "--divisor", "4"]
+        assert command(recipe, "--input", DEMO, "--output", folder / recipe, *flags).status == 0
+    assert (
+        command(
+            COMPARE, "--input", folder / TRACE, DEMO / "rank0.sqlite", "--output", folder / COMPARE
+        ).status
+        == 0
+    )
+    return folder

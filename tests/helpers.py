@@ -8,22 +8,41 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import nsys_recipes
+from benchmarks.simulate import Job
 from benchmarks.synthetic import EPOCH_NS, KERNEL, RUNTIME, write_export
+from nsys_recipes.classify.job import assemble_job
+from nsys_recipes.common.nsys import nsys_version
+from nsys_recipes.execution.tasks import Context, scan
 from nsys_recipes.hosts import locate
+from nsys_recipes.model import Ranges
+from nsys_recipes.options import Options
+from nsys_recipes.readers.discover import discover
+from nsys_recipes.readers.reports import Reports
+from nsys_recipes.results.schema import Table, integer, nanoseconds
+from nsys_recipes.results.tables import RunTables
 
 ROOT = Path(__file__).resolve().parent.parent
+DATA = ROOT / "tests/data"
 DEMO = ROOT / "nsys_recipes/demo"
-OLD_REPORT, NEW_REPORT = ROOT / "tests/data/nsys2024.nsys-rep", ROOT / "tests/data/nsys2025_graph.nsys-rep"
+OLD_REPORT, NEW_REPORT = (
+    ROOT / "tests/data/nsys2024.nsys-rep",
+    ROOT / "tests/data/nsys2025_graph.nsys-rep",
+)
 TRACES = os.environ.get("NSYS_RECIPES_TEST_TRACES")
 _GIVEN = [Path(path) for path in os.environ.get("NSYS_RECIPES_TEST_NSYS", "").split(":") if path]
-NSYS = {locate.version(path): path for path in _GIVEN or locate.installations()}
+NSYS = {nsys_version(path): path for path in _GIVEN or locate.installations()}
 GEMM, ALL_REDUCE = "sm90_xmma_gemm", "ncclDevKernel_AllReduce_Sum_bf16_RING_LL"
 TRACE, PACE, COMPARE = "compute_comm_trace", "new_metric_overlap", "compute_comm_compare"
 STATES = ("compute", "communicate", "overlap", "empty", "graph")
+MS = 10**6
+ONE = [(GEMM, 0, 10)]
+NOTEBOOKS = {TRACE: "trace.ipynb", PACE: "pace.ipynb", COMPARE: "compare.ipynb"}
+JOB = Job(tp=2, pp=2, dp=2, layers=2)
 
 
 class Done(NamedTuple):
@@ -53,7 +72,10 @@ def summary(bundle):
 
 
 def codes(result):
-    return {warning["code"] for warning in (result["warnings"] if isinstance(result, dict) else result.warnings)}
+    return {
+        warning["code"]
+        for warning in (result["warnings"] if isinstance(result, dict) else result.warnings)
+    }
 
 
 def states(result, rank=0):
@@ -62,8 +84,9 @@ def states(result, rank=0):
 
 
 def export(stem, kernels, ranges=(), env=(), epoch=0, host="node0", form="sqlite", **more):
-    """A small export. A kernel is (name, start, end[, stream[, pid[, device]]]), launched as it starts.
+    """A small export, whose kernels are launched as they start.
 
+    A kernel is (name, start, end[, stream[, pid[, device]]]).
     A range is (text, start, end[, payload[, thread[, type]]]) in process 1.
     """
     rows = [(*kernel, *(7, 1, 0)[len(kernel) - 3 :]) for kernel in kernels]
@@ -73,8 +96,12 @@ def export(stem, kernels, ranges=(), env=(), epoch=0, host="node0", form="sqlite
     table["correlationId"] = table.groupby("pid").cumcount() + 1
     tables = {
         KERNEL: table.drop(columns=["name", "pid"]),
-        RUNTIME: table[["start", "end", "correlationId"]].assign(globalTid=table["globalPid"] + 1, nameId=len(names)),
-        "StringIds": pd.DataFrame({"id": range(len(names) + 1), "value": [*names, "cudaLaunchKernel"]}),
+        RUNTIME: table[["start", "end", "correlationId"]].assign(
+            globalTid=table["globalPid"] + 1, nameId=len(names)
+        ),
+        "StringIds": pd.DataFrame(
+            {"id": range(len(names) + 1), "value": [*names, "cudaLaunchKernel"]}
+        ),
         "TARGET_INFO_SESSION_START_TIME": pd.DataFrame({"utcEpochNs": [EPOCH_NS + epoch]}),
         "TARGET_INFO_SYSTEM_ENV": pd.DataFrame(
             {"name": ["Hostname", "DeviceEnvironment"], "value": [host, ";".join(env)]}
@@ -82,11 +109,15 @@ def export(stem, kernels, ranges=(), env=(), epoch=0, host="node0", form="sqlite
     }
     if ranges:
         rows = [(*row, *(None, 1, 59)[len(row) - 3 :]) for row in ranges]
-        nvtx = pd.DataFrame(rows, columns=["text", "start", "end", "jsonText", "globalTid", "eventType"])
+        nvtx = pd.DataFrame(
+            rows, columns=["text", "start", "end", "jsonText", "globalTid", "eventType"]
+        )
         payloads = [json.dumps(row[3]) if row[3] else None for row in rows]
         tables["NVTX_EVENTS"] = nvtx.assign(globalTid=nvtx["globalTid"] + 2**24, jsonText=payloads)
     tables |= {name: pd.DataFrame(columns) for name, columns in more.items() if columns is not None}
-    return write_export({n: t for n, t in tables.items() if more.get(n, t) is not None}, Path(stem).absolute(), form)
+    return write_export(
+        {n: t for n, t in tables.items() if more.get(n, t) is not None}, Path(stem).absolute(), form
+    )
 
 
 def sql(path, script):
@@ -97,13 +128,112 @@ def sql(path, script):
 def demo_copy(folder, script="", ranks=range(8)):
     Path(folder).mkdir(parents=True, exist_ok=True)
     for rank in ranks:
-        sql(shutil.copyfile(DEMO / f"rank{rank}.sqlite", Path(folder, f"rank{rank}.sqlite")), script)
+        sql(
+            shutil.copyfile(DEMO / f"rank{rank}.sqlite", Path(folder, f"rank{rank}.sqlite")), script
+        )
     return Path(folder)
 
 
 def nsys_export(nsys, report, target, *flags):
-    subprocess.run([nsys, "export", "--quiet=true", *flags, "-o", target, report], check=True, capture_output=True)
+    subprocess.run(
+        [nsys, "export", "--quiet=true", *flags, "-o", target, report],
+        check=True,
+        capture_output=True,
+    )
 
 
 def tree(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    return {
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in Path(folder).rglob("*")
+        if path.is_file()
+    }
+
+
+def draw(random, most=12):
+    start = random.integers(-10, 90, random.integers(0, most))
+    return start, start + random.integers(0, 25, len(start))
+
+
+def true_waits(truth):
+    return truth[truth["role"] != ""].groupby(["rank", "role"])["wait"].sum().to_dict()
+
+
+def found_waits(result):
+    return {
+        (r["rank"], role): v["wait_ns"]
+        for r in result.summary["ranks"]
+        for role, v in r["roles"].items()
+    }
+
+
+def named(result):
+    return [(entry["rank"], entry["cause"]) for entry in result.stragglers]
+
+
+def numbering(result):
+    return list(result.ranks[["rank", "rank_source", "file"]].itertuples(index=False, name=None))
+
+
+def outputs(notebook):
+    return [output["data"] for cell in notebook.cells for output in cell.get("outputs", [])]
+
+
+def leftovers():
+    return [path.name for path in Path().iterdir() if path.name.startswith((".nsys", TRACE))]
+
+
+def job_of(path):
+    """The ranks after the first pass, for tests of what the coordinator does with them."""
+    options = Options.of({"input": path})
+    sources = discover(options.input)
+    context = Context(Reports.open(sources, None, lambda: None), options)
+    return assemble_job([scan(context, source).ranks for source in sources], None)
+
+
+def trace_of(path):
+    """The first trace in a report that needs no nsys."""
+    (source,) = sources = discover((str(path),))
+    return Reports.open(sources, None, lambda: None).trace(source.forms[0], 0)
+
+
+def all_reduces(rank, calls, compute=()):
+    """Export a rank from its all-reduces (communicator, start, end) and its GEMMs (start, end)."""
+    kernels = [(ALL_REDUCE, start, end, 20 + group) for group, start, end in calls]
+    kernels += [(GEMM, start, end) for start, end in compute]
+    ranges = [
+        ("ncclAllReduce", start - 1, start + 1, {"NCCL communicator ID": group})
+        for group, start, _ in calls
+    ]
+    return export(f"rank{rank}", kernels, ranges)
+
+
+def role_times(result, rank):
+    """For each role, its kernels and its total time."""
+    (entry,) = (entry for entry in result.summary["ranks"] if entry["rank"] == rank)
+    return {role: (own["kernels"], own["total_ns"]) for role, own in entry["roles"].items()}
+
+
+def random_ranges(random):
+    """On three threads. They nest, cross, touch and repeat."""
+    start = random.integers(0, 60, random.integers(0, 40))
+    end = start + random.integers(0, 30, len(start))
+    thread, zero = random.integers(0, 3, len(start)), np.zeros(len(start), int)
+    return Ranges(start, end, thread, zero, zero, zero).take(np.lexsort((-end, start)))
+
+
+def stepped(stem, lengths):
+    """An export with steps of these lengths, each filled by one kernel."""
+    edges = np.cumsum([0, *lengths]).tolist()
+    steps = list(zip(edges, edges[1:]))
+    ranges = [(f"step {number}", start, end - 1) for number, (start, end) in enumerate(steps)]
+    return export(stem, [(GEMM, *step) for step in steps], ranges)
+
+
+def later_table(monkeypatch):
+    """Declare a table `longest`, as a later release might."""
+    columns = integer("rank", "Its number"), nanoseconds("duration_ns", "Of its longest kernel")
+    table = Table("rank", *columns, since="9.0.0")
+    monkeypatch.setattr(RunTables, "TABLES", RunTables.TABLES)
+    monkeypatch.setattr(RunTables, "longest", table, raising=False)
+    table.__set_name__(RunTables, "longest")

@@ -1,22 +1,12 @@
-"""The interval code, and the whole analysis, against an oracle that looks at every nanosecond."""
-
 from collections import Counter
-from fractions import Fraction
 
 import numpy as np
-import pandas as pd
 import pytest
-from helpers import ALL_REDUCE, GEMM, analyze, export
+from helpers import draw
 
 from nsys_recipes import intervals
-from nsys_recipes.results import shares
 
 LOW, HIGH = -20, 120
-
-
-def draw(random, most=12):
-    start = random.integers(-10, 90, random.integers(0, most))
-    return start, start + random.integers(0, 25, len(start))
 
 
 def depth(start, end):
@@ -32,65 +22,24 @@ def test_union_coverage_and_complement(seed):
         inside = depth(start, end) >= least
         assert (depth(*spans) == inside).all()
         assert (spans.start[1:] > spans.end[:-1]).all()
-        assert intervals.covered(spans, a, b).tolist() == [inside[x - LOW : y - LOW].sum() for x, y in zip(a, b)]
+        assert intervals.covered(spans, a, b).tolist() == [
+            inside[x - LOW : y - LOW].sum() for x, y in zip(a, b)
+        ]
         assert ((intervals.containing(spans, a) >= 0) == inside[a - LOW]).all()
-        assert (depth(*intervals.complement(spans, 5, 70)) == (~inside & (depth([5], [70]) > 0))).all()
+        assert (
+            depth(*intervals.complement(spans, 5, 70)) == (~inside & (depth([5], [70]) > 0))
+        ).all()
 
 
-@pytest.mark.parametrize(("seed", "channels"), [(seed, count) for seed in range(8) for count in (0, 1, 5, 31, 70)])
-def test_sweep_with_any_number_of_channels(seed, channels):
+@pytest.mark.parametrize(
+    ("seed", "lanes"), [(seed, count) for seed in range(8) for count in (0, 1, 5, 31, 70)]
+)
+def test_sweep_with_any_number_of_lanes(seed, lanes):
     random = np.random.default_rng(seed)
-    drawn = [draw(random, 4) for _ in range(channels)]
+    drawn = [draw(random, 4) for _ in range(lanes)]
     over = intervals.spans([(LOW, HIGH), (3, 40), (20, 21), (9, 9)])
-    swept = intervals.sweep([intervals.union(*channel) for channel in drawn], np.concatenate(over))
-    active = np.array([depth(*channel) > 0 for channel in drawn]).reshape(channels, HIGH - LOW).T
+    swept = intervals.sweep([intervals.union(*lane) for lane in drawn], np.concatenate(over))
+    active = np.array([depth(*lane) > 0 for lane in drawn]).reshape(lanes, HIGH - LOW).T
     for (a, b), durations in zip(zip(*over), intervals.tally(swept, over)):
         found = {tuple(row): ns for row, ns in zip(swept.active, durations) if ns}
         assert found == Counter(map(tuple, active[a - LOW : b - LOW]))
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_every_figure_of_a_random_rank(seed, tmp_path):
-    random = np.random.default_rng(seed)
-    labels = {7: "compute", 8: "compute", 20: "tp", 21: "tp", 22: "dp", 23: "pp"}
-    kernels = [
-        (GEMM if label == "compute" else ALL_REDUCE, int(a), int(b), stream)
-        for stream, label in labels.items()
-        for a, b in zip(*draw(random, 5))
-    ] + [(GEMM, 0, 3, 7), (GEMM, 95, 99, 7)]
-    random.shuffle(kernels)
-    ranges = [(10, 40), (30, 60)]
-    flags = {"tp_streams": [20, 21], "dp_streams": 22, "pp_streams": "0:23", "start": 2, "end": 97}
-    result = analyze(export("r", kernels), subtimerange="10ns-40ns,30ns-60ns", output="out", **flags)
-
-    def running(t, but=None):
-        return {labels[k[3]] for i, k in enumerate(kernels) if k[1] <= t < k[2] and i != but}
-
-    for (low, high), row in zip([(2, 97), *ranges], pd.concat([result.ranks, result.subranges]).to_dict("records")):
-        expected = Counter()
-        for now in map(running, range(low, high)):
-            roles, computes = now - {"compute"}, "compute" in now
-            expected[["empty", "compute", "communicate", "overlap"][computes + 2 * bool(roles)]] += 1
-            for role in roles:
-                expected[f"{role}_total"] += 1
-                expected[f"{role}_exposed"] += Fraction(not computes, len(roles))
-        for name in ("compute", "communicate", "overlap", "empty", "tp_total", "dp_total", "pp_total"):
-            assert row[f"{name}_ns"] == expected[name]
-        for role in ("tp", "dp", "pp"):
-            assert abs(row[f"{role}_exposed_ns"] - expected[f"{role}_exposed"]) <= 1
-        assert shares.pie(pd.DataFrame([row])).sum(axis=1)[0] == row["window_ns"] == high - low
-
-    singly, by_stream = [], Counter()
-    for i, (_, start, end, stream) in enumerate(kernels):
-        times = range(max(start, 2), min(end, 97))
-        under = [sum(bool(running(t, i) - {"compute"}) for t in times), sum("compute" in running(t, i) for t in times)]
-        if times:
-            singly.append((times[0], times[-1] + 1, stream, *(round(100 * ns / len(times), 6) for ns in under)))
-        for t in times:
-            for number in [n for n, (a, b) in enumerate(ranges, 1) if a <= t < b] or [0]:
-                by_stream[stream, number] += "compute" not in running(t, i)
-    table = pd.read_parquet("out/rank_trace.parquet").query("End > Start").round(6)
-    columns = ["Start", "End", "StreamID", "Communication Overlap", "Compute Overlap"]
-    assert sorted(table[columns].itertuples(index=False, name=None)) == sorted(singly)
-    grouped = pd.read_parquet("out/grouped_stream.parquet")["Exclude Compute Overlap Duration"]
-    assert grouped[grouped > 0].to_dict() == +by_stream

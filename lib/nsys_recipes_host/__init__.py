@@ -1,8 +1,8 @@
 """The adapter between `nsys recipe` and the engine, for all versions of nsys.
 
-The host finds a recipe, asks it for a parser, and runs it. Only that much is used, since the rest differs
-between versions, and some of it does harm: the host's --force-overwrite deletes any folder, a failure
-deletes the output, and its pool ignores the job's CPU limit.
+The host finds a recipe, asks it for a parser, and runs it. Only that much is used, since the rest
+differs between versions, and some of it does harm: the host's --force-overwrite deletes any folder,
+a failure deletes the output, and its pool ignores the job's CPU limit.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from nsys_recipes.options import Parser
 
 
 def _reach_terminal() -> None:
-    """nsys relays its Python's output through pipes. Where its own goes to a terminal, write there directly."""
+    """nsys relays its Python's output through pipes. If its own is a terminal, write to that."""
     for number in (1, 2):
         with suppress(OSError):
             device = os.readlink(f"/proc/{os.getppid()}/fd/{number}")
@@ -39,7 +39,9 @@ class _HostParser(Parser):
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
         """The host sees a run in its own process, with no output folder."""
         flags = vars(super().parse_args(args, namespace))
-        return argparse.Namespace(mode=recipe.Mode.NONE, output=None, force_overwrite=False, flags=flags)
+        return argparse.Namespace(
+            mode=recipe.Mode.NONE, output=None, force_overwrite=False, flags=flags
+        )
 
 
 class EngineRecipe(recipe.Recipe):  # type: ignore[misc]
@@ -47,11 +49,14 @@ class EngineRecipe(recipe.Recipe):  # type: ignore[misc]
 
     @classmethod
     def get_argument_parser(cls) -> Parser:
+        """The engine's own flags."""
         return _HostParser(cls.get_recipe_name(), "nsys recipe")
 
     def run(self, context: Any) -> None:
+        """`context` is the host's pool, which is not used."""
         _reach_terminal()
         flags = self._parsed_args.flags
-        flags["nsys_path"] = flags["nsys_path"] or nsys_path.find_installed_file("nsys")  # the running one
+        running_nsys = nsys_path.find_installed_file("nsys")
+        flags["nsys_path"] = flags["nsys_path"] or running_nsys
         if status := execute(self.get_recipe_name(), flags):
             sys.exit(status)

@@ -1,1 +1,5 @@
-"""The figures: steps, states, waits, stragglers, findings and metrics."""
+"""From classified ranks to figures and verdicts.
+
+`cross` compares the ranks' communication, `rank` then measures each rank's trace, and `verdicts`
+draws conclusions from the tables.
+"""

@@ -1,127 +1,174 @@
-"""From a communication kernel to the calls that launched it, and to the ranges around those."""
+"""From a communication kernel to the NCCL calls that launched it, and what those say of it."""
 
-import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ..intervals import Array, Spans, containing, groups, union
-from ..model import NEVER, Calls, Columns, Kernels, Op, Trace
+from ..common.arrays import Array, groups, starts_run
+from ..intervals import last_at_or_before
+from ..model import NEVER, NONE, Calls, Columns, Kernels, Op, Trace
 from .names import ALL_TO_ALL_RANGE
+from .ranges import enclosing_name
+
+# An exchange with this many peers is no pipeline's: a stage has at most two neighbours.
+_MORE_THAN_NEIGHBOURS = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Messages(Columns):
     """The sends and receives that kernels carry out, in order."""
 
     row: Array  # of the kernel, among the communication kernels
-    sends: Array
-    peer: Array
+    sends: Array  # else it receives
+    peer: Array  # counted within the group, or NONE
     size: Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Linked(Columns):
-    """What the calls say of each communication kernel; -1 where they say nothing."""
+    """What the calls say of each communication kernel; NONE where they say nothing."""
 
     group: Array
     op: Array
     size: Array
 
 
+class _Claimed(NamedTuple):
+    """For each of a thread's launches, its calls: those from `first` up to `stop`."""
+
+    first: Array
+    stop: Array
+    is_shared: Array  # another kernel was launched for the same calls
+
+
 def _outermost_group_start(calls: Calls, moment: Array) -> Array:
-    """When the ncclGroupStart that each moment falls under began; NEVER outside a group."""
-    step = (calls.op == Op.GROUP_START).astype(np.int64) - (calls.op == Op.GROUP_END)
-    depth = np.cumsum(step)
+    """For a moment that follows an ncclGroupEnd, when that group began; else NEVER."""
+    change = (calls.op == Op.GROUP_START).astype(np.int64) - (calls.op == Op.GROUP_END)
+    depth = np.cumsum(change)
     depth -= np.minimum(np.minimum.accumulate(depth), 0)  # a capture can begin inside a group
-    began = np.maximum.accumulate(np.where((step == 1) & (depth == 1), calls.start, NEVER))
-    last = np.searchsorted(calls.start, moment, side="right") - 1
-    return np.where((last >= 0) & (calls.op[last] == Op.GROUP_END), began[last], NEVER)
+    opens_outermost = (change == 1) & (depth == 1)
+    began = np.maximum.accumulate(np.where(opens_outermost, calls.start, NEVER))
+    last = last_at_or_before(calls.start, moment)
+    ends_group = (last != NONE) & (calls.op[last] == Op.GROUP_END)
+    return np.where(ends_group, began[last], NEVER)
 
 
-def _pairs(calls: Calls, kernels: Kernels) -> tuple[Array, Array, Array]:
-    """Rows of kernels and of their calls, and which kernels share their group of calls with another.
+def _claim(calls: Calls, operations: Calls, launches: Array) -> _Claimed:
+    """Share out one thread's `operations`, which are its `calls` without the group brackets.
 
-    A launch inside a call belongs to that call. Grouped calls return at once and are launched when the
-    group ends, so any other launch takes the calls since the thread's previous launch or group start.
+    A launch inside a call belongs to that call. Grouped calls return at once and are launched when
+    the group ends, so any other launch takes the calls since the previous launch or group start.
     """
-    found = [np.zeros((2, 0), np.int64)]
-    shared = np.zeros(len(kernels), bool)
-    by_thread = groups(calls.thread)
-    for thread, rows in groups(np.where(kernels.issued > NEVER, kernels.thread, -1)).items():
-        mine = by_thread.get(thread, rows[:0])
-        work = mine[calls.op[mine] < Op.GROUP_START]
-        if not len(work):
-            continue
-        moments, moment_of = np.unique(kernels.issued[rows], return_inverse=True)  # replays share a moment
-        began = _outermost_group_start(calls.take(mine), moments)
-        stop = np.searchsorted(calls.start[work], moments, side="right")
-        first = np.maximum(np.r_[0, stop[:-1]], np.searchsorted(calls.start[work], began))
-        inside = (stop > 0) & (moments <= calls.end[work][stop - 1])
-        first = np.where(inside, stop - 1, first)
-        if (calls.op[mine] == Op.GROUP_END).any():  # then groups are traced, and no group means no calls
-            first = np.where(inside | (began > NEVER), first, stop)
-        same = (np.diff(stop) == 0) & (inside[1:] | (began[1:] > NEVER))
-        shared[rows] = (np.r_[same, False] | np.r_[False, same])[moment_of]
-        count = (stop - first)[moment_of]
-        offset = np.arange(count.sum()) - np.repeat(np.cumsum(count) - count, count)
-        found.append(np.stack([np.repeat(rows, count), work[np.repeat(first[moment_of], count) + offset]]))
-    row, call = np.concatenate(found, axis=1)
-    order = np.argsort(row, kind="stable")
-    return row[order], call[order], shared
+    group_began = _outermost_group_start(calls, launches)
+    in_group = group_began > NEVER
+    stop = np.searchsorted(operations.start, launches, side="right")
+    in_call = (stop > 0) & (launches <= operations.end[stop - 1])
+
+    after_previous_launch = np.append(0, stop[:-1])
+    after_group_start = np.searchsorted(operations.start, group_began)
+    first = np.where(in_call, stop - 1, np.maximum(after_previous_launch, after_group_start))
+    groups_are_traced = (calls.op == Op.GROUP_END).any()
+    if groups_are_traced:  # then a launch outside all calls and groups has no calls
+        first = np.where(in_call | in_group, first, stop)
+
+    shares_with_previous = (np.diff(stop) == 0) & (in_call | in_group)[1:]
+    is_shared = np.append(shares_with_previous, False) | np.append(False, shares_with_previous)
+    return _Claimed(first, stop, is_shared)
 
 
-def under_ranges(trace: Trace, kernels: Kernels, pattern: re.Pattern[str]) -> Array:
-    """For each kernel, the name of a matching range around its launch on the same thread, or -1."""
-    found = np.full(len(kernels), -1)
-    matches = np.array([bool(pattern.search(name)) for name in trace.range_names], bool)
-    if matches.any():
-        ranges = trace.ranges.take(matches[trace.ranges.name])
-        for thread, rows in groups(kernels.thread).items():
-            mine = ranges.take(ranges.thread == thread)
-            cover: Spans = union(mine.start, mine.end)
-            rows = rows[containing(cover, kernels.issued[rows]) >= 0]
-            found[rows] = mine.name[np.searchsorted(mine.start, kernels.issued[rows], side="right") - 1]
-    return found
+class _CallsOfKernels:
+    """Each kernel's calls, as pairs sorted by kernel, with ways to sum them up by kernel."""
+
+    def __init__(self, all_calls: Calls, kernels: Kernels) -> None:
+        self.is_shared = np.zeros(len(kernels), bool)
+        pairs = [np.zeros((2, 0), np.int64)]
+        calls_by_thread = groups(all_calls.thread)
+        for thread, rows in groups(np.where(kernels.issued > NEVER, kernels.thread, NONE)).items():
+            on_thread = calls_by_thread.get(thread, rows[:0])
+            operations = on_thread[all_calls.op[on_thread] < Op.GROUP_START]
+            if not len(operations):
+                continue
+            # All replays of a graph's kernel were issued at one moment.
+            launches, launch_of = np.unique(kernels.issued[rows], return_inverse=True)
+            claimed = _claim(all_calls.take(on_thread), all_calls.take(operations), launches)
+            self.is_shared[rows] = claimed.is_shared[launch_of]
+            count = (claimed.stop - claimed.first)[launch_of]
+            nth = np.arange(count.sum()) - np.repeat(np.cumsum(count) - count, count)
+            call = operations[np.repeat(claimed.first[launch_of], count) + nth]
+            pairs.append(np.stack([np.repeat(rows, count), call]))
+
+        kernel, call = np.concatenate(pairs, axis=1)
+        order = np.argsort(kernel, kind="stable")
+        self.kernel = kernel[order]
+        self.calls = all_calls.take(call[order])
+        self._first_pairs = np.flatnonzero(starts_run(self.kernel))
+
+    def _reduce(self, operation: np.ufunc, values: Array, absent: int) -> Array:
+        result = np.full(len(self.is_shared), absent, np.int64)
+        if len(values):
+            result[self.kernel[self._first_pairs]] = operation.reduceat(values, self._first_pairs)
+        return result
+
+    def highest(self, values: Array, absent: int = NONE) -> Array:
+        return self._reduce(np.maximum, values, absent)
+
+    def lowest(self, values: Array, absent: int = NONE) -> Array:
+        return self._reduce(np.minimum, values, absent)
+
+    def total(self, values: Array, where: Array) -> Array:
+        return self._reduce(np.add, np.where(where, values, 0).astype(np.int64), 0)
+
+    def count(self, where: Array) -> Array:
+        return self.total(where, where)
+
+
+def _addresses_everyone(pairs: _CallsOfKernels, is_exchange: Array) -> Array:
+    """Which exchanges are an all-to-all: sends and receives for all members, the sender included.
+
+    With n sends, the peers must then be 0 to n - 1.
+    """
+    calls = pairs.calls
+    sends = calls.op == Op.SEND
+    sent = pairs.count(sends)
+    everyone = (sent > 1) & (sent == pairs.count(calls.op == Op.RECV))
+    everyone &= pairs.highest(calls.peer) == sent - 1
+    everyone &= pairs.total(calls.peer, sends) == sent * (sent - 1) // 2
+    # A pipeline stage's two neighbours can look the same, but not in every one of its exchanges.
+    if not everyone[is_exchange].all():
+        everyone &= sent >= _MORE_THAN_NEIGHBOURS
+    return np.asarray(everyone)
 
 
 def link(trace: Trace, kernels: Kernels, named_op: Array) -> tuple[Linked, Messages]:
     """`kernels` are the trace's communication kernels, and `named_op` is what their names say."""
-    count = len(kernels)
-    row, call, shared = _pairs(trace.calls, kernels)
-    calls = trace.calls.take(call)
+    pairs = _CallsOfKernels(trace.calls, kernels)
+    calls = pairs.calls
+    sends = calls.op == Op.SEND
+    receives = calls.op == Op.RECV
 
-    def extreme(reduce: np.ufunc, values: Array, absent: int) -> Array:
-        result = np.full(count, absent, np.int64)
-        rows, first = np.unique(row, return_index=True)
-        result[rows] = reduce.reduceat(values, first) if len(rows) else absent
-        return result
+    # A group over several communicators launches a kernel for each, in an order that is not shown.
+    group = pairs.highest(calls.group)
+    is_mixed = group != pairs.lowest(calls.group)
+    group[is_mixed] = NONE
 
-    def total(values: Array, where: Array) -> Array:
-        return extreme(np.add, np.where(where, values, 0).astype(np.int64), 0)
-
-    group = extreme(np.maximum, calls.group, -1)
-    # A group over several communicators launches a kernel for each, in an order that the trace does not show.
-    mixed = group != extreme(np.minimum, calls.group, -1)
-    sends, receives = calls.op == Op.SEND, calls.op == Op.RECV
     call_op = np.where(sends | receives, Op.SEND_RECV, calls.op)
-    op = extreme(np.maximum, call_op, Op.UNKNOWN)
-    uniform = (op == extreme(np.minimum, call_op, Op.UNKNOWN)) & ~mixed
-    op = np.where(uniform & (op != Op.UNKNOWN), op, named_op)
-    size = np.maximum(total(calls.size, ~receives), total(calls.size, receives))
+    op = pairs.highest(call_op, Op.UNKNOWN)
+    has_one_op = (op == pairs.lowest(call_op, Op.UNKNOWN)) & ~is_mixed
+    op = np.where(has_one_op & (op != Op.UNKNOWN), op, named_op)
 
-    # An all-to-all made of sends and receives addresses every member, the sender included.
-    sent = total(sends, sends)
-    everyone = (sent >= 2) & (sent == total(receives, receives)) & (extreme(np.maximum, calls.peer, -1) == sent - 1)
-    everyone &= total(calls.peer, sends) == sent * (sent - 1) // 2
-    exchange = op == Op.SEND_RECV
-    everyone &= everyone[exchange].all() or (sent >= 3)  # a pipeline stage's two neighbours can look the same
-    spread = exchange & (everyone | (under_ranges(trace, kernels, ALL_TO_ALL_RANGE) >= 0))
-    op[spread] = Op.ALL_TO_ALL
-    size[spread] = (total(calls.size, ~receives) // np.maximum(sent, 1))[spread]
+    bytes_out = pairs.total(calls.size, ~receives)
+    size = np.maximum(bytes_out, pairs.total(calls.size, receives))
 
-    size[(extreme(np.minimum, calls.size, -1) < 0) | shared | ~uniform] = -1
-    group[mixed] = -1
-    point = (sends | receives) & (op == Op.SEND_RECV)[row] & ~mixed[row]
-    messages = Messages(row[point], sends[point], calls.peer[point].astype(np.int32), calls.size[point])
-    return Linked(group, op.astype(np.int8), size), messages
+    is_exchange = op == Op.SEND_RECV
+    named_so = enclosing_name(trace, kernels, ALL_TO_ALL_RANGE) != NONE
+    is_all_to_all = is_exchange & (named_so | _addresses_everyone(pairs, is_exchange))
+    op[is_all_to_all] = Op.ALL_TO_ALL
+    bytes_per_peer = bytes_out // np.maximum(pairs.count(sends), 1)
+    size[is_all_to_all] = bytes_per_peer[is_all_to_all]
+    size[(pairs.lowest(calls.size) < 0) | pairs.is_shared | ~has_one_op] = NONE
+
+    carries_messages = (op == Op.SEND_RECV) & ~is_mixed
+    is_message = (sends | receives) & carries_messages[pairs.kernel]
+    messages = Messages(pairs.kernel, sends, calls.peer.astype(np.int32), calls.size)
+    return Linked(group, op.astype(np.int8), size), messages.take(is_message)

@@ -2,34 +2,71 @@
 
 import re
 
+# Megatron-LM's names are in capitals. The others are DeviceMesh's, torchtitan's and vLLM's.
 _GROUPS = {
-    "tp": r"(EXPERT_)?TENSOR_MODEL_PARALLEL_GROUP|EXPERT_TENSOR_PARALLEL_GROUP|(mesh_)?(e?tp|tensor_parallel)",
-    "pp": r"PIPELINE_MODEL_PARALLEL_GROUP|(POSITION_)?EMBEDDING_GROUP|(mesh_)?(pp|pipeline_parallel)",
-    "cp": r"CONTEXT_PARALLEL_GROUP|HIERARCHICAL_CONTEXT_PARALLEL_GROUP_L\d+|(mesh_)?(cp|context_parallel)",
-    "ep": r"EXPERT_MODEL_PARALLEL_GROUP|(mesh_)?(ep|expert_parallel)",
-    "dp": r"(INTRA_PARTIAL_|INTER_PARTIAL_)?(EXPERT_)?DATA_PARALLEL_GROUP(_WITH_CP)?(_AG)?(_WITH_GTP_REMAT)?"
-    r"|(mesh_)?(dp|dp_replicate|dp_shard|e?fsdp|batch|dp_shard_cp|dp_cp|dp_shard_(mod|in)_ep|data_parallel)",
-    "other": r"MODEL_PARALLEL_GROUP|TENSOR_AND_(DATA|CONTEXT)_PARALLEL_GROUP(_WITH_CP)?|mesh_loss(_mesh)?"
-    r"|EXPERT_TENSOR_(AND_MODEL|MODEL_PIPELINE)_PARALLEL_GROUP(_WITH_EGTP)?"
-    r"|INTRA_DISTRIBUTED_OPTIMIZER_INSTANCE_GROUP|(EXPERT_)?GTP_WEIGHT_REMAT_GROUP",
+    "tp": (
+        r"(EXPERT_)?TENSOR_MODEL_PARALLEL_GROUP",
+        r"EXPERT_TENSOR_PARALLEL_GROUP",
+        r"(mesh_)?(e?tp|tensor_parallel)",
+    ),
+    "pp": (
+        r"PIPELINE_MODEL_PARALLEL_GROUP",
+        r"(POSITION_)?EMBEDDING_GROUP",
+        r"(mesh_)?(pp|pipeline_parallel)",
+    ),
+    "cp": (
+        r"CONTEXT_PARALLEL_GROUP",
+        r"HIERARCHICAL_CONTEXT_PARALLEL_GROUP_L\d+",
+        r"(mesh_)?(cp|context_parallel)",
+    ),
+    "ep": (
+        r"EXPERT_MODEL_PARALLEL_GROUP",
+        r"(mesh_)?(ep|expert_parallel)",
+    ),
+    "dp": (
+        r"(INTRA_PARTIAL_|INTER_PARTIAL_)?(EXPERT_)?DATA_PARALLEL_GROUP"
+        r"(_WITH_CP)?(_AG)?(_WITH_GTP_REMAT)?",
+        r"(mesh_)?(dp|dp_replicate|dp_shard|e?fsdp|batch|data_parallel)",
+        r"(mesh_)?(dp_shard_cp|dp_cp|dp_shard_(mod|in)_ep)",
+    ),
+    "other": (
+        r"MODEL_PARALLEL_GROUP",
+        r"TENSOR_AND_(DATA|CONTEXT)_PARALLEL_GROUP(_WITH_CP)?",
+        r"EXPERT_TENSOR_(AND_MODEL|MODEL_PIPELINE)_PARALLEL_GROUP(_WITH_EGTP)?",
+        r"INTRA_DISTRIBUTED_OPTIMIZER_INSTANCE_GROUP",
+        r"(EXPERT_)?GTP_WEIGHT_REMAT_GROUP",
+        r"mesh_loss(_mesh)?",
+    ),
 }
-# Megatron-LM, Transformer Engine, DeepSpeed, and PyTorch's FSDP and DDP. Later roles win where ranges nest.
+
+# Of Megatron-LM, Transformer Engine, DeepSpeed, and PyTorch's FSDP and DDP. Where the ranges of
+# several roles lie around a launch, the role that is listed later counts.
 _RANGES = {
-    "dp": r"^FSDP::(all_gather|pre_forward|pre_backward|post_backward|\w+_prefetch)|\.fsdp_(gather|scatter)"
-    r"|FullyShardedDataParallel\._(pre|post)_|allreduce_gradients|all_gather_coalesced|__avg_scatter_grads"
-    r"|torch\.distributed\.ddp\.reducer",
-    "pp": r"(^|[._])(send|recv)_(forward|backward)",
-    "tp": r"_(CopyTo|ReduceFrom|ScatterTo|GatherFrom|ReduceScatterTo)(Model|Sequence)ParallelRegion"
-    r"|LinearWithGradAccumulationAndAsyncCommunication|_VocabParallelCrossEntropy"
-    r"|\.(row_parallel_comm|column_parallel_comm_|input_cast_comm)",
-    "ep": r"(Fused|HybridEP)(Dispatch|Combine)",
-    "cp": r"AttnFuncWithCP|AllToAll4D|_SeqAllToAll",
+    "dp": (
+        r"^FSDP::(all_gather|pre_forward|pre_backward|post_backward|\w+_prefetch)",
+        r"\.fsdp_(gather|scatter)",
+        r"FullyShardedDataParallel\._(pre|post)_",
+        r"allreduce_gradients|all_gather_coalesced|__avg_scatter_grads",
+        r"torch\.distributed\.ddp\.reducer",
+    ),
+    "pp": (r"(^|[._])(send|recv)_(forward|backward)",),
+    "tp": (
+        r"_(CopyTo|ReduceFrom|ScatterTo|GatherFrom|ReduceScatterTo)(Model|Sequence)ParallelRegion",
+        r"LinearWithGradAccumulationAndAsyncCommunication",
+        r"_VocabParallelCrossEntropy",
+        r"\.(row_parallel_comm|column_parallel_comm_|input_cast_comm)",
+    ),
+    "ep": (r"(Fused|HybridEP)(Dispatch|Combine)",),
+    "cp": (r"AttnFuncWithCP|AllToAll4D|_SeqAllToAll",),
 }
-RANGE_PATTERNS = {role: re.compile(pattern) for role, pattern in _RANGES.items()}
+RANGE_PATTERNS = {role: re.compile("|".join(patterns)) for role, patterns in _RANGES.items()}
 ALL_TO_ALL_RANGE = re.compile(r"^(nccl:all_to_all|c10d::alltoall)")
 
 
 def role_of_group(description: str) -> str | None:
     """Whole names only: dp_shard_cp is not CP. vLLM adds a suffix after a colon."""
     name = description.partition(":")[0]
-    return next((role for role, pattern in _GROUPS.items() if re.fullmatch(pattern, name)), None)
+    for role, patterns in _GROUPS.items():
+        if re.fullmatch("|".join(patterns), name):
+            return role
+    return None

@@ -1,0 +1,1 @@
+"""What every stage may use. Nothing here knows about traces or results."""

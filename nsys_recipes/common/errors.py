@@ -12,7 +12,7 @@ class Unreadable(RecipeError):
 
 
 class Notice(NamedTuple):
-    """An entry under `warnings` in summary.json."""
+    """A warning: the run goes on, but its user should know."""
 
     code: str
     message: str

@@ -7,12 +7,22 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from .errors import RecipeError
-from .vocabulary import PARALLELISMS, ROLES
+from .vocabulary import NS_PER_MS, NS_PER_S, NS_PER_US, PARALLELISMS, ROLES
 
-_NUMBER = r"[+-]?(?:[0-9]{1,24}(?:\.[0-9]{0,24})?|\.[0-9]{1,24})(?:[eE][+-]?[0-9]{1,2})?"
-_UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
-_TIME = rf"\s*({_NUMBER})\s*({'|'.join(_UNITS)})?"
-_DASHES = str.maketrans(dict.fromkeys("‐‑‒–—−", "-"))
+# No time may be further from zero, so that the sum of two still fits 64 bits.
+LATEST_NS = 2**61
+
+# In a range, a bare number this large is nanoseconds, as the predecessor also documents.
+_BARE_NANOSECONDS_FROM = 10**6
+
+_NS_PER_UNIT = {
+    "ns": 1,
+    "us": NS_PER_US,
+    "µs": NS_PER_US,  # the micro sign
+    "μs": NS_PER_US,  # the Greek letter
+    "ms": NS_PER_MS,
+    "s": NS_PER_S,
+}
 _COMPARISONS = {
     "<=": operator.le,
     ">=": operator.ge,
@@ -22,19 +32,31 @@ _COMPARISONS = {
     ">": operator.gt,
 }
 
+# Digits are limited, so that no input makes a number that is slow to convert.
+_NUMBER = r"[+-]?(?:[0-9]{1,24}(?:\.[0-9]{0,24})?|\.[0-9]{1,24})(?:[eE][+-]?[0-9]{1,2})?"
+_TIME = rf"\s*({_NUMBER})\s*({'|'.join(_NS_PER_UNIT)})?"
+_RANGE = rf"{_TIME}\s*-{_TIME}(?:\s*[,;]\s*|\s+|$)"
+
+# Editors and chat programs turn a typed hyphen into any of these.
+_PLAIN_DASHES = str.maketrans(dict.fromkeys("‐‑‒–—−", "-"))
+
 
 def _nanoseconds(number: str, unit: str) -> int:
-    value = round(Decimal(number) * _UNITS[unit])
-    if abs(value) >= 2**61:
-        raise RecipeError(f"{number} {unit} is longer than any capture. Times count from the capture's start.")
+    value = round(Decimal(number) * _NS_PER_UNIT[unit])
+    if abs(value) >= LATEST_NS:
+        raise RecipeError(
+            f"{number} {unit} is longer than any capture. Times count from the capture's start."
+        )
     return value
 
 
 def moment(text: str) -> int:
     """Nanoseconds, or a number with a unit."""
-    found = re.fullmatch(_TIME, text.translate(_DASHES).strip())
+    found = re.fullmatch(_TIME, text.translate(_PLAIN_DASHES).strip())
     if not found:
-        raise RecipeError(f"'{text}' is not a time. Write nanoseconds, or add a unit: 10.4s, 250ms.")
+        raise RecipeError(
+            f"'{text}' is not a time. Write nanoseconds, or add a unit: 10.4s, 250ms."
+        )
     number, unit = found.groups()
     if not unit and Decimal(number) != int(Decimal(number)):
         raise RecipeError(f"'{text}' is a fraction of a nanosecond. For seconds, write {number}s.")
@@ -49,20 +71,27 @@ def window(text: str) -> tuple[int | None, int | None]:
     return start, end
 
 
+def _edge_of_range(number: str, unit: str | None, usual_unit: str) -> int:
+    if unit:
+        return _nanoseconds(number, unit)
+    if abs(Decimal(number)) >= _BARE_NANOSECONDS_FROM:
+        return _nanoseconds(number, "ns")
+    return _nanoseconds(number, usual_unit)
+
+
 def ranges(text: str) -> tuple[tuple[int, int], ...]:
-    """A-B,C-D in seconds or with units. A bare value of 1e6 or more is in nanoseconds."""
-    rest = " ".join(text.translate(_DASHES).split())
+    """A-B,C-D in seconds or with units. A unit after B also applies to A."""
+    rest = " ".join(text.translate(_PLAIN_DASHES).split())
     found: list[tuple[int, int]] = []
-    pattern = re.compile(rf"{_TIME}\s*-{_TIME}(?:\s*[,;]\s*|\s+|$)")
     while rest or not found:
-        match = pattern.match(rest)
+        match = re.match(_RANGE, rest)
         if not match:
-            raise RecipeError(f"cannot read a range at '{rest}'. Write START-END in seconds: 10.4-10.5,11-11.2.")
+            raise RecipeError(
+                f"cannot read a range at '{rest}'. Write START-END in seconds: 10.4-10.5,11-11.2."
+            )
         first, first_unit, last, last_unit = match.groups()
-        start, end = (
-            _nanoseconds(number, unit or ("ns" if abs(Decimal(number)) >= 10**6 else last_unit or "s"))
-            for number, unit in ((first, first_unit), (last, last_unit))
-        )
+        start = _edge_of_range(first, first_unit, last_unit or "s")
+        end = _edge_of_range(last, last_unit, "s")
         if start >= end:
             raise RecipeError(f"the range '{match[0].strip(' ,;')}' must end after it starts.")
         found.append((start, end))
@@ -71,52 +100,68 @@ def ranges(text: str) -> tuple[tuple[int, int], ...]:
 
 
 def words(text: str) -> tuple[str, ...]:
+    """What stands between commas, semicolons and spaces."""
     return tuple(word for word in re.split(r"[\s,;]+", text) if word)
 
 
 def streams(text: str) -> tuple[tuple[int | None, int], ...]:
-    """Pairs of rank (None for all) and stream."""
+    """ID or RANK:ID, as pairs of a rank (None for all) and a stream."""
     found = []
     for word in words(text):
         match = re.fullmatch(r"(?:([0-9]{1,9}):)?([0-9]{1,10})", word)
         if not match:
-            raise RecipeError(f"'{word}' is not a stream. Write ID or RANK:ID, such as 7,20 or 3:24.")
-        found.append((int(match[1]) if match[1] else None, int(match[2])))
+            raise RecipeError(
+                f"'{word}' is not a stream. Write ID or RANK:ID, such as 7,20 or 3:24."
+            )
+        rank = int(match[1]) if match[1] else None
+        found.append((rank, int(match[2])))
     return tuple(found)
 
 
 def _assignments(text: str) -> list[tuple[str, str]]:
-    pairs = (word.rpartition("=") for word in words("=".join(side.strip() for side in text.split("="))))
+    """KEY=VALUE pairs. A word without an equals sign has an empty key."""
+    without_spaces = "=".join(side.strip() for side in text.split("="))
+    pairs = (word.rpartition("=") for word in words(without_spaces))
     return [(key, value) for key, _, value in pairs]
 
 
 def layout(text: str) -> dict[str, int]:
-    sizes: dict[str, int] = {}
-    for key, value in _assignments(text.lower()) or [("", "")]:
-        if key not in PARALLELISMS or key in sizes or not re.fullmatch(r"[1-9][0-9]{0,6}", value):
-            raise RecipeError(
-                f"'{text}' is not a layout. Give each of {', '.join(PARALLELISMS)} at most once, "
-                "with a size of 1 or more: tp=2,pp=2,dp=4."
-            )
-        sizes[key] = int(value)
+    """Group sizes by role: tp=2,pp=2."""
+    pairs = _assignments(text.lower())
+    sizes = {
+        role: int(size)
+        for role, size in pairs
+        if role in PARALLELISMS and re.fullmatch(r"[1-9][0-9]{0,6}", size)
+    }
+    if not sizes or len(sizes) < len(pairs):
+        raise RecipeError(
+            f"'{text}' is not a layout. Give each of {', '.join(PARALLELISMS)} at most once, "
+            "with a size of 1 or more: tp=2,pp=2,dp=4."
+        )
     return sizes
 
 
 def rank_order(text: str) -> tuple[str, ...]:
-    order = words(text.lower().translate(_DASHES).replace("-", ","))
-    if not order or len(set(order)) < len(order) or not set(order) <= set(PARALLELISMS):
-        raise RecipeError(f"'{text}' is not a rank order. Name the fastest dimension first: tp-cp-ep-dp-pp.")
+    """The axes of the grid of ranks, the one that varies fastest first."""
+    order = words(text.lower().translate(_PLAIN_DASHES).replace("-", ","))
+    repeats = len(set(order)) < len(order)
+    if not order or repeats or not set(order) <= set(PARALLELISMS):
+        raise RecipeError(
+            f"'{text}' is not a rank order. Name the fastest dimension first: tp-cp-ep-dp-pp."
+        )
     return order
 
 
 def communicator_roles(text: str) -> dict[str, str]:
-    pairs = {name: role.lower() for name, role in _assignments(text)}
-    if not pairs or "" in pairs or not set(pairs.values()) <= set(ROLES):
+    """NAME=ROLE pairs."""
+    roles = {name: role.lower() for name, role in _assignments(text)}
+    if not roles or "" in roles or not set(roles.values()) <= set(ROLES):
         raise RecipeError(f"'{text}' is not NAME=ROLE with a role among {', '.join(ROLES)}.")
-    return pairs
+    return roles
 
 
 def pattern(text: str) -> str:
+    """A regular expression, kept as text once it is known to compile."""
     try:
         re.compile(text)
     except (re.error, RecursionError, OverflowError) as error:
@@ -125,23 +170,28 @@ def pattern(text: str) -> str:
 
 
 def count(text: str) -> int:
+    """A whole number of 0 or more."""
     if not re.fullmatch(r"[0-9]{1,9}", text.strip()):
         raise RecipeError(f"'{text}' is not a whole number of 0 or more.")
     return int(text)
 
 
 def amount(text: str) -> float:
+    """A positive, finite number."""
     if not re.fullmatch(_NUMBER, text.strip()) or not 0 < float(text) < math.inf:
         raise RecipeError(f"'{text}' is not a positive number, such as 4096 or 1.2e15.")
     return float(text)
 
 
 class Condition(NamedTuple):
+    """A test of --fail-if, such as speedup<0.97."""
+
     metric: str
     comparison: str
     limit: float
 
     def holds(self, value: float) -> bool:
+        """Whether the metric's value meets it, which fails the gate."""
         return bool(_COMPARISONS[self.comparison](value, self.limit))
 
     def __str__(self) -> str:
@@ -149,11 +199,13 @@ class Condition(NamedTuple):
 
 
 def condition(text: str) -> Condition:
+    """A metric, a comparison and a number. Nothing in it is ever run as code."""
     signs = "|".join(_COMPARISONS)
-    match = re.fullmatch(rf"([^\W\d]\w*)\s*({signs})\s*({_NUMBER})", text.translate(_DASHES).strip())
+    plain = text.translate(_PLAIN_DASHES).strip()
+    match = re.fullmatch(rf"([^\W\d]\w*)\s*({signs})\s*({_NUMBER})", plain)
     if not match:
         raise RecipeError(
-            f"'{text}' is not a condition. Write a metric, one of {' '.join(_COMPARISONS)} and a number: "
-            "'speedup<0.97'. Repeat the flag for several."
+            f"'{text}' is not a condition. Write a metric, one of {' '.join(_COMPARISONS)} and a "
+            "number: 'speedup<0.97'. Repeat the flag for several."
         )
     return Condition(match[1], match[2], float(match[3]))

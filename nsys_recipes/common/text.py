@@ -4,8 +4,21 @@ import html
 import re
 from collections.abc import Iterable, Sequence
 
-# Control characters, line separators, direction overrides, and the bytes of a file name that is not UTF-8.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from .vocabulary import NS_PER_MS
+
+_UNPRINTABLE = re.compile(
+    "["
+    "\x00-\x1f\x7f-\x9f"  # control characters
+    "\u2028-\u202e\u2066-\u2069"  # line separators and direction overrides
+    "\ud800-\udfff"  # the bytes of a file name that is not UTF-8
+    "]"
+)
+
+# From which size on a number needs how many decimals to show three significant digits.
+_DECIMALS_FROM = {100: 0, 10: 1, 1: 2, 0: 3}
+
+# From here on, three digits would round to 1e+03.
+_NEXT_UNIT_FROM = 999.5
 
 
 def printable(text: object) -> str:
@@ -14,64 +27,85 @@ def printable(text: object) -> str:
 
 
 def markup_safe(text: object) -> str:
-    """For element content in HTML, and for Plotly labels, which are read as HTML too."""
+    """For Plotly's labels, which are read as HTML."""
     return html.escape(printable(text), quote=False)
 
 
 def cell_safe(text: str) -> str:
     """For CSV: a spreadsheet runs a cell that starts like a formula."""
     text = printable(text)
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    if text.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + text
+    return text
 
 
 def shorten(text: str, width: int) -> str:
+    """At most `width` characters, of which the last is an ellipsis if any were cut."""
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
 def natural(text: str) -> list[tuple[int, int, str]]:
     """A sort key that puts rank2 before rank10."""
     pieces = re.split(r"([0-9]{1,18})", text)
-    return [(0, int(piece), "") if i % 2 else (1, 0, piece) for i, piece in enumerate(pieces)]
+    # Splitting leaves the numbers at the odd places.
+    return [
+        (0, int(piece), "") if place % 2 else (1, 0, piece) for place, piece in enumerate(pieces)
+    ]
 
 
 def significant(value: float) -> str:
     """Three significant digits or all the whole ones, never an exponent."""
-    size = abs(value)
-    digits = 0 if size >= 100 or size == 0 else 1 if size >= 10 else 2 if size >= 1 else 3
-    return f"{value:,.{digits}f}"
+    if value == 0:
+        return f"{value:.0f}"
+    fitting = (digits for least, digits in _DECIMALS_FROM.items() if abs(value) >= least)
+    return f"{value:,.{next(fitting, 0)}f}"
 
 
 def ms(ns: float) -> str:
-    return f"{significant(ns / 1e6)} ms"
+    """Nanoseconds as "12.5 ms"."""
+    return f"{significant(ns / NS_PER_MS)} ms"
+
+
+def percent(part: float, whole: float) -> str:
+    """Such as "12.5%", or a dash if there is no whole."""
+    return f"{100 * part / whole:.1f}%" if whole else "-"
 
 
 def size(count: float) -> str:
+    """Bytes in decimal units, as "4.19 MB"."""
     for unit in ("B", "kB", "MB", "GB"):
-        if count < 999.5:
+        if count < _NEXT_UNIT_FROM:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{significant(count)} TB"
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    """Such as "1 step" and "4 steps"."""
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"
 
 
 def some(items: Sequence[object], most: int = 4) -> str:
-    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(map(str, items[:most])) + rest
+    """The first few, and how many more there are."""
+    shown = ", ".join(map(str, items[:most]))
+    if len(items) > most:
+        return f"{shown} and {len(items) - most:,} more"
+    return shown
 
 
 def number_list(numbers: Iterable[int], most: int = 6) -> str:
-    """Runs are folded: 0-3, 8."""
-    runs: list[list[int]] = []
+    """With runs folded: "0-3, 8"."""
+    runs: list[tuple[int, int]] = []
     for number in sorted(numbers):
         if runs and runs[-1][1] == number - 1:
-            runs[-1][1] = number
+            runs[-1] = (runs[-1][0], number)
         else:
-            runs.append([number, number])
-    return some([f"{a}-{b}" if b > a else a for a, b in runs], most)
+            runs.append((number, number))
+    return some([f"{first}-{last}" if last > first else first for first, last in runs], most)
 
 
 def rank_list(ranks: Sequence[int]) -> str:
-    return f"rank{'' if len(ranks) == 1 else 's'} {number_list(ranks)}"
+    """Such as "rank 5" and "ranks 0-3, 8"."""
+    noun = "rank" if len(ranks) == 1 else "ranks"
+    return f"{noun} {number_list(ranks)}"

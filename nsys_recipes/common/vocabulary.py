@@ -1,16 +1,26 @@
-"""The names that all stages share."""
+"""The names that all stages share. docs/definitions.md says what they mean."""
+
+TRACE = "compute_comm_trace"
+PACE = "new_metric_overlap"
+COMPARE = "compute_comm_compare"
 
 PARALLELISMS = ("tp", "pp", "dp", "ep", "cp")
 ROLES = (*PARALLELISMS, "other", "unknown")
 STATES = ("compute", "communicate", "overlap", "empty", "graph")
-# What a kernel or a whole-traced graph can be counted as. Tables store the position in this tuple.
+
+# What a kernel or a whole-traced graph can be counted as. Arrays store the position in this tuple.
 LABELS = (*ROLES, "compute", "graph")
-COMPUTE, GRAPH = LABELS.index("compute"), LABELS.index("graph")
+COMPUTE = LABELS.index("compute")
+GRAPH = LABELS.index("graph")
+
 # The slices of the pie, in drawing order.
 PARTS = ("compute", *ROLES, "graph", "empty")
-BUNDLE_FORMAT = 1
+
+NS_PER_US = 10**3
+NS_PER_MS = 10**6
+NS_PER_S = 10**9
 
 
 def title(name: str) -> str:
-    """A role, state or slice as it is shown."""
+    """A role, state or slice as it is shown: TP, Compute."""
     return name.upper() if name in PARALLELISMS else name.capitalize()

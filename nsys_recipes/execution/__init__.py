@@ -1,0 +1,1 @@
+"""Where the work runs, and the tasks that workers are given."""

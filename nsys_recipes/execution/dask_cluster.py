@@ -1,4 +1,8 @@
-"""Run tasks on dask.distributed. The engine travels with them, so workers need only its dependencies."""
+"""Run tasks on dask.distributed.
+
+The engine travels with the tasks as a zip file, so workers need only its dependencies. Tasks and
+answers travel as bytes, so that Dask itself never has to import this package.
+"""
 
 import hashlib
 import io
@@ -12,41 +16,45 @@ from pathlib import Path
 from typing import Any
 
 from ..common.errors import RecipeError
-from ..hosts.locate import ENGINE
+from ..common.paths import ENGINE
 
-_PATIENCE_SECONDS = 300  # for a first worker
+# Under a batch scheduler, the first worker can take minutes to start.
+_FIRST_WORKER_SECONDS = 300
 
 
-def _archive() -> bytes:
+def _zipped_engine() -> bytes:
+    """Without dates, so that the same code always gives the same bytes."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for path in sorted(ENGINE.rglob("*.py")):
-            archive.writestr(
-                zipfile.ZipInfo(str(path.relative_to(ENGINE.parent))), path.read_bytes(), zipfile.ZIP_DEFLATED
-            )
+            entry = zipfile.ZipInfo(str(path.relative_to(ENGINE.parent)))
+            archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
 
 
 def _entry_point(digest: str) -> Callable[[bytes, bytes], bytes]:
-    """A nested function is pickled by value, and tasks and results are bytes: Dask never imports this package."""
+    """The function that workers run. Being nested, it is pickled by value and not by name."""
 
-    def run(engine: bytes, task: bytes) -> bytes:
+    def run(engine: bytes, call: bytes) -> bytes:
         import sys
         import threading
 
         from distributed import get_worker
 
         path = os.path.join(get_worker().local_directory, f"nsys-recipes-{digest}.zip")
+        # A worker's threads share its imports. `sys` is the one object that all of them can reach.
         with vars(sys).setdefault("nsys_recipes_lock", threading.Lock()):
-            if not getattr(sys.modules.get("nsys_recipes"), "__file__", "").startswith(path):
+            imported_from = getattr(sys.modules.get("nsys_recipes"), "__file__", "")
+            if not imported_from.startswith(path):
                 with open(path, "wb") as file:
                     file.write(engine)
-                for name in [name for name in sys.modules if name.partition(".")[0] == "nsys_recipes"]:
-                    del sys.modules[name]  # another version, from an earlier run
+                for name in list(sys.modules):
+                    if name.partition(".")[0] == "nsys_recipes":
+                        del sys.modules[name]  # another version, from an earlier run
                 sys.path.insert(0, path)
-            function, context, item = pickle.loads(task)
+            task, shared, item = pickle.loads(call)
         try:
-            return pickle.dumps((None, function(context, item)))
+            return pickle.dumps((None, task(shared, item)))
         except sys.modules["nsys_recipes.common.errors"].RecipeError as error:
             return pickle.dumps((str(error), None))
 
@@ -54,67 +62,97 @@ def _entry_point(digest: str) -> Callable[[bytes, bytes], bytes]:
 
 
 class Cluster(ExitStack):
+    """The cluster at `scheduler` or in Dask's settings; without one, a new local cluster."""
+
     def __init__(self, scheduler: str | None, workers: int) -> None:
         super().__init__()
         try:
             import dask
             import distributed
         except ImportError:
-            raise RecipeError("--mode dask-futures needs Dask in this Python: pip install distributed") from None
-        self.distributed = distributed
-        file = os.environ.get("DASK_SCHEDULER_FILE") or dask.config.get("scheduler-file", None)
-        scheduler = scheduler or dask.config.get("scheduler-address", None) or file
+            raise RecipeError(
+                "--mode dask-futures needs Dask in this Python: pip install distributed"
+            ) from None
+        self._distributed = distributed
+        scheduler = (
+            scheduler
+            or dask.config.get("scheduler-address", None)
+            or os.environ.get("DASK_SCHEDULER_FILE")
+            or dask.config.get("scheduler-file", None)
+        )
+        self._client = self._connect(scheduler, workers)
+        engine = _zipped_engine()
+        self._run = _entry_point(hashlib.sha256(engine).hexdigest()[:16])
+        # Unlike scattered data, a task's result is made again if the worker that held it dies.
+        self._engine = self._client.submit(bytes, engine)
+
+    def _connect(self, scheduler: str | None, workers: int) -> Any:
         if scheduler is None:
-            local = distributed.LocalCluster(
-                n_workers=workers,
-                threads_per_worker=1,
-                dashboard_address=None,
-                memory_limit=0,
-                silence_logs=logging.CRITICAL,
-            )
-            where = {"address": self.enter_context(local)}
+            where = {"address": self._start_local(workers)}
         elif os.path.isfile(scheduler):
             where = {"scheduler_file": scheduler}
         elif ":" in scheduler:
             where = {"address": scheduler}
         else:
-            raise RecipeError(f"--scheduler {scheduler} is neither a file nor an address such as tcp://HOST:8786.")
+            raise RecipeError(
+                f"--scheduler {scheduler} is neither a file nor an address such as tcp://HOST:8786."
+            )
         try:
-            self.client = self.enter_context(distributed.Client(**where, set_as_default=False))
-            self.client.wait_for_workers(1, _PATIENCE_SECONDS)
+            client = self.enter_context(self._distributed.Client(**where, set_as_default=False))
+            client.wait_for_workers(1, _FIRST_WORKER_SECONDS)
         except (OSError, ValueError, TimeoutError) as error:
             self.close()
             raise RecipeError(
                 f"cannot use the Dask cluster at {scheduler} ({error}). Start it and its workers."
             ) from None
-        engine = _archive()
-        self.run = _entry_point(hashlib.sha256(engine).hexdigest()[:16])
-        self.engine = self.client.submit(bytes, engine)  # unlike scattered data, this survives a worker's death
+        return client
+
+    def _start_local(self, workers: int) -> Any:
+        local = self._distributed.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            dashboard_address=None,
+            memory_limit=0,  # the number of workers already allows for their memory
+            silence_logs=logging.CRITICAL,
+        )
+        return self.enter_context(local)
 
     def require(self, paths: list[Path]) -> None:
-        """Workers read the reports and write into the bundle themselves."""
+        """Fail early unless all workers see these: they read reports and write into the bundle."""
         for path in paths:
-            if blind := [
-                worker
-                for worker, sees in self.client.run(os.path.exists, str(path), on_error="ignore").items()
-                if not sees
-            ]:
-                raise RecipeError(f"the Dask worker {blind[0]} cannot see {path}. Use a file system that all share.")
+            answers = self._client.run(os.path.exists, str(path), on_error="ignore")
+            for worker, exists in answers.items():
+                if not exists:
+                    raise RecipeError(
+                        f"the Dask worker {worker} cannot see {path}. "
+                        "Use a file system that all share."
+                    )
 
-    def map(self, function: Callable[..., Any], context: Any, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-        tasks = [pickle.dumps((function, context, item)) for item in items]
-        futures = {self.client.submit(self.run, self.engine, task, pure=False): i for i, task in enumerate(tasks)}
-        del tasks
+    def map(
+        self,
+        task: Callable[..., Any],
+        shared: Any,
+        items: Sequence[Any],
+    ) -> Iterator[tuple[int, Any]]:
+        """Yield each item's index and answer as it is ready."""
+        pending = {}
+        for index, item in enumerate(items):
+            call = pickle.dumps((task, shared, item))
+            pending[self._client.submit(self._run, self._engine, call, pure=False)] = index
         try:
-            for future in self.distributed.as_completed(futures, loop=self.client.loop):
-                error, result = pickle.loads(future.result())
+            for future in self._distributed.as_completed(pending, loop=self._client.loop):
+                error, answer = pickle.loads(future.result())
                 if error is not None:
                     raise RecipeError(error)
-                yield futures.pop(future), result
+                yield pending.pop(future), answer
                 future.release()
-        except self.distributed.KilledWorker:
-            raise RecipeError("one report killed several Dask workers in turn. Give them more memory.") from None
+        except self._distributed.KilledWorker:
+            raise RecipeError(
+                "one report killed several Dask workers in turn. Give them more memory."
+            ) from None
         except ImportError as error:
-            raise RecipeError(f"on a Dask worker: {error}. Install the same numpy, pandas and pyarrow there.") from None
+            raise RecipeError(
+                f"on a Dask worker: {error}. Install the same numpy, pandas and pyarrow there."
+            ) from None
         finally:
-            self.client.cancel(list(futures))
+            self._client.cancel(list(pending))

@@ -1,54 +1,97 @@
-"""How many workers the CPUs and memory given to this job allow."""
+"""How many workers the CPUs and memory given to this job allow.
+
+On a cluster the machine is shared, so its size says little. The job's limits are in its affinity
+mask, its control groups and Slurm's variables, and the tightest of them counts.
+"""
 
 import math
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-_BASE_BYTES = 300 * 2**20
-# A worker's peak memory for each byte of its report, with room to spare.
-_GROWTH = {".nsys-rep": 25, ".qdrep": 25, ".parquet": 15, ".gz": 8}
+_MIB = 2**20
+
+# A process with pandas and pyarrow loaded and no trace yet, with room to spare.
+_IDLE_PROCESS_BYTES = 300 * _MIB
+
+# The files with a control group's limits: those of version 2, then those of version 1.
+_CPU_FILES = (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
+_MEMORY_FILES = (("memory.max",), ("memory.limit_in_bytes",))
 
 
-def _limits(root: Path, membership: Path, controller: str, files: tuple[str, ...]) -> list[list[float]]:
-    """The numbers in these files for this process's control group and all above it, v1 or v2."""
-    found = []
-    with suppress(OSError):
-        for line in membership.read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if controllers and controller not in controllers.split(","):
+class Budget(NamedTuple):
+    """What this job may use."""
+
+    cpus: int
+    memory_bytes: float
+
+
+class ControlGroups(NamedTuple):
+    """Where Linux describes this process's control groups."""
+
+    root: Path = Path("/sys/fs/cgroup")
+    membership: Path = Path("/proc/self/cgroup")
+
+    def _folders(self, controller: str) -> Iterator[Path]:
+        """Of this process's group and all above it, as each of them can set a limit."""
+        with suppress(OSError):
+            for line in self.membership.read_text().splitlines():
+                _, controllers, path = line.split(":", 2)
+                # Version 2 names no controllers, as it has one tree for all.
+                if not controllers or controller in controllers.split(","):
+                    group = Path(path.lstrip("/"))
+                    yield from (self.root / controllers / part for part in (group, *group.parents))
+
+    def limits(self, controller: str, files: tuple[str, ...]) -> Iterator[list[float]]:
+        """The numbers in these files, for each group that has a limit."""
+        for folder in self._folders(controller):
+            try:
+                text = " ".join((folder / name).read_text() for name in files)
+                numbers = [float(word) for word in text.split()]
+            except (OSError, ValueError):  # absent, or "max"
                 continue
-            group = Path(path.lstrip("/"))
-            for folder in (root / controllers / part for part in (group, *group.parents)):
-                with suppress(OSError, ValueError):  # absent, or "max"
-                    found.append([float(word) for name in files for word in (folder / name).read_text().split()])
-    return [numbers for numbers in found if numbers and numbers[0] > 0]
+            if numbers and numbers[0] > 0:
+                yield numbers
 
 
-def _variable(name: str) -> float:
-    value = os.environ.get(name, "")
+def _slurm_limit(variable: str) -> float:
+    value = os.environ.get(variable, "")
     return int(value) if value.isdecimal() and int(value) else math.inf
 
 
-def budget(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> tuple[int, float]:
-    """CPUs and bytes: the least of what the machine, the affinity mask, control groups and Slurm allow."""
-    cpus = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    for files in (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us")):
-        cpus += [math.ceil(quota / period) for quota, period in _limits(root, membership, "cpu", files)]
-    count = int(min(*cpus, _variable("SLURM_CPUS_PER_TASK")))
-    memory = [float(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))]
-    memory += [_variable("SLURM_MEM_PER_NODE") * 2**20, _variable("SLURM_MEM_PER_CPU") * 2**20 * count]
-    for name in ("memory.max", "memory.limit_in_bytes"):
-        memory += [limit for (limit,) in _limits(root, membership, "memory", (name,))]
-    return count, min(memory)
+def _cpus(groups: ControlGroups) -> int:
+    limits = [_slurm_limit("SLURM_CPUS_PER_TASK")]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    else:
+        limits.append(os.cpu_count() or 1)
+    for files in _CPU_FILES:
+        limits += [math.ceil(quota / period) for quota, period in groups.limits("cpu", files)]
+    return int(min(limits))
 
 
-def worker_count(paths: list[Path], cpus: int, memory: float) -> int:
-    """As many as fit beside the coordinator, if each gets the largest report."""
+def _memory_bytes(groups: ControlGroups, cpus: int) -> float:
+    limits = [
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        _slurm_limit("SLURM_MEM_PER_NODE") * _MIB,
+        _slurm_limit("SLURM_MEM_PER_CPU") * _MIB * cpus,
+    ]
+    for files in _MEMORY_FILES:
+        limits += [limit for (limit,) in groups.limits("memory", files)]
+    return min(limits)
 
-    def need(path: Path) -> int:
-        files = path.glob("*.parquet") if path.is_dir() else [path]
-        return sum(file.stat().st_size * _GROWTH.get(file.suffix, 2) for file in files if file.exists())
 
-    each = _BASE_BYTES + max(map(need, paths), default=0)
-    return max(1, min(cpus, int((memory - _BASE_BYTES) // each)))
+def budget(groups: ControlGroups | None = None) -> Budget:
+    """The least of what the machine, the affinity mask, control groups and Slurm allow."""
+    groups = groups or ControlGroups()
+    cpus = _cpus(groups)
+    return Budget(cpus, _memory_bytes(groups, cpus))
+
+
+def worker_count(task_bytes: int, allowed: Budget) -> int:
+    """As many workers as fit beside the coordinator, if each gets a task of that size."""
+    for_workers = allowed.memory_bytes - _IDLE_PROCESS_BYTES
+    fitting = int(for_workers // (_IDLE_PROCESS_BYTES + task_bytes))
+    return max(1, min(allowed.cpus, fitting))

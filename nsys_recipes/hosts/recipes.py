@@ -4,8 +4,9 @@ import errno
 import glob
 import os
 from collections import Counter
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -15,78 +16,132 @@ from ..analysis.verdicts.compare import Run, compare_runs
 from ..analysis.verdicts.params import read_params
 from ..common.errors import Notice, RecipeError
 from ..common.text import natural, printable
+from ..common.vocabulary import COMPARE
 from ..execution.mapper import Mapper, Progress
-from ..options import COMPARE, Options
-from ..report import page
+from ..options import Options
+from ..report.display import Comparison, Result, load
 from ..report.exports.bundle import write_bundle
 from ..report.exports.destination import Destination
-from ..results.result import Comparison, Outcome, Result, bundle_kind, load
+from ..report.exports.page import plotly_js
+from ..results.loading import bundle_kind
+from ..results.outcome import amended
+from ..results.summary import Inputs, Parameter
+from .locate import find_nsys
 
+# Reports or a bundle, by their path, or a run that the library was given.
 RunSource = str | Result
 
-
-def _run_of(source: RunSource, options: Options, mapper: Mapper) -> Result:
-    """Reports are analysed; a bundle is taken as it was made."""
-    if isinstance(source, Result):
-        return replace(source, summary=dict(source.summary))
-    if bundle_kind(Path(source).expanduser()) is None:
-        return pipeline.run(replace(options, input=(source,), subtimerange=()), mapper)
-    result = load(source)
-    if not isinstance(result, Result):
-        raise RecipeError(f"{source} is a comparison, not one run. Give reports, or the bundle of one run.")
-    return result
+# A run's name has at most this many of the last parts of its path.
+_MOST_NAME_PARTS = 3
 
 
-def _expand_runs(sources: list[RunSource]) -> list[RunSource]:
-    found: list[RunSource] = []
+def _expand_patterns(sources: Sequence[RunSource]) -> Iterator[RunSource]:
+    """In a comparison, each match of a pattern is a run. One without any is left for an error."""
     for source in sources:
-        is_glob = isinstance(source, str) and not os.path.exists(source)
-        found += (is_glob and sorted(glob.glob(os.path.expanduser(str(source))), key=natural)) or [source]
-    return found
+        if isinstance(source, str) and not os.path.exists(source):
+            yield from sorted(glob.glob(os.path.expanduser(source)), key=natural) or [source]
+        else:
+            yield source
+
+
+def _path_of(source: RunSource) -> Path | None:
+    if isinstance(source, Result):
+        return source.path
+    return Path(os.path.abspath(os.path.expanduser(source)))
 
 
 def _run_names(paths: list[Path | None]) -> list[str]:
-    """The shortest ends of the paths that tell them apart."""
+    """The shortest ends of the paths that tell them apart; failing that, with their number."""
     names = [path.name if path else "run" for path in paths]
-    for depth in (2, 3):
+    for parts in range(2, _MOST_NAME_PARTS + 1):
         counts = Counter(names)
-        names = [
-            "/".join(p.parts[-depth:]) if p and counts[n] > 1 and paths.count(p) == 1 else n
-            for p, n in zip(paths, names)
-        ]
-    return [printable(name if names.count(name) == 1 else f"{name} #{i}") for i, name in enumerate(names, 1)]
+        for index, path in enumerate(paths):
+            if path and counts[names[index]] > 1 and paths.count(path) == 1:
+                names[index] = "/".join(path.parts[-parts:])
+    return [
+        printable(name if names.count(name) == 1 else f"{name} #{number}")
+        for number, name in enumerate(names, 1)
+    ]
 
 
-def _compare(
-    sources: list[RunSource], options: Options, mapper: Mapper, chosen: dict[str, metrics.Metric]
-) -> Comparison:
-    sources = _expand_runs(sources)
-    if len(sources) < 2:
-        raise RecipeError("a comparison needs two runs or more: --input BASELINE RUN...")
-    paths = [s.path if isinstance(s, Result) else Path(os.path.abspath(os.path.expanduser(s))) for s in sources]
-    declared = [read_params(path) if path and path.is_dir() else {} for path in paths]
-    runs = []
-    for source, name, params in zip(sources, _run_names(paths), declared):
-        result = _run_of(source, options, mapper)
-        runs.append(Run(name, result, params))
-        result.baseline = runs[0].result
-        # A run's own amounts come first: in a sweep they differ.
-        result.summary["inputs"] = {
-            key: params[key] if isinstance(params.get(key), (int, float)) else getattr(options, key) or stored
-            for key, stored in result.summary["inputs"].items()
-        }
-        metrics.evaluate(result, chosen)
-    return compare_runs(runs)
+class _Runner:
+    """Analyses runs with one set of options and workers."""
 
+    def __init__(self, options: Options, mapper: Mapper, chosen: dict[str, metrics.Metric]) -> None:
+        self._options = options
+        self._mapper = mapper
+        self._chosen = chosen
 
-def _explain(error: OSError) -> RecipeError:
-    where = f" at {error.filename}" if error.filename else ""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return RecipeError(
-            f"the disk is full{where} ({error.strerror}). Free some space, or move the bundle with --output and "
-            "the cache with --export-dir. Earlier bundles are untouched."
+    def _analyse(
+        self, options: Options, recipe: str | None = None, parts: Path | None = None
+    ) -> Result:
+        data = pipeline.run(
+            options, self._mapper, lambda: find_nsys(options.nsys_path), recipe, parts
         )
-    return RecipeError(f"{error.strerror or error}{where}. Check the path and its permissions.")
+        return Result(data.summary, data.tables)
+
+    def _obtain(self, source: RunSource) -> Result:
+        """Reports are analysed; a bundle is taken as it was made."""
+        if isinstance(source, Result):
+            return source
+        if bundle_kind(Path(source).expanduser()) is None:
+            return self._analyse(replace(self._options, input=(source,), subtimerange=()))
+        loaded = load(source)
+        if not isinstance(loaded, Result):
+            raise RecipeError(
+                f"{source} is a comparison, not one run. Give reports, or the bundle of one run."
+            )
+        return loaded
+
+    def one_run(self, recipe: str, baseline: RunSource | None, parts: Path | None) -> Result:
+        before = self._obtain(baseline) if baseline else None
+        result = self._analyse(self._options, recipe, parts)
+        return metrics.evaluate(replace(result, baseline=before), self._chosen)
+
+    def _inputs(self, result: Result, params: dict[str, Parameter]) -> Inputs:
+        """A run's own params come first, as in a sweep they differ; then flags; then its bundle."""
+        amounts = {}
+        for name, stored in asdict(result.record.inputs).items():
+            own = params.get(name)
+            given = getattr(self._options, name) or stored
+            amounts[name] = own if isinstance(own, (int, float)) else given
+        return Inputs(**amounts)
+
+    def comparison(self, sources: Sequence[RunSource]) -> Comparison:
+        sources = list(_expand_patterns(sources))
+        if len(sources) <= 1:
+            raise RecipeError("a comparison needs two runs or more: --input BASELINE RUN...")
+        paths = [_path_of(source) for source in sources]
+        all_params = [read_params(path) if path and path.is_dir() else {} for path in paths]
+        runs: list[Run] = []
+        for source, name, params in zip(sources, _run_names(paths), all_params):
+            result = self._obtain(source)
+            result = amended(result, inputs=self._inputs(result, params))
+            result = replace(result, baseline=runs[0].data if runs else result)
+            runs.append(Run(name, metrics.evaluate(result, self._chosen), params))
+        data = compare_runs(runs)
+        return Comparison(data.summary, data.tables)
+
+
+@contextmanager
+def _explaining_failures() -> Iterator[None]:
+    """Turn what the machine refuses into errors with a remedy."""
+    try:
+        yield
+    except OSError as error:
+        where = f" at {error.filename}" if error.filename else ""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise RecipeError(
+                f"the disk is full{where} ({error.strerror}). Free some space, or move the bundle "
+                "with --output and the cache with --export-dir. Earlier bundles are untouched."
+            ) from None
+        raise RecipeError(
+            f"{error.strerror or error}{where}. Check the path and its permissions."
+        ) from None
+    except MemoryError:
+        raise RecipeError(
+            "there is not enough memory. Try --workers 1, or profile fewer steps."
+        ) from None
 
 
 def run(
@@ -95,51 +150,37 @@ def run(
     *,
     write: bool = True,
     progress: Progress | None = None,
-    runs: list[RunSource] | None = None,
+    runs: Sequence[RunSource] | None = None,
     baseline: Result | None = None,
-) -> Outcome:
-    """`runs` and `baseline` stand in for --input and --baseline where the library is given results."""
+) -> Result | Comparison:
+    """`runs` and `baseline` stand in for --input and --baseline where the library has results.
+
+    What can be refused without any work, such as a metric's name or the output, is checked first.
+    """
     began = datetime.now()
-    chosen = metrics.choose(
-        metrics.registry(options.metrics_file), options.metrics, (c.metric for c in options.fail_if)
-    )
+    gated = [condition.metric for condition in options.fail_if]
+    chosen = metrics.choose(metrics.available(options.metrics_file), options.metrics, gated)
     against = baseline or options.baseline
-    outcome: Outcome
-    try:
-        with ExitStack() as stack:
-            if write:
-                page.plotly_js()  # fail before the work, not after it
-            destination = stack.enter_context(Destination(recipe, options)) if write else None
-            mapper = stack.enter_context(Mapper(options, progress))
-            if recipe == COMPARE:
-                outcome = _compare([*filter(None, [against]), *(runs or options.input)], options, mapper, chosen)
-            else:
-                before = _run_of(against, options, mapper) if against else None
-                outcome = pipeline.run(options, mapper, recipe, destination.parts if destination else None)
-                outcome.baseline = before
-                metrics.evaluate(outcome, chosen)
-            if destination:
-                if destination.diverted:
-                    message = (
-                        f"{options.output} exists, so the bundle went elsewhere. --force-overwrite replaces a bundle."
-                    )
-                    outcome.summary["warnings"].insert(0, Notice("output-exists", message)._asdict())
-                write_bundle(outcome, recipe, options, destination, began)
-    except OSError as error:
-        raise _explain(error) from None
-    except MemoryError:
-        raise RecipeError("there is not enough memory. Try --workers 1, or profile fewer steps.") from None
-    return outcome
+    with _explaining_failures(), ExitStack() as stack:
+        destination = None
+        if write:
+            plotly_js()
+            destination = stack.enter_context(Destination(recipe, options))
+        runner = _Runner(options, stack.enter_context(Mapper(options, progress)), chosen)
 
+        outcome: Result | Comparison
+        if recipe == COMPARE:
+            outcome = runner.comparison([*([against] if against else []), *(runs or options.input)])
+        else:
+            outcome = runner.one_run(recipe, against, destination.parts if destination else None)
+        if destination is None:
+            return outcome
 
-def failed_conditions(outcome: Outcome, options: Options) -> list[str]:
-    """A metric that is unknown fails its gate: nothing shows that it would pass."""
-    failures = []
-    for entry in outcome.summary["runs"][1:] if isinstance(outcome, Comparison) else [outcome.summary]:
-        for condition in options.fail_if:
-            value, where = entry["metrics"][condition.metric], f" in {entry['run']}" if "run" in entry else ""
-            if value is None:
-                failures.append(f"{condition} cannot be checked{where}: {entry['metric_reasons'][condition.metric]}")
-            elif condition.holds(value):
-                failures.append(f"{condition} holds{where}: {condition.metric} is {value:.6g}")
-    return failures
+        if destination.is_diverted:
+            notice = Notice(
+                "output-exists",
+                f"{options.output} exists, so the bundle went elsewhere. "
+                "--force-overwrite replaces a bundle.",
+            )
+            outcome = amended(outcome, warnings=(notice, *outcome.record.warnings))
+        return replace(outcome, path=write_bundle(outcome, recipe, options, destination, began))

@@ -1,1 +1,1 @@
-"""A file per format, each giving the same per-rank `model.Trace`."""
+"""From files to `model.Trace`. Each format has a folder here, whose readers register themselves."""

@@ -1,59 +1,51 @@
 """The last steps that all readers share."""
 
-import re
-
 import numpy as np
-import pandas as pd
 
+from ..common.arrays import Array
 from ..common.errors import Unreadable
-from ..intervals import Array
-from ..model import NEVER
+from ..model import NEVER, Copies, unrecorded
 
-NO_KERNELS = (
-    "it holds no CUDA kernels. Record with `nsys profile -t cuda,nvtx` (or ProfilerActivity.CUDA), "
-    "and check that the capture covers time when the GPU works."
-)
+# Streams and grid sizes are stored in 32 bits.
+LARGEST_INT32 = 2**31 - 1
 
 
-def pid_of(global_id: Array) -> Array:
-    return (global_id >> 24 & 0xFFFFFF).astype(np.int32)
-
-
-def thread_of(global_id: Array) -> Array:
-    return (global_id & 0xFFFFFF).astype(np.int32)
-
-
-def renumber(values: Array) -> tuple[Array, Array]:
-    """Small codes for the values, and the sorted values that they stand for."""
-    codes, distinct = pd.factorize(values, sort=True, size_hint=1024)
-    return codes.astype(np.int32), np.asarray(distinct)
-
-
-def sound(start: Array, end: Array) -> Array:
+def has_valid_times(start: Array, end: Array) -> Array:
     """Which events have both times, in the right order."""
     return np.asarray((start > NEVER) & (end >= start))
 
 
-def in_time_order(rows: Array, start: Array, *ties: Array) -> Array:
-    """`rows` by start. Ties are broken by content, so the order of rows in the file never shows."""
+def in_time_order(rows: Array, start: Array, *tie_breakers: Array) -> Array:
+    """`rows` sorted by start.
+
+    Ties are broken by content (the last column given counts most), so that the order of rows in
+    the file never shows in a result. Few events tie, so only those are sorted again.
+    """
     rows = rows[np.argsort(start[rows], kind="stable")]
-    same = np.diff(start[rows]) == 0
-    tied = np.flatnonzero(np.r_[same, False] | np.r_[False, same])[: len(rows)]
-    rows[tied] = rows[tied][np.lexsort([key[rows[tied]] for key in (*ties, start)])]
+    same_as_next = np.diff(start[rows]) == 0
+    is_tied = np.append(same_as_next, False) | np.append(False, same_as_next)
+    tied = np.flatnonzero(is_tied)
+    keys = [column[rows[tied]] for column in (*tie_breakers, start)]
+    rows[tied] = rows[tied][np.lexsort(keys)]
     return rows
 
 
 def require_work(count: int) -> None:
+    """Refuse a report in which no GPU did anything."""
     if not count:
-        raise Unreadable(NO_KERNELS)
+        raise Unreadable(
+            "it holds no CUDA kernels. Record with `nsys profile -t cuda,nvtx` (or "
+            "ProfilerActivity.CUDA), and check that the capture covers time when the GPU works."
+        )
 
 
-def qualified(name: str) -> str:
-    """A demangled function name without its return type, template arguments and parameters."""
-    depth, kept = 0, []
-    for piece in re.split(r"([<>()])", re.sub(r"\(anonymous namespace\)::|<unnamed>::", "", name)):
-        depth += piece in ("<", "(")
-        if depth == 0:
-            kept.append(piece)
-        depth -= depth > 0 and piece in (">", ")")
-    return re.sub(r"^(void|std::enable_if(::type|_t)) +", "", "".join(kept).strip()) or name
+def timed_copies(start: Array, end: Array, peer: Array) -> Copies:
+    """Copies of which only the times are read, and whether they go between GPUs."""
+    return Copies(
+        start=start,
+        end=end,
+        peer=peer,
+        stream=unrecorded(len(start)),
+        size=unrecorded(len(start)),
+        launch=unrecorded(len(start), NEVER),
+    )

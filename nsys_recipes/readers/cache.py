@@ -1,7 +1,7 @@
 """Traces that were read once, kept as one Arrow file per rank.
 
-An entry is a folder whose name holds the report's path, size and times, so a changed report never finds
-its old entry. It is built under another name and renamed, so it is either whole or absent.
+An entry is a folder whose name is a digest of the report's path, size and times and of its reader's
+version. So a changed report, or a changed reader, never finds the old entry.
 """
 
 import hashlib
@@ -11,125 +11,188 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+import typing
 from contextlib import suppress
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from ..common.atomic import DRAFT_ENDING, Draft
 from ..common.errors import RecipeError
-from ..model import Calls, Columns, Copies, Graphs, Group, Kernels, Origin, Ranges, Trace
+from ..common.records import from_json, to_json
+from ..model import Columns, Origin, Trace
+from .registry import Reader
 
-_VERSION = 1  # raise it whenever a reader's output changes
-_TABLES: dict[str, type[Columns]] = {
-    "kernels": Kernels,
-    "graphs": Graphs,
-    "copies": Copies,
-    "ranges": Ranges,
-    "calls": Calls,
+# Of the files' layout. Raise it when a field is added to a table of `Trace`.
+_VERSION = 2
+
+_DRAFT_PREFIX = ".partial-trace-"
+_RANK_COUNT_FILE = "ranks"
+_PRIVATE = 0o700
+_AS_UMASK_ALLOWS = 0o777
+
+# How long something may lie unused, by its name. No run takes a day, so an older draft is dead.
+_DAY_SECONDS = 24 * 60 * 60
+_KEPT_SECONDS = {
+    r"trace-[0-9a-f]{32}-\d+": 30 * _DAY_SECONDS,
+    re.escape(_DRAFT_PREFIX) + rf"({DRAFT_ENDING}|\w{{8}})": _DAY_SECONDS,
 }
-_TEXTS = ("kernel_names", "short_names", "range_names")
-_KEPT_SECONDS = {r"trace-[0-9a-f]{32}-\d+": 30 * 86400, r"\.partial-trace-\w{8}": 86400}
+
+# The fields of a trace that are tables. They are stored as arrays, and the others as JSON.
+_TABLES: dict[str, type[Columns]] = {
+    name: kind
+    for name, kind in typing.get_type_hints(Trace).items()
+    if typing.get_origin(kind) is None and issubclass(kind, Columns)
+}
 
 
 class Damaged(Exception):
     """An entry cannot be read. It has been removed."""
 
 
-def _save(trace: Trace, path: Path) -> None:
-    arrays = {f"{t}.{c}": values for t in _TABLES for c, values in getattr(trace, t).columns().items()}
-    # The tables differ in length, so each column is stored as a single list.
-    lists = {name: pa.LargeListArray.from_arrays([0, len(v)], pa.array(v)) for name, v in arrays.items()}
-    rest = {"origin": asdict(trace.origin), **{name: getattr(trace, name) for name in _TEXTS}}
-    table = pa.table(lists, metadata={"trace": json.dumps(rest)})
-    with path.open("wb") as file, pa.ipc.new_file(file, table.schema) as writer:
-        writer.write_table(table)
+def save_trace(trace: Trace, path: Path) -> None:
+    """The tables differ in length, so each column is stored as one list, in a single row."""
+    lists = {}
+    for name in _TABLES:
+        table: Columns = getattr(trace, name)
+        if not len(table):
+            continue
+        for column, values in table.columns().items():
+            offsets = [0, len(values)]
+            lists[f"{name}.{column}"] = pa.LargeListArray.from_arrays(offsets, pa.array(values))
+    others = {name: value for name, value in vars(trace).items() if name not in _TABLES}
+    others["origin"] = to_json(trace.origin)
+    stored = pa.table(lists, metadata={"trace": json.dumps(others)})
+    with path.open("wb") as file, pa.ipc.new_file(file, stored.schema) as writer:
+        writer.write_table(stored)
 
 
-def _load(path: Path) -> Trace:
-    table = pa.ipc.open_file(pa.memory_map(os.fsencode(path))).read_all()
-    parts: dict[str, Any] = json.loads(table.schema.metadata[b"trace"])
-    parts["origin"]["groups"] = [Group(**group) for group in parts["origin"]["groups"]]
-    parts["origin"] = Origin(**parts["origin"])
+def load_trace(path: Path) -> Trace:
+    """The file is mapped into memory, so a column that is never used is never read."""
+    stored = pa.ipc.open_file(pa.memory_map(os.fsencode(path))).read_all()
+    fields: dict[str, Any] = json.loads(stored.schema.metadata[b"trace"])
+    fields["origin"] = from_json(Origin, fields["origin"])
+    fields["thread_names"] = {int(thread): name for thread, name in fields["thread_names"].items()}
+    columns: dict[str, dict[str, Any]] = {}
+    for key, lists in zip(stored.column_names, stored.columns):
+        name, column = key.split(".")
+        values = lists.chunk(0).values.to_numpy(zero_copy_only=False)
+        columns.setdefault(name, {})[column] = values
     for name, kind in _TABLES.items():
-        columns = {c: table[f"{name}.{c}"].chunk(0).values for c in kind.empty().columns()}
-        parts[name] = kind(**{c: values.to_numpy(zero_copy_only=False) for c, values in columns.items()})
-    return Trace(**parts)
+        fields[name] = kind(**columns[name]) if name in columns else kind.empty()
+    return Trace(**fields)
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
+    """The cached traces of one report."""
+
     folder: Path
     ranks: int
 
     def load(self, index: int) -> Trace:
+        """One rank's. Raises `Damaged`."""
         try:
-            return _load(self.folder / f"{index}.arrow")
-        except (OSError, pa.ArrowInvalid, KeyError, ValueError) as error:
+            return load_trace(self.folder / f"{index}.arrow")
+        except (OSError, pa.ArrowInvalid, KeyError, ValueError, TypeError) as error:
             shutil.rmtree(self.folder, ignore_errors=True)
             raise Damaged from error
 
 
-@dataclass(frozen=True)
-class Cache:
+def _open_entry(folder: Path) -> Entry | None:
+    try:
+        ranks = int((folder / _RANK_COUNT_FILE).read_text())
+    except (OSError, ValueError):
+        return None
+    with suppress(OSError):
+        os.utime(folder)  # marks it as used
+    return Entry(folder, ranks)
+
+
+def _is_usable(root: Path, mode: int, must_own: bool = False) -> bool:
+    try:
+        root.mkdir(mode, parents=True, exist_ok=True)
+        is_ours = root.lstat().st_uid == os.getuid()
+    except OSError:
+        return False
+    return os.access(root, os.W_OK | os.R_OK) and (is_ours or not must_own)
+
+
+def _choose_root(given: str | None) -> Path:
+    """--export-dir; else the user's cache folder; else, as homes can be read-only, one in /tmp."""
+    if given:
+        root = Path(given).expanduser()
+        if _is_usable(root, _AS_UMASK_ALLOWS):
+            return root
+    else:
+        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        root = Path(home, "nsys-recipes")
+        if _is_usable(root, _PRIVATE):
+            return root
+        spare = Path(tempfile.gettempdir(), f"nsys-recipes-{os.getuid()}")
+        if _is_usable(spare, _PRIVATE, must_own=True):
+            return spare
+    raise RecipeError(
+        f"cannot write the cache in {given or root}. Give another folder with --export-dir."
+    )
+
+
+class Cache(NamedTuple):
+    """A folder of entries. It may hold other things too, which are left alone."""
+
     root: Path
 
     @classmethod
     def open(cls, given: str | None) -> "Cache":
-        default = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "nsys-recipes")
-        spare = Path(tempfile.gettempdir(), f"nsys-recipes-{os.getuid()}")
-        for root in [Path(given).expanduser()] if given else [default, spare]:
-            with suppress(OSError):
-                root.mkdir(0o777 if given else 0o700, parents=True, exist_ok=True)
-                if os.access(root, os.W_OK) and (root != spare or root.lstat().st_uid == os.getuid()):
-                    cache = cls(root.absolute())
-                    cache._prune()
-                    return cache
-        raise RecipeError(f"cannot write the cache in {given or default}. Give another folder with --export-dir.")
+        """Find or make the folder, and tidy it. `given` is --export-dir."""
+        cache = cls(_choose_root(given).absolute())
+        cache._prune()
+        return cache
 
     def _prune(self) -> None:
-        """Remove entries long unused and what killed runs left. The folder may hold other things too."""
+        """Remove entries long unused, and what killed runs left."""
         for path in self.root.iterdir():
-            kept = next((s for name, s in _KEPT_SECONDS.items() if re.fullmatch(name, path.name)), None)
-            with suppress(OSError):
-                if kept and time.time() - path.stat().st_mtime > kept:
-                    shutil.rmtree(path)
+            for pattern, seconds in _KEPT_SECONDS.items():
+                with suppress(OSError):
+                    is_ours = re.fullmatch(pattern, path.name)
+                    if is_ours and time.time() - path.stat().st_mtime > seconds:
+                        shutil.rmtree(path)
 
-    def _name(self, path: Path, variant: str) -> str:
-        files = sorted(path.glob("*.parquet")) if path.is_dir() else [path]
-        marks = [(f.name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for f in files for s in [f.stat()]]
-        digest = hashlib.sha256(repr((_VERSION, str(path.resolve()), variant, marks)).encode())
-        return f"trace-{digest.hexdigest()[:32]}-{_VERSION}"
+    def _folder(self, path: Path, reader: Reader, variant: str) -> Path:
+        marks = []
+        for file in reader.files(path):
+            status = file.stat()
+            marks.append((file.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        identity = (str(path.resolve()), marks, type(reader).__name__, reader.version, variant)
+        digest = hashlib.sha256(repr(identity).encode()).hexdigest()
+        return self.root / f"trace-{digest[:32]}-{_VERSION}"
 
-    def find(self, path: Path, variant: str = "") -> Entry | None:
-        folder = self.root / self._name(path, variant)
-        try:
-            ranks = int((folder / "ranks").read_text())
-        except (OSError, ValueError):
-            return None
-        with suppress(OSError):
-            os.utime(folder)
-        return Entry(folder, ranks)
+    def entry(self, path: Path, reader: Reader) -> Entry:
+        """The report's entry, which is made now if there is none. Raises `Unreadable`."""
+        for variant in reader.variants():
+            folder = self._folder(path, reader, variant)
+            if entry := _open_entry(folder):
+                return entry
+        return self._fill(folder, path, reader)
 
-    def fill(self, path: Path, read: Callable[[Path], Iterator[Trace]], variant: str = "") -> Entry:
-        """`read` gets a private scratch folder. An export made there holds secrets, so it is not kept."""
-        folder = self.root / self._name(path, variant)
+    def _fill(self, folder: Path, path: Path, reader: Reader) -> Entry:
+        """The reader's scratch folder is private and not kept: an export holds secrets."""
         self.root.mkdir(parents=True, exist_ok=True)  # a Dask worker's host may not have it yet
-        with tempfile.TemporaryDirectory(prefix=".partial-trace-", dir=self.root) as scratch:
-            built = Path(scratch, "entry")
-            built.mkdir()
+        with Draft(self.root, _DRAFT_PREFIX) as scratch, Draft(self.root, _DRAFT_PREFIX) as draft:
+            scratch.path.mkdir(_PRIVATE)
+            draft.path.mkdir()
             ranks = 0
-            for trace in read(Path(scratch)):
-                _save(trace, built / f"{ranks}.arrow")
+            for trace in reader.read(path, scratch.path):
+                save_trace(trace, draft.path / f"{ranks}.arrow")
                 ranks += 1
-            (built / "ranks").write_text(str(ranks))
-            if folder.exists() and not self.find(path, variant):
+            (draft.path / _RANK_COUNT_FILE).write_text(str(ranks))
+
+            if folder.exists() and not _open_entry(folder):
                 shutil.rmtree(folder, ignore_errors=True)
             try:
-                built.rename(folder)
+                draft.publish(folder)
             except OSError:
-                if not self.find(path, variant):  # else another run was faster
+                another_run_was_faster = _open_entry(folder)
+                if not another_run_was_faster:
                     raise
         return Entry(folder, ranks)

@@ -1,34 +1,48 @@
 """Open a report from its richest readable form, through the cache."""
 
 import os
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ..common.errors import RecipeError, Unreadable
 from ..model import Trace
-from ..options import Options
-from . import kineto, nsys
 from .cache import Cache, Damaged, Entry
-from .discover import Source, kind
-from .export import Exporter
-
-_WITH_PAYLOADS = "payloads"
+from .discover import Source
+from .registry import NsysFinder, Reader, readable_forms, reader_of
 
 
-@dataclass(frozen=True)
-class Reports:
+def memory_need(sources: list[Source]) -> int:
+    """About how many bytes a worker needs for the largest of these."""
+    needs = [0]
+    for source in sources:
+        for path in source.forms:
+            if reader := reader_of(path):
+                with suppress(OSError):  # reading it will report that
+                    needs.append(reader.memory_need(path))
+    return max(needs)
+
+
+class Reports(NamedTuple):
+    """All that a worker needs to get at a trace."""
+
     cache: Cache
-    exporter: Exporter | None
+    equipped: dict[type[Reader], Reader]
 
     @classmethod
-    def open(cls, sources: list[Source], options: Options) -> "Reports":
-        needed = any(kind(path) == "report" for source in sources for path in source.forms)
-        return cls(Cache.open(options.export_dir), Exporter.find(options.nsys_path) if needed else None)
+    def open(cls, sources: list[Source], cache_folder: str | None, nsys: NsysFinder) -> "Reports":
+        """Get the cache ready, and the readers that these sources need."""
+        cache = Cache.open(cache_folder)
+        needed = {reader_of(path) for source in sources for path in source.forms}
+        return cls(cache, {type(reader): reader.equipped(nsys) for reader in needed if reader})
 
     def choose(self, source: Source) -> tuple[Path, int]:
-        """The form to use, and how many ranks it holds."""
+        """The form to use, and how many ranks it holds. Raises `Unreadable` if none will do."""
+        forms = list(source.forms)
+        if len(forms) > 1:
+            forms.sort(key=self._richness, reverse=True)
         failures = []
-        for path in sorted(source.forms, key=self._preference) if len(source.forms) > 1 else source.forms:
+        for path in forms:
             try:
                 return path, self._entry(path).ranks
             except Unreadable as error:
@@ -36,47 +50,33 @@ class Reports:
         raise Unreadable(failures[0])
 
     def trace(self, path: Path, index: int) -> Trace:
-        for _ in range(2):
-            try:
-                return self._entry(path).load(index)
-            except Damaged:
-                continue
-        raise RecipeError(f"the cache in {self.cache.root} cannot be read back. Give another with --export-dir.")
+        """One of the ranks in a form. A damaged cache entry is made anew, once."""
+        with suppress(Damaged):
+            return self._entry(path).load(index)
+        with suppress(Damaged):
+            return self._entry(path).load(index)
+        raise RecipeError(
+            f"the cache in {self.cache.root} cannot be read back. Give another with --export-dir."
+        )
 
-    def _preference(self, path: Path) -> tuple[bool, ...]:
-        """Lowest first. A report beats its exports, which may be stale, unless only they have the payloads."""
-        if kind(path) == "report":
-            return not (self.exporter and self.exporter.payloads), False
-        if kind(path) in ("sqlite", "parquet"):
-            payloads, *rest = nsys.richness(path)
-            return not payloads, True, *(not has for has in rest)
-        return True, True, True
+    def _reader(self, path: Path) -> Reader | None:
+        reader = reader_of(path)
+        return reader and self.equipped.get(type(reader), reader)
+
+    def _richness(self, path: Path) -> tuple[bool, ...]:
+        reader = self._reader(path)
+        return reader.richness(path) if reader else ()
 
     def _entry(self, path: Path) -> Entry:
-        form = kind(path)
         if not os.access(path, os.R_OK):
-            raise Unreadable("it is gone or cannot be opened. Check its permissions, or where its link leads.")
+            raise Unreadable(
+                "it is gone or cannot be opened. Check its permissions, or where its link leads."
+            )
         if path.is_file() and not path.stat().st_size:
-            raise Unreadable("it is empty; the job may have ended before it was written. Record it again.")
-        if form == "stream":
-            raise Unreadable("it is an unfinished recording. Convert it first: QdstrmImporter -i FILE.qdstrm")
-        if form is None:
             raise Unreadable(
-                "it is not a report. Give .nsys-rep, .qdrep, .sqlite, a Parquet export or a PyTorch .json[.gz]."
+                "it is empty; the job may have ended before it was written. Record it again."
             )
-        if form == "report":
-            return self._exported(path)
-        read = kineto.read if form == "pytorch" else nsys.read
-        return self.cache.find(path) or self.cache.fill(path, lambda _: read(path))
-
-    def _exported(self, path: Path) -> Entry:
-        exporter = self.exporter
-        variant = _WITH_PAYLOADS if exporter and exporter.payloads else ""
-        if entry := self.cache.find(path, _WITH_PAYLOADS) or self.cache.find(path, variant):
-            return entry
-        if exporter is None:
-            raise Unreadable(
-                "reading it needs nsys, which is neither on PATH nor in the usual folders. Give --nsys-path, "
-                "or export it elsewhere with `nsys export --type sqlite --include-json=true`."
-            )
-        return self.cache.fill(path, lambda scratch: nsys.read(exporter.export(path, scratch)), variant)
+        reader = self._reader(path)
+        if reader is None:
+            raise Unreadable(f"it is not a report. Give a {readable_forms()}.")
+        return self.cache.entry(path, reader)

@@ -1,74 +1,116 @@
-"""HTML for the notebook and the page. Everything that goes in is escaped here."""
+"""The views that are sentences: the headline, findings, verdicts and warnings."""
 
-from ..common.text import markup_safe, ms, shorten
-from ..results.result import Comparison, Outcome, Result
-from . import sheets
-from .sheets import Sheet
-from .style import COLOURS, Html, note
+from ..common.text import ms, percent, plural, some
+from ..common.vocabulary import NS_PER_MS, title
+from ..results.outcome import ComparisonData, Outcome, RunData
+from ..results.summary import RunEntry
+from .views import UNKNOWN, Card, Findings, Headline, Note, Verdicts, Warnings
 
-CSS = """
-.nr{font:14px/1.5 Inter,system-ui,sans-serif;color:#1F2937;background:#fff;font-variant-ligatures:none}
-.nr table{border-collapse:collapse;width:100%;font-size:13px;font-variant-numeric:tabular-nums;table-layout:auto}
-.nr-scroll{overflow-x:auto;margin:10px 0 4px}
-.nr table th,.nr table td{padding:6px 12px 6px 0;text-align:left;border-bottom:1px solid #ECEFF3;vertical-align:top}
-.nr table th{color:#5B6472;font-weight:600;font-size:12px;border-bottom-color:#D5DAE1;vertical-align:bottom}
-.nr table .nr-number{text-align:right}.nr table td.nr-number,.nr table td.nr-key{white-space:nowrap}
-.nr-swatch{display:inline-block;width:10px;height:10px;border-radius:2px;margin-right:7px;box-shadow:0 0 0 1px #0002}
-.nr .nr-note{color:#5B6472;font-size:12.5px;margin:6px 0}
-.nr-tiles{display:flex;flex-wrap:wrap;gap:12px;margin:4px 0 10px}
-.nr-tiles div{flex:1 1 auto;border:1px solid #E1E5EB;border-radius:8px;padding:10px 14px}
-.nr-tiles span{display:block;color:#5B6472;font-size:12px}.nr-tiles b{font-size:19px;font-weight:600}
-.nr-finding{display:flex;gap:16px;padding:10px 0 10px 14px;border-left:4px solid;margin:8px 0;font-size:14.5px}
-.nr-finding>b{flex:0 0 92px;font-size:17px;font-weight:600;font-variant-numeric:tabular-nums}
-.nr-finding small{display:block;color:#5B6472;font-size:12.5px}
-.nr-warning{background:#FFF8E6;border-radius:6px;padding:8px 12px;margin:6px 0;font-size:13px;overflow-wrap:anywhere}
-"""
-_MOST_WARNINGS = 20
+# With more of the time inside graphs that were traced whole, communication there could matter.
+_MOST_GRAPH_SHARE = 0.05
+
+# With less of the overlap measured, its slowdown says nothing of the rest.
+_LEAST_OVERLAP_COVERAGE = 0.1
+
+# How many runs of a sweep get a sentence and a waterfall of their own.
+MOST_COMPARED_RUNS = 5
 
 
-def table(sheet: Sheet) -> Html:
-    def row(cells: list[str], tag: str, key: str | None = None) -> str:
-        swatch = f'<span class="nr-swatch" style="background:{COLOURS[key]}"></span>' if key else ""
-        markup = ""
-        for i, (head, cell) in enumerate(zip(sheet.head, cells)):
-            kind = "nr-number" if head.startswith(" ") else "nr-key" if len(cell) <= 16 else ""
-            markup += f'<{tag} class="{kind}">{"" if i else swatch}{markup_safe(shorten(cell.strip(), 160))}</{tag}>'
-        return f"<tr>{markup}</tr>"
-
-    body = "".join(row(cells, "td", sheet.keys and sheet.keys[i] or None) for i, cells in enumerate(sheet.rows))
-    grid = f'<div class="nr-scroll"><table>{row(sheet.head, "th")}{body}</table></div>' if body else ""
-    return Html(grid + (note(sheet.remark) if sheet.remark else ""))
+def layout_text(layout: dict[str, int]) -> str:
+    """Such as "TP 2 × PP 4"."""
+    return " × ".join(f"{title(role)} {count}" for role, count in layout.items()) or UNKNOWN
 
 
-def headline(run: Result) -> Html:
-    tiles = "".join(
-        f"<div><span>{name}</span><b>{markup_safe(v)}</b></div>" for name, v in sheets.headline(run).items()
-    )
-    return Html(f'<div class="nr-tiles">{tiles}</div>{note(sheets.basis(run))}')
+def _straggler_text(run: RunData) -> str:
+    stragglers = run.record.stragglers
+    if stragglers is None:
+        return UNKNOWN
+    if stragglers:
+        return f"rank {stragglers[0].rank} ({stragglers[0].cause})"
+    return "none found" if run.record.world_size == len(run.ranks) else "none of those recorded"
 
 
-def findings(run: Result) -> Html:
-    cards = [
-        f'<div class="nr-finding" style="border-color:{COLOURS.get(f["kind"], "#B42318")}"><b>{ms(f["cost_ns"])}</b>'
-        f"<div>{markup_safe(f['text'])}<small>{sheets.ceiling_text(run, f)}</small></div></div>"
-        for f in run.findings
-    ]
-    return Html("".join(cards)) if cards else note("Nothing besides compute takes 1% of the time.")
+def headline(run: RunData) -> Headline:
+    """The job's size, layout and pace, and its two main problems."""
+    ranks, world_size = len(run.ranks), run.record.world_size
+    facts = {
+        "Ranks": f"{ranks:,}" if world_size in (None, ranks) else f"{ranks:,} of {world_size:,}",
+        "Layout": layout_text(run.layout),
+    }
+    if run.steps.empty:
+        facts["Window"] = ms(run.ranks["window_ns"].median())
+    else:
+        facts["Step"] = f"{ms(run.steps['window_ns'].median())} × {run.steps['step'].nunique()}"
+    total = run.periods[["window_ns", "communicate_ns", "graph_ns"]].sum()
+    is_hidden = total["graph_ns"] > _MOST_GRAPH_SHARE * total["window_ns"]
+    exposed = percent(total["communicate_ns"], total["window_ns"])
+    facts["Exposed communication"] = UNKNOWN if is_hidden else exposed
+    facts["Straggler"] = _straggler_text(run)
+    return Headline(facts)
 
 
-def verdict(comparison: Comparison) -> Html:
-    texts = [sheets.verdict_text(comparison, i) for i in range(1, min(len(comparison.runs), 6))]
-    return Html(
-        "".join(
-            f'<div class="nr-finding" style="border-color:#5B6B82"><div>{markup_safe(t)}</div></div>' for t in texts
+def basis(run: RunData) -> Note:
+    """What the figures rest on."""
+    record = run.record
+    clauses = [f"steps come from {record.step_source}"] if record.step_source else []
+    clauses.append(f"rank numbers from {some(run.ranks['rank_source'].unique().tolist())}")
+    if record.matched_share is not None:
+        share = f"{record.matched_share:.1%}"
+        clauses.append(f"{share} of communication kernels are matched between ranks")
+    if record.clock_residual_ns is not None:
+        clauses.append(f"clocks agree to {ms(record.clock_residual_ns)}")
+    text = "; ".join(clauses)
+    return Note(f"{text[0].upper()}{text[1:]}.")
+
+
+def findings(run: RunData) -> Findings:
+    """Each with its cost, and the most that mending it could gain."""
+    per = "" if run.steps.empty else " per step"
+    cards = []
+    for finding in run.record.findings:
+        gain = UNKNOWN if finding.ceiling_ns is None else ms(finding.ceiling_ns) + per
+        ceiling = f"Ceiling on the gain: {gain}."
+        cards.append(Card(finding.kind, ms(finding.cost_ns), finding.text, ceiling))
+    return Findings(cards)
+
+
+def overlap(run: RunData) -> Note:
+    """Whether running beside communication slows compute."""
+    effect = run.record.overlap
+    if effect is None or effect.coverage < _LEAST_OVERLAP_COVERAGE:
+        return Note(
+            "Whether overlap slows compute is unknown: too few kernels ran both alone and beside "
+            "communication."
         )
+    return Note(
+        f"Beside communication, {plural(effect.kernels, 'kernel')} ran {effect.slowdown:.2f} times "
+        f"as long as the same kernels alone. That costs {ms(max(effect.cost_ns, 0))}, against "
+        f"{ms(effect.hidden_ns)} of communication hidden. These kernels make up "
+        f"{effect.coverage:.0%} of the overlap."
     )
 
 
-def warnings(outcome: Outcome) -> Html:
-    found = outcome.warnings
-    shown = [
-        f'<div class="nr-warning"><b>{markup_safe(w["code"])}</b>: {markup_safe(w["message"])}</div>' for w in found
-    ]
-    rest = note(f"{len(found) - _MOST_WARNINGS} more are in {outcome.SUMMARY_FILE}.") if found[_MOST_WARNINGS:] else ""
-    return Html("".join(shown[:_MOST_WARNINGS]) + rest)
+def warnings(outcome: Outcome) -> Warnings:
+    """Of a run or of a comparison."""
+    return Warnings(outcome.record.warnings, outcome.SUMMARY_FILE)
+
+
+def _verdict(baseline: RunEntry, run: RunEntry, period: str) -> str:
+    change_ms = run.change_ms or 0
+    direction = "more" if change_ms > 0 else "less"
+    text = (
+        f"{run.run} takes {ms(run.step_ms * NS_PER_MS)} per {period} against "
+        f"{ms(baseline.step_ms * NS_PER_MS)} for {baseline.run}: {ms(abs(change_ms) * NS_PER_MS)} "
+        f"{direction} ({percent(abs(change_ms), baseline.step_ms)})."
+    )
+    if run.noise_ms is None:
+        return f"{text} Whether that exceeds noise is unknown: it takes two steps in each run."
+    relation = "exceeds" if run.exceeds_noise else "is within"
+    return f"{text} That {relation} the step-to-step noise of ±{ms(run.noise_ms * NS_PER_MS)}."
+
+
+def verdicts(comparison: ComparisonData) -> Verdicts:
+    """How each of the first runs differs from the baseline."""
+    baseline, *others = comparison.record.runs
+    period = comparison.record.basis
+    return Verdicts([_verdict(baseline, run, period) for run in others[:MOST_COMPARED_RUNS]])

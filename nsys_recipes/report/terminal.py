@@ -1,123 +1,138 @@
-"""The progress bar, and the answer on one screen."""
+"""The progress bar, and views as text."""
 
 import os
 import shutil
 import sys
 import textwrap
+from collections.abc import Sequence
 from typing import TextIO
 
 from ..common.text import printable, shorten, some
-from ..options import PACE
-from ..results.result import Comparison, Outcome, Result
-from . import sheets
-from .sheets import Sheet
+from .views import Findings, Headline, Note, Numeric, Paragraph, Sheet, Verdicts, View, Warnings
 
+# ANSI's codes.
+_BOLD = "1"
+_DIM = "2"
+_YELLOW = "33"
+
+# In columns: a pipe has no width, and very short or long lines are hard to read.
+_USUAL_WIDTH = 120
+_LEAST_WIDTH = 60
+_MOST_WIDTH = 150
+_LEAST_WRAPPED_WIDTH = 30
+_BAR_WIDTH = 28
+
+# A name from a trace can be thousands of characters long. Only a last column is wrapped.
+_MOST_COLUMN_WIDTH = 44
+_MOST_WRAPPED_CHARACTERS = 200
+
+_MOST_ROWS = 30
 _MOST_WARNINGS = 6
+_MOST_FURTHER_CODES = 8
+
+_WITHOUT_UNICODE = str.maketrans({"×": "x", "…": "~", "→": ">"})
 
 
-def _interactive(stream: TextIO) -> bool:
+def _is_interactive(stream: TextIO) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def progress(label: str, done: int, total: int) -> None:
-    if _interactive(sys.stderr):
-        bar = f"{label:<10}[{'#' * (28 * done // max(total, 1)):<28}] {done}/{total}"
-        print("\r" + (bar if done < total else " " * len(bar) + "\r"), end="", file=sys.stderr, flush=True)
+    """Draw a bar on a terminal's current line, and wipe it once all is done."""
+    if not _is_interactive(sys.stderr):
+        return
+    filled = "#" * (_BAR_WIDTH * done // max(total, 1))
+    bar = f"{label:<10}[{filled:<{_BAR_WIDTH}}] {done}/{total}"
+    line = bar if done < total else " " * len(bar) + "\r"
+    print(f"\r{line}", end="", file=sys.stderr, flush=True)
 
 
 class Screen:
+    """All text goes through `line`, which makes it harmless."""
+
     def __init__(self, stream: TextIO) -> None:
-        self.stream = stream
-        self.colour = _interactive(stream) and not os.environ.get("NO_COLOR")
-        self.width = max(60, min(shutil.get_terminal_size((120, 0)).columns, 150))
+        self._stream = stream
+        self._has_colour = _is_interactive(stream) and not os.environ.get("NO_COLOR")
+        columns = shutil.get_terminal_size((_USUAL_WIDTH, 0)).columns
+        self._width = max(_LEAST_WIDTH, min(columns, _MOST_WIDTH))
 
     def line(self, text: str = "", style: str = "") -> None:
-        encoding = self.stream.encoding or "utf-8"
+        """Print one line, in whatever encoding the stream has."""
+        encoding = self._stream.encoding or "utf-8"
         text = printable(text.rstrip())
-        text = text if "utf" in encoding.lower() else text.translate(str.maketrans({"×": "x", "…": "~", "→": ">"}))
+        if "utf" not in encoding.lower():
+            text = text.translate(_WITHOUT_UNICODE)
         text = text.encode(encoding, "backslashreplace").decode(encoding)
-        print(f"\x1b[{style}m{text}\x1b[0m" if style and self.colour else text, file=self.stream)
+        if style and self._has_colour:
+            text = f"\x1b[{style}m{text}\x1b[0m"
+        print(text, file=self._stream)
 
-    def paragraph(self, text: str, lead: str = "", style: str = "") -> None:
-        wrapped = textwrap.wrap(
-            printable(text), max(self.width - len(lead), 30), break_on_hyphens=False, break_long_words=False
+    def _paragraph(self, text: str, lead: str = "", style: str = "") -> None:
+        width = max(self._width - len(lead), _LEAST_WRAPPED_WIDTH)
+        lines = textwrap.wrap(
+            printable(text), width, break_on_hyphens=False, break_long_words=False
         )
-        for i, line in enumerate(wrapped or [""]):
-            self.line((" " * len(lead) if i else lead) + line, style)
+        first, *others = lines or [""]
+        self.line(lead + first, style)
+        for line in others:
+            self.line(" " * len(lead) + line, style)
 
-    def table(self, sheet: Sheet, most: int = 12) -> None:
-        """A last column of text is wrapped."""
+    def _row(self, head: Sequence[str], cells: list[str], widths: list[int], style: str) -> None:
+        padded = [
+            cell.rjust(width) if isinstance(heading, Numeric) else shorten(cell, width).ljust(width)
+            for heading, cell, width in zip(head, cells, widths)
+        ]
+        lead = "".join(f"{cell}  " for cell in padded[:-1])
+        if isinstance(head[-1], Numeric):
+            self.line(lead + padded[-1], style)
+        else:
+            self._paragraph(cells[-1], lead, style)
+
+    def table(self, sheet: Sheet, most_rows: int = _MOST_ROWS) -> None:
+        """Print its first rows, after a blank line."""
         if not sheet.rows:
             return
-        cells = [[shorten(printable(cell.strip()), 200) for cell in row] for row in (sheet.head, *sheet.rows[:most])]
-        widths = [min(max(map(len, column)), 44) for column in zip(*cells)]
+        head, *rows = table = [
+            [shorten(printable(cell.strip()), _MOST_WRAPPED_CHARACTERS) for cell in row]
+            for row in (sheet.head, *sheet.rows[:most_rows])
+        ]
+        widths = [min(max(map(len, column)), _MOST_COLUMN_WIDTH) for column in zip(*table)]
         self.line()
-        for i, (*row, last) in enumerate(cells):
-            lead = "".join(
-                (cell.rjust(width) if head.startswith(" ") else shorten(cell, width).ljust(width)) + "  "
-                for head, cell, width in zip(sheet.head, row, widths)
-            )
-            if sheet.head[-1].startswith(" "):
-                self.line(lead + last.rjust(widths[-1]), "" if i else "1")
-            else:
-                self.paragraph(last, lead, "" if i else "1")
-        if sheet.rows[most:]:
-            self.line(f"and {len(sheet.rows) - most} more")
+        self._row(sheet.head, head, widths, _BOLD)
+        for row in rows:
+            self._row(sheet.head, row, widths, "")
+        if left_out := sheet.rows[most_rows:]:
+            self.line(f"and {len(left_out)} more")
 
+    def _findings(self, findings: Findings) -> None:
+        self.line()
+        for number, card in enumerate(findings.cards, 1):
+            self._paragraph(f"{card.text} {card.ceiling}", f"{number}. ")
 
-def _communicators(run: Result) -> Sheet:
-    """One for each role, with the number of those like it in place of its name."""
-    sheet, counts = sheets.communicators(run, 1), run.communicators["role"].value_counts()
-    rows = [
-        [role, str(counts[key]), shorten(members, 14), shorten(operations, 20), *rest]
-        for key, (role, _, members, operations, *rest) in zip(sheet.keys or [], sheet.rows)
-    ]
-    return Sheet(["Role", " Groups", "First", *sheet.head[3:]], rows)
+    def _warnings(self, warnings: Warnings) -> None:
+        texts = [f"[{code}] {message}" for code, message in warnings.notices[:_MOST_WARNINGS]]
+        if further := [notice.code for notice in warnings.notices[_MOST_WARNINGS:]]:
+            texts.append(f"Also {some(further, _MOST_FURTHER_CODES)}; see {warnings.file}.")
+        for text in texts:
+            self._paragraph(text, "Warning: ", _YELLOW)
 
-
-def _result(screen: Screen, run: Result, recipe: str, picked: tuple[str, ...]) -> None:
-    screen.paragraph(" | ".join(f"{name}: {value}" for name, value in sheets.headline(run).items()), style="1")
-    screen.line()
-    for number, finding in enumerate(run.findings, 1):
-        screen.paragraph(f"{finding['text']} {sheets.ceiling_text(run, finding)}", f"{number}. ")
-    if recipe == PACE:
-        screen.table(sheets.ranks(run, 8) if len(run.ranks) <= 8 else sheets.states_per_step(run))
-        screen.table(sheets.outliers(run), 3)
-    else:
-        screen.table(sheets.breakdown(run))
-    screen.table(sheets.subranges(run), 6)
-    screen.table(_communicators(run))
-    screen.line()
-    told = [
-        f"{name} {sheets.UNKNOWN} ({unit})" if value == sheets.UNKNOWN else f"{name} {value} {unit}".strip()
-        for name, value, unit in sheets.metrics(run).rows
-        if picked or value != sheets.UNKNOWN
-    ]
-    screen.paragraph(", ".join(told), "Metrics: ")
-    screen.paragraph(sheets.basis(run), style="2")
-
-
-def _comparison(screen: Screen, comparison: Comparison, picked: tuple[str, ...]) -> None:
-    if len(comparison.runs) == 2:
-        screen.paragraph(sheets.verdict_text(comparison), style="1")
-        screen.table(sheets.part_changes(comparison), 24)
-        screen.table(sheets.kernel_changes(comparison, 5))
-    screen.table(sheets.runs(comparison, picked or ("latency", "speedup")), 30)
-    screen.line()
-
-
-def print_outcome(outcome: Outcome, recipe: str, picked: tuple[str, ...], only_path: bool = False) -> None:
-    screen = Screen(sys.stdout)
-    if not only_path:
-        if isinstance(outcome, Result):
-            _result(screen, outcome, recipe, picked)
-        elif isinstance(outcome, Comparison):
-            _comparison(screen, outcome, picked)
-        for warning in outcome.warnings[:_MOST_WARNINGS]:
-            screen.paragraph(f"[{warning['code']}] {warning['message']}", "Warning: ", "33")
-        if rest := outcome.warnings[_MOST_WARNINGS:]:
-            screen.paragraph(
-                f"Also {some([w['code'] for w in rest], 8)}; see {outcome.SUMMARY_FILE}.", "Warning: ", "33"
-            )
-    screen.line(f"Generated: {outcome.path} (open report.html)")
-    sys.stdout.flush()
+    def show(self, view: View) -> None:
+        """Print any view but a figure."""
+        match view:
+            case Sheet():
+                self.table(view)
+            case Note(text):
+                self._paragraph(text, style=_DIM)
+            case Paragraph(text, lead):
+                self._paragraph(text, lead)
+            case Headline(facts):
+                text = " | ".join(f"{name}: {value}" for name, value in facts.items())
+                self._paragraph(text, style=_BOLD)
+            case Findings():
+                self._findings(view)
+            case Verdicts(texts):
+                self._paragraph(" ".join(texts), style=_BOLD)
+            case Warnings():
+                self._warnings(view)
+            case _:
+                raise TypeError("a terminal cannot show a figure")

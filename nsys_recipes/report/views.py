@@ -1,57 +1,97 @@
-"""What a notebook uses. A bundle carries a copy of this module and those it imports, as `nsys_view`."""
+"""The things that can be shown. They hold plain text, which each medium escapes in its own way."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from ..common.errors import RecipeError
-from ..results.result import Comparison, Outcome, Result, load
-from ..results.shares import relabel
-from . import compare_figures, figures, panels, sheets
-from .sheets import Sheet
-from .style import Figure, Html, note
+from ..common.errors import Notice
 
-__all__ = ["compare_figures", "figures", "load", "note", "panels", "relabel", "sheets", "show"]
-View = Figure | Html | Sheet
-_FIGURES: dict[type, list[Callable[..., Figure | Html]]] = {
-    Result: [
-        *(figures.pie, figures.rank_bars, figures.state_bars, figures.state_heatmap, figures.over_time),
-        *(figures.step_bars, figures.step_heatmap, figures.timeline, figures.rank_grid),
-    ],
-    Comparison: [compare_figures.waterfall, compare_figures.run_bars, compare_figures.against_parameters],
+# A plain dict in Plotly's schema, as importing plotly would take longer than building all figures.
+# Plotly reads its labels as HTML, so text from a trace goes in through `markup_safe`.
+Figure = dict[str, Any]
+
+# By role, state or part. Roles have Okabe and Ito's colours, which colour-blind readers can tell
+# apart; compute is grey.
+COLOURS = {
+    "compute": "#A3B1C2",
+    "overlap": "#5B6B82",
+    "communicate": "#882255",
+    "tp": "#E69F00",
+    "pp": "#009E73",
+    "dp": "#0072B2",
+    "ep": "#CC79A7",
+    "cp": "#D55E00",
+    "other": "#F0E442",
+    "unknown": "#1B1B1B",
+    "graph": "#56B4E9",
+    "empty": "#E6E9EE",
 }
 
-
-def as_html(view: Html | Sheet) -> str:
-    """The classes keep MathJax away from dollar signs in names."""
-    inner = panels.table(view) if isinstance(view, Sheet) else view
-    return f'<div class="nr tex2jax_ignore mathjax_ignore">{inner}</div>' if inner else ""
+UNKNOWN = "unknown"
 
 
-def mime_bundle(view: View) -> dict[str, Any]:
-    if isinstance(view, dict):
-        return {"application/vnd.plotly.v1+json": view, "text/plain": "A Plotly figure; report.html shows it too."}
-    return {"text/html": f"<style>{panels.CSS}</style>{as_html(view)}"}
+class Numeric(str):
+    """The heading of a column of numbers, which is aligned to the right."""
 
 
-def show(*views: View) -> None:
-    from IPython.display import display
+class Sheet(NamedTuple):
+    """A table. Without rows, only its remark is shown."""
 
-    for view in views:
-        display(mime_bundle(view), raw=True)
-
-
-def figure_named(outcome: Outcome, name: str) -> Figure:
-    known = {function.__name__: function for function in _FIGURES[type(outcome)]}
-    if name not in known:
-        raise RecipeError(f"there is no figure '{name}'. There are: {', '.join(known)}.")
-    drawn = known[name](outcome)
-    if isinstance(drawn, Html):
-        raise RecipeError(drawn.partition(">")[2].removesuffix("</p>"))
-    return drawn
+    head: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    remark: str = ""  # left out in the terminal
+    colours: Sequence[str] = ()  # for each row, a key of COLOURS
 
 
-def overview(outcome: Outcome) -> list[View]:
-    if isinstance(outcome, Result):
-        return [panels.headline(outcome), panels.findings(outcome), sheets.breakdown(outcome), panels.warnings(outcome)]
-    assert isinstance(outcome, Comparison)
-    return [panels.verdict(outcome), sheets.runs(outcome), panels.warnings(outcome)]
+class Note(NamedTuple):
+    """Small print: what figures rest on, or why something cannot be shown."""
+
+    text: str
+
+
+class Paragraph(NamedTuple):
+    """Ordinary text. An empty one is a blank line."""
+
+    text: str = ""
+    lead: str = ""  # stands before its first line
+
+
+class Headline(NamedTuple):
+    """The main facts, by name."""
+
+    facts: dict[str, str]
+
+
+class Card(NamedTuple):
+    """One finding."""
+
+    kind: str
+    cost: str
+    text: str
+    ceiling: str
+
+
+class Findings(NamedTuple):
+    """Numbered, the most important first."""
+
+    cards: Sequence[Card]
+
+
+class Verdicts(NamedTuple):
+    """Sentences that stand out."""
+
+    texts: Sequence[str]
+
+
+class Warnings(NamedTuple):
+    """A medium that cannot show all of them names the file that has the rest."""
+
+    notices: Sequence[Notice]
+    file: str
+
+
+View = Figure | Sheet | Note | Paragraph | Headline | Findings | Verdicts | Warnings
+
+
+def flatten(shown: Sequence[View | list[View]]) -> list[View]:
+    """A function that makes views gives one, or a list of any length."""
+    return [view for item in shown for view in (item if isinstance(item, list) else [item])]

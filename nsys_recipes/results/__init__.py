@@ -1,0 +1,5 @@
+"""What an analysis gives: the schema of its tables and summary, and how a bundle is read back.
+
+`tables` and `summary` declare all that a bundle holds. Tables, columns and keys may be added there
+but not renamed or removed. docs/bundle.md is checked against them.
+"""

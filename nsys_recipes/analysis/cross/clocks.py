@@ -1,140 +1,209 @@
-"""Estimate each host's clock from the ends of collectives, which finish on all members at about one moment."""
+"""Estimate each host's clock from the ends of collectives, which finish on all members at once.
 
-from dataclasses import dataclass
+Matching needs clocks, and exact clocks need matches. So `rough_clocks` gets near enough for
+matching, and `fit_clocks` then gives every matched collective its say.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from ...classify.communicators import Communicator
-from ...classify.job import Job, components
-from ...intervals import Array
-from ...model import SYNCHRONISING
-from .matching import Sequence, collective_rows, match_collectives, same_call
+from ...classify.communicators import Communicator, Member
+from ...classify.job import Job
+from ...classify.rank import Rank
+from ...common.arrays import Array, connected
+from ...intervals import containing
+from ...model import NONE, SYNCHRONISING, is_among
+from .matching import on_all_members
+from .offsets import FINEST_NS, Side, blind_offset
+from .sequences import collective_rows, sequence_of
 
-SLACK_NS = 200_000  # how far timestamps on one clock may disagree
-_FINEST_NS = 1_000
-_PROBES, _MOST_SHIFTS = 48, 20_000
+# How far timestamps on one clock may disagree: those of GPUs are converted to it, and drift.
+SLACK_NS = 200_000
+
+# More slack is given for this many times an estimate's own error. The rough one is a mean over a
+# few probes, and the fitted one already an upper quartile.
+_SCATTERS_OF_SLACK = 5
+_RESIDUALS_OF_SLACK = 3
+_RESIDUAL_PERCENTILE = 75
+
+# The ends of a collective can differ systematically by several times their scatter.
+_RESIDUALS_OF_A_REAL_OFFSET = 10
 
 
-@dataclass(frozen=True)
-class Clocks:
-    offset_ns: dict[int, int]  # by rank, relative to the lowest rank that it is linked to
-    island: dict[int, int]  # by rank; clocks are comparable within an island
-    residual_ns: int | None  # None where there was nothing to estimate
-    hosts: int
+class Clocks(NamedTuple):
+    """Ranks whose clocks are tied to each other by collectives form an island."""
+
+    offset_ns: dict[int, int]  # by rank: what to add to its host's clock
+    island: dict[int, int]  # by rank; that of the lowest rank is 0
+    slack_ns: int  # how far off the corrected clocks may still be
+    residual_ns: int | None = None  # how well they fit; None where there was nothing to fit
 
     def known(self, rank: int) -> bool:
+        """Whether its clock is tied to that of the lowest rank."""
         return self.island[rank] == 0
 
-    @property
-    def slack_ns(self) -> int:
-        return SLACK_NS + 3 * (self.residual_ns or 0)
+    def comparable(self, communicator: Communicator) -> bool:
+        """Whether all its members are on one island."""
+        return len({self.island[rank] for rank in communicator.recorded}) == 1
+
+    def shift_ns(self, rank: Rank) -> int:
+        """What to add to a rank's own times to put them on its island's clock."""
+        return rank.recording.epoch_ns + self.offset_ns[rank.number]
 
 
-def blind_offset(a: Sequence, b: Sequence) -> tuple[int, float] | None:
-    """What to add to b's clock, and how much the ends then scatter, however far apart the clocks are.
+class _Link(NamedTuple):
+    """What one communicator's collectives say of two hosts, on top of the rough clocks."""
 
-    At the right shift the ends differ by a constant, so a shift scores by how many ends it pairs, times how
-    much tighter they are than chance would make them. A steady job scores about as well a whole step off.
-    So first, as far as any shift meets them, these narrow the choice: some offset lets all pairs run together;
-    the clocks do so as they are; the steps' counters agree; both sequences are paired whole.
+    first: int
+    second: int
+    distances: Array  # for each collective, its end on the first less that on the second
+    # With the second's whole offset less the first's between these, all ran together.
+    lowest_ns: int
+    highest_ns: int
+
+
+class _Hosts:
+    """Numbers the job's clocks, in the order of their lowest ranks."""
+
+    def __init__(self, job: Job) -> None:
+        number_of: dict[str, int] = {}
+        self.of_rank = {
+            rank.number: number_of.setdefault(rank.recording.clock, len(number_of))
+            for rank in job.ranks
+        }
+        self.count = len(number_of)
+
+    def by_rank(self, values: Array) -> dict[int, int]:
+        return {rank: int(values[host]) for rank, host in self.of_rank.items()}
+
+    def by_host(self, values: dict[int, int]) -> Array:
+        result = np.zeros(self.count, np.int64)
+        result[list(self.of_rank.values())] = [values[rank] for rank in self.of_rank]
+        return result
+
+    def delegates(self, communicator: Communicator) -> dict[int, int]:
+        """For each of its hosts, the index of the first member there."""
+        members = list(enumerate(communicator.recorded))
+        return {self.of_rank[rank]: index for index, rank in reversed(members)}
+
+
+def _side(member: Member, offset_ns: int) -> Side:
+    """Only collectives that synchronise show the clock. A send can be buffered."""
+    rank = member.rank
+    rows = collective_rows(member)
+    rows = rows[is_among(rank.traffic.collectives.op[rows], SYNCHRONISING)]
+    step = containing(rank.steps.spans, rank.traffic.collectives.start[rows])
+    counter = np.append(rank.steps.counter, NONE)[step]
+    return Side(sequence_of(member, rows, rank.recording.epoch_ns + offset_ns), counter)
+
+
+def rough_clocks(job: Job, between_hosts: list[Communicator]) -> Clocks:
+    """Join hosts into islands along a spanning tree, by the longest sequences first."""
+    hosts = _Hosts(job)
+    offset = np.zeros(hosts.count, np.int64)
+    island = np.arange(hosts.count)
+    scatters = [0.0]
+    by_length = sorted(between_hosts, key=lambda each: -len(collective_rows(each.members[0])))
+    for communicator in by_length:
+        (first, first_member), *others = hosts.delegates(communicator).items()
+        reference = None
+        for host, member in others:
+            if island[host] == island[first]:
+                continue
+            reference = reference or _side(communicator.members[first_member], int(offset[first]))
+            found = blind_offset(reference, _side(communicator.members[member], int(offset[host])))
+            if found:
+                joining = island == island[host]
+                offset[joining] += found.offset_ns
+                island[joining] = island[first]
+                scatters.append(found.scatter_ns)
+    slack_ns = SLACK_NS + int(_SCATTERS_OF_SLACK * max(scatters))
+    return Clocks(hosts.by_rank(offset), hosts.by_rank(island), slack_ns)
+
+
+def _links(
+    communicator: Communicator, rows: Array, hosts: _Hosts, rough: Clocks
+) -> Iterator[_Link]:
+    """From one host to each other one. `rows` are the communicator's matched collectives."""
+    delegates = hosts.delegates(communicator)
+    members = [communicator.members[index] for index in delegates.values()]
+    rows = on_all_members(rows[list(delegates.values())])
+    rows = rows[:, is_among(members[0].rank.traffic.collectives.op[rows[0]], SYNCHRONISING)]
+    if not rows.size:
+        return
+    (first, a), *others = (
+        (member.rank.number, sequence_of(member, own_rows, rough.shift_ns(member.rank)))
+        for member, own_rows in zip(members, rows)
+    )
+    for second, b in others:
+        rough_offset = rough.offset_ns[second] - rough.offset_ns[first]
+        yield _Link(
+            first=hosts.of_rank[first],
+            second=hosts.of_rank[second],
+            distances=a.end - b.end,
+            lowest_ns=(a.start - b.end).max() + rough_offset,
+            highest_ns=(a.end - b.start).min() + rough_offset,
+        )
+
+
+def _least_squares(links: list[_Link], roots: Array) -> Array:
+    """The corrections that best meet each link's median distance. Each island's root stays put.
+
+    A link weighs more the more collectives it has, and the less their distances scatter.
     """
-    if min(len(a), len(b)) < 2:
-        return None
-    shifts = np.arange(max(2 - len(a), -_MOST_SHIFTS), min(len(b) - 1, _MOST_SHIFTS))
-    first, stop = np.maximum(-shifts, 0), np.minimum(len(a), len(b) - shifts)
-    i = first[:, None] + (np.linspace(0, 1, _PROBES) * (stop - first - 1)[:, None]).round().astype(int)
-    j = i + shifts[:, None]
-    apart = a.end[i] - b.end[j]
-    offset = np.sort(apart, axis=1)[:, _PROBES // 2]
-    apart = np.sort(np.abs(apart - offset[:, None]), axis=1)
-    scatter = np.maximum(apart[:, : _PROBES * 9 // 10].mean(axis=1), _FINEST_NS)
-    chance = (a.end.max() - a.end.min() + 1) / (len(a) - 1)
-    score = (stop - first - 1) * np.log(chance / scatter)
-    left = (same_call(a, i, b, j).mean(axis=1) >= 0.9) & (3 * (stop - first) >= min(len(a), len(b)))
-    least = (a.start[i] - b.end[j]).max(axis=1) - SLACK_NS // 8
-    most = (a.end[i] - b.start[j]).min(axis=1) + SLACK_NS // 8
-    if not (left := left & ((least <= most) | (score > 0))).any():
-        return None
-    counted = (a.step[i] >= 0) & (b.step[j] >= 0)
-    for preferred in (
-        least <= most,
-        (least <= 0) & (most >= 0) & (stop - first >= min(len(a), len(b), 4)),
-        (counted & (a.step[i] == b.step[j])).sum(axis=1) > 0.8 * counted.sum(axis=1),
-        stop - first == max(len(a), len(b)),
-    ):
-        left = left & preferred if (left & preferred).any() else left
-    best = np.flatnonzero(left)[score[left].argmax()]
-    return int(offset[best]), float(scatter[best])
-
-
-def _solve(count: int, edges: list[tuple[int, int, float, float]]) -> Array:
-    """Weighted least squares over the graph of hosts. The lowest host of each island stays put."""
-    laplacian, right = np.zeros((count, count)), np.zeros(count)
-    for a, b, difference, weight in edges:
+    laplacian = np.zeros((len(roots), len(roots)))
+    pull = np.zeros(len(roots))
+    for link in links:
+        median = float(np.median(link.distances))
+        scatter = max(float(np.abs(link.distances - median).mean()), FINEST_NS)
+        weight = np.sqrt(len(link.distances)) * FINEST_NS / scatter
+        a, b = link.first, link.second
         laplacian[[a, b, a, b], [a, b, b, a]] += (weight, weight, -weight, -weight)
-        right[[a, b]] += (-weight * difference, weight * difference)
-    roots = sorted(set(components(count, (edge[:2] for edge in edges))))
-    laplacian[roots], right[roots] = 0, 0
+        pull[[a, b]] += (-weight * median, weight * median)
+    laplacian[roots] = 0
     laplacian[roots, roots] = 1
-    return np.asarray(np.linalg.solve(laplacian, right).round(), np.int64)
+    pull[roots] = 0
+    return np.asarray(np.linalg.solve(laplacian, pull).round(), np.int64)
 
 
-def estimate_clocks(job: Job, communicators: list[Communicator]) -> Clocks:
-    index = {host: i for i, host in enumerate(dict.fromkeys(rank.host for rank in job.ranks))}
-    count = len(index)
-    offset = np.zeros(count, np.int64)
+def _residual(links: list[_Link], correction: Array) -> int:
+    errors = [link.distances - correction[link.second] + correction[link.first] for link in links]
+    return max(int(np.percentile(np.abs(np.concatenate(errors)), _RESIDUAL_PERCENTILE)), FINEST_NS)
 
-    def anchors(c: Communicator) -> dict[int, Sequence]:
-        """One member for each host. Sends can be buffered, so they are no anchors."""
-        found = {}
-        for host, member in {index[m.rank.host]: m for m in reversed(c.members)}.items():
-            rows = collective_rows(member)
-            rows = rows[np.isin(member.rank.collectives.op[rows], SYNCHRONISING)]
-            found[host] = Sequence.of(member, rows, member.rank.epoch_ns + int(offset[host]))
-        return found
 
-    crossing = [c for c in communicators if job.coherent and len({m.rank.host for m in c.members}) > 1]
-    # First a spanning tree, from the longest sequences, to get near enough for matching.
-    island, scatters = np.arange(count), []
-    for c in sorted(crossing, key=lambda c: -len(collective_rows(c.members[0]))):
-        if len({island[index[m.rank.host]] for m in c.members}) == 1:
-            continue
-        before = offset.copy()
-        (first, a), *others = anchors(c).items()
-        for host, b in others:
-            if island[host] != island[first] and (found := blind_offset(a, b)):
-                moved = island == island[host]
-                offset[moved] += found[0] + (offset - before)[first] - (offset - before)[host]
-                island[moved] = island[first]
-                scatters.append(found[1])
-    # Then every matched collective has its say.
-    slack = SLACK_NS + int(5 * max(scatters, default=0))
-    edges, differences, bounds = [], [], []
-    for c in crossing:
-        sequences = anchors(c)
-        if len({island[host] for host in sequences}) == 1:
-            (first, a), *others = zip(sequences, match_collectives(list(sequences.values()), slack))
-            for host, b in others if len(a) else ():
-                differences.append(apart := a.end - b.end)
-                moved = offset[host] - offset[first]
-                bounds.append((first, host, (a.start - b.end).max() + moved, (a.end - b.start).min() + moved))
-                middle = float(np.median(apart))
-                scatter = max(float(np.abs(apart - middle).mean()), _FINEST_NS)
-                edges.append((first, host, middle, np.sqrt(len(apart)) * _FINEST_NS / scatter))
-    roots = components(count, (edge[:2] for edge in edges))
-    residual = None
-    if edges:
-        correction = _solve(count, edges)
-        left = [np.abs(d - correction[b] + correction[a]) for (a, b, *_), d in zip(edges, differences)]
-        residual = max(int(np.percentile(np.concatenate(left), 75)), _FINEST_NS)
-        offset += correction
+def _without_noise(offset: Array, is_unnamed: Array, links: list[_Link], residual_ns: int) -> Array:
+    """Traces that name no host may well share one. Their offsets must stand out from the noise.
+
+    They must stand far out if the clocks, as they are, let all matched collectives run together.
+    """
+    is_small = np.abs(offset) <= _RESIDUALS_OF_A_REAL_OFFSET * residual_ns
+    trial = np.where(is_unnamed & is_small, 0, offset)
+    if all(
+        link.lowest_ns - SLACK_NS
+        <= trial[link.second] - trial[link.first]
+        <= link.highest_ns + SLACK_NS
+        for link in links
+    ):
+        return trial
+    return np.where(is_unnamed & (np.abs(offset) <= residual_ns), 0, offset)
+
+
+def fit_clocks(job: Job, rough: Clocks, matched: list[tuple[Communicator, Array]]) -> Clocks:
+    """`matched` has what `match_collectives` gave for communicators between hosts."""
+    hosts = _Hosts(job)
+    links = [link for each, rows in matched for link in _links(each, rows, hosts, rough)]
+    root_of = connected(range(hosts.count), ((link.first, link.second) for link in links))
+    roots = np.array(list(root_of.values()))
+    if not links:
+        return Clocks(dict.fromkeys(hosts.of_rank, 0), hosts.by_rank(roots), SLACK_NS)
+
+    correction = _least_squares(links, roots)
+    residual_ns = _residual(links, correction)
+    offset = hosts.by_host(rough.offset_ns) + correction
     offset -= offset[roots]
-    # Traces that name no host may well share one. An offset must then stand out from the noise to count:
-    # far out, if the clocks as they are let all matched collectives run together.
-    unnamed = np.isin(np.arange(count), [index[rank.host] for rank in job.ranks if rank.origin.host is None])
-    trial = np.where(unnamed & (np.abs(offset) <= 10 * (residual or 0)), 0, offset)
-    if all(least - SLACK_NS <= trial[b] - trial[a] <= most + SLACK_NS for a, b, least, most in bounds):
-        offset = trial
-    offset[unnamed & (np.abs(offset) <= (residual or 0))] = 0
-    offsets = {rank.number: int(offset[index[rank.host]]) for rank in job.ranks}
-    return Clocks(offsets, {rank.number: roots[index[rank.host]] for rank in job.ranks}, residual, count)
+    is_unnamed = {rank.number: int(rank.recording.origin.host is None) for rank in job.ranks}
+    offset = _without_noise(offset, hosts.by_host(is_unnamed) > 0, links, residual_ns)
+    slack_ns = SLACK_NS + _RESIDUALS_OF_SLACK * residual_ns
+    return Clocks(hosts.by_rank(offset), hosts.by_rank(roots), slack_ns, residual_ns)

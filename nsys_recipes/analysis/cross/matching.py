@@ -1,154 +1,228 @@
 """Pair each collective with the same one on the other members, and each send with its receive.
 
-Traces have no sequence numbers and begin at different points. But members issue their calls in one order,
-so two sequences differ by a shift, and time says which: members of a collective run at the same moment,
-and no receive ends before its send starts.
+Traces have no sequence numbers and begin at different points. But members issue their calls in one
+order, so two sequences differ by a shift, and time says which: the members of a collective run at
+the same moment, and no receive ends before its send starts.
+
+These are pure functions of one communicator's arrays. They know nothing of ranks or of the job.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ...classify.communicators import Communicator, Member
-from ...intervals import Array, Spans, containing, groups, nearest
-from ...model import SYNCHRONISING, Columns, Op
+from ...common.arrays import Array, groups
+from ...intervals import last_at_or_before, nearest
+from ...model import NONE, SYNCHRONISING, Events, Op, is_among
 
-_EVEN_SIZED = (Op.ALL_REDUCE, Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.BROADCAST, Op.REDUCE)
+# Each run of lost records changes the shift. A sequence with more runs is not worth matching.
+_MOST_SHIFTS = 6
+
+# Where calls follow each other closely, the nearest end can be a neighbour's. So the shifts around
+# the one with most votes are tried too.
+_NEIGHBOURING_SHIFTS = np.arange(-2, 3)
+
+# A shift competes if it fits this part of what the best one fits: at the edges, a wrong shift can
+# fit one or two more.
+_ABOUT_AS_MANY = 0.8
+
+# A constant distance between ends may be the clocks' error, so it only breaks near ties.
+_WEIGHT_OF_CONSTANT_DISTANCE = 0.05
+
+# Sequences of the same calls meet almost throughout the time that both cover.
+_LEAST_MATCHED_SHARE = 0.8
 
 
-@dataclass(frozen=True)
-class Sequence(Columns):
-    """One member's kernels, on a common clock."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Sequence(Events):
+    """One member's collectives in order, on a clock that all members share."""
+
+    row: Array  # among its rank's communication kernels
+    op: Array
+    size: Array  # NONE unless it must be equal on all members
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Exchanges(Events):
+    """One member's sends and receives in order, with their kernels' times on the shared clock."""
 
     row: Array
-    start: Array
-    end: Array
-    op: Array
+    sends: Array
+    peer: Array  # counted within the group
     size: Array
-    step: Array  # the counter in the name of its step, or -1
-
-    @classmethod
-    def of(cls, member: Member, rows: Array, shift: int) -> "Sequence":
-        table = member.rank.collectives
-        size = np.where(np.isin(table.op[rows], _EVEN_SIZED), table.size[rows], -1)
-        steps = member.rank.steps
-        step = np.r_[steps.counter, -1][containing(Spans(steps.start, steps.end), table.start[rows])]
-        return cls(rows, table.start[rows] + shift, table.end[rows] + shift, table.op[rows], size, step)
-
-    @property
-    def synchronises(self) -> Array:
-        # An exchange whose peers are not recorded counts as a collective only if it behaves like one.
-        return np.isin(self.op, (*SYNCHRONISING, Op.SEND_RECV, Op.UNKNOWN))
 
 
-class Pairs(NamedTuple):
-    """Rows of a sender's kernels and of the receiver's kernels that take the same messages."""
+class Correspondent(NamedTuple):
+    """A member that sends or receives."""
 
-    sender: Member
-    receiver: Member
-    sent: Array
+    position: int | None  # within the group
+    exchanges: Exchanges
+    first_ns: int  # its capture's extent, on the shared clock
+    last_ns: int
+
+
+class MessagePairs(NamedTuple):
+    """Kernel `sent[i]` of one member sends the message that `received[i]` of another receives."""
+
+    sender: int  # index into the members
+    receiver: int
+    sent: Array  # rows
     received: Array
 
 
-def collective_rows(member: Member) -> Array:
-    """Its kernels other than sends and receives to known peers."""
-    messages = member.rank.messages
-    rows = member.rows
-    return rows[~np.isin(rows, messages.row[messages.peer >= 0])] if len(messages) else rows
+def waits_for_all(op: Array) -> Array:
+    """Whether such a kernel must run together with its counterparts.
+
+    An exchange whose peers are not recorded counts as a collective only if it behaves like one.
+    """
+    return is_among(op, (*SYNCHRONISING, Op.SEND_RECV, Op.UNKNOWN))
 
 
-def same_call(a: Sequence, i: Array, b: Sequence, j: Array) -> Array:
-    return np.asarray((a.op[i] == b.op[j]) & ((a.size[i] == b.size[j]) | (a.size[i] < 0) | (b.size[j] < 0)))
+def same_call(a: Sequence, in_a: Array, b: Sequence, in_b: Array) -> Array:
+    """Whether operation and size allow each pair of kernels to be one collective."""
+    size_a, size_b = a.size[in_a], b.size[in_b]
+    sizes_fit = (size_a == size_b) | (size_a < 0) | (size_b < 0)
+    return np.asarray((a.op[in_a] == b.op[in_b]) & sizes_fit)
+
+
+class _Alignment:
+    """Finds the kernels of `a` in `b`, one shift at a time."""
+
+    def __init__(self, a: Sequence, b: Sequence, slack_ns: int) -> None:
+        self.found = np.full(len(a), NONE)
+        self._a = a
+        self._b = b
+        self._slack_ns = slack_ns
+        self._is_free = np.ones(len(b), bool)
+        self._sorted_ends = np.maximum.accumulate(b.end)
+        b_has_begun = a.end >= b.start[0] - slack_ns
+        b_goes_on = a.start <= self._sorted_ends[-1] + slack_ns
+        self.expected = np.flatnonzero(b_has_begun & b_goes_on)
+
+    def _fitting(self, shift: int, may_run_apart: Array) -> Array:
+        """The unmatched kernels of `a` that can be matched at that shift."""
+        a, b = self._a, self._b
+        in_a = np.flatnonzero(self.found == NONE)
+        in_a = in_a[(in_a + shift >= 0) & (in_a + shift < len(b))]
+        in_b = in_a + shift
+        last_start = np.maximum(a.start[in_a], b.start[in_b])
+        first_end = np.minimum(a.end[in_a], b.end[in_b])
+        times_fit = (last_start <= first_end + self._slack_ns) | may_run_apart[in_a]
+        return np.asarray(in_a[self._is_free[in_b] & same_call(a, in_a, b, in_b) & times_fit])
+
+    def _unsteadiness(self, shift: int, in_a: Array) -> float:
+        distance = (self._a.end[in_a] - self._b.end[in_a + shift]).astype(float)
+        mean = distance.mean()
+        return float(np.abs(distance - mean).mean() + _WEIGHT_OF_CONSTANT_DISTANCE * abs(mean))
+
+    def match_best_shift(self, may_run_apart: Array) -> bool:
+        """Each unmatched kernel votes for the shift to the nearest end. False if nothing fits.
+
+        Of the shifts that fit about equally many, the right one has the steadiest ends.
+        """
+        voters = self.expected[self.found[self.expected] == NONE]
+        if not len(voters):
+            return False
+        votes = nearest(self._sorted_ends, self._a.end[voters]) - voters
+        shifts, counts = np.unique(votes, return_counts=True)
+        tried = shifts[counts.argmax()] + _NEIGHBOURING_SHIFTS
+        fitting = {shift: self._fitting(shift, may_run_apart) for shift in tried.tolist()}
+        most = max(map(len, fitting.values()))
+        if not most:
+            return False
+        contenders = [shift for shift in fitting if len(fitting[shift]) >= _ABOUT_AS_MANY * most]
+        best = min(contenders, key=lambda shift: self._unsteadiness(shift, fitting[shift]))
+        self.found[fitting[best]] = fitting[best] + best
+        self._is_free[fitting[best] + best] = False
+        return True
 
 
 def align(a: Sequence, b: Sequence, slack_ns: int) -> Array:
-    """For each kernel of `a`, its index in `b`, or -1. Lost records change the shift, so it may take several."""
-    found = np.full(len(a), -1)
+    """For each kernel of `a`, its index in `b`, or NONE. The clocks may be off by `slack_ns`."""
+    nowhere = np.full(len(a), NONE)
     if not len(a) or not len(b):
-        return found
-    ends, strict = np.maximum.accumulate(b.end), a.synchronises
-    expected = np.flatnonzero((a.end >= b.start[0] - slack_ns) & (a.start <= ends[-1] + slack_ns))
-    free = np.ones(len(b), bool)
-    for attempt in range(6):
-        left = expected[found[expected] < 0]
-        if not len(left):
+        return nowhere
+    alignment = _Alignment(a, b, slack_ns)
+    # The members of a broadcast need not run together. Only the main shift is trusted with those.
+    may_run_apart = ~waits_for_all(a.op)
+    for _ in range(_MOST_SHIFTS):
+        if not alignment.match_best_shift(may_run_apart):
             break
-        votes, counts = np.unique(nearest(ends, a.end[left]) - left, return_counts=True)
-        trials = []
-        for shift in votes[counts.argmax()] + np.arange(-2, 3):
-            i = np.flatnonzero(found < 0)
-            i = i[(i + shift >= 0) & (i + shift < len(b))]
-            j = i + shift
-            together = np.maximum(a.start[i], b.start[j]) <= np.minimum(a.end[i], b.end[j]) + slack_ns
-            i = i[free[j] & same_call(a, i, b, j) & (together | (~strict[i] & (attempt == 0)))]
-            if len(i):
-                apart = (a.end[i] - b.end[i + shift]).astype(float)
-                trials.append((np.abs(apart - apart.mean()).mean() + 0.05 * abs(apart.mean()), shift, i))
-        if not trials:
-            break
-        # Of the shifts that fit about equally many, the right one has the steadiest ends.
-        most = max(len(i) for *_, i in trials)
-        _, shift, i = min((t for t in trials if len(t[2]) >= 0.8 * most), key=lambda t: t[0])
-        found[i], free[i + shift] = i + shift, False
-    # Sequences that only meet here and there are not the same calls.
-    both = min(len(expected), int(((b.end >= a.start[0]) & (b.start <= a.end.max())).sum()))
-    return found if (found >= 0).sum() >= 0.8 * both else np.full(len(a), -1)
+        may_run_apart = np.zeros(len(a), bool)
+
+    of_b_during_a = int(((b.end >= a.start[0]) & (b.start <= a.end.max())).sum())
+    could_match = min(len(alignment.expected), of_b_during_a)
+    matched = (alignment.found != NONE).sum()
+    return alignment.found if matched >= _LEAST_MATCHED_SHARE * could_match else nowhere
 
 
-def match_collectives(sequences: list[Sequence], slack_ns: int) -> list[Sequence]:
-    """Each member's kernels for the collectives that were found on all of them."""
+def match_collectives(sequences: list[Sequence], slack_ns: int) -> Array:
+    """Members x collectives: the row of each member's kernel, or NONE where it was not found.
+
+    The collectives are those of the longest sequence, to which all others are aligned.
+    """
     longest = max(sequences, key=len)
-    found = [np.arange(len(s)) if s is longest else align(longest, s, slack_ns) for s in sequences]
-    everywhere = np.min(found, axis=0) >= 0
-    return [sequence.take(at[everywhere]) for sequence, at in zip(sequences, found)]
+    rows = np.empty((len(sequences), len(longest)), np.int32)
+    for member, sequence in enumerate(sequences):
+        if sequence is longest:
+            rows[member] = sequence.row
+        else:
+            rows[member] = np.append(sequence.row, NONE)[align(longest, sequence, slack_ns)]
+    return rows
 
 
-def _positions(c: Communicator) -> dict[int, Member]:
-    """The members by their number within the group, which is how payloads name peers."""
-    found = {}
-    for member in c.members:
-        group, messages = member.channel.group, member.rank.messages
-        peers = np.unique(messages.peer[member.rank.collectives.channel[messages.row] == member.index]).tolist()
-        if group and group.position is not None:
-            found[group.position] = member
-        elif c.size == len(c.ranks):
-            found[c.ranks.index(member.rank.number)] = member
-        elif len(peers) == 2 and peers[1] - peers[0] == 2:  # the middle of a pipeline
-            found[peers[0] + 1] = member
-        elif len(peers) == 1 and member is c.members[0] and peers[0] == 1:
-            found[0] = member
-        elif len(peers) == 1 and member is c.members[-1]:
-            found[peers[0] + 1] = member
-    return found
+def on_all_members(rows: Array) -> Array:
+    """Of what `match_collectives` gives, the collectives that were found on every member."""
+    return np.asarray(rows[:, (rows != NONE).all(axis=0)])
 
 
-def match_messages(c: Communicator, shifts: dict[int, int], slack_ns: int) -> Iterator[Pairs]:
-    members = _positions(c)
-    queues: dict[tuple[int, int, bool], tuple[Array, Array]] = {}
-    for position, member in members.items():
-        messages = member.rank.messages
-        messages = messages.take((member.rank.collectives.channel[messages.row] == member.index) & (messages.peer >= 0))
-        for key, rows in groups(messages.peer * 2 + messages.sends).items():
-            queues[position, key // 2, bool(key % 2)] = messages.row[rows], messages.size[rows]
-    for (source, target, sends), (sent, sent_size) in queues.items():
-        if not sends or source == target or (target, source, False) not in queues:
-            continue
-        sender, receiver = members[source], members[target]
-        received, received_size = queues[target, source, False]
-        started = sender.rank.collectives.start[sent] + shifts[sender.rank.number]
-        ended = receiver.rank.collectives.end[received] + shifts[receiver.rank.number]
-        # Receive j takes at most the latest send that had started. Some time the queue is empty, so the
-        # tightest of these bounds is the shift. After the sender's capture ends there is no bound.
-        seen = np.flatnonzero(ended <= sender.rank.last_ns + shifts[sender.rank.number] + slack_ns)
-        seen = seen[ended[seen] >= sender.rank.first_ns + shifts[sender.rank.number]]
-        if not len(seen):
-            continue
-        bounds = np.searchsorted(started, ended[seen] + slack_ns, side="right") - 1 - seen
-        j = np.arange(len(received))
-        j = j[(j + bounds.min() >= 0) & (j + bounds.min() < len(sent))]
-        i = j + bounds.min()
-        # A wrong shift, as after lost records, shows as sizes that differ.
-        if (sent_size[i] == received_size[j]).all():
-            yield Pairs(sender, receiver, sent[i], received[j])
+def _pair_up(
+    sender: Correspondent,
+    sent: Exchanges,
+    received: Exchanges,
+    slack_ns: int,
+) -> tuple[Array, Array] | None:
+    """The rows of the sends and receives on one route, which keeps its messages in order.
+
+    A receive takes at most the latest send that had started when it ended. At some time nothing is
+    in flight, so the tightest of these bounds is the shift. Outside the sender's capture there is
+    no bound.
+    """
+    while_recorded = (received.end >= sender.first_ns) & (received.end <= sender.last_ns + slack_ns)
+    bounding = np.flatnonzero(while_recorded)
+    if not len(bounding):
+        return None
+    latest_send = last_at_or_before(sent.start, received.end[bounding] + slack_ns)
+    shift = (latest_send - bounding).min()
+    receives = np.arange(max(-shift, 0), min(len(received), len(sent) - shift))
+    sends = receives + shift
+    # A wrong shift, as after lost records, shows as sizes that differ.
+    if (sent.size[sends] != received.size[receives]).any():
+        return None
+    return sent.row[sends], received.row[receives]
+
+
+def _by_peer(exchanges: Exchanges) -> dict[int, Exchanges]:
+    return {peer: exchanges.take(rows) for peer, rows in groups(exchanges.peer).items()}
+
+
+def match_messages(members: list[Correspondent], slack_ns: int) -> list[MessagePairs]:
+    """The pairs on each route from one member to another. The clocks may be off by `slack_ns`."""
+    index_at = {
+        member.position: index
+        for index, member in enumerate(members)
+        if member.position is not None
+    }
+    inboxes = [_by_peer(member.exchanges.take(~member.exchanges.sends)) for member in members]
+    pairs = []
+    for position, sender in index_at.items():
+        exchanges = members[sender].exchanges
+        for peer, sent in _by_peer(exchanges.take(exchanges.sends)).items():
+            receiver = index_at.get(peer)
+            if receiver is None or receiver == sender:
+                continue
+            received = inboxes[receiver].get(position)
+            if received and (rows := _pair_up(members[sender], sent, received, slack_ns)):
+                pairs.append(MessagePairs(sender, receiver, *rows))
+    return pairs

@@ -1,129 +1,165 @@
-"""Split each communication kernel into waiting and transfer, and trace each wait to its cause."""
+"""Split each communication kernel into waiting and transfer, and trace each wait to its cause.
 
-from dataclasses import dataclass
+A kernel waits from its own start until the last of its counterparts has started.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from ...classify.communicators import Communicator, Member
+from ...classify.communicators import Member
 from ...classify.job import Job
-from ...intervals import Array
+from ...common.arrays import Array, starts_run
+from ...intervals import last_at_or_before
+from ...model import NONE
 from .clocks import Clocks
-from .matching import Sequence, collective_rows, match_collectives, match_messages
+from .matches import MatchedJob, Matches
+from .matching import waits_for_all
 
 UNMATCHED = -1
 
+# Each round doubles the length of the chains of waits that are followed: to 4,096 ranks. Noise in
+# the clocks can make a cycle, so there must be a limit.
+_ROUNDS_OF_PASSING_ON = 12
 
-@dataclass(frozen=True)
-class Waits:
-    """By rank, a value for each of its collectives."""
 
-    wait_ns: dict[int, Array]  # from its start until the last member started; UNMATCHED if that is unknown
-    cause: dict[int, Array]  # the rank at the far end of the chain of waits, or -1
-    buffered: dict[int, Array]  # its send and receive did not run together, so its length is not the transfer's
+class RankWaits(NamedTuple):
+    """A value for each of a rank's communication kernels."""
+
+    wait_ns: Array  # UNMATCHED if that is unknown
+    cause: Array  # the rank at the far end of the chain of waits, or NONE
+    buffered: Array  # its send and receive did not run together, so its length is not the transfer
+
+
+class Waits(NamedTuple):
+    """Of the whole job."""
+
+    by_rank: dict[int, RankWaits]
     scatter_ns: int  # how far the ends of one collective usually differ: the noise of these figures
 
 
+class _Timed(NamedTuple):
+    """Some of a member's kernels: their numbers in the ledger, and times on the shared clock."""
+
+    ids: Array
+    start: Array
+    end: Array
+
+
 class _Ledger:
-    """All ranks' collectives in one numbering."""
+    """All ranks' communication kernels in one numbering, with what is known of their waits."""
 
-    def __init__(self, job: Job) -> None:
-        counts = [len(rank.collectives) for rank in job.ranks]
-        self.edges = np.cumsum([0, *counts])
-        self.first = {rank.number: int(edge) for rank, edge in zip(job.ranks, self.edges)}
-        self.wait = np.full(self.edges[-1], UNMATCHED, np.int64)
-        self.late = np.full(self.edges[-1], -1, np.int64)  # the kernel that it waited for
-        self.buffered = np.zeros(self.edges[-1], bool)
+    def __init__(self, job: Job, clocks: Clocks) -> None:
+        self._job = job
+        self._clocks = clocks
+        self._edges = np.cumsum([0, *(len(rank.traffic.collectives) for rank in job.ranks)])
+        self._first_id = {rank.number: int(edge) for rank, edge in zip(job.ranks, self._edges)}
+        self._wait_ns = np.full(self._edges[-1], UNMATCHED, np.int64)
+        self._waited_for = np.full(self._edges[-1], NONE, np.int64)  # a kernel's number
+        self._buffered = np.zeros(self._edges[-1], bool)
 
-    def ids(self, member: Member, rows: Array) -> Array:
-        return np.asarray(rows + self.first[member.rank.number])
+    def _timed(self, member: Member, rows: Array) -> _Timed:
+        kernels = member.rank.traffic.collectives
+        shift_ns = self._clocks.shift_ns(member.rank)
+        ids = rows.astype(np.int64) + self._first_id[member.rank.number]
+        return _Timed(ids, kernels.start[rows] + shift_ns, kernels.end[rows] + shift_ns)
 
-    def note(self, ids: Array, wait: Array, late: Array) -> None:
+    def _note(self, ids: Array, wait_ns: Array, waited_for: Array) -> None:
         """A kernel with several peers waits for the last of them."""
-        np.maximum.at(self.wait, ids, wait)
-        longest = (wait == self.wait[ids]) & (wait > 0)
-        self.late[ids[longest]] = late[longest]
+        np.maximum.at(self._wait_ns, ids, wait_ns)
+        is_longest = (wait_ns == self._wait_ns[ids]) & (wait_ns > 0)
+        self._waited_for[ids[is_longest]] = waited_for[is_longest]
+
+    def add_collectives(self, matches: Matches) -> Array:
+        """Returns how far apart the ends of each synchronising collective are."""
+        members, rows = matches.communicator.members, matches.collectives
+        timed = [self._timed(member, own_rows) for member, own_rows in zip(members, rows)]
+        ids, start, end = map(np.array, zip(*timed))  # members x collectives
+        last_start = start.max(axis=0)
+        last_kernel = ids[start.argmax(axis=0), np.arange(len(last_start))]
+        synchronises = waits_for_all(members[0].rank.traffic.collectives.op[rows[0]])
+        # The root of a broadcast can finish before others start. Whom it waited for is unknown.
+        known = synchronises | (last_start <= end)
+        wait_ns = np.minimum(last_start, end) - start
+        self._note(ids[known], wait_ns[known], np.broadcast_to(last_kernel, ids.shape)[known])
+        return np.asarray(np.ptp(end[:, synchronises], axis=0))
+
+    def add_messages(self, matches: Matches) -> None:
+        """A send that ends before its receive starts was buffered, and neither of them waited."""
+        members = matches.communicator.members
+        paired_rows: list[list[Array]] = [[np.zeros(0, np.int64)] for _ in members]
+        for pairs in matches.messages:
+            sends = self._timed(members[pairs.sender], pairs.sent)
+            receives = self._timed(members[pairs.receiver], pairs.received)
+            is_buffered = sends.end < receives.start
+            for own, peer in ((sends, receives), (receives, sends)):
+                wait_ns = (np.minimum(peer.start, own.end) - own.start).clip(0)
+                wait_ns[is_buffered] = 0
+                self._buffered[own.ids[is_buffered]] = True
+                self._note(own.ids, wait_ns, peer.ids)
+            paired_rows[pairs.sender].append(pairs.sent)
+            paired_rows[pairs.receiver].append(pairs.received)
+        for member, rows in zip(members, paired_rows):
+            self._forget_partly_paired(member, np.concatenate(rows))
+
+    def _forget_partly_paired(self, member: Member, paired_rows: Array) -> None:
+        """A kernel's wait is known only if all of its messages were paired."""
+        messages = member.messages
+        kernel_count = len(member.rank.traffic.collectives)
+        needed = np.bincount(messages.row[messages.peer >= 0], minlength=kernel_count)
+        paired = np.bincount(paired_rows, minlength=kernel_count)
+        ids = np.flatnonzero(paired < needed) + self._first_id[member.rank.number]
+        self._wait_ns[ids] = UNMATCHED
+        self._waited_for[ids] = NONE
+
+    def _since_previous_call(self) -> Array:
+        """For each kernel, its rank's first one after the previous call on its communicator."""
+        since = np.zeros(len(self._wait_ns), np.int64)
+        for rank, first_id in zip(self._job.ranks, self._edges):
+            endpoint = rank.traffic.collectives.endpoint
+            order = np.argsort(endpoint, kind="stable")
+            after_previous = np.where(starts_run(endpoint[order]), 0, np.roll(order, 1) + 1)
+            since[first_id + order] = first_id + after_previous
+        return since
+
+    def _first_waits(self) -> Array:
+        """For each kernel, the one at the far end of its chain of waits.
+
+        A rank that came late because it had itself been waiting passes the blame on. It does so
+        if, since its previous call on the same communicator, it waited for at least half as long
+        as it made the other wait. The kernel at which that half is reached takes over.
+        """
+        waited_before = np.append(0, np.cumsum(self._wait_ns.clip(0)))
+        waiting = np.flatnonzero(self._waited_for != NONE)
+        late = self._waited_for[waiting]
+        half_ns = (self._wait_ns[waiting] + 1) // 2
+        half_reached_at = last_at_or_before(waited_before, waited_before[late] - half_ns)
+        passes_on = half_reached_at >= self._since_previous_call()[late]
+        first_wait = np.arange(len(self._wait_ns))
+        first_wait[waiting[passes_on]] = half_reached_at[passes_on]
+        for _ in range(_ROUNDS_OF_PASSING_ON):
+            first_wait = first_wait[first_wait]
+        return first_wait
+
+    def by_rank(self) -> dict[int, RankWaits]:
+        """The waits with their causes."""
+        numbers = np.array(list(self._first_id), np.int32)
+        culprit = self._waited_for[self._first_waits()]
+        cause = np.where(culprit == NONE, NONE, numbers[last_at_or_before(self._edges, culprit)])
+        own_ids = map(slice, self._edges, self._edges[1:])
+        return {
+            rank: RankWaits(self._wait_ns[ids], cause[ids], self._buffered[ids])
+            for rank, ids in zip(self._first_id, own_ids)
+        }
 
 
-def _collectives(c: Communicator, shifts: dict[int, int], slack: int, ledger: _Ledger) -> Array:
-    """Returns how far apart each matched collective's ends are."""
-    members = c.members
-    sequences = [Sequence.of(m, collective_rows(m), shifts[m.rank.number]) for m in members]
-    matched = match_collectives(sequences, slack)
-    start, end = np.array([s.start for s in matched]), np.array([s.end for s in matched])
-    ids = np.array([ledger.ids(m, s.row) for m, s in zip(members, matched)])
-    last = start.max(axis=0)
-    late = np.broadcast_to(ids[start.argmax(axis=0), np.arange(len(last))], ids.shape)
-    # The root of a broadcast can finish before others start; whom it waited for is then unknown.
-    known = matched[0].synchronises | (last <= end)
-    ledger.note(ids[known], (np.minimum(last, end) - start)[known], late[known])
-    return np.asarray(np.ptp(end[:, matched[0].synchronises], axis=0))
-
-
-def _messages(c: Communicator, shifts: dict[int, int], slack: int, ledger: _Ledger) -> None:
-    matched = {m.rank.number: np.zeros(len(m.rank.collectives), np.int64) for m in c.members}
-    for pairs in match_messages(c, shifts, slack):
-        sides = ((pairs.sender, pairs.sent), (pairs.receiver, pairs.received))
-        sent = pairs.sender.rank.collectives.end[pairs.sent] + shifts[pairs.sender.rank.number]
-        asked = pairs.receiver.rank.collectives.start[pairs.received] + shifts[pairs.receiver.rank.number]
-        buffered = sent < asked
-        for (me, mine), (peer, theirs) in (sides, sides[::-1]):
-            table, shift = me.rank.collectives, shifts[me.rank.number]
-            arrived = peer.rank.collectives.start[theirs] + shifts[peer.rank.number] - shift
-            wait = (np.minimum(arrived, table.end[mine]) - table.start[mine]).clip(0)
-            wait[buffered] = 0
-            ledger.buffered[ledger.ids(me, mine[buffered])] = True
-            ledger.note(ledger.ids(me, mine), wait, ledger.ids(peer, theirs))
-            np.add.at(matched[me.rank.number], mine, 1)
-    for member in c.members:  # a kernel's wait is known only if all of its messages are
-        messages, rows = member.rank.messages, member.rows
-        needed = np.bincount(messages.row[messages.peer >= 0], minlength=len(member.rank.collectives))
-        partial = ledger.ids(member, rows[matched[member.rank.number][rows] < needed[rows]])
-        ledger.wait[partial], ledger.late[partial] = UNMATCHED, -1
-
-
-def _causes(job: Job, ledger: _Ledger) -> Array:
-    """A rank that came late because it had itself been waiting passes the blame on.
-
-    It does so if, since its previous call on the same communicator, it waited for at least half as long
-    as it made the other wait.
-    """
-    total = np.r_[0, np.cumsum(ledger.wait.clip(0))]
-    previous = np.zeros(len(ledger.wait), np.int64)
-    for rank, first in zip(job.ranks, ledger.edges):
-        channel = rank.collectives.channel
-        order = np.argsort(channel, kind="stable")
-        follows = np.r_[False, np.diff(channel[order]) == 0][: len(order)]
-        previous[first + order] = first + np.where(follows, np.roll(order, 1) + 1, 0)
-    waiting = np.flatnonzero(ledger.late >= 0)
-    late = ledger.late[waiting]
-    reach = np.searchsorted(total, total[late] - (ledger.wait[waiting] + 1) // 2, side="right") - 1
-    parent = np.arange(len(ledger.wait))
-    passed = reach >= previous[late]
-    parent[waiting[passed]] = reach[passed]
-    for _ in range(12):  # each round doubles the length of the chains followed
-        parent = parent[parent]
-    numbers = np.array([rank.number for rank in job.ranks], np.int32)
-    culprit = ledger.late[parent]
-    return np.where(culprit >= 0, numbers[np.searchsorted(ledger.edges, culprit, side="right") - 1], -1)
-
-
-def split_waits(job: Job, communicators: list[Communicator], clocks: Clocks) -> Waits:
-    ledger, scatter = _Ledger(job), [np.zeros(0, np.int64)]
-    for c in communicators:
-        comparable = len({clocks.island[rank] for rank in c.recorded}) == 1
-        if not job.coherent or len(c.members) < 2 or not comparable:
-            continue
-        shifts = {m.rank.number: m.rank.epoch_ns + clocks.offset_ns[m.rank.number] for m in c.members}
-        # In a pipeline of several stages, exchanges without recorded peers cannot be paired.
-        if c.role != "pp" or c.found_by == "ID" or c.size == 2:
-            scatter.append(_collectives(c, shifts, clocks.slack_ns, ledger))
-        if any(len(m.rank.messages) for m in c.members):
-            _messages(c, shifts, clocks.slack_ns // 3, ledger)
-    cause, spread = _causes(job, ledger), np.concatenate(scatter)
-    cuts = {rank.number: slice(a, b) for rank, a, b in zip(job.ranks, ledger.edges, ledger.edges[1:])}
-    return Waits(
-        {rank: ledger.wait[rows] for rank, rows in cuts.items()},
-        {rank: cause[rows] for rank, rows in cuts.items()},
-        {rank: ledger.buffered[rows] for rank, rows in cuts.items()},
-        int(np.median(spread)) if len(spread) else 0,
-    )
+def split_waits(job: Job, matched: MatchedJob) -> Waits:
+    """The waits of all matched kernels."""
+    ledger = _Ledger(job, matched.clocks)
+    spreads = [np.zeros(0, np.int64)]
+    for matches in matched.matches:
+        spreads.append(ledger.add_collectives(matches))
+        if matches.messages:
+            ledger.add_messages(matches)
+    spread = np.concatenate(spreads)
+    return Waits(ledger.by_rank(), int(np.median(spread)) if len(spread) else 0)

@@ -1,123 +1,151 @@
-"""One rank's figures for single kernels, streams and kernel names."""
+"""How much of each kernel runs under other kernels, singly and summed by stream and by name."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from ...common.arrays import Array, Rows, renumber
 from ...common.vocabulary import COMPUTE
-from ...intervals import Array, Spans, complement, containing, covered, union
-from ...model import Kernels, Trace
-from ...readers.assemble import renumber
-from .sweep import Table
+from ...intervals import Spans, complement, covered, union
+from ...model import Events, Kernels
+from ...results import parts
+from .registry import Subject, rank_analysis
 
-_BATCH = 500_000
-_FEWEST_SAMPLES = 5
-_NOISE_SAMPLE = 1_000_000
-SUMS = ("count", "duration_ns", "communication_ns", "compute_ns")
+# Enough to make Python's overhead vanish, and some tens of megabytes.
+_BATCH_ROWS = 500_000
 
 
-class KernelOverlap:
-    def __init__(self, trace: Trace, label: Array) -> None:
-        self.kernels, self.computes = trace.kernels, label == COMPUTE
-        self.name_code, names = pd.factorize(np.array(trace.short_names, object))
-        self.names: list[str] = list(names)
-        # A kernel is under *another* of its own kind where at least two of that kind run.
-        self.under = {
-            (kind, depth): union(self.kernels.start[rows], self.kernels.end[rows], depth)
-            for kind, rows in (("compute", self.computes), ("communication", ~self.computes))
-            for depth in (1, 2)
+@dataclass(frozen=True, eq=False, repr=False)
+class _Batch(Events):
+    """Kernels clipped to a range, with their time under other kernels of each kind."""
+
+    stream: Array
+    name: Array  # index into the distinct short names
+    communication_ns: Array
+    compute_ns: Array
+
+    def sums(self, column: str) -> Rows:
+        """A row for each value of that column, with the columns of SUMS."""
+        code, values = renumber(getattr(self, column))
+
+        def total(ns: Array) -> Array:
+            return np.bincount(code, ns, len(values)).astype(np.int64)
+
+        return {
+            column: values,
+            "count": np.bincount(code, minlength=len(values)),
+            "duration_ns": total(self.duration),
+            "communication_ns": total(self.communication_ns),
+            "compute_ns": total(self.compute_ns),
         }
 
-    def batches(self, low: int, high: int) -> Iterator[Table]:
-        """The kernels that touch low..high, clipped to it, with their time under each kind of kernel."""
-        stop = int(np.searchsorted(self.kernels.start, high, side="right"))
-        for first in range(0, stop, _BATCH):
-            rows = slice(first, min(first + _BATCH, stop))
-            start, end = self.kernels.start[rows], self.kernels.end[rows]
-            keep = np.where(end > start, (end > low) & (start < high), start >= low)
-            start, end, computes = (start[keep].clip(low), end[keep].clip(None, high), self.computes[rows][keep])
-            table = {"start": start, "end": end, "computes": computes, "duration_ns": end - start}
-            table |= {"stream": self.kernels.stream[rows][keep], "name": self.name_code[self.kernels.name[rows][keep]]}
-            for kind, own in (("compute", computes), ("communication", ~computes)):
-                time = table[f"{kind}_ns"] = np.zeros(len(start), np.int64)
-                for depth, part in ((2, own), (1, ~own)):
-                    time[part] = covered(self.under[kind, depth], start[part], end[part])
-            yield table
 
-    def _streams(self, over: Spans) -> Iterator[Table]:
-        for low, high in zip(*over):
-            for batch in self.batches(low, high) if high > low else ():
-                yield sums(batch, "stream")
+class _Cover:
+    """Where the kernels of one kind run."""
 
-    def by_subrange(self, ranges: Spans) -> Iterator[Table]:
-        """Sums by stream. `ranges` is the window and then the sub-ranges; number 0 is what lies outside those."""
-        inside = Spans(ranges.start[1:], ranges.end[1:])
-        outside = complement(union(*inside), ranges.start[0], ranges.end[0])
-        parts = [outside, *(Spans(inside.start[[i]], inside.end[[i]]) for i in range(len(inside.start)))]
-        for number, over in enumerate(parts):
-            for table in self._streams(over):
-                yield table | {"subrange": np.full(len(table["stream"]), number)}
+    def __init__(self, kernels: Kernels, rows: Array) -> None:
+        start, end = kernels.start[rows], kernels.end[rows]
+        self._at_least_one = union(start, end)
+        self._at_least_two = union(start, end, depth=2)
 
-    def work(self, scope: Spans) -> tuple[Table, float]:
-        """By name, the kernels that start in `scope`; and how much the durations of compute kernels jitter."""
-        period = containing(scope, self.kernels.start).astype(np.int32)
-        table = {"name": np.array(self.names, object)}
-        inside = np.flatnonzero(period >= 0)
-        computing = inside[self.computes[inside]]
-        for prefix, rows in (("step", inside), ("compute", computing)):
-            name, duration = self.name_code[self.kernels.name[rows]], self.kernels.end[rows] - self.kernels.start[rows]
-            table[f"{prefix}_count"] = np.bincount(name, minlength=len(self.names))
-            table[f"{prefix}_ns"] = np.bincount(name, duration, len(self.names)).astype(np.int64)
-        sampled = computing[:_NOISE_SAMPLE]
-        sample = self.kernels.take(sampled)
-        table |= self._slowdown(sample)
-        used = table["step_count"] > 0
-        return {column: values[used] for column, values in table.items()}, _jitter(sample, period[sampled])
-
-    def _slowdown(self, kernels: Kernels) -> Table:
-        """Compare kernels of one name and grid that ran alone with those mostly beside communication."""
-        duration = kernels.end - kernels.start
-        beside = covered(self.under["communication", 1], kernels.start, kernels.end)
-        columns = {name: np.zeros(len(self.names)) for name in ("beside_count", "beside_ns", "if_alone_ns")}
-        shape = renumber(kernels.name.astype(np.int64) << 32 | kernels.blocks)[0]
-        alone, hidden = beside == 0, (2 * beside >= duration) & (beside > 0)
-        enough = [np.bincount(shape, rows, shape.max(initial=0) + 1) >= _FEWEST_SAMPLES for rows in (alone, hidden)]
-        for which in np.flatnonzero(enough[0] & enough[1]):
-            same = shape == which
-            low, usual, high = np.percentile(duration[same & alone], (25, 50, 75))
-            if high - low <= 0.25 * usual:  # otherwise one name and grid hides several problem sizes
-                slowed = duration[same & hidden]
-                name = self.name_code[kernels.name[same.argmax()]]
-                columns["beside_count"][name] += len(slowed)
-                columns["beside_ns"][name] += len(slowed) * np.median(slowed)
-                columns["if_alone_ns"][name] += len(slowed) * usual
-        return {name: values.astype(np.int64) for name, values in columns.items()}
+    def over(self, start: Array, end: Array, is_of_this_kind: Array) -> Array:
+        """Each kernel's time under *other* kernels of this kind: where two run, if it is one."""
+        time = np.zeros(len(start), np.int64)
+        for cover, rows in (
+            (self._at_least_two, is_of_this_kind),
+            (self._at_least_one, ~is_of_this_kind),
+        ):
+            time[rows] = covered(cover, start[rows], end[rows])
+        return time
 
 
-def sums(batch: Table, by: str) -> Table:
-    code, values = renumber(batch[by])
-    table = {by: values, "count": np.bincount(code, minlength=len(values))}
-    return table | {name: np.bincount(code, batch[name], len(values)).astype(np.int64) for name in SUMS[1:]}
+def distinct_short_names(subject: Subject) -> tuple[Array, Array]:
+    """A code for each full name, and the short names. Instances of a template share one."""
+    code, names = pd.factorize(np.array(subject.trace.short_names, object))
+    return code, names
 
 
-def _jitter(kernels: Kernels, step: Array) -> float:
-    """How far kernels stray from the mean of the same kernel in the other steps, relative to their length.
+class _Overlaps:
+    """Gives a rank's kernels with their overlaps, a batch at a time."""
 
-    "The same" is the n-th of its name within the step; with one step, any of its name and grid.
-    """
-    duration = (kernels.end - kernels.start).astype(float)
-    if not duration.any():
-        return 0
-    place = kernels.blocks
-    if step[-1] > step[0]:
-        key = renumber(step.astype(np.int64) << 32 | kernels.name)[0]
-        order = np.argsort(key, kind="stable")
-        place = np.empty(len(key), np.int64)
-        place[order] = np.arange(len(key)) - np.r_[0, np.cumsum(np.bincount(key))][key[order]]
-    same = pd.factorize(kernels.name.astype(np.int64) << 32 | place)[0]
-    count = np.bincount(same)[same]
-    usual = np.bincount(same, duration)[same] / count
-    # A mean of few samples lies closer to them than the true one does.
-    stray = np.abs(duration - usual) * np.sqrt(count / np.maximum(count - 1, 1))
-    return float(stray.sum() / duration.sum())
+    def __init__(self, subject: Subject) -> None:
+        self._kernels = subject.trace.kernels
+        self._computes = subject.label == COMPUTE
+        self._name_code, self.names = distinct_short_names(subject)
+        self._compute = _Cover(self._kernels, self._computes)
+        self._communication = _Cover(self._kernels, ~self._computes)
+
+    def batches(self, low_ns: int, high_ns: int) -> Iterator[_Batch]:
+        """The kernels that touch that range. One of no length counts where it starts."""
+        stop = int(np.searchsorted(self._kernels.start, high_ns, side="right"))
+        for first in range(0, stop, _BATCH_ROWS):
+            rows = slice(first, min(first + _BATCH_ROWS, stop))
+            kernels = self._kernels.take(rows)
+            overlaps_range = (kernels.end > low_ns) & (kernels.start < high_ns)
+            touches = np.where(kernels.end > kernels.start, overlaps_range, kernels.start >= low_ns)
+            start = kernels.start[touches].clip(low_ns)
+            end = kernels.end[touches].clip(None, high_ns)
+            computes = self._computes[rows][touches]
+            yield _Batch(
+                start=start,
+                end=end,
+                stream=kernels.stream[touches],
+                name=self._name_code[kernels.name[touches]],
+                communication_ns=self._communication.over(start, end, ~computes),
+                compute_ns=self._compute.over(start, end, computes),
+            )
+
+
+def _kernel_rows(batch: _Batch, names: list[str], subject: Subject) -> pa.RecordBatch:
+    origin, plan = subject.trace.origin, subject.plan
+    duration = batch.duration
+    columns = {
+        "Name": parts.coded_text(batch.name, names),
+        "Start": batch.start + plan.placement.shift_ns,
+        "End": batch.end + plan.placement.shift_ns,
+        "PID": np.full(len(batch), origin.pid),
+        "DeviceID": np.full(len(batch), origin.device),
+        "Communication Overlap": parts.percent(batch.communication_ns, duration),
+        "Compute Overlap": parts.percent(batch.compute_ns, duration),
+        "Exclude Compute Overlap Duration": duration - batch.compute_ns,
+        "Rank": np.full(len(batch), plan.rank),
+        "StreamID": batch.stream.astype(np.int64),
+    }
+    return pa.RecordBatch.from_pydict(columns, parts.KERNEL_ROWS)
+
+
+def _by_subrange(overlaps: _Overlaps, ranges: Spans) -> Iterator[Rows]:
+    """Sums by stream for each sub-range. Number 0 is what they leave of the window."""
+    outside = complement(union(ranges.start[1:], ranges.end[1:]), ranges.start[0], ranges.end[0])
+    pieces = [(0, start, end) for start, end in zip(*outside)]
+    pieces += [(number, *edges) for number, edges in enumerate(zip(*ranges)) if number > 0]
+    for number, start, end in pieces:
+        if start < end:
+            for batch in overlaps.batches(start, end):
+                sums = batch.sums("stream")
+                yield sums | {"subrange": np.full(len(sums["stream"]), number)}
+
+
+@rank_analysis
+def overlap(subject: Subject) -> Iterator[tuple[str, Rows]]:
+    """Gives sums for each batch of kernels, which the coordinator adds up."""
+    plan = subject.plan
+    overlaps = _Overlaps(subject)
+    with ExitStack() as stack:
+        writer = None
+        if subject.kernel_parts:
+            part = parts.part_writer(subject.kernel_parts, plan.rank, parts.KERNEL_ROWS)
+            writer = stack.enter_context(part)
+        for batch in overlaps.batches(*plan.placement.window):
+            if writer is not None:
+                writer.write_batch(_kernel_rows(batch, list(overlaps.names), subject))
+            by_name = batch.sums("name")
+            yield "names", by_name | {"name": overlaps.names[by_name["name"]]}
+            yield "streams", batch.sums("stream")
+    if plan.subranges:
+        for sums in _by_subrange(overlaps, plan.ranges):
+            yield "subrange_streams", sums

@@ -1,0 +1,1 @@
+"""Conclusions from the tables: stragglers, findings, warnings, metrics and comparisons."""

@@ -1,123 +1,191 @@
 """Set runs side by side. The first is the baseline."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
 from ...common.errors import Notice
-from ...common.vocabulary import BUNDLE_FORMAT, ROLES
-from ...results.result import Comparison, Result
+from ...common.records import to_json
+from ...common.version import BUNDLE_FORMAT
+from ...common.vocabulary import NS_PER_MS, ROLES
+from ...results.outcome import ComparisonData, RunData
+from ...results.summary import ComparisonSummary, Parameter, RunEntry
+from ...results.tables import ComparisonTables, declared
 from .params import disagreements
-from .summary import plain
 
-# Student's t at 95%, two-sided, by degrees of freedom.
-_T = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 10: 2.23, 15: 2.13, 30: 2.04, 120: 1.98}
+# Student's t at 95%, two-sided, by degrees of freedom. Between two entries, the first is safe.
+_T_95 = {
+    1: 12.71,
+    2: 4.30,
+    3: 3.18,
+    4: 2.78,
+    5: 2.57,
+    7: 2.36,
+    10: 2.23,
+    15: 2.13,
+    30: 2.04,
+    120: 1.98,
+}
+
+# Exposed times are rounded to whole nanoseconds. A remainder of a few of those is only that.
+_ROUNDING_MS = 1e-5
 
 
 class Run(NamedTuple):
+    """One of the runs to compare."""
+
     name: str
-    result: Result
-    params: dict[str, Any]
+    data: RunData
+    params: dict[str, Parameter]
 
 
-def _parts(periods: pd.DataFrame) -> dict[str, float]:
-    """Mean milliseconds. Means, unlike medians, add up."""
-    mean = periods.astype(float).fillna(0).mean() / 1e6
+def _parts_ms(periods: pd.DataFrame) -> dict[str, float]:
+    """The mean of each part of a step. Means, unlike medians, add up."""
+    mean = periods.astype(float).fillna(0).mean() / NS_PER_MS
     parts = {"compute": mean["compute_ns"] + mean["overlap_ns"]}
     for role in ROLES:
-        transfer, wait = mean[f"{role}_exposed_transfer_ns"], mean[f"{role}_exposed_wait_ns"]
-        rest = mean[f"{role}_exposed_ns"] - transfer - wait
-        if rest < 1e-5:  # only rounding
-            transfer, rest = transfer + rest, 0
-        parts |= {f"{role} transfer": transfer, f"{role} wait": wait, f"{role} unsplit": rest}
+        transfer = mean[f"{role}_exposed_transfer_ns"]
+        wait = mean[f"{role}_exposed_wait_ns"]
+        unsplit = mean[f"{role}_exposed_ns"] - transfer - wait
+        if unsplit < _ROUNDING_MS:
+            transfer, unsplit = transfer + unsplit, 0
+        parts |= {f"{role} transfer": transfer, f"{role} wait": wait, f"{role} unsplit": unsplit}
     return parts | {"graph": mean["graph_ns"], "empty": mean["empty_ns"]}
 
 
-def _noise(a: Result, b: Result) -> float | None:
-    """The 95% margin of the difference of two mean step times (Welch), in ms.
+def _noise_ms(first: RunData, second: RunData) -> float | None:
+    """The 95% margin of the difference of two mean step times, by Welch's method.
 
     Ranks move together, so a step counts once however many ranks there are.
     """
-    steps = [result.steps.groupby("step")["window_ns"].mean() / 1e6 for result in (a, b)]
-    if min(map(len, steps)) < 2:
+    samples = [run.steps.groupby("step")["window_ns"].mean() / NS_PER_MS for run in (first, second)]
+    if any(len(steps) <= 1 for steps in samples):
         return None
-    variances = [float(times.var()) / len(times) for times in steps]
-    if not sum(variances):
+    variances_of_means = [float(steps.var()) / len(steps) for steps in samples]
+    variance = sum(variances_of_means)
+    if not variance:
         return 0
-    freedom = sum(variances) ** 2 / sum(v**2 / (len(times) - 1) for v, times in zip(variances, steps))
-    return _T[max(n for n in _T if n <= max(freedom, 1))] * math.sqrt(sum(variances))
+    shares = (part**2 / (len(steps) - 1) for part, steps in zip(variances_of_means, samples))
+    freedom = max(variance**2 / sum(shares), 1)
+    t_value = _T_95[max(listed for listed in _T_95 if listed <= freedom)]
+    return t_value * math.sqrt(variance)
 
 
-def _kernel_changes(runs: list[Run], stepped: bool) -> pd.DataFrame:
-    def per_step(result: Result) -> pd.DataFrame:
-        table = result.kernels.set_index("name")
-        columns = table[["step_count", "step_ns"] if stepped else ["count", "duration_ns"]]
-        return columns.set_axis(["count", "ms"], axis=1) / len(result.steps if stepped else result.ranks) / [1, 1e6]
+def _entry(run: Run, baseline: Run, parts: pd.DataFrame, by_step: bool) -> RunEntry:
+    step_ms = parts.loc[run.name].sum()
+    change_ms = noise_ms = exceeds_noise = None
+    if run is not baseline:
+        change_ms = step_ms - parts.loc[baseline.name].sum()
+        noise_ms = _noise_ms(baseline.data, run.data) if by_step else None
+        exceeds_noise = None if noise_ms is None else abs(change_ms) > noise_ms
+    return RunEntry(
+        run=run.name,
+        ranks=len(run.data.ranks),
+        steps=run.data.steps["step"].nunique() or None,
+        step_ms=step_ms,
+        change_ms=change_ms,
+        noise_ms=noise_ms,
+        exceeds_noise=exceeds_noise,
+        layout=run.data.record.layout,
+        params=run.params,
+        parts_ms=parts.loc[run.name].to_dict(),
+        metrics=run.data.record.metrics,
+        metric_reasons=run.data.record.metric_reasons,
+    )
 
+
+def _runs_table(entries: tuple[RunEntry, ...]) -> pd.DataFrame:
+    table = pd.DataFrame(
+        {name: getattr(entry, name) for name in ComparisonTables.runs.names}
+        | dict(entry.metrics)
+        | {f"layout.{role}": size for role, size in entry.layout.items()}
+        | {f"params.{name}": value for name, value in entry.params.items()}
+        for entry in entries
+    )
+    # One parameter can have values of several types, which a column of Parquet cannot.
+    for column, values in table.filter(like="params.").items():
+        if values.dtype == object:
+            table[column] = values.map(str, na_action="ignore")
+    return table
+
+
+def _parts_table(parts: pd.DataFrame) -> pd.DataFrame:
+    table = parts.rename_axis(index="run", columns="part").stack().rename("ms").reset_index()
+    return table.assign(change_ms=table["ms"] - table["part"].map(parts.iloc[0]))
+
+
+def _kernels_per_period(run: RunData, by_step: bool) -> pd.DataFrame:
+    count, duration = ("step_count", "step_ns") if by_step else ("count", "duration_ns")
+    periods = len(run.steps if by_step else run.ranks)
+    kernels = run.kernels.set_index("name")
+    return pd.DataFrame(
+        {"count": kernels[count] / periods, "ms": kernels[duration] / periods / NS_PER_MS}
+    )
+
+
+def _kernels_table(runs: list[Run], by_step: bool) -> pd.DataFrame:
+    baseline = _kernels_per_period(runs[0].data, by_step).add_prefix("baseline_")
     tables = []
     for run in runs[1:]:
-        both = per_step(runs[0].result).add_prefix("baseline_").join(per_step(run.result), how="outer").fillna(0)
+        both = baseline.join(_kernels_per_period(run.data, by_step), how="outer").fillna(0)
         both = both.assign(run=run.name, change_ms=both["ms"] - both["baseline_ms"]).reset_index()
         tables.append(both.sort_values("change_ms", key=abs, ascending=False, kind="stable"))
     return pd.concat(tables, ignore_index=True)
 
 
-def _notices(runs: list[Run], stepped: bool) -> list[Notice]:
-    notices = [
+def _doubt_about_steps(runs: list[Run]) -> list[Notice]:
+    for run in runs:
+        if run.data.steps.empty:
+            message = (
+                f"{run.name} has no steps, so whole windows are compared, which may hold different "
+                "work. Give --name."
+            )
+            return [Notice("no-steps", message)]
+    sources = sorted({str(run.data.record.step_source) for run in runs})
+    if len(sources) == 1:
+        return []
+    message = (
+        f"The runs' steps come from {' and '.join(sources)}. Check that they mean the same, or "
+        "give --name."
+    )
+    return [Notice("different-steps", message)]
+
+
+def _warnings(runs: list[Run]) -> tuple[Notice, ...]:
+    of_params = [
         Notice("params-disagree", f"{run.name}: {problem}. Check its params file.")
         for run in runs
-        for problem in disagreements(run.params, run.result)
+        for problem in disagreements(run.params, run.data)
     ]
-    sources = {run.result.summary["step_source"] for run in runs}
-    if not stepped:
-        lacking = next(run.name for run in runs if run.result.steps.empty)
-        message = f"{lacking} has no steps, so whole windows are compared, which may hold different work. Give --name."
-        notices.append(Notice("no-steps", message))
-    elif len(sources) > 1:
-        message = (
-            f"The runs' steps come from {' and '.join(sorted(sources))}. Check that they mean the same, or give --name."
-        )
-        notices.append(Notice("different-steps", message))
-    for run in runs:
-        notices += [
-            Notice(w["code"], f"{run.name}: {w['message']}") for w in run.result.warnings if w["code"] != "no-steps"
-        ]
-    return notices
+    of_runs = [
+        Notice(code, f"{run.name}: {message}")
+        for run in runs
+        for code, message in run.data.record.warnings
+        if code != "no-steps"
+    ]
+    return (*of_params, *_doubt_about_steps(runs), *of_runs)
 
 
-def compare_runs(runs: list[Run]) -> Comparison:
-    stepped = not any(run.result.steps.empty for run in runs)
+def compare_runs(runs: list[Run]) -> ComparisonData:
+    """By their mean steps, or, unless all have steps, by their windows."""
+    by_step = not any(run.data.steps.empty for run in runs)
     parts = pd.DataFrame(
-        [_parts(run.result.steps if stepped else run.result.windows) for run in runs], [run.name for run in runs]
+        [_parts_ms(run.data.steps if by_step else run.data.windows) for run in runs],
+        index=[run.name for run in runs],
     )
     parts = parts.loc[:, parts.any()]
-    entries: list[dict[str, Any]] = []
-    for run in runs:
-        result, total = run.result, parts.loc[run.name].sum()
-        change = None if run is runs[0] else total - parts.iloc[0].sum()
-        noise = _noise(runs[0].result, result) if stepped and change is not None else None
-        entry = {"run": run.name, "ranks": len(result.ranks), "steps": result.steps["step"].nunique() or None}
-        entry |= {"step_ms": total, "change_ms": change, "noise_ms": noise}
-        entry["exceeds_noise"] = None if noise is None else abs(change or 0) > noise
-        entry |= {"layout": result.layout, "params": run.params, "parts_ms": parts.loc[run.name].to_dict()}
-        entries.append(entry | {key: result.summary[key] for key in ("metrics", "metric_reasons")})
-    table = pd.DataFrame(
-        {key: value for key, value in entry.items() if not isinstance(value, dict)}
-        | entry["metrics"]
-        | {f"layout.{role}": size for role, size in entry["layout"].items()}
-        | {f"params.{name}": value for name, value in entry["params"].items()}
-        for entry in entries
+    summary = ComparisonSummary(
+        format=BUNDLE_FORMAT,
+        basis="step" if by_step else "window",
+        runs=tuple(_entry(run, runs[0], parts, by_step) for run in runs),
+        metric_units=runs[0].data.record.metric_units,
+        warnings=_warnings(runs),
     )
-    for column in table.filter(like="params.").select_dtypes(object):  # one name can have values of several types
-        table[column] = table[column].map(str, na_action="ignore")
-    long = parts.rename_axis(index="run", columns="part").stack().rename("ms").reset_index()
-    long["change_ms"] = long["ms"] - long["part"].map(parts.iloc[0])
-    summary = {
-        "format": BUNDLE_FORMAT,
-        "basis": "step" if stepped else "window",
-        "runs": entries,
-        "metric_units": runs[0].result.summary["metric_units"],
-        "warnings": [notice._asdict() for notice in _notices(runs, stepped)],
+    made = {
+        "runs": _runs_table(summary.runs),
+        "parts": _parts_table(parts),
+        "kernels": _kernels_table(runs, by_step),
     }
-    return Comparison(plain(summary), {"runs": table, "parts": long, "kernels": _kernel_changes(runs, stepped)})
+    tables = {table.name: table.checked(made[table.name]) for table in declared(ComparisonTables)}
+    return ComparisonData(to_json(summary), tables)

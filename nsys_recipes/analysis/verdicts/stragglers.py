@@ -1,159 +1,240 @@
 """Name the ranks that hold up the others.
 
-A straggler needs more time of its own (kernels, or an empty GPU that waits for launches or copies) than the ranks that
-do the same work, by more than this trace's noise, and the others' waits lead back to it.
+A straggler needs more time of its own than the ranks that do the same work, by more than this
+trace's noise, and the others' waits lead back to it. Its own time is that of its compute kernels
+(the cause "gpu"), or that of an empty GPU that waits for launches or copies (the cause "host").
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ...classify.job import Job, components
-from ...classify.roles import Roles
+from ...classify.job import Job
+from ...common.arrays import Array, robust_sigma
 from ...common.vocabulary import ROLES
-from ...intervals import Array, containing, groups
-from ...model import Op
+from ...intervals import containing
+from ...model import NONE
+from ...results.summary import KernelAtFault, Straggler
 from ..cross.timeline import Timeline
 from ..cross.waits import Waits
+from ..tables import Measured
 
-_FLOOR = 0.02  # of a rank's own time; below it a difference is not worth anyone's attention
-_COSTLY = 0.05  # of a step
+# Of a rank's own time. Healthy GPUs differ by about one percent, and less is not worth attention.
+_SMALLEST_EXCESS = 0.02
+
+# Noise exceeds this many deviations once in 30,000 ranks.
 _SIGMAS = 4
-_MAD_TO_SIGMA = 1.4826
-Entry = dict[str, Any]  # as under `stragglers` in summary.json
+
+# A median of n values lies closer to them than the true one does, by about (n - this) / n.
+_MEDIAN_BIAS = 0.8
+
+# Successive steps are not independent, so averaging more of them is not trusted to lower the noise.
+_MOST_INDEPENDENT_STEPS = 4
+
+# With fewer ranks, the faster half is too small to show how much equal ranks differ.
+_FEWEST_RANKS_FOR_A_SPREAD = 6
+
+# With fewer ranks, their median is not a healthy rank's value.
+_FEWEST_RANKS_FOR_A_MEDIAN = 3
+
+# Every rank stumbles now and then. It must be slow in this part of the steps; or slow repeatedly,
+# at a cost of this part of a step.
+_PERSISTENT = 0.75
+_REPEATEDLY = 2
+_COSTLY = 0.05
+
+# Slack in the schedule absorbs some of a delay, but the others must feel this part of it.
+_LEAST_FELT = 0.25
+
+# The kernels that are named as at fault: so many at most, with this part of the worst one's excess.
+_MOST_KERNELS = 3
+_LEAST_OF_THE_WORST = 0.1
 
 
-@dataclass(frozen=True)
-class Evidence:
-    periods: pd.DataFrame  # a row per rank and step; without steps, per rank
-    work: pd.DataFrame  # by rank and kernel name
-    jitter: float  # of single kernels, relative to their length
-    waits: Waits
-    finest_ns: int  # what the clocks cannot resolve
+class Evidence(NamedTuple):
+    """What is the same for all sets of peers."""
+
+    measured: Measured
+    blame_ns: dict[int, float]  # see `blame`
+    scatter_ns: int  # of the ends of one collective
+    clock_error_ns: int
 
 
-def same_work(job: Job, roles: Roles) -> list[list[int]]:
-    """Sets of ranks that run the same part of the model: all of them, unless there may be a pipeline."""
-    numbers = [rank.number for rank in job.ranks]
-    place = {number: i for i, number in enumerate(numbers)}
-    staged = any(c.role == "pp" or (c.role == "unknown" and c.op != Op.ALL_REDUCE) for c in roles.communicators)
-    links = [c.recorded for c in roles.communicators if not staged or c.role in ("tp", "dp", "ep", "cp")]
-    alike: dict[Any, list[int]] = defaultdict(list)
+def blame(job: Job, waits: Waits, timeline: Timeline) -> dict[int, float]:
+    """By rank: the most that any one other rank waited because of it, per step."""
+    most_ns: dict[int, float] = defaultdict(float)
     for rank in job.ranks:
-        if rank.number in roles.stages or (rank.channels and not staged):
-            alike[roles.stages.get(rank.number)].append(rank.number)
-    roots = components(len(numbers), ([place[rank] for rank in link] for link in [*links, *alike.values()]))
-    return [[numbers[i] for i in rows] for rows in groups(np.array(roots)).values() if len(rows) > 1]
-
-
-def _blame(job: Job, waits: Waits, timeline: Timeline) -> dict[int, float]:
-    """By rank: the most that any other rank waited because of it, per step."""
-    blame: dict[int, float] = defaultdict(float)
-    for rank in job.ranks:
-        scope, cause = timeline.placements[rank.number].scope, waits.cause[rank.number]
-        rows = (containing(scope, rank.collectives.start) >= 0) & (cause >= 0) & (cause != rank.number)
+        scope = timeline.placements[rank.number].scope
+        wait_ns, cause, _ = waits.by_rank[rank.number]
+        in_scope = containing(scope, rank.traffic.collectives.start) >= 0
+        rows = in_scope & (cause != NONE) & (cause != rank.number)
         culprits, which = np.unique(cause[rows], return_inverse=True)
-        for culprit, waited in zip(culprits.tolist(), np.bincount(which, waits.wait_ns[rank.number][rows])):
-            blame[culprit] = max(blame[culprit], waited / len(scope.start))
-    return blame
+        for culprit, waited_ns in zip(culprits.tolist(), np.bincount(which, wait_ns[rows])):
+            most_ns[culprit] = max(most_ns[culprit], waited_ns / len(scope.start))
+    return most_ns
 
 
-def _excess(time: Array) -> Array:
-    """Ranks x steps: how far each is above the median of the other ranks in that step."""
-    count, ordered = len(time), np.sort(time, axis=0)
+def excess_over_others(time: Array) -> Array:
+    """Ranks x steps: how far each is above the median of the other ranks in that step.
+
+    Without a rank, the i-th lowest of the others is the next one up if that rank was at i or below.
+    """
+    ordered = np.sort(time, axis=0)
     position = np.argsort(np.argsort(time, axis=0), axis=0)
-    middle = [np.where(position <= i, ordered[i + 1], ordered[i]) for i in ((count - 2) // 2, (count - 1) // 2)]
-    return np.asarray(time - (middle[0] + middle[1]) / 2)
-
-
-def robust_sigma(deviations: Array) -> float:
-    """A standard deviation that a few far values do not inflate."""
-    return _MAD_TO_SIGMA * float(np.median(np.abs(deviations))) if deviations.size else 0
-
-
-def _thresholds(time: Array, floor: float) -> tuple[Array, float]:
-    """The excess of each rank in each step, and how large a mean excess must be to count."""
-    excess = _excess(time)
-    steps = time.shape[1]
-    # A median of few values lies closer to them than the true one does.
-    between_steps = robust_sigma(excess - np.median(excess, axis=1, keepdims=True)) * steps / (steps - 0.8)
-    # Equal ranks differ by some amount; a rank is compared with that among the faster half, which
-    # stragglers are not in.
-    mean = np.sort(time.mean(axis=1))
-    between_ranks = robust_sigma(mean[: len(mean) // 2] - np.median(mean)) if len(mean) >= 6 else 0
-    noise = max(between_steps / np.sqrt(min(steps, 4)), between_ranks)
-    return excess, max(floor, _SIGMAS * noise)
-
-
-def _kernels_at_fault(work: pd.DataFrame, rank: int, peers: list[int], periods: pd.Series) -> dict[str, Any]:
-    rows = work[work["rank"].isin(peers)].rename(columns={"compute_count": "count", "compute_ns": "duration_ns"})
-    table = rows.pivot_table(["count", "duration_ns"], "rank", "name", "sum", fill_value=0).reindex(peers, fill_value=0)
-    table = table.div(periods[peers], axis=0)
-    mine, usual = table.loc[rank], table.drop(index=rank).median()
-    extra = (mine["duration_ns"] - usual["duration_ns"]).nlargest(3)
-    kernels = [
-        {"name": name, "extra_ns": round(ns), "count": mine["count"][name], "peer_count": usual["count"][name]}
-        for name, ns in extra.items()
-        if ns >= min(extra.iloc[0], 0.1 * extra.iloc[0])
-    ]
-    top = kernels[0]
-    by_count = (top["count"] - top["peer_count"]) * mine["duration_ns"][top["name"]] / (top["count"] or 1)
-    return {"kind": "more kernels" if by_count >= top["extra_ns"] / 2 else "slower kernels", "kernels": kernels}
-
-
-def _among_peers(rows: pd.DataFrame, evidence: Evidence, blame: dict[int, float], stepped: bool) -> list[Entry] | None:
-    """`rows` are the periods of ranks that do the same work. None if they cannot be compared."""
-    values = ["gpu", "host", "copies", "window_ns", "communicate_ns", "graph_ns"]
-    wide = rows.pivot(index="rank", columns="step", values=values).dropna(axis=1).astype(float)  # steps that all have
-    # A whole graph hides whether it computes or waits.
-    if len(wide) < 2 or wide.empty or wide["graph_ns"].to_numpy().sum() > wide["gpu"].to_numpy().sum():
-        return None
-    peers, scatter = wide.index.tolist(), evidence.waits.scatter_ns
-    own = float(np.median(wide["gpu"] + wide["host"]))
-    # Every collective lets its members go at slightly different times, and that adds up like a random walk.
-    drift = 2 * scatter * np.sqrt(rows[[f"{role}_kernels" for role in ROLES]].sum(axis=1).mean())
-    chance = {"gpu": float(np.median(wide["gpu"])) * evidence.jitter + drift, "host": own * evidence.jitter}
-    traced = np.array([blame[rank] for rank in peers])
-    traced -= np.median(traced) if len(peers) > 2 else traced.min()
-    # In a pipeline every stage is blamed for some bubble, which can drown a small delay. Then, and where
-    # calls are not matched, the delay shows as this rank waiting less than its peers.
-    held_up = np.maximum(traced, -_excess(wide["communicate_ns"].to_numpy()).mean(axis=1) / 2)
-    found = []
-    for cause in ("gpu", "host") if stepped else ("gpu",):  # without steps, start-up would pass for a slow host
-        floor = max(own * _FLOOR, evidence.finest_ns, scatter, chance[cause])
-        excess, threshold = _thresholds(wide[cause].to_numpy(), floor)
-        for i in np.flatnonzero(excess.mean(axis=1) > threshold):
-            cost, slow, steps = float(excess[i].mean()), int((excess[i] > threshold).sum()), excess.shape[1]
-            length, persistent = wide["window_ns"].iloc[i].mean(), slow >= 0.75 * steps
-            # Every rank stumbles now and then; that counts only if it recurs and is costly.
-            if not (persistent or (slow >= 2 and cost >= _COSTLY * length)) or held_up[i] < cost / 4:
-                continue
-            entry = {"rank": peers[i], "cause": cause, "cost_ns": round(cost), "threshold_ns": round(threshold)}
-            entry |= {"ceiling_ns": round(min(max(cost, traced[i]), length)), "peers": len(peers) - 1}
-            entry |= {"slow_steps": slow, "steps": steps, "persistent": persistent}
-            if cause == "gpu":
-                found.append(entry | _kernels_at_fault(evidence.work, peers[i], peers, rows.groupby("rank").size()))
-            else:
-                copying = _excess(wide["copies"].to_numpy())[i].mean() > cost / 2
-                found.append(entry | {"kind": "copies" if copying else "late launches"})
-    return found
-
-
-def find_stragglers(job: Job, peer_sets: list[list[int]], timeline: Timeline, evidence: Evidence) -> list[Entry] | None:
-    """Costliest first, given the sets of `same_work`. None if no two ranks could be compared."""
-    periods = evidence.periods.assign(
-        gpu=lambda t: t["compute_ns"] + t["overlap_ns"],
-        copies=lambda t: t["copy_ns"] + t["peer_copy_ns"],
-        # Work that was launched but is not running waits for something else, such as another process's turn.
-        host=lambda t: (t["starved_ns"] + t["copies"]).fillna(t["empty_ns"]),
+    others = len(time) - 1
+    lower, upper = (
+        np.where(position <= middle, ordered[middle + 1], ordered[middle])
+        for middle in ((others - 1) // 2, others // 2)
     )
-    blame, stepped = _blame(job, evidence.waits, timeline), bool(timeline.step_source)
-    sets = peer_sets if job.coherent else []
-    verdicts = [_among_peers(periods[periods["rank"].isin(ranks)], evidence, blame, stepped) for ranks in sets]
-    if all(verdict is None for verdict in verdicts):
+    return np.asarray(time - (lower + upper) / 2)
+
+
+def _noise(time: Array, excess: Array) -> float:
+    """How much a healthy rank's mean excess varies: from step to step, or from rank to rank."""
+    ranks, steps = time.shape
+    between_steps = robust_sigma(excess - np.median(excess, axis=1, keepdims=True))
+    between_steps = between_steps * steps / (steps - _MEDIAN_BIAS)
+    between_ranks = 0.0
+    if ranks >= _FEWEST_RANKS_FOR_A_SPREAD:
+        means = np.sort(time.mean(axis=1))
+        faster_half = means[: ranks // 2]  # which stragglers are not in
+        between_ranks = robust_sigma(faster_half - np.median(means))
+    return max(between_steps / float(np.sqrt(min(steps, _MOST_INDEPENDENT_STEPS))), between_ranks)
+
+
+def _own_times(periods: pd.DataFrame) -> pd.DataFrame:
+    """With the columns gpu, host and copies. Without launches, all of Empty counts as the host's.
+
+    Work that was launched but does not run waits for something else, such as its turn on the GPU.
+    """
+    copies = periods["copy_ns"] + periods["peer_copy_ns"]
+    return periods.assign(
+        gpu=periods["compute_ns"] + periods["overlap_ns"],
+        host=(periods["starved_ns"] + copies).fillna(periods["empty_ns"]),
+        copies=copies,
+    )
+
+
+class _Peers:
+    """Ranks that do the same work, over the steps that all of them have."""
+
+    def __init__(self, periods: pd.DataFrame, evidence: Evidence) -> None:
+        self._periods = periods
+        self._evidence = evidence
+        columns = ["gpu", "host", "copies", "window_ns", "communicate_ns", "graph_ns"]
+        wide = periods.pivot(index="rank", columns="step", values=columns)
+        self._wide = wide.dropna(axis=1).astype(float)
+        self._ranks: list[int] = self._wide.index.tolist()
+
+    def _time(self, column: str) -> Array:
+        """Ranks x steps."""
+        return np.asarray(self._wide[column])
+
+    @property
+    def comparable(self) -> bool:
+        """A graph that was traced whole hides whether it computes or waits."""
+        if len(self._ranks) <= 1 or self._wide.empty:
+            return False
+        return bool(self._time("graph_ns").sum() <= self._time("gpu").sum())
+
+    def _floor_ns(self, cause: str) -> float:
+        """The least excess that counts, however steady the steps are."""
+        evidence = self._evidence
+        own_ns = float(np.median(self._time("gpu") + self._time("host")))
+        by_chance_ns = own_ns * evidence.measured.jitter
+        if cause == "gpu":
+            # Each collective lets its members go at slightly different times: a random walk.
+            calls = self._periods[[f"{role}_kernels" for role in ROLES]].sum(axis=1).mean()
+            walk_ns = 2 * evidence.scatter_ns * np.sqrt(calls)
+            by_chance_ns = float(np.median(self._time("gpu"))) * evidence.measured.jitter + walk_ns
+        unresolved_ns = max(evidence.clock_error_ns, evidence.scatter_ns)
+        return max(own_ns * _SMALLEST_EXCESS, unresolved_ns, by_chance_ns)
+
+    def _blame_beyond_peers(self) -> Array:
+        blame_ns = np.array([self._evidence.blame_ns.get(rank, 0) for rank in self._ranks], float)
+        has_median = len(self._ranks) >= _FEWEST_RANKS_FOR_A_MEDIAN
+        return np.asarray(blame_ns - (np.median(blame_ns) if has_median else blame_ns.min()))
+
+    def _kernels_at_fault(self, rank: int) -> tuple[str, tuple[KernelAtFault, ...]]:
+        """Whether the rank runs more kernels or slower ones, and which."""
+        work = self._evidence.measured.work
+        totals = work[work["rank"].isin(self._ranks)].pivot_table(
+            values=["compute_count", "compute_ns"],
+            index="rank",
+            columns="name",
+            aggfunc="sum",
+            fill_value=0,
+        )
+        step_counts = self._periods.groupby("rank").size()[self._ranks]
+        per_step = totals.reindex(self._ranks, fill_value=0).div(step_counts, axis=0)
+        own, usual = per_step.loc[rank], per_step.drop(index=rank).median()
+        extra_ns = (own["compute_ns"] - usual["compute_ns"]).nlargest(_MOST_KERNELS)
+        least_ns = min(extra_ns.iloc[0], _LEAST_OF_THE_WORST * extra_ns.iloc[0])
+        kernels = tuple(
+            KernelAtFault(name, round(ns), own["compute_count"][name], usual["compute_count"][name])
+            for name, ns in extra_ns[extra_ns >= least_ns].items()
+        )
+        worst = kernels[0]
+        each_ns = own["compute_ns"][worst.name] / (worst.count or 1)
+        count_explains_most = (worst.count - worst.peer_count) * each_ns >= worst.extra_ns / 2
+        return "more kernels" if count_explains_most else "slower kernels", kernels
+
+    def _host_fault(self, row: int, cost_ns: float) -> str:
+        copies_ns = excess_over_others(self._time("copies"))[row].mean()
+        return "copies" if copies_ns > cost_ns / 2 else "late launches"
+
+    def stragglers(self, cause: str) -> Iterator[Straggler]:
+        """Those that are slow for that cause."""
+        time = self._time(cause)
+        steps = time.shape[1]
+        excess = excess_over_others(time)
+        threshold_ns = max(self._floor_ns(cause), _SIGMAS * _noise(time, excess))
+        blame_ns = self._blame_beyond_peers()
+        # In a pipeline every stage is blamed for some bubble, which can drown a small delay. Then,
+        # and where calls are not matched, the delay shows as this rank waiting less than its peers.
+        waits_less_ns = -excess_over_others(self._time("communicate_ns")).mean(axis=1)
+        felt_ns = np.maximum(blame_ns, waits_less_ns / 2)
+
+        for row in np.flatnonzero(excess.mean(axis=1) > threshold_ns).tolist():
+            cost_ns = float(excess[row].mean())
+            step_ns = self._time("window_ns")[row].mean()
+            slow_steps = int((excess[row] > threshold_ns).sum())
+            persistent = slow_steps >= _PERSISTENT * steps
+            recurs_at_a_cost = slow_steps >= _REPEATEDLY and cost_ns >= _COSTLY * step_ns
+            if not (persistent or recurs_at_a_cost) or felt_ns[row] < _LEAST_FELT * cost_ns:
+                continue
+            kernels = None
+            if cause == "gpu":
+                kind, kernels = self._kernels_at_fault(self._ranks[row])
+            else:
+                kind = self._host_fault(row, cost_ns)
+            yield Straggler(
+                rank=self._ranks[row],
+                cause=cause,
+                cost_ns=round(cost_ns),
+                threshold_ns=round(threshold_ns),
+                ceiling_ns=round(min(max(cost_ns, blame_ns[row]), step_ns)),
+                peers=len(self._ranks) - 1,
+                slow_steps=slow_steps,
+                steps=steps,
+                persistent=persistent,
+                kind=kind,
+                kernels=kernels,
+            )
+
+
+def find_stragglers(peer_sets: list[list[int]], evidence: Evidence) -> tuple[Straggler, ...] | None:
+    """Costliest first, and each rank with its costlier cause. None if no two could be compared."""
+    periods = _own_times(evidence.measured.periods)
+    sets = [_Peers(periods[periods["rank"].isin(ranks)], evidence) for ranks in peer_sets]
+    sets = [peers for peers in sets if peers.comparable]
+    if not sets:
         return None
-    found = sorted((entry for verdict in verdicts for entry in verdict or []), key=lambda entry: entry["cost_ns"])
-    return sorted({entry["rank"]: entry for entry in found}.values(), key=lambda entry: -entry["cost_ns"])
+    # Without steps, start-up would pass for a slow host.
+    causes = ("gpu",) if evidence.measured.steps.empty else ("gpu", "host")
+    found = [each for peers in sets for cause in causes for each in peers.stragglers(cause)]
+    costliest_by_rank = {each.rank: each for each in sorted(found, key=lambda each: each.cost_ns)}
+    return tuple(sorted(costliest_by_rank.values(), key=lambda each: -each.cost_ns))

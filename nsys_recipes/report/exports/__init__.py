@@ -1,0 +1,1 @@
+"""Write an outcome to disk, as a bundle."""

@@ -1,86 +1,74 @@
-"""Write a result or comparison as a bundle."""
+"""Write a result or a comparison as a bundle."""
 
 import json
 import re
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime
 from pathlib import Path
 
-import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet as pq
-
-from ... import __version__
-from ...common.text import cell_safe, some
+from ...common.text import some
+from ...common.version import VERSION
 from ...options import RECIPES, Options
-from ...results.result import Outcome, Result
-from .. import notebook, page
-from . import predecessor
+from ...results.outcome import Outcome, RunData
+from ..sections import TITLES, in_full
+from . import notebook
 from .destination import Destination
+from .page import write_page
+from .predecessor import write_predecessor_tables
+from .tables import write_csv_beside, write_parquet
+
+_INPUTS_IN_SUBTITLE = 3
+_FROM_FIRST_WILDCARD = re.compile(r"[^/]*[*?].*")
 
 
-def _csv_column(column: pa.Array) -> pa.Array:
-    if pa.types.is_list(column.type):
-        column = pc.binary_join(column.cast(pa.list_(pa.string())), " ")
-    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
-        return column
-    encoded = column.dictionary_encode()
-    return pa.array(map(cell_safe, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
+def _write_tables(outcome: Outcome, recipe: str, destination: Destination, as_csv: bool) -> None:
+    folder = destination.draft
+    for name in outcome.TABLES:
+        write_parquet(outcome.tables[name], folder / f"{name}.parquet")
+    if isinstance(outcome, RunData):
+        write_predecessor_tables(folder, outcome, recipe, destination.parts)
+    shutil.rmtree(destination.parts, ignore_errors=True)
+    if as_csv:
+        for path in list(folder.glob("*.parquet")):
+            write_csv_beside(path)
 
 
-def _write_csv(source: Path) -> None:
-    """A batch at a time, with the index first."""
-    with source.open("rb") as stream, source.with_suffix(".csv").open("wb") as target:
-        file = pq.ParquetFile(stream)
-        described = json.loads((file.metadata.metadata or {}).get(b"pandas", "{}"))
-        names = [name for name in described.get("index_columns", []) if isinstance(name, str)]
-        names += [name for name in file.schema_arrow.names if name not in names]
-        target.write(pd.DataFrame(columns=list(map(cell_safe, names))).to_csv(index=False).encode())
-        for batch in file.iter_batches():
-            table = pa.table([_csv_column(batch[name]) for name in names], names)
-            pyarrow.csv.write_csv(table, target, pyarrow.csv.WriteOptions(include_header=False))
+def _subtitle(options: Options, began: datetime) -> str:
+    """The inputs' names without their folders, as a page gets passed around."""
+    names = [Path(_FROM_FIRST_WILDCARD.sub("", path)).absolute().name for path in options.input]
+    return f"{some(names, _INPUTS_IN_SUBTITLE)} · {began:%Y-%m-%d %H:%M}"
 
 
-def _write_table(table: pd.DataFrame, path: Path) -> None:
-    with path.open("wb") as file:
-        pq.write_table(pa.Table.from_pandas(table, preserve_index=any(table.index.names), nthreads=1), file)
-
-
-def write_bundle(outcome: Outcome, recipe: str, options: Options, destination: Destination, began: datetime) -> None:
-    folder = outcome.path = destination.staging
-    tables = {name: outcome.tables[name] for name in outcome.TABLES}
-    if isinstance(outcome, Result):
-        tables |= predecessor.write_tables(outcome, recipe, destination.parts, folder)
-    for name, table in tables.items():
-        _write_table(table, folder / f"{name}.parquet")
-    for path in list(folder.glob("*.parquet")) if options.csv else ():
-        _write_csv(path)
-    (folder / outcome.SUMMARY_FILE).write_text(json.dumps(outcome.summary, indent=1, allow_nan=False))
-    content, cells = notebook.render(outcome, recipe)
-    (folder / notebook.NAMES[recipe]).write_text(json.dumps(content, allow_nan=False))
-    notebook.write_helper(folder)
-    inputs = some([Path(re.sub(r"[^/]*[*?].*", "", path)).absolute().name for path in options.input], 3)
-    (folder / "report.html").write_text(page.render(cells, f"{inputs} · {began:%Y-%m-%d %H:%M}"), "utf-8")
-
-    files = sorted(path.name for path in folder.iterdir() if path != destination.parts)
-    description = {
-        "RecipeVersion": __version__,
+def _manifest(folder: Path, recipe: str, options: Options, began: datetime) -> str:
+    """With the keys of NVIDIA's own, and `Files`, which tells ours from a user's later files."""
+    content = {
+        "RecipeVersion": VERSION,
         "RecipeName": recipe,
         "DisplayName": RECIPES[recipe].display_name,
         "Options": asdict(options),
         "StartTime": str(began),
         "EndTime": str(datetime.now()),
         "Outputs": {notebook.NAMES[recipe]: "Notebook"},
-        "Files": files,
+        "Files": sorted(path.name for path in folder.iterdir()),
     }
+    return json.dumps(content, indent=4)
 
-    def seal(name: str) -> Path:
-        path = folder / f"{name}.nsys-analysis"
-        path.write_text(json.dumps(description, indent=4))
-        return path
 
-    shutil.rmtree(destination.parts, ignore_errors=True)
-    outcome.path = destination.publish(seal)
+def write_bundle(
+    outcome: Outcome,
+    recipe: str,
+    options: Options,
+    destination: Destination,
+    began: datetime,
+) -> Path:
+    """Fill the destination's draft and publish it. Returns where the bundle went."""
+    folder = destination.draft
+    _write_tables(outcome, recipe, destination, options.csv)
+    summary = json.dumps(outcome.summary, indent=1, allow_nan=False)
+    (folder / outcome.SUMMARY_FILE).write_text(summary)
+
+    sections = in_full(replace(outcome, path=folder), recipe)
+    notebook.write_notebook(folder, outcome, recipe, sections)
+    write_page(folder / "report.html", TITLES[recipe], _subtitle(options, began), sections)
+    return destination.publish(_manifest(folder, recipe, options, began))

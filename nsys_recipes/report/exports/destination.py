@@ -1,126 +1,168 @@
-"""Where a bundle goes. It is built in a hidden folder and renamed, so it is either whole or absent."""
+"""Where a bundle goes. It is built as a hidden draft and renamed, so it is whole or absent."""
 
 import itertools
-import json
 import os
 import re
 import shutil
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from types import TracebackType
 
+from ...common.atomic import DRAFT_ENDING, Draft
 from ...common.errors import RecipeError
 from ...options import Options
 from ...readers.discover import is_report
+from ...results.loading import MANIFEST_ENDING, listed_files
 
-_GENERATED = (".parquet", ".csv", ".ipynb", ".py", ".nsys-analysis")  # in a bundle that does not list its files
+# What is taken to be generated in a bundle that does not list its files, as the predecessor's.
+_GENERATED_ENDINGS = (".parquet", ".csv", ".ipynb", ".py")
+
+_PLACEHOLDER = re.compile(r"%[hpn%]|%q\{(\w+)\}")
+
+
+def _fill_in(pattern: str, number: int) -> Path:
+    values = {"%h": socket.gethostname(), "%p": str(os.getpid()), "%n": str(number), "%%": "%"}
+
+    def value_of(found: re.Match[str]) -> str:
+        return os.environ.get(found[1], "") if found[1] else values[found[0]]
+
+    return Path(os.path.realpath(os.path.expanduser(_PLACEHOLDER.sub(value_of, pattern))))
 
 
 def _expand(pattern: str) -> Path:
-    """NVIDIA's placeholders: %h host, %p process, %q{VAR}, %n the first free number, %% a percent sign."""
-
-    def fill(number: int) -> Path:
-        plain = {"%h": socket.gethostname(), "%p": str(os.getpid()), "%n": str(number), "%%": "%"}
-        text = re.sub(r"%[hpn%]|%q\{(\w+)\}", lambda m: os.environ.get(m[1], "") if m[1] else plain[m[0]], pattern)
-        return Path(os.path.realpath(os.path.expanduser(text)))
-
-    return next(path for path in map(fill, itertools.count(1)) if fill(1) == fill(2) or not path.exists())
+    """NVIDIA's placeholders: %h host, %p process, %q{VAR}, %n the first free number, %% a sign."""
+    paths = (_fill_in(pattern, number) for number in itertools.count(1))
+    has_number = _fill_in(pattern, 1) != _fill_in(pattern, 2)
+    return next(path for path in paths if not (has_number and path.exists()))
 
 
-def _occupied(path: Path) -> bool:
+def _is_occupied(path: Path) -> bool:
     return path.exists() and (not path.is_dir() or any(path.iterdir()))
 
 
-def _strangers(bundle: Path) -> list[Path]:
-    """What a user has put into a bundle."""
+def _users_files(bundle: Path) -> list[Path]:
+    """What was put into a bundle after it was written."""
+    ours = listed_files(bundle)
+    if ours is None:
+        ours = {path.name for path in bundle.iterdir() if path.name.endswith(_GENERATED_ENDINGS)}
+    paths = (path for path in bundle.iterdir() if not path.name.endswith(MANIFEST_ENDING))
+    return [path for path in paths if path.name not in ours]
+
+
+def _is_running(pid: int) -> bool:
     try:
-        own = set(json.loads(next(bundle.glob("*.nsys-analysis")).read_bytes())["Files"])
-    except (OSError, ValueError, KeyError, TypeError, StopIteration):
-        own = {path.name for path in bundle.iterdir() if path.name.endswith(_GENERATED)}
-    return [path for path in bundle.iterdir() if path.name not in own and not path.name.endswith(".nsys-analysis")]
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:  # it is another user's
+        pass
+    return True
+
+
+def _reason_not_to_replace(folder: Path, options: Options) -> str | None:
+    if not folder.is_dir():
+        return "it is not a folder"
+    if report := next(filter(is_report, folder.rglob("*")), None):
+        return f"it holds the report {report.relative_to(folder)}"
+    if not any(folder.glob(f"*{MANIFEST_ENDING}")):
+        return "it is not a bundle"
+    for used in filter(None, (*options.input, options.baseline, options.export_dir, ".")):
+        if Path(used).expanduser().resolve().is_relative_to(folder):
+            return (
+                "it holds the current folder"
+                if used == "."
+                else f"it holds {used}, which this run uses"
+            )
+    return None
 
 
 class Destination:
+    """Use it in a `with` block. If that ends before `publish`, nothing is left behind."""
+
     def __init__(self, recipe: str, options: Options) -> None:
-        self.recipe, self.options = recipe, options
-        self.wanted = _expand(options.output) if options.output else None
-        self.diverted = False
-        if self.wanted and _occupied(self.wanted):
+        self._recipe = recipe
+        self._options = options
+        self._wanted = _expand(options.output) if options.output else None
+        self.is_diverted = False  # --output is taken, so the bundle gets the default name
+        if self._wanted and _is_occupied(self._wanted):
             if options.force_overwrite:
-                self._check_replaceable(self.wanted)
+                self._check_replaceable(self._wanted)
             else:
-                self.wanted, self.diverted = None, True
-        self.parent = self.wanted.parent if self.wanted else Path.cwd()
-        self.prefix = f".nsys-recipes-partial-{socket.gethostname()}-"
-        self.staging = self.parent / f"{self.prefix}{os.getpid()}-{os.urandom(4).hex()}"
-        self.parts = self.staging / "parts"  # for what workers write
-
-    def _check_replaceable(self, folder: Path) -> None:
-        def refuse(cause: str) -> RecipeError:
-            return RecipeError(f"--force-overwrite will not replace {folder}: {cause}. Give another --output.")
-
-        if not folder.is_dir():
-            raise refuse("it is not a folder")
-        if report := next((path for path in folder.rglob("*") if is_report(path)), None):
-            raise refuse(f"it holds the report {report.relative_to(folder)}")
-        if not any(folder.glob("*.nsys-analysis")):
-            raise refuse("it is not a bundle")
-        for used in filter(None, (*self.options.input, self.options.baseline, self.options.export_dir, ".")):
-            if Path(used).expanduser().resolve().is_relative_to(folder):
-                raise refuse("it holds the current folder" if used == "." else f"it holds {used}, which this run uses")
+                self._wanted = None
+                self.is_diverted = True
+        self._parent = self._wanted.parent if self._wanted else Path.cwd()
+        self._host_prefix = f".nsys-recipes-partial-{socket.gethostname()}-"
+        self._draft = Draft(self._parent, f"{self._host_prefix}{os.getpid()}-")
+        self.draft = self._draft.path
+        self.parts = self.draft / "parts"  # for what workers write
 
     def __enter__(self) -> "Destination":
         try:
             self.parts.mkdir(parents=True)
         except OSError as error:
-            raise RecipeError(f"cannot write into {self.parent}: {error.strerror}. Give another --output.") from None
-        for path in self.parent.iterdir():  # what killed runs on this host left behind
-            if found := re.fullmatch(re.escape(self.prefix) + r"([0-9]{1,9})-[0-9a-f]{8}", path.name):
-                try:
-                    os.kill(int(found[1]), 0)
-                except ProcessLookupError:
-                    shutil.rmtree(path, ignore_errors=True)
-                except PermissionError:
-                    continue
+            raise RecipeError(
+                f"cannot write into {self._parent}: {error.strerror}. Give another --output."
+            ) from None
+        self._remove_dead_drafts()
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        shutil.rmtree(self.staging, ignore_errors=True)
+    def __exit__(self, *_: object) -> None:
+        self._draft.__exit__()
+
+    def _remove_dead_drafts(self) -> None:
+        """Those that killed runs left. Only for this host can we tell that a run is gone."""
+        draft_name = re.compile(rf"{re.escape(self._host_prefix)}([0-9]{{1,9}})-{DRAFT_ENDING}")
+        for path in self._parent.iterdir():
+            found = draft_name.fullmatch(path.name)
+            if found and not _is_running(int(found[1])):
+                shutil.rmtree(path, ignore_errors=True)
+
+    def _check_replaceable(self, folder: Path) -> None:
+        if reason := _reason_not_to_replace(folder, self._options):
+            raise RecipeError(
+                f"--force-overwrite will not replace {folder}: {reason}. Give another --output."
+            )
 
     def _candidates(self) -> Iterator[Path]:
-        if self.wanted:
-            yield self.wanted
-        yield from (path for n in itertools.count(1) if not os.path.lexists(path := self.parent / f"{self.recipe}-{n}"))
+        if self._wanted:
+            yield self._wanted
+        for number in itertools.count(1):
+            path = self._parent / f"{self._recipe}-{number}"
+            if not os.path.lexists(path):
+                yield path
 
-    def publish(self, seal: Callable[[str], Path]) -> Path:
-        """`seal` writes the one file that bears the folder's name, which another run may take first."""
-        for target in self._candidates():
-            sealed = seal(target.name)
-            if target == self.wanted and self.options.force_overwrite and _occupied(target):
-                self._replace(target)
-                return target
+    def publish(self, manifest: str) -> Path:
+        """Give the draft its name, and return that. Another run may take a name first.
+
+        The manifest's file bears the bundle's name, so it is written for each try.
+        """
+        candidates = self._candidates()
+        while True:
+            target = next(candidates)
+            manifest_file = self.draft / f"{target.name}{MANIFEST_ENDING}"
+            manifest_file.write_text(manifest)
+            if target == self._wanted and self._options.force_overwrite and _is_occupied(target):
+                return self._replace(target)
             try:
-                return self.staging.rename(target)
+                return self._draft.publish(target)
             except OSError:
-                if not _occupied(target):
+                if not _is_occupied(target):
                     raise
-                self.diverted |= target == self.wanted
-                sealed.unlink()
-        raise AssertionError("the candidates never end")
+                manifest_file.unlink()
 
-    def _replace(self, target: Path) -> None:
-        """The old bundle keeps a visible name until the new one stands. Users' own files move over."""
+    def _replace(self, target: Path) -> Path:
+        """The old bundle keeps a visible name until the new one stands. Users' files move over."""
         self._check_replaceable(target)
         old = target.rename(target.with_name(f"{target.name}.replaced-{os.urandom(3).hex()}"))
         try:
-            self.staging.rename(target)
+            self._draft.publish(target)
         except BaseException:
             with suppress(OSError):
                 old.rename(target)
             raise
-        for path in _strangers(old):
-            taken = (target / path.name).exists()
-            path.rename(target / (f"previous-{path.name}" if taken else path.name))
+        for path in _users_files(old):
+            is_taken = (target / path.name).exists()
+            path.rename(target / (f"previous-{path.name}" if is_taken else path.name))
         shutil.rmtree(old)
+        return target

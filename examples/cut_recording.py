@@ -1,0 +1,104 @@
+"""Cut recordings down to what the readers use, as was done for the demo and the tests' data.
+
+    python examples/cut_recording.py OUT_DIR FILE...
+
+A file is an SQLite export, a Parquet export or a compressed PyTorch trace. Of an export's
+environment, at most the rank and the world size are kept.
+"""
+
+import gzip
+import re
+import shutil
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+_PLACE = "start, end, deviceId, globalPid"
+_KERNEL = "CUPTI_ACTIVITY_KIND_KERNEL"
+_GRAPH = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
+_RUNTIME = "CUPTI_ACTIVITY_KIND_RUNTIME"
+_ALL = "1"
+
+# For each table, its columns and the condition on its rows. A condition may use earlier tables.
+_KEPT = {
+    _KERNEL: (
+        f"{_PLACE}, streamId, correlationId, shortName, demangledName, gridX, gridY, gridZ",
+        _ALL,
+    ),
+    _GRAPH: (f"{_PLACE}, correlationId", _ALL),
+    _RUNTIME: (
+        "start, end, globalTid, correlationId, nameId",
+        f"correlationId IN (SELECT correlationId FROM main.{_KERNEL} "
+        f"UNION SELECT correlationId FROM main.{_GRAPH})",
+    ),
+    "CUPTI_ACTIVITY_KIND_MEMCPY": (f"{_PLACE}, copyKind", _ALL),
+    "CUPTI_ACTIVITY_KIND_MEMSET": (_PLACE, _ALL),
+    "NVTX_EVENTS": ("start, end, eventType, globalTid, domainId, text, textId, jsonText", _ALL),
+    "TARGET_INFO_SESSION_START_TIME": ("utcEpochNs", _ALL),
+    "TARGET_INFO_SYSTEM_ENV": ("name, value", "name = 'Hostname'"),
+    "META_DATA_CAPTURE": ("name, value", "value LIKE 'RANK=%' OR value LIKE 'WORLD_SIZE=%'"),
+    "StringIds": (
+        "id, value",
+        f"id IN (SELECT shortName FROM main.{_KERNEL} "
+        f"UNION SELECT demangledName FROM main.{_KERNEL} "
+        f"UNION SELECT nameId FROM main.{_RUNTIME} "
+        "UNION SELECT textId FROM main.NVTX_EVENTS)",
+    ),
+}
+
+# For each table, its columns that refer to strings.
+_PARQUET_TABLES = {
+    _KERNEL: ["shortName", "demangledName"],
+    _RUNTIME: ["nameId"],
+    "NVTX_EVENTS": ["textId"],
+    "CUDA_GRAPH_NODE_EVENTS": [],
+    "TARGET_INFO_SESSION_START_TIME": [],
+}
+
+# The profiler writes each event from a brace on a line of its own to the next such brace.
+_EVENT = re.compile(r'\n  \{\n    "ph".*?\n  \},', re.DOTALL)
+_UNUSED_EVENT = re.compile(r'"ph": "[sf]"|"name": "(aten::|autograd::|cuda(Event|Stream|Get))')
+
+
+def cut_sqlite_export(export: Path, target: Path) -> None:
+    """A table that the export lacks is made without rows."""
+    with closing(sqlite3.connect(target)) as database:
+        database.execute("PRAGMA page_size = 1024")
+        database.execute("ATTACH ? AS whole", (str(export),))
+        present = {name for (name,) in database.execute("SELECT name FROM whole.sqlite_master")}
+        for table, (columns, condition) in _KEPT.items():
+            content = f"({columns})"
+            if table in present:
+                content = f"AS SELECT {columns} FROM whole.{table} WHERE {condition}"
+            database.execute(f"CREATE TABLE main.{table} {content}")
+        database.commit()
+
+
+def cut_parquet_export(export: Path, target: Path) -> None:
+    """Whole tables are kept as nsys wrote them, with only those strings that they refer to."""
+    target.mkdir()
+    used_strings = []
+    for table, string_columns in _PARQUET_TABLES.items():
+        file = shutil.copyfile(export / f"{table}.parquet", target / f"{table}.parquet")
+        for column in pq.read_table(file, columns=string_columns).columns:
+            used_strings += column.drop_null().to_pylist()
+    strings = pq.read_table(export / "StringIds.parquet")
+    pq.write_table(strings.filter(pc.field("id").isin(used_strings)), target / "StringIds.parquet")
+
+
+def cut_pytorch_trace(trace: Path, target: Path) -> None:
+    """Events are cut out of the text, so that the rest stays exactly as the profiler wrote it."""
+    text = gzip.decompress(trace.read_bytes()).decode()
+    text = _EVENT.sub(lambda event: "" if _UNUSED_EVENT.search(event[0]) else event[0], text)
+    target.write_bytes(gzip.compress(text.encode(), mtime=0))
+
+
+if __name__ == "__main__":
+    folder, *paths = map(Path, sys.argv[1:])
+    for path in paths:
+        cuts = {".gz": cut_pytorch_trace, ".sqlite": cut_sqlite_export}
+        cuts.get(path.suffix, cut_parquet_export)(path, folder / path.name)

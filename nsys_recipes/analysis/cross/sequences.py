@@ -1,0 +1,68 @@
+"""Cut a communicator's members out of their ranks' traffic, in the form that matching takes."""
+
+import numpy as np
+
+from ...classify.communicators import Communicator, Member
+from ...common.arrays import Array
+from ...model import NONE, Op, is_among
+from .matching import Correspondent, Exchanges, Sequence
+
+# All members give these the same size. In an all-to-all they need not.
+_EVEN_SIZED = (Op.ALL_REDUCE, Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.BROADCAST, Op.REDUCE)
+
+
+def collective_rows(member: Member) -> Array:
+    """Its kernels other than sends and receives to known peers."""
+    traffic = member.rank.traffic
+    is_collective = traffic.collectives.endpoint == member.endpoint_index
+    is_collective[traffic.messages.row[traffic.messages.peer >= 0]] = False
+    return np.flatnonzero(is_collective)
+
+
+def sequence_of(member: Member, rows: Array, shift_ns: int) -> Sequence:
+    """Those of its kernels, with `shift_ns` added to their times."""
+    kernels = member.rank.traffic.collectives.take(rows)
+    size = np.where(is_among(kernels.op, _EVEN_SIZED), kernels.size, NONE)
+    return Sequence(kernels.start + shift_ns, kernels.end + shift_ns, rows, kernels.op, size)
+
+
+def _position(communicator: Communicator, member: Member) -> int | None:
+    """Its number within the group, by which calls name their peers.
+
+    Where that is not recorded and some members are unknown, a pipeline's neighbours give it away.
+    """
+    group = member.endpoint.group
+    if group and group.position is not None:
+        return group.position
+    if communicator.size == len(communicator.ranks):
+        return communicator.ranks.index(member.rank.number)
+    match np.unique(member.messages.peer).tolist():
+        case [before, after] if after == before + 2:
+            return int(before + 1)
+        case [1] if member is communicator.members[0]:
+            return 0
+        case [before] if member is communicator.members[-1]:
+            return int(before + 1)
+    return None
+
+
+def correspondent_of(communicator: Communicator, member: Member, shift_ns: int) -> Correspondent:
+    """Its sends and receives to known peers, with `shift_ns` added to their times."""
+    messages = member.messages
+    messages = messages.take(messages.peer >= 0)
+    kernels = member.rank.traffic.collectives
+    exchanges = Exchanges(
+        start=kernels.start[messages.row] + shift_ns,
+        end=kernels.end[messages.row] + shift_ns,
+        row=messages.row,
+        sends=messages.sends.astype(bool),
+        peer=messages.peer,
+        size=messages.size,
+    )
+    recording = member.rank.recording
+    return Correspondent(
+        position=_position(communicator, member),
+        exchanges=exchanges,
+        first_ns=recording.first_ns + shift_ns,
+        last_ns=recording.last_ns + shift_ns,
+    )

@@ -1,0 +1,93 @@
+"""What the coordinator tells a worker of a rank: all that only the whole job could decide."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...classify.flags import stream_labels
+from ...classify.job import Job
+from ...classify.roles import Roles
+from ...common.arrays import Array
+from ...intervals import Spans, spans
+from ...options import Options
+from ..cross.timeline import Extent, Placement, Timeline
+from ..cross.waits import Waits
+
+
+class _Budget(NamedTuple):
+    """Rows for all ranks together, which keeps the page small however many there are."""
+
+    total: int
+    least_per_rank: int  # below which a figure shows nothing
+    most_per_rank: int  # beyond which a screen shows no more
+
+    def per_rank(self, ranks: int) -> int:
+        return min(max(self.total // ranks, self.least_per_rank), self.most_per_rank)
+
+
+_TIME_SLICES = _Budget(total=48_000, least_per_rank=40, most_per_rank=200)
+_TIMELINE_SEGMENTS = _Budget(total=600_000, least_per_rank=100, most_per_rank=8_000)
+
+
+class Plan(NamedTuple):
+    """Apart from those in `placement`, times are on the timeline."""
+
+    rank: int
+    placement: Placement
+    subranges: tuple[tuple[int, int], ...]
+    slice_edges: Array  # for the table over_time
+    shown: Extent  # for the table timeline
+    most_segments: int  # likewise
+    stream_labels: dict[int, str]  # from the flags
+    communicators: list[str]  # by endpoint
+    roles: list[str]  # by endpoint
+    endpoint: Array  # for each communication kernel
+    wait_ns: Array  # likewise
+
+    def in_own_time(self, moments: Array) -> Array:
+        """Moments on the timeline as the rank's report counts them, kept within its window."""
+        return np.asarray((moments - self.placement.shift_ns).clip(*self.placement.window))
+
+    @property
+    def ranges(self) -> Spans:
+        """The window and then the sub-ranges, in the rank's own time."""
+        low_ns, high_ns = self.placement.window
+        start, end = map(self.in_own_time, spans(self.subranges))
+        return Spans(np.append(low_ns, start), np.append(high_ns, end))
+
+
+def make_plans(
+    job: Job,
+    roles: Roles,
+    waits: Waits,
+    timeline: Timeline,
+    options: Options,
+) -> list[Plan]:
+    """One for each rank of the job, in its order."""
+    communicator_of = {
+        (member.rank.number, member.endpoint_index): communicator
+        for communicator in roles.communicators
+        for member in communicator.members
+    }
+    low_ns, high_ns = timeline.window
+    slices = _TIME_SLICES.per_rank(len(job.ranks))
+    slice_edges = low_ns + np.linspace(0, high_ns - low_ns, slices + 1).round().astype(np.int64)
+    plans = []
+    for rank in job.ranks:
+        endpoints = range(len(rank.traffic.endpoints))
+        communicators = [communicator_of[rank.number, index] for index in endpoints]
+        plan = Plan(
+            rank=rank.number,
+            placement=timeline.placements[rank.number],
+            subranges=options.subtimerange,
+            slice_edges=slice_edges,
+            shown=timeline.shown,
+            most_segments=_TIMELINE_SEGMENTS.per_rank(len(job.ranks)),
+            stream_labels=stream_labels(options, rank.number),
+            communicators=[communicator.name for communicator in communicators],
+            roles=[communicator.role for communicator in communicators],
+            endpoint=rank.traffic.collectives.endpoint,
+            wait_ns=waits.by_rank[rank.number].wait_ns,
+        )
+        plans.append(plan)
+    return plans

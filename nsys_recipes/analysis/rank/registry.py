@@ -1,0 +1,49 @@
+"""What an analysis of one rank gets and gives, and the list of them."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ...common.arrays import Array, Rows
+from ...common.plugins import import_all
+from ...model import Trace
+from .plan import Plan
+
+
+class Subject(NamedTuple):
+    """One rank, ready to be measured."""
+
+    trace: Trace
+    plan: Plan
+    communicates: Array  # for each kernel, whether its name says so
+    label: Array  # for each kernel, what it counts as: an index into LABELS
+    # Where to write the rank's part of a large table, if the recipe has that table.
+    kernel_parts: Path | None = None
+    state_parts: Path | None = None
+
+
+# Yields a table's name and rows for it, any number of times. The column `rank` is added for it.
+RankAnalysis = Callable[[Subject], Iterator[tuple[str, Rows]]]
+
+_ANALYSES: list[RankAnalysis] = []
+
+
+def rank_analysis(analysis: RankAnalysis) -> RankAnalysis:
+    """A decorator. The rows go to the coordinator, so there must not be one for each kernel."""
+    _ANALYSES.append(analysis)
+    return analysis
+
+
+def rank_analyses() -> list[RankAnalysis]:
+    """All of them. Importing this package's modules is what registers them."""
+    import_all(__name__.rpartition(".")[0])
+    return _ANALYSES
+
+
+def measure_rank(subject: Subject) -> dict[str, list[Rows]]:
+    """The rows of each table. One analysis frees its large arrays before the next begins."""
+    tables: dict[str, list[Rows]] = {}
+    for analysis in rank_analyses():
+        for name, rows in analysis(subject):
+            tables.setdefault(name, []).append(rows)
+    return tables

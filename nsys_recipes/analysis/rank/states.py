@@ -1,0 +1,128 @@
+"""The tables that come from a rank's sweep: its window, sub-ranges, steps and timeline."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from ... import intervals
+from ...common.arrays import Rows
+from ...common.vocabulary import LABELS, ROLES, STATES, title
+from ...intervals import Spans, last_at_or_before
+from ...model import NONE
+from ...results import parts, shares
+from .idle import idle_causes
+from .plan import Plan
+from .registry import Subject, rank_analysis
+from .sweep import RankSweep, Segments
+
+# Enough to make Python's overhead vanish, and some tens of megabytes.
+_BATCH_ROWS = 500_000
+
+
+def _over_time(sweep: RankSweep, plan: Plan) -> Rows:
+    edges = plan.in_own_time(plan.slice_edges)
+    duration = intervals.tally(sweep.swept, Spans(edges[:-1], edges[1:]))
+    extent = {"start_ns": plan.slice_edges[:-1], "end_ns": plan.slice_edges[1:]}
+    return extent | shares.state_times(duration, sweep.present)
+
+
+def _activity(sweep: RankSweep, plan: Plan) -> Rows:
+    """How long each set of lanes ran in each range: all that is needed to relabel streams later.
+
+    The phases of a communicator count as one member here. The set of no lanes gets a member of its
+    own, "empty", so that it has a row.
+    """
+    member_of_lane = [
+        (lane.kind, lane.stream, lane.communicator, LABELS[lane.label]) for lane in sweep.lanes
+    ]
+    members = list(dict.fromkeys(member_of_lane))
+    is_member = np.zeros((len(sweep.lanes), len(members)), bool)
+    is_member[np.arange(len(sweep.lanes)), list(map(members.index, member_of_lane))] = True
+    active = sweep.swept.active @ is_member
+    members.append(("empty", NONE, "", "empty"))
+    active = np.column_stack([active, ~active.any(axis=1)])
+
+    sets, merged_into = np.unique(active, axis=0, return_inverse=True)
+    by_set_of_lanes = intervals.tally(sweep.swept, plan.ranges)
+    duration = np.zeros((len(by_set_of_lanes), len(sets)), np.int64)
+    np.add.at(duration.T, merged_into.ravel(), by_set_of_lanes.T)
+    is_listed = duration > 0
+    is_listed[0] = True  # the window lists every set, so that all kinds on a stream are known
+    subrange, which_set, member = np.nonzero(is_listed[:, :, None] & sets)
+    kind, stream, communicator, label = zip(*members)
+    return {
+        "subrange": subrange,
+        "set": which_set,
+        "duration_ns": duration[subrange, which_set],
+        "kind": np.array(kind, object)[member],
+        "stream": np.array(stream)[member],
+        "communicator": np.array(communicator, object)[member],
+        "label": np.array(label, object)[member],
+    }
+
+
+def _sampled(segments: Segments, count: int) -> Segments:
+    """Look at evenly spaced moments. Unlike dropping short segments, that keeps shares unbiased."""
+    edges = np.linspace(segments.edges[0], segments.edges[-1], count + 1).astype(np.int64)
+    middles = (edges[:-1] + edges[1:]) // 2
+    return Segments(edges, segments.value[last_at_or_before(segments.edges, middles)]).merged()
+
+
+def _timeline(sweep: RankSweep, plan: Plan) -> Rows:
+    """The typical step as runs of a state, or of the first role where only communication runs."""
+    names = np.array([*STATES, *ROLES], object)
+    first_role = sweep.present[:, : len(ROLES)].argmax(axis=1)
+    only_communicates = sweep.state == STATES.index("communicate")
+    name_of_set = np.where(only_communicates, len(STATES) + first_role, sweep.state)
+    segments = sweep.segments(name_of_set, *plan.in_own_time(np.array(plan.shown)))
+    if len(segments.value) > plan.most_segments:
+        segments = _sampled(segments, plan.most_segments)
+    return {
+        "start_ns": segments.edges[:-1],
+        "end_ns": segments.edges[1:],
+        "part": names[segments.value],
+    }
+
+
+def _write_states(sweep: RankSweep, plan: Plan, folder: Path) -> None:
+    segments = sweep.segments(sweep.state, *plan.placement.window)
+    titles = [title(state) for state in STATES]
+    with parts.part_writer(folder, plan.rank, parts.STATE_ROWS) as writer:
+        for first in range(0, len(segments.value), _BATCH_ROWS):
+            states = segments.value[first : first + _BATCH_ROWS]
+            edges = segments.edges[first : first + _BATCH_ROWS + 1]
+            columns = {
+                "start": edges[:-1],
+                "end": edges[1:],
+                "OverlapType": parts.coded_text(states, titles),
+                "duration": np.diff(edges),
+                "Rank": np.full(len(states), plan.rank),
+            }
+            writer.write_batch(pa.RecordBatch.from_pydict(columns, parts.STATE_ROWS))
+
+
+def _take(table: Rows, rows: slice) -> Rows:
+    return {name: values[rows] for name, values in table.items()}
+
+
+@rank_analysis
+def states(subject: Subject) -> Iterator[tuple[str, Rows]]:
+    """The window goes into `ranges` as sub-range 0; the coordinator makes `ranks` of it."""
+    plan = subject.plan
+    ranges, steps = plan.ranges, plan.placement.steps
+    periods = intervals.concatenate(ranges, steps.spans)
+    idle = idle_causes(subject.trace, periods)
+    sweep = RankSweep(subject, np.concatenate([*periods, plan.in_own_time(plan.slice_edges)]))
+    figures = sweep.figures(periods) | idle
+
+    range_count = len(ranges.start)
+    yield "ranges", _take(figures, slice(range_count)) | {"subrange": np.arange(range_count)}
+    numbered = {"step": plan.placement.step_numbers, "host_ns": steps.host_ns}
+    yield "steps", numbered | _take(figures, slice(range_count, None))
+    yield "over_time", _over_time(sweep, plan)
+    yield "timeline", _timeline(sweep, plan)
+    yield "activity", _activity(sweep, plan)
+    if subject.state_parts:
+        _write_states(sweep, plan, subject.state_parts)

@@ -1,0 +1,106 @@
+"""The work in a rank's steps: by kernel name, how steady it is, and what overlap does to it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from ...common.arrays import Array, Rows, pair_key, renumber
+from ...common.vocabulary import COMPUTE
+from ...intervals import Spans, containing, covered, union
+from ...model import Kernels
+from .overlap import distinct_short_names
+from .registry import Subject, rank_analysis
+
+# Noise and slowdown are estimated from the first so many compute kernels. More would change little.
+_MOST_SAMPLES = 1_000_000
+
+# A median of fewer durations is not worth comparing.
+_FEWEST_SAMPLES = 5
+
+# A kernel ran beside communication if that covers this part of it.
+_MOSTLY = 0.5
+
+# Equal launches vary by a few percent. With quartiles further apart than this part of the median,
+# one name and grid hides several problem sizes.
+_WIDEST_QUARTILE_RANGE = 0.25
+
+
+def _slowdown(kernels: Kernels, communication: Spans, name: Array, name_count: int) -> Rows:
+    """Compare the kernels of one name and grid that ran alone with those beside communication."""
+    duration = kernels.duration
+    beside_ns = covered(communication, *kernels.spans)
+    is_alone = beside_ns == 0
+    is_beside = (beside_ns >= _MOSTLY * duration) & ~is_alone
+    shape, shapes = renumber(pair_key(kernels.name, kernels.blocks))
+    samples = np.minimum(
+        np.bincount(shape, is_alone, len(shapes)),
+        np.bincount(shape, is_beside, len(shapes)),
+    )
+    table = {
+        column: np.zeros(name_count) for column in ("beside_count", "beside_ns", "if_alone_ns")
+    }
+    for comparable in np.flatnonzero(samples >= _FEWEST_SAMPLES):
+        has_shape = shape == comparable
+        low, median, high = np.percentile(duration[has_shape & is_alone], (25, 50, 75))
+        if high - low <= _WIDEST_QUARTILE_RANGE * median:
+            slowed = duration[has_shape & is_beside]
+            row = name[has_shape.argmax()]
+            table["beside_count"][row] += len(slowed)
+            table["beside_ns"][row] += len(slowed) * np.median(slowed)
+            table["if_alone_ns"][row] += len(slowed) * median
+    return {column: values.astype(np.int64) for column, values in table.items()}
+
+
+def _occurrence(key: Array) -> Array:
+    """For each row, how many earlier ones have the same key."""
+    code, _ = renumber(key)
+    order = np.argsort(code, kind="stable")
+    rows_of_lower_codes = np.append(0, np.cumsum(np.bincount(code)))
+    occurrence = np.empty(len(code), np.int64)
+    occurrence[order] = np.arange(len(code)) - rows_of_lower_codes[code[order]]
+    return occurrence
+
+
+def _jitter(kernels: Kernels, step: Array) -> float:
+    """How far kernels stray from the same kernel's mean over all steps, relative to their length.
+
+    "The same" is the n-th of its name within its step; with one step, any of its name and grid.
+    """
+    duration = kernels.duration.astype(float)
+    if not duration.any():
+        return 0
+    has_several_steps = step[-1] > step[0]
+    variant = _occurrence(pair_key(step, kernels.name)) if has_several_steps else kernels.blocks
+    same, _ = pd.factorize(pair_key(kernels.name, variant))
+    count = np.bincount(same)[same]
+    mean = np.bincount(same, duration)[same] / count
+    # A mean of few samples lies closer to them than the true one does (Bessel's correction).
+    stray = np.abs(duration - mean) * np.sqrt(count / np.maximum(count - 1, 1))
+    return float(stray.sum() / duration.sum())
+
+
+@rank_analysis
+def work(subject: Subject) -> Iterator[tuple[str, Rows]]:
+    """Counts the kernels that start within the steps, or without any, within the window."""
+    kernels = subject.trace.kernels
+    computes = subject.label == COMPUTE
+    name_code, names = distinct_short_names(subject)
+    step = containing(subject.plan.placement.scope, kernels.start).astype(np.int32)
+    in_steps = np.flatnonzero(step >= 0)
+    computing = in_steps[computes[in_steps]]
+
+    table = {"name": names}
+    for prefix, rows in (("step", in_steps), ("compute", computing)):
+        name = name_code[kernels.name[rows]]
+        duration = kernels.end[rows] - kernels.start[rows]
+        table[f"{prefix}_count"] = np.bincount(name, minlength=len(names))
+        table[f"{prefix}_ns"] = np.bincount(name, duration, len(names)).astype(np.int64)
+
+    sampled = computing[:_MOST_SAMPLES]
+    sample = kernels.take(sampled)
+    communication = union(kernels.start[~computes], kernels.end[~computes])
+    table |= _slowdown(sample, communication, name_code[sample.name], len(names))
+    is_used = table["step_count"] > 0
+    yield "work", {column: values[is_used] for column, values in table.items()}
+    yield "jitter", {"jitter": np.array([_jitter(sample, step[sampled])], float)}

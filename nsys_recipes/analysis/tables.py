@@ -1,0 +1,116 @@
+"""Make a run's tables of what the workers measured on each rank."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ..classify.job import Job
+from ..classify.roles import Roles
+from ..common.arrays import Rows
+from ..common.vocabulary import ROLES
+from ..results.tables import SUMS, RunTables, declared
+from .cross.clocks import Clocks
+from .cross.timeline import Timeline
+
+_SUMS = [column.name for column in SUMS]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Measured(RunTables):
+    """All that the verdicts rest on."""
+
+    tables: Mapping[str, pd.DataFrame]
+    work: pd.DataFrame  # by rank and kernel name: see analysis/rank/work.py
+    jitter: float  # of single kernels, relative to their length
+
+
+def stack(job: Job, by_rank: list[dict[str, list[Rows]]]) -> dict[str, pd.DataFrame]:
+    """Each table with the rows of all ranks, and a column `rank`. `by_rank` is emptied."""
+    tables = {}
+    for name in dict.fromkeys(name for own in by_rank for name in own):
+        parts = [
+            (rank.number, part)
+            for rank, own in zip(job.ranks, by_rank)
+            for part in own.pop(name, [])
+        ]
+        names = list(parts[0][1])
+        lengths = [len(part[names[0]]) for _, part in parts]
+        columns = {"rank": np.repeat([rank for rank, _ in parts], lengths)}
+        columns |= {column: np.concatenate([part[column] for _, part in parts]) for column in names}
+        tables[name] = pd.DataFrame(columns)
+    return tables
+
+
+def identities(job: Job, roles: Roles, clocks: Clocks, timeline: Timeline) -> pd.DataFrame:
+    """The columns of `ranks` that say who each rank is."""
+    table = pd.DataFrame(
+        {
+            "rank": rank.number,
+            "rank_source": rank.number_source,
+            "file": rank.recording.source.label,
+            "host": rank.recording.origin.host,
+            "pid": rank.recording.origin.pid,
+            "device": rank.recording.origin.device,
+            "stage": roles.stages.get(rank.number),
+            "steps": len(timeline.placements[rank.number].steps) or None,
+            "clock_offset_ns": clocks.offset_ns[rank.number] if clocks.known(rank.number) else None,
+        }
+        for rank in job.ranks
+    )
+    return table.astype(dict.fromkeys(("stage", "steps", "clock_offset_ns"), "Int64"))
+
+
+def _with_nulls(figures: pd.DataFrame, job: Job) -> pd.DataFrame:
+    """Replace the numbers that only mean "not measured"."""
+    columns = {name: values.to_numpy() for name, values in figures.items()}
+    without_launches = [rank.number for rank in job.ranks if not rank.recording.has_launches]
+    is_unknown = {"starved_ns": np.isin(columns["rank"], without_launches)}
+    if "host_ns" in columns:
+        is_unknown["host_ns"] = columns["host_ns"] < 0
+    for role in ROLES:
+        matched_ns = columns[f"{role}_wait_ns"] + columns[f"{role}_transfer_ns"]
+        none_matched = (columns[f"{role}_total_ns"] > 0) & (matched_ns == 0)
+        for part in ("wait", "transfer", "exposed_wait", "exposed_transfer"):
+            is_unknown[f"{role}_{part}_ns"] = none_matched
+    for name, mask in is_unknown.items():
+        columns[name] = pd.arrays.IntegerArray(columns[name].astype(np.int64), mask.copy())
+    return pd.DataFrame(columns)
+
+
+def _added_up(sums: pd.DataFrame | None, keys: list[str]) -> pd.DataFrame:
+    """With one row for each value of the keys. None stands for no rows at all."""
+    if sums is None:
+        sums = pd.DataFrame(columns=[*keys, *_SUMS], dtype=np.int64)
+    return sums.groupby(keys)[_SUMS].sum()
+
+
+def _kernels(names: pd.DataFrame | None, work: pd.DataFrame) -> pd.DataFrame:
+    in_steps = work.drop(columns=["rank", "compute_count", "compute_ns"]).groupby("name").sum()
+    kernels = _added_up(names, ["name"]).join(in_steps).fillna(0).astype(np.int64)
+    return kernels.sort_values("duration_ns", ascending=False, kind="stable").reset_index()
+
+
+def combine(job: Job, who: pd.DataFrame, parts: dict[str, pd.DataFrame]) -> Measured:
+    """`parts` are the stacked tables and those of the coordinator, and `who` is `identities`.
+
+    A declared table is taken as it is, unless it is worked out here.
+    """
+    ranges = _with_nulls(parts["ranges"], job)
+    is_window = ranges["subrange"] == 0
+    made = parts | {
+        "ranks": who.merge(ranges[is_window].drop(columns="subrange")),
+        "subranges": ranges[~is_window].reset_index(drop=True),
+        "steps": _with_nulls(parts["steps"], job),
+        "streams": _added_up(parts.get("streams"), ["rank", "stream"]).reset_index(),
+        "kernels": _kernels(parts.get("names"), parts["work"]),
+    }
+    tables = {
+        table.name: table.checked(made[table.name]) if table.name in made else table.empty()
+        for table in declared(RunTables)
+    }
+    # This one is not stored. The predecessor's grouped_stream is made of it.
+    by_subrange = _added_up(parts.get("subrange_streams"), ["stream", "subrange"])
+    tables["subrange_streams"] = by_subrange.reset_index()
+    return Measured(tables, parts["work"], float(parts["jitter"]["jitter"].median()))

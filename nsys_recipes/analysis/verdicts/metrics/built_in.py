@@ -1,0 +1,118 @@
+"""The metrics that every run has. A docstring's first line is what --list-metrics shows."""
+
+from ....common.vocabulary import NS_PER_MS, ROLES, STATES, title
+from ....options import flag_name
+from ....results.outcome import RunData
+from .registry import Unknown, register_metric
+
+_MS_PER_S = 1e3
+_FLOP_PER_MS_IN_A_TFLOP_PER_S = 1e9
+
+# Below this matched part of the pipeline's time, too much of the bubble may be missing.
+_LEAST_MATCHED_SHARE = 0.9
+
+
+def _input(run: RunData, name: str) -> float:
+    value = getattr(run.record.inputs, name)
+    if value is None:
+        raise Unknown(f"it needs {flag_name(name)}")
+    return float(value)
+
+
+def _percent_of_time(run: RunData, column: str) -> float:
+    periods = run.periods
+    window_ns = periods["window_ns"].sum()
+    if not window_ns:
+        raise Unknown("the window is empty")
+    return float(100 * periods[column].sum() / window_ns)
+
+
+@register_metric(unit="ms")
+def latency(run: RunData) -> float:
+    """Median step time on the GPU, over all ranks and steps."""
+    if run.steps.empty:
+        raise Unknown("no steps were found")
+    return float(run.steps["window_ns"].median() / NS_PER_MS)
+
+
+@register_metric(unit="ms")
+def walltime(run: RunData) -> float:
+    """Median step time on the host, with launch overhead."""
+    if run.steps["host_ns"].isna().all():
+        raise Unknown("no step was recorded on the host's side")
+    return float(run.steps["host_ns"].median() / NS_PER_MS)
+
+
+@register_metric(unit="x")
+def speedup(run: RunData) -> float:
+    """The baseline's latency divided by this run's."""
+    if run.baseline is None:
+        raise Unknown("it needs --baseline")
+    if run.baseline.steps.empty:
+        raise Unknown("the baseline has no steps")
+    return latency(run.baseline) / latency(run)
+
+
+@register_metric(unit="%")
+def overlap_efficiency(run: RunData) -> float:
+    """The part of communication time that is hidden under compute."""
+    hidden_ns, exposed_ns = run.periods[["overlap_ns", "communicate_ns"]].sum()
+    if not hidden_ns + exposed_ns:
+        raise Unknown("no communication found")
+    return float(100 * hidden_ns / (hidden_ns + exposed_ns))
+
+
+@register_metric(unit="%")
+def bubble(run: RunData) -> float:
+    """The part of the time in which a pipeline stage only waits for a neighbour."""
+    periods = run.periods
+    total_ns = periods["pp_total_ns"].sum()
+    if not total_ns:
+        raise Unknown("no pipeline communication found")
+    matched_ns = periods["pp_wait_ns"].sum() + periods["pp_transfer_ns"].sum()
+    if matched_ns < _LEAST_MATCHED_SHARE * total_ns:
+        raise Unknown("too few sends and receives could be matched")
+    return _percent_of_time(run, "pp_exposed_wait_ns")
+
+
+@register_metric(unit="GB/s")
+def bus_bandwidth(run: RunData) -> float:
+    """Bytes on the bus over transfer time, for all matched calls."""
+    rows = run.bandwidth.dropna(subset="busbw_gb_s")
+    if rows.empty:
+        raise Unknown("it needs message sizes, and all members of a communicator")
+    time_ns = rows["transfer_ns"] * rows["calls"]
+    return float((rows["busbw_gb_s"] * time_ns).sum() / time_ns.sum())
+
+
+@register_metric(unit="tokens/s")
+def throughput(run: RunData) -> float:
+    """--tokens-per-step over latency."""
+    return _input(run, "tokens_per_step") / latency(run) * _MS_PER_S
+
+
+@register_metric(unit="TFLOP/s")
+def tflops(run: RunData) -> float:
+    """--flops-per-step over latency, for each GPU of the job."""
+    flops = _input(run, "flops_per_step")
+    gpus = run.record.world_size
+    if not gpus:
+        raise Unknown("ranks are missing, so the number of GPUs is unknown")
+    return flops / gpus / latency(run) / _FLOP_PER_MS_IN_A_TFLOP_PER_S
+
+
+@register_metric(unit="%")
+def mfu(run: RunData) -> float:
+    """tflops as a part of --peak-tflops."""
+    return 100 * tflops(run) / _input(run, "peak_tflops")
+
+
+def _register_share(name: str, column: str, what: str) -> None:
+    register = register_metric(f"{name}_share", "%", f"The part of the time {what}.")
+    register(lambda run: _percent_of_time(run, column))
+
+
+for _state in STATES:
+    _register_share(_state, f"{_state}_ns", f"in the state {title(_state)}")
+for _role in ROLES:
+    _register_share(_role, f"{_role}_exposed_ns", f"that is exposed {title(_role)} communication")

@@ -1,0 +1,30 @@
+"""Which ranks do the same work, and so can be held against each other."""
+
+from collections import defaultdict
+
+from ...classify.job import Job
+from ...classify.roles import Roles
+from ...common.arrays import connected_sets
+from ...model import Op
+
+# The members of such a group run the same layers.
+_WITHIN_A_STAGE = ("tp", "dp", "ep", "cp")
+
+
+def same_work(job: Job, roles: Roles) -> list[list[int]]:
+    """Sets of ranks that run the same part of the model: all, unless there may be a pipeline."""
+    may_have_stages = any(
+        each.role == "pp" or (each.role == "unknown" and each.op != Op.ALL_REDUCE)
+        for each in roles.communicators
+    )
+    links = [
+        each.recorded
+        for each in roles.communicators
+        if each.role in _WITHIN_A_STAGE or not may_have_stages
+    ]
+    by_stage: dict[int | None, list[int]] = defaultdict(list)
+    for rank in job.ranks:
+        if rank.number in roles.stages or (rank.traffic.endpoints and not may_have_stages):
+            by_stage[roles.stages.get(rank.number)].append(rank.number)
+    sets = connected_sets((rank.number for rank in job.ranks), [*links, *by_stage.values()])
+    return [ranks for ranks in sets if len(ranks) > 1]

@@ -1,0 +1,238 @@
+"""Sort one rank's communication kernels into endpoints.
+
+An endpoint is one rank's end of one communicator, for one kind of traffic. The communicator's ID
+identifies it. Where no ID was recorded, the stream and whatever else tells calls apart stand in.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..common.arrays import Array, groups, pair_key, renumber, which_names
+from ..intervals import Spans
+from ..model import NEVER, NONE, Events, Group, Kernels, Op, Trace, is_among
+from .behaviour import Behaviour, Surroundings
+from .calls import Messages, link
+from .kernels import ALL_RULES, NCCL, Kinds, Trait
+from .names import RANGE_PATTERNS
+from .ranges import enclosing_name
+
+# Losses, norms and flags are a few numbers. Any activation or gradient is far larger.
+TINY_BYTES = 256
+
+# The kinds of traffic. ALL_REDUCE stands for all collectives but the all-to-all.
+KIND_NAMES = {
+    Op.ALL_REDUCE: "collectives",
+    Op.ALL_TO_ALL: "all-to-all",
+    Op.SEND_RECV: "p2p",
+    Op.UNKNOWN: "any",
+}
+
+# CUDA picks a graph's streams anew, so they mean nothing. This takes their place.
+_IN_GRAPH = -1
+
+# Ranges imply a role if they hold the majority of the kernels, and no other role's ranges hold
+# more than the stray ones that prefetching and recomputation put there.
+_MAJORITY = 0.5
+_STRAY_SHARE = 0.1
+
+_LIBRARIES = [rule.library for rule in ALL_RULES]
+_LIBRARY_OF_RULE = np.array([_LIBRARIES.index(library) for library in _LIBRARIES])
+
+
+class Implied(NamedTuple):
+    """A role, and the name of the library or range that implies it."""
+
+    role: str
+    by: str
+
+
+class Endpoint(NamedTuple):
+    """All that one rank can tell of a communicator's role."""
+
+    group: Group | None
+    name: str  # the group's key, or what stands in for it
+    behaviour: Behaviour
+    streams: tuple[int, ...]
+    library: Implied | None
+    ranges: Implied | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Collectives(Events):
+    """A rank's communication kernels, in the trace's order."""
+
+    endpoint: Array  # index into Traffic.endpoints
+    op: Array
+    size: Array  # as in Calls
+
+
+class Traffic(NamedTuple):
+    """One rank's communication."""
+
+    collectives: Collectives
+    messages: Messages
+    endpoints: tuple[Endpoint, ...]
+    has_fused_kernels: bool  # some of it also computes
+
+
+def _stand_ins(kernels: Kernels) -> Array:
+    """Each kernel's own row; if launched before the capture, the next of its stream and name."""
+    stand_in = np.arange(len(kernels))
+    for rows in groups(pair_key(kernels.stream, kernels.name)).values():
+        launched = rows[kernels.launch[rows] > NEVER]
+        if len(launched):
+            stand_in[rows[rows < launched[0]]] = launched[0]
+    return stand_in
+
+
+class _Evidence:
+    """What is known of each communication kernel. Every array has a value for each of them."""
+
+    def __init__(self, trace: Trace, kinds: Kinds, steps: Spans) -> None:
+        self._trace = trace
+        self.kernels = kernels = trace.kernels.take(kinds.communicates[trace.kernels.name])
+        self._rule = kinds.rule[kernels.name]
+        self._library = _LIBRARY_OF_RULE[self._rule]
+        self._is_nccl = self._library == _LIBRARIES.index(NCCL)
+        self._stand_in = _stand_ins(kernels)
+
+        # Only NCCL's kernels answer NCCL's calls.
+        answering = replace(kernels, thread=np.where(self._is_nccl, kernels.thread, NONE))
+        linked, self.messages = link(trace, answering, kinds.op[kernels.name])
+        self.size = linked.size
+        self.op = np.where(linked.group != NONE, linked.op, linked.op[self._stand_in])
+        self._kind = np.where(is_among(self.op, list(KIND_NAMES)), self.op, Op.ALL_REDUCE)
+        in_graph = kernels.issued != kernels.launch
+        self._stream = np.where(in_graph, _IN_GRAPH, kernels.stream).astype(np.int64)
+        self._group = self._adopted(linked.group)
+
+        self._blocks_show_size = bool((kernels.blocks[self._is_nccl] > 1).any())
+        self._is_tiny = self._tiny()
+        self._surroundings = Surroundings(trace.kernels, kinds, steps)
+        self._range_by_role = {
+            role: enclosing_name(trace, kernels, pattern)
+            for role, pattern in RANGE_PATTERNS.items()
+        }
+
+    def _adopted(self, group: Array) -> Array:
+        """Kernels launched before the capture have no calls. They join a stream's only group."""
+        adopted = group.copy()
+        may_join = self._is_nccl & (self._stream != _IN_GRAPH)
+        for rows in groups(pair_key(self._stream, self._kind)).values():
+            known = np.unique(group[rows][group[rows] != NONE])
+            if len(known) == 1:
+                adopted[rows[may_join[rows]]] = known[0]
+        return adopted
+
+    def _tiny(self) -> Array:
+        """Which kernels move only a few bytes. Without a size, the grid can show it.
+
+        NCCL gives a tiny message a single block. So it may a small one of activations, but those
+        have 16-bit types.
+        """
+        kernels = self.kernels
+        looks_tiny = self._is_nccl & (kernels.blocks == 1) & (self.op == Op.ALL_REDUCE)
+        looks_tiny &= self._blocks_show_size
+        looks_tiny &= which_names(self._trace.short_names, lambda name: "16" not in name)[
+            kernels.name
+        ]
+        is_tiny = np.where(self.size >= 0, self.size <= TINY_BYTES, looks_tiny)
+        return np.asarray(is_tiny & (self.op != Op.SEND_RECV))
+
+    def _marks_without_id(self) -> list[Array]:
+        """What tells communicators apart where there is no ID.
+
+        A stream stands for a communicator. But a compute stream serves several, so there the type
+        of an all-reduce, a place after the optimizer and the range around a call count too.
+        """
+        on_compute_stream = np.isin(self._stream, self._surroundings.compute_streams)
+        is_shared = on_compute_stream | (self._stream == _IN_GRAPH)
+        is_shared &= self._is_nccl & ~self._is_tiny
+        after_optimizer = self._surroundings.follows_optimizer(self.kernels.start)
+        # The names follow the two values of `after_optimizer`.
+        type_or_place = np.where(self.op == Op.ALL_REDUCE, self.kernels.name + 2, after_optimizer)
+        range_role = np.zeros(len(self.kernels), np.int64)
+        for number, names in enumerate(self._range_by_role.values(), 1):
+            range_role[names != NONE] = number
+        return [
+            self._stream,
+            self._library,
+            is_shared * type_or_place,
+            is_shared * range_role[self._stand_in],
+            self._is_tiny,
+        ]
+
+    def endpoint_numbers(self) -> Array:
+        """One number for each combination of communicator, or what stands in for it, and kind."""
+        has_id = self._group != NONE
+        marks = [np.where(has_id, 0, mark) for mark in self._marks_without_id()]
+        key = self._group + 1
+        for mark in (*marks, self._kind):
+            key, _ = renumber(pair_key(key, mark + 1))
+        # A communicator's barriers and scalar reductions go with its main traffic.
+        for group, rows in groups(self._group).items():
+            main_keys = key[rows][~self._is_tiny[rows]]
+            if group != NONE and len(main_keys):
+                key[rows[~np.isin(key[rows], main_keys)]] = np.bincount(main_keys).argmax()
+        return renumber(key)[0]
+
+    def _implied_by_ranges(self, rows: Array) -> Implied | None:
+        unclaimed = np.ones(len(rows), bool)
+        candidates = []
+        for role, names in reversed(self._range_by_role.items()):
+            inside = unclaimed & (names[rows] != NONE)
+            unclaimed &= ~inside
+            if inside.mean() > _STRAY_SHARE:
+                first_range = self._trace.range_names[names[rows][inside][0]]
+                candidates.append((inside.mean(), Implied(role, first_range)))
+        if len(candidates) != 1:
+            return None
+        share, implied = candidates[0]
+        return implied if share >= _MAJORITY else None
+
+    def endpoint(self, rows: Array, messages: Messages) -> Endpoint:
+        """The endpoint that has these kernels and messages."""
+        main = rows[~self._is_tiny[rows]]
+        typical = main if len(main) else rows
+        first = typical[0]
+        kind = Op(self._kind[first])
+        sized = self._blocks_show_size or bool((self.size[rows] >= 0).any())
+        calls = self.kernels.take(main)
+        behaviour = self._surroundings.measure(kind, calls, self.op[main], messages, sized)
+
+        group = None
+        if self._group[first] != NONE:
+            group = self._trace.origin.groups[self._group[first]]
+        place = "graph" if self._stream[first] == _IN_GRAPH else f"stream{self._stream[first]}"
+        traffic = "tiny" if behaviour.tiny else KIND_NAMES[kind]
+        rule = ALL_RULES[self._rule[first]]
+        return Endpoint(
+            group=group,
+            name=group.key if group else f"{place}/{traffic}",
+            behaviour=behaviour,
+            streams=tuple(np.unique(self.kernels.stream[rows]).tolist()),
+            library=Implied(rule.role, rule.library) if rule.role else None,
+            ranges=self._implied_by_ranges(typical),
+        )
+
+
+def find_traffic(trace: Trace, kinds: Kinds, steps: Spans) -> Traffic:
+    """Link the communication kernels to their calls, sort them, and measure their behaviour."""
+    if not kinds.communicates.any():
+        return Traffic(Collectives.empty(), Messages.empty(), (), has_fused_kernels=False)
+    evidence = _Evidence(trace, kinds, steps)
+    messages = evidence.messages
+    numbers = evidence.endpoint_numbers()
+    endpoints = []
+    uses = Counter[str]()
+    for number, rows in groups(numbers).items():
+        endpoint = evidence.endpoint(rows, messages.take(numbers[messages.row] == number))
+        uses[endpoint.name] += 1
+        if endpoint.group is None and uses[endpoint.name] > 1:
+            endpoint = endpoint._replace(name=f"{endpoint.name}#{uses[endpoint.name]}")
+        endpoints.append(endpoint)
+    collectives = Collectives(*evidence.kernels.spans, numbers, evidence.op, evidence.size)
+    return Traffic(collectives, messages, tuple(endpoints), bool(kinds.having(Trait.FUSED).any()))

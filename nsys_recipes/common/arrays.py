@@ -1,0 +1,89 @@
+"""The few array idioms that take the place of a Python loop over kernels."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# Columns of one length, by name. Lighter than a DataFrame, for what workers send back.
+Rows = dict[str, Array]
+
+# Kernels have few distinct names and streams. Without a hint, pandas sizes its hash table for as
+# many distinct values as there are rows.
+FEW_DISTINCT = 1024
+
+# The median absolute deviation of a normal distribution is its standard deviation over this.
+_SIGMA_PER_MEDIAN_DEVIATION = 1.4826
+
+
+def groups(key: Array) -> dict[int, Array]:
+    """The positions of each value of `key`. Values and positions both ascend."""
+    order = np.argsort(key, kind="stable")
+    ordered = key[order]
+    first = np.flatnonzero(starts_run(ordered))
+    return dict(zip(ordered[first].tolist(), np.split(order, first[1:])))
+
+
+def starts_run(values: Array) -> Array:
+    """Whether each value differs from the one before it. The first one does."""
+    differs = np.ones(len(values), bool)
+    differs[1:] = values[1:] != values[:-1]
+    return differs
+
+
+def renumber(values: Array) -> tuple[Array, Array]:
+    """Small codes for the values, and the sorted values that they stand for."""
+    codes, distinct = pd.factorize(values, sort=True, size_hint=FEW_DISTINCT)
+    return codes.astype(np.int32), np.asarray(distinct)
+
+
+def pair_key(major: Array, minor: Array) -> Array:
+    """One number for two of 32 bits, to group or sort by both. `minor` must not be negative."""
+    return np.asarray(major.astype(np.int64, copy=False) << 32 | minor)
+
+
+def split_key(key: Any) -> tuple[Any, Any]:
+    """The two numbers, or arrays, that `pair_key` joined."""
+    return key >> 32, key & 0xFFFFFFFF
+
+
+def which_names(names: Sequence[str], test: Callable[[str], object]) -> Array:
+    """Whether each name passes. Index the result with a column of name codes to test its rows."""
+    return np.array([bool(test(name)) for name in names], bool)
+
+
+def robust_sigma(deviations: Array) -> float:
+    """A standard deviation that a few far values do not inflate."""
+    if not deviations.size:
+        return 0
+    return _SIGMA_PER_MEDIAN_DEVIATION * float(np.median(np.abs(deviations)))
+
+
+def connected(things: Iterable[int], links: Iterable[Iterable[int]]) -> dict[int, int]:
+    """For each thing, the lowest one that the links connect it to (by union-find)."""
+    parent = {thing: thing for thing in things}
+
+    def root(thing: int) -> int:
+        while parent[thing] != thing:
+            parent[thing] = parent[parent[thing]]
+            thing = parent[thing]
+        return thing
+
+    for link in links:
+        roots = {root(thing) for thing in link}
+        lowest = min(roots, default=0)
+        for joined in roots:
+            parent[joined] = lowest
+    return {thing: root(thing) for thing in parent}
+
+
+def connected_sets(things: Iterable[int], links: Iterable[Iterable[int]]) -> list[list[int]]:
+    """The things in sorted lists, one for each set that the links connect."""
+    sets: dict[int, list[int]] = {}
+    for thing, root in connected(sorted(things), links).items():
+        sets.setdefault(root, []).append(thing)
+    return list(sets.values())

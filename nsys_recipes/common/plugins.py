@@ -1,0 +1,12 @@
+"""Let modules register themselves, so that adding one needs no edit elsewhere."""
+
+import pkgutil
+from functools import cache
+from importlib import import_module
+
+
+@cache
+def import_all(package: str) -> None:
+    """Import a package's modules and subpackages, in alphabetical order."""
+    for module in pkgutil.iter_modules(import_module(package).__path__):
+        import_module(f"{package}.{module.name}")

@@ -1,0 +1,84 @@
+"""What the Python that nsys runs must have, and whether it has it."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..common.nsys import nsys_version
+
+# The dependencies in pyproject.toml; a test keeps the two equal.
+REQUIRED = (
+    "numpy>=1.26",
+    "pandas>=2.2",
+    "pyarrow>=17",
+    "plotly>=5.24",
+    "nbformat>=5.9",
+    "pyyaml>=6.0.1",
+    "jinja2>=3.1",
+)
+_REQUIRED_BY_NSYS = ("psutil>=0",)
+_OLDEST_PYTHON = [3, 10]
+
+# Earlier versions of nsys look for `python3` on PATH first, these and later ones for `python`.
+_PREFERS_PLAIN_PYTHON_FROM = [2025, 2]
+
+# Run by the other Python, which may be old. Prints its version and those of the packages named.
+_PROBE = """
+import json, sys
+found = {"python": "%d.%d" % sys.version_info[:2]}
+for name in sys.argv[1:]:
+    try:
+        from importlib.metadata import version
+        found[name] = version(name)
+    except Exception:
+        pass
+print(json.dumps(found))
+"""
+
+
+def _numbers(version: str) -> list[int]:
+    """A version in a form that can be compared."""
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+def pip_command(python: str, requirements: Iterable[str]) -> str:
+    """The line that a user can paste to install them."""
+    wanted = [requirement.removesuffix(">=0") for requirement in requirements]
+    return shlex.join([python, "-m", "pip", "install", *wanted])
+
+
+def python_of(nsys: Path | None) -> str | None:
+    """The Python that `nsys recipe` will run: not a bundled one, but whichever is on PATH."""
+    names = ["python3", "python"]
+    if nsys and _numbers(nsys_version(nsys)) >= _PREFERS_PLAIN_PYTHON_FROM:
+        names.reverse()
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+def check_python(python: str | None) -> str:
+    """Say whether that Python can run the recipes, and if not, how to mend it."""
+    if python is None:
+        return "There is no Python on PATH. `nsys recipe` needs 3.10 or newer there."
+    needs = dict(requirement.split(">=") for requirement in (*REQUIRED, *_REQUIRED_BY_NSYS))
+    try:
+        probe = subprocess.run([python, "-c", _PROBE, *needs], capture_output=True, cwd="/")
+        found = json.loads(probe.stdout)
+    except (OSError, ValueError):
+        return f"{python} does not run. Put a working Python 3.10 or newer first on PATH."
+
+    will_run = f"nsys will run {python}"
+    if _numbers(found["python"]) < _OLDEST_PYTHON:
+        return f"{will_run}, which is Python {found['python']}. Put 3.10 or newer first on PATH."
+    lacking = [
+        f"{name}>={least}"
+        for name, least in needs.items()
+        if name not in found or _numbers(found[name]) < _numbers(least)
+    ]
+    if lacking:
+        command = pip_command(python, lacking)
+        return f"{will_run}, which lacks some packages. Add them with:\n    {command}"
+    return f"{will_run}, which has all that the recipes need."

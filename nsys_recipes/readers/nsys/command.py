@@ -1,0 +1,100 @@
+"""What the recorded command and its environment say of a job.
+
+Both can hold secrets. Only the variables and flags named here are read, and only numbers are kept.
+"""
+
+import re
+from typing import NamedTuple
+
+from ...model import RankClaim
+from .tables import CAPTURE_SETTINGS, SYSTEM, Tables
+
+# torchrun and its like set these for each process.
+_RANK = "RANK"
+_WORLD_SIZE = "WORLD_SIZE"
+# MPI and Slurm set these for each task, which may go on to start several processes.
+_TASK_NUMBERS = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
+_TASK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
+
+_VARIABLE_NAMES = "|".join((_RANK, _WORLD_SIZE, *_TASK_NUMBERS, *_TASK_COUNTS))
+_VARIABLE = rf'({_VARIABLE_NAMES})="?([0-9]{{1,7}})"?'
+
+# The flags of Megatron-LM, vLLM and SGLang.
+_SIZE_FLAGS = {
+    "tp": r"--tensor-(?:model-)?parallel-size|--tp-size|-tp",
+    "pp": r"--pipeline-(?:model-)?parallel-size|--pp-size|-pp",
+    "dp": r"--data-parallel-size|--dp-size|-dp",
+    "ep": r"--expert-(?:model-)?parallel-size|--ep-size",
+    "cp": r"--context-parallel-size",
+}
+_PP_BEFORE_DP_FLAG = "--use-tp-pp-dp-mapping"
+_PP_BEFORE_DP = ("tp", "cp", "ep", "pp", "dp")
+
+
+class Command(NamedTuple):
+    """The fields of `Origin` that are the same for all of a report's ranks."""
+
+    host: str | None
+    claims: tuple[RankClaim, ...]
+    world_size: int | None
+    declared: dict[str, int]
+    declared_order: tuple[str, ...]
+
+
+def _variables(export: Tables) -> dict[str, int]:
+    """Newer reports have a row for each variable; older ones a single row, with semicolons."""
+    rows = export.pairs(CAPTURE_SETTINGS, "^PROCESS_0:ENVIRONMENT_VARIABLE$", f"^{_VARIABLE}$")
+    rows = rows or export.pairs(SYSTEM, "^DeviceEnvironment$")
+    assignments = ";".join(value for _, value in rows)
+    found = re.findall(rf"(?:^|;){_VARIABLE}(?=;|$)", assignments)
+    return {name: int(value) for name, value in found}
+
+
+def _arguments(export: Tables) -> str:
+    """As one text, with underscores read as hyphens."""
+    rows = export.pairs(CAPTURE_SETTINGS, "^PROCESS_0:ARGUMENT_[0-9]+$")
+    rows.sort(key=lambda row: (len(row[0]), row[0]))  # ARGUMENT_9 before ARGUMENT_10
+    return " ".join(value for _, value in rows).replace("_", "-")
+
+
+def _flag_value(arguments: str, flag: str) -> int | None:
+    """Of a flag that is given twice, the last counts."""
+    found = re.findall(rf"(?<!\S)(?:{flag})[ =]+([1-9][0-9]{{0,5}})(?!\S)", arguments)
+    return int(found[-1]) if found else None
+
+
+def _world_size(arguments: str, variables: dict[str, int], processes: int) -> int | None:
+    """From torchrun's flags, else WORLD_SIZE, else the number of tasks.
+
+    Outside torchrun, WORLD_SIZE can count nodes. That shows where it is below `processes`.
+    """
+    nodes = _flag_value(arguments, "--nnodes")
+    per_node = _flag_value(arguments, "--nproc-per-node")
+    if nodes and (per_node or processes > 1):
+        return nodes * (per_node or processes)
+    if variables.get(_WORLD_SIZE, 0) >= processes:
+        return variables[_WORLD_SIZE]
+    for name in _TASK_COUNTS:
+        if variables.get(name, 0) > 1:
+            return variables[name] * processes
+    return None
+
+
+def read_command(export: Tables, processes: int) -> Command:
+    """`processes` is how many in the report use a GPU."""
+    variables = _variables(export)
+    arguments = _arguments(export)
+    sizes = {role: _flag_value(arguments, flag) for role, flag in _SIZE_FLAGS.items()}
+    claims = tuple(
+        RankClaim(variables[name], name, per_task=name in _TASK_NUMBERS)
+        for name in (_RANK, *_TASK_NUMBERS)
+        if name in variables
+    )
+    return Command(
+        host=next((value for _, value in export.pairs(SYSTEM, "^Hostname$")), None),
+        # With several processes, the environment is their launcher's and numbers none of them.
+        claims=claims if processes == 1 else (),
+        world_size=_world_size(arguments, variables, processes),
+        declared={role: size for role, size in sizes.items() if size},
+        declared_order=_PP_BEFORE_DP if _PP_BEFORE_DP_FLAG in arguments else (),
+    )

@@ -1,0 +1,191 @@
+"""Traces from an nsys export: one for each process on each GPU."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ...common.arrays import Array, Rows, renumber, split_key
+from ...common.errors import Unreadable
+from ...model import NEVER, Copies, Graphs, Kernels, Origin, RankClaim, Trace, unrecorded
+from ..assemble import has_valid_times, in_time_order, require_work, timed_copies
+from . import tables
+from .command import read_command
+from .ids import owner_of, pid_of, split_owner
+from .nvtx import Annotations, Nvtx
+from .tables import Strings, Tables, open_tables
+from .work import GraphNodes, add_launches, read_work
+
+_PEER_TO_PEER = 10  # CUPTI's copyKind
+
+# A capture that stops leaves the launches unanswered that the host was ahead by. More than this
+# many, plus this share of all kernels, suggests that records were lost.
+_USUAL_UNANSWERED = 10
+_USUAL_UNANSWERED_SHARE = 0.05
+
+# "Not all CUDA events might have been collected" is no sign: nsys says so whenever a capture
+# range ends.
+_SAYS_LOST = re.compile(r"\b(lost|dropped|overflow)")
+_IS_ABOUT_CUDA = re.compile("CUDA|CUPTI|[Kk]ernel (record|event)|[Aa]ctivity")
+
+
+def read_export(path: Path) -> Iterator[Trace]:
+    """Ordered by GPU, then by process."""
+    with open_tables(path) as export:
+        report = _Report(export)
+    for owner in report.owners:
+        yield report.trace(owner)
+
+
+def _diagnosed_loss(export: Tables) -> str | None:
+    """Only the word that was looked for is kept: a diagnostic can quote the command line."""
+    for text in export.text(tables.DIAGNOSTICS, "text").drop_null().to_pylist():
+        found = _SAYS_LOST.search(text.lower())
+        if found and _IS_ABOUT_CUDA.search(text):
+            return f"nsys's diagnostics say '{found[0]}'"
+    return None
+
+
+def _read_copies(export: Tables) -> Rows:
+    columns = ["start", "end", "globalPid", "deviceId", "copyKind"]
+    copies = export.integers(tables.MEMCPY, columns)
+    memsets = export.integers(tables.MEMSET, columns)
+    return {name: np.concatenate([copies[name], memsets[name]]) for name in columns}
+
+
+def _session_start(export: Tables) -> int | None:
+    times = export.integers(tables.SESSION_START, ["utcEpochNs"])["utcEpochNs"]
+    return int(times[0]) if len(times) and times[0] > NEVER else None
+
+
+class _Report:
+    """The tables of one export, from which each rank's trace is cut, in the order of `owners`."""
+
+    def __init__(self, export: Tables) -> None:
+        self._kernels = kernels = read_work(export, tables.KERNELS)
+        self._graphs = graphs = read_work(export, tables.GRAPHS)
+        self._valid_kernels = has_valid_times(kernels["start"], kernels["end"])
+        self._valid_graphs = has_valid_times(graphs["start"], graphs["end"])
+        _, with_kernels = renumber(kernels["owner"][self._valid_kernels])
+        with_graphs = graphs["owner"][self._valid_graphs]
+        self.owners: list[int] = np.union1d(with_kernels, with_graphs).tolist()
+        require_work(len(self.owners))
+        if not export.count(tables.STRINGS):
+            raise Unreadable(
+                f"it lacks the table {tables.STRINGS}, which names the kernels. Export all tables."
+            )
+
+        self._kernel_count = {
+            owner: int((kernels["owner"] == owner).sum()) for owner in self.owners
+        }
+        self._owners_of_process: dict[int, list[int]] = {}
+        for owner in self.owners:
+            _, pid = split_owner(owner)
+            self._owners_of_process.setdefault(pid, []).append(owner)
+
+        self._strings = Strings(export)
+        self._unanswered = add_launches(export, self._strings, kernels, graphs)
+        kernels["name"], self._name_pairs = renumber(kernels["name"])
+        self._nvtx = Nvtx(export, self._strings)
+        self._nodes = GraphNodes(export)
+        self._copies = _read_copies(export)
+        self._mpi = export.integers(tables.MPI_RANKS, ["globalTid", "rank"])
+        self._session_start_ns = _session_start(export)
+        self._command = read_command(export, processes=len(self._owners_of_process))
+        self._diagnosed_loss = _diagnosed_loss(export)
+
+    def trace(self, owner: int) -> Trace:
+        """The trace of one process on one GPU."""
+        device, pid = split_owner(owner)
+        kernels, name_pairs = self._kernels_of(owner)
+        full_names, short_names = split_key(name_pairs)
+        graphs = self._graphs_of(owner)
+        annotations = self._annotations_of(pid)
+        origin = Origin(
+            pid=pid,
+            device=device,
+            session_start_ns=self._session_start_ns,
+            host=self._command.host,
+            claims=self._claims_of(owner),
+            world_size=self._command.world_size,
+            declared=self._command.declared,
+            declared_order=self._command.declared_order,
+            groups=tuple(annotations.groups),
+            needs_nvtx=True,
+            dropped_kernels=self._kernel_count[owner] - len(kernels),
+            lost_records=self._early_end(pid, kernels, graphs) or self._diagnosed_loss,
+        )
+        return Trace(
+            origin=origin,
+            kernels=kernels,
+            kernel_names=self._strings[full_names].fill_null("unnamed").to_pylist(),
+            short_names=self._strings[short_names].fill_null("unnamed").to_pylist(),
+            graphs=graphs,
+            copies=self._copies_of(owner),
+            calls=annotations.calls,
+            ranges=annotations.ranges,
+            range_names=annotations.range_names,
+        )
+
+    def _kernels_of(self, owner: int) -> tuple[Kernels, Array]:
+        """The kernels, and the pair of string IDs for each of their name codes."""
+        table = self._kernels
+        rows = np.flatnonzero((table["owner"] == owner) & self._valid_kernels)
+        rows = in_time_order(rows, table["start"], table["name"], table["stream"], table["end"])
+        columns = {}
+        for name in ("start", "end", "name", "node", "stream", "blocks", "launch", "thread"):
+            columns[name] = table[name][rows]
+            if owner == self.owners[-1]:
+                del table[name]  # so that a large report is never in memory twice
+        columns["name"], used_names = renumber(columns["name"])
+
+        _, pid = split_owner(owner)
+        node = columns.pop("node")
+        replayed = np.flatnonzero(node)
+        captured, capturing_thread = self._nodes.captured(pid, node[replayed])
+        columns["issued"] = columns["launch"].copy()
+        columns["issued"][replayed] = captured
+        columns["thread"][replayed] = capturing_thread
+        return Kernels(**columns), self._name_pairs[used_names]
+
+    def _graphs_of(self, owner: int) -> Graphs:
+        table = self._graphs
+        rows = np.flatnonzero((table["owner"] == owner) & self._valid_graphs)
+        rows = in_time_order(rows, table["start"])
+        return Graphs(table["start"][rows], table["end"][rows], table["launch"][rows])
+
+    def _copies_of(self, owner: int) -> Copies:
+        table = self._copies
+        rows = (owner_of(table) == owner) & has_valid_times(table["start"], table["end"])
+        is_peer = table["copyKind"][rows] == _PEER_TO_PEER
+        return timed_copies(table["start"][rows], table["end"][rows], is_peer)
+
+    def _annotations_of(self, pid: int) -> Annotations:
+        """Calls do not say which GPU they are for. With several, what differs by GPU is unknown."""
+        annotations = self._nvtx.of(pid)
+        if len(self._owners_of_process[pid]) == 1:
+            return annotations
+        unknown = unrecorded(len(annotations.calls)).astype(np.int64)
+        return annotations._replace(
+            calls=replace(annotations.calls, size=unknown, peer=unknown),
+            groups=[group._replace(position=None) for group in annotations.groups],
+        )
+
+    def _claims_of(self, owner: int) -> tuple[RankClaim, ...]:
+        """A process on several GPUs has one rank number at most. The GPU it uses most gets it."""
+        _, pid = split_owner(owner)
+        if owner != max(self._owners_of_process[pid], key=self._kernel_count.__getitem__):
+            return ()
+        by_mpi = self._mpi["rank"][pid_of(self._mpi["globalTid"]) == pid].tolist()
+        return (*(RankClaim(number, "MPI") for number in by_mpi[:1]), *self._command.claims)
+
+    def _early_end(self, pid: int, kernels: Kernels, graphs: Graphs) -> str | None:
+        """The sign that the GPU's records stop while the host's go on, if there is one."""
+        last_end = max(kernels.end.max(initial=NEVER), graphs.end.max(initial=NEVER))
+        launches = self._unanswered
+        count = int(((launches.pid == pid) & (launches.start > last_end)).sum())
+        if count > _USUAL_UNANSWERED + _USUAL_UNANSWERED_SHARE * len(kernels):
+            return f"{count:,} launches follow the last kernel"
+        return None

@@ -1,0 +1,215 @@
+"""Read a trace's JSON a few megabytes at a time, so that its size does not matter.
+
+Arrow parses JSON fast, but only with one object on each line. So NumPy finds the brackets that end
+an event, the commas after those become line breaks, and Arrow gets the lines.
+"""
+
+import codecs
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from ...common.arrays import Array
+from ...common.errors import Unreadable
+
+# Limits that keep a malicious or damaged file from filling the memory.
+MAX_BYTES = 64 * 2**30  # decompressed
+MAX_EXPANSION = 200  # real traces expand 10 to 40 times
+MAX_PIECE = 64 * 2**20  # one event, or all that is not an event
+MAX_DEPTH = 64  # real traces nest about 6 deep
+
+_CHUNK_BYTES = 4 * 2**20
+_GZIP_MAGIC = b"\x1f\x8b"
+_EVENTS_OPEN = re.compile(rb'"traceEvents"\s*:\s*\[')
+_COMMA = re.compile(rb"\s*,")
+_WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}(\.0*)?")
+_SQUARE_TO_CURLY = 0x20  # the bit in which [ differs from { and ] from }
+_TIME_DECIMALS = 6  # times are in microseconds, so this is finer than any clock
+_REMEDY = "Export the trace again."
+
+
+class _Brackets(NamedTuple):
+    """The brackets outside strings."""
+
+    position: Array
+    depth: Array  # after each one
+
+    def before(self, position: int) -> "_Brackets":
+        earlier = self.position < position
+        return _Brackets(self.position[earlier], self.depth[earlier])
+
+    @property
+    def ends_of_events(self) -> Array:
+        """The position after each object that lies directly in the list."""
+        return np.asarray(self.position[self.depth == 0] + 1)
+
+
+def _chunks(path: Path) -> Generator[bytes, None, None]:
+    """The text as UTF-8, whatever its compression and byte-order mark."""
+    with path.open("rb") as file:
+        is_compressed = file.peek(len(_GZIP_MAGIC)).startswith(_GZIP_MAGIC)
+        stream = gzip.GzipFile(fileobj=file) if is_compressed else file
+        data = stream.read(_CHUNK_BYTES)
+        decoder = codecs.getincrementaldecoder(json.detect_encoding(data))(errors="replace")
+        total = 0
+        while data:
+            total += len(data)
+            if total > min(MAX_BYTES, MAX_PIECE + MAX_EXPANSION * file.tell()):
+                raise Unreadable(
+                    f"it expands past the limit of {MAX_BYTES >> 30} GiB or {MAX_EXPANSION} times "
+                    "its size. If it is a real trace, decompress it first or profile fewer steps."
+                )
+            yield decoder.decode(data).encode()
+            data = stream.read(_CHUNK_BYTES)
+
+
+def looks_like_trace(path: Path) -> bool:
+    """Judged by its first chunk. A damaged archive is taken for one, so that it gets reported."""
+    try:
+        with closing(_chunks(path)) as chunks:
+            head = next(chunks, b"")
+    except (OSError, EOFError, zlib.error):
+        return path.name.endswith(".gz")
+    # In a large job, the list of process groups can push the events past the first chunk.
+    has_header = b'"deviceProperties"' in head and b'"distributedInfo"' in head
+    return has_header or b'"traceEvents"' in head
+
+
+def _find_brackets(data: bytes) -> _Brackets:
+    """A bracket is outside strings if an even number of unescaped quotes precede it."""
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    text = np.frombuffer(data, np.uint8)
+    curly = text | _SQUARE_TO_CURLY
+    position = np.flatnonzero((curly == ord("{")) | (curly == ord("}")))
+    quotes_before = np.searchsorted(np.flatnonzero(text == ord('"')), position)
+    position = position[quotes_before % 2 == 0]
+    depth = np.cumsum(np.where(curly[position] == ord("{"), 1, -1))
+    if depth.max(initial=0) > MAX_DEPTH:
+        raise Unreadable(
+            f"its JSON is nested more than {MAX_DEPTH} deep, which no trace is. {_REMEDY}"
+        )
+    return _Brackets(position, depth)
+
+
+def _as_lines(items: bytes, brackets: _Brackets) -> bytes:
+    """A run of events with one on each line. Names can hold control bytes; those become spaces."""
+    text = np.maximum(np.frombuffer(items, np.uint8), ord(" "))
+    # The run begins with the comma after the previous run's last event.
+    gaps = np.append(0, brackets.ends_of_events[:-1])
+    starts_with_comma = text[gaps] == ord(",")
+    text[gaps[starts_with_comma]] = ord("\n")
+    for gap in gaps[~starts_with_comma].tolist():
+        if comma := _COMMA.match(items, gap):
+            text[comma.end() - 1] = ord("\n")
+    # The profiler's own few events have text for a pid and a tid. Arrow needs one type for a key.
+    return text.tobytes().replace(b'id": "', b'id text": "')
+
+
+def _conform(value: Any, kind: pa.DataType) -> Any:
+    """A JSON value as that type, or None."""
+    if value is None:
+        return None
+    if pa.types.is_struct(kind):
+        return {field.name: _conform(value.get(field.name), field.type) for field in kind}
+    if pa.types.is_list(kind):
+        is_list = isinstance(value, list)
+        return [_conform(item, kind.value_type) for item in value] if is_list else None
+    if pa.types.is_integer(kind):
+        return int(Decimal(value)) if _WHOLE_NUMBER.fullmatch(str(value)) else None
+    if pa.types.is_decimal(kind):
+        return round(Decimal(value), _TIME_DECIMALS)
+    return str(value).encode(errors="replace").decode()
+
+
+def _parse(lines: bytes, kind: pa.StructType) -> pa.RecordBatch:
+    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
+    parsing = pyarrow.json.ParseOptions(
+        explicit_schema=pa.schema(kind),
+        unexpected_field_behavior="ignore",
+    )
+    try:
+        table = pyarrow.json.read_json(pa.BufferReader(lines), reading, parsing)
+        return table.combine_chunks().to_batches()[0]
+    except (pa.ArrowInvalid, IndexError):
+        # Arrow insists on one type for each key. Files that other tools rewrote take this slow way.
+        texts = filter(bytes.strip, lines.splitlines())
+        events = [_conform(json.loads(text, parse_float=Decimal), kind) for text in texts]
+        return pa.RecordBatch.from_struct_array(pa.array(events, kind))
+
+
+class EventStream:
+    """Batches of a file's `traceEvents`. After the last one, `header` holds its other keys."""
+
+    def __init__(self, path: Path, kind: pa.StructType) -> None:
+        self.header: dict[str, Any] = {}
+        self._kind = kind
+        self._chunks = _chunks(path)
+        self._unparsed = b""
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        try:
+            before_events = self._skip_to_events()
+            yield from self._batches()
+            while self._read_more():
+                pass
+            without_events = before_events + self._unparsed
+            _find_brackets(without_events)  # refuses a nesting that would exhaust Python's stack
+            self.header.update(json.loads(without_events, strict=False))
+        except EOFError:
+            raise Unreadable(
+                f"it is cut short; the job may have ended while writing it. {_REMEDY}"
+            ) from None
+        except (json.JSONDecodeError, zlib.error, gzip.BadGzipFile) as error:
+            cause = getattr(error, "msg", error)
+            raise Unreadable(f"it is not valid JSON ({cause}). {_REMEDY}") from None
+
+    def _read_more(self) -> bool:
+        """False at the end of the file."""
+        chunk = next(self._chunks, None)
+        if chunk is None:
+            return False
+        self._unparsed += chunk
+        if len(self._unparsed) > MAX_PIECE:
+            raise Unreadable(
+                f"one event, or its header, is larger than the limit of {MAX_PIECE >> 20} MiB. "
+                f"{_REMEDY}"
+            )
+        return True
+
+    def _take(self, count: int) -> bytes:
+        taken = self._unparsed[:count]
+        self._unparsed = self._unparsed[count:]
+        return taken
+
+    def _skip_to_events(self) -> bytes:
+        """Returns the text up to and with the bracket that opens the list."""
+        while not (opening := _EVENTS_OPEN.search(self._unparsed)):
+            if not self._read_more():
+                raise Unreadable(
+                    "it has no traceEvents. Give a file that export_chrome_trace() wrote."
+                )
+        return self._take(opening.end())
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        """Parse the events that are whole, and read on, until the bracket that closes the list."""
+        while True:
+            brackets = _find_brackets(self._unparsed)
+            list_ends = brackets.position[brackets.depth < 0]
+            cut = int(list_ends[0] if len(list_ends) else brackets.ends_of_events.max(initial=0))
+            if cut:
+                yield _parse(_as_lines(self._take(cut), brackets.before(cut)), self._kind)
+            if len(list_ends):
+                return
+            if not self._read_more():
+                raise EOFError

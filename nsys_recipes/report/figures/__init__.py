@@ -1,0 +1,39 @@
+"""The views that are figures. Where one cannot be drawn, a note says why in its place."""
+
+from .comparison import against_parameters, run_bars, waterfall, waterfalls
+from .grid import rank_grid
+from .heatmaps import over_time, state_heatmap, step_heatmap
+from .split import pie, rank_bars, state_bars, step_bars
+from .timeline import timeline
+
+# What `.figure(NAME)` offers, by the functions' names. Those are promised to users.
+OF_A_RUN = (
+    pie,
+    rank_bars,
+    state_bars,
+    state_heatmap,
+    over_time,
+    step_bars,
+    step_heatmap,
+    timeline,
+    rank_grid,
+)
+OF_A_COMPARISON = (waterfall, run_bars, against_parameters)
+
+__all__ = [
+    "OF_A_COMPARISON",
+    "OF_A_RUN",
+    "against_parameters",
+    "over_time",
+    "pie",
+    "rank_bars",
+    "rank_grid",
+    "run_bars",
+    "state_bars",
+    "state_heatmap",
+    "step_bars",
+    "step_heatmap",
+    "timeline",
+    "waterfall",
+    "waterfalls",
+]

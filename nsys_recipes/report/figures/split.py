@@ -1,0 +1,151 @@
+"""Pies and stacked bars of how the time divides."""
+
+import math
+
+import pandas as pd
+
+from ...common.vocabulary import NS_PER_MS, NS_PER_S, title
+from ...results import shares
+from ...results.outcome import RunData
+from ..titles import range_titles
+from ..views import COLOURS, Figure, Note
+from .frames import MOST_CELLS, NO_STEPS, as_percent, state_columns, step_groups
+from .style import Part, axis, figure, index_axis, numbers, switch
+
+_PIES_PER_ROW = 3
+_PIE_HEIGHT = 330
+_LEGEND_HEIGHT = 60
+# A smaller slice has no room for its label.
+_LEAST_LABELLED_SHARE = 0.04
+
+# One or two bars would be as wide as the page, and gaps between many would flicker.
+_FEW_BARS = 2
+_MANY_BARS = 64
+_MOST_STEP_BARS = 1000
+_USUAL_SLICES_PER_BAR = 4
+# The window and the first sub-range are drawn however many ranks there are.
+_FEWEST_RANGES = 2
+
+
+def _by_range(run: RunData, split: pd.DataFrame | None) -> pd.DataFrame:
+    """States and roles by rank and sub-range: as relabelled, or else as analysed."""
+    if split is not None:
+        return split
+    return pd.concat([run.ranks.assign(subrange=0)[run.subranges.columns], run.subranges])
+
+
+def _one_pie(slices: pd.Series, name: str, number: int, columns: int) -> Part:
+    slices = slices[slices > 0]
+    labels = [
+        f"{title(part)}<br>{share:.1%}" if share >= _LEAST_LABELLED_SHARE else ""
+        for part, share in (slices / slices.sum()).items()
+    ]
+    return {
+        "type": "pie",
+        "name": name,
+        "labels": [title(part) for part in slices.index],
+        "values": numbers(slices / NS_PER_S, digits=9),
+        "text": labels,
+        "marker": {
+            "colors": [COLOURS[part] for part in slices.index],
+            "line": {"color": "white", "width": 1.5},
+        },
+        "title": {"text": name.replace(" to ", " to<br>"), "font": {"size": 13}},
+        "domain": {"row": number // columns, "column": number % columns},
+        "hovertemplate": "%{label}: %{percent:.2%}, %{value:.6f} GPU-seconds<extra></extra>",
+        "hole": 0.46,
+        "sort": False,
+        "direction": "clockwise",
+        "textinfo": "text",
+        "textposition": "inside",
+        "insidetextorientation": "horizontal",
+    }
+
+
+def pie(run: RunData, split: pd.DataFrame | None = None) -> Figure:
+    """All ranks' time, for the window and each sub-range. `split` is what `relabel` gives."""
+    table = _by_range(run, split)
+    titles = range_titles(run)
+    columns = min(len(titles), _PIES_PER_ROW)
+    rows = math.ceil(len(titles) / columns)
+    pies = [
+        _one_pie(shares.pie(table[table["subrange"] == number]).sum(), name, number, columns)
+        for number, name in enumerate(titles)
+    ]
+    return figure(
+        pies,
+        _LEGEND_HEIGHT + _PIE_HEIGHT * rows,
+        grid={"rows": rows, "columns": columns},
+        margin={"l": 10, "r": 10, "t": 44, "b": 10},
+        showlegend=True,
+    )
+
+
+def _bars(table: pd.DataFrame, row_name: str, unit: str) -> list[Part]:
+    """A bar for each row, stacked from the columns that are not all zero."""
+    return [
+        {
+            "type": "bar",
+            "name": title(part),
+            "x": table.index.tolist(),
+            "y": numbers(table[part], digits=6 if unit == "s" else 3),
+            "marker": {"color": COLOURS[part], "line": {"width": 0}},
+            "hovertemplate": f"{row_name} %{{x}}: %{{y:.4g}} {unit}",
+        }
+        for part in table.columns[table.any()]
+    ]
+
+
+def _gap_between(bars: int) -> float:
+    if bars <= _FEW_BARS:
+        return 0.7
+    return 0.2 if bars <= _MANY_BARS else 0
+
+
+def _stacked(choices: dict[str, list[Part]], row_name: str, bars: int, unit: str = "") -> Figure:
+    """Without a `unit`, each choice's name is the title of the axis."""
+    data, buttons = switch(choices, retitles_axis=not unit)
+    return figure(
+        data,
+        xaxis=index_axis(row_name, bars),
+        yaxis=axis(unit or next(iter(choices))),
+        barmode="stack",
+        bargap=_gap_between(bars),
+        showlegend=True,
+        **(buttons if len(choices) > 1 else {}),
+    )
+
+
+def rank_bars(run: RunData, split: pd.DataFrame | None = None) -> Figure:
+    """The pie's slices for each rank. `split` is what `relabel` gives."""
+    table = _by_range(run, split)
+    ranks = run.ranks["rank"]
+    most_ranges = max(MOST_CELLS // _USUAL_SLICES_PER_BAR // len(ranks), _FEWEST_RANGES)
+    choices = {}
+    for number, name in enumerate(range_titles(run)[:most_ranges]):
+        rows = table[table["subrange"] == number].set_index("rank").reindex(ranks, fill_value=0)
+        button = f"Range {number}" if number else name
+        choices[button] = _bars(as_percent(shares.pie(rows)), "Rank", "%")
+    return _stacked(choices, "Rank", len(ranks), "% of the time")
+
+
+def state_bars(run: RunData) -> Figure:
+    """Each rank's states over its window."""
+    table = state_columns(run.ranks.set_index("rank"))
+    choices = {
+        "Seconds": _bars(table / NS_PER_S, "Rank", "s"),
+        "Percent": _bars(as_percent(table), "Rank", "%"),
+    }
+    return _stacked(choices, "Rank", len(table))
+
+
+def step_bars(run: RunData) -> Figure | Note:
+    """Each step's states, as a mean over the ranks."""
+    if run.steps.empty:
+        return NO_STEPS
+    table = state_columns(run.steps).groupby(step_groups(run, _MOST_STEP_BARS)).mean()
+    choices = {
+        "Milliseconds": _bars(table / NS_PER_MS, "Step", "ms"),
+        "Percent": _bars(as_percent(table), "Step", "%"),
+    }
+    return _stacked(choices, "Step", len(table))

@@ -1,0 +1,100 @@
+"""The frame, axes and buttons that all figures share. Sizes are in pixels."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..views import Figure
+
+# A part of a figure in Plotly's schema: a trace, an axis, a shape.
+Part = dict[str, Any]
+
+INK = "#1F2937"
+PALEST = "#F6F8FB"
+_GRID = "#ECEFF3"
+
+_MOST_TICKS = 16
+
+# A figure with a row for each rank. Rows shrink to keep it on one screen, but down to one pixel
+# only: a thinner one would vanish, and it could be the straggler's.
+_AROUND_THE_ROWS = 130
+_ROW = 26
+_LEAST_FOR_ROWS = 70
+_SCREEN_FOR_ROWS = 530
+_MOST_FOR_ROWS = 1024
+
+
+def numbers(values: Any, digits: int = 3) -> Any:
+    """Nested lists, rounded to keep the page small, with null for what is missing."""
+    array = np.asarray(values, float).round(digits)
+    return np.where(np.isfinite(array), array, None).tolist()  # type: ignore[call-overload]
+
+
+def axis(text: str = "", **more: Any) -> Part:
+    """`more` are Plotly's attributes."""
+    plain = {"gridcolor": _GRID, "zeroline": False, "automargin": True}
+    return {"title": {"text": text, "standoff": 8}} | plain | more
+
+
+def index_axis(text: str, count: int, **more: Any) -> Part:
+    """For ranks and steps. Absent ones take no room, and ticks are a power of two apart."""
+    every = 2 ** math.ceil(math.log2(max(count / _MOST_TICKS, 1)))
+    return axis(text, type="category", dtick=every, showgrid=False, ticks="") | more
+
+
+def height_for_ranks(ranks: int) -> int:
+    """Of a figure with a row for each."""
+    on_one_screen = min(max(_ROW * ranks, _LEAST_FOR_ROWS), _SCREEN_FOR_ROWS)
+    return _AROUND_THE_ROWS + max(on_one_screen, min(ranks, _MOST_FOR_ROWS))
+
+
+def legend(**more: Any) -> Part:
+    """In one line above the plot."""
+    return {
+        "orientation": "h",
+        "x": 0,
+        "y": 1.02,
+        "yanchor": "bottom",
+        "traceorder": "normal",
+    } | more
+
+
+def figure(data: list[Part], height: int = 340, /, **layout: Any) -> Figure:
+    """`layout` adds to the common frame, or replaces parts of it."""
+    frame = {
+        "height": height,
+        "margin": {"l": 56, "r": 20, "t": 44, "b": 48},
+        "font": {"family": "Inter, system-ui, sans-serif", "size": 12, "color": INK},
+        "paper_bgcolor": "white",
+        "plot_bgcolor": "white",
+        "legend": legend(),
+    }
+    return {"data": data, "layout": frame | layout}
+
+
+def switch(choices: dict[str, list[Part]], retitles_axis: bool = False) -> tuple[list[Part], Part]:
+    """The traces of all choices, and the layout of the buttons that show one choice at a time."""
+    choice_of_trace = [name for name, traces in choices.items() for _ in traces]
+    data = [
+        trace | {"visible": name == choice_of_trace[0]}
+        for name, traces in choices.items()
+        for trace in traces
+    ]
+    buttons = []
+    for name in choices:
+        to_traces = {"visible": [choice == name for choice in choice_of_trace]}
+        to_layout = {"yaxis.title.text": name} if retitles_axis else {}
+        buttons.append({"label": name, "method": "update", "args": [to_traces, to_layout]})
+    menu = {
+        "type": "buttons",
+        "direction": "right",
+        "buttons": buttons,
+        "bordercolor": "#D5DAE1",
+        "x": 1,
+        "xanchor": "right",
+        "y": 1.02,
+        "yanchor": "bottom",
+        "pad": {"b": 4},
+    }
+    return data, {"updatemenus": [menu]}

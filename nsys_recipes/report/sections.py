@@ -1,0 +1,163 @@
+"""What each recipe shows, and in which order. The terminal, the page and the notebook follow it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..common.vocabulary import COMPARE, PACE, TRACE
+from ..results.outcome import Outcome
+from . import brief, figures, panels, sheets
+from .views import View, flatten
+
+# Is given the run or the comparison.
+ViewMaker = Callable[[Any], View | list[View]]
+
+TITLES = {
+    TRACE: "Where the time goes",
+    PACE: "Overlap by rank and step",
+    COMPARE: "What changed",
+}
+
+
+class Section(NamedTuple):
+    """A notebook calls `views` by name, so they must be in `panels`, `sheets` or `figures`."""
+
+    title: str
+    recipes: tuple[str, ...]
+    views: tuple[ViewMaker, ...] = ()  # on the page and in the notebook
+    caption: str = ""
+    terminal: tuple[ViewMaker, ...] = ()  # the terminal has one screen, and no figures
+    # The notebook puts its editable lists of streams first, and hands their outcome to the views.
+    follows_stream_lists: bool = False
+
+
+class Shown(NamedTuple):
+    """A section with its views made, for the page and the notebook to share."""
+
+    section: Section
+    views: list[View]
+
+
+_ONE_RUN = (TRACE, PACE)
+_ABOUT_SLICES = (
+    "Compute includes communication hidden under it. "
+    "Each role's slice is the part that no compute hides."
+)
+_ABOUT_STRAGGLERS = (
+    "A straggler is a dark row under All compute or Empty, and a light one under Waiting."
+)
+
+SECTIONS = (
+    Section(
+        "Findings",
+        _ONE_RUN,
+        (panels.headline, panels.basis, panels.findings, panels.warnings),
+        terminal=(panels.headline, panels.findings),
+    ),
+    Section(
+        "Time split",
+        (TRACE,),
+        (figures.pie, figures.rank_bars),
+        _ABOUT_SLICES,
+        terminal=(sheets.breakdown, sheets.subranges),
+        follows_stream_lists=True,
+    ),
+    Section("Time split", (PACE,), (figures.pie, sheets.breakdown), _ABOUT_SLICES),
+    Section(
+        "States by rank",
+        (PACE,),
+        (figures.state_bars, figures.state_heatmap, sheets.ranks, sheets.outliers),
+        "Compute: only compute kernels run. Communicate: only communication kernels. "
+        "Overlap: both. Empty: neither.",
+        terminal=(brief.states, brief.outliers, sheets.subranges),
+    ),
+    Section(
+        "Over time",
+        (PACE,),
+        (figures.over_time,),
+        "The share of one state in each slice of the window.",
+    ),
+    Section("Steps", (TRACE,), (sheets.breakdown, figures.step_heatmap), _ABOUT_STRAGGLERS),
+    Section(
+        "Steps",
+        (PACE,),
+        (sheets.states_per_step, figures.step_bars, figures.step_heatmap),
+        _ABOUT_STRAGGLERS,
+    ),
+    Section(
+        "Timeline",
+        _ONE_RUN,
+        (figures.timeline,),
+        "One typical step, with a row for each rank. Drag to zoom, double-click to reset.",
+    ),
+    Section(
+        "Communicators",
+        _ONE_RUN,
+        (figures.rank_grid, sheets.communicators),
+        "Each group's role and the evidence for it. "
+        "In the grids, the first group of each role is picked out.",
+        terminal=(brief.communicators,),
+    ),
+    Section(
+        "Waiting and transfer",
+        _ONE_RUN,
+        (sheets.bubbles, sheets.bandwidth, panels.overlap),
+        "A kernel waits until the last member of its group has started. The rest is transfer.",
+    ),
+    Section("Streams", (TRACE,), (sheets.streams,)),
+    Section(
+        "Kernels",
+        (TRACE,),
+        (sheets.kernel_names, sheets.kernel_launches),
+        "By name, and then the first ones singly.",
+    ),
+    Section("Metrics", _ONE_RUN, (sheets.metrics,), terminal=(brief.metrics,)),
+    # A terminal is read from its last line up, so there the small print and warnings come last.
+    Section("Closing", _ONE_RUN, terminal=(panels.basis, panels.warnings)),
+    Section(
+        "Runs",
+        (COMPARE,),
+        (panels.verdicts, sheets.runs, panels.warnings),
+        "The first run is the baseline.",
+        terminal=(brief.verdict,),
+    ),
+    Section(
+        "Waterfall",
+        (COMPARE,),
+        (figures.waterfalls,),
+        "From the baseline's mean step time to each other run's (the first five). "
+        "The parts add up to the difference.",
+    ),
+    Section(
+        "Parts of a step",
+        (COMPARE,),
+        (figures.run_bars,),
+        "Each role counts with its exposed time. "
+        "Unsplit is what could not be matched between ranks.",
+        terminal=(brief.part_changes,),
+    ),
+    Section("Parameters", (COMPARE,), (figures.against_parameters,)),
+    Section(
+        "Kernels",
+        (COMPARE,),
+        (sheets.kernel_changes,),
+        "Those whose time changed most.",
+        terminal=(brief.kernel_changes,),
+    ),
+    Section("Closing", (COMPARE,), terminal=(brief.runs, panels.warnings)),
+)
+
+
+def _make(makers: tuple[ViewMaker, ...], outcome: Outcome) -> list[View]:
+    return flatten([maker(outcome) for maker in makers])
+
+
+def in_full(outcome: Outcome, recipe: str) -> list[Shown]:
+    """The sections of a recipe's page and notebook."""
+    sections = [section for section in SECTIONS if recipe in section.recipes and section.views]
+    return [Shown(section, _make(section.views, outcome)) for section in sections]
+
+
+def in_brief(outcome: Outcome, recipe: str) -> list[View]:
+    """What a recipe prints."""
+    sections = [section for section in SECTIONS if recipe in section.recipes]
+    return [view for section in sections for view in _make(section.terminal, outcome)]

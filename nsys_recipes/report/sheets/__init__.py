@@ -1,0 +1,26 @@
+"""The views that are tables. A long one shows its first rows, and names the file with the rest."""
+
+from .communication import bandwidth, bubbles, communicators
+from .comparison import kernel_changes, part_changes, runs
+from .kernels import kernel_launches, kernel_names, streams
+from .metrics import metrics, were_picked
+from .time import breakdown, outliers, ranks, states_per_step, subranges
+
+__all__ = [
+    "bandwidth",
+    "breakdown",
+    "bubbles",
+    "communicators",
+    "kernel_changes",
+    "kernel_launches",
+    "kernel_names",
+    "metrics",
+    "outliers",
+    "part_changes",
+    "ranks",
+    "runs",
+    "states_per_step",
+    "streams",
+    "subranges",
+    "were_picked",
+]

@@ -1,0 +1,30 @@
+"""Values as the text of a table's cells."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from ...common.text import significant
+from ...common.vocabulary import NS_PER_MS
+from ..views import UNKNOWN, Numeric
+
+
+def or_unknown(value: Any, as_text: Callable[[Any], str] = significant) -> str:
+    """Any kind of null reads "unknown"."""
+    return UNKNOWN if pd.isna(value) else as_text(value)
+
+
+def milliseconds(ns: Any) -> str:
+    """Without the unit, which stands in the heading."""
+    return UNKNOWN if pd.isna(ns) else significant(ns / NS_PER_MS)
+
+
+def numeric(*headings: str) -> list[Numeric]:
+    """The headings of columns of numbers."""
+    return [Numeric(heading) for heading in headings]
+
+
+def where_the_rest_is(shown: int, count: int, table: str) -> str:
+    """A remark, if not all rows are shown."""
+    return f"{shown:,} of {count:,} rows; all are in {table}.parquet." if shown < count else ""

@@ -1,0 +1,116 @@
+"""The means to declare a table, a column and a key of the summary."""
+
+from dataclasses import MISSING, field
+from typing import Any, NamedTuple, overload
+
+import pandas as pd
+
+from ..common.records import ABSENT_IF_NONE
+
+# What is added in a later release names that release in `since`.
+FIRST_RELEASE = "0.1.0"
+
+# For each kind of column, the pandas type that can also say "unknown".
+_NULLABLE_TYPES = {"integer": "Int64", "number": "float64", "boolean": "boolean"}
+
+
+class Column(NamedTuple):
+    """A column of a table, or a key of the summary."""
+
+    name: str
+    kind: str  # integer, number, boolean, text or list
+    unit: str
+    meaning: str
+    since: str = FIRST_RELEASE
+
+    def unknown(self, index: pd.Index) -> pd.Series:
+        """This column with null in each row."""
+        return pd.Series(None, index, _NULLABLE_TYPES.get(self.kind, object))
+
+
+def nanoseconds(name: str, meaning: str, since: str = FIRST_RELEASE) -> Column:
+    """A moment or a duration."""
+    return Column(name, "integer", "ns", meaning, since)
+
+
+def integer(name: str, meaning: str, unit: str = "", since: str = FIRST_RELEASE) -> Column:
+    """A count, an ID or a size."""
+    return Column(name, "integer", unit, meaning, since)
+
+
+def number(name: str, meaning: str, unit: str = "", since: str = FIRST_RELEASE) -> Column:
+    """A mean or a rate."""
+    return Column(name, "number", unit, meaning, since)
+
+
+def text(name: str, meaning: str, since: str = FIRST_RELEASE) -> Column:
+    """A name or a description."""
+    return Column(name, "text", "", meaning, since)
+
+
+class Table:
+    """Declared as an attribute of a class, it gives that class's objects the table of its name."""
+
+    name: str
+
+    def __init__(
+        self,
+        row: str,
+        *columns: Column,
+        since: str = FIRST_RELEASE,
+        more_columns: str = "",
+    ) -> None:
+        """`row` says what a row is. `more_columns` describes those that the input decides."""
+        self.row = row
+        self.columns = columns
+        self.since = since
+        self.more_columns = more_columns
+        self.__doc__ = f"A row per {row}."
+
+    def __set_name__(self, owner: Any, name: str) -> None:
+        self.name = name
+        owner.TABLES = (*getattr(owner, "TABLES", ()), name)
+
+    @overload
+    def __get__(self, holder: None, owner: type) -> "Table": ...
+
+    @overload
+    def __get__(self, holder: object, owner: type) -> pd.DataFrame: ...
+
+    def __get__(self, holder: Any, owner: type) -> Any:
+        return self if holder is None else holder.tables[self.name]
+
+    @property
+    def names(self) -> list[str]:
+        """Of its columns, in order."""
+        return [column.name for column in self.columns]
+
+    def checked(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """What an analysis made, in the declared order. An undeclared or absent column is a bug."""
+        absent = [name for name in self.names if name not in frame]
+        undeclared = [name for name in frame if name not in self.names]
+        if absent or (undeclared and not self.more_columns):
+            raise ValueError(f"{self.name} lacks {absent} and has the undeclared {undeclared}")
+        order = [*self.names, *undeclared]
+        return frame if list(frame) == order else frame[order]
+
+    def completed(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """What a bundle holds, with null for the columns that were added since it was written."""
+        added = [column for column in self.columns if column.name not in frame]
+        return frame.assign(**{column.name: column.unknown(frame.index) for column in added})
+
+    def empty(self) -> pd.DataFrame:
+        """All columns, and no rows."""
+        return self.completed(pd.DataFrame())
+
+
+def key(
+    meaning: str,
+    unit: str = "",
+    since: str = FIRST_RELEASE,
+    default: Any = MISSING,
+    absent_if_none: bool = False,
+) -> Any:
+    """A field of a summary's record. One that is added later needs a default, for old bundles."""
+    metadata = {"meaning": meaning, "unit": unit, "since": since, ABSENT_IF_NONE: absent_if_none}
+    return field(default=default, metadata=metadata)

@@ -1,0 +1,194 @@
+"""Every key of summary.json and performance.json, as typed records. Null means unknown."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..common.errors import Notice
+from .schema import key
+
+Parameter = str | float | bool | None
+
+_FORMAT = "The bundle's format"
+_LAYOUT = "The group size of each role that is established"
+_METRICS = "Each metric's value, by name"
+_METRIC_UNITS = "Each metric's unit"
+_METRIC_REASONS = "Why a metric is null"
+_WARNINGS = "Each has a `code` and a `message`"
+
+
+@dataclass(frozen=True)
+class RoleTimes:
+    """One role on one rank. The keys mean what the columns `ROLE_...` do."""
+
+    kernels: int = key("How many run")
+    total_ns: int = key("While one runs", "ns")
+    exposed_ns: int = key("The role's part of Communicate", "ns")
+    wait_ns: int | None = key("Of the total, waiting", "ns")
+    transfer_ns: int | None = key("Of the total, transfer", "ns")
+
+
+@dataclass(frozen=True)
+class RankEntry:
+    """A row of the table `ranks`, in short."""
+
+    rank: int = key("Its number")
+    rank_source: str = key("The evidence for that")
+    file: str = key("Its report's stem")
+    stage: int | None = key("Its pipeline stage")
+    steps: int | None = key("How many whole steps it has")
+    clock_offset_ns: int | None = key("What was added to its host's clock", "ns")
+    window_ns: int = key("The sum of the five states", "ns")
+    compute_ns: int = key("In the state Compute", "ns")
+    communicate_ns: int = key("In the state Communicate", "ns")
+    overlap_ns: int = key("In the state Overlap", "ns")
+    empty_ns: int = key("In the state Empty", "ns")
+    graph_ns: int = key("In the state Graph", "ns")
+    copy_ns: int = key("Of Empty, under copies and memsets", "ns")
+    peer_copy_ns: int = key("Of Empty, under copies between GPUs", "ns")
+    roles: Mapping[str, RoleTimes] = key("By role, for those that have kernels")
+
+
+@dataclass(frozen=True)
+class Subrange:
+    """One range of --subtimerange."""
+
+    start_ns: int = key("As given", "ns")
+    end_ns: int = key("As given", "ns")
+    ranks: tuple[RankEntry, ...] = key("Each rank within it")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something worth fixing. Times are per step, or without steps for the window."""
+
+    kind: str = key("A role, `empty`, `straggler`, `graph` or `overlap`")
+    cost_ns: int = key("What it takes of a step", "ns")
+    ceiling_ns: int | None = key("The most that mending it could gain", "ns")
+    text: str = key("In a sentence")
+
+
+@dataclass(frozen=True)
+class KernelAtFault:
+    """A kernel on which a straggler spends more time than its peers, per step."""
+
+    name: str = key("Its short name")
+    extra_ns: int = key("Beyond the peers' median", "ns")
+    count: float = key("Its launches on this rank")
+    peer_count: float = key("The peers' median")
+
+
+@dataclass(frozen=True)
+class Straggler:
+    """A rank that holds up the others."""
+
+    rank: int = key("Its number")
+    cause: str = key("`gpu` or `host`")
+    cost_ns: int = key("Its own time per step beyond its peers'", "ns")
+    threshold_ns: int = key("What noise could explain", "ns")
+    ceiling_ns: int = key("The most that mending it could gain", "ns")
+    peers: int = key("How many other ranks do the same work")
+    slow_steps: int = key("In how many steps it is slow")
+    steps: int = key("How many were compared")
+    persistent: bool = key("Whether that is three quarters or more")
+    kind: str = key("`slower kernels`, `more kernels`, `late launches` or `copies`")
+    kernels: tuple[KernelAtFault, ...] | None = key(
+        "Only for `gpu`; the worst first",
+        default=None,
+        absent_if_none=True,
+    )
+
+
+@dataclass(frozen=True)
+class Outlier:
+    """A rank whose share of a state is far from its peers'."""
+
+    rank: int = key("Its number")
+    state: str = key("The state")
+    percent: float = key("Its share", "%")
+    median_percent: float = key("The peers' median", "%")
+
+
+@dataclass(frozen=True)
+class Bubble:
+    """The exposed waiting of one pipeline stage's sends and receives."""
+
+    stage: int = key("Counted from 0")
+    bubble_ns: int = key("The mean per step", "ns")
+    percent: float = key("Of the step", "%")
+
+
+@dataclass(frozen=True)
+class OverlapEffect:
+    """What running beside communication does to compute kernels."""
+
+    slowdown: float = key("Their time beside communication over their time alone")
+    kernels: int = key("How many could be compared")
+    coverage: float = key("Their part of all Overlap")
+    cost_ns: int = key("The slowdown per step", "ns")
+    hidden_ns: int = key("The communication hidden per step", "ns")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What the user said of the job, for the metrics that need it."""
+
+    tokens_per_step: float | None = key("Of the whole job", "tokens")
+    flops_per_step: float | None = key("Of the whole job", "FLOP")
+    peak_tflops: float | None = key("Of one GPU", "TFLOP/s")
+
+
+@dataclass(frozen=True)
+class Summary:
+    """summary.json."""
+
+    format: int = key(_FORMAT)
+    version: str = key("The release that wrote it")
+    layout: Mapping[str, int] = key(_LAYOUT)
+    world_size: int | None = key("The job's ranks, recorded or not")
+    step_source: str | None = key("What delimits steps")
+    timeline_step: int | None = key("The step in the table `timeline`")
+    clock_residual_ns: int | None = key("How well the hosts' clocks agree once aligned", "ns")
+    stragglers: tuple[Straggler, ...] | None = key(
+        "Costliest first; null if none could be compared"
+    )
+    findings: tuple[Finding, ...] = key("Costliest first")
+    outliers: tuple[Outlier, ...] = key("Farthest first")
+    bubble: tuple[Bubble, ...] = key("For each pipeline stage")
+    overlap: OverlapEffect | None = key("Whether overlap pays")
+    matched_share: float | None = key("The part of communication kernels whose waiting is known")
+    warnings: tuple[Notice, ...] = key(_WARNINGS)
+    inputs: Inputs = key("The amounts that were given")
+    ranks: tuple[RankEntry, ...] = key("Each rank over its window")
+    subranges: tuple[Subrange, ...] = key("In the order given")
+    metrics: Mapping[str, float | None] = key(_METRICS)
+    metric_units: Mapping[str, str] = key(_METRIC_UNITS)
+    metric_reasons: Mapping[str, str] = key(_METRIC_REASONS)
+
+
+@dataclass(frozen=True)
+class RunEntry:
+    """One run in a comparison."""
+
+    run: str = key("Its name")
+    ranks: int = key("How many were recorded")
+    steps: int | None = key("How many it has")
+    step_ms: float = key("The mean step", "ms")
+    change_ms: float | None = key("From the baseline's", "ms")
+    noise_ms: float | None = key("The 95% margin of that change", "ms")
+    exceeds_noise: bool | None = key("Whether the change is larger")
+    layout: Mapping[str, int] = key(_LAYOUT)
+    params: Mapping[str, Parameter] = key("From its params file")
+    parts_ms: Mapping[str, float] = key("As in the table `parts`", "ms")
+    metrics: Mapping[str, float | None] = key(_METRICS)
+    metric_reasons: Mapping[str, str] = key(_METRIC_REASONS)
+
+
+@dataclass(frozen=True)
+class ComparisonSummary:
+    """performance.json."""
+
+    format: int = key(_FORMAT)
+    basis: str = key("`step`, or `window` if a run has no steps")
+    runs: tuple[RunEntry, ...] = key("The baseline first")
+    metric_units: Mapping[str, str] = key(_METRIC_UNITS)
+    warnings: tuple[Notice, ...] = key(_WARNINGS)

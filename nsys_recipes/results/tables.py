@@ -1,0 +1,213 @@
+"""Every table of a bundle, with its columns. Times are on the common timeline."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import pandas as pd
+
+from ..common.vocabulary import ROLES, STATES, title
+from .schema import Column, Table, integer, nanoseconds, number, text
+
+_RANK = integer("rank", "The rank's number")
+_EXTENT = (
+    nanoseconds("start_ns", "Where it begins"),
+    nanoseconds("end_ns", "Where it ends"),
+)
+_STATES = tuple(nanoseconds(f"{state}_ns", f"In the state {title(state)}") for state in STATES)
+
+# A table has each of these once for every role, as in tp_total_ns.
+_ROLE_TIMES = (
+    nanoseconds("total_ns", "While a kernel of the role runs"),
+    nanoseconds("exposed_ns", "The role's part of Communicate"),
+)
+_ROLE_DETAILS = (
+    integer("kernels", "How many of the role's kernels run"),
+    nanoseconds("wait_ns", "Of the total, waiting for peers; null if nothing was matched"),
+    nanoseconds("exposed_wait_ns", "Of the exposed time, waiting"),
+    nanoseconds("transfer_ns", "Of the total, transfer. What the two leave is unmatched"),
+    nanoseconds("exposed_transfer_ns", "Of the exposed time, transfer"),
+)
+
+
+def _for_each_role(columns: tuple[Column, ...]) -> list[Column]:
+    return [column._replace(name=f"{role}_{column.name}") for role in ROLES for column in columns]
+
+
+# How a stretch of one rank's time divides up.
+_DIVISION = (
+    *_EXTENT,
+    nanoseconds("window_ns", "Its length, to which the states add up"),
+    *_STATES,
+    *_for_each_role(_ROLE_TIMES),
+    *_for_each_role(_ROLE_DETAILS),
+)
+_CAUSES_OF_EMPTY = (
+    nanoseconds("peer_copy_ns", "Of Empty, under copies between GPUs"),
+    nanoseconds("copy_ns", "Of Empty, under other copies and memsets"),
+    nanoseconds("starved_ns", "Of Empty, with no work launched; null without launches"),
+)
+FIGURES = (*_DIVISION, *_CAUSES_OF_EMPTY)
+
+# Over a set of kernels.
+SUMS = (
+    integer("count", "How many kernels"),
+    nanoseconds("duration_ns", "Their durations"),
+    nanoseconds("communication_ns", "Their time under other communication kernels"),
+    nanoseconds("compute_ns", "Their time under other compute kernels"),
+)
+
+
+class RunTables:
+    """The tables of one run, as attributes."""
+
+    TABLES: ClassVar[tuple[str, ...]]
+    tables: Mapping[str, pd.DataFrame]
+
+    ranks = Table(
+        "rank, over its window",
+        _RANK,
+        text("rank_source", "The evidence for that number"),
+        text("file", "Its report's stem"),
+        text("host", "Its host's name"),
+        integer("pid", "Its process"),
+        integer("device", "Its GPU"),
+        integer("stage", "Its pipeline stage"),
+        integer("steps", "How many whole steps it has"),
+        nanoseconds("clock_offset_ns", "What was added to its host's clock"),
+        *FIGURES,
+    )
+    subranges = Table(
+        "rank and sub-range",
+        _RANK,
+        *_DIVISION,
+        integer("subrange", "Counted from 1, as given"),
+        *_CAUSES_OF_EMPTY,
+    )
+    steps = Table(
+        "rank and step",
+        _RANK,
+        integer("step", "Counted from 0, alike on all ranks"),
+        nanoseconds("host_ns", "Its length on the host"),
+        *FIGURES,
+    )
+    communicators = Table(
+        "communicator",
+        text("name", "Its ID, or what stands in for one"),
+        text("role", "Its kind of parallelism"),
+        text("confidence", "given, high, medium, low or none"),
+        text("why", "The evidence for the role"),
+        text("members", "All ranks known to be in it"),
+        Column("ranks", "list", "", "The members that were recorded"),
+        integer("size", "How many members it has"),
+        text("members_by", "How they were found: ID, layout, timing or stream"),
+        text("operations", "The commonest first"),
+        text("streams", "Those that it runs on"),
+        integer("kernels", "Summed over members, as are the next three"),
+        integer("matched", "The kernels whose waiting is known"),
+        nanoseconds("duration_ns", "Of its kernels"),
+        integer("bytes", "Of its calls, as NCCL counts them", "B"),
+    )
+    bandwidth = Table(
+        "communicator, operation and size",
+        text("communicator", "Its name"),
+        text("role", "Its role"),
+        text("operation", "Such as all_reduce"),
+        integer("bytes", "Moved by one call. Over 16 sizes are pooled by powers of two", "B"),
+        integer("calls", "How many, summed over members"),
+        nanoseconds("transfer_ns", "Their mean"),
+        number("algbw_gb_s", "Algorithm bandwidth, as in nccl-tests", "GB/s"),
+        number("busbw_gb_s", "Bus bandwidth, as in nccl-tests", "GB/s"),
+    )
+    kernels = Table(
+        "kernel name, over all ranks",
+        text("name", "Its short name"),
+        *SUMS,
+        integer("step_count", "Those that start within steps"),
+        nanoseconds("step_ns", "Their durations"),
+        integer("beside_count", "Those that ran beside communication and could be compared"),
+        nanoseconds("beside_ns", "What those took"),
+        nanoseconds("if_alone_ns", "What they would have taken alone"),
+    )
+    streams = Table(
+        "rank and stream",
+        _RANK,
+        integer("stream", "Its ID"),
+        *SUMS,
+    )
+    over_time = Table(
+        "rank and equal slice of the window",
+        _RANK,
+        *_EXTENT,
+        *_STATES,
+    )
+    timeline = Table(
+        "rank and segment of one typical step",
+        _RANK,
+        *_EXTENT,
+        text("part", "A state, or a role where only communication runs"),
+    )
+    activity = Table(
+        "member of a set of streams that were active together",
+        _RANK,
+        integer("subrange", "0 is the window"),
+        integer("set", "The set's number within the rank"),
+        nanoseconds("duration_ns", "How long exactly this set was active"),
+        text("kind", "By its kernels' names: compute, communication, graph or empty"),
+        integer("stream", "-1 for graph and empty"),
+        text("communicator", "Its name"),
+        text("label", "What it was counted as: a role, compute, graph or empty"),
+    )
+
+    @property
+    def windows(self) -> pd.DataFrame:
+        """Each rank's window, with the columns of `steps`, as if it were one step."""
+        return self.ranks.assign(step=0, host_ns=None)[self.steps.columns]
+
+    @property
+    def periods(self) -> pd.DataFrame:
+        """What verdicts and metrics rest on: the steps, or if there are none, the windows."""
+        return self.windows if self.steps.empty else self.steps
+
+
+_RUN = text("run", "The run's name")
+
+
+class ComparisonTables:
+    """The tables of a comparison, as attributes. Times are means per rank and step."""
+
+    TABLES: ClassVar[tuple[str, ...]]
+    tables: Mapping[str, pd.DataFrame]
+
+    runs = Table(
+        "run",
+        _RUN,
+        integer("ranks", "How many were recorded"),
+        integer("steps", "How many it has"),
+        number("step_ms", "The mean step", "ms"),
+        number("change_ms", "From the baseline's", "ms"),
+        number("noise_ms", "The 95% margin of that change", "ms"),
+        Column("exceeds_noise", "boolean", "", "Whether the change is larger"),
+        more_columns="one for each metric, `layout.ROLE` and `params.NAME`",
+    )
+    parts = Table(
+        "run and part of a step",
+        _RUN,
+        text("part", "compute, graph, empty, or a role with transfer, wait or unsplit"),
+        number("ms", "A run's parts add up to its step", "ms"),
+        number("change_ms", "From the baseline's", "ms"),
+    )
+    kernels = Table(
+        "kernel name and run after the baseline, largest change first",
+        text("name", "Its short name"),
+        number("baseline_count", "Its launches in the baseline"),
+        number("baseline_ms", "Their durations", "ms"),
+        number("count", "Its launches in this run"),
+        number("ms", "Their durations", "ms"),
+        _RUN,
+        number("change_ms", "The difference", "ms"),
+    )
+
+
+def declared(kind: type[RunTables] | type[ComparisonTables]) -> list[Table]:
+    """The declarations of a run's or a comparison's tables."""
+    return [getattr(kind, name) for name in kind.TABLES]

@@ -1,0 +1,19 @@
+import pytest
+from helpers import DEMO, GEMM, analyze, export
+
+from nsys_recipes import RecipeError
+
+
+def test_warmup_and_window(demo):
+    assert analyze(DEMO, warmup=3).steps["step"].tolist() == [3] * 8
+    assert set(analyze(DEMO, start="1s", end="7s").steps["step"]) == {1, 2}
+    with pytest.raises(RecipeError, match="has 4 steps"):
+        analyze(DEMO, warmup=4)
+
+
+def test_timeline_zero_is_the_earliest_session():
+    export("in/rank0", [(GEMM, 100, 200)], epoch=50)
+    export("in/rank1", [(GEMM, 100, 200)])
+    assert analyze("in").ranks["start_ns"].tolist() == [150, 100]
+    assert analyze("in", disable_alignment=True).ranks["start_ns"].tolist() == [100, 100]
+    assert analyze("in", subtimerange="100-140ns").subranges["compute_ns"].tolist() == [0, 40]

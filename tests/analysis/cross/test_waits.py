@@ -1,0 +1,117 @@
+from dataclasses import replace
+
+import pytest
+from helpers import (
+    ALL_REDUCE,
+    GEMM,
+    JOB,
+    MS,
+    all_reduces,
+    analyze,
+    export,
+    found_waits,
+    job_of,
+    true_waits,
+)
+
+from benchmarks.simulate import Job
+from benchmarks.synthetic import write_job
+from nsys_recipes.analysis.cross.matches import match_job
+from nsys_recipes.analysis.cross.waits import split_waits
+from nsys_recipes.classify.communicators import by_identity
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        replace(JOB, pp=4, micro=6),
+        Job(cp=4, dp=2, ep=2, layers=2),
+        Job(dp=4, sharding="weights", jitter=0.2),
+    ],
+)
+def test_wait_and_bandwidth_are_exact(job, tmp_path):
+    truth = write_job(job, tmp_path, ranks_per_host=99)
+    result = analyze(tmp_path)
+    assert found_waits(result) == true_waits(truth)
+    assert result.summary["matched_share"] == 1
+    large = result.bandwidth.query("bytes > 1e6")
+    assert len(large) and large["busbw_gb_s"].tolist() == pytest.approx(
+        [job.bus_gb_s] * len(large), rel=1e-3
+    )
+    bubbles = (
+        truth.query("role == 'pp'").groupby("stage")["wait"].sum()
+        / job.steps
+        / (job.world / job.pp)
+    )
+    assert [b["bubble_ns"] for b in result.summary["bubble"]] == pytest.approx(
+        bubbles.tolist(), rel=1e-3
+    )
+
+
+def test_a_buffered_send_is_no_wait_no_clock_and_no_bandwidth(tmp_path):
+    for rank, (call, delay) in enumerate([("ncclSend", 0), ("ncclRecv", 3 * MS)]):
+        times = [delay + 10 * MS * i for i in range(1, 7)]
+        kernels = [
+            (GEMM, 0, 1),
+            *(("ncclDevKernel_SendRecv", t, t + MS, 20) for t in times),
+            (GEMM, 99 * MS, 100 * MS),
+        ]
+        fields = {"NCCL communicator ID": 9, "Message size [bytes]": 2**20, "Peer rank": 1 - rank}
+        for folder, host in (("one", "a"), ("two", "ab"[rank])):
+            export(
+                f"{folder}/rank{rank}",
+                kernels,
+                [(call, t - 1, t + 1, fields) for t in times],
+                host=host,
+            )
+    result = analyze("one", pp_streams=20)
+    assert found_waits(result) == {(0, "pp"): 0, (1, "pp"): 0} and result.bandwidth.empty
+    assert [rank["clock_offset_ns"] for rank in analyze("two").summary["ranks"]] == [0, None]
+
+
+def test_communicators_that_start_in_opposite_order(tmp_path):
+    for rank in (0, 1):
+        calls = [
+            (c, 10 * MS * i + MS * (c == 1 + rank), 10 * MS * i + (2 + c) * MS)
+            for i in range(1, 5)
+            for c in (1, 2)
+        ]
+        ranges = [
+            ("ncclAllReduce", start - 1, start + 1, {"NCCL communicator ID": c})
+            for c, start, _ in calls
+        ]
+        export(f"rank{rank}", [(ALL_REDUCE, start, end, 20 + c) for c, start, end in calls], ranges)
+    waits = found_waits(analyze(tmp_path, tp_streams=21, dp_streams=22))
+    assert waits == {(0, "tp"): 0, (0, "dp"): 4 * MS, (1, "tp"): 4 * MS, (1, "dp"): 0}
+
+
+@pytest.mark.parametrize(("own_wait", "culprit"), [(8, 2), (5, 2), (4, 1)])
+def test_blame_is_passed_on_by_a_rank_that_mostly_waited_itself(own_wait, culprit, tmp_path):
+    """Rank 0 waits 10 ms for rank 1, which has just waited for rank 2 in another communicator."""
+    all_reduces(0, [(1, 0, 11 * MS)])
+    all_reduces(1, [(2, (9 - own_wait) * MS, 9 * MS + 500), (1, 10 * MS, 11 * MS)])
+    all_reduces(2, [(2, 9 * MS, 9 * MS + 500)])
+    job = job_of(tmp_path)
+    waits = split_waits(job, match_job(job, by_identity(job))).by_rank
+    assert (waits[0].wait_ns.tolist(), waits[0].cause.tolist()) == ([10 * MS], [culprit])
+    assert (waits[1].wait_ns.tolist(), waits[1].cause.tolist()) == ([own_wait * MS, 0], [2, -1])
+
+
+def test_waiting_before_the_previous_call_is_no_excuse(tmp_path):
+    all_reduces(0, [(1, 20 * MS, 21 * MS), (1, 30 * MS, 41 * MS)])
+    all_reduces(1, [(2, 0, 16 * MS), (1, 20 * MS, 21 * MS), (1, 40 * MS, 41 * MS)])
+    all_reduces(2, [(2, 15 * MS, 16 * MS)])
+    job = job_of(tmp_path)
+    waits = split_waits(job, match_job(job, by_identity(job))).by_rank
+    assert waits[0].cause.tolist() == [-1, 1]
+
+
+def test_blame_follows_a_long_chain(tmp_path):
+    """Rank r shares communicator r + 1 with the next rank, and the last rank is late."""
+    for rank in range(6):
+        meets_next = [(rank + 1, 0, (105 - rank) * MS)] if rank < 5 else []
+        meets_previous = [(rank, (105 - rank) * MS + 10, (106 - rank) * MS)] if rank else []
+        all_reduces(rank, meets_next + meets_previous)
+    job = job_of(tmp_path)
+    waits = split_waits(job, match_job(job, by_identity(job))).by_rank
+    assert [waits[rank].cause[0] for rank in range(5)] == [5] * 5

@@ -1,0 +1,29 @@
+import pytest
+from helpers import MS, analyze
+
+from benchmarks.simulate import Job
+from benchmarks.synthetic import write_job
+
+
+def test_overlap_slowdown(tmp_path):
+    write_job(Job(dp=2, layers=8, micro=1, overlap_slowdown=1.3, bucket_bytes=2**27), tmp_path)
+    result = analyze(tmp_path)
+    assert result.summary["overlap"]["slowdown"] == pytest.approx(1.3, abs=0.02)
+    assert any(
+        finding["kind"] == "overlap" and "it pays" in finding["text"] for finding in result.findings
+    )
+
+
+def test_findings_of_the_demo(demo):
+    costs = [finding["cost_ns"] for finding in demo.findings]
+    assert len(costs) == 5 and costs == sorted(costs, reverse=True)
+    assert (
+        demo.findings[0]["text"].startswith("Rank 5")
+        and demo.stragglers[0]["kind"] == "more kernels"
+    )
+    # No fix of communication can beat the 1.5 s that rank 5 computes of a 2.05 s step.
+    assert max(finding["ceiling_ns"] for finding in demo.findings[1:]) < 600 * MS
+    assert {(entry["rank"], entry["state"]) for entry in demo.summary["outliers"]} == {
+        (5, "compute"),
+        (5, "communicate"),
+    }

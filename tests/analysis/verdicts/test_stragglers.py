@@ -1,0 +1,111 @@
+import shutil
+from dataclasses import replace
+
+import pytest
+from helpers import JOB, MS, analyze, codes, found_waits, named, sql
+
+from benchmarks.simulate import Job
+from benchmarks.synthetic import write_job
+
+
+@pytest.mark.parametrize(
+    ("job", "rank"),
+    [
+        (JOB, 5),
+        (Job(dp=2, layers=2), 1),
+        (Job(tp=4, pp=2, dp=2, layers=2, jitter=0.03, end_jitter_ns=5000), 2),
+    ]
+    + [(Job(tp=2, pp=4, dp=4, ep=2, layers=2), rank) for rank in (5, 12, 31)]
+    + [(Job(pp=4, dp=2, layers=2), rank) for rank in (0, 5)]
+    + [(Job(dp=8, sharding="weights", micro=1), 6), (Job(tp=8, layers=2, steps=3), 0)],
+)
+def test_five_percent_slower_is_found(job, rank, tmp_path):
+    truth = write_job(replace(job, slow_gpu={rank: 1.05}), tmp_path)
+    (found,) = analyze(tmp_path).stragglers
+    busy = truth.query("rank == @rank and role == ''").eval("end - start").sum() / job.steps
+    assert (found["rank"], found["cause"], found["kind"], found["persistent"]) == (
+        rank,
+        "gpu",
+        "slower kernels",
+        True,
+    )
+    assert found["kernels"][0]["name"] == "sm90_xmma_gemm_bf16"
+    assert found["cost_ns"] == pytest.approx(busy * 0.05 / 1.05, rel=0.15)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_nobody_is_named_in_a_healthy_job(seed, tmp_path):
+    job = replace(
+        JOB,
+        dp=1 + seed % 3,
+        steps=2 + seed % 4,
+        jitter=[0.003, 0.05, 0.15, 0.25][seed // 2],
+        seed=seed,
+    )
+    write_job(job, tmp_path)
+    assert analyze(tmp_path).stragglers == []
+
+
+def test_a_slow_host_in_some_steps(tmp_path):
+    write_job(replace(JOB, slow_host={3: 30 * MS}, slow_steps=(2, 4)), tmp_path)
+    result = analyze(tmp_path)
+    (found,) = result.stragglers
+    assert (found["rank"], found["cause"], found["slow_steps"], found["persistent"]) == (
+        3,
+        "host",
+        2,
+        False,
+    )
+    assert found["cost_ns"] == pytest.approx(10 * MS, rel=0.01)
+    assert any(
+        "Rank 3" in finding["text"] and "2 of 6 steps" in finding["text"]
+        for finding in result.findings
+    )
+
+
+def test_two_stragglers_come_costliest_first(tmp_path):
+    write_job(Job(tp=2, dp=4, layers=2, slow_gpu={1: 1.2, 6: 1.5}), tmp_path)
+    result = analyze(tmp_path)
+    assert named(result) == [(6, "gpu"), (1, "gpu")]
+    (text,) = (finding["text"] for finding in result.findings if finding["kind"] == "straggler")
+    assert text.startswith("Rank 6 ") and text.endswith("Also slow: rank 1.")
+
+
+def test_a_culprit_that_was_not_recorded(tmp_path):
+    write_job(replace(JOB, slow_gpu={5: 1.5}), tmp_path)
+    shutil.rmtree(tmp_path / "rank5_pqtdir")
+    result = analyze(tmp_path)
+    assert named(result) == [] and result.ranks["rank"].tolist() == [0, 1, 2, 3, 4, 6, 7]
+    assert "may be among them" in next(
+        w["message"] for w in result.warnings if w["code"] == "missing-ranks"
+    )
+    assert found_waits(result)[4, "tp"] is None
+
+
+def test_a_straggler_without_ids(tmp_path):
+    write_job(replace(JOB, slow_gpu={5: 1.3}), tmp_path, nvtx=False)
+    result = analyze(tmp_path)
+    assert named(result) == [(5, "gpu")] and "no-nvtx" in codes(result)
+    assert (
+        analyze(tmp_path, layout="tp=2,pp=2,dp=2").summary["matched_share"]
+        > result.summary["matched_share"]
+    )
+
+
+def test_a_slow_host_without_launches_or_behind_a_copy(tmp_path):
+    truth = write_job(replace(JOB, slow_host={3: 30 * MS}), tmp_path, form="sqlite")
+    place = f"3 AS deviceId, {1 << 48 | 1003 << 24} AS globalPid"
+    starts = truth.query("rank == 3").groupby("step")["start"].min()
+    copies = " UNION ".join(f"SELECT {t - 30 * MS} AS start, {t} AS end, {place}" for t in starts)
+    sql("rank3.sqlite", f"CREATE TABLE CUPTI_ACTIVITY_KIND_MEMCPY AS {copies}")
+    assert [(entry["rank"], entry["kind"]) for entry in analyze(tmp_path).stragglers] == [
+        (3, "copies")
+    ]
+    for path in tmp_path.glob("*.sqlite"):
+        sql(path, "DROP TABLE CUPTI_ACTIVITY_KIND_RUNTIME")
+    assert named(analyze(tmp_path)) == [(3, "host")]
+
+
+def test_a_slow_host_without_nvtx(tmp_path):
+    write_job(replace(JOB, steps=3, slow_host={4: 30 * MS}), tmp_path, nvtx=False)
+    assert named(analyze(tmp_path)) == [(4, "host")]

@@ -1,0 +1,32 @@
+import pytest
+from helpers import ALL_REDUCE, DEMO, GEMM, analyze, codes, export, states
+
+from nsys_recipes import RecipeError
+
+
+def test_stream_flags():
+    kernels = [
+        (GEMM, 0, 10, 7),
+        (ALL_REDUCE, 10, 30, 7),
+        ("copy", 30, 60, 8),
+        (ALL_REDUCE, 60, 100, 9),
+    ]
+    path = export("r", kernels)
+    roles = analyze(
+        path, tp_streams=7, compute_streams=7, dp_streams="8,9", ep_streams="0:9"
+    ).summary["ranks"][0]["roles"]
+    assert {role: roles[role]["total_ns"] for role in roles} == {"tp": 20, "dp": 30, "ep": 40}
+    assert states(analyze(path, compute_streams="7 9")) == {"compute": 80, "communicate": 20}
+    assert "no-such-stream" in codes(analyze(path, pp_streams=99))
+    with pytest.raises(RecipeError, match="both --dp-streams and --tp-streams"):
+        analyze(path, tp_streams=7, dp_streams=7)
+
+
+def test_override_by_communicator(demo):
+    name = demo.communicators.query("role == 'tp'")["name"].iloc[0]
+    for spelling in (name[:6], str(int(name, 16))):
+        result = analyze(DEMO, comm_role={spelling: "cp"})
+        assert result.ranks["cp_total_ns"].tolist() == [*demo.ranks["tp_total_ns"][:2], *[0] * 6]
+        assert result.communicators.set_index("name").loc[name, "confidence"] == "given"
+    with pytest.raises(RecipeError, match=f"There are: .*{name}"):
+        analyze(DEMO, comm_role="nobody=tp")

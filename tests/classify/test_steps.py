@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from helpers import ALL_REDUCE, DEMO, GEMM, analyze, codes, export
+
+from nsys_recipes import RecipeError
+
+
+def loop(names, steps, start=0):
+    return [(name, start + 10 * i, start + 10 * i + 8) for i, name in enumerate(names * steps)]
+
+
+def spans(result):
+    return result.steps[["start_ns", "end_ns"]].to_numpy().tolist()
+
+
+def test_steps_are_not_the_ranges_inside_them():
+    ranges = [
+        (f"step {i}", 1000 * i, 1000 * i + 995, None, 9, 60) for i in range(3)
+    ]  # on another thread
+    ranges += [("optimizer.step", 10 * i, 10 * i + 5) for i in range(300)]
+    result = analyze(export("r", loop([GEMM], 300), ranges))
+    assert spans(result) == [[0, 998], [998, 1998], [1998, 2998]]
+    assert result.metrics["walltime"] == 995 / 1e6
+
+
+def test_a_step_is_projected_onto_the_gpu():
+    launches = {
+        "start": [1, 2, 11, 12],
+        "correlationId": [1, 2, 3, 4],
+        "globalTid": [2**24 + 1, 2**24 + 2] * 2,
+    }
+    ranges = [("iteration_1", 0, 9), ("iteration_2", 10, 19)]
+    kernels = [(GEMM, 5, 100), (GEMM, 100, 200), (GEMM, 200, 300), (GEMM, 300, 450)]
+    result = analyze(export("r", kernels, ranges, CUPTI_ACTIVITY_KIND_RUNTIME=launches))
+    assert spans(result) == [[0, 200], [200, 450]]
+
+
+def test_one_marker_and_a_cut_step():
+    assert spans(analyze(export("a", loop([GEMM], 5), [("ProfilerStep#3", 0, 50)]))) == [[0, 48]]
+    ranges = [(f"step {i}", 100 * i, 100 * i + 99) for i in range(4)]
+    assert len(analyze(export("b", loop([GEMM], 33), ranges)).steps) == 3
+
+
+def test_the_pattern_is_the_step_and_not_the_layer():
+    step = ["embed", *[GEMM, "norm"] * 12, *["norm_bwd", GEMM] * 12, "adam", "adam"]
+    result = analyze(export("a", [("init", 0, 5), ("fill", 6, 9), *loop(step, 5, 100)]))
+    assert result.steps["window_ns"].tolist() == [510] * 4 + [508]
+    single = analyze(export("b", loop([*[GEMM, "norm"] * 30, "adam"], 1)))
+    assert single.steps.empty and single.metrics["latency"] is None
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_pattern_means_no_steps(seed):
+    names = np.random.default_rng(seed).choice([GEMM, "a", "b", "c", ALL_REDUCE], 600).tolist()
+    result = analyze(export("r", loop(names, 1)))
+    assert result.summary["ranks"][0]["steps"] is None and "no-steps" in codes(result)
+
+
+def test_name():
+    path = export(
+        "r",
+        loop(["adam", "adam", "adam_fp32", GEMM, "gemm_tail"], 4),
+        [("tick 1", 0, 45), ("tick 2", 50, 95)],
+    )
+    assert spans(analyze(path, name="adam")) == [[0, 50], [50, 100], [100, 150]]
+    assert spans(analyze(path, name="xmma")) == [[30, 80], [80, 130], [130, 180]]
+    assert spans(analyze(path, name="tick")) == [[0, 48], [48, 98]]
+    with pytest.raises(RecipeError, match=f"several.*gemm_tail, {GEMM}"):
+        analyze(path, name="gemm")
+    with pytest.raises(RecipeError, match="fits no kernel.*adam"):
+        analyze(path, name="adma")
+    with pytest.raises(RecipeError, match="no iteration"):
+        analyze(export("once", loop([GEMM, "adam"], 1)), name="adam")
+
+
+def test_name_leaves_the_roles_alone(demo):
+    result = analyze(DEMO, name="vectorized_layer_norm_kernel")
+    assert result.ranks["steps"].tolist() == [31] * 8
+    assert result.communicators["role"].tolist() == demo.communicators["role"].tolist()

@@ -1,0 +1,63 @@
+import os
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import (
+    DEMO,
+    ONE,
+    analyze,
+    export,
+    sql,
+    states,
+    trace_of,
+)
+
+from benchmarks.synthetic import KERNEL
+from nsys_recipes.model import Columns, Trace
+from nsys_recipes.readers.cache import load_trace, save_trace
+
+
+def test_a_changed_report_is_read_again():
+    path = export("r", ONE)
+    before = path.stat()
+    assert states(analyze(path)) == {"compute": 10}
+    sql(path, f"UPDATE {KERNEL} SET end = 11")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert path.stat().st_size == before.st_size and states(analyze(path)) == {"compute": 11}
+
+
+@pytest.mark.parametrize("damaged", ["0.arrow", "ranks"])
+def test_a_damaged_cache_is_rebuilt(damaged):
+    path = export("r", ONE)
+    analyze(path, export_dir="cache")
+    (entry,) = Path("cache").glob(f"*/{damaged}")
+    entry.write_bytes(entry.read_bytes()[:-1] if damaged == "ranks" else entry.read_bytes()[:100])
+    assert states(analyze(path, export_dir="cache")) == {"compute": 10}
+
+
+def test_only_our_own_old_entries_are_pruned():
+    analyze(export("a", ONE), export_dir="cache")
+    Path("cache/trace-of-mine").mkdir()
+    for path in Path("cache").iterdir():
+        os.utime(path, (0, 0))
+    analyze(export("b", ONE), export_dir="cache")
+    assert len(list(Path("cache").iterdir())) == 2 and Path("cache/trace-of-mine").exists()
+
+
+def test_all_that_a_trace_can_hold_survives_the_cache(tmp_path):
+    random = np.random.default_rng(0)
+    content = vars(trace_of(DEMO / "rank0.sqlite"))
+    content |= {"thread_names": {7: "pt_autograd_0"}, "shapes": ["[[512, 512]]"]}
+    tables = [name for name, value in content.items() if isinstance(value, Columns)]
+    for rows, name in enumerate(tables, 1):
+        kind = type(content[name])
+        content[name] = kind(*(random.integers(-9, 9, rows) for _ in fields(kind)))
+    assert {"event_records", "stream_waits", "host_syncs", "memory", "copies"} < set(tables)
+
+    save_trace(Trace(**content), tmp_path / "trace")
+    loaded = vars(load_trace(tmp_path / "trace"))
+    for name in tables:
+        np.testing.assert_equal(loaded.pop(name).columns(), content.pop(name).columns())
+    assert loaded == content
