@@ -45,7 +45,7 @@ def _by_statement(communicator: Communicator) -> Verdict | None:
     """The group's name, a library's own kernels, or a framework's ranges."""
     endpoints = [member.endpoint for member in communicator.members]
     for description in dict.fromkeys(each.group.description for each in endpoints if each.group):
-        if role := role_of_group(description):
+        if description and (role := role_of_group(description)):
             return Verdict(role, "high", f"the group is named {description}")
     libraries = [endpoint.library for endpoint in endpoints]
     ranges = [endpoint.ranges for endpoint in endpoints]

@@ -56,6 +56,11 @@ def which_names(names: Sequence[str], test: Callable[[str], object]) -> Array:
     return np.array([bool(test(name)) for name in names], bool)
 
 
+def as_floats(table: pd.DataFrame) -> pd.DataFrame:
+    """With NaN for null, and in one block, over which pandas averages many columns at once."""
+    return pd.DataFrame(table.to_numpy(float, na_value=np.nan), table.index, table.columns)
+
+
 def robust_sigma(deviations: Array) -> float:
     """A standard deviation that a few far values do not inflate."""
     if not deviations.size:

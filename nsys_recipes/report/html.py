@@ -28,6 +28,7 @@ def templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        optimized=False,  # they are rendered too seldom for that to pay
     )
     environment.globals["colours"] = COLOURS
     environment.filters["shorten"] = shorten

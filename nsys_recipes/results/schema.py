@@ -87,12 +87,13 @@ class Table:
 
     def checked(self, frame: pd.DataFrame) -> pd.DataFrame:
         """What an analysis made, in the declared order. An undeclared or absent column is a bug."""
-        absent = [name for name in self.names if name not in frame]
-        undeclared = [name for name in frame if name not in self.names]
+        names, present = self.names, list(frame)
+        absent = [name for name in names if name not in present]
+        undeclared = [name for name in present if name not in names]
         if absent or (undeclared and not self.more_columns):
             raise ValueError(f"{self.name} lacks {absent} and has the undeclared {undeclared}")
-        order = [*self.names, *undeclared]
-        return frame if list(frame) == order else frame[order]
+        order = [*names, *undeclared]
+        return frame if present == order else frame[order]
 
     def completed(self, frame: pd.DataFrame) -> pd.DataFrame:
         """What a bundle holds, with null for the columns that were added since it was written."""

@@ -9,6 +9,11 @@ import pandas as pd
 from ..common.arrays import Array, Rows
 from ..common.vocabulary import COMPUTE, GRAPH, PARTS, ROLES, STATES
 
+_COLUMN_OF_SLICE = {part: f"{part}_exposed_ns" if part in ROLES else f"{part}_ns" for part in PARTS}
+
+# All that `pie` reads. Compute's slice also has Overlap.
+PIE_COLUMNS = [*_COLUMN_OF_SLICE.values(), "overlap_ns"]
+
 
 def state_of(present: Array) -> Array:
     """Each set's position in STATES."""
@@ -53,8 +58,6 @@ def divide(duration: Array, present: Array) -> Rows:
 
 def pie(figures: pd.DataFrame) -> pd.DataFrame:
     """A column of nanoseconds for each slice. Every row adds up to its window."""
-    slices = {
-        part: figures[f"{part}_exposed_ns" if part in ROLES else f"{part}_ns"] for part in PARTS
-    }
+    slices = {part: figures[column] for part, column in _COLUMN_OF_SLICE.items()}
     slices["compute"] = figures["compute_ns"] + figures["overlap_ns"]
     return pd.DataFrame(slices)

@@ -31,6 +31,7 @@ class _Batch(Events):
     def sums(self, column: str) -> Rows:
         """A row for each value of that column, with the columns of SUMS."""
         code, values = renumber(getattr(self, column))
+        code = code.astype(np.intp)  # once, rather than in each bincount
 
         def total(ns: Array) -> Array:
             return np.bincount(code, ns, len(values)).astype(np.int64)
@@ -59,7 +60,8 @@ class _Cover:
             (self._at_least_two, is_of_this_kind),
             (self._at_least_one, ~is_of_this_kind),
         ):
-            time[rows] = covered(cover, start[rows], end[rows])
+            if len(cover.start):
+                time[rows] = covered(cover, start[rows], end[rows])
         return time
 
 

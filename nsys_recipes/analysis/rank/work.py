@@ -54,8 +54,9 @@ def _slowdown(kernels: Kernels, communication: Spans, name: Array, name_count: i
 
 def _occurrence(key: Array) -> Array:
     """For each row, how many earlier ones have the same key."""
-    code, _ = renumber(key)
-    order = np.argsort(code, kind="stable")
+    code, distinct = renumber(key)
+    # NumPy sorts integers of up to 16 bits by radix, which is several times faster.
+    order = np.argsort(code.astype(np.min_scalar_type(len(distinct))), kind="stable")
     rows_of_lower_codes = np.append(0, np.cumsum(np.bincount(code)))
     occurrence = np.empty(len(code), np.int64)
     occurrence[order] = np.arange(len(code)) - rows_of_lower_codes[code[order]]

@@ -8,6 +8,7 @@ is being fixed.
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ...common.arrays import as_floats
 from ...common.text import ms, plural, rank_list, shorten, significant
 from ...common.vocabulary import ROLES, title
 from ...results.summary import Finding, OverlapEffect, Straggler
@@ -46,7 +47,7 @@ class _Findings:
     """Words the findings of one run."""
 
     def __init__(self, tables: RunTables, partly_recorded: set[str]) -> None:
-        self._by_rank = tables.periods.astype(float).groupby("rank").mean()
+        self._by_rank = as_floats(tables.periods).groupby("rank").mean()
         self._mean = self._by_rank.mean()
         self._per = "in the window" if tables.steps.empty else "per step"
         self._partly_recorded = partly_recorded

@@ -125,31 +125,29 @@ class _Peers:
         self._periods = periods
         self._evidence = evidence
         columns = ["gpu", "host", "copies", "window_ns", "communicate_ns", "graph_ns"]
-        wide = periods.pivot(index="rank", columns="step", values=columns)
-        self._wide = wide.dropna(axis=1).astype(float)
-        self._ranks: list[int] = self._wide.index.tolist()
-
-    def _time(self, column: str) -> Array:
-        """Ranks x steps."""
-        return np.asarray(self._wide[column])
+        times = periods.set_index(["rank", "step"])[columns].astype(float)
+        wide = times.unstack().dropna(axis=1)
+        self._ranks: list[int] = wide.index.tolist()
+        # For each column, ranks x steps.
+        self._time = dict(zip(columns, np.hsplit(wide.to_numpy(float), len(columns))))
 
     @property
     def comparable(self) -> bool:
         """A graph that was traced whole hides whether it computes or waits."""
-        if len(self._ranks) <= 1 or self._wide.empty:
+        if len(self._ranks) <= 1 or not self._time["gpu"].size:
             return False
-        return bool(self._time("graph_ns").sum() <= self._time("gpu").sum())
+        return bool(self._time["graph_ns"].sum() <= self._time["gpu"].sum())
 
     def _floor_ns(self, cause: str) -> float:
         """The least excess that counts, however steady the steps are."""
         evidence = self._evidence
-        own_ns = float(np.median(self._time("gpu") + self._time("host")))
+        own_ns = float(np.median(self._time["gpu"] + self._time["host"]))
         by_chance_ns = own_ns * evidence.measured.jitter
         if cause == "gpu":
             # Each collective lets its members go at slightly different times: a random walk.
             calls = self._periods[[f"{role}_kernels" for role in ROLES]].sum(axis=1).mean()
             walk_ns = 2 * evidence.scatter_ns * np.sqrt(calls)
-            by_chance_ns = float(np.median(self._time("gpu"))) * evidence.measured.jitter + walk_ns
+            by_chance_ns = float(np.median(self._time["gpu"])) * evidence.measured.jitter + walk_ns
         unresolved_ns = max(evidence.clock_error_ns, evidence.scatter_ns)
         return max(own_ns * _SMALLEST_EXCESS, unresolved_ns, by_chance_ns)
 
@@ -183,24 +181,24 @@ class _Peers:
         return "more kernels" if count_explains_most else "slower kernels", kernels
 
     def _host_fault(self, row: int, cost_ns: float) -> str:
-        copies_ns = excess_over_others(self._time("copies"))[row].mean()
+        copies_ns = excess_over_others(self._time["copies"])[row].mean()
         return "copies" if copies_ns > cost_ns / 2 else "late launches"
 
     def stragglers(self, cause: str) -> Iterator[Straggler]:
         """Those that are slow for that cause."""
-        time = self._time(cause)
+        time = self._time[cause]
         steps = time.shape[1]
         excess = excess_over_others(time)
         threshold_ns = max(self._floor_ns(cause), _SIGMAS * _noise(time, excess))
         blame_ns = self._blame_beyond_peers()
         # In a pipeline every stage is blamed for some bubble, which can drown a small delay. Then,
         # and where calls are not matched, the delay shows as this rank waiting less than its peers.
-        waits_less_ns = -excess_over_others(self._time("communicate_ns")).mean(axis=1)
+        waits_less_ns = -excess_over_others(self._time["communicate_ns"]).mean(axis=1)
         felt_ns = np.maximum(blame_ns, waits_less_ns / 2)
 
         for row in np.flatnonzero(excess.mean(axis=1) > threshold_ns).tolist():
             cost_ns = float(excess[row].mean())
-            step_ns = self._time("window_ns")[row].mean()
+            step_ns = self._time["window_ns"][row].mean()
             slow_steps = int((excess[row] > threshold_ns).sum())
             persistent = slow_steps >= _PERSISTENT * steps
             recurs_at_a_cost = slow_steps >= _REPEATEDLY and cost_ns >= _COSTLY * step_ns

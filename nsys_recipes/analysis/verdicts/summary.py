@@ -37,8 +37,10 @@ class Decided(NamedTuple):
 
 
 def _rank_entries(figures: pd.DataFrame) -> tuple[RankEntry, ...]:
+    names = list(figures)
     entries = []
-    for row in figures.to_dict("records"):
+    for values in figures.to_numpy(object):
+        row = dict(zip(names, values))
         roles = {
             role: RoleTimes(*(row[f"{role}_{key}"] for key in _ROLE_KEYS))
             for role in ROLES

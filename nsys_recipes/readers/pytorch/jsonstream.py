@@ -34,6 +34,7 @@ _EVENTS_OPEN = re.compile(rb'"traceEvents"\s*:\s*\[')
 _COMMA = re.compile(rb"\s*,")
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}(\.0*)?")
 _SQUARE_TO_CURLY = 0x20  # the bit in which [ differs from { and ] from }
+_CONTROL_TO_SPACE = bytes(max(byte, ord(" ")) for byte in range(256))
 _TIME_DECIMALS = 6  # times are in microseconds, so this is finer than any clock
 _REMEDY = "Export the trace again."
 
@@ -60,7 +61,8 @@ def _chunks(path: Path) -> Generator[bytes, None, None]:
         is_compressed = file.peek(len(_GZIP_MAGIC)).startswith(_GZIP_MAGIC)
         stream = gzip.GzipFile(fileobj=file) if is_compressed else file
         data = stream.read(_CHUNK_BYTES)
-        decoder = codecs.getincrementaldecoder(json.detect_encoding(data))(errors="replace")
+        encoding = json.detect_encoding(data)
+        decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
         total = 0
         while data:
             total += len(data)
@@ -69,7 +71,9 @@ def _chunks(path: Path) -> Generator[bytes, None, None]:
                     f"it expands past the limit of {MAX_BYTES >> 30} GiB or {MAX_EXPANSION} times "
                     "its size. If it is a real trace, decompress it first or profile fewer steps."
                 )
-            yield decoder.decode(data).encode()
+            unfinished_character, _ = decoder.getstate()
+            is_plain = encoding == "utf-8" and not unfinished_character and data.isascii()
+            yield data if is_plain else decoder.decode(data).encode()
             data = stream.read(_CHUNK_BYTES)
 
 
@@ -92,8 +96,11 @@ def _find_brackets(data: bytes) -> _Brackets:
     text = np.frombuffer(data, np.uint8)
     curly = text | _SQUARE_TO_CURLY
     position = np.flatnonzero((curly == ord("{")) | (curly == ord("}")))
-    quotes_before = np.searchsorted(np.flatnonzero(text == ord('"')), position)
-    position = position[quotes_before % 2 == 0]
+    if len(position):
+        # XOR counts modulo 2: first between neighbouring brackets, then from the start on.
+        is_quote = (text == ord('"')).view(np.uint8)
+        odd_between = np.bitwise_xor.reduceat(is_quote, np.append(0, position))[:-1]
+        position = position[np.bitwise_xor.accumulate(odd_between) == 0]
     depth = np.cumsum(np.where(curly[position] == ord("{"), 1, -1))
     if depth.max(initial=0) > MAX_DEPTH:
         raise Unreadable(
@@ -104,7 +111,7 @@ def _find_brackets(data: bytes) -> _Brackets:
 
 def _as_lines(items: bytes, brackets: _Brackets) -> bytes:
     """A run of events with one on each line. Names can hold control bytes; those become spaces."""
-    text = np.maximum(np.frombuffer(items, np.uint8), ord(" "))
+    text = np.frombuffer(bytearray(items).translate(_CONTROL_TO_SPACE), np.uint8)
     # The run begins with the comma after the previous run's last event.
     gaps = np.append(0, brackets.ends_of_events[:-1])
     starts_with_comma = text[gaps] == ord(",")

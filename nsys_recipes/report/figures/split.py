@@ -31,7 +31,9 @@ def _by_range(run: RunData, split: pd.DataFrame | None) -> pd.DataFrame:
     """States and roles by rank and sub-range: as relabelled, or else as analysed."""
     if split is not None:
         return split
-    return pd.concat([run.ranks.assign(subrange=0)[run.subranges.columns], run.subranges])
+    columns = ["rank", *shares.PIE_COLUMNS]
+    windows = run.ranks[columns].assign(subrange=0)
+    return pd.concat([windows, run.subranges[[*columns, "subrange"]]])
 
 
 def _one_pie(slices: pd.Series, name: str, number: int, columns: int) -> Part:

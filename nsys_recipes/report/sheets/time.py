@@ -1,7 +1,9 @@
 """Tables of where the time goes."""
 
+import numpy as np
 import pandas as pd
 
+from ...common.arrays import as_floats
 from ...common.text import ms, percent
 from ...common.vocabulary import NS_PER_S, ROLES, STATES, title
 from ...results import shares
@@ -21,7 +23,7 @@ def _head_per_period(run: RunData) -> list[str]:
 
 
 def _row_per_period(name: str, times: pd.Series, periods: pd.DataFrame) -> list[str]:
-    spread = "-".join(map(milliseconds, times.quantile(_SPREAD_QUANTILES)))
+    spread = "-".join(map(milliseconds, np.quantile(times.to_numpy(), _SPREAD_QUANTILES)))
     share = percent(times.mean(), periods["window_ns"].mean())
     return [title(name), milliseconds(times.mean()), share, spread]
 
@@ -35,7 +37,7 @@ def breakdown(run: RunData) -> Sheet:
     """The pie's slices per step, with what is behind each role's."""
     periods = run.periods
     slices = shares.pie(periods)
-    mean = periods.astype(float).mean()
+    mean = as_floats(periods).mean()
     parts = [part for part in slices if slices[part].any() or mean.get(f"{part}_total_ns")]
     rows = []
     for part in parts:
