@@ -237,3 +237,38 @@ def later_table(monkeypatch):
     monkeypatch.setattr(RunTables, "TABLES", RunTables.TABLES)
     monkeypatch.setattr(RunTables, "longest", table, raising=False)
     table.__set_name__(RunTables, "longest")
+
+
+def lockstep(folder, compute_ms, spare_ms=None):
+    """A DP job. `compute_ms` has for each rank and step the lengths of its kernels.
+
+    An all-reduce ends 1 ms after the last rank arrives. In the 5 ms that follow, a rank computes
+    for its `spare_ms`, which delays nobody.
+    """
+    slowest = np.sum(compute_ms, axis=2).max(axis=0)
+    edges = (np.cumsum([0, *(slowest + 6)]) * MS).round().astype(int).tolist()
+    for rank, steps in enumerate(compute_ms):
+        kernels, ranges = [], []
+        for step, (start, end, lengths) in enumerate(zip(edges, edges[1:], steps)):
+            times = (start + np.cumsum([0, *lengths]) * MS).round().astype(int).tolist()
+            kernels += [(GEMM, *pair) for pair in zip(times, times[1:])]
+            kernels.append((ALL_REDUCE, times[-1], end - 5 * MS, 20))
+            spare = round((spare_ms or {}).get(rank, 0.001) * MS)
+            kernels.append(("adam", end - spare, end))
+            call = ("ncclAllReduce", times[-1] - 1, times[-1] + 1, {"NCCL communicator ID": 1})
+            ranges += [call, (f"step {step}", start, end - 1)]
+        export(f"{folder}/rank{rank}", kernels, ranges)
+    return folder
+
+
+def calls_export(rank, kernel, calls, **more):
+    """A rank of one communicator. Calls are (start, end, name, payload), a kernel for each time."""
+    ranges = []
+    for place, (start, _, name, payload) in enumerate(calls):
+        ranges.append(
+            (name, start - 50 + place, start - 50 + place, {"NCCL communicator ID": 9} | payload)
+        )
+    kernels = {(kernel, start, end, 20) for start, end, *_ in calls}
+    return export(
+        f"rank{rank}", [(GEMM, 0, 1), *kernels, (GEMM, 99 * MS, 100 * MS)], ranges, **more
+    )

@@ -89,3 +89,10 @@ def test_messages_are_paired_by_time_and_checked_by_size():
     assert (pairs.sender, pairs.receiver) == (1, 0)
     assert (pairs.sent.tolist(), pairs.received.tolist()) == ([3, 4, 5, 6, 7], [0, 1, 2, 3, 4])
     assert match_messages([correspondent(1, range(3, 12), np.arange(9)), sender], 1000) == []
+
+
+def test_a_sender_may_run_ahead_of_its_receiver():
+    sizes = np.zeros(4, int)
+    sender = correspondent(0, [0, 1, 2, 3], sizes)._replace(last_ns=99 * MS)
+    (pairs,) = match_messages([sender, correspondent(1, [0, 10, 11, 12], sizes)], 1000)
+    assert pairs.sent.tolist() == pairs.received.tolist() == [0, 1, 2, 3]

@@ -1,5 +1,5 @@
 import pytest
-from helpers import DEMO, GEMM, analyze, export
+from helpers import DEMO, GEMM, analyze, export, stepped
 
 from nsys_recipes import RecipeError
 
@@ -17,3 +17,9 @@ def test_timeline_zero_is_the_earliest_session():
     assert analyze("in").ranks["start_ns"].tolist() == [150, 100]
     assert analyze("in", disable_alignment=True).ranks["start_ns"].tolist() == [100, 100]
     assert analyze("in", subtimerange="100-140ns").subranges["compute_ns"].tolist() == [0, 40]
+
+
+def test_the_step_of_median_length_is_shown():
+    result = analyze(stepped("r", [300, 100, 200]))
+    assert result.summary["timeline_step"] == 2
+    assert result.timeline[["start_ns", "end_ns"]].to_numpy().tolist() == [[400, 600]]

@@ -8,6 +8,7 @@ from helpers import (
     MS,
     all_reduces,
     analyze,
+    calls_export,
     export,
     found_waits,
     job_of,
@@ -115,3 +116,22 @@ def test_blame_follows_a_long_chain(tmp_path):
     job = job_of(tmp_path)
     waits = split_waits(job, match_job(job, by_identity(job))).by_rank
     assert [waits[rank].cause[0] for rank in range(5)] == [5] * 5
+
+
+def test_a_wait_is_unknown_while_one_of_its_peers_is(tmp_path):
+    def message(start, name, peer):
+        return start, 5 * MS, name, {"Peer rank": peer}
+
+    calls_export(0, "ncclDevKernel_SendRecv", [message(3 * MS, "ncclSend", 1)])
+    both = [message(MS, "ncclRecv", 0), message(MS, "ncclSend", 2)]
+    calls_export(1, "ncclDevKernel_SendRecv", both)
+    assert found_waits(analyze(tmp_path, pp_streams=20)) == {(0, "pp"): 0, (1, "pp"): None}
+
+
+def test_the_root_of_a_broadcast_that_ended_first_has_no_known_wait(tmp_path):
+    for rank, start in enumerate([MS, 3 * MS]):
+        times = range(start, 50 * MS, 10 * MS)
+        calls_export(
+            rank, "ncclDevKernel_Broadcast", [(t, t + MS, "ncclBroadcast", {}) for t in times]
+        )
+    assert found_waits(analyze(tmp_path, dp_streams=20)) == {(0, "dp"): None, (1, "dp"): 0}

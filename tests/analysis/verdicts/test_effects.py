@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from nsys_recipes.analysis.verdicts.effects import outliers
+from nsys_recipes.analysis.verdicts.effects import bubbles, outliers, overlap_effect
 
 
 def periods(compute_percent):
@@ -23,3 +23,15 @@ def periods(compute_percent):
 )
 def test_outliers(percent, peer_sets, expected):
     assert {outlier.rank for outlier in outliers(periods(percent), peer_sets)} == expected
+
+
+def test_bubbles_are_means_by_stage():
+    table = pd.DataFrame({"rank": [0, 1, 2], "pp_exposed_wait_ns": [10, 30, 5], "window_ns": 200})
+    found = [(each.bubble_ns, each.percent) for each in bubbles(table, {0: 0, 1: 0, 2: 1})]
+    assert found == [(20, 10), (5, 2.5)]
+
+
+def test_the_cost_of_overlap_is_per_step():
+    work = pd.DataFrame({"beside_ns": [600], "if_alone_ns": [400], "beside_count": [8]})
+    effect = overlap_effect(work, pd.DataFrame({"overlap_ns": [300] * 4}))
+    assert (effect.cost_ns, effect.hidden_ns, effect.coverage) == (50, 300, 0.5)

@@ -1,5 +1,5 @@
 import pytest
-from helpers import MS, analyze
+from helpers import ALL_REDUCE, DATA, GEMM, MS, analyze, export
 
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
@@ -27,3 +27,13 @@ def test_findings_of_the_demo(demo):
         (5, "compute"),
         (5, "communicate"),
     }
+
+
+def test_what_costs_under_one_percent_is_left_out():
+    kernels = [(GEMM, 0, 900), (ALL_REDUCE, 900, 995, 20), (GEMM, 999, 1000)]
+    assert [finding["kind"] for finding in analyze(export("r", kernels)).findings] == ["unknown"]
+
+
+def test_waiting_is_a_lower_bound_while_members_are_missing():
+    texts = {finding["kind"]: finding["text"] for finding in analyze(DATA / "pytorch").findings}
+    assert "at least" in texts["tp"] and "is unknown" in texts["dp"]

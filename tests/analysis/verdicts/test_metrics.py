@@ -1,9 +1,10 @@
 from pathlib import Path
 
 import pytest
-from helpers import DEMO, GEMM, TRACE, analyze, demo_copy, export, summary
+from helpers import DATA, DEMO, GEMM, TRACE, analyze, demo_copy, export, stepped, summary
 
 from benchmarks.synthetic import KERNEL, RUNTIME
+from nsys_recipes import RecipeError, compare
 
 USER_METRICS = '''
 from nsys_recipes import register_metric
@@ -113,3 +114,24 @@ def test_a_users_metrics(host, demo):
         "mine.py, line 2: ModuleNotFoundError"
         in host(TRACE, "--input", DEMO, "--metrics-file", "mine.py").err
     )
+
+
+def test_every_run_after_the_baseline_is_gated():
+    runs = [stepped(name, [length] * 2) for name, length in (("a", 100), ("b", 200), ("c", 90))]
+    with pytest.raises(RecipeError, match=r"holds in b.sqlite: speedup is 0.5\.$"):
+        compare(runs, fail_if="speedup<=1", mode="none")
+
+
+def test_the_bubble_is_unknown_with_much_of_the_pipeline_unmatched():
+    assert "too few" in analyze(DATA / "pytorch").summary["metric_reasons"]["bubble"]
+
+
+def test_a_metric_sees_earlier_ones_and_must_be_finite():
+    Path("mine.py").write_text(
+        "from nsys_recipes import register_metric\n"
+        "register_metric('twice')(lambda result: 2 * result.metrics['latency'])\n"
+        "register_metric('endless')(lambda result: float('inf'))\n"
+    )
+    result = analyze(stepped("r", [10**6] * 2), metrics_file="mine.py")
+    assert (result.metrics["twice"], result.metrics["endless"]) == (2, None)
+    assert "finite" in result.summary["metric_reasons"]["endless"]

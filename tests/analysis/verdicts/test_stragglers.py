@@ -1,8 +1,9 @@
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
-from helpers import JOB, MS, analyze, codes, found_waits, named, sql
+from helpers import JOB, MS, analyze, codes, found_waits, lockstep, named, sql
 
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
@@ -109,3 +110,35 @@ def test_a_slow_host_without_launches_or_behind_a_copy(tmp_path):
 def test_a_slow_host_without_nvtx(tmp_path):
     write_job(replace(JOB, steps=3, slow_host={4: 30 * MS}), tmp_path, nvtx=False)
     assert named(analyze(tmp_path)) == [(4, "host")]
+
+
+def steady(slower):
+    """Four ranks, four steps and two kernels a step, of which rank 2's take so much longer."""
+    return np.full((4, 4, 2), 20.0) * np.array([1, 1, slower, 1])[:, None, None]
+
+
+@pytest.mark.parametrize(("slower", "expected"), [(1.03, [(2, "gpu")]), (1.01, [])])
+def test_a_tiny_excess_is_not_worth_naming(slower, expected):
+    assert named(analyze(lockstep("in", steady(slower)))) == expected
+
+
+def test_an_excess_within_the_kernels_own_jitter_is_not_named():
+    jitter = np.array([[0.5, 1.5], [1.5, 0.5]] * 2)
+    assert named(analyze(lockstep("in", steady(1.05) * jitter))) == []
+
+
+def test_a_rank_that_nobody_waits_for_is_not_named():
+    assert named(analyze(lockstep("in", steady(1), spare_ms={2: 4}))) == []
+
+
+@pytest.mark.parametrize(("slow_steps", "expected"), [([1, 6], [(2, "gpu")]), ([1], [])])
+def test_one_stumble_is_no_straggler(slow_steps, expected):
+    compute = np.full((4, 8, 2), 20.0)
+    compute[2, slow_steps] = 60
+    assert named(analyze(lockstep("in", compute))) == expected
+
+
+def test_without_steps_no_host_is_blamed(tmp_path):
+    write_job(replace(JOB, slow_host={3: 30 * MS}), tmp_path)
+    result = analyze(tmp_path, start="40ms", end="95ms")
+    assert result.steps.empty and "host" not in [cause for _, cause in named(result)]
