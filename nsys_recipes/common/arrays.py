@@ -16,6 +16,10 @@ Rows = dict[str, Array]
 # many distinct values as there are rows.
 FEW_DISTINCT = 1024
 
+# Large tables are handled this many rows at a time: enough to make Python's overhead vanish, and
+# some tens of megabytes.
+BATCH_ROWS = 500_000
+
 # The median absolute deviation of a normal distribution is its standard deviation over this.
 _SIGMA_PER_MEDIAN_DEVIATION = 1.4826
 

@@ -23,7 +23,7 @@ class Reader(ABC):
     family: ClassVar[str]
     # For messages that list what can be read.
     descriptions: ClassVar[tuple[str, ...]]
-    # A worker's peak memory for each byte of the file, as the benchmarks measure it.
+    # An estimate of a worker's peak memory for each byte of the file.
     memory_per_byte: ClassVar[int] = 2
 
     @abstractmethod

@@ -51,10 +51,9 @@ class Reports(NamedTuple):
 
     def trace(self, path: Path, index: int) -> Trace:
         """One of the ranks in a form. A damaged cache entry is made anew, once."""
-        with suppress(Damaged):
-            return self._entry(path).load(index)
-        with suppress(Damaged):
-            return self._entry(path).load(index)
+        for _ in range(2):
+            with suppress(Damaged):
+                return self._entry(path).load(index)
         raise RecipeError(
             f"the cache in {self.cache.root} cannot be read back. Give another with --export-dir."
         )

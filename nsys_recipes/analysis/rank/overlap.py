@@ -8,15 +8,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ...common.arrays import Array, Rows, renumber
+from ...common.arrays import BATCH_ROWS, Array, Rows, renumber
 from ...common.vocabulary import COMPUTE
 from ...intervals import Spans, complement, covered, union
 from ...model import Events, Kernels
 from ...results import parts
 from .registry import Subject, rank_analysis
-
-# Enough to make Python's overhead vanish, and some tens of megabytes.
-_BATCH_ROWS = 500_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,8 +81,8 @@ class _Overlaps:
     def batches(self, low_ns: int, high_ns: int) -> Iterator[_Batch]:
         """The kernels that touch that range. One of no length counts where it starts."""
         stop = int(np.searchsorted(self._kernels.start, high_ns, side="right"))
-        for first in range(0, stop, _BATCH_ROWS):
-            rows = slice(first, min(first + _BATCH_ROWS, stop))
+        for first in range(0, stop, BATCH_ROWS):
+            rows = slice(first, min(first + BATCH_ROWS, stop))
             kernels = self._kernels.take(rows)
             overlaps_range = (kernels.end > low_ns) & (kernels.start < high_ns)
             touches = np.where(kernels.end > kernels.start, overlaps_range, kernels.start >= low_ns)

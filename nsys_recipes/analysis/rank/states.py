@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ... import intervals
-from ...common.arrays import Rows
+from ...common.arrays import BATCH_ROWS, Rows
 from ...common.vocabulary import LABELS, ROLES, STATES, title
 from ...intervals import Spans, last_at_or_before
 from ...model import NONE
@@ -16,9 +16,6 @@ from .idle import idle_causes
 from .plan import Plan
 from .registry import Subject, rank_analysis
 from .sweep import RankSweep, Segments
-
-# Enough to make Python's overhead vanish, and some tens of megabytes.
-_BATCH_ROWS = 500_000
 
 
 def _over_time(sweep: RankSweep, plan: Plan) -> Rows:
@@ -90,9 +87,9 @@ def _write_states(sweep: RankSweep, plan: Plan, folder: Path) -> None:
     segments = sweep.segments(sweep.state, *plan.placement.window)
     titles = [title(state) for state in STATES]
     with parts.part_writer(folder, plan.rank, parts.STATE_ROWS) as writer:
-        for first in range(0, len(segments.value), _BATCH_ROWS):
-            states = segments.value[first : first + _BATCH_ROWS]
-            edges = segments.edges[first : first + _BATCH_ROWS + 1]
+        for first in range(0, len(segments.value), BATCH_ROWS):
+            states = segments.value[first : first + BATCH_ROWS]
+            edges = segments.edges[first : first + BATCH_ROWS + 1]
             columns = {
                 "start": edges[:-1],
                 "end": edges[1:],

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ...common.arrays import Array, Rows
+from ...common.arrays import BATCH_ROWS, Array, Rows
 from ...common.errors import Unreadable
 from ...model import NEVER
 
@@ -31,9 +31,6 @@ TABLES = (
     CAPTURE_SETTINGS := "META_DATA_CAPTURE",
     SYSTEM := "TARGET_INFO_SYSTEM_ENV",
 )
-
-# Enough to make Python's overhead vanish, and some tens of megabytes.
-_BATCH_ROWS = 500_000
 
 
 class Tables(ABC):
@@ -136,7 +133,7 @@ class _Sqlite(Tables):
         joined = ", ".join(f"group_concat(c{place})" for place in range(len(columns)))
         batch = (
             f'SELECT rowid AS r, {cells} FROM "{table}" '
-            f"WHERE rowid > ? ORDER BY rowid LIMIT {_BATCH_ROWS}"
+            f"WHERE rowid > ? ORDER BY rowid LIMIT {BATCH_ROWS}"
         )
         query = f"SELECT max(r), {joined} FROM ({batch})"
         last_row = NEVER
@@ -150,7 +147,7 @@ class _Sqlite(Tables):
         cursor = self._query(f'SELECT CAST("{column}" AS BLOB) FROM "{table}" ORDER BY rowid')
         row_type = pa.struct([("value", pa.large_binary())])
         batches = [pa.array([], pa.large_binary())]
-        while rows := cursor.fetchmany(_BATCH_ROWS):
+        while rows := cursor.fetchmany(BATCH_ROWS):
             batches.append(pa.array(rows, row_type).field(0))
         return pa.concat_arrays(batches)
 
@@ -179,7 +176,7 @@ class _Parquet(Tables):
 
     def _integers(self, table: str, columns: list[str]) -> Iterator[list[Array]]:
         file = self._file(table)
-        for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
+        for batch in file.iter_batches(BATCH_ROWS, columns=columns, use_threads=False):
             as_integers = (batch[column].cast(pa.int64(), safe=False) for column in columns)
             yield [values.fill_null(NEVER).to_numpy() for values in as_integers]
 
