@@ -32,11 +32,13 @@ class Op(IntEnum):
     BROADCAST = 5
     REDUCE = 6
     SEND_RECV = 7
-    # These are only ever calls:
-    SEND = 8
-    RECV = 9
-    GROUP_START = 10
-    GROUP_END = 11
+    # These are only ever calls, not the names of kernels:
+    GATHER = 8
+    SCATTER = 9
+    SEND = 10
+    RECV = 11
+    GROUP_START = 12
+    GROUP_END = 13
 
     @classmethod
     def named_in(cls, text: str) -> "Op":
@@ -201,6 +203,7 @@ class Calls(Events):
     group: Array  # index into Origin.groups
     size: Array  # bytes; per rank for a gather or scatter, per peer for an all-to-all
     peer: Array  # counted within the group
+    number: Array  # its place among its group's calls, which is the same on all members; or NONE
 
 
 @dataclass(frozen=True, eq=False, repr=False)

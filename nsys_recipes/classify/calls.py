@@ -1,37 +1,38 @@
-"""From a communication kernel to the NCCL calls that launched it, and what those say of it."""
+"""From a communication kernel to the NCCL calls that launched it."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..common.arrays import Array, groups, starts_run
 from ..intervals import last_at_or_before
-from ..model import NEVER, NONE, Calls, Columns, Kernels, Op, Trace
-from .names import ALL_TO_ALL_RANGE
-from .ranges import enclosing_name
-
-# An exchange with this many peers is no pipeline's: a stage has at most two neighbours.
-_MORE_THAN_NEIGHBOURS = 3
+from ..model import NEVER, NONE, Calls, Kernels, Op
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Messages(Columns):
-    """The sends and receives that kernels carry out, in order."""
+def as_called(kernels: Kernels, calls: Calls) -> Kernels:
+    """NCCL's kernels, each with the thread and the moment of its call.
 
-    row: Array  # of the kernel, among the communication kernels
-    sends: Array  # else it receives
-    peer: Array  # counted within the group, or NONE
-    size: Array
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Linked(Columns):
-    """What the calls say of each communication kernel; NONE where they say nothing."""
-
-    group: Array
-    op: Array
-    size: Array
+    A non-blocking communicator launches from a new thread, after the call has returned. Its caller
+    waits for that before the next call. So a launch on a thread that makes no calls answers the
+    latest call of any thread, unless that call has launched a kernel itself.
+    """
+    was_issued = (kernels.issued > NEVER) & (kernels.thread != NONE)
+    is_on_a_caller = np.isin(kernels.thread, calls.thread)
+    latest = last_at_or_before(calls.start, kernels.issued)
+    answered = latest[was_issued & is_on_a_caller]
+    rows = np.flatnonzero(was_issued & ~is_on_a_caller & (latest != NONE))
+    rows = rows[~np.isin(latest[rows], answered)]
+    if not len(rows):
+        return kernels
+    call = latest[rows]
+    # The launches of one call are moved into it, but not to one moment.
+    launches, launch_of = np.unique(kernels.issued[rows], return_inverse=True)
+    nth = launch_of - np.searchsorted(launches, calls.start[call])
+    thread, issued = kernels.thread.copy(), kernels.issued.copy()
+    thread[rows] = calls.thread[call]
+    issued[rows] = np.minimum(calls.start[call] + nth, calls.end[call])
+    return replace(kernels, thread=thread, issued=issued)
 
 
 class _Claimed(NamedTuple):
@@ -77,7 +78,7 @@ def _claim(calls: Calls, operations: Calls, launches: Array) -> _Claimed:
     return _Claimed(first, stop, is_shared)
 
 
-class _CallsOfKernels:
+class CallsOfKernels:
     """Each kernel's calls, as pairs sorted by kernel, with ways to sum them up by kernel."""
 
     def __init__(self, all_calls: Calls, kernels: Kernels) -> None:
@@ -101,7 +102,8 @@ class _CallsOfKernels:
         kernel, call = np.concatenate(pairs, axis=1)
         order = np.argsort(kernel, kind="stable")
         self.kernel = kernel[order]
-        self.calls = all_calls.take(call[order])
+        self.call = call[order]
+        self.calls = all_calls.take(self.call)
         self._first_pairs = np.flatnonzero(starts_run(self.kernel))
 
     def _reduce(self, operation: np.ufunc, values: Array, absent: int) -> Array:
@@ -111,64 +113,17 @@ class _CallsOfKernels:
         return result
 
     def highest(self, values: Array, absent: int = NONE) -> Array:
+        """Of the values of each kernel's calls."""
         return self._reduce(np.maximum, values, absent)
 
     def lowest(self, values: Array, absent: int = NONE) -> Array:
+        """Of the values of each kernel's calls."""
         return self._reduce(np.minimum, values, absent)
 
     def total(self, values: Array, where: Array) -> Array:
+        """Of the values of those of each kernel's calls that `where` marks."""
         return self._reduce(np.add, np.where(where, values, 0).astype(np.int64), 0)
 
     def count(self, where: Array) -> Array:
+        """How many of each kernel's calls `where` marks."""
         return self.total(where, where)
-
-
-def _addresses_everyone(pairs: _CallsOfKernels, is_exchange: Array) -> Array:
-    """Which exchanges are an all-to-all: sends and receives for all members, the sender included.
-
-    With n sends, the peers must then be 0 to n - 1.
-    """
-    calls = pairs.calls
-    sends = calls.op == Op.SEND
-    sent = pairs.count(sends)
-    everyone = (sent > 1) & (sent == pairs.count(calls.op == Op.RECV))
-    everyone &= pairs.highest(calls.peer) == sent - 1
-    everyone &= pairs.total(calls.peer, sends) == sent * (sent - 1) // 2
-    # A pipeline stage's two neighbours can look the same, but not in every one of its exchanges.
-    if not everyone[is_exchange].all():
-        everyone &= sent >= _MORE_THAN_NEIGHBOURS
-    return np.asarray(everyone)
-
-
-def link(trace: Trace, kernels: Kernels, named_op: Array) -> tuple[Linked, Messages]:
-    """`kernels` are the trace's communication kernels, and `named_op` is what their names say."""
-    pairs = _CallsOfKernels(trace.calls, kernels)
-    calls = pairs.calls
-    sends = calls.op == Op.SEND
-    receives = calls.op == Op.RECV
-
-    # A group over several communicators launches a kernel for each, in an order that is not shown.
-    group = pairs.highest(calls.group)
-    is_mixed = group != pairs.lowest(calls.group)
-    group[is_mixed] = NONE
-
-    call_op = np.where(sends | receives, Op.SEND_RECV, calls.op)
-    op = pairs.highest(call_op, Op.UNKNOWN)
-    has_one_op = (op == pairs.lowest(call_op, Op.UNKNOWN)) & ~is_mixed
-    op = np.where(has_one_op & (op != Op.UNKNOWN), op, named_op)
-
-    bytes_out = pairs.total(calls.size, ~receives)
-    size = np.maximum(bytes_out, pairs.total(calls.size, receives))
-
-    is_exchange = op == Op.SEND_RECV
-    named_so = enclosing_name(trace, kernels, ALL_TO_ALL_RANGE) != NONE
-    is_all_to_all = is_exchange & (named_so | _addresses_everyone(pairs, is_exchange))
-    op[is_all_to_all] = Op.ALL_TO_ALL
-    bytes_per_peer = bytes_out // np.maximum(pairs.count(sends), 1)
-    size[is_all_to_all] = bytes_per_peer[is_all_to_all]
-    size[(pairs.lowest(calls.size) < 0) | pairs.is_shared | ~has_one_op] = NONE
-
-    carries_messages = (op == Op.SEND_RECV) & ~is_mixed
-    is_message = (sends | receives) & carries_messages[pairs.kernel]
-    messages = Messages(pairs.kernel, sends, calls.peer.astype(np.int32), calls.size)
-    return Linked(group, op.astype(np.int8), size), messages.take(is_message)

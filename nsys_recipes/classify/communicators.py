@@ -7,9 +7,9 @@ import numpy as np
 
 from ..common.arrays import Array
 from ..model import Op
-from .calls import Messages
 from .endpoints import KIND_NAMES, Endpoint
 from .job import Job
+from .operations import Messages
 from .rank import Rank
 
 # How a communicator's members were found.
@@ -115,16 +115,24 @@ def _identified(job: Job, members_of: dict[tuple[str, Op], list[Member]]) -> lis
     return communicators
 
 
+def _size_by_init(rank: Rank) -> int | None:
+    """Without IDs, NCCL's init calls still give sizes. If all are equal, that is any group's."""
+    sizes = {group.size for group in rank.recording.origin.groups if not group.key}
+    sizes.discard(1)  # a group of one launches no kernel
+    return sizes.pop() if len(sizes) == 1 else None
+
+
 def by_identity(job: Job) -> list[Communicator]:
     """Endpoints with one ID and kind are one communicator. Each without an ID stands alone."""
     members_of: dict[tuple[str, Op], list[Member]] = {}
     alone = []
     for rank in job.ranks:
+        size = _size_by_init(rank)
         for index, endpoint in enumerate(rank.traffic.endpoints):
             member = Member(rank, index)
             if endpoint.group:
                 members_of.setdefault((endpoint.name, endpoint.behaviour.op), []).append(member)
             else:
                 name = f"rank{rank.number}/{endpoint.name}"
-                alone.append(Communicator(name, (member,), (rank.number,), None, BY_STREAM))
+                alone.append(Communicator(name, (member,), (rank.number,), size, BY_STREAM))
     return _identified(job, members_of) + alone

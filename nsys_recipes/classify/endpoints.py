@@ -11,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..common.arrays import Array, groups, pair_key, renumber, which_names
-from ..intervals import Spans
+from ..intervals import Spans, containing
 from ..model import NEVER, NONE, Events, Group, Kernels, Op, Trace, is_among
-from .behaviour import Behaviour, Surroundings
-from .calls import Messages, link
-from .kernels import ALL_RULES, NCCL, Kinds, Trait
+from .behaviour import Behaviour, Placed, Surroundings, mirrors
+from .calls import as_called
+from .kernels import ALL_RULES, NCCL, Trait
 from .names import RANGE_PATTERNS
+from .operations import Messages, Unanswered, find_operations, find_unanswered
+from .phases import Phase, Program
 from .ranges import enclosing_name
 
 # Losses, norms and flags are a few numbers. Any activation or gradient is far larger.
@@ -67,6 +69,7 @@ class Collectives(Events):
     endpoint: Array  # index into Traffic.endpoints
     op: Array
     size: Array  # as in Calls
+    number: Array  # as in Calls
 
 
 class Traffic(NamedTuple):
@@ -76,6 +79,7 @@ class Traffic(NamedTuple):
     messages: Messages
     endpoints: tuple[Endpoint, ...]
     has_fused_kernels: bool  # some of it also computes
+    unanswered: tuple[Unanswered, ...] = ()
 
 
 def _stand_ins(kernels: Kernels) -> Array:
@@ -91,8 +95,10 @@ def _stand_ins(kernels: Kernels) -> Array:
 class _Evidence:
     """What is known of each communication kernel. Every array has a value for each of them."""
 
-    def __init__(self, trace: Trace, kinds: Kinds, steps: Spans) -> None:
+    def __init__(self, trace: Trace, program: Program, steps: Spans) -> None:
         self._trace = trace
+        self._steps = steps
+        kinds = program.kinds
         self.kernels = kernels = trace.kernels.take(kinds.communicates[trace.kernels.name])
         self._rule = kinds.rule[kernels.name]
         self._library = _LIBRARY_OF_RULE[self._rule]
@@ -101,8 +107,11 @@ class _Evidence:
 
         # Only NCCL's kernels answer NCCL's calls.
         answering = replace(kernels, thread=np.where(self._is_nccl, kernels.thread, NONE))
-        linked, self.messages = link(trace, answering, kinds.op[kernels.name])
+        answering = as_called(answering, trace.calls)
+        operations = find_operations(trace, answering, kinds.op[kernels.name])
+        linked, self.messages, self.unanswered = operations
         self.size = linked.size
+        self.number = linked.number
         self.op = np.where(linked.group != NONE, linked.op, linked.op[self._stand_in])
         self._kind = np.where(is_among(self.op, list(KIND_NAMES)), self.op, Op.ALL_REDUCE)
         in_graph = kernels.issued != kernels.launch
@@ -111,10 +120,15 @@ class _Evidence:
 
         self._blocks_show_size = bool((kernels.blocks[self._is_nccl] > 1).any())
         self._is_tiny = self._tiny()
-        self._surroundings = Surroundings(trace.kernels, kinds, steps)
+        places = np.flatnonzero(kinds.communicates[program.name])
+        self._place = places[np.argsort(program.row[places])]
+        self._phase = program.phase[self._place]
+        self._surroundings = Surroundings(trace.kernels, program, steps)
+        called = replace(
+            answering, thread=np.where(self._is_nccl, answering.thread, kernels.thread)
+        )
         self._range_by_role = {
-            role: enclosing_name(trace, kernels, pattern)
-            for role, pattern in RANGE_PATTERNS.items()
+            role: enclosing_name(trace, called, pattern) for role, pattern in RANGE_PATTERNS.items()
         }
 
     def _adopted(self, group: Array) -> Array:
@@ -145,22 +159,29 @@ class _Evidence:
     def _marks_without_id(self) -> list[Array]:
         """What tells communicators apart where there is no ID.
 
-        A stream stands for a communicator. But a compute stream serves several, so there the type
-        of an all-reduce, a place after the optimizer and the range around a call count too.
+        A stream stands for a communicator. But a compute stream serves several, so there more
+        counts: the type of an all-reduce, a place between the backward pass and the next step,
+        being a broadcast, and the range around a call.
         """
         on_compute_stream = np.isin(self._stream, self._surroundings.compute_streams)
         is_shared = on_compute_stream | (self._stream == _IN_GRAPH)
         is_shared &= self._is_nccl & ~self._is_tiny
-        after_optimizer = self._surroundings.follows_optimizer(self.kernels.start)
-        # The names follow the two values of `after_optimizer`.
-        type_or_place = np.where(self.op == Op.ALL_REDUCE, self.kernels.name + 2, after_optimizer)
+        number_type = np.where(self.op == Op.ALL_REDUCE, self.kernels.name + 1, 0)
+        after_optimizer = self._surroundings.follows_optimizer(self._place)
+        # Only a thread of its own shows exactly where the backward pass ends.
+        threads = self._surroundings.compute_threads
+        in_update = np.isin(self.kernels.thread, threads) & (len(threads) > 1)
+        in_update &= (self._phase == Phase.OPTIMIZER) & ~after_optimizer
+        gathers_after_update = after_optimizer & (self.op == Op.ALL_GATHER)
         range_role = np.zeros(len(self.kernels), np.int64)
         for number, names in enumerate(self._range_by_role.values(), 1):
             range_role[names != NONE] = number
         return [
             self._stream,
             self._library,
-            is_shared * type_or_place,
+            is_shared * number_type,
+            is_shared & (in_update | gathers_after_update),
+            is_shared & (self.op == Op.BROADCAST),
             is_shared * range_role[self._stand_in],
             self._is_tiny,
         ]
@@ -175,9 +196,19 @@ class _Evidence:
         # A communicator's barriers and scalar reductions go with its main traffic.
         for group, rows in groups(self._group).items():
             main_keys = key[rows][~self._is_tiny[rows]]
-            if group != NONE and len(main_keys):
+            if group != NONE and len(main_keys) and not self._sums_over_stages(rows):
                 key[rows[~np.isin(key[rows], main_keys)]] = np.bincount(main_keys).argmax()
         return renumber(key)[0]
+
+    def _sums_over_stages(self, rows: Array) -> bool:
+        """Whether a communicator of sends and receives also reduces scalars within the steps.
+
+        That is the gradient's norm. Waiting for it is no part of a pipeline's bubble.
+        """
+        is_tiny = self._is_tiny[rows]
+        only_exchanges = (self._kind[rows[~is_tiny]] == Op.SEND_RECV).all()
+        in_steps = containing(self._steps, self.kernels.start[rows[is_tiny]]) != NONE
+        return bool(only_exchanges and in_steps.any())
 
     def _implied_by_ranges(self, rows: Array) -> Implied | None:
         unclaimed = np.ones(len(rows), bool)
@@ -200,8 +231,9 @@ class _Evidence:
         first = typical[0]
         kind = Op(self._kind[first])
         sized = self._blocks_show_size or bool((self.size[rows] >= 0).any())
-        calls = self.kernels.take(main)
-        behaviour = self._surroundings.measure(kind, calls, self.op[main], messages, sized)
+        calls = Placed(*self.kernels.spans, self._place, self.op, self.size)
+        calls = calls.take(main[np.argsort(self._place[main])])
+        behaviour = self._surroundings.measure(kind, calls, messages, sized)
 
         group = None
         if self._group[first] != NONE:
@@ -219,11 +251,29 @@ class _Evidence:
         )
 
 
-def find_traffic(trace: Trace, kinds: Kinds, steps: Spans) -> Traffic:
+def _with_mirrors(endpoints: list[Endpoint]) -> tuple[Endpoint, ...]:
+    """Blocking calls run on the caller's stream, and others on the communicator's own.
+
+    So without IDs, one communicator can look like two.
+    """
+    anonymous = [each.behaviour for each in endpoints if not each.group]
+    marked = []
+    for each in endpoints:
+        mirrors_forward = not each.group and any(
+            mirrors(each.behaviour, seen) for seen in anonymous
+        )
+        behaviour = each.behaviour._replace(mirrors_forward=mirrors_forward)
+        marked.append(each._replace(behaviour=behaviour))
+    return tuple(marked)
+
+
+def find_traffic(trace: Trace, program: Program, steps: Spans) -> Traffic:
     """Link the communication kernels to their calls, sort them, and measure their behaviour."""
+    kinds = program.kinds
     if not kinds.communicates.any():
-        return Traffic(Collectives.empty(), Messages.empty(), (), has_fused_kernels=False)
-    evidence = _Evidence(trace, kinds, steps)
+        unanswered = find_unanswered(trace, answered=np.zeros(0, int))
+        return Traffic(Collectives.empty(), Messages.empty(), (), False, unanswered)
+    evidence = _Evidence(trace, program, steps)
     messages = evidence.messages
     numbers = evidence.endpoint_numbers()
     endpoints = []
@@ -234,5 +284,12 @@ def find_traffic(trace: Trace, kinds: Kinds, steps: Spans) -> Traffic:
         if endpoint.group is None and uses[endpoint.name] > 1:
             endpoint = endpoint._replace(name=f"{endpoint.name}#{uses[endpoint.name]}")
         endpoints.append(endpoint)
-    collectives = Collectives(*evidence.kernels.spans, numbers, evidence.op, evidence.size)
-    return Traffic(collectives, messages, tuple(endpoints), bool(kinds.having(Trait.FUSED).any()))
+    return Traffic(
+        collectives=Collectives(
+            *evidence.kernels.spans, numbers, evidence.op, evidence.size, evidence.number
+        ),
+        messages=messages,
+        endpoints=_with_mirrors(endpoints),
+        has_fused_kernels=bool(kinds.having(Trait.FUSED).any()),
+        unanswered=evidence.unanswered,
+    )

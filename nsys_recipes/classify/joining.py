@@ -1,124 +1,115 @@
 """Find the members of communicators that have no ID: by the layout, else by timing.
 
-This comes after the roles, since only endpoints of one role and kind can belong together.
+The busiest are joined first, as their timing says most. A rank's place in its TP group then tells
+which DP group it can be in, and its places in both tell its pipeline.
 """
 
+import math
 from collections import Counter
+from collections.abc import Hashable
 
-import numpy as np
-
-from ..intervals import Spans, nearest
 from ..model import Op
-from .communicators import BY_LAYOUT, BY_STREAM, BY_TIMING, PAIR, Communicator
+from .communicators import BY_LAYOUT, BY_STREAM, BY_TIMING, PAIR, UNSETTLED, Communicator
+from .grid import own_case
 from .job import Job
-from .layout import Layout
+from .layout import Layout, Ranks
+from .timing import Candidate, Timed, sets_by_timing
 
-# How many of an endpoint's kernels are compared. With fewer than the least, chance could decide.
-_MOST_PROBES = 48
-_FEWEST_PROBES = 4
-
-# The part of those that must run together: all, but for the few at the edges of a capture.
-_TOGETHER_SHARE = 0.95
-
-# How far the timestamps of two GPUs in one host can disagree.
-_CLOCK_SLACK_NS = 2_000
-
-# These mostly wait, and then unrelated ranks run together too.
-_NOT_BY_TIMING = ("pp", "other")
+# The order of joining, and for each role those along whose axes its members cannot differ.
+_CROSSES = {"tp": (), "ep": (), "cp": ("tp",), "dp": ("tp",), None: (), "pp": ("tp", "dp")}
+_WAIT_MOSTLY = ("pp", "other")
 
 
-def _merge(parts: list[Communicator], found_by: str, ranks: tuple[int, ...] = ()) -> Communicator:
-    """`ranks` are all its members, if the layout gives them."""
-    members = tuple(member for part in parts for member in part.members)
+def _merge(parts: list[Communicator], found_by: str, ranks: Ranks = ()) -> Communicator:
+    """`ranks` are all its members, if they are known."""
+    members = sorted((each for part in parts for each in part.members), key=lambda m: m.rank.number)
+    stated = {part.verdict for part in parts}
     return parts[0]._replace(
-        members=members,
+        members=tuple(members),
         ranks=ranks or tuple(member.rank.number for member in members),
-        size=len(ranks) or None,
+        size=len(ranks) or parts[0].size,
         found_by=found_by,
+        verdict=parts[0].verdict if len({each.role for each in stated}) == 1 else UNSETTLED,
     )
 
 
-def _times(alone: Communicator) -> Spans:
-    """Its kernels by its host's clock."""
+def _candidate(alone: Communicator) -> Candidate:
     member = alone.members[0]
+    recording = member.rank.recording
     kernels = member.rank.traffic.collectives.take(member.rows)
-    epoch_ns = member.rank.recording.epoch_ns
-    return Spans(kernels.start + epoch_ns, kernels.end + epoch_ns)
+    calls = Timed(kernels.start + recording.epoch_ns, kernels.end + recording.epoch_ns, kernels.op)
+    return Candidate(member.rank.number, recording.clock, str(recording.path), calls)
 
 
-def _partners(probes: Spans, others: dict[int, Spans]) -> list[int]:
-    """Those of `others` that, all at once, have a kernel running during each probe."""
-    partners = []
-    common = probes
-    for index, times in others.items():
-        closest = nearest(times.end, probes.end)
-        start = np.maximum(common.start, times.start[closest])
-        end = np.minimum(common.end, times.end[closest])
-        if (start <= end + _CLOCK_SLACK_NS).mean() >= _TOGETHER_SHARE:
-            partners.append(index)
-            common = Spans(start, end)
-    return partners
+def _likely_role(alone: Communicator) -> str | None:
+    """Gradients that could also be tied embeddings are joined as gradients."""
+    case = own_case(alone)
+    return case.role or ("dp" if case.roles == {"dp", "pp"} else None)
 
 
-def _running_together(candidates: list[Communicator]) -> list[list[Communicator]]:
-    """Split endpoints on one clock into sets whose kernels run together, as members' must."""
-    left = dict(enumerate(map(_times, candidates)))
-    all_recorded_from = max(times.start[0] for times in left.values())
-    all_recorded_until = min(times.end[-1] for times in left.values())
-    sets = []
-    while left:
-        seed = next(iter(left))
-        times = left.pop(seed)
-        rows = np.flatnonzero(
-            (times.end >= all_recorded_from) & (times.start <= all_recorded_until)
-        )
-        rows = rows[:: len(rows) // _MOST_PROBES + 1]
-        partners = []
-        if len(rows) >= _FEWEST_PROBES:
-            partners = _partners(Spans(times.start[rows], times.end[rows]), left)
-        for index in partners:
-            del left[index]
-        sets.append([candidates[index] for index in (seed, *partners)])
-    return sets
-
-
-def _counterparts(alone: list[Communicator]) -> list[list[Communicator]]:
-    """Lists of each rank's n-th endpoint of one role and kind. Those of TP come first."""
-    counterparts: dict[tuple[str, Op, int], list[Communicator]] = {}
-    seen = Counter[tuple[int, str, Op]]()
-    for communicator in alone:
-        role, op = communicator.role, communicator.op
-        seen[communicator.ranks[0], role, op] += 1
-        nth = seen[communicator.ranks[0], role, op]
-        counterparts.setdefault((role, op, nth), []).append(communicator)
-    return sorted(counterparts.values(), key=lambda alike: alike[0].role != "tp")
-
-
-def _group_by_layout(alone: Communicator, job: Job, layout: Layout | None) -> tuple[int, ...]:
-    """Empty if that does not settle it. A job of two needs no layout."""
-    if layout and alone.role in layout.axes:
-        for group in layout.groups(alone.role, alone.ranks[0]):
+def _known_group(alone: Communicator, role: str | None, job: Job, layout: Layout | None) -> Ranks:
+    """Empty unless the layout settles it, or the group is as large as the job."""
+    rank = alone.ranks[0]
+    if layout and role in layout.group_sizes:
+        for group in layout.groups(role, rank):
             return group
-    return (0, 1) if job.world_size == PAIR else ()
+    if layout and list(layout.group_sizes.values()) == [layout.world_size]:
+        return tuple(range(layout.world_size))
+    world_size = job.world_size or len(job.ranks) + len(job.missing)
+    spans_the_job = job.world_size == PAIR or alone.size == world_size
+    return tuple(range(world_size)) if spans_the_job else ()
 
 
-def _join_by_timing(
-    on_one_clock: list[Communicator], tp_group: dict[int, int]
-) -> list[Communicator]:
-    """`tp_group` has the first rank of each rank's TP group. Those found here are added to it."""
-    joined = []
-    for parts in _running_together(on_one_clock):
-        role = parts[0].role
-        ranks = [part.ranks[0] for part in parts]
-        # TP keeps its members in lockstep, so their separate DP groups can pass for one.
-        has_tp_partners = len({tp_group.get(rank, rank) for rank in ranks}) < len(ranks)
-        if len(parts) == 1 or (role == "dp" and has_tp_partners):
-            joined += parts
-        else:
-            joined.append(_merge(parts, BY_TIMING))
-        if role == "tp":
-            tp_group.update(dict.fromkeys(ranks, ranks[0]))
-    return joined
+class _Joiner:
+    """Joins one role's endpoints after another."""
+
+    def __init__(self, job: Job, layout: Layout | None, identified: list[Communicator]) -> None:
+        self._job = job
+        self._layout = layout
+        self.joined = list(identified)
+        self._places: dict[tuple[str | None, int], int] = {}  # by role and rank, within its group
+        for each in identified:
+            self._note(each, own_case(each).role)
+
+    def _note(self, communicator: Communicator, role: str | None) -> None:
+        if len(communicator.ranks) > 1:
+            for place, rank in enumerate(communicator.ranks):
+                self._places.setdefault((role, rank), place)
+
+    def _add(self, parts: list[Communicator], role: str | None, by: str, ranks: Ranks = ()) -> None:
+        is_joined = len(parts) > 1 or ranks
+        self.joined.append(_merge(parts, by, ranks) if is_joined else parts[0])
+        self._note(self.joined[-1], role)
+
+    def _by_timing(self, alike: list[Communicator], role: str | None) -> None:
+        # A stage between two others exchanges with either, so only pipelines of two can be joined.
+        sets = [[index] for index in range(len(alike))]
+        if role != "pp" or alike[0].op == Op.ALL_REDUCE or len(alike) == PAIR:
+            sets = sets_by_timing(list(map(_candidate, alike)), role in _WAIT_MOSTLY)
+        if len(set(map(len, sets))) > 1 and not self._job.missing:  # a grid's groups are equal
+            sets = [[index] for index in range(len(alike))]
+        for members in sets:
+            self._add([alike[index] for index in members], role, BY_TIMING)
+
+    def join(self, alone: list[Communicator], role: str | None) -> None:
+        """Members have the same operations. In a known group, each one's n-th such is the same."""
+        by_group: dict[Hashable, tuple[Ranks, list[Communicator]]] = {}
+        by_place: dict[Hashable, list[Communicator]] = {}
+        seen = Counter[Hashable]()
+        for each in alone:
+            rank = each.ranks[0]
+            traffic = each.op, each.members[0].endpoint.behaviour.ops
+            seen[rank, traffic] += 1
+            if group := _known_group(each, role, self._job, self._layout):
+                key = (group, traffic, seen[rank, traffic])
+                by_group.setdefault(key, (group, []))[1].append(each)
+            else:
+                places = tuple(self._places.get((axis, rank)) for axis in _CROSSES.get(role, ()))
+                by_place.setdefault((traffic, places), []).append(each)
+        for group, parts in by_group.values():
+            self._add(parts, role, BY_LAYOUT, group)
+        for alike in by_place.values():
+            self._by_timing(alike, role)
 
 
 def join_anonymous(
@@ -127,21 +118,34 @@ def join_anonymous(
     layout: Layout | None,
 ) -> list[Communicator]:
     """The communicators, with those that stood alone merged where their members can be found."""
-    if not job.coherent:
+    alone = [each for each in communicators if each.found_by == BY_STREAM]
+    if not job.coherent or not alone:
         return communicators
-    joined = [each for each in communicators if each.found_by != BY_STREAM]
-    tp_group = {rank: each.ranks[0] for each in joined if each.role == "tp" for rank in each.ranks}
-    for alike in _counterparts([each for each in communicators if each.found_by == BY_STREAM]):
-        by_group: dict[tuple[int, ...], list[Communicator]] = {}
-        by_clock: dict[str, list[Communicator]] = {}
-        for alone in alike:
-            if group := _group_by_layout(alone, job, layout):
-                by_group.setdefault(group, []).append(alone)
-            elif alone.role in _NOT_BY_TIMING:
-                joined.append(alone)
-            else:
-                by_clock.setdefault(alone.members[0].rank.recording.clock, []).append(alone)
-        joined += [_merge(parts, BY_LAYOUT, group) for group, parts in by_group.items()]
-        for on_one_clock in by_clock.values():
-            joined += _join_by_timing(on_one_clock, tp_group)
-    return joined
+    joiner = _Joiner(job, layout, [each for each in communicators if each.found_by != BY_STREAM])
+    roles = list(map(_likely_role, alone))
+    for role in (*_CROSSES, "other"):
+        joiner.join([each for each, own in zip(alone, roles) if own == role], role)
+    return joiner.joined
+
+
+def with_timed_sizes(job: Job, communicators: list[Communicator]) -> list[Communicator]:
+    """Timing can miss members. It has not if the groups of TP, PP and DP multiply to the world.
+
+    It can also take too many: CP and EP keep the TP groups that they link in step.
+    """
+    if any(each.role in ("cp", "ep", "unknown") for each in communicators):
+        return communicators
+    sizes: dict[str, set[int]] = {}
+    for each in communicators:
+        if each.role in ("tp", "pp", "dp") and (each.role != "pp" or each.op != Op.ALL_REDUCE):
+            sizes.setdefault(each.role, set()).add(len(each.ranks))
+    are_alike = all(len(found) == 1 and found != {1} for found in sizes.values())
+    product = math.prod(map(max, sizes.values()))
+    if job.missing or not are_alike or product != job.world_size:
+        return communicators
+    return [
+        each._replace(size=len(each.ranks))
+        if each.found_by == BY_TIMING and each.role in sizes
+        else each
+        for each in communicators
+    ]

@@ -104,8 +104,9 @@ ALL_RULES = (*RULES, _USER_RULE)
 
 _ALSO_COMPUTES = re.compile(r"[fF]usion|_norm_kernel|rmsNorm")
 
-# Up to NCCL 2.13, this one name stands for any operation.
-_ANY_OPERATION = "ncclKernel_SendRecv_RING_SIMPLE"
+# In NCCL 2.13, this one name stands for any operation but the smallest. From 2.14 to 2.18 it is a
+# real send or receive. The name cannot tell which.
+OLD_SEND_RECV = "ncclKernel_SendRecv_RING_SIMPLE"
 
 
 class Trait(IntFlag):
@@ -117,6 +118,7 @@ class Trait(IntFlag):
     BACKWARD = auto()
     OPTIMIZER = auto()
     FSDP_COPY = auto()
+    TOKENS = auto()  # it looks up their embeddings, or picks the next ones
     FUSED = auto()  # of a communication kernel: it also computes
 
 
@@ -124,14 +126,27 @@ class Trait(IntFlag):
 _TRAITS = {
     Trait.ATTENTION: r"flash_?(fwd|bwd|attn)|flash::|fmha|attn|attention|sdpa|(\b|_)mha",
     Trait.MATMUL: (
-        r"gemm|gemv|nvjet|cutlass|matmul|xmma|cublas|conv(?!ert)|[wd]grad|triton_tem|marlin"
+        r"(?<!fb)gemm|gemv|nvjet|cutlass|matmul|xmma|cublas|conv(?!er)|[wd]grad|triton_tem|marlin"
         r"|fused_moe|(\b|_)b?mm(\b|_)|cijk_"
     ),
     Trait.NORM: r"layer_?norm|rms_?norm|(\b|_)ln_(fwd|bwd)|rsqrt|gammabeta",
     Trait.BACKWARD: r"backward|bwd|bprop|[wd]grad|_grad_",
-    Trait.OPTIMIZER: r"adam|adagrad|adafactor|sgd|lamb(?!da)|muon|optimizer",
+    Trait.OPTIMIZER: (
+        r"(?<!h)adam|adagrad|adafactor|sgd|lamb(?!da)|muon|optimizer"
+        # torch's default Adam, RMSprop and their like are generic operations on lists of tensors.
+        r"|multi_tensor_apply.*(lerp|sqrt|pointwiseop)|addcdiv"
+    ),
     Trait.FSDP_COPY: r"split_with_sizes_copy|chunk_cat",
+    Trait.TOKENS: (
+        r"(?<!rotary_)embedding|index_?select|vectorized_gather|argmax|sampling|multinomial"
+    ),
 }
+
+# A norm that is written as single operations has just one such kernel, a generic function.
+_PLAIN_RMS_NORM = "rsqrt_kernel"
+
+# Inductor names its pointwise and reduction kernels after the operations around them too.
+_FUSED_AROUND = re.compile(r"triton_(poi|red|per)_")
 
 
 class Kind(NamedTuple):
@@ -154,17 +169,21 @@ def _rule_index(name: str, function: str, patterns: tuple[str, ...]) -> int:
 def _operation(function: str, rule: Rule) -> Op:
     op = rule.op or Op.named_in(function.rpartition("::")[2])
     is_only_for_calls = op > Op.SEND_RECV
-    return Op.UNKNOWN if is_only_for_calls or _ANY_OPERATION in function else op
+    return Op.UNKNOWN if is_only_for_calls or OLD_SEND_RECV in function else op
 
 
 def _compute_traits(name: str, function: str) -> Trait:
     traits = Trait(0)
     for trait, pattern in _TRAITS.items():
-        # Optimizers and CUTLASS's kernels are generic functions: their template arguments tell.
-        is_generic = trait == Trait.OPTIMIZER or "cutlass" in function
+        # Optimizers, argmax and CUTLASS's kernels are generic: their template arguments tell.
+        is_generic = trait in (Trait.OPTIMIZER, Trait.TOKENS) or "cutlass" in function
         text = name if is_generic else function
         if re.search(pattern, text.lower()):
             traits |= trait
+    if _PLAIN_RMS_NORM in name:
+        traits |= Trait.NORM
+    if _FUSED_AROUND.match(function):
+        traits &= ~(Trait.MATMUL | Trait.ATTENTION)
     if traits & Trait.ATTENTION:  # it is built from matrix products, and often named after them
         traits &= ~Trait.MATMUL
     return traits

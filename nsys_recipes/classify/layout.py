@@ -1,10 +1,15 @@
-"""A declared layout: which ranks it puts into each group."""
+"""A declared layout: which ranks it puts into each group.
+
+As in Megatron-LM, it has two grids over the same ranks. The dense one has no EP. The experts' has
+no CP, its own TP size and so its own DP size. They share the pipelines.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from ..common.vocabulary import PARALLELISMS
 from ..options import Options
 from .job import MOST_RANKS, Job
 
@@ -13,15 +18,7 @@ FROM_FLAG = "--layout"
 # Megatron-LM's, with the axis first along which rank numbers are adjacent.
 DEFAULT_ORDER = ("tp", "cp", "ep", "dp", "pp")
 
-# The axes that a role's groups can span, the likeliest first. Gradients are also reduced over CP,
-# and those of experts only over what EP leaves of DP.
-_SPANS: dict[str, list[tuple[str, ...]]] = {
-    "tp": [("tp",)],
-    "pp": [("pp",)],
-    "cp": [("cp",)],
-    "ep": [("ep",), ("tp", "cp", "ep", "dp")],
-    "dp": [("cp", "ep", "dp"), ("ep", "dp"), ("dp",)],
-}
+Ranks = tuple[int, ...]
 
 
 class Contradiction(Exception):
@@ -33,12 +30,31 @@ def _in_words(sizes: dict[str, int], source: str) -> str:
     return f"{pairs} ({source})"
 
 
+class Grid(NamedTuple):
+    """The ranks as a box with an axis for each kind of parallelism."""
+
+    axes: dict[str, int]  # their lengths, fastest first
+
+    def along(self, span: str, rank: int) -> Ranks:
+        """The ranks that differ from `rank` on those axes alone, such as "cp dp"."""
+        group = np.array([rank])
+        stride = 1
+        for axis, length in self.axes.items():
+            if axis in span.split():
+                own = rank // stride % length
+                group = np.add.outer((np.arange(length) - own) * stride, group).ravel()
+            stride *= length
+        return tuple(group.tolist())
+
+
 class Layout(NamedTuple):
-    """The ranks as a grid with an axis for each kind of parallelism."""
+    """The grids, and the words that declared them."""
 
     source: str
     sizes: dict[str, int]  # as declared
-    axes: dict[str, int]  # their lengths, fastest first
+    group_sizes: dict[str, int]  # of the roles that it has. DP's includes CP
+    dense: Grid
+    experts: tuple[Grid, ...]  # those that are possible, the likeliest first
 
     def __str__(self) -> str:
         return _in_words(self.sizes, self.source)
@@ -46,29 +62,27 @@ class Layout(NamedTuple):
     @property
     def world_size(self) -> int:
         """The ranks in the grid."""
-        return math.prod(self.axes.values())
+        return math.prod(self.dense.axes.values())
 
-    def _along(self, span: tuple[str, ...], rank: int) -> tuple[int, ...]:
-        """The ranks that differ from `rank` on those axes alone."""
-        slowest_first = list(reversed(self.axes))
-        shape = [self.axes[axis] for axis in slowest_first]
-        selection = tuple(
-            slice(None) if axis in span else coordinate
-            for axis, coordinate in zip(slowest_first, np.unravel_index(rank, shape))
-        )
-        return tuple(np.arange(self.world_size).reshape(shape)[selection].ravel().tolist())
+    def _dense_groups(self, role: str, rank: int) -> list[Ranks]:
+        if role == "ep":  # vLLM's spans a stage, also where the stages' ranks are interleaved
+            stage = self.dense.along("tp cp dp", rank)
+            return [stage] if len(stage) == self.sizes.get("ep") else []
+        if role == "dp":  # gradients are also reduced over CP
+            return [self.dense.along("cp dp", rank), self.dense.along("dp", rank)]
+        groups = [self.dense.along(role, rank)]
+        if role == "tp" and (size := self.sizes.get("attention_tp")):
+            groups.append(Grid({"tp": size}).along("tp", rank))
+        return groups
 
-    def groups(self, role: str, rank: int) -> list[tuple[int, ...]]:
+    def groups(self, role: str, rank: int) -> list[Ranks]:
         """The groups of that role that the rank could be in, the likeliest first."""
-        size = self.sizes.get(role, 1)
-        if rank >= self.world_size or (role != "dp" and size == 1):
+        if rank >= self.world_size:
             return []
-        groups = [self._along(span, rank) for span in _SPANS[role]]
-        if role == "ep":
-            groups = [group for group in groups if len(group) == size]
-            first = rank - rank % size  # with folded experts, the group is simply the next ranks
-            groups.append(tuple(range(first, first + size)))
-        return [group for group in groups if len(group) > 1]
+        groups = self._dense_groups(role, rank)
+        if role in ("tp", "ep", "dp"):
+            groups += [grid.along(role, rank) for grid in self.experts]
+        return [group for group in dict.fromkeys(groups) if len(group) > 1]
 
 
 def _whole_order(given: tuple[str, ...]) -> list[str]:
@@ -81,6 +95,34 @@ def _whole_order(given: tuple[str, ...]) -> list[str]:
     return order
 
 
+def _grid(lengths: dict[str, int], order: list[str]) -> Grid:
+    return Grid({axis: lengths.get(axis, 1) for axis in order})
+
+
+def _expert_grids(sizes: dict[str, int], world: int, order: list[str]) -> tuple[Grid, ...]:
+    """Unless the experts' TP size is declared, it is TP's, as by Megatron's default, or else 1."""
+    ep, pp = sizes.get("ep", 1), sizes.get("pp", 1)
+    if ep == 1 and "etp" not in sizes:
+        return ()
+    choices = [sizes["etp"]] if "etp" in sizes else [sizes.get("tp", 1), 1]
+    return tuple(
+        _grid({"tp": etp, "ep": ep, "dp": world // (etp * ep * pp), "pp": pp}, order)
+        for etp in choices
+        if world % (etp * ep * pp) == 0
+    )
+
+
+def make_layout(sizes: dict[str, int], dp: int, order: tuple[str, ...], source: str) -> Layout:
+    """`dp` is the length of the dense grid's DP axis, which does not include CP."""
+    axes = _whole_order(order)
+    dense = _grid(sizes | {"dp": dp, "ep": 1}, axes)
+    group_sizes = {role: sizes[role] for role in PARALLELISMS if sizes.get(role, 1) > 1}
+    if "dp" in group_sizes:
+        group_sizes["dp"] = dp * sizes.get("cp", 1)
+    world = math.prod(dense.axes.values())
+    return Layout(source, sizes, group_sizes, dense, _expert_grids(sizes, world, axes))
+
+
 def declared_layout(job: Job, options: Options) -> Layout | None:
     """From --layout, else from the recorded command. DP defaults to what the others leave.
 
@@ -91,7 +133,7 @@ def declared_layout(job: Job, options: Options) -> Layout | None:
     sizes = dict(options.layout or origin.declared)
     if not sizes:
         return None
-    tp, cp, ep, pp = (sizes.get(role, 1) for role in ("tp", "cp", "ep", "pp"))
+    tp, cp, pp = (sizes.get(role, 1) for role in ("tp", "cp", "pp"))
     replica = tp * cp * pp
     highest = job.ranks[-1].number
     world = job.world_size or math.ceil((highest + 1) / replica) * replica
@@ -107,8 +149,4 @@ def declared_layout(job: Job, options: Options) -> Layout | None:
         )
     if job.world_size and dp > 1:
         sizes.setdefault("dp", dp * cp)
-
-    ep_within_dp = ep if dp % ep == 0 else 1
-    lengths = {"tp": tp, "cp": cp, "ep": ep_within_dp, "dp": dp // ep_within_dp, "pp": pp}
-    order = _whole_order(options.rank_order or origin.declared_order)
-    return Layout(source, sizes, {axis: lengths[axis] for axis in order})
+    return make_layout(sizes, dp, options.rank_order or origin.declared_order, source)

@@ -2,21 +2,15 @@
 
 from ..common.errors import Notice
 from ..common.text import rank_list, some
-from ..common.vocabulary import PARALLELISMS
-from ..model import Op
+from .clues import ROLES_BY_TRAFFIC
 from .communicators import BY_ID, Communicator, Verdict
 from .layout import FROM_FLAG, Contradiction, Layout
 
 CODE = "layout-contradiction"
 REMEDY = "Check --layout and --rank-order."
 
-# The roles that can use each kind of traffic. Tied embeddings are reduced between pipeline stages.
-_POSSIBLE_ROLES = {
-    Op.ALL_REDUCE: ("tp", "dp", "cp", "ep", "pp"),
-    Op.SEND_RECV: ("pp", "cp", "ep"),
-    Op.ALL_TO_ALL: ("ep", "cp"),
-    Op.UNKNOWN: PARALLELISMS,
-}
+# HSDP splits DP into replicas and shards, and hierarchical CP splits CP likewise.
+_HAVE_SUBGROUPS = ("dp", "cp")
 
 
 def _fits(communicator: Communicator, role: str, group: tuple[int, ...]) -> bool:
@@ -26,6 +20,8 @@ def _fits(communicator: Communicator, role: str, group: tuple[int, ...]) -> bool
         return False
     if role == "pp":  # unbatched sends use a communicator for each pair of stages
         return (size or 0) <= len(group)
+    if role == communicator.role and role in _HAVE_SUBGROUPS:
+        return len(group) % (size or len(group)) == 0
     if size == len(ranks):
         return ranks == group
     return size in (None, len(group))
@@ -39,7 +35,7 @@ def _role_by_members(communicator: Communicator, layout: Layout) -> str | None:
         return None
     fitting = [
         possible
-        for possible in _POSSIBLE_ROLES[communicator.op]
+        for possible in ROLES_BY_TRAFFIC[communicator.op]
         if any(_fits(communicator, possible, group) for group in layout.groups(possible, ranks[0]))
     ]
     if role in fitting:

@@ -2,12 +2,14 @@
 
 import re
 
-# Megatron-LM's names are in capitals. The others are DeviceMesh's, torchtitan's and vLLM's.
+# Megatron-LM's names are in capitals. The others are DeviceMesh's, torchtitan's,
+# vLLM's and SGLang's.
 _GROUPS = {
     "tp": (
         r"(EXPERT_)?TENSOR_MODEL_PARALLEL_GROUP",
         r"EXPERT_TENSOR_PARALLEL_GROUP",
         r"(mesh_)?(e?tp|tensor_parallel)",
+        r"(attention|attn|moe)_tp",
     ),
     "pp": (
         r"PIPELINE_MODEL_PARALLEL_GROUP",
@@ -17,17 +19,22 @@ _GROUPS = {
     "cp": (
         r"CONTEXT_PARALLEL_GROUP",
         r"HIERARCHICAL_CONTEXT_PARALLEL_GROUP_L\d+",
+        r"HYBRID_DP_CP_GROUP_\d+",
         r"(mesh_)?(cp|context_parallel)",
+        r"attn_cp|[dp]cp",
     ),
     "ep": (
         r"EXPERT_MODEL_PARALLEL_GROUP",
         r"(mesh_)?(ep|expert_parallel)",
+        r"moe_ep",
     ),
     "dp": (
         r"(INTRA_PARTIAL_|INTER_PARTIAL_)?(EXPERT_)?DATA_PARALLEL_GROUP"
         r"(_WITH_CP)?(_AG)?(_WITH_GTP_REMAT)?",
         r"(mesh_)?(dp|dp_replicate|dp_shard|e?fsdp|batch|data_parallel)",
         r"(mesh_)?(dp_shard_cp|dp_cp|dp_shard_(mod|in)_ep)",
+        r"HIERARCHICAL_EXPERT_DATA_PARALLEL_GROUP_L\d+",
+        r"moe_dp",
     ),
     "other": (
         r"MODEL_PARALLEL_GROUP",
@@ -60,11 +67,34 @@ _RANGES = {
     "cp": (r"AttnFuncWithCP|AllToAll4D|_SeqAllToAll",),
 }
 RANGE_PATTERNS = {role: re.compile("|".join(patterns)) for role, patterns in _RANGES.items()}
-ALL_TO_ALL_RANGE = re.compile(r"^(nccl:all_to_all|c10d::alltoall)")
+
+# PyTorch puts such a range, named after the operation, around each of its calls to NCCL.
+OPERATION_RANGE = re.compile(r"^(nccl:|c10d::alltoall)")
+
+# What shows the backward pass: PyTorch's autograd engine, and JAX's scopes in XLA's ranges.
+BACKWARD_THREAD = re.compile(r"^pt_autograd_")
+AUTOGRAD_RANGE = re.compile(r"^autograd::engine::evaluate_function")
+DIFFERENTIATED_SCOPE = re.compile(r"jvp\(")
+BACKWARD_SCOPE = re.compile(r"transpose\(jvp\(")
+
+
+def is_embedding_group(description: str) -> bool:
+    """Whether it is Megatron's group of the first and the last stage."""
+    return "EMBEDDING_GROUP" in description
+
+
+def is_expert_group(description: str) -> bool:
+    """Whether it belongs to the experts' grid, whose TP and DP sizes are its own."""
+    return bool(re.search(r"EXPERT_|^moe_|^(mesh_)?(etp|efsdp)\b|_(mod|in)_ep", description))
 
 
 def role_of_group(description: str) -> str | None:
-    """Whole names only: dp_shard_cp is not CP. vLLM adds a suffix after a colon."""
+    """Whole names only: dp_shard_cp is not CP. vLLM adds a suffix after a colon.
+
+    An unnamed split is called after its parent, but need not have its role.
+    """
+    if ":split:" in description:
+        return None
     name = description.partition(":")[0]
     for role, patterns in _GROUPS.items():
         if re.fullmatch("|".join(patterns), name):

@@ -8,6 +8,7 @@ from ..options import Options
 from ..readers.discover import Source
 from .endpoints import Traffic, find_traffic
 from .kernels import Kinds
+from .phases import read_program
 from .steps import FoundSteps, Steps, find_steps
 
 
@@ -68,7 +69,8 @@ class Rank(NamedTuple):
 def scan_trace(trace: Trace, source: Source, path: Path, position: int, options: Options) -> Scan:
     """Find a trace's steps and communication. Nothing with a row per compute kernel is kept."""
     kinds = Kinds.of(trace.kernel_names, options.comm_pattern)
-    found, steps_for_roles = find_steps(trace, kinds, options.name)
+    program = read_program(trace, kinds)
+    found, steps_for_roles = find_steps(trace, program, options.name)
     work = [part for part in trace.gpu_work if len(part)]
     recording = Recording(
         source=source,
@@ -79,4 +81,4 @@ def scan_trace(trace: Trace, source: Source, path: Path, position: int, options:
         has_ranges=bool(len(trace.ranges) or len(trace.calls)),
         has_launches=trace.has_launches,
     )
-    return Scan(recording, found, find_traffic(trace, kinds, steps_for_roles.spans))
+    return Scan(recording, found, find_traffic(trace, program, steps_for_roles.spans))

@@ -1,26 +1,23 @@
 """Give each communicator a role, by the strongest evidence at hand.
 
 In falling order, that is: the user's flags; what the framework states; a declared layout; and how
-the communicator behaves. docs/roles.md describes each for users.
+the communicators behave and lie in the grid of ranks. docs/roles.md describes each for users.
 """
 
-from collections import Counter
 from typing import NamedTuple
-
-import numpy as np
 
 from ..common.errors import Notice
 from ..options import Options
 from . import layout_check
-from .communicators import BY_ID, Communicator, Verdict, by_identity
+from .communicators import Communicator, Verdict, by_identity
 from .endpoints import Implied
 from .flags import apply_comm_roles, by_stream_flags
+from .grid import decide_together
 from .job import Job
-from .joining import join_anonymous
-from .layout import Contradiction, declared_layout
+from .joining import join_anonymous, with_timed_sizes
+from .layout import Contradiction, Layout, declared_layout
 from .names import role_of_group
-from .pipelines import job_shape, without_tied_embeddings
-from .rules import judge
+from .shape import job_shape
 
 
 class Roles(NamedTuple):
@@ -44,6 +41,8 @@ def _if_undisputed(by_member: list[Implied | None], words: str) -> Verdict | Non
 def _by_statement(communicator: Communicator) -> Verdict | None:
     """The group's name, a library's own kernels, or a framework's ranges."""
     endpoints = [member.endpoint for member in communicator.members]
+    if all(each.behaviour.tiny for each in endpoints):
+        return None  # losses and norms are summed over groups of any name
     for description in dict.fromkeys(each.group.description for each in endpoints if each.group):
         if description and (role := role_of_group(description)):
             return Verdict(role, "high", f"the group is named {description}")
@@ -53,45 +52,30 @@ def _by_statement(communicator: Communicator) -> Verdict | None:
     return by_library or _if_undisputed(ranges, "launched inside the range {}")
 
 
-def _by_behaviour(communicator: Communicator) -> Verdict | None:
-    """Each member's behaviour is judged alone. Those for which a rule holds must agree."""
-    members = communicator.members
-    votes = Counter(filter(None, (judge(member.endpoint.behaviour) for member in members)))
-    if len({rule.role for rule in votes}) != 1:
-        return None
-    rule, count = votes.most_common(1)[0]
-
-    why = rule.why
-    if per_step := members[0].endpoint.behaviour.per_step:
-        why += f"; {round(per_step, 1):g} a step"
-    strides = set(np.diff(communicator.ranks).tolist())
-    if len(strides) == 1 and rule.role != "other":
-        why += f"; rank stride {min(strides)}"
-
-    # TP belongs on adjacent ranks, which share the fastest links.
-    is_misplaced = rule.role == "tp" and communicator.complete and strides != {1}
-    has_majority = 2 * count >= len(members)
-    is_sound = communicator.found_by == BY_ID and has_majority and not is_misplaced
-    return Verdict(rule.role, "medium" if is_sound else "low", why)
+def _decide(
+    job: Job, stated: list[Communicator], layout: Layout | None
+) -> tuple[list[Communicator], list[Notice]]:
+    """Raises `Contradiction` if the layout does not fit."""
+    communicators = decide_together(job, join_anonymous(job, stated, layout))
+    communicators = with_timed_sizes(job, communicators)
+    return layout_check.apply_layout(communicators, layout) if layout else (communicators, [])
 
 
 def assign_roles(job: Job, options: Options) -> Roles:
-    """Find the job's communicators, and decide each one's role."""
-    communicators = [
-        each.judged(by_stream_flags(each, options) or _by_statement(each) or _by_behaviour(each))
+    """Find the job's communicators, and decide their roles."""
+    stated = [
+        each.judged(by_stream_flags(each, options) or _by_statement(each))
         for each in by_identity(job)
     ]
-    communicators = without_tied_embeddings(job, communicators)
-    notices: list[Notice] = []
     try:
         layout = declared_layout(job, options)
-        if layout:
-            communicators, notices = layout_check.apply_layout(communicators, layout)
+        communicators, notices = _decide(job, stated, layout)
     except Contradiction as contradiction:
         layout = None
+        communicators, _ = _decide(job, stated, layout)
         message = f"{contradiction}. The layout was not used. {layout_check.REMEDY}"
         notices = [Notice(layout_check.CODE, message)]
     # Joining gives the names that the user has seen, so --comm-role comes after it.
-    communicators = apply_comm_roles(join_anonymous(job, communicators, layout), options)
+    communicators = apply_comm_roles(communicators, options)
     shape = job_shape(job, communicators, layout)
     return Roles(communicators, shape.sizes, shape.stages, notices)

@@ -37,6 +37,8 @@ _NUMBER = r"[+-]?(?:[0-9]{1,24}(?:\.[0-9]{0,24})?|\.[0-9]{1,24})(?:[eE][+-]?[0-9
 _TIME = rf"\s*({_NUMBER})\s*({'|'.join(_NS_PER_UNIT)})?"
 _RANGE = rf"{_TIME}\s*-{_TIME}(?:\s*[,;]\s*|\s+|$)"
 
+_LAYOUT_KEYS = (*PARALLELISMS, "etp")
+
 # Editors and chat programs turn a typed hyphen into any of these.
 _PLAIN_DASHES = str.maketrans(dict.fromkeys("‐‑‒–—−", "-"))
 
@@ -126,16 +128,16 @@ def _assignments(text: str) -> list[tuple[str, str]]:
 
 
 def layout(text: str) -> dict[str, int]:
-    """Group sizes by role: tp=2,pp=2."""
+    """Group sizes by role: tp=2,pp=2. `etp` is the experts' own TP size."""
     pairs = _assignments(text.lower())
     sizes = {
         role: int(size)
         for role, size in pairs
-        if role in PARALLELISMS and re.fullmatch(r"[1-9][0-9]{0,6}", size)
+        if role in _LAYOUT_KEYS and re.fullmatch(r"[1-9][0-9]{0,6}", size)
     }
     if not sizes or len(sizes) < len(pairs):
         raise RecipeError(
-            f"'{text}' is not a layout. Give each of {', '.join(PARALLELISMS)} at most once, "
+            f"'{text}' is not a layout. Give each of {', '.join(_LAYOUT_KEYS)} at most once, "
             "with a size of 1 or more: tp=2,pp=2,dp=4."
         )
     return sizes

@@ -17,8 +17,15 @@ MOST_COMPARED_RUNS = 5
 
 
 def layout_text(layout: dict[str, int]) -> str:
-    """Such as "TP 2 × PP 4"."""
-    return " × ".join(f"{title(role)} {count}" for role, count in layout.items()) or UNKNOWN
+    """Such as "TP 2 × DP 4 (EP 4 within)". The factors multiply to the ranks.
+
+    DP's size includes CP, and EP shares out ranks that are already counted.
+    """
+    words = {role: f"{title(role)} {count}" for role, count in layout.items()}
+    inner = ("cp", "ep") if "dp" in words else ("ep",)
+    factors = " × ".join(text for role, text in words.items() if role not in inner)
+    within = " and ".join(words[role] for role in inner if role in words)
+    return f"{factors} ({within} within)" if factors and within else factors or within or UNKNOWN
 
 
 def _straggler_text(run: RunData) -> str:

@@ -64,21 +64,29 @@ class _Link(NamedTuple):
     highest_ns: int
 
 
-class _Hosts:
-    """Numbers the job's clocks, in the order of their lowest ranks."""
+class Hosts:
+    """Numbers the job's clocks, in the order of their lowest ranks.
 
-    def __init__(self, job: Job) -> None:
+    With `by_report`, each report counts as a host that has no name.
+    """
+
+    def __init__(self, job: Job, by_report: bool = False) -> None:
         number_of: dict[str, int] = {}
-        self.of_rank = {
-            rank.number: number_of.setdefault(rank.recording.clock, len(number_of))
-            for rank in job.ranks
-        }
+        self.of_rank = {}
+        is_unnamed = {}
+        for rank in job.ranks:
+            clock = str(rank.recording.path) if by_report else rank.recording.clock
+            self.of_rank[rank.number] = number_of.setdefault(clock, len(number_of))
+            is_unnamed[rank.number] = int(by_report or rank.recording.origin.host is None)
         self.count = len(number_of)
+        self.is_unnamed = self.by_host(is_unnamed) > 0
 
     def by_rank(self, values: Array) -> dict[int, int]:
+        """Each host's value for each of its ranks."""
         return {rank: int(values[host]) for rank, host in self.of_rank.items()}
 
     def by_host(self, values: dict[int, int]) -> Array:
+        """The reverse."""
         result = np.zeros(self.count, np.int64)
         result[list(self.of_rank.values())] = [values[rank] for rank in self.of_rank]
         return result
@@ -99,9 +107,8 @@ def _side(member: Member, offset_ns: int) -> Side:
     return Side(sequence_of(member, rows, rank.recording.epoch_ns + offset_ns), counter)
 
 
-def rough_clocks(job: Job, between_hosts: list[Communicator]) -> Clocks:
+def rough_clocks(hosts: Hosts, between_hosts: list[Communicator]) -> Clocks:
     """Join hosts into islands along a spanning tree, by the longest sequences first."""
-    hosts = _Hosts(job)
     offset = np.zeros(hosts.count, np.int64)
     island = np.arange(hosts.count)
     scatters = [0.0]
@@ -123,9 +130,7 @@ def rough_clocks(job: Job, between_hosts: list[Communicator]) -> Clocks:
     return Clocks(hosts.by_rank(offset), hosts.by_rank(island), slack_ns)
 
 
-def _links(
-    communicator: Communicator, rows: Array, hosts: _Hosts, rough: Clocks
-) -> Iterator[_Link]:
+def _links(communicator: Communicator, rows: Array, hosts: Hosts, rough: Clocks) -> Iterator[_Link]:
     """From one host to each other one. `rows` are the communicator's matched collectives."""
     delegates = hosts.delegates(communicator)
     members = [communicator.members[index] for index in delegates.values()]
@@ -190,9 +195,8 @@ def _without_noise(offset: Array, is_unnamed: Array, links: list[_Link], residua
     return np.where(is_unnamed & (np.abs(offset) <= residual_ns), 0, offset)
 
 
-def fit_clocks(job: Job, rough: Clocks, matched: list[tuple[Communicator, Array]]) -> Clocks:
+def fit_clocks(hosts: Hosts, rough: Clocks, matched: list[tuple[Communicator, Array]]) -> Clocks:
     """`matched` has what `match_collectives` gave for communicators between hosts."""
-    hosts = _Hosts(job)
     links = [link for each, rows in matched for link in _links(each, rows, hosts, rough)]
     root_of = connected(range(hosts.count), ((link.first, link.second) for link in links))
     roots = np.array(list(root_of.values()))
@@ -203,7 +207,6 @@ def fit_clocks(job: Job, rough: Clocks, matched: list[tuple[Communicator, Array]
     residual_ns = _residual(links, correction)
     offset = hosts.by_host(rough.offset_ns) + correction
     offset -= offset[roots]
-    is_unnamed = {rank.number: int(rank.recording.origin.host is None) for rank in job.ranks}
-    offset = _without_noise(offset, hosts.by_host(is_unnamed) > 0, links, residual_ns)
+    offset = _without_noise(offset, hosts.is_unnamed, links, residual_ns)
     slack_ns = SLACK_NS + _RESIDUALS_OF_SLACK * residual_ns
     return Clocks(hosts.by_rank(offset), hosts.by_rank(roots), slack_ns, residual_ns)

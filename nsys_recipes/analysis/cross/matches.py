@@ -8,12 +8,17 @@ from ...classify.communicators import BY_ID, PAIR, Communicator
 from ...classify.job import Job
 from ...common.arrays import Array
 from ...model import NONE
-from .clocks import Clocks, fit_clocks, rough_clocks
+from .clocks import Clocks, Hosts, fit_clocks, rough_clocks
 from .matching import MessagePairs, match_collectives, match_messages, on_all_members
 from .sequences import collective_rows, correspondent_of, sequence_of
 
 # Too much slack would give a receive the next send, so messages get only this part of it.
 _SLACK_DIVISOR_FOR_MESSAGES = 3
+
+# Each report ties its times to the host's clock by itself, and can be off by a millisecond or so.
+# That is suspected if less than this part of the collectives is matched.
+_ENOUGH_MATCHED = 0.8
+_MOST_ERROR_ON_A_HOST_NS = 5_000_000
 
 
 class Matches(NamedTuple):
@@ -52,7 +57,7 @@ def _messages(communicator: Communicator, clocks: Clocks) -> list[MessagePairs]:
 def _matches(communicator: Communicator, clocks: Clocks, on_rough_clocks: Array | None) -> Matches:
     """What the rough clocks matched completely stands. Otherwise the better clocks try again."""
     is_anonymous_pipeline = communicator.role == "pp" and communicator.found_by != BY_ID
-    if is_anonymous_pipeline and communicator.size != PAIR:
+    if is_anonymous_pipeline and (communicator.size or len(communicator.ranks)) != PAIR:
         # Its exchanges are with either neighbour, and nothing says which.
         rows = np.zeros((len(communicator.members), 0), np.int32)
     elif on_rough_clocks is not None and (on_rough_clocks != NONE).all():
@@ -62,24 +67,46 @@ def _matches(communicator: Communicator, clocks: Clocks, on_rough_clocks: Array 
     return Matches(communicator, rows, _messages(communicator, clocks))
 
 
-def _is_between_hosts(communicator: Communicator) -> bool:
-    return len({member.rank.recording.clock for member in communicator.members}) > 1
-
-
-def match_job(job: Job, communicators: list[Communicator]) -> MatchedJob:
+def _match_with(hosts: Hosts, shared: list[Communicator]) -> MatchedJob:
     """Match the communicators between hosts, fit the clocks to those, and then match the rest."""
-    shared = [each for each in communicators if job.coherent and len(each.members) > 1]
-    between_hosts = {index: each for index, each in enumerate(shared) if _is_between_hosts(each)}
-    rough = rough_clocks(job, list(between_hosts.values()))
+    between_hosts = {
+        index: each for index, each in enumerate(shared) if len(hosts.delegates(each)) > 1
+    }
+    rough = rough_clocks(hosts, list(between_hosts.values()))
     early = {
         index: _collectives(each, rough)
         for index, each in between_hosts.items()
         if rough.comparable(each)
     }
-    clocks = fit_clocks(job, rough, [(shared[index], rows) for index, rows in early.items()])
+    clocks = fit_clocks(hosts, rough, [(shared[index], rows) for index, rows in early.items()])
     matches = [
         _matches(each, clocks, early.pop(index, None))
         for index, each in enumerate(shared)
         if clocks.comparable(each)
     ]
     return MatchedJob(clocks, matches)
+
+
+def _matched_collectives(matched: MatchedJob) -> int:
+    return sum(matches.collectives.size for matches in matched.matches)
+
+
+def _hosts_stay_together(hosts: Hosts, clocks: Clocks) -> bool:
+    offsets: dict[int, list[int]] = {}
+    for rank, host in hosts.of_rank.items():
+        offsets.setdefault(host, []).append(clocks.offset_ns[rank])
+    return all(max(own) - min(own) <= _MOST_ERROR_ON_A_HOST_NS for own in offsets.values())
+
+
+def match_job(job: Job, communicators: list[Communicator]) -> MatchedJob:
+    """The ranks of a host share a clock, unless far more is matched with one for each report."""
+    shared = [each for each in communicators if job.coherent and len(each.members) > 1]
+    hosts, reports = Hosts(job), Hosts(job, by_report=True)
+    matched = _match_with(hosts, shared)
+    collectives = sum(len(collective_rows(member)) for each in shared for member in each.members)
+    found = _matched_collectives(matched)
+    if reports.count == hosts.count or found >= _ENOUGH_MATCHED * collectives:
+        return matched
+    by_report = _match_with(reports, shared)
+    is_better = _ENOUGH_MATCHED * _matched_collectives(by_report) > found
+    return by_report if is_better and _hosts_stay_together(hosts, by_report.clocks) else matched

@@ -1,8 +1,8 @@
 """Pair each collective with the same one on the other members, and each send with its receive.
 
-Traces have no sequence numbers and begin at different points. But members issue their calls in one
-order, so two sequences differ by a shift, and time says which: the members of a collective run at
-the same moment, and no receive ends before its send starts.
+Most traces have no sequence numbers, and they begin at different points. But members issue their
+calls in one order, so two sequences differ by a shift, and time says which: the members of a
+collective run at the same moment, and no receive ends before its send starts.
 
 These are pure functions of one communicator's arrays. They know nothing of ranks or of the job.
 """
@@ -33,6 +33,9 @@ _WEIGHT_OF_CONSTANT_DISTANCE = 0.05
 # Sequences of the same calls meet almost throughout the time that both cover.
 _LEAST_MATCHED_SHARE = 0.8
 
+# This part must run together before the order alone is trusted with the rest.
+_LEAST_MEETING_SHARE = 0.5
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sequence(Events):
@@ -41,6 +44,7 @@ class Sequence(Events):
     row: Array  # among its rank's communication kernels
     op: Array
     size: Array  # NONE unless it must be equal on all members
+    number: Array  # as in Calls
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,6 +81,19 @@ def waits_for_all(op: Array) -> Array:
     An exchange whose peers are not recorded counts as a collective only if it behaves like one.
     """
     return is_among(op, (*SYNCHRONISING, Op.SEND_RECV, Op.UNKNOWN))
+
+
+def by_number(a: Sequence, b: Sequence) -> Array | None:
+    """As `align`, by the profiler's sequence numbers. None unless each call has one of its own."""
+    for calls in (a, b):
+        if (calls.number == NONE).any() or len(np.unique(calls.number)) < len(calls):
+            return None
+    _, in_a, in_b = np.intersect1d(a.number, b.number, assume_unique=True, return_indices=True)
+    if not same_call(a, in_a, b, in_b).all():
+        return None
+    found = np.full(len(a), NONE)
+    found[in_a] = in_b
+    return found
 
 
 def same_call(a: Sequence, in_a: Array, b: Sequence, in_b: Array) -> Array:
@@ -137,12 +154,33 @@ class _Alignment:
         self._is_free[fitting[best] + best] = False
         return True
 
+    def match_by_order(self, may_run_apart: Array) -> None:
+        """Match those of the marked kernels whose matched neighbours all have one shift.
+
+        Two members of an uneven all-to-all that have nothing for each other need not meet.
+        """
+        matched = np.flatnonzero(self.found != NONE)
+        in_a = np.flatnonzero((self.found == NONE) & may_run_apart)
+        if not len(matched) or not len(in_a):
+            return
+        shifts = self.found[matched] - matched
+        after = np.searchsorted(matched, in_a)
+        shift = shifts[(after - 1).clip(0)]
+        in_b = in_a + shift
+        fits = (shift == shifts[after.clip(max=len(matched) - 1)]) & (in_b >= 0)
+        fits &= in_b < len(self._b)
+        in_a, in_b = in_a[fits], in_b[fits]
+        fits = self._is_free[in_b] & same_call(self._a, in_a, self._b, in_b)
+        self.found[in_a[fits]] = in_b[fits]
+
 
 def align(a: Sequence, b: Sequence, slack_ns: int) -> Array:
     """For each kernel of `a`, its index in `b`, or NONE. The clocks may be off by `slack_ns`."""
     nowhere = np.full(len(a), NONE)
     if not len(a) or not len(b):
         return nowhere
+    if (found := by_number(a, b)) is not None:
+        return found
     alignment = _Alignment(a, b, slack_ns)
     # The members of a broadcast need not run together. Only the main shift is trusted with those.
     may_run_apart = ~waits_for_all(a.op)
@@ -153,6 +191,8 @@ def align(a: Sequence, b: Sequence, slack_ns: int) -> Array:
 
     of_b_during_a = int(((b.end >= a.start[0]) & (b.start <= a.end.max())).sum())
     could_match = min(len(alignment.expected), of_b_during_a)
+    if (alignment.found != NONE).sum() >= _LEAST_MEETING_SHARE * could_match:
+        alignment.match_by_order(a.op == Op.ALL_TO_ALL)
     matched = (alignment.found != NONE).sum()
     return alignment.found if matched >= _LEAST_MATCHED_SHARE * could_match else nowhere
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...model import NONE
-from .matching import Sequence, same_call
+from .matching import Sequence, by_number, same_call
 
 # No timestamp is taken to be more exact than this.
 FINEST_NS = 1_000
@@ -68,6 +68,13 @@ def _steps_agree(step_a: Array, step_b: Array) -> Array:
     return np.asarray(equal > _SAME_STEP_SHARE * both_count.sum(axis=1))
 
 
+def _offset_of_pairs(distance: Array) -> Offset | None:
+    if len(distance) < _FEWEST_PAIRS:
+        return None
+    offset = np.sort(distance)[len(distance) // 2]
+    return Offset(int(offset), max(float(np.abs(distance - offset).mean()), FINEST_NS))
+
+
 def blind_offset(first: Side, second: Side) -> Offset | None:
     """None if no shift is plausible.
 
@@ -79,6 +86,8 @@ def blind_offset(first: Side, second: Side) -> Offset | None:
     shorter, longer = sorted((len(a), len(b)))
     if shorter < _FEWEST_PAIRS:
         return None
+    if (found := by_number(a, b)) is not None:
+        return _offset_of_pairs(a.end[found != NONE] - b.end[found[found != NONE]])
     in_a, in_b, pairs = _probes(a, b)
     distance = a.end[in_a] - b.end[in_b]
     offset = np.sort(distance, axis=1)[:, _PROBES // 2]

@@ -23,7 +23,8 @@ def sequence_of(member: Member, rows: Array, shift_ns: int) -> Sequence:
     """Those of its kernels, with `shift_ns` added to their times."""
     kernels = member.rank.traffic.collectives.take(rows)
     size = np.where(is_among(kernels.op, _EVEN_SIZED), kernels.size, NONE)
-    return Sequence(kernels.start + shift_ns, kernels.end + shift_ns, rows, kernels.op, size)
+    start, end = kernels.start + shift_ns, kernels.end + shift_ns
+    return Sequence(start, end, rows, kernels.op, size, kernels.number)
 
 
 def _position(communicator: Communicator, member: Member) -> int | None:

@@ -51,7 +51,7 @@ def _factors(op: Op, members: int) -> tuple[float, float]:
     others = (members - 1) / members
     if op == Op.ALL_REDUCE:
         return 1, 2 * others
-    if op in (Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.ALL_TO_ALL):
+    if op in (Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.ALL_TO_ALL, Op.GATHER, Op.SCATTER):
         return members, others
     return 1, 1
 

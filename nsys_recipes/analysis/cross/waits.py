@@ -1,6 +1,7 @@
 """Split each communication kernel into waiting and transfer, and trace each wait to its cause.
 
-A kernel waits from its own start until the last of its counterparts has started.
+A kernel waits from its own start until the last of its counterparts has started. The root of a
+broadcast can end sooner, and then it has not waited for those that started later.
 """
 
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from ...classify.communicators import Member
 from ...classify.job import Job
 from ...common.arrays import Array, starts_run
 from ...intervals import last_at_or_before
-from ...model import NONE
+from ...model import NONE, Op
 from .clocks import Clocks
 from .matches import MatchedJob, Matches
 from .matching import waits_for_all
@@ -28,7 +29,7 @@ class RankWaits(NamedTuple):
 
     wait_ns: Array  # UNMATCHED if that is unknown
     cause: Array  # the rank at the far end of the chain of waits, or NONE
-    buffered: Array  # its send and receive did not run together, so its length is not the transfer
+    buffered: Array  # its counterparts did not all run with it, so its length is not the transfer
 
 
 class Waits(NamedTuple):
@@ -44,6 +45,19 @@ class _Timed(NamedTuple):
     ids: Array
     start: Array
     end: Array
+
+
+def _last_to_start_in_time(start: Array, end: Array) -> Array:
+    """Members x collectives: for each, the member that started last before it ended.
+
+    Starts and ends are sorted together, so that each end has as many starts before it as count.
+    """
+    members = len(start)
+    order = np.argsort(np.vstack([start, end]), axis=0, kind="stable")
+    starts_so_far = np.empty_like(order)
+    np.put_along_axis(starts_so_far, order, np.cumsum(order < members, axis=0), axis=0)
+    by_start = np.argsort(start, axis=0, kind="stable")
+    return np.take_along_axis(by_start, starts_so_far[members:] - 1, axis=0)
 
 
 class _Ledger:
@@ -75,14 +89,17 @@ class _Ledger:
         members, rows = matches.communicator.members, matches.collectives
         timed = [self._timed(member, own_rows) for member, own_rows in zip(members, rows)]
         ids, start, end = map(np.array, zip(*timed))  # members x collectives
-        last_start = start.max(axis=0)
-        last_kernel = ids[start.argmax(axis=0), np.arange(len(last_start))]
-        synchronises = waits_for_all(members[0].rank.traffic.collectives.op[rows[0]])
-        # The root of a broadcast can finish before others start. Whom it waited for is unknown.
-        known = synchronises | (last_start <= end)
-        wait_ns = np.minimum(last_start, end) - start
-        self._note(ids[known], wait_ns[known], np.broadcast_to(last_kernel, ids.shape)[known])
-        return np.asarray(np.ptp(end[:, synchronises], axis=0))
+        op = members[0].rank.traffic.collectives.op[rows[0]]
+        synchronises = waits_for_all(op)
+        # Where all must meet, a start after another's end only shows the clocks' error.
+        must_meet = synchronises & (op != Op.ALL_TO_ALL)
+        ran_apart = ~must_meet & (start.max(axis=0) > end.min(axis=0))
+        awaited = np.tile(start.argmax(axis=0), (len(members), 1))
+        awaited[:, ran_apart] = _last_to_start_in_time(start[:, ran_apart], end[:, ran_apart])
+        wait_ns = np.minimum(np.take_along_axis(start, awaited, axis=0), end) - start
+        self._note(ids.ravel(), wait_ns.ravel(), np.take_along_axis(ids, awaited, axis=0).ravel())
+        self._buffered[ids[:, ran_apart]] = True
+        return np.asarray(np.ptp(end[:, synchronises & ~ran_apart], axis=0))
 
     def add_messages(self, matches: Matches) -> None:
         """A send that ends before its receive starts was buffered, and neither of them waited."""

@@ -1,13 +1,15 @@
 """What limits this capture, and the option that would lift each limit."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 import pandas as pd
 
 from ...classify.job import Job
+from ...classify.operations import Unanswered
 from ...classify.rank import Rank
 from ...common.errors import Notice
-from ...common.text import plural, rank_list, some
+from ...common.text import plural, rank_list, size, some
 from ...common.vocabulary import ROLES
 from ...model import NONE
 from ...options import Options
@@ -91,6 +93,28 @@ def _doubtful_records(job: Job) -> Iterator[Notice]:
         )
 
 
+def _without_kernels(job: Job) -> Iterator[Notice]:
+    """A group of one rank launches no kernels either, but it does not communicate."""
+    users = Counter(group.key for rank in job.ranks for group in rank.recording.origin.groups)
+    found: dict[int, list[Unanswered]] = {}
+    for rank in job.ranks:
+        with_kernels = {each.group.key for each in rank.traffic.endpoints if each.group}
+        for unanswered in rank.traffic.unanswered:
+            group = rank.recording.origin.groups[unanswered.group]
+            is_shared = group.key in with_kernels or users[group.key] > 1
+            if group.size > 1 if group.size else is_shared:
+                found.setdefault(rank.number, []).append(unanswered)
+    if found:
+        calls = sum(each.calls for own in found.values() for each in own)
+        moved = size(sum(each.size for own in found.values() for each in own))
+        yield Notice(
+            "copy-engine",
+            f"{plural(calls, 'call')} to NCCL ({moved}) on {rank_list(list(found))} launched no "
+            "kernel, as when they run on the copy engines. Their time counts as copies within "
+            "Empty, or is hidden under compute, and is in no role's figures.",
+        )
+
+
 def matched_share(communicators: pd.DataFrame) -> float | None:
     """The part of communication kernels whose waiting is known. None if there are none."""
     kernels = communicators["kernels"].sum()
@@ -158,6 +182,7 @@ def check_health(job: Job, tables: RunTables, clocks: Clocks, options: Options) 
     return [
         *_not_recorded(job, tables.ranks),
         *_doubtful_records(job),
+        *_without_kernels(job),
         *_not_settled(job, tables, clocks),
         *_flags_without_effect(tables.activity, options),
     ]

@@ -78,6 +78,9 @@ def summarise(
         clock_error_ns=clocks.residual_ns or 0,
     )
     stragglers = find_stragglers(peer_sets, evidence) if job.coherent else None
+    matched = matched_share(measured.communicators)
+    if not stragglers and not matched:
+        stragglers = None  # nobody's waiting could be traced
     overlap = overlap_effect(measured.work, periods)
     partly_recorded = {
         each.role
@@ -100,7 +103,7 @@ def summarise(
         outliers=outliers(periods, peer_sets),
         bubble=bubbles(periods, roles.stages),
         overlap=overlap,
-        matched_share=matched_share(measured.communicators),
+        matched_share=matched,
         warnings=(*notices, *roles.notices, *check_health(job, measured, clocks, options)),
         inputs=Inputs(options.tokens_per_step, options.flops_per_step, options.peak_tflops),
         ranks=_rank_entries(measured.ranks),

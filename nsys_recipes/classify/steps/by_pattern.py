@@ -6,7 +6,8 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...model import NEVER, Kernels, Trace
-from ..kernels import Kinds, Trait
+from ..kernels import Trait
+from ..phases import Phase, Program
 from .found import FoundSteps, Steps
 
 # A repetition must cover this part of the sequence. The rest is for start-up and a cut-off step.
@@ -105,11 +106,17 @@ def _on_busiest_stream(kernels: Kernels, computes: Array) -> Array:
     return np.flatnonzero(kernels.stream == streams[counts.argmax()])
 
 
-def steps_by_pattern(trace: Trace, kinds: Kinds) -> FoundSteps | None:
+def _holds_both_passes(kernels: Kernels, program: Program, steps: Steps) -> bool:
+    in_first_step = (kernels.start >= steps.start[0]) & (kernels.start < steps.end[0])
+    phases = program.phase[in_first_step[program.row]]
+    return bool((phases == Phase.FORWARD).any() and (phases == Phase.BACKWARD).any())
+
+
+def steps_by_pattern(trace: Trace, program: Program) -> FoundSteps | None:
     """Try the busiest compute stream, and then the communication kernels."""
     if len(trace.graphs):
         return _by_graphs(trace)
-    kernels = trace.kernels
+    kernels, kinds = trace.kernels, program.kinds
     computes = ~kinds.communicates[kernels.name]
     optimizer = kernels.start[kinds.having(Trait.OPTIMIZER)[kernels.name]]
     for rows, fewest_names in (
@@ -120,7 +127,8 @@ def steps_by_pattern(trace: Trace, kinds: Kinds) -> FoundSteps | None:
         if not len(steps):
             continue
         if not len(optimizer):
-            caveat = "which could be a layer, as no optimizer is seen"
+            part = "micro-batch" if _holds_both_passes(kernels, program, steps) else "layer"
+            caveat = f"which could be a {part}, as no optimizer is seen"
             return FoundSteps(steps, f"{_BY_KERNELS} ({caveat})")
         # What repeats without the optimizer is a layer or a micro-batch. The last repetition does
         # not count, as the optimizer follows the last of those too.

@@ -13,6 +13,7 @@ from .found import FoundSteps, Steps
 _STEP_WORD = re.compile(
     r"(?<![a-z])(step|iter|iteration|batch)(?![a-z])"
     r"|^execute_.*(context|generation|model)"  # vLLM's
+    r"|^xla_module:"  # one call of a function that JAX has compiled
 )
 _PART_OF_A_STEP = re.compile(
     r"optim|schedul|micro|forward|backward|fwd|bwd|load|norm|::|eval|valid|scaler"

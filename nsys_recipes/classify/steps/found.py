@@ -31,3 +31,15 @@ class FoundSteps(NamedTuple):
     steps: Steps
     source: str | None = None  # what delimits them, in words
     near_names: tuple[str, ...] = ()  # unless --name matched exactly, the names that come close
+    has_lead_in: bool = False  # the first step is what precedes the first update or pass's end
+
+
+def agree_on_lead_in(found: list[FoundSteps]) -> list[FoundSteps]:
+    """Where all ranks saw the same updates, the stretch before the first counts on all or none."""
+    later_steps = {(rank.source, len(rank.steps) - rank.has_lead_in) for rank in found}
+    if len(later_steps) > 1 or all(rank.has_lead_in for rank in found):
+        return found
+    return [
+        FoundSteps(rank.steps.take(slice(1, None)), rank.source) if rank.has_lead_in else rank
+        for rank in found
+    ]

@@ -7,6 +7,7 @@ import re
 from typing import NamedTuple
 
 from ...model import RankClaim
+from .grid_flags import declared_grid, flag_value
 from .tables import CAPTURE_SETTINGS, SYSTEM, Tables
 
 # torchrun and its like set these for each process.
@@ -18,17 +19,6 @@ _TASK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
 
 _VARIABLE_NAMES = "|".join((_RANK, _WORLD_SIZE, *_TASK_NUMBERS, *_TASK_COUNTS))
 _VARIABLE = rf'({_VARIABLE_NAMES})="?([0-9]{{1,7}})"?'
-
-# The flags of Megatron-LM, vLLM and SGLang.
-_SIZE_FLAGS = {
-    "tp": r"--tensor-(?:model-)?parallel-size|--tp-size|-tp",
-    "pp": r"--pipeline-(?:model-)?parallel-size|--pp-size|-pp",
-    "dp": r"--data-parallel-size|--dp-size|-dp",
-    "ep": r"--expert-(?:model-)?parallel-size|--ep-size",
-    "cp": r"--context-parallel-size",
-}
-_PP_BEFORE_DP_FLAG = "--use-tp-pp-dp-mapping"
-_PP_BEFORE_DP = ("tp", "cp", "ep", "pp", "dp")
 
 
 class Command(NamedTuple):
@@ -50,17 +40,11 @@ def _variables(export: Tables) -> dict[str, int]:
     return {name: int(value) for name, value in found}
 
 
-def _arguments(export: Tables) -> str:
-    """As one text, with underscores read as hyphens."""
-    rows = export.pairs(CAPTURE_SETTINGS, "^PROCESS_0:ARGUMENT_[0-9]+$")
+def _command_line(export: Tables) -> str:
+    """The program and its arguments as one text, with underscores read as hyphens."""
+    rows = export.pairs(CAPTURE_SETTINGS, "^PROCESS_0:(COMMAND|ARGUMENT_[0-9]+)$")
     rows.sort(key=lambda row: (len(row[0]), row[0]))  # ARGUMENT_9 before ARGUMENT_10
     return " ".join(value for _, value in rows).replace("_", "-")
-
-
-def _flag_value(arguments: str, flag: str) -> int | None:
-    """Of a flag that is given twice, the last counts."""
-    found = re.findall(rf"(?<!\S)(?:{flag})[ =]+([1-9][0-9]{{0,5}})(?!\S)", arguments)
-    return int(found[-1]) if found else None
 
 
 def _world_size(arguments: str, variables: dict[str, int], processes: int) -> int | None:
@@ -68,8 +52,8 @@ def _world_size(arguments: str, variables: dict[str, int], processes: int) -> in
 
     Outside torchrun, WORLD_SIZE can count nodes. That shows where it is below `processes`.
     """
-    nodes = _flag_value(arguments, "--nnodes")
-    per_node = _flag_value(arguments, "--nproc-per-node")
+    nodes = flag_value(arguments, "--nnodes")
+    per_node = flag_value(arguments, "--nproc-per-node")
     if nodes and (per_node or processes > 1):
         return nodes * (per_node or processes)
     if variables.get(_WORLD_SIZE, 0) >= processes:
@@ -83,8 +67,8 @@ def _world_size(arguments: str, variables: dict[str, int], processes: int) -> in
 def read_command(export: Tables, processes: int) -> Command:
     """`processes` is how many in the report use a GPU."""
     variables = _variables(export)
-    arguments = _arguments(export)
-    sizes = {role: _flag_value(arguments, flag) for role, flag in _SIZE_FLAGS.items()}
+    arguments = _command_line(export)
+    sizes, order = declared_grid(arguments)
     claims = tuple(
         RankClaim(variables[name], name, per_task=name in _TASK_NUMBERS)
         for name in (_RANK, *_TASK_NUMBERS)
@@ -95,6 +79,6 @@ def read_command(export: Tables, processes: int) -> Command:
         # With several processes, the environment is their launcher's and numbers none of them.
         claims=claims if processes == 1 else (),
         world_size=_world_size(arguments, variables, processes),
-        declared={role: size for role, size in sizes.items() if size},
-        declared_order=_PP_BEFORE_DP if _PP_BEFORE_DP_FLAG in arguments else (),
+        declared=sizes,
+        declared_order=order,
     )

@@ -12,7 +12,9 @@ import pyarrow.compute as pc
 from ...common.arrays import Array, pair_key, renumber, split_key, which_names
 from ...model import NONE, Calls, Events, Group, Op, RangeKind, Ranges, unrecorded
 from ..assemble import has_valid_times
+from . import nccl_plugin
 from .ids import pid_of, thread_of
+from .nccl_plugin import ID_RANGE, PluginRows
 from .tables import NVTX, Strings, Tables
 
 # The values of eventType that have a duration.
@@ -23,13 +25,11 @@ _START_END = 60
 _PYTORCH_SUFFIX = r", (seq|op_id|sizes|stashed seq) ?=.*"
 
 _NCCL_CALL = re.compile(r"nccl[A-Z]\w+")
-_OTHER_SPELLINGS = {"ncclBcast": Op.BROADCAST, "ncclGather": Op.REDUCE, "ncclScatter": Op.BROADCAST}
+_OTHER_SPELLINGS = {"ncclBcast": Op.BROADCAST}
 
-# Their payload has the new communicator's ID beside the parent's size and rank.
-_DERIVE_A_COMMUNICATOR = ("ncclCommSplit", "ncclCommShrink", "ncclCommGrow")
+# The size and rank in their payload need not be those of the communicator whose ID it has.
+_DERIVE_A_COMMUNICATOR = ("ncclCommSplit", "ncclCommShrink")
 
-# An ID has 64 bits, which exporters write with or without a sign.
-_ID_RANGE = 2**64
 # A damaged payload must not overflow the columns.
 _LARGEST_SIZE = 2**62
 _LARGEST_PEER = 2**31
@@ -77,7 +77,7 @@ def _numbers_in(payload: str) -> dict[str, int]:
     return {
         key: value
         for key, value in fields.items()
-        if isinstance(value, int) and abs(value) < _ID_RANGE
+        if isinstance(value, int) and abs(value) < ID_RANGE
     }
 
 
@@ -90,12 +90,14 @@ class _Groups:
 
     def note(self, call: str, payload: dict[str, int]) -> int:
         """Take what one call says. Returns the index of its communicator, or NONE."""
-        identity = payload.get("NCCL communicator ID", 0) % _ID_RANGE
+        identity = payload.get("NCCL communicator ID", 0) % ID_RANGE
         size = payload.get("No. of ranks")
         position = payload.get("Rank")
         if not identity:
             # Before NCCL 2.25 there is no ID, but the world's communicator still tells the rank.
-            if call.startswith("ncclCommInit") and size is not None:
+            if call in _DERIVE_A_COMMUNICATOR:
+                self.found.append(Group(""))
+            elif call.startswith("ncclCommInit") and size is not None:
                 self.found.append(Group("", size=size, position=position))
             return NONE
         if identity not in self._index_of:
@@ -123,8 +125,11 @@ class Nvtx:
             return pc.coalesce(in_row, strings[table[f"{column}Id"][order]])
 
         name, self._names = _encode(pc.replace_substring_regex(text("text"), _PYTORCH_SUFFIX, ""))
-        payload, self._payloads = _encode(text("jsonText"))
-        self._rows = _Rows(
+        payloads = text("jsonText")
+        of_plugin = nccl_plugin.is_of_the_plugin(payloads)
+        self._plugin_payloads = payloads.filter(pa.array(of_plugin))
+        payload, self._payloads = _encode(pc.if_else(pa.array(of_plugin), None, payloads))
+        rows = _Rows(
             start=table["start"][order],
             end=table["end"][order],
             pid=pid_of(table["globalTid"][order]),
@@ -132,7 +137,10 @@ class Nvtx:
             name=name,
             payload=payload,
         )
-        self._is_call = which_names(self._names, _NCCL_CALL.fullmatch)[name]
+        self._strings = strings
+        self._plugin_rows = rows.take(of_plugin)
+        self._rows = rows.take(~of_plugin) if of_plugin.any() else rows
+        self._is_call = which_names(self._names, _NCCL_CALL.fullmatch)[self._rows.name]
 
     def of(self, pid: int) -> Annotations:
         """The part of one process."""
@@ -147,8 +155,22 @@ class Nvtx:
             kind=np.full(len(rows), RangeKind.UNKNOWN, np.int8),
             shapes=unrecorded(len(rows)),
         )
-        calls, groups = self._calls(self._rows.take(in_process & self._is_call))
+        if (self._plugin_rows.pid == pid).any():
+            calls, groups = self._calls_by_plugin(pid)
+        else:
+            calls, groups = self._calls(self._rows.take(in_process & self._is_call))
         return Annotations([self._names[index] for index in used_names], ranges, calls, groups)
+
+    def _calls_by_plugin(self, pid: int) -> tuple[Calls, list[Group]]:
+        in_process = self._plugin_rows.pid == pid
+        rows = self._plugin_rows.take(in_process)
+        name, used_names = renumber(rows.name)
+        op = np.array([nccl_plugin.operation_of(self._names[index]) for index in used_names])[name]
+        return nccl_plugin.read_calls(
+            PluginRows(rows.start, rows.end, rows.thread, op),
+            self._plugin_payloads.filter(pa.array(in_process)),
+            self._strings,
+        )
 
     def _calls(self, rows: _Rows) -> tuple[Calls, list[Group]]:
         """A job repeats a few distinct calls, so each pair of name and payload is parsed once."""
@@ -169,5 +191,6 @@ class Nvtx:
                 )
             )
         op, group, sizes, peer = np.array(parsed, np.int64).reshape(-1, 4)[which].T
-        calls = Calls(rows.start, rows.end, rows.thread, op, group, sizes, peer)
+        number = unrecorded(len(rows))
+        calls = Calls(rows.start, rows.end, rows.thread, op, group, sizes, peer, number)
         return calls.take(calls.op != Op.UNKNOWN), groups.found

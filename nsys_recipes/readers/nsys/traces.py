@@ -13,7 +13,7 @@ from ...model import NEVER, Copies, Graphs, Kernels, Origin, RankClaim, Trace, u
 from ..assemble import has_valid_times, in_time_order, require_work, timed_copies
 from . import tables
 from .command import read_command
-from .ids import owner_of, pid_of, split_owner
+from .ids import owner_of, pid_of, split_owner, thread_of
 from .nvtx import Annotations, Nvtx
 from .tables import Strings, Tables, open_tables
 from .work import GraphNodes, add_launches, read_work
@@ -91,6 +91,7 @@ class _Report:
         self._nvtx = Nvtx(export, self._strings)
         self._nodes = GraphNodes(export)
         self._copies = _read_copies(export)
+        self._threads = export.integers(tables.THREAD_NAMES, ["globalTid", "nameId"])
         self._mpi = export.integers(tables.MPI_RANKS, ["globalTid", "rank"])
         self._session_start_ns = _session_start(export)
         self._command = read_command(export, processes=len(self._owners_of_process))
@@ -127,7 +128,14 @@ class _Report:
             calls=annotations.calls,
             ranges=annotations.ranges,
             range_names=annotations.range_names,
+            thread_names=self._thread_names_of(pid),
         )
+
+    def _thread_names_of(self, pid: int) -> dict[int, str]:
+        in_process = pid_of(self._threads["globalTid"]) == pid
+        threads = thread_of(self._threads["globalTid"][in_process]).tolist()
+        names = self._strings[self._threads["nameId"][in_process]].fill_null("")
+        return dict(zip(threads, names.to_pylist()))
 
     def _kernels_of(self, owner: int) -> tuple[Kernels, Array]:
         """The kernels, and the pair of string IDs for each of their name codes."""

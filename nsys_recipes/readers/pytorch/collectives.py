@@ -89,7 +89,8 @@ def _size_bytes(call: Arguments, op: Op, group_size: int) -> int:
     """As NCCL counts it: per rank for a gather or scatter, per peer for an all-to-all."""
     widths = (width for width, types in _TYPES_BY_BYTES.items() if re.fullmatch(types, call.dtype))
     width = next(widths, None)
-    elements = whole_number(call.elements_out if op == Op.REDUCE_SCATTER else call.elements_in)
+    scatters = op in (Op.REDUCE_SCATTER, Op.SCATTER)
+    elements = whole_number(call.elements_out if scatters else call.elements_in)
     if width is None or elements == NONE:
         return NONE
     peers = max(group_size, 1) if op == Op.ALL_TO_ALL else 1

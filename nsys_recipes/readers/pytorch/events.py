@@ -29,6 +29,7 @@ _ARGS = {
     "device": pa.int64(),
     "stream": pa.int64(),
     "grid": pa.list_(pa.int64()),
+    "Seq": pa.int64(),
     **ARGUMENT_TYPES,
 }
 _EVENT = pa.struct(
@@ -53,10 +54,10 @@ _CLOCK_READINGS_FROM_NS = 10**12
 class Recorded(NamedTuple):
     """A file's events. Each table has `start`, `end` and `name`, and the columns listed."""
 
-    kernels: Rows  # correlation, device, stream, blocks, call
+    kernels: Rows  # correlation, device, stream, blocks, call, number
     launches: Rows  # correlation, pid, thread
     copies: Rows  # device
-    ranges: Rows  # thread, kind, call
+    ranges: Rows  # thread, kind, call, number
     names: list[str]  # of kernels, launches and copies
     range_names: list[str]
     calls: list[Arguments]  # what the columns `call` index
@@ -98,6 +99,12 @@ def _argument(events: pa.RecordBatch, key: str) -> pa.Array:
 
 def _integer_arguments(events: pa.RecordBatch, *keys: str) -> Rows:
     return {key: _argument(events, key).fill_null(0).to_numpy() for key in keys}
+
+
+def _sequence_numbers(events: pa.RecordBatch) -> Array:
+    """Newer profilers count each process group's collectives."""
+    numbers = _argument(events, "Seq").fill_null(NONE).to_numpy()
+    return np.where((numbers < 0) | (numbers > LARGEST_INT32), NONE, numbers).astype(np.int32)
 
 
 def _blocks(events: pa.RecordBatch) -> Array:
@@ -146,6 +153,7 @@ class _Collector:
             "name": self.names.encode(events["name"].fill_null("unnamed")),
             "blocks": _blocks(events),
             "call": self._call(events),
+            "number": _sequence_numbers(events),
             **_integer_arguments(events, "correlation", "device", "stream"),
         }
 
@@ -171,6 +179,7 @@ class _Collector:
             "thread": self._thread(events),
             "kind": kind.astype(np.int8),
             "call": self._call(events),
+            "number": _sequence_numbers(events),
         }
 
     def _thread(self, events: pa.RecordBatch) -> Array:

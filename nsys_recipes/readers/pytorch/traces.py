@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...common.arrays import Array, renumber, which_names
+from ...common.arrays import Array, Rows, renumber, which_names
 from ...common.symbols import unqualified
 from ...model import (
     NEVER,
@@ -120,15 +120,16 @@ def _calls(recorded: Recorded, kernels: Kernels, described: Described) -> Calls:
     Those on a kernel become a call that lasts one nanosecond, at the moment of its launch.
     """
 
-    def those_described(start: Array, end: Array, thread: Array, call: Array) -> Calls:
-        rows = np.flatnonzero(described.op[call] != Op.UNKNOWN)
-        meaning = (column[call[rows]] for column in described)
-        return Calls(start[rows], end[rows], thread[rows], *meaning)
+    def those_described(start: Array, end: Array, thread: Array, events: Rows) -> Calls:
+        rows = np.flatnonzero(described.op[events["call"]] != Op.UNKNOWN)
+        op, group, size, peer = (column[events["call"][rows]] for column in described)
+        number = events["number"][rows]
+        return Calls(start[rows], end[rows], thread[rows], op, group, size, peer, number)
 
     ranges = recorded.ranges
     issued = kernels.issued
-    of_kernels = those_described(issued, issued + 1, kernels.thread, recorded.kernels["call"])
-    of_operators = those_described(ranges["start"], ranges["end"], ranges["thread"], ranges["call"])
+    of_kernels = those_described(issued, issued + 1, kernels.thread, recorded.kernels)
+    of_operators = those_described(ranges["start"], ranges["end"], ranges["thread"], ranges)
     calls = Calls.concat([of_kernels, of_operators])
     return calls.take(np.argsort(calls.start, kind="stable"))
 

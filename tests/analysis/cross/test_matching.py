@@ -43,7 +43,7 @@ def sequence(calls, early=0, op=Op.ALL_REDUCE, size=64):
     """Call n ends at n ms. Its row is its place in the sequence."""
     end = np.array(calls) * MS
     ones = np.ones(len(end), int)
-    return Sequence(end - 100_000 - early, end, np.arange(len(end)), ones * op, ones * size)
+    return Sequence(end - 100_000 - early, end, np.arange(len(end)), ones * op, ones * size, -ones)
 
 
 @pytest.mark.parametrize("seed", range(30))

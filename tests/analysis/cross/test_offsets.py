@@ -11,7 +11,7 @@ ERROR = 7_000 * MS
 
 def side(end, step=NONE, length=100_000):
     ones = np.ones(len(end), int)
-    calls = Sequence(end - length, end, np.arange(len(end)), ones * Op.ALL_REDUCE, ones)
+    calls = Sequence(end - length, end, np.arange(len(end)), ones * Op.ALL_REDUCE, ones, -ones)
     return Side(calls, ones * step)
 
 

@@ -128,10 +128,10 @@ def test_a_wait_is_unknown_while_one_of_its_peers_is(tmp_path):
     assert found_waits(analyze(tmp_path, pp_streams=20)) == {(0, "pp"): 0, (1, "pp"): None}
 
 
-def test_the_root_of_a_broadcast_that_ended_first_has_no_known_wait(tmp_path):
+def test_the_root_of_a_broadcast_that_ended_first_waited_for_nobody(tmp_path):
     for rank, start in enumerate([MS, 3 * MS]):
         times = range(start, 50 * MS, 10 * MS)
         calls_export(
             rank, "ncclDevKernel_Broadcast", [(t, t + MS, "ncclBroadcast", {}) for t in times]
         )
-    assert found_waits(analyze(tmp_path, dp_streams=20)) == {(0, "dp"): None, (1, "dp"): 0}
+    assert found_waits(analyze(tmp_path, dp_streams=20)) == {(0, "dp"): 0, (1, "dp"): 0}

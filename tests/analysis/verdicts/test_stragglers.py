@@ -87,10 +87,7 @@ def test_a_straggler_without_ids(tmp_path):
     write_job(replace(JOB, slow_gpu={5: 1.3}), tmp_path, nvtx=False)
     result = analyze(tmp_path)
     assert named(result) == [(5, "gpu")] and "no-nvtx" in codes(result)
-    assert (
-        analyze(tmp_path, layout="tp=2,pp=2,dp=2").summary["matched_share"]
-        > result.summary["matched_share"]
-    )
+    assert result.summary["matched_share"] > 0.95
 
 
 def test_a_slow_host_without_launches_or_behind_a_copy(tmp_path):

@@ -1,0 +1,82 @@
+"""Steps from a point that the program passes once in each: an update, or the start of a pass.
+
+Kernels between two such points may vary at will, as they do with experts or with a server's
+batches. Where the capture begins with a step, all steps are cut at that same spot.
+"""
+
+import numpy as np
+
+from ...common.arrays import Array
+from ...model import NEVER, Kernels
+from ..kernels import Trait
+from ..phases import Program
+from .found import Steps
+
+# With this many times the kernels of the next step, the first includes start-up.
+_MOST_GROWTH = 1.1
+
+
+def yardstick(program: Program) -> Array:
+    """The places of kernels that every step has equally many of: the norms, else the products.
+
+    How many kernels attention and the products take depends on the batch, and on the experts' load.
+    """
+    norms = program.places(Trait.NORM)
+    return norms if len(norms) else program.places(Trait.MATMUL)
+
+
+def _common_ending(first: Array, second: Array) -> int:
+    """How many names at their ends are equal."""
+    length = min(len(first), len(second))
+    differences = np.flatnonzero(np.flip(first)[:length] != np.flip(second)[:length])
+    return int(differences[0]) if len(differences) else length
+
+
+def _lead_in(program: Program, marks: Array, ends: Array) -> int | None:
+    """The place at which a whole step begins before the first of `ends`, if one does.
+
+    It must have as many marks as the next step. It begins with as much of what precedes the next
+    step's first mark as the capture has. If start-up precedes that, all its names must be equal.
+    """
+    before_first, before_second = np.searchsorted(marks, ends[:2], side="right")
+    if not before_first or before_second != 2 * before_first:
+        return None
+    names = program.name
+    first_mark, next_mark = marks[0], marks[before_first]
+    head = _common_ending(names[:first_mark], names[ends[0] + 1 : next_mark])
+    first_step = names[first_mark : ends[0] + 1]
+    next_step = names[next_mark : ends[1] + 1]
+    if np.array_equal(first_step, next_step):
+        return int(first_mark - head)
+    begins_the_capture = first_mark <= next_mark - ends[0] - 1
+    return 0 if begins_the_capture and len(first_step) <= _MOST_GROWTH * len(next_step) else None
+
+
+def steps_ending_at(kernels: Kernels, program: Program, ends: Array) -> tuple[Steps, bool]:
+    """The steps, and whether the first is the stretch before the first of those places.
+
+    There must be two places or more, with a mark of the yardstick between each two.
+    """
+    marks = yardstick(program)
+    next_marks = marks[np.searchsorted(marks, ends[:-1], side="right")]
+    lead_in = _lead_in(program, marks, ends)
+    openers = ends[:-1] + 1
+    if lead_in is not None:
+        openers = np.maximum(openers, next_marks - (marks[0] - lead_in))
+    # What follows an update, such as gathering the weights, ends the last step as it does others.
+    closer = min(ends[-1] + int((openers - ends[:-1]).min()), len(program.row))
+
+    rows = program.row[openers]
+    edges = np.maximum(kernels.start[rows], kernels.start[program.row[ends[:-1]]])
+    launch = kernels.launch[rows]
+    if closer <= marks[-1]:  # another step begins
+        edges = np.append(edges, kernels.start[program.row[closer]])
+        launch = np.append(launch, kernels.launch[program.row[closer]])
+    else:
+        edges = np.append(edges, kernels.end[program.row[openers[-1] : closer]].max())
+        launch = np.append(launch, NEVER)
+    if lead_in is not None:
+        first = program.row[lead_in : openers[0]]
+        edges = np.append(kernels.start[first].min(), edges)
+        launch = np.append(kernels.launch[first[0]], launch)
+    return Steps.between(np.maximum.accumulate(edges), launch), lead_in is not None

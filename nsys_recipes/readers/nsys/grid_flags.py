@@ -1,0 +1,64 @@
+"""The sizes and the order of ranks that the flags of Megatron-LM, vLLM and SGLang declare.
+
+Besides the parallelisms there are two keys. `etp` is the size of the experts' own TP groups.
+`attention_tp` is that of attention's, where it has smaller ones than the rest of the model.
+"""
+
+import re
+
+_FLAGS = {
+    "tp": r"--tensor-(?:model-)?parallel-size|--tp-size|-tp",
+    "pp": r"--pipeline-(?:model-)?parallel-size|--pp-size|-pp",
+    "dp": r"--data-parallel-size|--dp-size|-dp",
+    "ep": r"--expert-(?:model-)?parallel-size|--ep-size",
+    "cp": r"--(?:prefill-)?context-parallel-size|-pcp",
+    "etp": r"--expert-tensor-parallel-size",
+}
+# Other programs give these short forms other meanings.
+_SGLANG_FLAGS = {role: f"{_FLAGS[role]}|--{role}" for role in ("tp", "pp", "dp", "ep")}
+
+_IS_SGLANG = re.compile(r"sglang|--enable-dp-attention|--attn-dp-size")
+_IS_VLLM = re.compile(r"vllm|(?<!\S)(--(tensor|pipeline)-parallel-size|-[tp]p)[ =]")
+
+_PP_BEFORE_DP = ("tp", "cp", "ep", "pp", "dp")
+
+
+def flag_value(command: str, flag: str) -> int | None:
+    """Of a flag that is given twice, the last counts. `flag` is a regular expression."""
+    found = re.findall(rf"(?<!\S)(?:{flag})[ =]+([1-9][0-9]{{0,5}})(?!\S)", command)
+    return int(found[-1]) if found else None
+
+
+def _sizes(command: str, flags: dict[str, str]) -> dict[str, int]:
+    return {key: size for key, flag in flags.items() if (size := flag_value(command, flag))}
+
+
+def _of_sglang(command: str) -> dict[str, int]:
+    """Its DP attention and its EP both divide the TP ranks, and add none."""
+    sizes = _sizes(command, _SGLANG_FLAGS)
+    attention_dp = flag_value(command, "--attn-dp-size")
+    if attention_dp is None and "--enable-dp-attention" in command:
+        attention_dp = sizes.pop("dp", None)
+    for key, parts in (("attention_tp", attention_dp), ("etp", sizes.get("ep"))):
+        if parts and "tp" in sizes:
+            sizes[key] = max(sizes["tp"] // parts, 1)
+    return sizes
+
+
+def _of_vllm(command: str) -> dict[str, int]:
+    """With EP, all ranks of a pipeline stage share out the experts."""
+    sizes = _sizes(command, _FLAGS)
+    if "--enable-expert-parallel" in command.split():
+        sizes["ep"] = sizes.get("tp", 1) * sizes.get("cp", 1) * sizes.get("dp", 1)
+        sizes["etp"] = 1
+    return sizes
+
+
+def declared_grid(command: str) -> tuple[dict[str, int], tuple[str, ...]]:
+    """The sizes, and the axes from the fastest on; no axes stand for Megatron's default order."""
+    is_megatron = "model-parallel-size" in command  # whatever its paths are called
+    if _IS_SGLANG.search(command) and not is_megatron:
+        return _of_sglang(command), _PP_BEFORE_DP
+    if _IS_VLLM.search(command) and not is_megatron:
+        return _of_vllm(command), _PP_BEFORE_DP
+    return _sizes(command, _FLAGS), _PP_BEFORE_DP if "--use-tp-pp-dp-mapping" in command else ()
