@@ -38,6 +38,7 @@ _KEPT = {
     "CUPTI_ACTIVITY_KIND_MEMCPY": (f"{_PLACE}, copyKind", _ALL),
     "CUPTI_ACTIVITY_KIND_MEMSET": (_PLACE, _ALL),
     "NVTX_EVENTS": ("start, end, eventType, globalTid, domainId, text, textId, jsonText", _ALL),
+    "ThreadNames": ("globalTid, nameId", f"globalTid IN (SELECT globalTid FROM main.{_RUNTIME})"),
     "TARGET_INFO_SESSION_START_TIME": ("utcEpochNs", _ALL),
     "TARGET_INFO_SYSTEM_ENV": ("name, value", "name = 'Hostname'"),
     "META_DATA_CAPTURE": ("name, value", "value LIKE 'RANK=%' OR value LIKE 'WORLD_SIZE=%'"),
@@ -46,7 +47,9 @@ _KEPT = {
         f"id IN (SELECT shortName FROM main.{_KERNEL} "
         f"UNION SELECT demangledName FROM main.{_KERNEL} "
         f"UNION SELECT nameId FROM main.{_RUNTIME} "
-        "UNION SELECT textId FROM main.NVTX_EVENTS)",
+        "UNION SELECT nameId FROM main.ThreadNames "
+        "UNION SELECT textId FROM main.NVTX_EVENTS) "
+        "OR value GLOB 'nccl[A-Z]*[0-9]'",  # the types that the payloads of -t nccl refer to
     ),
 }
 

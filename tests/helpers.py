@@ -61,8 +61,8 @@ def shared(name):
     return Path(TRACES, name)
 
 
-def score(bundle, name, *checks):
-    words = [sys.executable, shared("score.py"), bundle, shared(f"recorded/{name}"), *checks]
+def score(bundle, name, *checks, folder="recorded"):
+    words = [sys.executable, shared("score.py"), bundle, shared(f"{folder}/{name}"), *checks]
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
@@ -272,3 +272,60 @@ def calls_export(rank, kernel, calls, **more):
     return export(
         f"rank{rank}", [(GEMM, 0, 1), *kernels, (GEMM, 99 * MS, 100 * MS)], ranges, **more
     )
+
+
+def wrong_labels(result, true_kernels):
+    """The ranks' roles that have more kernels than `true_kernels[rank][role]`."""
+    return [
+        (rank["rank"], role)
+        for rank in result.summary["ranks"]
+        for role, own in rank["roles"].items()
+        if role != "unknown" and own["kernels"] > true_kernels[rank["rank"]].get(role, 0)
+    ]
+
+
+MAIN, AUTOGRAD = 1, 2
+
+
+def scripted(stem, script, world=None, ids=True, **more):
+    """Export a rank whose kernels run one after another, 1 ms each.
+
+    An entry is (kernel, thread), or (operation, thread, communicator[, bytes[, stream]]). A send or
+    a receive is with peer 0, and every NCCL kernel has several blocks.
+    """
+    kernels, ranges, threads = [], [], []
+    for place, (name, thread, *call) in enumerate(script):
+        start = (place + 1) * MS
+        threads.append(2**24 + thread)
+        if not call:
+            kernels.append((name, start, start + MS - 1000))
+            continue
+        identity, size, stream = (*call, *(None, 2**20, 20 + call[0])[len(call) :])
+        kernel = "SendRecv" if name in ("Send", "Recv") else f"{name}_bf16"
+        kernels.append((f"ncclDevKernel_{kernel}", start, start + MS - 1000, stream))
+        payload = {"NCCL communicator ID": identity, "Message size [bytes]": size, "Peer rank": 0}
+        ranges.append((f"nccl{name}", start - 1, start + 1, payload, thread))
+    launches = {
+        "start": [kernel[1] for kernel in kernels],
+        "correlationId": range(1, len(kernels) + 1),
+        "globalTid": threads,
+    }
+    env = [f"WORLD_SIZE={world}"] if world else []
+    path = export(stem, kernels, ranges * ids, env, **{RUNTIME: launches}, **more)
+    sql(path, f"ALTER TABLE {KERNEL} ADD gridX DEFAULT 8")
+    return path
+
+
+def training(forward=(), backward=(), update=(), after=(), layers=3, micro=1, steps=3):
+    """A script. `forward` and `backward` follow each layer; `update` precedes the optimizer."""
+    step = [("embedding", MAIN)]
+    for _ in range(micro):
+        step += [("layer_norm", MAIN), (GEMM, MAIN), (GEMM, MAIN), *forward] * layers
+        step += [(GEMM, AUTOGRAD), ("layer_norm_backward", AUTOGRAD), *backward] * layers
+    return [*step, *update, ("adam", MAIN), *after] * steps
+
+
+def roles_by_name(result):
+    """Each communicator's role, by its small ID or else its name."""
+    table = result.communicators
+    return {name.lstrip("0"): role for name, role in zip(table["name"], table["role"])}

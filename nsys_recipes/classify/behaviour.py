@@ -11,7 +11,7 @@ import numpy as np
 
 from ..common.arrays import Array, starts_run
 from ..intervals import Spans, containing, covered, union
-from ..model import NONE, Events, Kernels, Op, is_among
+from ..model import NONE, Events, Op, Trace, is_among
 from .kernels import Trait
 from .operations import Messages
 from .phases import Phase, Program
@@ -21,11 +21,6 @@ _LAUNCH_OVERLAP_NS = 10_000
 
 # A stretch is long from this many times the mean on. Layers of one model differ by less.
 _LONG_STRETCH = 2
-
-# Under TP the embedding is reduced only in the forward pass, and the head only in the backward
-# one. So their counts differ a little, or by up to a half on a stage with one layer.
-_ABOUT_EQUAL = 0.15
-_ROUGHLY_EQUAL = 0.5
 
 _REDUCTIONS = (Op.ALL_REDUCE, Op.REDUCE_SCATTER, Op.REDUCE)
 
@@ -48,6 +43,7 @@ class Behaviour(NamedTuple):
 
     op: Op = Op.ALL_REDUCE  # ALL_REDUCE for all collectives, else SEND_RECV, ALL_TO_ALL or UNKNOWN
     tiny: bool = False  # nothing but messages of a few bytes
+    may_be_larger: bool = False  # than tiny: only its grid says so, and it is within a pass
     sized: bool = True  # whether tiny messages could be told from others
     training: bool = True  # the rank runs backward or optimizer kernels
     ops: frozenset[Op] = frozenset()
@@ -57,14 +53,17 @@ class Behaviour(NamedTuple):
     recurring_sizes: int = 0  # how many distinct sizes come in every step
     at_attention: float = 0  # no matrix product lies between it and an attention kernel
     only_around_experts: bool = False  # gathers and reductions enclose products, but no attention
+    runs_in_forward: bool = False
     per_step: float | None = None
     forward: float | None = None  # by bytes, where known; None if the phases are not
     forward_calls: int = 0
     backward_calls: int = 0
     in_every_pass: bool = False  # steps have several backward passes, and each has a call
-    mirrors_forward: bool = False  # it may be the backward half of another stream's communicator
+    may_be_tp: bool = False  # without IDs: it may be a part of another endpoint's communicator
+    mirrors_forward: bool = False  # and its backward calls are as many as that one's forward calls
+    may_be_mixed: bool = False  # or only some of its calls are that one's
     blocking: float = 0  # no matrix product runs beside it
-    interleaved: float = 0  # a matrix product lies between it and the next
+    interleaved: float = 0  # a matrix product, or a graph, lies between it and the next
     longest_stretch: float | None = None  # as a part of the step
     uneven: float = 0  # the part of the matrix products that lie in long stretches
     at_fsdp_copy: float = 0
@@ -73,18 +72,6 @@ class Behaviour(NamedTuple):
     around_layers: float = 0  # and those with
     one_way: float | None = None  # it only sends or only receives
     peers: int = 0
-
-
-def mirrors(seen: Behaviour, other: Behaviour) -> bool:
-    """Whether it makes, in the backward pass, the calls that `other` makes in the forward pass.
-
-    If `other` has backward calls too, they may be recomputation's. Then the counts must fit better.
-    """
-    if seen.forward_calls or not (other.reductions and other.forward_calls):
-        return False
-    lacks_backward = other.backward_calls < (1 - _ABOUT_EQUAL) * other.forward_calls
-    tolerance = _ROUGHLY_EQUAL if lacks_backward else _ABOUT_EQUAL
-    return seen.ops <= other.ops and abs(seen.backward_calls / other.forward_calls - 1) <= tolerance
 
 
 def _share(flags: Array) -> float:
@@ -115,8 +102,9 @@ def _between(marks: Array, places: Array) -> Array:
 class Surroundings:
     """Where a rank's compute kernels of each trait are in its program."""
 
-    def __init__(self, kernels: Kernels, program: Program, steps: Spans) -> None:
-        kinds = program.kinds
+    def __init__(self, trace: Trace, program: Program, steps: Spans) -> None:
+        kernels, kinds = trace.kernels, program.kinds
+        self._graph_starts = trace.graphs.start
         self._program = program
         self._steps = steps
         self._products = program.places(Trait.MATMUL)
@@ -204,7 +192,7 @@ class Surroundings:
         hidden_ns = covered(self._under_products, calls.start, calls.end)
         return seen._replace(
             blocking=_share(hidden_ns <= np.minimum(_LAUNCH_OVERLAP_NS, calls.duration // 2)),
-            interleaved=_share(stretches > 0),
+            interleaved=_share((stretches > 0) | (_between(self._graph_starts, calls.start) > 0)),
             uneven=_unevenness(stretches),
             at_fsdp_copy=_share(self._beside(self._fsdp_copies, calls.place)),
             after_optimizer=_share(self.follows_optimizer(calls.place)),
@@ -233,6 +221,7 @@ class Surroundings:
             recurring_sizes=int((uses >= steps).sum()) if steps > 1 else 0,
             at_attention=_share(self._beside(self._attention, calls.place)),
             only_around_experts=self._only_around_experts(calls),
+            runs_in_forward=bool((self._program.phase[calls.place] == Phase.FORWARD).any()),
             one_way=_one_way_share(messages),
             peers=len(np.unique(messages.peer)),
         )

@@ -7,7 +7,13 @@ import numpy as np
 
 from ..common.arrays import Array, groups, starts_run
 from ..intervals import last_at_or_before
-from ..model import NEVER, NONE, Calls, Kernels, Op
+from ..model import NEVER, NONE, Calls, Kernels, Op, Trace
+
+
+def calls_that_launch(trace: Trace) -> Calls:
+    """Without those on a group of one rank, which must not be taken for the next kernel's."""
+    is_alone = np.array([group.size == 1 for group in trace.origin.groups] + [False])
+    return trace.calls.take(~is_alone[trace.calls.group])
 
 
 def as_called(kernels: Kernels, calls: Calls) -> Kernels:

@@ -122,6 +122,10 @@ def _moves_tensors(seen: Behaviour) -> bool:
     return seen.op == Op.ALL_REDUCE and is_large
 
 
+def _could_be_a_loss(seen: Behaviour) -> bool:
+    return not seen.sized and (seen.per_step or 0) <= 1
+
+
 def reduces_in_forward(seen: Behaviour) -> bool:
     """Before the backward pass there are no gradients, so it reduces activations."""
     return (
@@ -134,19 +138,18 @@ def reduces_in_forward(seen: Behaviour) -> bool:
 
 
 def _reduces_after_forward(seen: Behaviour) -> bool:
-    could_be_a_loss = not seen.sized and (seen.per_step or 0) <= 1
     return (
         _moves_tensors(seen)
         and seen.reductions > 0
         and seen.forward is not None
         and seen.forward <= _NEARLY_NONE
-        and not could_be_a_loss
+        and not _could_be_a_loss(seen)
     )
 
 
 def reduces_gradients(seen: Behaviour) -> bool:
     """TP cannot do without reductions in the forward pass."""
-    return _reduces_after_forward(seen) and not seen.mirrors_forward
+    return _reduces_after_forward(seen) and not seen.may_be_tp
 
 
 def mirrors_in_every_pass(seen: Behaviour) -> bool:
@@ -154,9 +157,9 @@ def mirrors_in_every_pass(seen: Behaviour) -> bool:
     return _reduces_after_forward(seen) and seen.mirrors_forward and seen.in_every_pass
 
 
-def mirrors_once_a_step(seen: Behaviour) -> bool:
-    """With one micro-batch, gradient buckets can be as many as the layers' reductions."""
-    return _reduces_after_forward(seen) and seen.mirrors_forward and not seen.in_every_pass
+def reduces_beside_tp(seen: Behaviour) -> bool:
+    """Gradients, or a part of TP: only its members can tell."""
+    return _reduces_after_forward(seen) and seen.may_be_tp and not mirrors_in_every_pass(seen)
 
 
 def in_every_layer(seen: Behaviour) -> bool:
@@ -177,14 +180,13 @@ def in_every_layer(seen: Behaviour) -> bool:
 
 def absent_for_long(seen: Behaviour) -> bool:
     """Without phases, the forward pass shows as a long stretch without gradients to reduce."""
-    could_be_a_loss = not seen.sized and (seen.per_step or 0) <= 1
     return (
         _moves_tensors(seen)
         and seen.forward is None
         and seen.reductions > 0
         and (seen.longest_stretch or 0) >= _FORWARD_SHARE
-        and (seen.training or seen.blocking < _TP_BLOCKING)
-        and not could_be_a_loss
+        and seen.training
+        and not _could_be_a_loss(seen)
     )
 
 
@@ -212,7 +214,7 @@ def _only_gathers(seen: Behaviour) -> bool:
 
 def gathers_weights(seen: Behaviour) -> bool:
     """Weights can be fetched ahead of their use, and they come in many sizes."""
-    is_prefetched = seen.blocking < _HALF and not seen.mirrors_forward
+    is_prefetched = seen.blocking < _HALF and not seen.may_be_tp
     return _only_gathers(seen) and (is_prefetched or seen.recurring_sizes >= _SIZES_OF_WEIGHTS)
 
 
@@ -255,7 +257,7 @@ def between_layer_stacks(seen: Behaviour) -> bool:
         seen.op == Op.SEND_RECV
         and seen.around_layers >= _NEARLY_ALL
         and seen.at_attention < _FEW
-        and seen.blocking >= _HALF
+        and (seen.blocking >= _HALF or (seen.forward or 0) >= _FEW)
     )
 
 
@@ -270,7 +272,9 @@ _CLUES: dict[Callable[[Behaviour], bool], Clue] = {
         "tp ep", "compute waits for reductions spread evenly through the layers"
     ),
     mirrors_in_every_pass: one_of("tp", "each backward pass reduces as often as a forward pass"),
-    mirrors_once_a_step: one_of("tp dp", "the backward pass reduces as often as the forward pass"),
+    reduces_beside_tp: one_of(
+        "tp dp cp pp", "this stream reduces only in or after the backward pass"
+    ),
     reduces_gradients: one_of("dp cp pp", "it reduces only in or after the backward pass"),
     absent_for_long: one_of("dp cp pp", "it reduces in one part of the step only"),
     beside_fsdp_copies: one_of("dp", "it gathers next to FSDP's copy kernels"),
@@ -278,9 +282,8 @@ _CLUES: dict[Callable[[Behaviour], bool], Clue] = {
     gathers_weights: one_of("dp", "it gathers in the background or in many sizes, as for weights"),
     one_way_between_neighbours: one_of("pp", "one-way sends and receives with one or two peers"),
     around_experts: one_of("ep", "exchanges before and after bare matrix products (experts)"),
-    between_layer_stacks: one_of(
-        "pp", "compute waits for exchanges between whole stacks of layers"
-    ),
+    between_layer_stacks: one_of("pp", "exchanges between whole stacks of layers"),
+    lambda seen: seen.may_be_mixed: one_of("", "TP and another role may share this stream"),
     unlike_tied_embeddings: not_one_of("pp"),
     lambda seen: not around_attention(seen): not_one_of("cp"),
     lambda seen: _of_activations(seen) and not seen.only_around_experts: not_one_of("ep"),
@@ -296,5 +299,6 @@ def open_case(op: Op) -> Case:
 def clues_in(seen: Behaviour) -> list[Clue]:
     """All that hold."""
     if seen.tiny:
-        return [_HOUSEKEEPING]
+        # A loss over a divided vocabulary is reduced for each token, yet fits one block too.
+        return [] if seen.may_be_larger else [_HOUSEKEEPING]
     return [clue for holds, clue in _CLUES.items() if holds(seen)]

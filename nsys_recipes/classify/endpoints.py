@@ -13,13 +13,14 @@ import numpy as np
 from ..common.arrays import Array, groups, pair_key, renumber, which_names
 from ..intervals import Spans, containing
 from ..model import NEVER, NONE, Events, Group, Kernels, Op, Trace, is_among
-from .behaviour import Behaviour, Placed, Surroundings, mirrors
-from .calls import as_called
+from .behaviour import Behaviour, Placed, Surroundings
+from .calls import as_called, calls_that_launch
 from .kernels import ALL_RULES, NCCL, Trait
 from .names import RANGE_PATTERNS
 from .operations import Messages, Unanswered, find_operations, find_unanswered
 from .phases import Phase, Program
 from .ranges import enclosing_name
+from .siblings import beside_siblings
 
 # Losses, norms and flags are a few numbers. Any activation or gradient is far larger.
 TINY_BYTES = 256
@@ -119,11 +120,12 @@ class _Evidence:
         self._group = self._adopted(linked.group)
 
         self._blocks_show_size = bool((kernels.blocks[self._is_nccl] > 1).any())
-        self._is_tiny = self._tiny()
         places = np.flatnonzero(kinds.communicates[program.name])
         self._place = places[np.argsort(program.row[places])]
         self._phase = program.phase[self._place]
-        self._surroundings = Surroundings(trace.kernels, program, steps)
+        self._is_tiny = self._tiny()
+        self._may_be_larger = self._is_tiny & (self.size < 0) & (self._phase == Phase.FORWARD)
+        self._surroundings = Surroundings(trace, program, steps)
         called = replace(
             answering, thread=np.where(self._is_nccl, answering.thread, kernels.thread)
         )
@@ -145,10 +147,12 @@ class _Evidence:
         """Which kernels move only a few bytes. Without a size, the grid can show it.
 
         NCCL gives a tiny message a single block. So it may a small one of activations, but those
-        have 16-bit types.
+        have 16-bit types. A gather's name has no type, and only in training are activations large.
         """
         kernels = self.kernels
-        looks_tiny = self._is_nccl & (kernels.blocks == 1) & (self.op == Op.ALL_REDUCE)
+        gathers_in_training = (self.op == Op.ALL_GATHER) & (self._phase != Phase.UNKNOWN)
+        looks_tiny = self._is_nccl & (kernels.blocks == 1)
+        looks_tiny &= (self.op == Op.ALL_REDUCE) | gathers_in_training
         looks_tiny &= self._blocks_show_size
         looks_tiny &= which_names(self._trace.short_names, lambda name: "16" not in name)[
             kernels.name
@@ -164,14 +168,13 @@ class _Evidence:
         being a broadcast, and the range around a call.
         """
         on_compute_stream = np.isin(self._stream, self._surroundings.compute_streams)
-        is_shared = on_compute_stream | (self._stream == _IN_GRAPH)
-        is_shared &= self._is_nccl & ~self._is_tiny
+        serves_several = on_compute_stream | (self._stream == _IN_GRAPH)
+        is_shared = serves_several & self._is_nccl & ~self._is_tiny
         number_type = np.where(self.op == Op.ALL_REDUCE, self.kernels.name + 1, 0)
         after_optimizer = self._surroundings.follows_optimizer(self._place)
         # Only a thread of its own shows exactly where the backward pass ends.
-        threads = self._surroundings.compute_threads
-        in_update = np.isin(self.kernels.thread, threads) & (len(threads) > 1)
-        in_update &= (self._phase == Phase.OPTIMIZER) & ~after_optimizer
+        in_update = (self._phase == Phase.OPTIMIZER) & ~after_optimizer
+        in_update &= len(self._surroundings.compute_threads) > 1
         gathers_after_update = after_optimizer & (self.op == Op.ALL_GATHER)
         range_role = np.zeros(len(self.kernels), np.int64)
         for number, names in enumerate(self._range_by_role.values(), 1):
@@ -183,7 +186,8 @@ class _Evidence:
             is_shared & (in_update | gathers_after_update),
             is_shared & (self.op == Op.BROADCAST),
             is_shared * range_role[self._stand_in],
-            self._is_tiny,
+            serves_several & self._is_tiny,
+            serves_several & self._may_be_larger,
         ]
 
     def endpoint_numbers(self) -> Array:
@@ -234,6 +238,8 @@ class _Evidence:
         calls = Placed(*self.kernels.spans, self._place, self.op, self.size)
         calls = calls.take(main[np.argsort(self._place[main])])
         behaviour = self._surroundings.measure(kind, calls, messages, sized)
+        if behaviour.tiny and self._may_be_larger[rows].all():
+            behaviour = behaviour._replace(may_be_larger=True)
 
         group = None
         if self._group[first] != NONE:
@@ -251,25 +257,18 @@ class _Evidence:
         )
 
 
-def _with_mirrors(endpoints: list[Endpoint]) -> tuple[Endpoint, ...]:
-    """Blocking calls run on the caller's stream, and others on the communicator's own.
-
-    So without IDs, one communicator can look like two.
-    """
+def _with_siblings(endpoints: list[Endpoint]) -> tuple[Endpoint, ...]:
     anonymous = [each.behaviour for each in endpoints if not each.group]
-    marked = []
-    for each in endpoints:
-        mirrors_forward = not each.group and any(
-            mirrors(each.behaviour, seen) for seen in anonymous
-        )
-        behaviour = each.behaviour._replace(mirrors_forward=mirrors_forward)
-        marked.append(each._replace(behaviour=behaviour))
-    return tuple(marked)
+    return tuple(
+        each if each.group else each._replace(behaviour=beside_siblings(each.behaviour, anonymous))
+        for each in endpoints
+    )
 
 
 def find_traffic(trace: Trace, program: Program, steps: Spans) -> Traffic:
     """Link the communication kernels to their calls, sort them, and measure their behaviour."""
     kinds = program.kinds
+    trace = replace(trace, calls=calls_that_launch(trace))
     if not kinds.communicates.any():
         unanswered = find_unanswered(trace, answered=np.zeros(0, int))
         return Traffic(Collectives.empty(), Messages.empty(), (), False, unanswered)
@@ -289,7 +288,7 @@ def find_traffic(trace: Trace, program: Program, steps: Spans) -> Traffic:
             *evidence.kernels.spans, numbers, evidence.op, evidence.size, evidence.number
         ),
         messages=messages,
-        endpoints=_with_mirrors(endpoints),
+        endpoints=_with_siblings(endpoints),
         has_fused_kernels=bool(kinds.having(Trait.FUSED).any()),
         unanswered=evidence.unanswered,
     )

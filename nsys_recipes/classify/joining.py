@@ -8,6 +8,8 @@ import math
 from collections import Counter
 from collections.abc import Hashable
 
+import numpy as np
+
 from ..model import Op
 from .communicators import BY_LAYOUT, BY_STREAM, BY_TIMING, PAIR, UNSETTLED, Communicator
 from .grid import own_case
@@ -18,6 +20,9 @@ from .timing import Candidate, Timed, sets_by_timing
 # The order of joining, and for each role those along whose axes its members cannot differ.
 _CROSSES = {"tp": (), "ep": (), "cp": ("tp",), "dp": ("tp",), None: (), "pp": ("tp", "dp")}
 _WAIT_MOSTLY = ("pp", "other")
+
+# A few bytes cross any network sooner than this.
+_LONGEST_TINY_TRANSFER_NS = 1_000_000
 
 
 def _merge(parts: list[Communicator], found_by: str, ranks: Ranks = ()) -> Communicator:
@@ -39,6 +44,14 @@ def _candidate(alone: Communicator) -> Candidate:
     kernels = member.rank.traffic.collectives.take(member.rows)
     calls = Timed(kernels.start + recording.epoch_ns, kernels.end + recording.epoch_ns, kernels.op)
     return Candidate(member.rank.number, recording.clock, str(recording.path), calls)
+
+
+def _all_wait(parts: list[Communicator]) -> bool:
+    """Whether these tiny calls are slow on all, so that the last to arrive is not among them."""
+    durations = [_candidate(part).calls.duration for part in parts]
+    if len(set(map(len, durations))) > 1:
+        return True
+    return bool(np.median(np.min(durations, axis=0)) > _LONGEST_TINY_TRANSFER_NS)
 
 
 def _likely_role(alone: Communicator) -> str | None:
@@ -68,11 +81,13 @@ class _Joiner:
         self._layout = layout
         self.joined = list(identified)
         self._places: dict[tuple[str | None, int], int] = {}  # by role and rank, within its group
+        self._groups: set[Ranks] = set()
         for each in identified:
             self._note(each, own_case(each).role)
 
     def _note(self, communicator: Communicator, role: str | None) -> None:
         if len(communicator.ranks) > 1:
+            self._groups.add(communicator.ranks)
             for place, rank in enumerate(communicator.ranks):
                 self._places.setdefault((role, rank), place)
 
@@ -80,6 +95,13 @@ class _Joiner:
         is_joined = len(parts) > 1 or ranks
         self.joined.append(_merge(parts, by, ranks) if is_joined else parts[0])
         self._note(self.joined[-1], role)
+
+    def _can_be_whole(self, parts: list[Communicator]) -> bool:
+        """Small calls are all waiting, and their ends say little of who belongs to them."""
+        seen = parts[0].members[0].endpoint.behaviour
+        if seen.may_be_larger:
+            return tuple(part.ranks[0] for part in parts) in self._groups
+        return not (seen.tiny and _all_wait(parts))
 
     def _by_timing(self, alike: list[Communicator], role: str | None) -> None:
         # A stage between two others exchanges with either, so only pipelines of two can be joined.
@@ -89,7 +111,11 @@ class _Joiner:
         if len(set(map(len, sets))) > 1 and not self._job.missing:  # a grid's groups are equal
             sets = [[index] for index in range(len(alike))]
         for members in sets:
-            self._add([alike[index] for index in members], role, BY_TIMING)
+            parts = [alike[index] for index in members]
+            if self._can_be_whole(parts):
+                self._add(parts, role, BY_TIMING)
+            else:
+                self.joined += parts
 
     def join(self, alone: list[Communicator], role: str | None) -> None:
         """Members have the same operations. In a known group, each one's n-th such is the same."""
@@ -105,7 +131,9 @@ class _Joiner:
                 by_group.setdefault(key, (group, []))[1].append(each)
             else:
                 places = tuple(self._places.get((axis, rank)) for axis in _CROSSES.get(role, ()))
-                by_place.setdefault((traffic, places), []).append(each)
+                # A rank's tiny endpoints all look alike, so their streams must tell them apart.
+                name = each.members[0].endpoint.name if role == "other" else ""
+                by_place.setdefault((traffic, places, name), []).append(each)
         for group, parts in by_group.values():
             self._add(parts, role, BY_LAYOUT, group)
         for alike in by_place.values():

@@ -27,8 +27,11 @@ _FITTING_SHARE = 0.95
 # Around each likely shift between the sequences, these are tried too.
 _NEIGHBOURING_SHIFTS = np.arange(-8, 9)
 
-# How far the timestamps of two GPUs in one host can disagree. No scatter is taken to be less.
-_FINEST_NS = 2_000
+# How far the timestamps of two GPUs in one host can disagree.
+_CLOCK_SLACK_NS = 2_000
+
+# No scatter is taken to be less.
+_FINEST_NS = 100
 
 # Ends show a common cause if they scatter by less than this part of what the starts do.
 _ENDS_OVER_STARTS = 0.5
@@ -38,6 +41,9 @@ _ALIKE_SCATTERS = 5
 
 # Between clocks, ends must agree this well. On real networks they do to tens of microseconds.
 _MOST_SCATTER_NS = 1_000_000
+
+# Clocks that are kept in time are this close.
+_USUAL_CLOCK_ERROR_NS = 2_000_000
 
 # A group's ranks follow a stride. After this many strangers in a row, no more are looked for.
 _MOST_MISSES = 32
@@ -65,7 +71,8 @@ class Candidate(NamedTuple):
 class Likeness(NamedTuple):
     """How two sequences fit. With some constant added to one clock, they all run together."""
 
-    scatter_ns: float  # of the distance between their ends
+    distance_ns: float  # between their ends, by the clocks as they are
+    scatter_ns: float  # of that distance
     run_together: bool  # also by the clocks as they are
     end_together: bool  # much more so than they start
 
@@ -106,10 +113,12 @@ def likeness(a: Timed, b: Timed) -> Likeness | None:
     in_b = in_a + shifts[:, None]
     same_op = a.op[in_a] == b.op[in_b]
     # With an offset between these two added to b's clock, a pair runs together.
-    lowest = a.start[in_a] - b.end[in_b] - _FINEST_NS
-    highest = a.end[in_a] - b.start[in_b] + _FINEST_NS
+    lowest = a.start[in_a] - b.end[in_b] - _CLOCK_SLACK_NS
+    highest = a.end[in_a] - b.start[in_b] + _CLOCK_SLACK_NS
 
+    # A broadcast's members need not meet, but something must show that these are members.
     may_run_apart = ~is_among(a.op[in_a], (*SYNCHRONISING, Op.SEND_RECV, Op.UNKNOWN))
+    may_run_apart &= not may_run_apart.all()
 
     def fits(offset: Array | int) -> Array:
         together = may_run_apart | ((lowest <= offset) & (offset <= highest))
@@ -123,6 +132,7 @@ def likeness(a: Timed, b: Timed) -> Likeness | None:
         return None
     best = possible[end_scatter[possible].argmin()]
     return Likeness(
+        distance_ns=float(abs(offset[best, 0])),
         scatter_ns=float(end_scatter[best]),
         run_together=bool(run_together[best]),
         end_together=bool(end_scatter[best] < _ENDS_OVER_STARTS * start_scatter[best]),
@@ -161,7 +171,7 @@ class _Search:
         if fit.end_together or self._waits_mostly:
             return fit.end_together
         if seed.scatter_ns is None:
-            return fit.run_together
+            return fit.run_together or fit.distance_ns <= _USUAL_CLOCK_ERROR_NS
         return fit.scatter_ns <= _ALIKE_SCATTERS * seed.scatter_ns
 
     def _fit(self, seed: _Set, other: _Set, accepts: _Test) -> Likeness | None:

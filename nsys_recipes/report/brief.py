@@ -1,15 +1,12 @@
 """Shorter forms of some views, so that the terminal's answer fits one screen."""
 
-from ..common.text import shorten
 from ..results.outcome import ComparisonData, RunData
 from . import panels, sheets
-from .views import UNKNOWN, Numeric, Paragraph, Sheet, View
+from .views import UNKNOWN, Paragraph, Sheet, View
 
 _MOST_RANKS = 8
 _MOST_OUTLIERS = 3
 _MOST_KERNELS = 5
-_MEMBERS_WIDTH = 14
-_OPERATIONS_WIDTH = 20
 _USUAL_METRICS = ("latency", "speedup")
 
 
@@ -23,20 +20,6 @@ def outliers(run: RunData) -> list[View]:
     left_out = len(run.record.outliers) - _MOST_OUTLIERS
     sheet = sheets.outliers(run, _MOST_OUTLIERS)
     return [sheet, Paragraph(f"and {left_out} more")] if left_out > 0 else [sheet]
-
-
-def communicators(run: RunData) -> Sheet:
-    """The first of each role, with the number of those like it in place of its name."""
-    sheet = sheets.communicators(run, most_per_role=1)
-    counts = run.communicators["role"].value_counts()
-    rows = []
-    for role, (role_title, _, members, operations, *rest) in zip(sheet.colours, sheet.rows):
-        members, operations = (
-            shorten(members, _MEMBERS_WIDTH),
-            shorten(operations, _OPERATIONS_WIDTH),
-        )
-        rows.append([role_title, str(counts[role]), members, operations, *rest])
-    return Sheet(["Role", Numeric("Groups"), "First", *sheet.head[3:]], rows)
 
 
 def metrics(run: RunData) -> list[View]:

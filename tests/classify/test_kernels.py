@@ -1,7 +1,7 @@
 import pytest
 from helpers import GEMM, analyze, codes, export, states
 
-from nsys_recipes.classify.kernels import RULES, describe
+from nsys_recipes.classify.kernels import RULES, Trait, describe
 from nsys_recipes.model import Op
 
 COMMUNICATION = {
@@ -67,6 +67,26 @@ def test_communication(role):
 
 def test_look_alikes_are_compute():
     assert [name for name in LOOK_ALIKES.split() if describe(f"void {name}")[0] >= 0] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "traits"),
+    [
+        ("multi_tensor_apply_kernel<TernaryOpScalarFunctor, LerpFunctor<float>>", Trait.OPTIMIZER),
+        ("multi_tensor_apply_kernel<UnaryOpFunctor<float>, Sqrt<float>>", Trait.OPTIMIZER),
+        ("multi_tensor_apply_kernel<CopyFunctor<float>>", Trait(0)),
+        ("fast_hadamard_transform_kernel", Trait(0)),
+        ("dtype_conversion_kernel", Trait(0)),
+        ("implicit_convolve_kernel", Trait.MATMUL),
+        ("fbgemm_gpu::permute_2D_data_kernel", Trait(0)),
+        ("triton_poi_fused__scaled_mm_clone_3", Trait(0)),
+        ("vectorized_elementwise_kernel<4, rsqrt_kernel_cuda(Iterator&)>", Trait.NORM),
+        ("reduce_kernel<512, ReduceOp<float, ArgMaxOps<float>>>", Trait.TOKENS),
+        ("vllm::rotary_embedding_kernel", Trait(0)),
+    ],
+)
+def test_traits(name, traits):
+    assert describe(f"void {name}").traits == traits
 
 
 def test_operations():

@@ -1,6 +1,18 @@
 import numpy as np
 import pytest
-from helpers import ALL_REDUCE, DEMO, GEMM, analyze, codes, export
+from helpers import (
+    ALL_REDUCE,
+    AUTOGRAD,
+    DEMO,
+    GEMM,
+    MAIN,
+    MS,
+    analyze,
+    codes,
+    export,
+    scripted,
+    training,
+)
 
 from nsys_recipes import RecipeError
 
@@ -77,3 +89,57 @@ def test_name_leaves_the_roles_alone(demo):
     result = analyze(DEMO, name="vectorized_layer_norm_kernel")
     assert result.ranks["steps"].tolist() == [31] * 8
     assert result.communicators["role"].tolist() == demo.communicators["role"].tolist()
+
+
+def in_ms(result, rank=0):
+    own = result.steps[result.steps["rank"] == rank]
+    return (own[["start_ns", "end_ns"]] / MS).round().astype(int).to_numpy().tolist()
+
+
+def test_steps_whose_experts_vary_are_cut_alike_on_all_ranks(tmp_path):
+    for rank, loads in enumerate([(3, 3, 3), (4, 2, 3)]):
+        script = []
+        for load in loads:
+            script += training(forward=[(f"gemm_{load}", MAIN)] * load, layers=1, steps=1)
+            script.append(("copy_weights", MAIN))
+        scripted(f"rank{rank}", script)
+    result = analyze(tmp_path)
+    assert result.summary["step_source"] == "the optimizer's kernels"
+    assert in_ms(result, 0) == [[1, 12], [12, 23], [23, 34]]
+    assert in_ms(result, 1) == [[1, 13], [13, 23], [23, 34]]
+
+
+def test_what_precedes_the_first_update_counts_only_if_whole_on_all_ranks(tmp_path):
+    scripted("rank0", training())
+    scripted("rank1", training()[5:])
+    assert analyze(tmp_path).ranks["steps"].tolist() == [2, 2]
+    assert analyze("rank0.sqlite").ranks["steps"].tolist() == [3]
+
+
+def test_micro_batches_and_muons_products_make_no_steps():
+    muon = [("muon_momentum", MAIN), (GEMM, MAIN), (GEMM, MAIN)] * 3
+    result = analyze(scripted("r", training(update=muon, micro=4)))
+    assert in_ms(result) == [[1, 72], [72, 143], [143, 214]]
+
+
+def test_an_optimizer_within_the_backward_pass_ends_no_step():
+    script = training(backward=[("adam", AUTOGRAD)], steps=4)
+    result = analyze(scripted("r", [entry for entry in script if entry != ("adam", MAIN)]))
+    assert in_ms(result) == [[1, 20], [20, 39], [39, 58], [58, 77]]
+
+
+def test_without_an_optimizer_both_passes_are_at_least_a_micro_batch():
+    script = [entry for entry in training() if entry[0] != "adam"]
+    assert "could be a micro-batch" in analyze(scripted("r", script)).summary["step_source"]
+
+
+@pytest.mark.parametrize(("last", "is_sure"), [("argmax", True), ("unpatchify", False)])
+def test_a_servers_step_is_one_forward_pass(last, is_sure):
+    def forward_pass(kind):
+        layer = ["rms_norm", f"gemm_{kind}", f"attention_{kind}", "rms_norm", f"gemm_{kind}"]
+        return [*layer * 4, "rms_norm", "gemm_head", last]
+
+    request = forward_pass("prefill") + forward_pass("decode") * 5
+    result = analyze(export("r", loop(request, 3)))
+    assert result.steps["window_ns"].tolist() == [230] * 17 + [228]
+    assert ("could be a layer" not in result.summary["step_source"]) == is_sure

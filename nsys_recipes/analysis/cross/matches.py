@@ -7,7 +7,7 @@ import numpy as np
 from ...classify.communicators import BY_ID, PAIR, Communicator
 from ...classify.job import Job
 from ...common.arrays import Array
-from ...model import NONE
+from ...model import NONE, SYNCHRONISING, is_among
 from .clocks import Clocks, Hosts, fit_clocks, rough_clocks
 from .matching import MessagePairs, match_collectives, match_messages, on_all_members
 from .sequences import collective_rows, correspondent_of, sequence_of
@@ -16,8 +16,8 @@ from .sequences import collective_rows, correspondent_of, sequence_of
 _SLACK_DIVISOR_FOR_MESSAGES = 3
 
 # Each report ties its times to the host's clock by itself, and can be off by a millisecond or so.
-# That is suspected if less than this part of the collectives is matched.
-_ENOUGH_MATCHED = 0.8
+# That is suspected if more than this part of the collectives seem not to have met.
+_MOST_MISSED_SHARE = 0.02
 _MOST_ERROR_ON_A_HOST_NS = 5_000_000
 
 
@@ -91,6 +91,19 @@ def _matched_collectives(matched: MatchedJob) -> int:
     return sum(matches.collectives.size for matches in matched.matches)
 
 
+def _missed_collectives(matched: MatchedJob) -> int:
+    """Those whose members must meet, between matched ones or on a communicator without any."""
+    missed = 0
+    for communicator, found, _ in matched.matches:
+        member = communicator.members[0]
+        rows = collective_rows(member)
+        if found.size:
+            rows = np.setdiff1d(rows[(rows > found[0].min()) & (rows < found[0].max())], found[0])
+        ops = member.rank.traffic.collectives.op[rows]
+        missed += int(is_among(ops, SYNCHRONISING).sum()) * len(communicator.members)
+    return missed
+
+
 def _hosts_stay_together(hosts: Hosts, clocks: Clocks) -> bool:
     offsets: dict[int, list[int]] = {}
     for rank, host in hosts.of_rank.items():
@@ -99,14 +112,13 @@ def _hosts_stay_together(hosts: Hosts, clocks: Clocks) -> bool:
 
 
 def match_job(job: Job, communicators: list[Communicator]) -> MatchedJob:
-    """The ranks of a host share a clock, unless far more is matched with one for each report."""
+    """The ranks of a host share a clock, unless more is matched with one for each report."""
     shared = [each for each in communicators if job.coherent and len(each.members) > 1]
     hosts, reports = Hosts(job), Hosts(job, by_report=True)
     matched = _match_with(hosts, shared)
-    collectives = sum(len(collective_rows(member)) for each in shared for member in each.members)
     found = _matched_collectives(matched)
-    if reports.count == hosts.count or found >= _ENOUGH_MATCHED * collectives:
+    if reports.count == hosts.count or _missed_collectives(matched) <= _MOST_MISSED_SHARE * found:
         return matched
     by_report = _match_with(reports, shared)
-    is_better = _ENOUGH_MATCHED * _matched_collectives(by_report) > found
+    is_better = _matched_collectives(by_report) > (1 + _MOST_MISSED_SHARE) * found
     return by_report if is_better and _hosts_stay_together(hosts, by_report.clocks) else matched

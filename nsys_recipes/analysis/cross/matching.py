@@ -83,6 +83,11 @@ def waits_for_all(op: Array) -> Array:
     return is_among(op, (*SYNCHRONISING, Op.SEND_RECV, Op.UNKNOWN))
 
 
+def must_meet(op: Array) -> Array:
+    """Whether it always does. A send can be buffered, and an all-to-all's splits can be empty."""
+    return waits_for_all(op) & ~is_among(op, (Op.ALL_TO_ALL, Op.SEND_RECV))
+
+
 def by_number(a: Sequence, b: Sequence) -> Array | None:
     """As `align`, by the profiler's sequence numbers. None unless each call has one of its own."""
     for calls in (a, b):
@@ -155,10 +160,7 @@ class _Alignment:
         return True
 
     def match_by_order(self, may_run_apart: Array) -> None:
-        """Match those of the marked kernels whose matched neighbours all have one shift.
-
-        Two members of an uneven all-to-all that have nothing for each other need not meet.
-        """
+        """Match those of the marked kernels whose matched neighbours have one shift."""
         matched = np.flatnonzero(self.found != NONE)
         in_a = np.flatnonzero((self.found == NONE) & may_run_apart)
         if not len(matched) or not len(in_a):
@@ -192,7 +194,7 @@ def align(a: Sequence, b: Sequence, slack_ns: int) -> Array:
     of_b_during_a = int(((b.end >= a.start[0]) & (b.start <= a.end.max())).sum())
     could_match = min(len(alignment.expected), of_b_during_a)
     if (alignment.found != NONE).sum() >= _LEAST_MEETING_SHARE * could_match:
-        alignment.match_by_order(a.op == Op.ALL_TO_ALL)
+        alignment.match_by_order(~must_meet(a.op))
     matched = (alignment.found != NONE).sum()
     return alignment.found if matched >= _LEAST_MATCHED_SHARE * could_match else nowhere
 

@@ -12,10 +12,10 @@ from ...classify.communicators import Member
 from ...classify.job import Job
 from ...common.arrays import Array, starts_run
 from ...intervals import last_at_or_before
-from ...model import NONE, Op
+from ...model import NONE
 from .clocks import Clocks
 from .matches import MatchedJob, Matches
-from .matching import waits_for_all
+from .matching import must_meet, waits_for_all
 
 UNMATCHED = -1
 
@@ -92,8 +92,7 @@ class _Ledger:
         op = members[0].rank.traffic.collectives.op[rows[0]]
         synchronises = waits_for_all(op)
         # Where all must meet, a start after another's end only shows the clocks' error.
-        must_meet = synchronises & (op != Op.ALL_TO_ALL)
-        ran_apart = ~must_meet & (start.max(axis=0) > end.min(axis=0))
+        ran_apart = ~must_meet(op) & (start.max(axis=0) > end.min(axis=0))
         awaited = np.tile(start.argmax(axis=0), (len(members), 1))
         awaited[:, ran_apart] = _last_to_start_in_time(start[:, ran_apart], end[:, ran_apart])
         wait_ns = np.minimum(np.take_along_axis(start, awaited, axis=0), end) - start

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import pandas as pd
 
+from ...classify.communicators import BY_TIMING
 from ...classify.job import Job
 from ...classify.operations import Unanswered
 from ...classify.rank import Rank
@@ -141,6 +142,16 @@ def _not_settled(job: Job, tables: RunTables, clocks: Clocks) -> Iterator[Notice
             f"{1 - matched:.0%} of communication kernels could not be matched between ranks, so "
             "their waiting is unknown. Record all ranks over the same steps, with -t cuda,nvtx and "
             "--capture-range=cudaProfilerApi.",
+        )
+    by_timing = communicators[
+        (communicators["members_by"] == BY_TIMING) & (communicators["role"] != "other")
+    ]
+    if len(unsure := by_timing[by_timing["size"].isna()]):
+        yield Notice(
+            "members-by-timing",
+            f"The members of {some(unsure['name'].tolist(), 2)} come from timing alone. Ranks that "
+            "keep in step can pass for one group, so their waiting may be off. Give --layout, or "
+            "record with -t cuda,nvtx.",
         )
     if could_match and (ranks := _ranks_where(job, lambda rank: not clocks.known(rank.number))):
         yield Notice(

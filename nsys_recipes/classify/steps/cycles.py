@@ -13,7 +13,7 @@ from ..phases import Program
 from .found import Steps
 
 # With this many times the kernels of the next step, the first includes start-up.
-_MOST_GROWTH = 1.1
+_MOST_GROWTH = 1.25
 
 
 def yardstick(program: Program) -> Array:

@@ -1,6 +1,6 @@
 """The views that are tables. A long one shows its first rows, and names the file with the rest."""
 
-from .communication import bandwidth, bubbles, communicators
+from .communication import bandwidth, bubbles, communicators, roles
 from .comparison import kernel_changes, part_changes, runs
 from .kernels import kernel_launches, kernel_names, streams
 from .metrics import metrics, were_picked
@@ -18,6 +18,7 @@ __all__ = [
     "outliers",
     "part_changes",
     "ranks",
+    "roles",
     "runs",
     "states_per_step",
     "streams",

@@ -10,6 +10,9 @@ from ...results.outcome import RunData
 from ..views import Numeric, Sheet
 from .cells import milliseconds, numeric, or_unknown, where_the_rest_is
 
+_MOST_REASONS = 2
+_FROM_THE_SUREST = ("given", "high", "medium", "low", "none")
+
 
 def _members(communicator: Any) -> str:
     """Its members, and how sure that list is."""
@@ -24,11 +27,13 @@ def _members(communicator: Any) -> str:
 
 
 def communicators(run: RunData, most_per_role: int = 4) -> Sheet:
-    """The first few of each role, with the evidence for that role."""
+    """A few of each role, with the evidence for that role. Each kind of traffic gets its turn."""
     table = run.communicators.sort_values(
         "role", key=lambda roles: roles.map(ROLES.index), kind="stable"
     )
-    shown = table.groupby("role").head(most_per_role)
+    turn = table.groupby(["role", "operations"]).cumcount()
+    is_shown = turn.groupby(table["role"]).rank(method="first") <= most_per_role
+    shown = table[is_shown]
     rows = [
         [
             title(each.role),
@@ -46,6 +51,36 @@ def communicators(run: RunData, most_per_role: int = 4) -> Sheet:
     head += ["Streams", "Confidence", "Why"]
     remark = where_the_rest_is(len(rows), len(table), "communicators")
     return Sheet(head, rows, remark if rows else "No communication found.", shown["role"].tolist())
+
+
+def _role_row(role: str, own: pd.DataFrame) -> list[str]:
+    """What takes the most time is named first. The confidence is that of the least sure group."""
+    own = own.sort_values("duration_ns", ascending=False, kind="stable")
+    sizes = [str(size) for size in sorted(set(own["size"].dropna()))]
+    if own["size"].isna().any():
+        sizes.append("?")
+    operations = dict.fromkeys(filter(None, ", ".join(own["operations"]).split(", ")))
+    reasons = list(dict.fromkeys(why.partition("; ")[0] for why in own["why"]))
+    why = "; ".join(reasons[:_MOST_REASONS])
+    if reasons[_MOST_REASONS:]:
+        why += f"; and {len(reasons) - _MOST_REASONS} more"
+    return [
+        title(role),
+        str(len(own)),
+        ", ".join(sizes),
+        ", ".join(operations),
+        or_unknown(own["bytes"].sum(skipna=False), size),
+        max(own["confidence"], key=_FROM_THE_SUREST.index),
+        why,
+    ]
+
+
+def roles(run: RunData) -> Sheet:
+    """A row for each role, which sums up all its communicators."""
+    by_role = dict(list(run.communicators.groupby("role")))
+    rows = [_role_row(role, by_role[role]) for role in ROLES if role in by_role]
+    head = ["Role", Numeric("Groups"), "Size", "Operations", Numeric("Bytes"), "Confidence", "Why"]
+    return Sheet(head, rows)
 
 
 def bubbles(run: RunData) -> Sheet:

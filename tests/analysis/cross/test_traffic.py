@@ -20,3 +20,13 @@ def test_bandwidth_needs_all_members(four_ranks):
 def test_only_kernels_within_the_window_count(four_ranks):
     (row,) = analyze(four_ranks, start="15ms", end="35ms").communicators.itertuples()
     assert (row.kernels, row.duration_ns, row.bytes) == (8, 8 * MS, 64 * 10**6)
+
+
+@pytest.mark.parametrize("operation", ["Gather", "Scatter"])
+def test_a_gathers_payload_is_one_ranks_part(operation):
+    size = {"Message size [bytes]": 2 * 10**6}
+    calls = [(t, t + MS, f"nccl{operation}", size) for t in range(MS, 50 * MS, 10 * MS)]
+    files = [calls_export(rank, "ncclDevKernel_SendRecv", calls) for rank in range(4)]
+    (row,) = analyze(files).bandwidth.itertuples()
+    assert (row.operation, row.bytes) == (operation.lower(), 8 * 10**6)
+    assert (row.algbw_gb_s, row.busbw_gb_s) == (8, 6)

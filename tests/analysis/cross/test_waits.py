@@ -135,3 +135,23 @@ def test_the_root_of_a_broadcast_that_ended_first_waited_for_nobody(tmp_path):
             rank, "ncclDevKernel_Broadcast", [(t, t + MS, "ncclBroadcast", {}) for t in times]
         )
     assert found_waits(analyze(tmp_path, dp_streams=20)) == {(0, "dp"): 0, (1, "dp"): 0}
+
+
+def test_a_receiver_that_ends_early_waited_for_the_root_alone(tmp_path):
+    for rank, (start, end) in enumerate([(2, 3), (1, 3), (5, 6)]):
+        times = range(0, 50 * MS, 10 * MS)
+        calls = [(t + start * MS, t + end * MS, "ncclBroadcast", {}) for t in times]
+        calls_export(rank, "ncclDevKernel_Broadcast", calls)
+    result = analyze(tmp_path, dp_streams=20)
+    assert found_waits(result) == {(0, "dp"): 0, (1, "dp"): 5 * MS, (2, "dp"): 0}
+    assert result.summary["matched_share"] == 1
+
+
+def test_members_of_an_uneven_all_to_all_need_not_meet(tmp_path):
+    for rank in range(2):
+        starts = [(10 * call + 1 + rank * (3 if call % 4 == 1 else 1)) * MS for call in range(8)]
+        calls = [(start, start + 2 * MS, "ncclAlltoAll", {}) for start in starts]
+        calls_export(rank, "ncclDevKernel_SendRecv", calls)
+    result = analyze(tmp_path, ep_streams=20)
+    assert result.summary["matched_share"] == 1
+    assert found_waits(result) == {(0, "ep"): 6 * MS, (1, "ep"): 0}

@@ -1,0 +1,99 @@
+"""Recordings of real frameworks against their known answers."""
+
+import json
+import tarfile
+
+import pytest
+from helpers import DATA, analyze, score, shared, wrong_labels
+
+from nsys_recipes.report import sheets
+
+SHARED = [
+    "ddp_slow_host2_kineto",
+    "deepspeed_zero3",
+    "generate_tp2",
+    "jax_tp2_dp2",
+    "megatron_nonblocking",
+    "megatron_pp4_dp2_slow_gpu5",
+    "megatron_pp4_few_batches",
+    "megatron_pp4_long_stage",
+    "megatron_tp2_ep4",
+    "megatron_tp2_pp2_dp2",
+    "titan_cp2_kineto",
+    "titan_pp2_dp2_t_nccl",
+    "titan_tp2_pp2_dp2",
+]
+
+CUT = [
+    "fsdp_hsdp",
+    "jax_tp4",
+    "megatron_interleaved",
+    "megatron_no_nvtx",
+    "megatron_pp2_ep2",
+    "titan_t_nccl",
+]
+
+
+def check_labels(folder, **options):
+    """The job's are all right, and those of each report alone are right or unknown."""
+    expected = json.loads((folder / "expected.json").read_text())
+    true_kernels = {
+        rank["rank"]: {role: own["kernels"] for role, own in rank["roles"].items()}
+        for rank in expected["ranks"]
+    }
+    result = analyze(folder, output="out", **options)
+    assert wrong_labels(result, true_kernels) == []
+    assert "unknown" not in set(result.communicators["role"])
+    assert result.layout == expected["layout"]
+    assert set(result.ranks["steps"]) == {expected["steps"]}
+    for report in folder.glob("rank*"):
+        alone = analyze(report, **options)
+        assert wrong_labels(alone, true_kernels) == []
+        assert alone.layout.items() <= expected["layout"].items()
+    return result
+
+
+@pytest.mark.parametrize("name", SHARED)
+def test_whole_recordings(name, newest_nsys):
+    check_labels(shared(f"frameworks/{name}"), nsys_path=newest_nsys)
+    score("out", name, "states", "roles", "steps", "stragglers", "matching", folder="frameworks")
+
+
+@pytest.fixture(scope="module")
+def cut(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("frameworks")
+    with tarfile.open(DATA / "frameworks.tar.xz") as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            (folder / member.name).parent.mkdir(exist_ok=True)
+            (folder / member.name).write_bytes(archive.extractfile(member).read())
+    return folder
+
+
+@pytest.mark.parametrize("name", CUT)
+def test_cut_recordings(name, cut):
+    assert check_labels(cut / name).summary["matched_share"] > 0.95
+
+
+def test_the_plugins_calls_give_sizes_even_on_one_rank(cut):
+    table = analyze(cut / "titan_t_nccl/rank0.sqlite").communicators.set_index("role")
+    assert set(table["size"]) == {2}
+    assert table["bytes"]["pp"] == 15 * 2 * 2_097_152  # bfloat16
+
+
+def test_a_roles_row_describes_all_its_groups(newest_nsys):
+    result = analyze(shared("frameworks/megatron_tp2_pp2_dp2"), nsys_path=newest_nsys)
+    (row,) = (row for row in sheets.roles(result).rows if row[0] == "PP")
+    assert row[1:4] == ["8", "2", "send_recv, all_reduce"]
+    assert "one-way sends" in row[-1]
+    shown = [row[3] for row in sheets.communicators(result, 2).rows if row[0] == "PP"]
+    assert sorted(shown) == ["all_reduce", "send_recv"]
+
+
+def test_old_kernels_that_are_all_named_send_recv():
+    result = analyze(shared("public/hta"))
+    table = result.communicators.query("ranks.str[0] == 0", engine="python")
+    assert dict(zip(table["operations"], table["role"])) == {
+        "all_reduce": "dp",
+        "all_to_all": "unknown",
+        "all_gather": "unknown",
+    }
