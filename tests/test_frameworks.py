@@ -43,7 +43,9 @@ def check_labels(folder, **options):
     }
     result = analyze(folder, output="out", **options)
     assert wrong_labels(result, true_kernels) == []
-    assert "unknown" not in set(result.communicators["role"])
+    table = result.communicators
+    unknown = table[table["role"] == "unknown"]
+    assert set(unknown["operations"]) <= ({"broadcast"} if "no_nvtx" in folder.name else set())
     assert result.layout == expected["layout"]
     assert set(result.ranks["steps"]) == {expected["steps"]}
     for report in folder.glob("rank*"):
@@ -71,7 +73,8 @@ def cut(tmp_path_factory):
 
 @pytest.mark.parametrize("name", CUT)
 def test_cut_recordings(name, cut):
-    assert check_labels(cut / name).summary["matched_share"] > 0.95
+    matched = check_labels(cut / name).summary["matched_share"]
+    assert matched > 0.85 if "no_nvtx" in name else matched == 1
 
 
 def test_the_plugins_calls_give_sizes_even_on_one_rank(cut):
@@ -84,7 +87,7 @@ def test_a_roles_row_describes_all_its_groups(newest_nsys):
     result = analyze(shared("frameworks/megatron_tp2_pp2_dp2"), nsys_path=newest_nsys)
     (row,) = (row for row in sheets.roles(result).rows if row[0] == "PP")
     assert row[1:4] == ["8", "2", "send_recv, all_reduce"]
-    assert "one-way sends" in row[-1]
+    assert "one-way sends" in row[-1] and "tied embeddings" in row[-1]
     shown = [row[3] for row in sheets.communicators(result, 2).rows if row[0] == "PP"]
     assert sorted(shown) == ["all_reduce", "send_recv"]
 

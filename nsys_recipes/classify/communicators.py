@@ -7,6 +7,7 @@ import numpy as np
 
 from ..common.arrays import Array
 from ..model import Op
+from .clues import clues_in, open_case
 from .endpoints import KIND_NAMES, Endpoint
 from .job import Job
 from .operations import Messages
@@ -78,6 +79,13 @@ class Communicator(NamedTuple):
         return self.members[0].endpoint.behaviour.op
 
     @property
+    def may_hide_an_axis(self) -> bool:
+        """Whether it may be a parallelism that nothing else shows. Broadcasts alone are none."""
+        seen = self.members[0].endpoint.behaviour
+        is_minor = seen.tiny or seen.ops == {Op.BROADCAST}
+        return self.role == "unknown" and not is_minor
+
+    @property
     def complete(self) -> bool:
         """Whether all its members were recorded."""
         return self.size == len(self.members)
@@ -119,7 +127,13 @@ def _size_by_init(rank: Rank) -> int | None:
     """Without IDs, NCCL's init calls still give sizes. If all are equal, that is any group's."""
     sizes = {group.size for group in rank.recording.origin.groups if not group.key}
     sizes.discard(1)  # a group of one launches no kernel
-    return sizes.pop() if len(sizes) == 1 else None
+    if len(sizes) != 1:
+        return None
+    # Some versions record no splits. Groups of several axes cannot all span the job.
+    behaviours = [endpoint.behaviour for endpoint in rank.traffic.endpoints]
+    roles = {open_case(seen.op).given(clues_in(seen)).role for seen in behaviours}
+    has_several_axes = len(roles & {"tp", "pp", "dp"}) > 1
+    return None if has_several_axes else sizes.pop()
 
 
 def by_identity(job: Job) -> list[Communicator]:

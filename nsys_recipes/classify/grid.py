@@ -164,7 +164,7 @@ def verdict_of(communicator: Communicator, case: Case) -> Verdict:
         return communicator.verdict
     if not case.role:
         return _unsettled(case)
-    reasons = list(case.reasons)
+    reasons = list(reversed(case.reasons))  # the one that decided comes first
     if per_step := communicator.members[0].endpoint.behaviour.per_step:
         reasons.append(f"{round(per_step, 1):g} a step")
     strides = set(np.diff(communicator.ranks).tolist())

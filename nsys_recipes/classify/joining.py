@@ -15,7 +15,8 @@ from .communicators import BY_LAYOUT, BY_STREAM, BY_TIMING, PAIR, UNSETTLED, Com
 from .grid import own_case
 from .job import Job
 from .layout import Layout, Ranks
-from .timing import Candidate, Timed, sets_by_timing
+from .likeness import Timed
+from .timing import Candidate, sets_by_timing
 
 # The order of joining, and for each role those along whose axes its members cannot differ.
 _CROSSES = {"tp": (), "ep": (), "cp": ("tp",), "dp": ("tp",), None: (), "pp": ("tp", "dp")}
@@ -76,13 +77,16 @@ def _known_group(alone: Communicator, role: str | None, job: Job, layout: Layout
 class _Joiner:
     """Joins one role's endpoints after another."""
 
-    def __init__(self, job: Job, layout: Layout | None, identified: list[Communicator]) -> None:
+    def __init__(self, job: Job, layout: Layout | None, communicators: list[Communicator]) -> None:
         self._job = job
         self._layout = layout
-        self.joined = list(identified)
+        self._has_stages = any(
+            each.op == Op.SEND_RECV and "pp" in own_case(each).roles for each in communicators
+        )
+        self.joined = [each for each in communicators if each.found_by != BY_STREAM]
         self._places: dict[tuple[str | None, int], int] = {}  # by role and rank, within its group
         self._groups: set[Ranks] = set()
-        for each in identified:
+        for each in self.joined:
             self._note(each, own_case(each).role)
 
     def _note(self, communicator: Communicator, role: str | None) -> None:
@@ -107,7 +111,8 @@ class _Joiner:
         # A stage between two others exchanges with either, so only pipelines of two can be joined.
         sets = [[index] for index in range(len(alike))]
         if role != "pp" or alike[0].op == Op.ALL_REDUCE or len(alike) == PAIR:
-            sets = sets_by_timing(list(map(_candidate, alike)), role in _WAIT_MOSTLY)
+            candidates = list(map(_candidate, alike))
+            sets = sets_by_timing(candidates, role in _WAIT_MOSTLY, self._has_stages)
         if len(set(map(len, sets))) > 1 and not self._job.missing:  # a grid's groups are equal
             sets = [[index] for index in range(len(alike))]
         for members in sets:
@@ -124,7 +129,8 @@ class _Joiner:
         seen = Counter[Hashable]()
         for each in alone:
             rank = each.ranks[0]
-            traffic = each.op, each.members[0].endpoint.behaviour.ops
+            ops = each.members[0].endpoint.behaviour.ops
+            traffic = each.op, ops - {Op.BROADCAST} or ops  # start-up has broadcasts too
             seen[rank, traffic] += 1
             if group := _known_group(each, role, self._job, self._layout):
                 key = (group, traffic, seen[rank, traffic])
@@ -149,7 +155,7 @@ def join_anonymous(
     alone = [each for each in communicators if each.found_by == BY_STREAM]
     if not job.coherent or not alone:
         return communicators
-    joiner = _Joiner(job, layout, [each for each in communicators if each.found_by != BY_STREAM])
+    joiner = _Joiner(job, layout, communicators)
     roles = list(map(_likely_role, alone))
     for role in (*_CROSSES, "other"):
         joiner.join([each for each, own in zip(alone, roles) if own == role], role)
@@ -161,7 +167,7 @@ def with_timed_sizes(job: Job, communicators: list[Communicator]) -> list[Commun
 
     It can also take too many: CP and EP keep the TP groups that they link in step.
     """
-    if any(each.role in ("cp", "ep", "unknown") for each in communicators):
+    if any(each.role in ("cp", "ep") or each.may_hide_an_axis for each in communicators):
         return communicators
     sizes: dict[str, set[int]] = {}
     for each in communicators:

@@ -85,7 +85,7 @@ def _dp_size(communicators: list[Communicator], room: int | None) -> int | None:
     if room and room in {each.size for each in groups}:
         return room
     size = _replicas_times_shards(groups) if groups else None
-    may_lack_a_part = any(each.role == "unknown" and each.op == Op.ALL_REDUCE for each in own)
+    may_lack_a_part = any(each.may_hide_an_axis and each.op == Op.ALL_REDUCE for each in own)
     return size if size == room or (room is None and not may_lack_a_part) else None
 
 
@@ -112,7 +112,8 @@ def _room_for_dp(job: Job, communicators: list[Communicator], sizes: dict[str, i
     """The world over TP and PP. None unless each of those is of a known size, or surely absent."""
     world_size = job.world_size or (None if job.missing else len(job.ranks))
     roles = {each.role for each in communicators}
-    may_be_present = {"tp", "pp"} if "unknown" in roles else roles & {"tp", "pp"}
+    is_in_doubt = any(each.may_hide_an_axis for each in communicators)
+    may_be_present = {"tp", "pp"} if is_in_doubt else roles & {"tp", "pp"}
     if world_size is None or not may_be_present <= sizes.keys():
         return None
     room, rest = divmod(world_size, sizes.get("tp", 1) * sizes.get("pp", 1))

@@ -1,5 +1,6 @@
 """Shorter forms of some views, so that the terminal's answer fits one screen."""
 
+from ..common.text import shorten
 from ..results.outcome import ComparisonData, RunData
 from . import panels, sheets
 from .views import UNKNOWN, Paragraph, Sheet, View
@@ -7,6 +8,7 @@ from .views import UNKNOWN, Paragraph, Sheet, View
 _MOST_RANKS = 8
 _MOST_OUTLIERS = 3
 _MOST_KERNELS = 5
+_OPERATIONS_WIDTH = 28
 _USUAL_METRICS = ("latency", "speedup")
 
 
@@ -20,6 +22,16 @@ def outliers(run: RunData) -> list[View]:
     left_out = len(run.record.outliers) - _MOST_OUTLIERS
     sheet = sheets.outliers(run, _MOST_OUTLIERS)
     return [sheet, Paragraph(f"and {left_out} more")] if left_out > 0 else [sheet]
+
+
+def roles(run: RunData) -> Sheet:
+    """With the operations cut short, to leave room for the evidence."""
+    sheet = sheets.roles(run)
+    rows = [
+        [role, groups, size, shorten(operations, _OPERATIONS_WIDTH), *rest]
+        for role, groups, size, operations, *rest in sheet.rows
+    ]
+    return Sheet(sheet.head, rows)
 
 
 def metrics(run: RunData) -> list[View]:

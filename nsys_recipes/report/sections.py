@@ -95,7 +95,7 @@ SECTIONS = (
         (figures.rank_grid, sheets.communicators),
         "Each group's role and the evidence for it. "
         "In the grids, the first group of each role is picked out.",
-        terminal=(sheets.roles,),
+        terminal=(brief.roles,),
     ),
     Section(
         "Waiting and transfer",

@@ -52,10 +52,13 @@ def test_a_layout_of_one_axis_gives_the_members_and_the_role():
     assert (row.role, row.size, row.members_by, row.matched) == ("dp", 64, "layout", 36)
 
 
-@pytest.mark.parametrize(("more", "size"), [((), 64), ([("ncclCommSplit", 2, 3)], None)])
+@pytest.mark.parametrize(
+    ("more", "size"),
+    [((), 64), ([("ncclCommSplit", 6, 7)], None), ([("ncclAllGather", 0, 1)], None)],
+)
 def test_an_init_payload_gives_the_size_if_no_other_can_be_meant(more, size):
     def init(rank):
-        return [("ncclCommInitRank", 0, 1, {"No. of ranks": 64, "Rank": rank}), *more]
+        return [("ncclCommInitRank", 3, 4, {"No. of ranks": 64, "Rank": rank}), *more]
 
     result = analyze([unexplained(rank, init(rank), world=64) for rank in range(3)])
     assert result.communicators["size"].astype(object).fillna(0).tolist() == [size or 0]

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...classify.communicators import BY_ID, PAIR, Communicator
 from ...classify.job import Job
+from ...classify.timing import USUAL_CLOCK_ERROR_NS
 from ...common.arrays import Array
 from ...model import NONE, SYNCHRONISING, is_among
 from .clocks import Clocks, Hosts, fit_clocks, rough_clocks
@@ -18,7 +19,6 @@ _SLACK_DIVISOR_FOR_MESSAGES = 3
 # Each report ties its times to the host's clock by itself, and can be off by a millisecond or so.
 # That is suspected if more than this part of the collectives seem not to have met.
 _MOST_MISSED_SHARE = 0.02
-_MOST_ERROR_ON_A_HOST_NS = 5_000_000
 
 
 class Matches(NamedTuple):
@@ -104,21 +104,26 @@ def _missed_collectives(matched: MatchedJob) -> int:
     return missed
 
 
+def _is_whole(matched: MatchedJob) -> bool:
+    return _missed_collectives(matched) <= _MOST_MISSED_SHARE * _matched_collectives(matched)
+
+
 def _hosts_stay_together(hosts: Hosts, clocks: Clocks) -> bool:
     offsets: dict[int, list[int]] = {}
     for rank, host in hosts.of_rank.items():
         offsets.setdefault(host, []).append(clocks.offset_ns[rank])
-    return all(max(own) - min(own) <= _MOST_ERROR_ON_A_HOST_NS for own in offsets.values())
+    return all(max(own) - min(own) <= USUAL_CLOCK_ERROR_NS for own in offsets.values())
 
 
 def match_job(job: Job, communicators: list[Communicator]) -> MatchedJob:
-    """The ranks of a host share a clock, unless more is matched with one for each report."""
+    """The ranks of a host share a clock, unless it takes one for each report to match them."""
     shared = [each for each in communicators if job.coherent and len(each.members) > 1]
     hosts, reports = Hosts(job), Hosts(job, by_report=True)
     matched = _match_with(hosts, shared)
-    found = _matched_collectives(matched)
-    if reports.count == hosts.count or _missed_collectives(matched) <= _MOST_MISSED_SHARE * found:
+    if reports.count == hosts.count or _is_whole(matched):
         return matched
     by_report = _match_with(reports, shared)
-    is_better = _matched_collectives(by_report) > (1 + _MOST_MISSED_SHARE) * found
+    is_better = _is_whole(by_report) and _matched_collectives(by_report) > _matched_collectives(
+        matched
+    )
     return by_report if is_better and _hosts_stay_together(hosts, by_report.clocks) else matched

@@ -25,6 +25,7 @@ _START_END = 60
 _PYTORCH_SUFFIX = r", (seq|op_id|sizes|stashed seq) ?=.*"
 
 _NCCL_CALL = re.compile(r"nccl[A-Z]\w+")
+_INIT = re.compile("ncclCommInit")
 _OTHER_SPELLINGS = {"ncclBcast": Op.BROADCAST}
 
 # The size and rank in their payload need not be those of the communicator whose ID it has.
@@ -97,7 +98,7 @@ class _Groups:
             # Before NCCL 2.25 there is no ID, but the world's communicator still tells the rank.
             if call in _DERIVE_A_COMMUNICATOR:
                 self.found.append(Group(""))
-            elif call.startswith("ncclCommInit") and size is not None:
+            elif _INIT.match(call) and size is not None:
                 self.found.append(Group("", size=size, position=position))
             return NONE
         if identity not in self._index_of:
@@ -191,6 +192,10 @@ class Nvtx:
                 )
             )
         op, group, sizes, peer = np.array(parsed, np.int64).reshape(-1, 4)[which].T
+        is_init = which_names(self._names, _INIT.match)[rows.name]
+        is_operation = (op != Op.UNKNOWN) & (op < Op.GROUP_START)
+        if is_init.any() and (is_operation & (group == NONE))[: is_init.argmax()].any():
+            groups.found.append(Group(""))  # one that was made before the capture
         number = unrecorded(len(rows))
         calls = Calls(rows.start, rows.end, rows.thread, op, group, sizes, peer, number)
         return calls.take(calls.op != Op.UNKNOWN), groups.found

@@ -132,3 +132,25 @@ def test_operators_are_told_from_annotations_and_lie_within_them():
     while ranges.parent[row] >= 0:
         row = ranges.parent[row]
     assert names[row].startswith("ProfilerStep#")
+
+
+def test_sequence_numbers_match_calls_that_times_cannot(tmp_path):
+    """Equal calls at equal distances, on clocks that are exactly three calls apart."""
+    for rank, numbers in enumerate([range(10, 20), range(13, 23)]):
+        events = [
+            {
+                "ph": "X",
+                "cat": "kernel",
+                "name": ALL_REDUCE,
+                "ts": 10**12 + 10_000 * place + 400 * rank,
+                "dur": 1000 - 400 * rank,
+                "args": {"Collective name": "allreduce", "Process Group Name": "0", "Seq": number},
+            }
+            for place, number in enumerate(numbers)
+        ]
+        header = {"distributedInfo": {"rank": rank, "world_size": 2}, "host_name": f"node{rank}"}
+        Path(f"rank{rank}.json").write_text(json.dumps(header | {"traceEvents": events}))
+    result = analyze(tmp_path)
+    assert result.ranks["clock_offset_ns"].tolist() == [0, 30_000_000]
+    assert result.communicators["matched"].tolist() == [14]
+    assert result.ranks["unknown_wait_ns"].tolist() == [7 * 400_000, 0]
