@@ -26,7 +26,8 @@ _ALL = "1"
 # For each table, its columns and the condition on its rows. A condition may use earlier tables.
 _KEPT = {
     _KERNEL: (
-        f"{_PLACE}, streamId, correlationId, shortName, demangledName, gridX, gridY, gridZ",
+        f"{_PLACE}, streamId, correlationId, shortName, demangledName, gridX, gridY, gridZ, "
+        "graphNodeId",
         _ALL,
     ),
     _GRAPH: (f"{_PLACE}, correlationId", _ALL),

@@ -26,6 +26,7 @@ SHARED = [
 
 CUT = [
     "fsdp_hsdp",
+    "jax_dp4",
     "jax_tp4",
     "megatron_interleaved",
     "megatron_no_nvtx",

@@ -175,9 +175,9 @@ class Surroundings:
         return has_several and with_a_call >= len(passes) - 1  # the capture can cut one short
 
     def _with_phases(self, seen: Behaviour, calls: Placed) -> Behaviour:
-        if not self._program.has_phases:
-            return seen
         phase = self._program.phase[calls.place]
+        if (phase == Phase.UNKNOWN).any():
+            return seen
         weight = calls.size if (calls.size > 0).all() else None
         return seen._replace(
             forward=float(np.average(phase == Phase.FORWARD, weights=weight)),

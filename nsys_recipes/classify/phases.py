@@ -39,12 +39,12 @@ class Program(NamedTuple):
     row: Array  # among the trace's kernels
     name: Array
     kinds: Kinds
-    phase: Array  # UNKNOWN throughout, unless both passes are seen
+    phase: Array
     updates: Array  # the place of the last kernel of each optimizer update
 
     @property
     def has_phases(self) -> bool:
-        """Whether forward and backward could be told apart."""
+        """Whether any kernel's phase is known."""
         return bool(self.phase.any())
 
     def places(self, traits: Trait) -> Array:
@@ -80,15 +80,19 @@ def _backward_threads(trace: Trace, by_names: Array) -> list[int]:
     return [int(threads[counts.argmax()])] if len(threads) else []
 
 
-def _by_threads(trace: Trace, kinds: Kinds, by_names: Array) -> Array | None:
-    """PyTorch runs the backward pass, recomputation included, on a thread of its own."""
+def _by_threads(trace: Trace, kinds: Kinds) -> Array:
+    """PyTorch runs the backward pass, recomputation included, on a thread of its own.
+
+    Where that does not show, the kernels' names must do.
+    """
     kernels = trace.kernels
+    by_names = _by_names(trace, kinds)
     thread_is_known = kernels.issued > NEVER
     backward = thread_is_known & np.isin(kernels.thread, _backward_threads(trace, by_names))
     of_a_layer = thread_is_known & kinds.having(_OF_A_LAYER)[kernels.name]
     forward = of_a_layer & ~backward
     if not backward.any() or forward.sum() <= _LEAST_FORWARD_SHARE * of_a_layer.sum():
-        return None
+        return by_names
     return np.where(thread_is_known, _marks(forward, backward), by_names)
 
 
@@ -99,15 +103,6 @@ def _by_scopes(trace: Trace) -> Array | None:
         return None
     is_backward = which_names(trace.range_names, names.BACKWARD_SCOPE.search)
     return _marks(scope != NONE, (scope != NONE) & is_backward[scope])
-
-
-def _shown_phases(trace: Trace, kinds: Kinds) -> Array:
-    """By the best evidence that the trace has."""
-    by_names = _by_names(trace, kinds)
-    marks = _by_scopes(trace)
-    if marks is None:
-        marks = _by_threads(trace, kinds, by_names)
-    return by_names if marks is None else marks
 
 
 def _mark_updates(marks: Array, is_optimizer: Array) -> Array:
@@ -138,9 +133,12 @@ def read_program(trace: Trace, kinds: Kinds) -> Program:
     """Order the kernels, and find their phases."""
     row = np.argsort(launch_times(trace.kernels), kind="stable").astype(np.int32)
     name = trace.kernels.name[row]
-    marks = _shown_phases(trace, kinds)[row]
+    by_scopes = _by_scopes(trace)
+    marks = (_by_threads(trace, kinds) if by_scopes is None else by_scopes)[row]
     if not ((marks == Phase.FORWARD).any() and (marks == Phase.BACKWARD).any()):
-        return Program(row, name, kinds, np.zeros(len(row), np.int8), updates=row[:0])
+        # Graphs can hide a whole pass. A scope then still speaks for its own kernels.
+        phase = np.zeros(len(row), np.int8) if by_scopes is None else marks
+        return Program(row, name, kinds, phase, updates=row[:0])
     updates = _mark_updates(marks, kinds.having(Trait.OPTIMIZER)[name])
     phase = _carried_forward(marks)
     # An optimizer that runs within the backward pass ends no step: no forward pass follows it.

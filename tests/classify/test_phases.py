@@ -38,3 +38,4 @@ def test_jaxs_scopes():
     kernels = [(name, 10 * i, 10 * i + 5) for i, name in enumerate([GEMM, ALL_REDUCE] * 2)]
     ranges = [("Thunk:#name=jit(f)/jvp()/dot#", 0, 1), ("Thunk:#name=transpose(jvp())#", 19, 21)]
     assert phases(export("r", kernels, ranges)) == "FFBB"
+    assert phases(export("backward_only", kernels, ranges[1:])) == "??B?"

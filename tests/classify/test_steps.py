@@ -10,10 +10,13 @@ from helpers import (
     analyze,
     codes,
     export,
+    named,
     scripted,
     training,
 )
 
+from benchmarks.simulate import Job
+from benchmarks.synthetic import write_job
 from nsys_recipes import RecipeError
 
 
@@ -143,3 +146,11 @@ def test_a_servers_step_is_one_forward_pass(last, is_sure):
     result = analyze(export("r", loop(request, 3)))
     assert result.steps["window_ns"].tolist() == [230] * 17 + [228]
     assert ("could be a layer" not in result.summary["step_source"]) == is_sure
+
+
+def test_a_slow_hosts_wait_opens_its_step(tmp_path):
+    """So its steps end when the others' do. The first is dropped, as its wait is not recorded."""
+    write_job(Job(dp=4, steps=4, slow_host={3: 20 * MS}), tmp_path, step_ranges=False)
+    result = analyze(tmp_path)
+    assert result.ranks["steps"].tolist() == [3] * 4 and named(result) == [(3, "host")]
+    assert result.steps.groupby("step")["end_ns"].agg(np.ptp).max() < MS

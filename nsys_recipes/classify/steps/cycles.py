@@ -15,6 +15,9 @@ from .found import Steps
 # With this many times the kernels of the next step, the first includes start-up.
 _MOST_GROWTH = 1.25
 
+# Of a step. The gaps between queued kernels are far shorter.
+_NOTABLE_WAIT = 0.02
+
 
 def yardstick(program: Program) -> Array:
     """The places of kernels that every step has equally many of: the norms, else the products.
@@ -52,6 +55,26 @@ def _lead_in(program: Program, marks: Array, ends: Array) -> int | None:
     return 0 if begins_the_capture and len(first_step) <= _MOST_GROWTH * len(next_step) else None
 
 
+def _between_places(
+    kernels: Kernels, program: Program, places: Array, goes_on: bool
+) -> tuple[Steps, bool]:
+    """From each place to the next, and whether the GPU waits for the host before those.
+
+    If it does, a step begins where the work before it ended, as it does on the other ranks. The
+    last place opens a step only if the program `goes_on`.
+    """
+    ends = kernels.end[program.row[: places[-1]]]
+    ended = np.maximum.accumulate(np.maximum.reduceat(ends, np.append(0, places[:-1])))
+    rows = program.row[places if goes_on else places[:-1]]
+    started = np.append(kernels.start[rows], ended[len(rows) :])
+    launch = np.append(kernels.launch[rows], np.full(len(places) - len(rows), NEVER))
+    gap_ns = np.median((started - ended)[: len(rows)])
+    waits_for_host = bool(gap_ns > _NOTABLE_WAIT * np.median(np.diff(ended)))
+    # A kernel of another stream can start before the update is over.
+    edges = ended if waits_for_host else np.maximum(started, kernels.start[program.row[places - 1]])
+    return Steps.between(np.maximum.accumulate(edges), launch), waits_for_host
+
+
 def steps_ending_at(kernels: Kernels, program: Program, ends: Array) -> tuple[Steps, bool]:
     """The steps, and whether the first is the stretch before the first of those places.
 
@@ -66,17 +89,12 @@ def steps_ending_at(kernels: Kernels, program: Program, ends: Array) -> tuple[St
     # What follows an update, such as gathering the weights, ends the last step as it does others.
     closer = min(ends[-1] + int((openers - ends[:-1]).min()), len(program.row))
 
-    rows = program.row[openers]
-    edges = np.maximum(kernels.start[rows], kernels.start[program.row[ends[:-1]]])
-    launch = kernels.launch[rows]
-    if closer <= marks[-1]:  # another step begins
-        edges = np.append(edges, kernels.start[program.row[closer]])
-        launch = np.append(launch, kernels.launch[program.row[closer]])
-    else:
-        edges = np.append(edges, kernels.end[program.row[openers[-1] : closer]].max())
-        launch = np.append(launch, NEVER)
-    if lead_in is not None:
-        first = program.row[lead_in : openers[0]]
-        edges = np.append(kernels.start[first].min(), edges)
-        launch = np.append(kernels.launch[first[0]], launch)
-    return Steps.between(np.maximum.accumulate(edges), launch), lead_in is not None
+    places = np.append(openers, closer)
+    steps, waits_for_host = _between_places(kernels, program, places, goes_on=closer <= marks[-1])
+    # The capture does not show how long the GPU waited before its first kernel.
+    if lead_in is None or waits_for_host or not len(steps):
+        return steps, False
+    first = kernels.take(program.row[lead_in : openers[0]])
+    edges = np.array([first.start.min(), steps.start[0]])
+    launch = np.array([first.launch[0], kernels.launch[program.row[openers[0]]]])
+    return Steps.concat([Steps.between(edges, launch), steps]), True
