@@ -61,7 +61,7 @@ class Behaviour(NamedTuple):
     in_every_pass: bool = False  # steps have several backward passes, and each has a call
     may_be_tp: bool = False  # without IDs: it may be a part of another endpoint's communicator
     mirrors_forward: bool = False  # and its backward calls are as many as that one's forward calls
-    may_be_mixed: bool = False  # or only some of its calls are that one's
+    may_be_mixed: bool = False  # without IDs: only some of its calls seem to be TP's
     blocking: float = 0  # no matrix product runs beside it
     interleaved: float = 0  # a matrix product, or a graph, lies between it and the next
     longest_stretch: float | None = None  # as a part of the step

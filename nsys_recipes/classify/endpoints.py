@@ -125,6 +125,7 @@ class _Evidence:
         self._phase = program.phase[self._place]
         self._is_tiny = self._tiny()
         self._may_be_larger = self._is_tiny & (self.size < 0) & (self._phase == Phase.FORWARD)
+        self._may_be_larger &= self.op == Op.ALL_REDUCE
         self._surroundings = Surroundings(trace, program, steps)
         called = replace(
             answering, thread=np.where(self._is_nccl, answering.thread, kernels.thread)

@@ -6,7 +6,7 @@ communicators over the same ranks can share one job.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from itertools import chain
 
 import numpy as np
@@ -60,15 +60,19 @@ class _Grid:
             if case.role
         ]
 
-    def _narrow(self, index: int, clues: Iterator[Clue] | list[Clue]) -> None:
+    def _narrow(self, index: int, clue: Clue) -> None:
         if self.cases[index].is_open:
-            self.cases[index] = self.cases[index].given(clues)
+            self.cases[index] = self.cases[index].given([clue])
 
     def pool_tilings(self) -> None:
-        """Groups of one shape that share no rank lie along one axis, so each speaks for all."""
+        """Groups of one shape that share no rank lie along one axis, so each speaks for all.
+
+        Members that come from timing are too unsure for that.
+        """
         families: dict[Hashable, list[int]] = {}
         for index, each in enumerate(self._communicators):
-            if len(each.ranks) > 1 and self.cases[index].role != "other":
+            has_shape = each.found_by == BY_ID and len(each.ranks) > 1
+            if has_shape and self.cases[index].role != "other":
                 families.setdefault(_tiling(each), []).append(index)
         unstated = set(self._unstated)
         for family in families.values():
@@ -82,9 +86,8 @@ class _Grid:
                 self.cases[index] = self.cases[index].given([Clue(common, why)])
 
     def cross_pipelines(self) -> None:
-        """Only a pipeline's own groups lie within one, and they lie nowhere else."""
-        settled = self._settled()
-        pipelines = pipelines_of(self._job, settled)
+        """Tied embeddings are reduced between two stages of one pipeline, and nothing else is."""
+        pipelines = pipelines_of(self._job, self._settled())
         may_be_a_stage = {
             rank
             for each, case in zip(self._communicators, self.cases)
@@ -95,23 +98,18 @@ class _Grid:
             each = self._communicators[index]
             if each.op != Op.ALL_REDUCE:
                 continue
-            first, *others = each.ranks
-            # Where one group's sends span the job, it may hold several pipelines.
-            if others and set(others) <= set(pipelines.get(first, ())) and len(others) < PAIR:
+            first, last = each.ranks[0], each.ranks[-1]
+            if first not in may_be_a_stage:
+                self._narrow(index, not_one_of("pp"))
+            elif each.found_by != BY_ID:
+                continue  # a stage's ranks reach their embeddings together, which fools timing
+            elif max(each.size or 0, len(each.ranks)) > PAIR:
+                self._narrow(index, not_one_of("pp"))
+            elif first != last and last in pipelines.get(first, ()):
                 why = "its members are stages of one pipeline, as for tied embeddings"
-                self._narrow(index, [one_of("pp other", why)])
-            elif (
-                not may_be_a_stage.issuperset(each.recorded)
-                or self._is_no_pair_of_stages(each)
-                or others
-                and first in pipelines
-                and not self._job.missing
-            ):
-                self._narrow(index, [not_one_of("pp")])
-
-    @staticmethod
-    def _is_no_pair_of_stages(communicator: Communicator) -> bool:
-        return max(communicator.size or 0, len(communicator.ranks)) > PAIR
+                self._narrow(index, one_of("pp other", why))
+            elif first != last and first in pipelines and not self._job.missing:
+                self._narrow(index, not_one_of("pp"))
 
     def cross_tensor_groups(self) -> None:
         """A rank has one TP group, whose members hold different weights. Experts break both."""
@@ -131,10 +129,10 @@ class _Grid:
                 continue
             is_tp_group = each.ranks == tp_group[first]
             if not is_tp_group:
-                self._narrow(index, [not_one_of("tp")])
+                self._narrow(index, not_one_of("tp"))
             # TP keeps its members in step, so timing can take their DP groups for one.
             if is_tp_group or (each.found_by == BY_ID and set(others) & set(tp_group[first])):
-                self._narrow(index, [not_one_of("dp cp pp")])
+                self._narrow(index, not_one_of("dp cp pp"))
 
     def share_jobs(self) -> None:
         """ZeRO-3 gathers on one communicator, and reduces on another over the same ranks."""
@@ -143,10 +141,12 @@ class _Grid:
             if len(each.ranks) > 1 and each.role != "other":
                 roles_over.setdefault(each.ranks, set()).add(each.role)
         for index in self._unstated:
-            roles = roles_over.get(self._communicators[index].ranks, set())
-            if len(roles) == 1 and roles <= self.cases[index].roles:
+            each, case = self._communicators[index], self.cases[index]
+            roles = roles_over.get(each.ranks, set())
+            may_be_embeddings = each.found_by != BY_ID and case.reasons and "pp" in case.roles
+            if len(roles) == 1 and roles <= case.roles and not may_be_embeddings:
                 why = f"the same ranks form a {title(min(roles))} group"
-                self._narrow(index, [Clue(frozenset(roles), why)])
+                self._narrow(index, Clue(frozenset(roles), why))
 
 
 def _unsettled(case: Case) -> Verdict:

@@ -5,6 +5,7 @@ which DP group it can be in, and its places in both tell its pipeline.
 """
 
 import math
+import statistics
 from collections import Counter
 from collections.abc import Hashable
 
@@ -55,6 +56,19 @@ def _all_wait(parts: list[Communicator]) -> bool:
     return bool(np.median(np.min(durations, axis=0)) > _LONGEST_TINY_TRANSFER_NS)
 
 
+def _stream_of(parts: list[Communicator]) -> str:
+    return parts[0].members[0].endpoint.name
+
+
+def _usual_sizes(groups: list[list[Communicator]]) -> dict[str, int]:
+    """By stream. A grid's groups are equal, so one of another size has too many or too few."""
+    sizes: dict[str, list[int]] = {}
+    for parts in groups:
+        if len(parts) > 1:
+            sizes.setdefault(_stream_of(parts), []).append(len(parts))
+    return {stream: statistics.mode(sorted(found)) for stream, found in sizes.items()}
+
+
 def _likely_role(alone: Communicator) -> str | None:
     """Gradients that could also be tied embeddings are joined as gradients."""
     case = own_case(alone)
@@ -64,7 +78,7 @@ def _likely_role(alone: Communicator) -> str | None:
 def _known_group(alone: Communicator, role: str | None, job: Job, layout: Layout | None) -> Ranks:
     """Empty unless the layout settles it, or the group is as large as the job."""
     rank = alone.ranks[0]
-    if layout and role in layout.group_sizes:
+    if layout and role in layout.dense.axes:
         for group in layout.groups(role, rank):
             return group
     if layout and list(layout.group_sizes.values()) == [layout.world_size]:
@@ -113,11 +127,11 @@ class _Joiner:
         if role != "pp" or alike[0].op == Op.ALL_REDUCE or len(alike) == PAIR:
             candidates = list(map(_candidate, alike))
             sets = sets_by_timing(candidates, role in _WAIT_MOSTLY, self._has_stages)
-        if len(set(map(len, sets))) > 1 and not self._job.missing:  # a grid's groups are equal
-            sets = [[index] for index in range(len(alike))]
-        for members in sets:
-            parts = [alike[index] for index in members]
-            if self._can_be_whole(parts):
+        groups = [[alike[index] for index in members] for members in sets]
+        usual_size = _usual_sizes(groups)
+        for parts in groups:
+            is_usual = self._job.missing or len(parts) == usual_size.get(_stream_of(parts))
+            if is_usual and self._can_be_whole(parts):
                 self._add(parts, role, BY_TIMING)
             else:
                 self.joined += parts
@@ -138,7 +152,7 @@ class _Joiner:
             else:
                 places = tuple(self._places.get((axis, rank)) for axis in _CROSSES.get(role, ()))
                 # A rank's tiny endpoints all look alike, so their streams must tell them apart.
-                name = each.members[0].endpoint.name if role == "other" else ""
+                name = _stream_of([each]) if role == "other" else ""
                 by_place.setdefault((traffic, places, name), []).append(each)
         for group, parts in by_group.values():
             self._add(parts, role, BY_LAYOUT, group)

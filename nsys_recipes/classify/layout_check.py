@@ -3,7 +3,7 @@
 from ..common.errors import Notice
 from ..common.text import rank_list, some
 from .clues import ROLES_BY_TRAFFIC
-from .communicators import BY_ID, BY_LAYOUT, Communicator, Verdict
+from .communicators import BY_ID, Communicator, Verdict
 from .layout import FROM_FLAG, Contradiction, Layout
 
 CODE = "layout-contradiction"
@@ -31,7 +31,8 @@ def _role_by_members(communicator: Communicator, layout: Layout) -> str | None:
     """Its present role if that fits, else the only one that does. Raises `Contradiction`."""
     ranks, role = communicator.ranks, communicator.role
     members_are_known = communicator.found_by == BY_ID and (len(ranks) > 1 or communicator.size)
-    if not members_are_known and (communicator.found_by, role) != (BY_LAYOUT, "unknown"):
+    spans_the_job = communicator.size == layout.world_size and role == "unknown"
+    if not (members_are_known or spans_the_job):
         return None
     fitting = [
         possible

@@ -20,6 +20,9 @@ _FEWEST_PAIRS = 3
 # Captures cover much the same time, so this part of the shorter sequence must be paired.
 _LEAST_PAIRED_SHARE = 0.5
 
+# With fewer of the other's calls over the same time, it is no matter of lost records.
+_LEAST_KEPT_SHARE = 0.9
+
 # The part of the probes that must fit: all, but for one at each edge of the capture.
 _FITTING_SHARE = 0.95
 
@@ -69,14 +72,8 @@ def _scatter(distances: Array) -> tuple[Array, Array]:
     return median, np.abs(distances - median).mean(axis=1) + _FINEST_NS
 
 
-def likeness(a: Timed, b: Timed) -> Likeness | None:
-    """None if they cannot be the same collectives."""
-    shifts = _shifts(a, b)
-    if not len(shifts):
-        return None
-    first, stop = np.maximum(-shifts, 0), np.minimum(len(a), len(b) - shifts)
-    in_a = np.linspace(first, stop - 1, _PROBES, axis=1).round().astype(int)  # shifts x probes
-    in_b = in_a + shifts[:, None]
+def _best_pairing(a: Timed, b: Timed, in_a: Array, in_b: Array) -> Likeness | None:
+    """The indices are pairings x probes."""
     same_op = a.op[in_a] == b.op[in_b]
     # With an offset between these two added to b's clock, a pair runs together.
     lowest = a.start[in_a] - b.end[in_b] - _CLOCK_SLACK_NS
@@ -98,9 +95,36 @@ def likeness(a: Timed, b: Timed) -> Likeness | None:
         return None
     best = possible[end_scatter[possible].argmin()]
     return Likeness(
-        pairs=int(stop[best] - first[best]),
+        pairs=int(in_a[best, -1] - in_a[best, 0]) + 1,
         distance_ns=float(abs(offset[best, 0])),
         scatter_ns=float(end_scatter[best]),
         run_together=bool(run_together[best]),
         end_together=bool(end_scatter[best] < _ENDS_OVER_STARTS * start_scatter[best]),
     )
+
+
+def _by_shifts(a: Timed, b: Timed) -> Likeness | None:
+    shifts = _shifts(a, b)
+    if not len(shifts):
+        return None
+    first, stop = np.maximum(-shifts, 0), np.minimum(len(a), len(b) - shifts)
+    in_a = np.linspace(first, stop - 1, _PROBES, axis=1).round().astype(int)
+    return _best_pairing(a, b, in_a, in_a + shifts[:, None])
+
+
+def _by_nearest_ends(a: Timed, b: Timed) -> Likeness | None:
+    """A lost record changes the shift. Then only the clocks as they are can pair the calls."""
+    in_both = np.flatnonzero((a.end >= b.start[0]) & (a.start <= b.end[-1]))
+    of_b_in_both = ((b.end >= a.start[0]) & (b.start <= a.end[-1])).sum()
+    least = max(_FEWEST_PAIRS, _LEAST_PAIRED_SHARE * len(a), _LEAST_KEPT_SHARE * of_b_in_both)
+    if len(in_both) < least:
+        return None
+    in_a = in_both[np.linspace(0, len(in_both) - 1, _PROBES).round().astype(int)]
+    fit = _best_pairing(a, b, in_a[None], nearest(b.end, a.end[in_a])[None])
+    return fit if fit and fit.run_together else None
+
+
+def likeness(a: Timed, b: Timed) -> Likeness | None:
+    """None if they cannot be the same collectives."""
+    shorter, longer = sorted((a, b), key=len)
+    return _by_shifts(a, b) or (_by_nearest_ends(shorter, longer) if len(a) != len(b) else None)

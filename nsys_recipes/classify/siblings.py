@@ -15,6 +15,9 @@ _ROUGHLY_EQUAL = 1.5
 # FSDP packs its gradients before each reduction. Only a few of TP's calls can lie next to that.
 _AT_FSDP_COPY = 0.9
 
+# A projection lies between TP's calls and attention. This part of the calls next to it are CP's.
+_SOME_AT_ATTENTION = 0.1
+
 
 def _mirrors(seen: Behaviour, tp: Behaviour) -> bool:
     """If TP's endpoint has backward calls too, they may be recomputation's, or all there are."""
@@ -32,6 +35,8 @@ def _may_sum_norms(seen: Behaviour, tp: Behaviour) -> bool:
 
 def beside_siblings(seen: Behaviour, siblings: list[Behaviour]) -> Behaviour:
     """With what the rank's other endpoints without an ID add."""
+    if seen.reductions and seen.forward_calls:
+        return seen._replace(may_be_mixed=seen.at_attention >= _SOME_AT_ATTENTION)
     if seen.runs_in_forward or seen.tiny or seen.at_fsdp_copy >= _AT_FSDP_COPY:
         return seen
     like_tp = [each for each in siblings if each.reductions and each.forward_calls]

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import pytest
-from helpers import ALL_REDUCE, GEMM, MS, analyze, codes, export, found_waits, true_waits
+from helpers import ALL_REDUCE, GEMM, MS, analyze, codes, export, found_waits, sql, true_waits
 
 from benchmarks.simulate import Job
-from benchmarks.synthetic import write_job
+from benchmarks.synthetic import KERNEL, write_job
 
 JOB = Job(tp=2, dp=4, layers=3, micro=2, steps=4, jitter=0.05, end_jitter_ns=2000)
 
@@ -20,6 +20,14 @@ def test_members_are_found_across_hosts(error_ns, tmp_path):
     true, found = true_waits(truth), found_waits(result)
     for key in [(rank, role) for rank in range(8) for role in ("tp", "dp")]:
         assert found[key] == pytest.approx(true[key], rel=0.1, abs=50_000)
+
+
+def test_a_lost_record_does_not_part_the_members(tmp_path):
+    write_job(JOB, tmp_path, nvtx=False, form="sqlite")
+    on_tp_stream = f"SELECT rowid FROM {KERNEL} WHERE streamId = 24"
+    sql("rank2.sqlite", f"DELETE FROM {KERNEL} WHERE rowid = ({on_tp_stream} LIMIT 1 OFFSET 40)")
+    result = analyze(tmp_path)
+    assert result.layout == {"tp": 2, "dp": 4} and result.summary["matched_share"] > 0.95
 
 
 def test_where_timing_may_have_erred_there_is_no_size_but_a_warning(tmp_path):

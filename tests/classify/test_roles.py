@@ -72,6 +72,20 @@ def test_generated_jobs_without_nvtx(name, tmp_path):
     assert not result.stragglers
 
 
+@pytest.mark.parametrize(
+    ("job", "layout"),
+    [
+        (Job(pp=2, dp=4, tied_embeddings=True), None),
+        (Job(pp=2, dp=4, tied_embeddings=True), "pp=2,dp=4"),
+        (Job(tp=2, cp=2, context="gather", sequence_parallel=True, inline=True), None),
+    ],
+)
+def test_what_streams_cannot_tell_apart_is_unknown(job, layout, tmp_path):
+    truth = write_job(replace(job, steps=3, layers=2), tmp_path, nvtx=False)
+    wrong, unknown = labelled(analyze(tmp_path, layout=layout), truth)
+    assert wrong == 0 and unknown > 0
+
+
 def test_old_nccl_calls_everything_send_recv():
     kernels = []
     for step in range(4):

@@ -9,6 +9,7 @@ from ...common.arrays import Array, groups
 from ...model import Trace
 from ..kernels import Trait
 from ..phases import Program
+from .by_pattern import steps_by_pattern
 from .cycles import steps_ending_at, yardstick
 from .found import FoundSteps
 
@@ -78,9 +79,12 @@ def steps_by_passes(trace: Trace, program: Program) -> FoundSteps | None:
     norms_so_far = max((cycle.norms_so_far for cycle in cycles), key=len)
     if norms_so_far[-1] + shortest == len(norms):  # the kernel opens the passes; the last is whole
         norms_so_far = np.append(norms_so_far, len(norms))
-    source = "the model's forward passes"
-    if not any(cycle.is_of_tokens for cycle in cycles):
-        source = (
-            "a recurring kernel (which could be a layer's, as no embedding or sampling is seen)"
-        )
-    return _found(trace, program, norms[norms_so_far[norms_so_far > 0] - 1], source)
+    ends = norms[norms_so_far[norms_so_far > 0] - 1]
+    if any(cycle.is_of_tokens for cycle in cycles):
+        return _found(trace, program, ends, "the model's forward passes")
+    # An exact repetition is surer, unless it takes several of these cycles together.
+    exact = steps_by_pattern(trace, program)
+    if exact and 2 * len(exact.steps) > len(ends):
+        return exact
+    caveat = "which could be a layer's, as no embedding or sampling is seen"
+    return _found(trace, program, ends, f"a recurring kernel ({caveat})")
