@@ -311,4 +311,6 @@ class Trace:
 
 def launch_times(work: Kernels | Graphs) -> Array:
     """Work whose launch was not recorded goes with the latest launch of the work before it."""
+    if work.launch.min(initial=0) > NEVER:
+        return work.launch
     return np.where(work.launch > NEVER, work.launch, np.maximum.accumulate(work.launch))

@@ -112,7 +112,8 @@ class Surroundings:
             self._products = np.flatnonzero(~kinds.communicates[program.name])
         rows = np.sort(program.row[self._products])
         self.compute_streams = np.unique(kernels.stream[rows])
-        self.compute_threads = np.unique(kernels.thread[rows])
+        threads = kernels.thread[rows]
+        self.computes_on_several_threads = bool((threads != threads[:1]).any())
         self._product_starts = kernels.start[rows]
         self._under_products = union(self._product_starts, kernels.end[rows])
         self._attention = program.places(Trait.ATTENTION)
@@ -128,7 +129,9 @@ class Surroundings:
 
     def _beside(self, marks: Array, place: Array) -> Array:
         """Whether a mark lies between the same two matrix products as each place."""
-        return np.isin(self._products_before(place), self._products_before(marks))
+        has_mark = np.zeros(len(self._products) + 1, bool)
+        has_mark[self._products_before(marks)] = True
+        return np.asarray(has_mark[self._products_before(place)])
 
     def follows_optimizer(self, place: Array) -> Array:
         """Whether, at each place, the optimizer has run and no layer has begun since."""
@@ -170,7 +173,7 @@ class Surroundings:
 
     def _in_every_pass(self, calls: Placed) -> bool:
         passes = self._backward_passes
-        with_a_call = len(np.unique(np.searchsorted(passes, calls.place, side="right")))
+        with_a_call = int(starts_run(np.searchsorted(passes, calls.place, side="right")).sum())
         has_several = len(passes) > len(self._steps.start) + 1 > 1
         return has_several and with_a_call >= len(passes) - 1  # the capture can cut one short
 
@@ -214,7 +217,7 @@ class Surroundings:
             op=kind,
             sized=sized,
             training=bool(self._training),
-            ops=frozenset(map(Op, np.unique(calls.op).tolist())),
+            ops=frozenset(map(Op, np.flatnonzero(np.bincount(calls.op)).tolist())),
             reductions=int(reduces.sum()),
             gathers=int((calls.op == Op.ALL_GATHER).sum()),
             largest_bytes=int(sizes[-1]) if len(sizes) else None,

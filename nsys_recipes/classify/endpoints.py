@@ -175,7 +175,7 @@ class _Evidence:
         after_optimizer = self._surroundings.follows_optimizer(self._place)
         # Only a thread of its own shows exactly where the backward pass ends.
         in_update = (self._phase == Phase.OPTIMIZER) & ~after_optimizer
-        in_update &= len(self._surroundings.compute_threads) > 1
+        in_update &= self._surroundings.computes_on_several_threads
         gathers_after_update = after_optimizer & (self.op == Op.ALL_GATHER)
         range_role = np.zeros(len(self.kernels), np.int64)
         for number, names in enumerate(self._range_by_role.values(), 1):
@@ -194,10 +194,10 @@ class _Evidence:
     def endpoint_numbers(self) -> Array:
         """One number for each combination of communicator, or what stands in for it, and kind."""
         has_id = self._group != NONE
-        marks = [np.where(has_id, 0, mark) for mark in self._marks_without_id()]
+        marks = [] if has_id.all() else [mark * ~has_id for mark in self._marks_without_id()]
         key = self._group + 1
         for mark in (*marks, self._kind):
-            key, _ = renumber(pair_key(key, mark + 1))
+            key, _ = renumber(pair_key(key, mark.astype(np.int64) + 1))
         # A communicator's barriers and scalar reductions go with its main traffic.
         for group, rows in groups(self._group).items():
             main_keys = key[rows][~self._is_tiny[rows]]

@@ -75,6 +75,14 @@ class Layout(NamedTuple):
             groups.append(Grid({"tp": size}).along("tp", rank))
         return groups
 
+    def _within_dp(self, rank: int) -> list[Ranks]:
+        """Other frameworks cut EP groups out of the DP axis, and leave CP alone."""
+        replicas, size = self.dense.along("dp", rank), self.sizes.get("ep", 1)
+        if "etp" in self.sizes or len(replicas) % size:
+            return []
+        first = replicas.index(rank) // size * size
+        return [replicas[first : first + size]]
+
     def groups(self, role: str, rank: int) -> list[Ranks]:
         """The groups of that role that the rank could be in, the likeliest first."""
         if rank >= self.world_size:
@@ -82,6 +90,8 @@ class Layout(NamedTuple):
         groups = self._dense_groups(role, rank)
         if role in ("tp", "ep", "dp"):
             groups += [grid.along(role, rank) for grid in self.experts]
+        if role == "ep":
+            groups += self._within_dp(rank)
         return [group for group in dict.fromkeys(groups) if len(group) > 1]
 
 

@@ -98,6 +98,8 @@ def _by_threads(trace: Trace, kinds: Kinds) -> Array:
 
 def _by_scopes(trace: Trace) -> Array | None:
     """XLA's ranges carry JAX's scopes."""
+    if not any(map(names.DIFFERENTIATED_SCOPE.search, trace.range_names)):
+        return None
     scope = enclosing_name(trace, trace.kernels, names.DIFFERENTIATED_SCOPE)
     if (scope == NONE).all():
         return None

@@ -45,6 +45,10 @@ class _Set(NamedTuple):
 _Test = Callable[[_Set, _Set, Likeness], bool]
 
 
+def _are_equal(sets: list[_Set]) -> bool:
+    return len({len(each.members) for each in sets}) == 1
+
+
 class _Search:
     """Merges sets of candidates. The first member of a set stands for it."""
 
@@ -134,7 +138,7 @@ class _Search:
     def merge(self, sets: list[_Set], accepts: _Test) -> list[_Set]:
         """Of those that fit, only the closest are joined, unless that gives unequal groups."""
         closest = self._merged(sets, accepts, _ALIKE_SCATTERS)
-        if len({len(each.members) for each in closest}) == 1:
+        if _are_equal(closest):
             return closest
         return self._merged(sets, accepts, np.inf)
 
@@ -154,4 +158,7 @@ def sets_by_timing(
     sets = [
         each for alone in by_clock.values() for each in search.merge(alone, search.on_one_clock)
     ]
-    return [sorted(each.members) for each in search.merge(sets, search.on_two_clocks)]
+    merged = search.merge(sets, search.on_two_clocks)
+    # Equal groups on the hosts are whole already, if only some of them seem to belong together.
+    are_whole = _are_equal(sets) and len(sets[0].members) > 1 and not _are_equal(merged)
+    return [sorted(each.members) for each in (sets if are_whole else merged)]

@@ -21,6 +21,7 @@ JOBS = {
     "ddp without overlap": Job(tp=2, dp=2, overlap=False, micro=2),
     "one layer": Job(tp=2, pp=4, layers=1, micro=8),
     "experts": Job(tp=2, pp=2, dp=4, ep=4, layers=2, inline=True),
+    "experts beside context": Job(cp=2, dp=4, ep=2, layers=2),
     "ring": Job(cp=4, pp=2, layers=2),
     "ulysses": Job(cp=2, tp=2, dp=2, context="ulysses"),
     "gathered context": Job(cp=2, tp=2, context="gather", sequence_parallel=True),
@@ -102,7 +103,8 @@ def test_old_nccl_calls_everything_send_recv():
 
 
 @pytest.mark.parametrize(
-    "name", ["3d", "dp fastest", "experts", "ring", "ulysses", "tied embeddings"]
+    "name",
+    ["3d", "dp fastest", "experts", "experts beside context", "ring", "ulysses", "tied embeddings"],
 )
 def test_a_true_layout_confirms(name, tmp_path):
     truth = write_job(job := replace(JOBS[name], steps=2), tmp_path)

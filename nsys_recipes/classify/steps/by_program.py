@@ -68,7 +68,8 @@ def steps_by_passes(trace: Trace, program: Program) -> FoundSteps | None:
     A kernel of the layers has none, as the norm before the head breaks its count. One of the
     embedding or of sampling has, whichever kernels the prefill and the decoding choose.
     """
-    if program.has_phases or len(program.places(Trait.OPTIMIZER | Trait.BACKWARD)):
+    is_training = program.has_phases or len(program.places(Trait.OPTIMIZER | Trait.BACKWARD))
+    if is_training or len(trace.graphs):  # a graph that is traced whole hides its norms
         return None
     norms = program.places(Trait.NORM)
     cycles = list(_cycles(program, norms))
