@@ -65,6 +65,14 @@ def is_among(op: Array, wanted: Sequence[Op]) -> Array:
     return np.asarray(table[op])
 
 
+def waits_for_all(op: Array) -> Array:
+    """Whether such a kernel must run together with its counterparts.
+
+    An exchange whose peers are not recorded counts as a collective only if it behaves like one.
+    """
+    return is_among(op, (*SYNCHRONISING, Op.SEND_RECV, Op.UNKNOWN))
+
+
 def unrecorded(count: int, value: int = NONE) -> Array:
     """A column that says "not recorded" in every row, in the smallest type that can."""
     return np.full(count, value, np.min_scalar_type(value))

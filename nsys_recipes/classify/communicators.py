@@ -7,6 +7,7 @@ import numpy as np
 
 from ..common.arrays import Array
 from ..model import Op
+from .behaviour import Behaviour
 from .clues import clues_in, open_case
 from .endpoints import KIND_NAMES, Endpoint
 from .job import Job
@@ -74,14 +75,19 @@ class Communicator(NamedTuple):
         return self.verdict.role
 
     @property
+    def behaviour(self) -> Behaviour:
+        """That of its first member, which stands for all."""
+        return self.members[0].endpoint.behaviour
+
+    @property
     def op(self) -> Op:
         """Its kind of traffic: a key of KIND_NAMES."""
-        return self.members[0].endpoint.behaviour.op
+        return self.behaviour.op
 
     @property
     def may_hide_an_axis(self) -> bool:
         """Whether it may be a parallelism that nothing else shows. Broadcasts alone are none."""
-        seen = self.members[0].endpoint.behaviour
+        seen = self.behaviour
         is_minor = seen.tiny or seen.ops == {Op.BROADCAST}
         return self.role == "unknown" and not is_minor
 

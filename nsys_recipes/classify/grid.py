@@ -37,7 +37,7 @@ def own_case(communicator: Communicator) -> Case:
 
 def _tiling(communicator: Communicator) -> Hashable:
     """Equal for groups of one shape that carry the same kind of traffic."""
-    seen = communicator.members[0].endpoint.behaviour
+    seen = communicator.behaviour
     shape = tuple(rank - communicator.ranks[0] for rank in communicator.ranks)
     return shape, communicator.size, seen.op, bool(seen.reductions), bool(seen.gathers)
 
@@ -165,7 +165,7 @@ def verdict_of(communicator: Communicator, case: Case) -> Verdict:
     if not case.role:
         return _unsettled(case)
     reasons = list(reversed(case.reasons))  # the one that decided comes first
-    if per_step := communicator.members[0].endpoint.behaviour.per_step:
+    if per_step := communicator.behaviour.per_step:
         reasons.append(f"{round(per_step, 1):g} a step")
     strides = set(np.diff(communicator.ranks).tolist())
     if len(strides) == 1 and case.role != "other":

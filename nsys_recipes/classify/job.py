@@ -32,6 +32,11 @@ class Job(NamedTuple):
     coherent: bool  # false if the ranks seem to come from several jobs
     notices: list[Notice]
 
+    @property
+    def least_size(self) -> int:
+        """Its size where that is stated; else the ranks that are known to exist."""
+        return self.world_size or len(self.ranks) + len(self.missing)
+
 
 class _Entry(NamedTuple):
     scan: Scan

@@ -83,9 +83,8 @@ def _known_group(alone: Communicator, role: str | None, job: Job, layout: Layout
             return group
     if layout and list(layout.group_sizes.values()) == [layout.world_size]:
         return tuple(range(layout.world_size))
-    world_size = job.world_size or len(job.ranks) + len(job.missing)
-    spans_the_job = job.world_size == PAIR or alone.size == world_size
-    return tuple(range(world_size)) if spans_the_job else ()
+    spans_the_job = job.world_size == PAIR or alone.size == job.least_size
+    return tuple(range(job.least_size)) if spans_the_job else ()
 
 
 class _Joiner:
@@ -116,7 +115,7 @@ class _Joiner:
 
     def _can_be_whole(self, parts: list[Communicator]) -> bool:
         """Small calls are all waiting, and their ends say little of who belongs to them."""
-        seen = parts[0].members[0].endpoint.behaviour
+        seen = parts[0].behaviour
         if seen.may_be_larger:
             return tuple(part.ranks[0] for part in parts) in self._groups
         return not (seen.tiny and _all_wait(parts))
@@ -143,7 +142,7 @@ class _Joiner:
         seen = Counter[Hashable]()
         for each in alone:
             rank = each.ranks[0]
-            ops = each.members[0].endpoint.behaviour.ops
+            ops = each.behaviour.ops
             traffic = each.op, ops - {Op.BROADCAST} or ops  # start-up has broadcasts too
             seen[rank, traffic] += 1
             if group := _known_group(each, role, self._job, self._layout):

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..common.arrays import Array
 from ..intervals import nearest
-from ..model import SYNCHRONISING, Events, Op, is_among
+from ..model import Events, waits_for_all
 
 # How many pairs of kernels are compared. With fewer than the least, chance could decide.
 _PROBES = 48
@@ -80,7 +80,7 @@ def _best_pairing(a: Timed, b: Timed, in_a: Array, in_b: Array) -> Likeness | No
     highest = a.end[in_a] - b.start[in_b] + _CLOCK_SLACK_NS
 
     # A broadcast's members need not meet, but something must show that these are members.
-    may_run_apart = ~is_among(a.op[in_a], (*SYNCHRONISING, Op.SEND_RECV, Op.UNKNOWN))
+    may_run_apart = ~waits_for_all(a.op[in_a])
     may_run_apart &= not may_run_apart.all()
 
     def fits(offset: Array | int) -> Array:

@@ -73,6 +73,8 @@ def _with_old_exchanges(trace: Trace, kernels: Kernels, op: Array, named_op: Arr
     a small message, and no collective may have run as SendRecv.
     """
     is_old = which_names(trace.kernel_names, lambda name: OLD_SEND_RECV in name)[kernels.name]
+    if not is_old.any():
+        return op
     can_be_large = (kernels.blocks > 1) | (kernels.blocks == kernels.blocks.max())
     names_collectives = ((named_op != Op.UNKNOWN) & can_be_large).any()
     ran_as_exchange = is_among(op[is_old], (Op.ALL_REDUCE, Op.ALL_GATHER, Op.REDUCE_SCATTER)).any()

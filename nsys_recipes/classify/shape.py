@@ -53,7 +53,7 @@ def _dense(communicators: list[Communicator], role: str) -> list[Communicator]:
         for each in communicators
         if each.role == role
         and not is_expert_group(_description(each))
-        and not (role == "tp" and each.members[0].endpoint.behaviour.only_around_experts)
+        and not (role == "tp" and each.behaviour.only_around_experts)
     ]
 
 
@@ -93,11 +93,10 @@ def _seen_pipelines(job: Job, communicators: list[Communicator], ranks_per_stage
     pipelines = pipelines_of(job, communicators)
     lengths = {len(chain) for chain in pipelines.values()}
     links = [each for each in communicators if _links_stages(each)]
-    world_size = job.world_size or len(job.ranks) + len(job.missing)
     if (
         len(lengths) == 1
         and all(_shows_whole_pipeline(job, link) for link in links)
-        and min(lengths) * ranks_per_stage <= world_size
+        and min(lengths) * ranks_per_stage <= job.least_size
     ):
         stages = {rank: chain.index(rank) for rank, chain in pipelines.items()}
         return Shape({"pp": min(lengths)}, stages)

@@ -123,7 +123,6 @@ def match_job(job: Job, communicators: list[Communicator]) -> MatchedJob:
     if reports.count == hosts.count or _is_whole(matched):
         return matched
     by_report = _match_with(reports, shared)
-    is_better = _is_whole(by_report) and _matched_collectives(by_report) > _matched_collectives(
-        matched
-    )
+    matches_more = _matched_collectives(by_report) > _matched_collectives(matched)
+    is_better = matches_more and _is_whole(by_report)
     return by_report if is_better and _hosts_stay_together(hosts, by_report.clocks) else matched

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...common.arrays import Array, groups
 from ...intervals import last_at_or_before, nearest
-from ...model import NONE, SYNCHRONISING, Events, Op, is_among
+from ...model import NONE, Events, Op, is_among, waits_for_all
 
 # Each run of lost records changes the shift. A sequence with more runs is not worth matching.
 _MOST_SHIFTS = 6
@@ -73,14 +73,6 @@ class MessagePairs(NamedTuple):
     receiver: int
     sent: Array  # rows
     received: Array
-
-
-def waits_for_all(op: Array) -> Array:
-    """Whether such a kernel must run together with its counterparts.
-
-    An exchange whose peers are not recorded counts as a collective only if it behaves like one.
-    """
-    return is_among(op, (*SYNCHRONISING, Op.SEND_RECV, Op.UNKNOWN))
 
 
 def must_meet(op: Array) -> Array:

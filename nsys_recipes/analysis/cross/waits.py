@@ -12,10 +12,10 @@ from ...classify.communicators import Member
 from ...classify.job import Job
 from ...common.arrays import Array, starts_run
 from ...intervals import last_at_or_before
-from ...model import NONE
+from ...model import NONE, waits_for_all
 from .clocks import Clocks
 from .matches import MatchedJob, Matches
-from .matching import must_meet, waits_for_all
+from .matching import must_meet
 
 UNMATCHED = -1
 

@@ -95,7 +95,7 @@ def _doubtful_records(job: Job) -> Iterator[Notice]:
 
 
 def _without_kernels(job: Job) -> Iterator[Notice]:
-    """A group of one rank launches no kernels either, but it does not communicate."""
+    """A group of one launches no kernels either. Without a size, others must be seen in it."""
     users = Counter(group.key for rank in job.ranks for group in rank.recording.origin.groups)
     found: dict[int, list[Unanswered]] = {}
     for rank in job.ranks:
@@ -103,7 +103,7 @@ def _without_kernels(job: Job) -> Iterator[Notice]:
         for unanswered in rank.traffic.unanswered:
             group = rank.recording.origin.groups[unanswered.group]
             is_shared = group.key in with_kernels or users[group.key] > 1
-            if group.size > 1 if group.size else is_shared:
+            if group.size or is_shared:
                 found.setdefault(rank.number, []).append(unanswered)
     if found:
         calls = sum(each.calls for own in found.values() for each in own)
