@@ -53,6 +53,13 @@ class Job:
     slow_gpu: dict[int, float] = field(default_factory=dict)
     slow_host: dict[int, int] = field(default_factory=dict)  # nanoseconds before each step
     slow_steps: tuple[int, ...] | None = None
+    pauses: dict[tuple[int, int], int] = field(default_factory=dict)  # by rank and step
+    slow_links: dict[tuple[str, int], float] = field(default_factory=dict)  # by role and one member
+    stage_layers: dict[int, int] = field(default_factory=dict)  # where they differ from `layers`
+    step_spread: float = 0  # of the layers' work, from step to step on all ranks alike
+    length_spread: float = 0  # likewise, but for each DP replica by itself
+    transfer_jitter: float = 0  # the mean delay of a collective, as a part of its transfer
+    host_jitter_ns: int = 0  # the mean of each host's delay before each step
     bus_gb_s: float = 100
     activation_bytes: int = 4 * 2**20
     bucket_bytes: int = 24 * 2**20
@@ -106,6 +113,8 @@ class Stage:
         self.step = 0
         self.taken: dict[Any, int] = defaultdict(int)
         self.speed = np.array([job.slow_gpu.get(rank, 1.0) for rank in self.ranks])
+        self.layers = job.stage_layers.get(index, job.layers)
+        self.load = np.ones(len(self.ranks))  # of the layers, in the current step
 
     @property
     def struck(self) -> bool:
@@ -115,7 +124,7 @@ class Stage:
     def compute(self, name: str, microseconds: float) -> None:
         """Run a kernel on the compute stream."""
         length = microseconds * US * self.random.normal(1, self.job.jitter, len(self.ranks))
-        length *= self.speed if self.struck else 1
+        length *= self.load * (self.speed if self.struck else 1)
         length *= np.where(self.background > self.now + length, self.job.overlap_slowdown, 1)
         start = self.now + US
         self.now = start + length.astype(np.int64)
@@ -128,6 +137,20 @@ class Stage:
             for _ in range(self.job.filler):
                 self.compute("vectorized_elementwise_kernel", 8)
 
+    def _slowness(self, role: str) -> Array:
+        """For each rank, the factor on one transfer in its group of that role."""
+        factor = np.ones(len(self.ranks))
+        if role in self.groups:
+            groups = self.groups[role]
+            for (slow_role, rank), slower in self.job.slow_links.items():
+                if slow_role == role:
+                    factor[groups[(self.ranks[groups] == rank).any(axis=1)]] = slower
+            if self.job.transfer_jitter:
+                factor[groups] *= 1 + self.random.exponential(
+                    self.job.transfer_jitter, (len(groups), 1)
+                )
+        return factor
+
     def _emit(
         self,
         role: str,
@@ -138,7 +161,8 @@ class Stage:
         background: bool,
         **more: Any,
     ) -> None:
-        end = last + max(round(moved / self.job.bus_gb_s), 5 * US)
+        transfer = max(round(moved / self.job.bus_gb_s), 5 * US) * self._slowness(role)
+        end = last + transfer.astype(np.int64)
         end = end + self.random.integers(0, self.job.end_jitter_ns + 1, len(end))
         stream = (
             COMPUTE_STREAM if self.job.inline and not background and role != "pp" else STREAMS[role]
@@ -265,7 +289,7 @@ class Stage:
             self._reduce_gradients()
 
     def _layers(self, backward: bool, reduces: bool = False) -> None:
-        for _ in range(self.job.layers):
+        for _ in range(self.layers):
             self.layer(backward, reduces)
 
     def _micro_batches(self) -> Iterator[None]:
@@ -298,7 +322,7 @@ class Stage:
         """The reductions that did not overlap the backward pass, and the optimizer."""
         job = self.job
         if not job.overlap and job.sharding != "weights":
-            for _ in range(job.layers):
+            for _ in range(self.layers):
                 self._reduce_gradients()
         self.now = np.maximum(self.now, self.background)
         if job.tied_embeddings and self.index in (0, job.pp - 1):
@@ -308,17 +332,33 @@ class Stage:
             yield from self.across_stages("other", list(range(job.pp)), 4)
         self.compute("multi_tensor_apply_kernel<AdamFunctor>", 300)
         if job.sharding == "optimizer":
-            for _ in range(job.layers):
+            for _ in range(self.layers):
                 self.collective("dp", "AllGather", job.bucket_bytes)
+
+    def _begin_step(self) -> None:
+        """The hosts' delays, and the size of the batch. All stages draw the same sizes."""
+        job = self.job
+        self.now = self.now + [job.pauses.get((rank, self.step), 0) for rank in self.ranks]
+        if self.struck:
+            self.now = self.now + [job.slow_host.get(rank, 0) for rank in self.ranks]
+        if job.host_jitter_ns:
+            self.now += self.random.exponential(job.host_jitter_ns, len(self.ranks)).astype(
+                np.int64
+            )
+        sizes = np.random.default_rng([job.seed, job.pp, self.step])
+        by_replica = sizes.lognormal(0, job.step_spread) * sizes.lognormal(
+            0, job.length_spread, job.dp
+        )
+        self.load = np.repeat(by_replica, job.cp * job.tp)
 
     def run(self) -> Iterator[None]:
         """All steps."""
         for step in range(self.job.steps):
             self.step = step
-            if self.struck:
-                self.now = self.now + [self.job.slow_host.get(rank, 0) for rank in self.ranks]
+            self._begin_step()
             self.compute("indexSelectLargeIndex", 10)
             yield from self._micro_batches()
+            self.load = np.ones(len(self.ranks))
             yield from self._update()
 
     def members(self, communicator: str, place: int) -> list[int]:

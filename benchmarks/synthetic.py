@@ -17,6 +17,7 @@ from .simulate import COMPUTE_STREAM, US, Array, Job, Stage, simulate
 
 EPOCH_NS = 1_800_000_000 * 10**9
 KERNEL, RUNTIME = "CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME"
+NVTX = "NVTX_EVENTS"
 Tables = dict[str, pd.DataFrame]
 
 _PUSH_POP_RANGE = 59  # NVTX's eventType
@@ -36,7 +37,14 @@ class Capture:
     step_ranges: bool = True
     ranks_per_host: int = 8
     clock_error_ns: dict[int, int] = field(default_factory=dict)  # by host
+    drift_ppm: dict[int, float] = field(default_factory=dict)  # by host
     late_start_ns: dict[int, int] = field(default_factory=dict)  # by rank
+    stop_ns: dict[int, int] = field(default_factory=dict)  # by rank
+    aborts: bool = (
+        False  # kernels that run at the stop end then; otherwise only their launches stay
+    )
+    lost: dict[int, slice] = field(default_factory=dict)  # by rank: kernels, but not their launches
+    too_long: dict[int, int] = field(default_factory=dict)  # by rank: a kernel that claims 3 s
     repeat: int = 1  # the whole timeline, end to end
     command: str = ""
     form: str = "parquet"  # or "sqlite"
@@ -129,6 +137,31 @@ def _about_the_rank(rank: int, world: int, capture: Capture) -> Tables:
     }
 
 
+def _stop(tables: Tables, stop_ns: int, aborts: bool) -> None:
+    """End the capture at that moment, until which the host keeps polling the GPU."""
+    for name in tables.keys() & {KERNEL, RUNTIME, NVTX}:
+        table = tables[name][tables[name]["start"] < stop_ns]
+        is_finished = (table["end"] <= stop_ns) | (aborts and name == KERNEL)
+        tables[name] = table[is_finished].assign(end=table["end"][is_finished].clip(upper=stop_ns))
+    poll = tables[RUNTIME].tail(1).assign(start=stop_ns, end=stop_ns, correlationId=0, nameId=0)
+    tables[RUNTIME] = pd.concat([tables[RUNTIME], poll])
+
+
+def _spoil(tables: Tables, rank: int, capture: Capture) -> None:
+    """Do to a rank's records what the capture says."""
+    if rank in capture.stop_ns:
+        _stop(tables, capture.stop_ns[rank] - capture.late_start_ns.get(rank, 0), capture.aborts)
+    kernels = tables[KERNEL]
+    if rank in capture.too_long:
+        kernels.loc[kernels.index[capture.too_long[rank]], "end"] += 3 * 10**9
+    if rank in capture.lost:
+        tables[KERNEL] = kernels.drop(index=kernels.index[capture.lost[rank]])
+    if drift := capture.drift_ppm.get(rank // capture.ranks_per_host, 0) / 1e6:
+        for name in tables.keys() & {KERNEL, RUNTIME, NVTX}:
+            times = tables[name][["start", "end"]]
+            tables[name] = tables[name].assign(**(times + (times * drift).astype(np.int64)))
+
+
 def _tables(program: _Program, place: int, capture: Capture, period: int) -> Tables:
     """The export of the rank at `place` in the stage. `period` is the whole timeline's length."""
     job, truth = program.stage.job, program.truth(place)
@@ -178,7 +211,8 @@ def _tables(program: _Program, place: int, capture: Capture, period: int) -> Tab
         number = ranges["step"] + ranges["turn"] * job.steps
         ranges.loc[is_step, "text"] = "train_step " + number[is_step].astype(str)
         ranges = ranges.drop(columns=["step", "turn"])
-        tables["NVTX_EVENTS"] = ranges.assign(eventType=_PUSH_POP_RANGE, globalTid=thread)
+        tables[NVTX] = ranges.assign(eventType=_PUSH_POP_RANGE, globalTid=thread)
+    _spoil(tables, rank, capture)
     return tables
 
 

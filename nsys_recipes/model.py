@@ -158,6 +158,14 @@ class Copies(Events):
     launch: Array
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Launches(Columns):
+    """Calls that launch a kernel, sorted by time."""
+
+    time: Array
+    thread: Array
+
+
 class RangeKind(IntEnum):
     """Who made a range."""
 
@@ -278,7 +286,13 @@ class Origin:
     groups: tuple[Group, ...] = ()
     needs_nvtx: bool = False  # ranges and communicator IDs reach it only if NVTX was recorded
     dropped_kernels: int = 0  # left out for a missing time, or for ending before they start
-    lost_records: str | None = None  # what suggests that the profiler lost some
+    cut_kernels: int = 0  # shortened, as later ones on their stream contradict their duration
+    lost_kernels: int = 0  # launched between recorded ones, but not recorded themselves
+    lost_records: str | None = None  # what else suggests that the profiler lost some
+    silent_pids: tuple[int, ...] = ()  # of the report's processes that launch but have no kernels
+    # These two are only needed, and may only be given, where launches are unanswered:
+    last_call_ns: int = NEVER  # when the host's last call to CUDA began
+    recorded_until_ns: int = NEVER  # its last sign of life
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -300,6 +314,8 @@ class Trace:
     stream_waits: StreamEvents = field(default_factory=StreamEvents.empty)
     host_syncs: HostSyncs = field(default_factory=HostSyncs.empty)
     memory: MemoryEvents = field(default_factory=MemoryEvents.empty)
+    unanswered: Launches = field(default_factory=Launches.empty)  # their kernels are not recorded
+    doubtful: Events = field(default_factory=Events.empty)  # a union of time with damaged records
 
     @property
     def gpu_work(self) -> tuple[Kernels, Graphs]:

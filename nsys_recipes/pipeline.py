@@ -4,12 +4,14 @@ from pathlib import Path
 
 from .analysis import tables
 from .analysis.cross.matches import match_job
+from .analysis.cross.routes import time_routes
 from .analysis.cross.timeline import build_timeline
 from .analysis.cross.traffic import traffic_tables
 from .analysis.cross.waits import split_waits
 from .analysis.rank.plan import make_plans
 from .analysis.rank.registry import rank_analyses
-from .analysis.verdicts.summary import Decided, summarise
+from .analysis.verdicts.decided import Decided
+from .analysis.verdicts.summary import summarise
 from .classify.job import Job, assemble_job
 from .classify.roles import assign_roles
 from .common.errors import Notice, RecipeError
@@ -47,11 +49,14 @@ def _decide(job: Job, options: Options) -> Decided:
     roles = assign_roles(job, options)
     matched = match_job(job, roles.communicators)
     timeline = build_timeline(job, matched.clocks, options)
-    return Decided(job, roles, matched.clocks, timeline, split_waits(job, matched))
+    waits = split_waits(job, matched)
+    return Decided(
+        job, roles, matched.clocks, timeline, waits, time_routes(matched, waits, timeline)
+    )
 
 
 def _measure(decided: Decided, context: Context, mapper: Mapper) -> tables.Measured:
-    job, roles, clocks, timeline, waits = decided
+    job, roles, clocks, timeline, waits, _ = decided
     plans = make_plans(job, roles, waits, timeline, context.options)
     tasks = [(rank.recording.address, plan) for rank, plan in zip(job.ranks, plans)]
     rank_analyses()  # imported once here, rather than in each forked worker

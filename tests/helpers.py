@@ -171,6 +171,16 @@ def named(result):
     return [(entry["rank"], entry["cause"]) for entry in result.stragglers]
 
 
+def findings_of(result, kind):
+    return [finding for finding in result.findings if finding["kind"] == kind]
+
+
+def causes(result):
+    """The findings that name a cause, each as its kind and its ranks."""
+    kinds = ("hang", "stall", "straggler", "imbalance", "slow-link", "slow-stage")
+    return [(each["kind"], each["ranks"]) for each in result.findings if each["kind"] in kinds]
+
+
 def numbering(result):
     return list(result.ranks[["rank", "rank_source", "file"]].itertuples(index=False, name=None))
 

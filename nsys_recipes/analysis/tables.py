@@ -15,6 +15,7 @@ from .cross.clocks import Clocks
 from .cross.timeline import Timeline
 
 _SUMS = [column.name for column in SUMS]
+_PPM = 1e6
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -23,6 +24,7 @@ class Measured(RunTables):
 
     tables: Mapping[str, pd.DataFrame]
     work: pd.DataFrame  # by rank and kernel name: see analysis/rank/work.py
+    work_by_class: pd.DataFrame  # by rank and class of kernel, likewise
     jitter: float  # of single kernels, relative to their length
 
 
@@ -56,10 +58,14 @@ def identities(job: Job, roles: Roles, clocks: Clocks, timeline: Timeline) -> pd
             "stage": roles.stages.get(rank.number),
             "steps": len(timeline.placements[rank.number].steps) or None,
             "clock_offset_ns": clocks.offset_ns[rank.number] if clocks.known(rank.number) else None,
+            "clock_drift_ppm": clocks.drift[rank.number] * _PPM
+            if clocks.known(rank.number)
+            else None,
         }
         for rank in job.ranks
     )
-    return table.astype(dict.fromkeys(("stage", "steps", "clock_offset_ns"), "Int64"))
+    integers = dict.fromkeys(("stage", "steps", "clock_offset_ns"), "Int64")
+    return table.astype(integers | {"clock_drift_ppm": "float64"})
 
 
 def _with_nulls(figures: pd.DataFrame, job: Job) -> pd.DataFrame:
@@ -67,8 +73,7 @@ def _with_nulls(figures: pd.DataFrame, job: Job) -> pd.DataFrame:
     columns = {name: values.to_numpy() for name, values in figures.items()}
     without_launches = [rank.number for rank in job.ranks if not rank.recording.has_launches]
     is_unknown = {"starved_ns": np.isin(columns["rank"], without_launches)}
-    if "host_ns" in columns:
-        is_unknown["host_ns"] = columns["host_ns"] < 0
+    is_unknown |= {name: columns[name] < 0 for name in ("host_ns", "tokens") if name in columns}
     for role in ROLES:
         matched_ns = columns[f"{role}_wait_ns"] + columns[f"{role}_transfer_ns"]
         none_matched = (columns[f"{role}_total_ns"] > 0) & (matched_ns == 0)
@@ -113,4 +118,5 @@ def combine(job: Job, who: pd.DataFrame, parts: dict[str, pd.DataFrame]) -> Meas
     # This one is not stored. The predecessor's grouped_stream is made of it.
     by_subrange = _added_up(parts.get("subrange_streams"), ["stream", "subrange"])
     tables["subrange_streams"] = by_subrange.reset_index()
-    return Measured(tables, parts["work"], float(parts["jitter"]["jitter"].median()))
+    jitter = float(parts["jitter"]["jitter"].median())
+    return Measured(tables, parts["work"], parts["work_by_class"], jitter)

@@ -1,6 +1,9 @@
 """The roles that the user gives, with --tp-streams and the like or with --comm-role."""
 
 from fnmatch import fnmatchcase
+from itertools import repeat
+
+import pandas as pd
 
 from ..common.errors import RecipeError
 from ..common.text import some
@@ -50,16 +53,19 @@ def by_stream_flags(communicator: Communicator, options: Options) -> Verdict | N
     return Verdict(role, "given", f"--{role}-streams")
 
 
-def _is_named(communicator: Communicator, pattern: str) -> bool:
-    """By its name, a wildcard, the start of a long ID, or the ID in decimal as nsys shows it."""
-    key = communicator.name.partition("/")[0]
-    if fnmatchcase(communicator.name, pattern) or pattern == key.partition("@")[0]:
+def is_named(name: str, found_by: str, pattern: str) -> bool:
+    """Whether a pattern of --comm-role means the communicator that has this name.
+
+    It can by the name, a wildcard, the start of a long ID, or the ID in decimal as nsys shows it.
+    """
+    key = name.partition("/")[0]
+    if fnmatchcase(name, pattern) or pattern == key.partition("@")[0]:
         return True
     is_decimal = pattern.isdecimal() and len(pattern) <= _DECIMAL_DIGITS_OF_AN_ID
     if is_decimal and f"{int(pattern):016x}" == key:
         return True
     prefix = pattern.lower().removeprefix("0x")
-    has_nccl_id = communicator.found_by == BY_ID and not key.startswith("pg")
+    has_nccl_id = found_by == BY_ID and not key.startswith("pg")
     return has_nccl_id and len(prefix) >= _SHORTEST_ID_PREFIX and key.startswith(prefix)
 
 
@@ -67,13 +73,31 @@ def apply_comm_roles(communicators: list[Communicator], options: Options) -> lis
     """Apply --comm-role. Of several patterns the last counts, and stream flags outrank them all."""
     judged = list(communicators)
     for pattern, role in (options.comm_role or {}).items():
-        named = [index for index, each in enumerate(judged) if _is_named(each, pattern)]
-        if not named:
-            known = some([each.name for each in judged], _NAMES_IN_AN_ERROR) or "none"
+        for index, each in enumerate(communicators):
+            if is_named(each.name, each.found_by, pattern) and not by_stream_flags(each, options):
+                judged[index] = each.judged(Verdict(role, "given", "--comm-role"))
+    return judged
+
+
+def patterns_used(tables: list[pd.DataFrame], options: Options) -> list[set[str]]:
+    """For each run's table of communicators, the patterns of --comm-role that name one of them.
+
+    IDs differ between runs, so a pattern need only fit one run. Else this raises RecipeError.
+    """
+    patterns = options.comm_role or {}
+    used = [
+        {
+            pattern
+            for pattern in patterns
+            if any(map(is_named, table["name"], table["members_by"], repeat(pattern)))
+        }
+        for table in tables
+    ]
+    for pattern in patterns:
+        if not any(pattern in own for own in used):
+            names = [name for table in tables for name in table["name"]]
+            known = some(names, _NAMES_IN_AN_ERROR) or "none"
             raise RecipeError(
                 f"--comm-role: no communicator is named '{pattern}'. There are: {known}."
             )
-        for index in named:
-            if not by_stream_flags(judged[index], options):
-                judged[index] = judged[index].judged(Verdict(role, "given", "--comm-role"))
-    return judged
+    return used

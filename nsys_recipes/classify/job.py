@@ -44,14 +44,17 @@ class _Entry(NamedTuple):
 
 
 def _entries(reports: list[list[Scan]]) -> list[_Entry]:
+    """A process whose kernels are all lost keeps its place too, going by the order of PIDs."""
     entries = []
     place = 0
     for report in reports:
+        silent_pids = report[0].recording.origin.silent_pids if report else ()
+        rank_count = len(report) + len(silent_pids)
         for position, scan in enumerate(report):
-            entries.append(
-                _Entry(scan, Candidate(scan.recording, place + position, len(report) == 1))
-            )
-        place += max(len(report), 1)
+            silent_before = sum(pid < scan.recording.origin.pid for pid in silent_pids)
+            candidate = Candidate(scan.recording, place + position + silent_before, rank_count == 1)
+            entries.append(_Entry(scan, candidate))
+        place += max(rank_count, 1)
     return entries
 
 
@@ -139,7 +142,9 @@ def _world(ranks: list[Rank]) -> tuple[int | None, list[int]]:
     """The size that most traces state, unless the ranks disprove it; and the missing ranks."""
     origins = [rank.recording.origin for rank in ranks]
     group_sizes = [group.size or 0 for origin in origins for group in origin.groups]
-    at_least = max([ranks[-1].number + 1, *group_sizes])
+    silent_pids = {rank.recording.path: rank.recording.origin.silent_pids for rank in ranks}
+    process_count = len(ranks) + sum(map(len, silent_pids.values()))
+    at_least = max([ranks[-1].number + 1, process_count, *group_sizes])
     stated = Counter(origin.world_size for origin in origins if origin.world_size)
     size = next((size for size, _ in stated.most_common(1) if size >= at_least), None)
     expected = set(range(min(size or at_least, MOST_RANKS)))
@@ -154,7 +159,15 @@ def assemble_job(reports: list[list[Scan]], step_name: str | None) -> Job:
     if step_name is not None:
         steps = agree_on_name(steps, step_name)
     ranks = [
-        Rank(claim.number, claim.source, scan.recording, found.steps, found.source, scan.traffic)
+        Rank(
+            claim.number,
+            claim.source,
+            scan.recording,
+            found.steps,
+            found.source,
+            found.unit,
+            scan.traffic,
+        )
         for (scan, _), claim, found in zip(entries, numbers, steps)
     ]
     ranks.sort(key=lambda rank: rank.number)

@@ -71,6 +71,9 @@ RANGE_PATTERNS = {role: re.compile("|".join(patterns)) for role, patterns in _RA
 # PyTorch puts such a range, named after the operation, around each of its calls to NCCL.
 OPERATION_RANGE = re.compile(r"^(nccl:|c10d::alltoall)")
 
+# PyTorch puts this around each update, whatever kernels its optimizer runs.
+OPTIMIZER_RANGE = re.compile(r"^Optimizer\.step#")
+
 # What shows the backward pass: PyTorch's autograd engine, and JAX's scopes in XLA's ranges.
 BACKWARD_THREAD = re.compile(r"^pt_autograd_")
 AUTOGRAD_RANGE = re.compile(r"^autograd::engine::evaluate_function")

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model import Origin, Trace
+from ..model import Events, Origin, Trace
 from ..options import Options
 from ..readers.discover import Source
 from .endpoints import Traffic, find_traffic
 from .kernels import Kinds
+from .pending import Pending, find_pending
 from .phases import read_program
 from .steps import FoundSteps, Steps, find_steps
 
@@ -30,6 +31,8 @@ class Recording(NamedTuple):
     last_ns: int  # the end of its last
     has_ranges: bool
     has_launches: bool
+    doubtful: Events  # as in Trace
+    pending: Pending | None
 
     @property
     def path(self) -> Path:
@@ -63,6 +66,7 @@ class Rank(NamedTuple):
     recording: Recording
     steps: Steps
     step_source: str | None
+    step_unit: str | None
     traffic: Traffic
 
 
@@ -71,6 +75,7 @@ def scan_trace(trace: Trace, source: Source, path: Path, position: int, options:
     kinds = Kinds.of(trace.kernel_names, options.comm_pattern)
     program = read_program(trace, kinds)
     found, steps_for_roles = find_steps(trace, program, options.name)
+    traffic = find_traffic(trace, program, steps_for_roles.spans)
     work = [part for part in trace.gpu_work if len(part)]
     recording = Recording(
         source=source,
@@ -80,5 +85,7 @@ def scan_trace(trace: Trace, source: Source, path: Path, position: int, options:
         last_ns=max(int(part.end.max()) for part in work),
         has_ranges=bool(len(trace.ranges) or len(trace.calls)),
         has_launches=trace.has_launches,
+        doubtful=Events(trace.doubtful.start.copy(), trace.doubtful.end.copy()),
+        pending=find_pending(trace, program, traffic, steps_for_roles),
     )
-    return Scan(recording, found, find_traffic(trace, program, steps_for_roles.spans))
+    return Scan(recording, found, traffic)

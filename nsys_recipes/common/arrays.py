@@ -21,7 +21,7 @@ FEW_DISTINCT = 1024
 BATCH_ROWS = 500_000
 
 # The median absolute deviation of a normal distribution is its standard deviation over this.
-_SIGMA_PER_MEDIAN_DEVIATION = 1.4826
+SIGMA_PER_MEDIAN_DEVIATION = 1.4826
 
 
 def groups(key: Array) -> dict[int, Array]:
@@ -61,7 +61,8 @@ def which_names(names: Sequence[str], test: Callable[[str], object]) -> Array:
 
 
 def as_floats(table: pd.DataFrame) -> pd.DataFrame:
-    """With NaN for null, and in one block, over which pandas averages many columns at once."""
+    """Its numbers, with NaN for null and in one block, which pandas averages all at once."""
+    table = table.select_dtypes("number")
     return pd.DataFrame(table.to_numpy(float, na_value=np.nan), table.index, table.columns)
 
 
@@ -69,7 +70,7 @@ def robust_sigma(deviations: Array) -> float:
     """A standard deviation that a few far values do not inflate."""
     if not deviations.size:
         return 0
-    return _SIGMA_PER_MEDIAN_DEVIATION * float(np.median(np.abs(deviations)))
+    return SIGMA_PER_MEDIAN_DEVIATION * float(np.median(np.abs(deviations)))
 
 
 def connected(things: Iterable[int], links: Iterable[Iterable[int]]) -> dict[int, int]:

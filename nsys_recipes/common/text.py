@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterable, Sequence
 
-from .vocabulary import NS_PER_MS
+from .vocabulary import NS_PER_MS, NS_PER_S
 
 _UNPRINTABLE = re.compile(
     "["
@@ -64,6 +64,11 @@ def significant(value: float) -> str:
 def ms(ns: float) -> str:
     """Nanoseconds as "12.5 ms"."""
     return f"{significant(ns / NS_PER_MS)} ms"
+
+
+def duration(ns: float) -> str:
+    """As `ms`, but from a second on as "3.00 s"."""
+    return ms(ns) if ns < NS_PER_S else f"{significant(ns / NS_PER_S)} s"
 
 
 def percent(part: float, whole: float) -> str:

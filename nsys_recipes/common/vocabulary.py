@@ -16,6 +16,13 @@ GRAPH = LABELS.index("graph")
 # The slices of the pie, in drawing order.
 PARTS = ("compute", *ROLES, "graph", "empty")
 
+# What one step can be known to be.
+UPDATE = "update"
+FORWARD_PASS = "forward pass"
+
+# In the words for a source of steps, this opens the reason to doubt them.
+STEP_DOUBT = "(which could be"
+
 NS_PER_US = 10**3
 NS_PER_MS = 10**6
 NS_PER_S = 10**9

@@ -12,10 +12,12 @@ from pathlib import Path
 
 from .. import pipeline
 from ..analysis.verdicts import metrics
+from ..analysis.verdicts.comparable import caveats, doubts, prefixed
 from ..analysis.verdicts.compare import Run, compare_runs
 from ..analysis.verdicts.params import read_params
+from ..classify.flags import patterns_used
 from ..common.errors import Notice, RecipeError
-from ..common.text import natural, printable
+from ..common.text import natural, printable, some
 from ..common.vocabulary import COMPARE
 from ..execution.mapper import Mapper, Progress
 from ..options import Options
@@ -64,6 +66,26 @@ def _run_names(paths: list[Path | None]) -> list[str]:
     ]
 
 
+def _warnings_beside(baseline: Result, run: Result) -> list[Notice]:
+    """A run's own, after those about comparing it, and then the baseline's."""
+    have_steps = not baseline.steps.empty and not run.steps.empty
+    about_both = list(doubts(baseline, run)) if have_steps else []
+    return [*about_both, *run.record.warnings, *prefixed("The baseline", caveats(baseline))]
+
+
+def _unlabelled(runs: list[Run], options: Options) -> Iterator[Notice]:
+    """A role that is given in one run only would show as a change."""
+    used = patterns_used([run.data.communicators for run in runs], options)
+    given = options.comm_role or {}
+    for run, own in zip(runs, used):
+        if roles := set(given.values()) - {given[pattern] for pattern in own}:
+            yield Notice(
+                "no-such-communicator",
+                f"{run.name}: --comm-role gives none of its communicators the role "
+                f"{some(sorted(roles))}. IDs differ between runs, so give this run's as well.",
+            )
+
+
 class _Runner:
     """Analyses runs with one set of options and workers."""
 
@@ -96,6 +118,10 @@ class _Runner:
     def one_run(self, recipe: str, baseline: RunSource | None, parts: Path | None) -> Result:
         before = self._obtain(baseline) if baseline else None
         result = self._analyse(self._options, recipe, parts)
+        runs = [result] if before is None else [result, before]
+        patterns_used([run.communicators for run in runs], self._options)
+        if before is not None:
+            result = amended(result, warnings=_warnings_beside(before, result))
         return metrics.evaluate(replace(result, baseline=before), self._chosen)
 
     def _inputs(self, result: Result, params: dict[str, Parameter]) -> Inputs:
@@ -120,6 +146,7 @@ class _Runner:
             result = replace(result, baseline=runs[0].data if runs else result)
             runs.append(Run(name, metrics.evaluate(result, self._chosen), params))
         data = compare_runs(runs)
+        data = amended(data, warnings=(*_unlabelled(runs, self._options), *data.record.warnings))
         return Comparison(data.summary, data.tables)
 
 

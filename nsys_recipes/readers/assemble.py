@@ -35,7 +35,8 @@ def require_work(count: int) -> None:
     if not count:
         raise Unreadable(
             "it holds no CUDA kernels. Record with `nsys profile -t cuda,nvtx` (or "
-            "ProfilerActivity.CUDA), and check that the capture covers time when the GPU works."
+            "ProfilerActivity.CUDA), and check that the capture covers time when the GPU works. "
+            "A process that is killed loses its records: end the capture with --duration."
         )
 
 

@@ -25,7 +25,7 @@ from ..model import Columns, Origin, Trace
 from .registry import Reader
 
 # Of the files' layout. Raise it when a field is added to a table of `Trace`.
-_VERSION = 3
+_VERSION = 4
 
 _DRAFT_PREFIX = ".partial-trace-"
 _RANK_COUNT_FILE = "ranks"

@@ -51,6 +51,10 @@ def _is_of_two(comparison: ComparisonData) -> bool:
     return not more
 
 
+def _are_two_alike(comparison: ComparisonData) -> bool:
+    return _is_of_two(comparison) and not comparison.record.runs[1].mismatch
+
+
 def verdict(comparison: ComparisonData) -> list[View]:
     """How the second of two runs differs."""
     return [panels.verdicts(comparison)] if _is_of_two(comparison) else []
@@ -58,12 +62,12 @@ def verdict(comparison: ComparisonData) -> list[View]:
 
 def part_changes(comparison: ComparisonData) -> list[View]:
     """In which parts of a step it does."""
-    return [sheets.part_changes(comparison)] if _is_of_two(comparison) else []
+    return [sheets.part_changes(comparison)] if _are_two_alike(comparison) else []
 
 
 def kernel_changes(comparison: ComparisonData) -> list[View]:
     """And in which kernels."""
-    return [sheets.kernel_changes(comparison, _MOST_KERNELS)] if _is_of_two(comparison) else []
+    return [sheets.kernel_changes(comparison, _MOST_KERNELS)] if _are_two_alike(comparison) else []
 
 
 def runs(comparison: ComparisonData) -> list[View]:

@@ -1,9 +1,9 @@
 """The views that are sentences: the headline, findings, verdicts and warnings."""
 
-from ..common.text import ms, percent, plural, some
+from ..common.text import duration, ms, percent, plural, rank_list, some
 from ..common.vocabulary import NS_PER_MS, title
 from ..results.outcome import ComparisonData, Outcome, RunData
-from ..results.summary import RunEntry
+from ..results.summary import Finding, RunEntry
 from .views import UNKNOWN, Card, Findings, Headline, Note, Verdicts, Warnings
 
 # With more of the time inside graphs that were traced whole, communication there could matter.
@@ -33,12 +33,15 @@ def _straggler_text(run: RunData) -> str:
     if stragglers is None:
         return UNKNOWN
     if stragglers:
-        return f"rank {stragglers[0].rank} ({stragglers[0].cause})"
+        worst = stragglers[0]
+        together = (each.ranks for each in run.record.findings if each.kind == "straggler")
+        ranks = next((ranks for ranks in together if worst.rank in ranks), (worst.rank,))
+        return f"{rank_list(ranks)} ({worst.cause})"
     return "none found" if run.record.world_size == len(run.ranks) else "none of those recorded"
 
 
 def headline(run: RunData) -> Headline:
-    """The job's size, layout and pace, and its two main problems."""
+    """The job's size, layout and pace, and its main problems."""
     ranks, world_size = len(run.ranks), run.record.world_size
     facts = {
         "Ranks": f"{ranks:,}" if world_size in (None, ranks) else f"{ranks:,} of {world_size:,}",
@@ -47,12 +50,17 @@ def headline(run: RunData) -> Headline:
     if run.steps.empty:
         facts["Window"] = ms(run.ranks["window_ns"].median())
     else:
-        facts["Step"] = f"{ms(run.steps['window_ns'].median())} × {run.steps['step'].nunique()}"
+        steady = run.steady_steps
+        kinds = run.record.step_kinds
+        name = f"{kinds[0].kind.capitalize()} step" if len(kinds) > 1 else "Step"
+        facts[name] = f"{ms(steady['window_ns'].mean())} × {steady['step'].nunique()}"
     total = run.periods[["window_ns", "communicate_ns", "graph_ns"]].sum()
     is_hidden = total["graph_ns"] > _MOST_GRAPH_SHARE * total["window_ns"]
     exposed = percent(total["communicate_ns"], total["window_ns"])
     facts["Exposed communication"] = UNKNOWN if is_hidden else exposed
     facts["Straggler"] = _straggler_text(run)
+    for hang in (each for each in run.record.findings if each.kind == "hang"):
+        facts["Hang"] = f"at {rank_list(hang.ranks)}" if hang.ranks else "yes"
     return Headline(facts)
 
 
@@ -60,25 +68,35 @@ def basis(run: RunData) -> Note:
     """What the figures rest on."""
     record = run.record
     clauses = [f"steps come from {record.step_source}"] if record.step_source else []
+    if not run.steps.empty:
+        steady, total = (steps["step"].nunique() for steps in (run.steady_steps, run.steps))
+        of_all = "all of them" if steady == total else f"the {steady:,} steady ones of {total:,}"
+        clauses[-1] += f", and figures are means over {of_all}"
     clauses.append(f"rank numbers from {some(run.ranks['rank_source'].unique().tolist())}")
     if record.matched_share is not None:
         share = f"{record.matched_share:.1%}"
         clauses.append(f"{share} of communication kernels are matched between ranks")
     if record.clock_residual_ns is not None:
         clauses.append(f"clocks agree to {ms(record.clock_residual_ns)}")
+    if (drift_ppm := run.ranks["clock_drift_ppm"].abs().max()) > 0:
+        clauses[-1] += f" after a drift of up to {drift_ppm:.1f} ppm"
     text = "; ".join(clauses)
     return Note(f"{text[0].upper()}{text[1:]}.")
+
+
+def _card(finding: Finding, per: str) -> Card:
+    """A hang and a stall are events, and no part of a step."""
+    if finding.kind in ("hang", "stall"):
+        length = duration(finding.cost_ns) if finding.cost_ns else UNKNOWN
+        return Card(finding.kind, length, finding.text, ceiling="")
+    gain = UNKNOWN if finding.ceiling_ns is None else ms(finding.ceiling_ns) + per
+    return Card(finding.kind, ms(finding.cost_ns), finding.text, f"Ceiling on the gain: {gain}.")
 
 
 def findings(run: RunData) -> Findings:
     """Each with its cost, and the most that mending it could gain."""
     per = "" if run.steps.empty else " per step"
-    cards = []
-    for finding in run.record.findings:
-        gain = UNKNOWN if finding.ceiling_ns is None else ms(finding.ceiling_ns) + per
-        ceiling = f"Ceiling on the gain: {gain}."
-        cards.append(Card(finding.kind, ms(finding.cost_ns), finding.text, ceiling))
-    return Findings(cards)
+    return Findings([_card(finding, per) for finding in run.record.findings])
 
 
 def overlap(run: RunData) -> Note:
@@ -103,6 +121,8 @@ def warnings(outcome: Outcome) -> Warnings:
 
 
 def _verdict(baseline: RunEntry, run: RunEntry, period: str) -> str:
+    if run.mismatch:
+        return f"{run.run} cannot be compared with {baseline.run}: {run.mismatch}."
     change_ms = run.change_ms or 0
     direction = "more" if change_ms > 0 else "less"
     text = (

@@ -51,7 +51,7 @@ SECTIONS = (
         "Findings",
         _ONE_RUN,
         (panels.headline, panels.basis, panels.findings, panels.warnings),
-        terminal=(panels.headline, panels.findings),
+        terminal=(panels.headline, panels.findings, sheets.step_kinds),
     ),
     Section(
         "Time split",
@@ -76,11 +76,16 @@ SECTIONS = (
         (figures.over_time,),
         "The share of one state in each slice of the window.",
     ),
-    Section("Steps", (TRACE,), (sheets.breakdown, figures.step_heatmap), _ABOUT_STRAGGLERS),
+    Section(
+        "Steps",
+        (TRACE,),
+        (sheets.step_kinds, sheets.breakdown, figures.step_heatmap),
+        _ABOUT_STRAGGLERS,
+    ),
     Section(
         "Steps",
         (PACE,),
-        (sheets.states_per_step, figures.step_bars, figures.step_heatmap),
+        (sheets.step_kinds, sheets.states_per_step, figures.step_bars, figures.step_heatmap),
         _ABOUT_STRAGGLERS,
     ),
     Section(

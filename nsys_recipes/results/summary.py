@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..common.errors import Notice
-from .schema import key
+from .schema import SECOND_RELEASE, key
 
 Parameter = str | float | bool | None
 
@@ -59,12 +59,40 @@ class Subrange:
 
 @dataclass(frozen=True)
 class Finding:
-    """Something worth fixing. Times are per step, or without steps for the window."""
+    """Something worth fixing. Times are per steady step, or without steps for the window."""
 
-    kind: str = key("A role, `empty`, `straggler`, `graph` or `overlap`")
-    cost_ns: int = key("What it takes of a step", "ns")
+    kind: str = key(
+        "A role, `empty`, `graph`, `overlap`, `straggler`, `imbalance`, `slow-link`, `slow-stage`, "
+        "`stall` or `hang`"
+    )
+    cost_ns: int = key("What it takes of a step; of a stall or a hang, its whole length", "ns")
     ceiling_ns: int | None = key("The most that mending it could gain", "ns")
     text: str = key("In a sentence")
+    ranks: tuple[int, ...] = key("Those at fault, if any", since=SECOND_RELEASE, default=())
+
+
+@dataclass(frozen=True)
+class StepsOfKind:
+    """All steps of one kind."""
+
+    kind: str = key("`train`, `prefill`, `decode`, `mixed` or `unknown`")
+    steps: int = key("How many there are")
+    median_ns: int = key("Over all ranks, without stalls", "ns")
+    p99_ns: int = key("Over all ranks, with stalls", "ns")
+    tokens: int | None = key("In all of them together, if their names say", "tokens")
+
+
+@dataclass(frozen=True)
+class Stall:
+    """A step far longer than the others of its kind."""
+
+    step: int = key("Its number")
+    ranks: tuple[int, ...] = key("Those at fault; empty if that is all or none")
+    cause: str = key("`host`, `gpu`, `start` (of those ranks' captures) or `communication`")
+    length_ns: int = key("Beyond the usual step", "ns")
+    start_ns: int = key("Of the step", "ns")
+    end_ns: int = key("Of the step", "ns")
+    recurs: bool = key("Whether the same ranks stall a fifth of the steps, and two at least")
 
 
 @dataclass(frozen=True)
@@ -96,6 +124,7 @@ class Straggler:
         default=None,
         absent_if_none=True,
     )
+    reason: str | None = key("In words, by class of kernel", since=SECOND_RELEASE, default=None)
 
 
 @dataclass(frozen=True)
@@ -151,7 +180,7 @@ class Summary:
     stragglers: tuple[Straggler, ...] | None = key(
         "Costliest first; null if none could be compared"
     )
-    findings: tuple[Finding, ...] = key("Costliest first")
+    findings: tuple[Finding, ...] = key("Costliest first, but a hang before all")
     outliers: tuple[Outlier, ...] = key("Farthest first")
     bubble: tuple[Bubble, ...] = key("For each pipeline stage")
     overlap: OverlapEffect | None = key("Whether overlap pays")
@@ -163,6 +192,15 @@ class Summary:
     metrics: Mapping[str, float | None] = key(_METRICS)
     metric_units: Mapping[str, str] = key(_METRIC_UNITS)
     metric_reasons: Mapping[str, str] = key(_METRIC_REASONS)
+    step_unit: str | None = key(
+        "`update` or `forward pass`, if each step is known to be one",
+        since=SECOND_RELEASE,
+        default=None,
+    )
+    step_kinds: tuple[StepsOfKind, ...] = key(
+        "The commonest first, which the steady steps are of", since=SECOND_RELEASE, default=()
+    )
+    stalls: tuple[Stall, ...] = key("Longest first", since=SECOND_RELEASE, default=())
 
 
 @dataclass(frozen=True)
@@ -171,7 +209,7 @@ class RunEntry:
 
     run: str = key("Its name")
     ranks: int = key("How many were recorded")
-    steps: int | None = key("How many it has")
+    steps: int | None = key("How many steady ones it has")
     step_ms: float = key("The mean step", "ms")
     change_ms: float | None = key("From the baseline's", "ms")
     noise_ms: float | None = key("The 95% margin of that change", "ms")
@@ -181,6 +219,11 @@ class RunEntry:
     parts_ms: Mapping[str, float] = key("As in the table `parts`", "ms")
     metrics: Mapping[str, float | None] = key(_METRICS)
     metric_reasons: Mapping[str, str] = key(_METRIC_REASONS)
+    mismatch: str | None = key(
+        "Why its steps are not the same thing as the baseline's, if so",
+        since=SECOND_RELEASE,
+        default=None,
+    )
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import pandas as pd
 
 from ..common.vocabulary import ROLES, STATES, title
-from .schema import Column, Table, integer, nanoseconds, number, text
+from .schema import SECOND_RELEASE, Column, Table, integer, nanoseconds, number, text
 
 _RANK = integer("rank", "The rank's number")
 _EXTENT = (
@@ -75,6 +75,9 @@ class RunTables:
         integer("steps", "How many whole steps it has"),
         nanoseconds("clock_offset_ns", "What was added to its host's clock"),
         *FIGURES,
+        number(
+            "clock_drift_ppm", "How fast that grows; matching allows for it", "ppm", SECOND_RELEASE
+        ),
     )
     subranges = Table(
         "rank and sub-range",
@@ -89,6 +92,9 @@ class RunTables:
         integer("step", "Counted from 0, alike on all ranks"),
         nanoseconds("host_ns", "Its length on the host"),
         *FIGURES,
+        text("kind", "train, prefill, decode, mixed or unknown", SECOND_RELEASE),
+        integer("tokens", "As its name gives them", "tokens", SECOND_RELEASE),
+        Column("steady", "boolean", "", "Whether verdicts and metrics rest on it", SECOND_RELEASE),
     )
     communicators = Table(
         "communicator",
@@ -122,7 +128,7 @@ class RunTables:
         "kernel name, over all ranks",
         text("name", "Its short name"),
         *SUMS,
-        integer("step_count", "Those that start within steps"),
+        integer("step_count", "Those that start within steady steps"),
         nanoseconds("step_ns", "Their durations"),
         integer("beside_count", "Those that ran beside communication and could be compared"),
         nanoseconds("beside_ns", "What those took"),
@@ -161,12 +167,20 @@ class RunTables:
     @property
     def windows(self) -> pd.DataFrame:
         """Each rank's window, with the columns of `steps`, as if it were one step."""
-        return self.ranks.assign(step=0, host_ns=None)[self.steps.columns]
+        return self.ranks.assign(step=0, host_ns=None, kind=None, tokens=None, steady=True)[
+            self.steps.columns
+        ]
+
+    @property
+    def steady_steps(self) -> pd.DataFrame:
+        """In a bundle from before steps were judged, that is all of them."""
+        is_steady = self.steps["steady"].to_numpy(bool, na_value=True)
+        return self.steps if is_steady.all() else self.steps[is_steady]
 
     @property
     def periods(self) -> pd.DataFrame:
-        """What verdicts and metrics rest on: the steps, or if there are none, the windows."""
-        return self.windows if self.steps.empty else self.steps
+        """What verdicts and metrics rest on: the steady steps, or without steps, the windows."""
+        return self.windows if self.steps.empty else self.steady_steps
 
 
 _RUN = text("run", "The run's name")
@@ -182,7 +196,7 @@ class ComparisonTables:
         "run",
         _RUN,
         integer("ranks", "How many were recorded"),
-        integer("steps", "How many it has"),
+        integer("steps", "How many steady ones it has"),
         number("step_ms", "The mean step", "ms"),
         number("change_ms", "From the baseline's", "ms"),
         number("noise_ms", "The 95% margin of that change", "ms"),

@@ -47,7 +47,7 @@ def test_a_step_is_projected_onto_the_gpu():
     ranges = [("iteration_1", 0, 9), ("iteration_2", 10, 19)]
     kernels = [(GEMM, 5, 100), (GEMM, 100, 200), (GEMM, 200, 300), (GEMM, 300, 450)]
     result = analyze(export("r", kernels, ranges, CUPTI_ACTIVITY_KIND_RUNTIME=launches))
-    assert spans(result) == [[0, 200], [200, 450]]
+    assert spans(result) == [[5, 200], [200, 450]]
 
 
 def test_one_marker_and_a_cut_step():

@@ -1,10 +1,12 @@
 """Estimate each host's clock from the ends of collectives, which finish on all members at once.
 
 Matching needs clocks, and exact clocks need matches. So `rough_clocks` gets near enough for
-matching, and `fit_clocks` then gives every matched collective its say.
+matching, and `fit_clocks` then gives every matched collective its say. A clock has an
+offset and a drift: 20 parts in a million, which is usual, make more than a millisecond in a minute.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +18,8 @@ from ...common.arrays import Array, connected
 from ...intervals import containing
 from ...model import NONE, SYNCHRONISING, is_among
 from .matching import on_all_members
-from .offsets import FINEST_NS, Side, blind_offset
-from .sequences import collective_rows, sequence_of
+from .offsets import FINEST_NS, Offset, Side, blind_offset, drift_of
+from .sequences import OnSharedClock, collective_rows, sequence_of
 
 # How far timestamps on one clock may disagree: those of GPUs are converted to it, and drift.
 SLACK_NS = 200_000
@@ -35,7 +37,9 @@ _RESIDUALS_OF_A_REAL_OFFSET = 10
 class Clocks(NamedTuple):
     """Ranks whose clocks are tied to each other by collectives form an island."""
 
-    offset_ns: dict[int, int]  # by rank: what to add to its host's clock
+    offset_ns: dict[int, int]  # by rank: what to add to its host's clock at the anchor
+    drift: dict[int, float]  # by rank: how much more to add for each nanosecond after the anchor
+    anchor_ns: dict[int, int]  # by rank: the middle of a capture on its host, by that host's clock
     island: dict[int, int]  # by rank; that of the lowest rank is 0
     slack_ns: int  # how far off the corrected clocks may still be
     residual_ns: int | None = None  # how well they fit; None where there was nothing to fit
@@ -49,8 +53,20 @@ class Clocks(NamedTuple):
         return len({self.island[rank] for rank in communicator.recorded}) == 1
 
     def shift_ns(self, rank: Rank) -> int:
-        """What to add to a rank's own times to put them on its island's clock."""
+        """What to add to a rank's own times to put them on its island's clock, but for drift."""
         return rank.recording.epoch_ns + self.offset_ns[rank.number]
+
+    def shared(self, rank: Rank, times: Array) -> Array:
+        """A rank's own times on its island's clock."""
+        shifted = times + self.shift_ns(rank)
+        if drift := self.drift[rank.number]:
+            since_anchor = times + (rank.recording.epoch_ns - self.anchor_ns[rank.number])
+            shifted += (drift * since_anchor).round().astype(np.int64)
+        return np.asarray(shifted)
+
+    def of(self, rank: Rank) -> OnSharedClock:
+        """`shared` for one rank."""
+        return partial(self.shared, rank)
 
 
 class _Link(NamedTuple):
@@ -58,6 +74,7 @@ class _Link(NamedTuple):
 
     first: int
     second: int
+    moments: Array  # for each collective, its end on the first
     distances: Array  # for each collective, its end on the first less that on the second
     # With the second's whole offset less the first's between these, all ran together.
     lowest_ns: int
@@ -80,6 +97,23 @@ class Hosts:
             is_unnamed[rank.number] = int(by_report or rank.recording.origin.host is None)
         self.count = len(number_of)
         self.is_unnamed = self.by_host(is_unnamed) > 0
+        recordings = {rank.number: rank.recording for rank in job.ranks}
+        self.anchor_ns = self.by_host(
+            {
+                rank: each.epoch_ns + (each.first_ns + each.last_ns) // 2
+                for rank, each in recordings.items()
+            }
+        )
+
+    def clocks(self, offset: Array, drift: Array, island: Array, slack_ns: int) -> Clocks:
+        """From a value for each host."""
+        return Clocks(
+            offset_ns=self.by_rank(offset),
+            drift={rank: float(drift[host]) for rank, host in self.of_rank.items()},
+            anchor_ns=self.by_rank(self.anchor_ns),
+            island=self.by_rank(island),
+            slack_ns=slack_ns,
+        )
 
     def by_rank(self, values: Array) -> dict[int, int]:
         """Each host's value for each of its ranks."""
@@ -97,37 +131,57 @@ class Hosts:
         return {self.of_rank[rank]: index for index, rank in reversed(members)}
 
 
-def _side(member: Member, offset_ns: int) -> Side:
-    """Only collectives that synchronise show the clock. A send can be buffered."""
-    rank = member.rank
-    rows = collective_rows(member)
-    rows = rows[is_among(rank.traffic.collectives.op[rows], SYNCHRONISING)]
-    step = containing(rank.steps.spans, rank.traffic.collectives.start[rows])
-    counter = np.append(rank.steps.counter, NONE)[step]
-    return Side(sequence_of(member, rows, rank.recording.epoch_ns + offset_ns), counter)
+class _Islands:
+    """Hosts whose clocks are being tied to each other, one link at a time."""
+
+    def __init__(self, hosts: Hosts) -> None:
+        self._hosts = hosts
+        self.offset = np.zeros(hosts.count, np.int64)
+        self.drift = np.zeros(hosts.count)
+        self.island = np.arange(hosts.count)
+
+    def side(self, member: Member) -> Side:
+        """Only collectives that synchronise show the clock. A send can be buffered."""
+        rank = member.rank
+        host = self._hosts.of_rank[rank.number]
+        rows = collective_rows(member)
+        rows = rows[is_among(rank.traffic.collectives.op[rows], SYNCHRONISING)]
+        step = containing(rank.steps.spans, rank.traffic.collectives.start[rows])
+        counter = np.append(rank.steps.counter, NONE)[step]
+        so_far = Clocks(
+            offset_ns={rank.number: int(self.offset[host])},
+            drift={rank.number: float(self.drift[host])},
+            anchor_ns={rank.number: int(self._hosts.anchor_ns[host])},
+            island={},
+            slack_ns=0,
+        )
+        return Side(sequence_of(member, rows, so_far.of(rank)), counter)
+
+    def join(self, first: int, second: int, found: Offset) -> None:
+        """Move the second host's whole island onto the first's clock."""
+        joining = self.island == self.island[second]
+        self.offset[joining] += found.at((self._hosts.anchor_ns + self.offset)[joining])
+        self.drift[joining] += found.drift
+        self.island[joining] = self.island[first]
 
 
 def rough_clocks(hosts: Hosts, between_hosts: list[Communicator]) -> Clocks:
     """Join hosts into islands along a spanning tree, by the longest sequences first."""
-    offset = np.zeros(hosts.count, np.int64)
-    island = np.arange(hosts.count)
+    islands = _Islands(hosts)
     scatters = [0.0]
     by_length = sorted(between_hosts, key=lambda each: -len(collective_rows(each.members[0])))
     for communicator in by_length:
         (first, first_member), *others = hosts.delegates(communicator).items()
         reference = None
         for host, member in others:
-            if island[host] == island[first]:
+            if islands.island[host] == islands.island[first]:
                 continue
-            reference = reference or _side(communicator.members[first_member], int(offset[first]))
-            found = blind_offset(reference, _side(communicator.members[member], int(offset[host])))
-            if found:
-                joining = island == island[host]
-                offset[joining] += found.offset_ns
-                island[joining] = island[first]
+            reference = reference or islands.side(communicator.members[first_member])
+            if found := blind_offset(reference, islands.side(communicator.members[member])):
+                islands.join(first, host, found)
                 scatters.append(found.scatter_ns)
     slack_ns = SLACK_NS + int(_SCATTERS_OF_SLACK * max(scatters))
-    return Clocks(hosts.by_rank(offset), hosts.by_rank(island), slack_ns)
+    return hosts.clocks(islands.offset, islands.drift, islands.island, slack_ns)
 
 
 def _links(communicator: Communicator, rows: Array, hosts: Hosts, rough: Clocks) -> Iterator[_Link]:
@@ -139,7 +193,7 @@ def _links(communicator: Communicator, rows: Array, hosts: Hosts, rough: Clocks)
     if not rows.size:
         return
     (first, a), *others = (
-        (member.rank.number, sequence_of(member, own_rows, rough.shift_ns(member.rank)))
+        (member.rank.number, sequence_of(member, own_rows, rough.of(member.rank)))
         for member, own_rows in zip(members, rows)
     )
     for second, b in others:
@@ -147,30 +201,43 @@ def _links(communicator: Communicator, rows: Array, hosts: Hosts, rough: Clocks)
         yield _Link(
             first=hosts.of_rank[first],
             second=hosts.of_rank[second],
+            moments=a.end,
             distances=a.end - b.end,
             lowest_ns=(a.start - b.end).max() + rough_offset,
             highest_ns=(a.end - b.start).min() + rough_offset,
         )
 
 
-def _least_squares(links: list[_Link], roots: Array) -> Array:
-    """The corrections that best meet each link's median distance. Each island's root stays put.
+def _least_squares(links: list[_Link], wanted: list[float], roots: Array) -> Array:
+    """A value for each host, so that the second's less the first's best meets what each link wants.
 
-    A link weighs more the more collectives it has, and the less their distances scatter.
+    Each island's root gets 0. A link weighs more the more collectives it has, and the less their
+    distances scatter.
     """
     laplacian = np.zeros((len(roots), len(roots)))
     pull = np.zeros(len(roots))
-    for link in links:
-        median = float(np.median(link.distances))
-        scatter = max(float(np.abs(link.distances - median).mean()), FINEST_NS)
+    for link, difference in zip(links, wanted):
+        scatter = max(float(np.abs(link.distances - np.median(link.distances)).mean()), FINEST_NS)
         weight = np.sqrt(len(link.distances)) * FINEST_NS / scatter
         a, b = link.first, link.second
         laplacian[[a, b, a, b], [a, b, b, a]] += (weight, weight, -weight, -weight)
-        pull[[a, b]] += (-weight * median, weight * median)
+        pull[[a, b]] += (-weight * difference, weight * difference)
     laplacian[roots] = 0
     laplacian[roots, roots] = 1
     pull[roots] = 0
-    return np.asarray(np.linalg.solve(laplacian, pull).round(), np.int64)
+    return np.asarray(np.linalg.solve(laplacian, pull))
+
+
+def _fit_drift(links: list[_Link], rough_drift: Array, roots: Array) -> Array:
+    """Each host's whole drift. Unless some link shows one, there is none."""
+    wanted = []
+    for link in links:
+        already = rough_drift[link.second] - rough_drift[link.first]
+        elapsed = link.moments - link.moments[0]
+        wanted.append(float(drift_of(elapsed, link.distances + already * elapsed)))
+    if not any(wanted):
+        return np.zeros(len(roots))
+    return _least_squares(links, wanted, roots)
 
 
 def _residual(links: list[_Link], correction: Array) -> int:
@@ -197,16 +264,28 @@ def _without_noise(offset: Array, is_unnamed: Array, links: list[_Link], residua
 
 def fit_clocks(hosts: Hosts, rough: Clocks, matched: list[tuple[Communicator, Array]]) -> Clocks:
     """`matched` has what `match_collectives` gave for communicators between hosts."""
-    links = [link for each, rows in matched for link in _links(each, rows, hosts, rough)]
+
+    def links_on(clocks: Clocks) -> list[_Link]:
+        return [link for each, rows in matched for link in _links(each, rows, hosts, clocks)]
+
+    links = links_on(rough)
     root_of = connected(range(hosts.count), ((link.first, link.second) for link in links))
     roots = np.array(list(root_of.values()))
     if not links:
-        return Clocks(dict.fromkeys(hosts.of_rank, 0), hosts.by_rank(roots), SLACK_NS)
+        return hosts.clocks(np.zeros(hosts.count), np.zeros(hosts.count), roots, SLACK_NS)
 
-    correction = _least_squares(links, roots)
+    offset = hosts.by_host(rough.offset_ns)
+    rough_drift = np.zeros(hosts.count)
+    rough_drift[list(hosts.of_rank.values())] = [rough.drift[rank] for rank in hosts.of_rank]
+    drift = _fit_drift(links, rough_drift, roots)
+    if (drift != rough_drift).any():
+        links = links_on(hosts.clocks(offset, drift, roots, rough.slack_ns))
+
+    medians = [float(np.median(link.distances)) for link in links]
+    correction = _least_squares(links, medians, roots).round().astype(np.int64)
     residual_ns = _residual(links, correction)
-    offset = hosts.by_host(rough.offset_ns) + correction
+    offset += correction
     offset -= offset[roots]
-    offset = _without_noise(offset, hosts.is_unnamed, links, residual_ns)
+    offset = _without_noise(offset, hosts.is_unnamed & (drift == 0), links, residual_ns)
     slack_ns = SLACK_NS + _RESIDUALS_OF_SLACK * residual_ns
-    return Clocks(hosts.by_rank(offset), hosts.by_rank(roots), slack_ns, residual_ns)
+    return hosts.clocks(offset, drift, roots, slack_ns)._replace(residual_ns=residual_ns)

@@ -13,9 +13,6 @@ from .clocks import Clocks, Hosts, fit_clocks, rough_clocks
 from .matching import MessagePairs, match_collectives, match_messages, on_all_members
 from .sequences import collective_rows, correspondent_of, sequence_of
 
-# Too much slack would give a receive the next send, so messages get only this part of it.
-_SLACK_DIVISOR_FOR_MESSAGES = 3
-
 # Each report ties its times to the host's clock by itself, and can be off by a millisecond or so.
 # That is suspected if more than this part of the collectives seem not to have met.
 _MOST_MISSED_SHARE = 0.02
@@ -38,7 +35,7 @@ class MatchedJob(NamedTuple):
 
 def _collectives(communicator: Communicator, clocks: Clocks) -> Array:
     sequences = [
-        sequence_of(member, collective_rows(member), clocks.shift_ns(member.rank))
+        sequence_of(member, collective_rows(member), clocks.of(member.rank))
         for member in communicator.members
     ]
     return match_collectives(sequences, clocks.slack_ns)
@@ -48,10 +45,10 @@ def _messages(communicator: Communicator, clocks: Clocks) -> list[MessagePairs]:
     if not any(len(member.messages) for member in communicator.members):
         return []
     correspondents = [
-        correspondent_of(communicator, member, clocks.shift_ns(member.rank))
+        correspondent_of(communicator, member, clocks.of(member.rank))
         for member in communicator.members
     ]
-    return match_messages(correspondents, clocks.slack_ns // _SLACK_DIVISOR_FOR_MESSAGES)
+    return match_messages(correspondents, clocks.slack_ns)
 
 
 def _matches(communicator: Communicator, clocks: Clocks, on_rough_clocks: Array | None) -> Matches:

@@ -222,14 +222,29 @@ def _pair_up(
     A receive takes at most the latest send that had started when it ended. At some time nothing is
     in flight, so the tightest of these bounds is the shift. Outside the sender's capture there is
     no bound.
+
+    With too little slack, one error of the clocks gives every receive the send before its own; with
+    too much, the one after. Of the shifts that the slack allows, that with the closest ends wins.
     """
     while_recorded = (received.end >= sender.first_ns) & (received.end <= sender.last_ns + slack_ns)
     bounding = np.flatnonzero(while_recorded)
     if not len(bounding):
         return None
-    latest_send = last_at_or_before(sent.start, received.end[bounding] + slack_ns)
-    shift = (latest_send - bounding).min()
-    receives = np.arange(max(-shift, 0), min(len(received), len(sent) - shift))
+    lowest, highest = (
+        int((last_at_or_before(sent.start, received.end[bounding] + ns) - bounding).min())
+        for ns in (0, slack_ns)
+    )
+
+    def paired_receives(shift: int) -> Array:
+        return np.arange(max(-shift, 0), min(len(received), len(sent) - shift))
+
+    def distance_of_ends(shift: int) -> float:
+        receives = paired_receives(shift)
+        distance = np.abs(received.end[receives] - sent.end[receives + shift])
+        return float(np.median(distance)) if len(distance) else np.inf
+
+    shift = min(range(lowest, highest + 1)[:_MOST_SHIFTS], key=distance_of_ends)
+    receives = paired_receives(shift)
     sends = receives + shift
     # A wrong shift, as after lost records, shows as sizes that differ.
     if (sent.size[sends] != received.size[receives]).any():

@@ -1,13 +1,16 @@
 """The offset between two clocks from two members' sequences alone, however far apart they are.
 
-At the right shift between the sequences, the ends of their kernels differ by a constant. So a shift
-scores by how many ends it pairs, times how much tighter they are than chance would make them.
+At the right shift between the sequences, the ends of their kernels differ by a constant, or by
+a steady drift. So a shift scores by how many ends it pairs, times how much tighter they are than
+chance would make them.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from ...classify.timing import USUAL_CLOCK_ERROR_NS
 from ...common.arrays import Array
 from ...model import NONE
 from .matching import Sequence, by_number, same_call
@@ -35,6 +38,19 @@ _OVERLAP_SLACK_NS = 25_000
 # Most pairs must have the same step counter. Those at a step's edge can fall on either side.
 _SAME_STEP_SHARE = 0.8
 
+# Crystals are off by tens of parts in a million, and NTP slews a clock by 500 at most.
+_MOST_DRIFT = 500e-6
+
+# A drift is believed from so many pairs on, if it leaves no more than this part of their scatter.
+_FEWEST_PAIRS_FOR_A_DRIFT = 4
+_LEFT_BY_A_DRIFT = 0.5
+
+# An offset of this part of the captures' length could also mean that they are of different steps.
+# Then the ends must scatter so many times less than they do at other shifts of many pairs.
+_FAR_APART = 0.5
+_TIGHTER_THAN_RIVALS = 3
+_PAIRS_OF_A_RIVAL = 0.5
+
 
 class Side(NamedTuple):
     """One of the two members."""
@@ -48,6 +64,63 @@ class Offset(NamedTuple):
 
     offset_ns: int
     scatter_ns: float
+    drift: float = 0  # how much more to add for each nanosecond after `moment_ns`
+    moment_ns: int = 0  # on the second clock
+
+    def at(self, moments: Array) -> Array:
+        """What to add at those moments of the second clock."""
+        drifted = (self.drift * (moments - self.moment_ns)).round().astype(np.int64)
+        return np.asarray(self.offset_ns + drifted)
+
+
+def _scatter(distance: Array) -> Array:
+    """Along the last axis: the mean deviation from the median, without the farthest few."""
+    count = distance.shape[-1]
+    middle = np.sort(distance, axis=-1)[..., [count // 2]]
+    deviation = np.sort(np.abs(distance - middle), axis=-1)
+    sound = deviation[..., : math.ceil(_SOUND_SHARE * count)]
+    return np.asarray(np.maximum(sound.mean(axis=-1), FINEST_NS))
+
+
+def drift_of(elapsed: Array, distance: Array) -> Array:
+    """Along the last axis: how fast the distances grow, or 0 if that does not stand out.
+
+    It is the median slope between pairs that lie half the sequence apart, so a few cannot spoil it.
+    """
+    half = distance.shape[-1] // 2
+    if distance.shape[-1] < _FEWEST_PAIRS_FOR_A_DRIFT:
+        return np.zeros(distance.shape[:-1])
+    distance = distance - distance[..., :1]
+    rise = distance[..., -half:] - distance[..., :half]
+    run = np.maximum(elapsed[..., -half:] - elapsed[..., :half], 1)
+    slope = np.median(rise / run, axis=-1)
+    stands_out = _scatter(distance - slope[..., None] * elapsed) < _LEFT_BY_A_DRIFT * _scatter(
+        distance
+    )
+    return np.where(stands_out & (np.abs(slope) <= _MOST_DRIFT), slope, 0)
+
+
+class _Lines(NamedTuple):
+    """For each shift, the line through its distances: the fields of `Offset`."""
+
+    offset_ns: Array
+    scatter_ns: Array
+    drift: Array
+    moment_ns: Array
+
+    @classmethod
+    def through(cls, first_ends: Array, second_ends: Array, pairs: Array) -> "_Lines":
+        """The ends are shifts x probes. A few pairs that are probed many times show no drift."""
+        middle = second_ends.shape[1] // 2
+        moment = second_ends[:, middle]
+        elapsed = second_ends - moment[:, None]
+        distance = first_ends - second_ends
+        drift = np.where(pairs >= _FEWEST_PAIRS_FOR_A_DRIFT, drift_of(elapsed, distance), 0)
+        distance -= (drift[:, None] * elapsed).astype(np.int64)
+        return cls(np.sort(distance, axis=1)[:, middle], _scatter(distance), drift, moment)
+
+    def offset(self, shift: int) -> Offset:
+        return Offset(*(column[shift].item() for column in self))
 
 
 def _probes(a: Sequence, b: Sequence) -> tuple[Array, Array, Array]:
@@ -68,11 +141,50 @@ def _steps_agree(step_a: Array, step_b: Array) -> Array:
     return np.asarray(equal > _SAME_STEP_SHARE * both_count.sum(axis=1))
 
 
-def _offset_of_pairs(distance: Array) -> Offset | None:
-    if len(distance) < _FEWEST_PAIRS:
+def _offset_by_numbers(a: Sequence, b: Sequence, found: Array) -> Offset | None:
+    in_a = np.flatnonzero(found != NONE)
+    if len(in_a) < _FEWEST_PAIRS:
         return None
-    offset = np.sort(distance)[len(distance) // 2]
-    return Offset(int(offset), max(float(np.abs(distance - offset).mean()), FINEST_NS))
+    return _Lines.through(a.end[None, in_a], b.end[None, found[in_a]], np.array(len(in_a))).offset(
+        0
+    )
+
+
+class _Shifts:
+    """How well two sequences fit at each shift. Every array has a value for each."""
+
+    def __init__(self, first: Side, second: Side) -> None:
+        a, b = first.calls, second.calls
+        shorter, longer = sorted((len(a), len(b)))
+        in_a, in_b, pairs = _probes(a, b)
+        self._pairs = pairs
+        self._extent_ns = min(np.ptp(a.end), np.ptp(b.end))
+        self.lines = lines = _Lines.through(a.end[in_a], b.end[in_b], pairs)
+        scatter_by_chance = (np.ptp(a.end) + 1) / (len(a) - 1)
+        self.score = (pairs - 1) * np.log(scatter_by_chance / lines.scatter_ns)
+
+        # With an offset between these two, all probed pairs run together.
+        drifted = (lines.drift[:, None] * (b.end[in_b] - lines.moment_ns[:, None])).astype(np.int64)
+        lowest = (a.start[in_a] - b.end[in_b] - drifted).max(axis=1) - _OVERLAP_SLACK_NS
+        highest = (a.end[in_a] - b.start[in_b] - drifted).min(axis=1) + _OVERLAP_SLACK_NS
+        self.can_run_together = lowest <= highest
+        self.fit_as_they_are = (lowest <= 0) & (highest >= 0)
+        self.fit_as_they_are &= pairs >= min(shorter, _FEWEST_PAIRS_AS_THEY_ARE)
+        self.steps_agree = _steps_agree(first.step[in_a], second.step[in_b])
+        self.are_whole = pairs == longer
+
+        self._are_alike = same_call(a, in_a, b, in_b).mean(axis=1) >= _SOUND_SHARE
+        self.plausible = self._are_alike & (pairs >= _LEAST_PAIRED_SHARE * shorter)
+        self.plausible &= self.can_run_together | (self.score > 0)
+
+    def could_be_chance(self, shift: int) -> bool:
+        """Whether it moves the captures far, though others fit about as well."""
+        if abs(self.lines.offset_ns[shift]) < _FAR_APART * self._extent_ns:
+            return False
+        is_rival = self._are_alike & (self._pairs >= _PAIRS_OF_A_RIVAL * self._pairs[shift])
+        is_rival[shift] = False
+        scatter = self.lines.scatter_ns
+        return bool((scatter[is_rival] < _TIGHTER_THAN_RIVALS * scatter[shift]).any())
 
 
 def blind_offset(first: Side, second: Side) -> Offset | None:
@@ -81,37 +193,32 @@ def blind_offset(first: Side, second: Side) -> Offset | None:
     A steady job scores about as well a whole step off. So before the score decides, each of these
     narrows the choice, as far as any shift meets it: some offset lets all pairs run together; the
     clocks do so as they are; the steps' counters agree; both sequences are paired whole.
+
+    Captures of different steps fit too, at a large offset. So for such an offset the counters
+    must agree; or without counters, the fit must be too good for chance.
     """
     a, b = first.calls, second.calls
-    shorter, longer = sorted((len(a), len(b)))
-    if shorter < _FEWEST_PAIRS:
+    if min(len(a), len(b)) < _FEWEST_PAIRS:
         return None
     if (found := by_number(a, b)) is not None:
-        return _offset_of_pairs(a.end[found != NONE] - b.end[found[found != NONE]])
-    in_a, in_b, pairs = _probes(a, b)
-    distance = a.end[in_a] - b.end[in_b]
-    offset = np.sort(distance, axis=1)[:, _PROBES // 2]
-    deviation = np.sort(np.abs(distance - offset[:, None]), axis=1)
-    scatter = np.maximum(deviation[:, : int(_SOUND_SHARE * _PROBES)].mean(axis=1), FINEST_NS)
-    scatter_by_chance = (a.end.max() - a.end.min() + 1) / (len(a) - 1)
-    score = (pairs - 1) * np.log(scatter_by_chance / scatter)
-
-    # With an offset between these two, all probed pairs run together.
-    lowest = (a.start[in_a] - b.end[in_b]).max(axis=1) - _OVERLAP_SLACK_NS
-    highest = (a.end[in_a] - b.start[in_b]).min(axis=1) + _OVERLAP_SLACK_NS
-    can_run_together = lowest <= highest
-    plausible = same_call(a, in_a, b, in_b).mean(axis=1) >= _SOUND_SHARE
-    plausible &= pairs >= _LEAST_PAIRED_SHARE * shorter
-    plausible &= can_run_together | (score > 0)
+        return _offset_by_numbers(a, b, found)
+    shifts = _Shifts(first, second)
+    plausible = shifts.plausible
+    have_counters = (first.step != NONE).any() and (second.step != NONE).any()
+    if have_counters:
+        is_near = np.abs(shifts.lines.offset_ns) <= USUAL_CLOCK_ERROR_NS
+        plausible &= shifts.fit_as_they_are | is_near | shifts.steps_agree
     if not plausible.any():
         return None
     for preferred in (
-        can_run_together,
-        (lowest <= 0) & (highest >= 0) & (pairs >= min(shorter, _FEWEST_PAIRS_AS_THEY_ARE)),
-        _steps_agree(first.step[in_a], second.step[in_b]),
-        pairs == longer,
+        shifts.can_run_together,
+        shifts.fit_as_they_are,
+        shifts.steps_agree,
+        shifts.are_whole,
     ):
         if (plausible & preferred).any():
             plausible &= preferred
-    best = np.flatnonzero(plausible)[score[plausible].argmax()]
-    return Offset(int(offset[best]), float(scatter[best]))
+    best = int(np.flatnonzero(plausible)[shifts.score[plausible].argmax()])
+    if not have_counters and shifts.could_be_chance(best):
+        return None
+    return shifts.lines.offset(best)

@@ -1,11 +1,16 @@
 """Cut a communicator's members out of their ranks' traffic, in the form that matching takes."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ...classify.communicators import Communicator, Member
 from ...common.arrays import Array
 from ...model import NONE, Op, is_among
 from .matching import Correspondent, Exchanges, Sequence
+
+# Puts a rank's own times on the clock that all members share.
+OnSharedClock = Callable[[Array], Array]
 
 # All members give these the same size. In an all-to-all they need not.
 _EVEN_SIZED = (Op.ALL_REDUCE, Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.BROADCAST, Op.REDUCE)
@@ -19,12 +24,13 @@ def collective_rows(member: Member) -> Array:
     return np.flatnonzero(is_collective)
 
 
-def sequence_of(member: Member, rows: Array, shift_ns: int) -> Sequence:
-    """Those of its kernels, with `shift_ns` added to their times."""
+def sequence_of(member: Member, rows: Array, shared: OnSharedClock) -> Sequence:
+    """Those of its kernels."""
     kernels = member.rank.traffic.collectives.take(rows)
     size = np.where(is_among(kernels.op, _EVEN_SIZED), kernels.size, NONE)
-    start, end = kernels.start + shift_ns, kernels.end + shift_ns
-    return Sequence(start, end, rows, kernels.op, size, kernels.number)
+    return Sequence(
+        shared(kernels.start), shared(kernels.end), rows, kernels.op, size, kernels.number
+    )
 
 
 def _position(communicator: Communicator, member: Member) -> int | None:
@@ -47,23 +53,21 @@ def _position(communicator: Communicator, member: Member) -> int | None:
     return None
 
 
-def correspondent_of(communicator: Communicator, member: Member, shift_ns: int) -> Correspondent:
-    """Its sends and receives to known peers, with `shift_ns` added to their times."""
+def correspondent_of(
+    communicator: Communicator, member: Member, shared: OnSharedClock
+) -> Correspondent:
+    """Its sends and receives to known peers."""
     messages = member.messages
     messages = messages.take(messages.peer >= 0)
     kernels = member.rank.traffic.collectives
     exchanges = Exchanges(
-        start=kernels.start[messages.row] + shift_ns,
-        end=kernels.end[messages.row] + shift_ns,
+        start=shared(kernels.start[messages.row]),
+        end=shared(kernels.end[messages.row]),
         row=messages.row,
         sends=messages.sends.astype(bool),
         peer=messages.peer,
         size=messages.size,
     )
     recording = member.rank.recording
-    return Correspondent(
-        position=_position(communicator, member),
-        exchanges=exchanges,
-        first_ns=recording.first_ns + shift_ns,
-        last_ns=recording.last_ns + shift_ns,
-    )
+    first_ns, last_ns = shared(np.array([recording.first_ns, recording.last_ns])).tolist()
+    return Correspondent(_position(communicator, member), exchanges, first_ns, last_ns)

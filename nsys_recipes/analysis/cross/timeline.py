@@ -12,9 +12,12 @@ from ...common.errors import RecipeError
 from ...common.parsing import LATEST_NS
 from ...common.text import plural
 from ...common.vocabulary import NS_PER_S
-from ...intervals import Spans, nearest, spans
+from ...intervals import Spans, spans
 from ...options import Options
+from ...results.summary import Stall, StepsOfKind
 from .clocks import Clocks
+from .steady import Judged, RankSteps, is_damaged, judge_steps
+from .step_numbers import number_steps
 
 
 class Extent(NamedTuple):
@@ -31,11 +34,10 @@ class Placement(NamedTuple):
     window: Extent
     steps: Steps  # those that count: whole within the window, and after the warm-up
     step_numbers: Array
-
-    @property
-    def scope(self) -> Spans:
-        """What verdicts rest on: the steps, or without any, the window."""
-        return self.steps.spans if len(self.steps) else spans([self.window])
+    steady: Array  # for each of those
+    scope: Spans  # what verdicts rest on: the steady steps, or if no rank has steps, the window
+    sound: Spans  # likewise, but with the steps of all kinds
+    is_doubtful: bool  # its scope has damaged records
 
 
 class Timeline(NamedTuple):
@@ -44,6 +46,9 @@ class Timeline(NamedTuple):
     placements: dict[int, Placement]  # by rank
     window: Extent  # of all ranks together
     step_source: str | None
+    step_unit: str | None
+    step_kinds: tuple[StepsOfKind, ...]
+    stalls: tuple[Stall, ...]
     shown_step: int | None  # a typical one
     shown: Extent  # that step, or the whole window
 
@@ -56,32 +61,6 @@ def _aligned_shifts(job: Job, clocks: Clocks) -> dict[int, int]:
         rank.number: clocks.shift_ns(rank) - (zero if rank.recording.epoch_ns else 0)
         for rank in job.ranks
     }
-
-
-def _steps_ahead(ends: Array, reference_ends: Array, half_step_ns: int) -> int:
-    """What to add to a rank's step numbers, so that steps that end together have the same one."""
-    in_both = (ends >= reference_ends[0] - half_step_ns) & (
-        ends <= reference_ends[-1] + half_step_ns
-    )
-    if not in_both.any():
-        return 0
-    ahead = nearest(reference_ends, ends) - np.arange(len(ends))
-    return int(np.median(ahead[in_both]).round())
-
-
-def _step_numbers(ranks: list[Rank], shift_ns: dict[int, int], clocks: Clocks) -> dict[int, Array]:
-    """Captures can begin at different steps. All are numbered after the rank that has most."""
-    reference = max(ranks, key=lambda rank: len(rank.steps))
-    reference_ends = reference.steps.end + shift_ns[reference.number]
-    numbers = {}
-    for rank in ranks:
-        numbers[rank.number] = np.arange(len(rank.steps))
-        if len(rank.steps) and clocks.island[rank.number] == clocks.island[reference.number]:
-            ends = rank.steps.end + shift_ns[rank.number]
-            half_step_ns = int(np.median(rank.steps.duration)) // 2
-            numbers[rank.number] += _steps_ahead(ends, reference_ends, half_step_ns)
-    lowest = min((own[0] for own in numbers.values() if len(own)), default=0)
-    return {rank: own - lowest for rank, own in numbers.items()}
 
 
 def _seconds(ns: int) -> str:
@@ -104,19 +83,58 @@ def _check_ranges(capture: Extent, window: Extent, options: Options) -> None:
                 )
 
 
-def _place(rank: Rank, shift_ns: int, asked: Extent, numbers: Array, warmup: int) -> Placement:
-    start_ns, end_ns = asked.low_ns - shift_ns, asked.high_ns - shift_ns
-    low_ns = max(rank.recording.first_ns, start_ns)
-    high_ns = max(min(rank.recording.last_ns, end_ns), low_ns)
-    counts = (numbers >= warmup) & (rank.steps.start >= start_ns) & (rank.steps.end <= end_ns)
-    return Placement(shift_ns, Extent(low_ns, high_ns), rank.steps.take(counts), numbers[counts])
+def _counted_steps(
+    job: Job, numbers: dict[int, Array], shift_ns: dict[int, int], asked: Extent, warmup: int
+) -> dict[int, RankSteps]:
+    """Those after the warm-up that lie wholly in the time asked for.
+
+    Ranks end a step at slightly different times. If the flags cut the only one of some rank, it
+    counts on none: the rank that ends last is the likeliest straggler.
+    """
+    counts = {}
+    cut_numbers = [np.zeros(0, np.int64)]
+    for rank in job.ranks:
+        own = numbers[rank.number]
+        start, end = (edges + shift_ns[rank.number] for edges in rank.steps.spans)
+        counts[rank.number] = (own >= warmup) & (start >= asked.low_ns) & (end <= asked.high_ns)
+        if not counts[rank.number].any():
+            cut_numbers.append(own)
+    left_out = np.concatenate(cut_numbers)
+    counted = {}
+    for rank in job.ranks:
+        own = numbers[rank.number]
+        rows = counts[rank.number] & ~np.isin(own, left_out)
+        recording = rank.recording
+        counted[rank.number] = RankSteps(
+            steps=rank.steps.take(rows),
+            numbers=own[rows],
+            doubtful=recording.doubtful.spans,
+            first_ns=recording.first_ns,
+            shift_ns=shift_ns[rank.number],
+        )
+    return counted
+
+
+def _place(rank: Rank, own: RankSteps, asked: Extent, judged: Judged) -> Placement:
+    low_ns = max(rank.recording.first_ns, asked.low_ns - own.shift_ns)
+    high_ns = max(min(rank.recording.last_ns, asked.high_ns - own.shift_ns), low_ns)
+    window = Extent(low_ns, high_ns)
+    steady = judged.steady[rank.number]
+    scope = sound = spans([window])
+    if judged.kinds:
+        scope = own.steps.take(steady).spans
+        sound = own.steps.take(steady | judged.sound[rank.number]).spans
+    is_doubtful = bool(is_damaged(scope, own.doubtful).any())
+    return Placement(
+        own.shift_ns, window, own.steps, own.numbers, steady, scope, sound, is_doubtful
+    )
 
 
 def _typical_step(placements: dict[int, Placement], clocks: Clocks) -> tuple[int, Extent]:
-    """The step of median length on the rank that has most, and its extent over all ranks."""
-    reference = max(placements.values(), key=lambda placement: len(placement.steps))
-    median = np.argsort(reference.steps.duration)[len(reference.steps) // 2]
-    number = int(reference.step_numbers[median])
+    """The steady step of median length on the rank that has most, and its extent over all ranks."""
+    reference = max(placements.values(), key=lambda placement: placement.steady.sum())
+    by_length = np.argsort(reference.steps.duration[reference.steady])
+    number = int(reference.step_numbers[reference.steady][by_length[len(by_length) // 2]])
     edges = []
     for rank, placement in placements.items():
         if clocks.known(rank) or placement is reference:
@@ -140,21 +158,27 @@ def build_timeline(job: Job, clocks: Clocks, options: Options) -> Timeline:
     window = Extent(max(capture.low_ns, asked.low_ns), min(capture.high_ns, asked.high_ns))
     _check_ranges(capture, window, options)
 
-    numbers = _step_numbers(job.ranks, aligned, clocks)
+    numbers = number_steps(job.ranks, aligned, clocks)
     step_count = max(int(own.max(initial=-1)) + 1 for own in numbers.values())
     if 0 < step_count <= options.warmup:
         raise RecipeError(
             f"--warmup {options.warmup} leaves nothing: "
             f"the capture has {plural(step_count, 'step')}."
         )
+    counted = _counted_steps(job, numbers, shift_ns, asked, options.warmup)
+    judged = judge_steps(counted)
     placements = {
-        rank.number: _place(
-            rank, shift_ns[rank.number], asked, numbers[rank.number], options.warmup
-        )
-        for rank in job.ranks
+        rank.number: _place(rank, counted[rank.number], asked, judged) for rank in job.ranks
     }
     with_steps = [rank for rank in job.ranks if len(placements[rank.number].steps)]
-    if not with_steps:
-        return Timeline(placements, window, step_source=None, shown_step=None, shown=window)
-    shown_step, shown = _typical_step(placements, clocks)
-    return Timeline(placements, window, with_steps[0].step_source, shown_step, shown)
+    shown_step, shown = _typical_step(placements, clocks) if with_steps else (None, window)
+    return Timeline(
+        placements=placements,
+        window=window,
+        step_source=with_steps[0].step_source if with_steps else None,
+        step_unit=with_steps[0].step_unit if with_steps else None,
+        step_kinds=judged.kinds,
+        stalls=judged.stalls,
+        shown_step=shown_step,
+        shown=shown,
+    )

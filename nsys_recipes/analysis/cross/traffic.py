@@ -30,7 +30,7 @@ class _Calls(Columns):
     size: Array
     duration: Array
     wait_ns: Array
-    shows_bandwidth: Array  # it lies within a step, and its size and transfer time are known
+    shows_bandwidth: Array  # it lies within a sound step, and its size and transfer time are known
 
 
 def _calls_of(member: Member, waits: Waits, timeline: Timeline) -> _Calls:
@@ -39,7 +39,7 @@ def _calls_of(member: Member, waits: Waits, timeline: Timeline) -> _Calls:
     placement = timeline.placements[member.rank.number]
     rank_waits = waits.by_rank[member.rank.number]
     wait_ns = rank_waits.wait_ns[rows]
-    shows_bandwidth = containing(placement.scope, kernels.start) >= 0
+    shows_bandwidth = containing(placement.sound, kernels.start) >= 0
     shows_bandwidth &= (wait_ns != UNMATCHED) & ~rank_waits.buffered[rows] & (kernels.size > 0)
     calls = _Calls(kernels.op, kernels.size, kernels.duration, wait_ns, shows_bandwidth)
     low_ns, high_ns = placement.window

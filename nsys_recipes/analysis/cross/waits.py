@@ -74,9 +74,9 @@ class _Ledger:
 
     def _timed(self, member: Member, rows: Array) -> _Timed:
         kernels = member.rank.traffic.collectives
-        shift_ns = self._clocks.shift_ns(member.rank)
+        shared = self._clocks.of(member.rank)
         ids = rows.astype(np.int64) + self._first_id[member.rank.number]
-        return _Timed(ids, kernels.start[rows] + shift_ns, kernels.end[rows] + shift_ns)
+        return _Timed(ids, shared(kernels.start[rows]), shared(kernels.end[rows]))
 
     def _note(self, ids: Array, wait_ns: Array, waited_for: Array) -> None:
         """A kernel with several peers waits for the last of them."""

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ... import intervals
+from ...classify.steps import StepKind
 from ...common.arrays import BATCH_ROWS, Rows
 from ...common.vocabulary import LABELS, ROLES, STATES, title
 from ...intervals import Spans, last_at_or_before
@@ -116,7 +117,13 @@ def states(subject: Subject) -> Iterator[tuple[str, Rows]]:
 
     range_count = len(ranges.start)
     yield "ranges", _take(figures, slice(range_count)) | {"subrange": np.arange(range_count)}
-    numbered = {"step": plan.placement.step_numbers, "host_ns": steps.host_ns}
+    numbered = {
+        "step": plan.placement.step_numbers,
+        "host_ns": steps.host_ns,
+        "kind": np.array([kind.name.lower() for kind in StepKind], object)[steps.kind],
+        "tokens": steps.tokens,
+        "steady": plan.placement.steady,
+    }
     yield "steps", numbered | _take(figures, slice(range_count, None))
     yield "over_time", _over_time(sweep, plan)
     yield "timeline", _timeline(sweep, plan)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from ...classify.kernels import class_of
 from ...common.arrays import Array, Rows, pair_key, renumber
 from ...common.vocabulary import COMPUTE
 from ...intervals import Spans, containing, covered, union
@@ -67,10 +68,12 @@ def _jitter(kernels: Kernels, step: Array) -> float:
     """How far kernels stray from the same kernel's mean over all steps, relative to their length.
 
     "The same" is the n-th of its name within its step; with one step, any of its name and grid.
+    A step that is larger as a whole is no noise, so durations count as parts of their step.
     """
     duration = kernels.duration.astype(float)
     if not duration.any():
         return 0
+    duration /= np.bincount(step, duration).clip(1)[step]
     has_several_steps = step[-1] > step[0]
     variant = _occurrence(pair_key(step, kernels.name)) if has_several_steps else kernels.blocks
     same, _ = pd.factorize(pair_key(kernels.name, variant))
@@ -81,9 +84,22 @@ def _jitter(kernels: Kernels, step: Array) -> float:
     return float(stray.sum() / duration.sum())
 
 
+def _by_class(subject: Subject, rows: Array) -> Rows:
+    """The count, duration and blocks of those kernels."""
+    kernels = subject.trace.kernels
+    code, classes = pd.factorize(np.array(list(map(class_of, subject.trace.kernel_names)), object))
+    code = code[kernels.name[rows]]
+    return {
+        "class": classes,
+        "count": np.bincount(code, minlength=len(classes)),
+        "ns": np.bincount(code, kernels.end[rows] - kernels.start[rows], len(classes)),
+        "blocks": np.bincount(code, kernels.blocks[rows], len(classes)),
+    }
+
+
 @rank_analysis
 def work(subject: Subject) -> Iterator[tuple[str, Rows]]:
-    """Counts the kernels that start within the steps, or without any, within the window."""
+    """Counts the kernels that start within the steady steps; without steps, within the window."""
     kernels = subject.trace.kernels
     computes = subject.label == COMPUTE
     name_code, names = distinct_short_names(subject)
@@ -104,4 +120,5 @@ def work(subject: Subject) -> Iterator[tuple[str, Rows]]:
     table |= _slowdown(sample, communication, name_code[sample.name], len(names))
     is_used = table["step_count"] > 0
     yield "work", {column: values[is_used] for column, values in table.items()}
+    yield "work_by_class", _by_class(subject, computing)
     yield "jitter", {"jitter": np.array([_jitter(sample, step[sampled])], float)}

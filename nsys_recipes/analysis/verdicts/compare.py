@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from ...common.arrays import as_floats
 from ...common.errors import Notice
 from ...common.records import to_json
 from ...common.version import BUNDLE_FORMAT
@@ -12,6 +13,7 @@ from ...common.vocabulary import NS_PER_MS, ROLES
 from ...results.outcome import ComparisonData, RunData
 from ...results.summary import ComparisonSummary, Parameter, RunEntry
 from ...results.tables import ComparisonTables, declared
+from .comparable import caveats, doubts, mismatch, prefixed
 from .params import disagreements
 
 # Student's t at 95%, two-sided, by degrees of freedom. Between two entries, the first is safe.
@@ -42,7 +44,7 @@ class Run(NamedTuple):
 
 def _parts_ms(periods: pd.DataFrame) -> dict[str, float]:
     """The mean of each part of a step. Means, unlike medians, add up."""
-    mean = periods.astype(float).fillna(0).mean() / NS_PER_MS
+    mean = as_floats(periods).fillna(0).mean() / NS_PER_MS
     parts = {"compute": mean["compute_ns"] + mean["overlap_ns"]}
     for role in ROLES:
         transfer = mean[f"{role}_exposed_transfer_ns"]
@@ -59,7 +61,9 @@ def _noise_ms(first: RunData, second: RunData) -> float | None:
 
     Ranks move together, so a step counts once however many ranks there are.
     """
-    samples = [run.steps.groupby("step")["window_ns"].mean() / NS_PER_MS for run in (first, second)]
+    samples = [
+        run.periods.groupby("step")["window_ns"].mean() / NS_PER_MS for run in (first, second)
+    ]
     if any(len(steps) <= 1 for steps in samples):
         return None
     variances_of_means = [float(steps.var()) / len(steps) for steps in samples]
@@ -74,15 +78,16 @@ def _noise_ms(first: RunData, second: RunData) -> float | None:
 
 def _entry(run: Run, baseline: Run, parts: pd.DataFrame, by_step: bool) -> RunEntry:
     step_ms = parts.loc[run.name].sum()
-    change_ms = noise_ms = exceeds_noise = None
+    change_ms = noise_ms = exceeds_noise = unlike = None
     if run is not baseline:
         change_ms = step_ms - parts.loc[baseline.name].sum()
-        noise_ms = _noise_ms(baseline.data, run.data) if by_step else None
+        unlike = mismatch(baseline.data, run.data) if by_step else None
+        noise_ms = _noise_ms(baseline.data, run.data) if by_step and not unlike else None
         exceeds_noise = None if noise_ms is None else abs(change_ms) > noise_ms
     return RunEntry(
         run=run.name,
         ranks=len(run.data.ranks),
-        steps=run.data.steps["step"].nunique() or None,
+        steps=run.data.steady_steps["step"].nunique() or None,
         step_ms=step_ms,
         change_ms=change_ms,
         noise_ms=noise_ms,
@@ -92,6 +97,7 @@ def _entry(run: Run, baseline: Run, parts: pd.DataFrame, by_step: bool) -> RunEn
         parts_ms=parts.loc[run.name].to_dict(),
         metrics=run.data.record.metrics,
         metric_reasons=run.data.record.metric_reasons,
+        mismatch=unlike,
     )
 
 
@@ -117,7 +123,7 @@ def _parts_table(parts: pd.DataFrame) -> pd.DataFrame:
 
 def _kernels_per_period(run: RunData, by_step: bool) -> pd.DataFrame:
     count, duration = ("step_count", "step_ns") if by_step else ("count", "duration_ns")
-    periods = len(run.steps if by_step else run.ranks)
+    periods = len(run.periods if by_step else run.ranks)
     kernels = run.kernels.set_index("name")
     return pd.DataFrame(
         {"count": kernels[count] / periods, "ms": kernels[duration] / periods / NS_PER_MS}
@@ -142,14 +148,8 @@ def _doubt_about_steps(runs: list[Run]) -> list[Notice]:
                 "work. Give --name."
             )
             return [Notice("no-steps", message)]
-    sources = sorted({str(run.data.record.step_source) for run in runs})
-    if len(sources) == 1:
-        return []
-    message = (
-        f"The runs' steps come from {' and '.join(sources)}. Check that they mean the same, or "
-        "give --name."
-    )
-    return [Notice("different-steps", message)]
+    baseline, *others = runs
+    return [each for run in others for each in prefixed(run.name, doubts(baseline.data, run.data))]
 
 
 def _warnings(runs: list[Run]) -> tuple[Notice, ...]:
@@ -158,20 +158,16 @@ def _warnings(runs: list[Run]) -> tuple[Notice, ...]:
         for run in runs
         for problem in disagreements(run.params, run.data)
     ]
-    of_runs = [
-        Notice(code, f"{run.name}: {message}")
-        for run in runs
-        for code, message in run.data.record.warnings
-        if code != "no-steps"
-    ]
+    of_runs = [each for run in runs for each in prefixed(run.name, caveats(run.data))]
+    of_runs = [each for each in of_runs if each.code != "no-steps"]
     return (*of_params, *_doubt_about_steps(runs), *of_runs)
 
 
 def compare_runs(runs: list[Run]) -> ComparisonData:
-    """By their mean steps, or, unless all have steps, by their windows."""
+    """By their mean steady steps, or, unless all have steps, by their windows."""
     by_step = not any(run.data.steps.empty for run in runs)
     parts = pd.DataFrame(
-        [_parts_ms(run.data.steps if by_step else run.data.windows) for run in runs],
+        [_parts_ms(run.data.periods if by_step else run.data.windows) for run in runs],
         index=[run.name for run in runs],
     )
     parts = parts.loc[:, parts.any()]

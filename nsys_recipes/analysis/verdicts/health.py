@@ -72,21 +72,7 @@ def _not_recorded(job: Job, windows: pd.DataFrame) -> Iterator[Notice]:
         )
 
 
-def _doubtful_records(job: Job) -> Iterator[Notice]:
-    origins = [rank.recording.origin for rank in job.ranks]
-    if ranks := _ranks_where(job, lambda rank: rank.recording.origin.lost_records):
-        sign = next(origin.lost_records for origin in origins if origin.lost_records)
-        yield Notice(
-            "lost-records",
-            f"Records seem lost on {ranks} ({sign}), so Empty may be too large. Record fewer steps "
-            "with --capture-range=cudaProfilerApi, or add --cuda-flush-interval=1000.",
-        )
-    if ranks := _ranks_where(job, lambda rank: rank.recording.origin.dropped_kernels):
-        kernels = plural(sum(origin.dropped_kernels for origin in origins), "kernel")
-        yield Notice(
-            "bad-events",
-            f"Left out {kernels} on {ranks} with a missing time, or ending before starting.",
-        )
+def _fused_kernels(job: Job) -> Iterator[Notice]:
     if ranks := _ranks_where(job, lambda rank: rank.traffic.has_fused_kernels):
         yield Notice(
             "fused-kernels",
@@ -163,8 +149,9 @@ def _not_settled(job: Job, tables: RunTables, clocks: Clocks) -> Iterator[Notice
     if tables.steps.empty:
         yield Notice(
             "no-steps",
-            "No whole step was found, so figures are for the window. Put an NVTX range around each "
-            "step, or give --name a kernel that runs once a step.",
+            "No whole step was found, so figures are for the window. Record two optimizer updates "
+            "or more, put an NVTX range around each step, or give --name a kernel that runs once a "
+            "step.",
         )
 
 
@@ -192,7 +179,7 @@ def check_health(job: Job, tables: RunTables, clocks: Clocks, options: Options) 
     """The warnings about the capture, then about the analysis, then about the flags."""
     return [
         *_not_recorded(job, tables.ranks),
-        *_doubtful_records(job),
+        *_fused_kernels(job),
         *_without_kernels(job),
         *_not_settled(job, tables, clocks),
         *_flags_without_effect(tables.activity, options),

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from ...classify.job import Job
 from ...classify.roles import Roles
-from ...common.arrays import connected_sets
+from ...common.arrays import connected, connected_sets
 from ...model import Op
 
 # The members of such a group run the same layers.
@@ -28,3 +28,9 @@ def same_work(job: Job, roles: Roles) -> list[list[int]]:
             by_stage[roles.stages.get(rank.number)].append(rank.number)
     sets = connected_sets((rank.number for rank in job.ranks), [*links, *by_stage.values()])
     return [ranks for ranks in sets if len(ranks) > 1]
+
+
+def same_batch(job: Job, roles: Roles) -> dict[int, int]:
+    """For each rank, the lowest one that works on the same sequences within its stage."""
+    links = [each.recorded for each in roles.communicators if each.role in ("tp", "cp")]
+    return connected((rank.number for rank in job.ranks), links)

@@ -1,39 +1,26 @@
 """Draw all verdicts on one run, and gather them in its summary."""
 
 from dataclasses import fields
-from typing import NamedTuple
 
 import pandas as pd
 
-from ...classify.job import Job
-from ...classify.roles import Roles
 from ...common.errors import Notice
 from ...common.version import BUNDLE_FORMAT, VERSION
 from ...common.vocabulary import ROLES
 from ...options import Options
 from ...results.summary import Inputs, RankEntry, RoleTimes, Subrange, Summary
-from ..cross.clocks import Clocks
-from ..cross.timeline import Timeline
-from ..cross.waits import Waits
 from ..tables import Measured
+from .basis import Basis
+from .causes import find_causes
+from .coverage import check_coverage
+from .decided import Decided
 from .effects import bubbles, outliers, overlap_effect
 from .findings import list_findings
 from .health import check_health, matched_share
 from .peers import same_work
-from .stragglers import Evidence, blame, find_stragglers
 
 _RANK_KEYS = [field.name for field in fields(RankEntry) if field.name != "roles"]
 _ROLE_KEYS = [field.name for field in fields(RoleTimes)]
-
-
-class Decided(NamedTuple):
-    """What the coordinator worked out between the two passes."""
-
-    job: Job
-    roles: Roles
-    clocks: Clocks
-    timeline: Timeline
-    waits: Waits
 
 
 def _rank_entries(figures: pd.DataFrame) -> tuple[RankEntry, ...]:
@@ -68,25 +55,18 @@ def summarise(
     notices: list[Notice],
 ) -> Summary:
     """All but the metrics, which are functions of the result that this goes into."""
-    job, roles, clocks, timeline, waits = decided
+    job, roles, clocks, timeline, *_ = decided
     periods = measured.periods
     peer_sets = same_work(job, roles)
-    evidence = Evidence(
-        measured=measured,
-        blame_ns=blame(job, waits, timeline),
-        scatter_ns=waits.scatter_ns,
-        clock_error_ns=clocks.residual_ns or 0,
-    )
-    stragglers = find_stragglers(peer_sets, evidence) if job.coherent else None
-    matched = matched_share(measured.communicators)
-    if not stragglers and not matched:
-        stragglers = None  # nobody's waiting could be traced
+    basis = Basis.of(job, roles, measured)
     overlap = overlap_effect(measured.work, periods)
     partly_recorded = {
         each.role
         for each in roles.communicators
         if not each.complete and (job.missing or each.size)
     }
+    causes = find_causes(decided, measured, peer_sets, basis, all_are_recorded=not partly_recorded)
+    health = [*check_coverage(decided, causes.stuck), *check_health(job, measured, clocks, options)]
     world_size = job.world_size
     if world_size is None and not job.missing:
         world_size = len(job.ranks)
@@ -98,17 +78,20 @@ def summarise(
         step_source=timeline.step_source,
         timeline_step=timeline.shown_step,
         clock_residual_ns=clocks.residual_ns,
-        stragglers=stragglers,
-        findings=list_findings(measured, stragglers, overlap, partly_recorded),
+        stragglers=causes.stragglers,
+        findings=list_findings(measured, basis, causes.findings, overlap, partly_recorded),
         outliers=outliers(periods, peer_sets),
         bubble=bubbles(periods, roles.stages),
         overlap=overlap,
-        matched_share=matched,
-        warnings=(*notices, *roles.notices, *check_health(job, measured, clocks, options)),
+        matched_share=matched_share(measured.communicators),
+        warnings=(*notices, *roles.notices, *health),
         inputs=Inputs(options.tokens_per_step, options.flops_per_step, options.peak_tflops),
         ranks=_rank_entries(measured.ranks),
         subranges=_subranges(measured, options),
         metrics={},
         metric_units={},
         metric_reasons={},
+        step_unit=timeline.step_unit,
+        step_kinds=timeline.step_kinds,
+        stalls=causes.stalls,
     )

@@ -6,9 +6,10 @@ from .by_name import agree_on_name, steps_by_name
 from .by_pattern import steps_by_pattern
 from .by_program import steps_by_passes, steps_by_updates
 from .by_ranges import RangeSteps
-from .found import FoundSteps, Steps, agree_on_lead_in
+from .content import with_content
+from .found import FoundSteps, StepKind, Steps, agree_on_lead_in
 
-__all__ = ["FoundSteps", "Steps", "agree_on_lead_in", "agree_on_name", "find_steps"]
+__all__ = ["FoundSteps", "StepKind", "Steps", "agree_on_lead_in", "agree_on_name", "find_steps"]
 
 
 def find_steps(trace: Trace, program: Program, name: str | None) -> tuple[FoundSteps, Steps]:
@@ -18,13 +19,13 @@ def find_steps(trace: Trace, program: Program, name: str | None) -> tuple[FoundS
     """
     ranges = RangeSteps(trace)
     unaided = (
-        ranges.likeliest()
+        ranges.likeliest(program)
         or steps_by_updates(trace, program)
         or steps_by_passes(trace, program)
         or steps_by_pattern(trace, program)
         or FoundSteps(Steps.empty())
     )
     if name is None:
-        return unaided, unaided.steps
-    named = steps_by_name(trace, program.kinds, ranges, name)
+        return with_content(unaided, trace, program), unaided.steps
+    named = with_content(steps_by_name(trace, program.kinds, ranges, name), trace, program)
     return named, unaided.steps if len(unaided.steps) else named.steps

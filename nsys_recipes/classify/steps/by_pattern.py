@@ -6,9 +6,9 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...model import NEVER, Kernels, Trace
-from ..kernels import Trait
+from ..kernels import Kinds, Trait
 from ..phases import Phase, Program
-from .found import FoundSteps, Steps
+from .found import ITERATIONS_OF_A_PHASE, FoundSteps, Steps, doubted
 
 # A repetition must cover this part of the sequence. The rest is for start-up and a cut-off step.
 _LEAST_COVERAGE = 0.7
@@ -22,6 +22,9 @@ _MOST_DISTANCES = 8
 # communication, the gather and scatter of one layer.
 _FEWEST_COMPUTE_NAMES = 2
 _FEWEST_COMMUNICATION_NAMES = 3
+
+# A phase of the run is a loop, and has at most this part of its kernels outside that.
+_OUTSIDE_THE_LOOP = 0.01
 
 # Three graphs are the fewest that have two gaps to compare.
 _FEWEST_GRAPHS = 3
@@ -84,11 +87,29 @@ def _by_graphs(trace: Trace) -> FoundSteps | None:
     return FoundSteps(Steps.between(graphs.start, graphs.launch), "the repeating CUDA graph")
 
 
-def _repeating_steps(kernels: Kernels, rows: Array, fewest_names: int) -> Steps:
-    """The steps in which the kernels at `rows` repeat, if any."""
+def _is_a_phase(names: Array, is_optimizer: Array) -> bool:
+    """Whether this run of kernels is a long loop. One that ends with an update is a step."""
+    is_outside = np.bincount(names)[names] < ITERATIONS_OF_A_PHASE
+    return (
+        bool(is_outside.mean() <= _OUTSIDE_THE_LOOP) and not is_optimizer[names[is_outside]].any()
+    )
+
+
+def _repeating_steps(kernels: Kernels, rows: Array, fewest_names: int, kinds: Kinds) -> Steps:
+    """The steps in which the kernels at `rows` repeat, if any. In phases, they are sought anew."""
     names = kernels.name[rows]
     found = repetition(names)
-    if not found or len(np.unique(names[found.first :][: found.length])) < fewest_names:
+    if not found:
+        return Steps.empty()
+    run = names[found.first :][: found.length]
+    if _is_a_phase(run, kinds.having(Trait.OPTIMIZER)):
+        phases = np.split(rows[found.first :][: found.length * found.times], found.times)
+        parts = [
+            _repeating_steps(kernels.take(slice(phase[-1] + 1)), phase, fewest_names, kinds)
+            for phase in phases
+        ]
+        return Steps.concat(parts)
+    if len(np.unique(run)) < fewest_names:
         return Steps.empty()
     openers = rows[found.first :: found.length][: found.times + 1]
     edges, launch = kernels.start[openers], kernels.launch[openers]
@@ -123,13 +144,12 @@ def steps_by_pattern(trace: Trace, program: Program) -> FoundSteps | None:
         (_on_busiest_stream(kernels, computes), _FEWEST_COMPUTE_NAMES),
         (np.flatnonzero(~computes), _FEWEST_COMMUNICATION_NAMES),
     ):
-        steps = _repeating_steps(kernels, rows, fewest_names)
+        steps = _repeating_steps(kernels, rows, fewest_names, kinds)
         if not len(steps):
             continue
         if not len(optimizer):
             part = "micro-batch" if _holds_both_passes(kernels, program, steps) else "layer"
-            caveat = f"which could be a {part}, as no optimizer is seen"
-            return FoundSteps(steps, f"{_BY_KERNELS} ({caveat})")
+            return FoundSteps(steps, doubted(_BY_KERNELS, f"a {part}", "optimizer"))
         # What repeats without the optimizer is a layer or a micro-batch. The last repetition does
         # not count, as the optimizer follows the last of those too.
         all_but_last_end = steps.end[max(len(steps) - 2, 0)]

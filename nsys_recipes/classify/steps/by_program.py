@@ -6,18 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array, groups
+from ...common.vocabulary import FORWARD_PASS
 from ...model import Trace
 from ..kernels import Trait
 from ..phases import Program
 from .by_pattern import steps_by_pattern
 from .cycles import steps_ending_at, yardstick
-from .found import FoundSteps
+from .found import FoundSteps, doubted
 
 # Two show that something recurs, and how much lies between.
 _FEWEST_ENDS = 2
 
 # A layer has up to six norms. A pass has those of all layers, and one before the head.
 _FEWEST_NORMS_IN_A_PASS = 7
+_MOST_NORMS_IN_A_PASS = 900
 
 # Some stretches may differ: those of start-up, or of a pass that samples no token.
 _EQUAL_SHARE = 0.9
@@ -58,7 +60,8 @@ def _cycles(program: Program, norms: Array) -> Iterator[_Cycle]:
         if len(between) < _FEWEST_ENDS:
             continue
         usual = int(np.median(between))
-        if usual >= _FEWEST_NORMS_IN_A_PASS and (between == usual).mean() >= _EQUAL_SHARE:
+        can_be_a_pass = _FEWEST_NORMS_IN_A_PASS <= usual <= _MOST_NORMS_IN_A_PASS
+        if can_be_a_pass and (between == usual).mean() >= _EQUAL_SHARE:
             yield _Cycle(bool(is_of_tokens[name]), usual, norms_so_far)
 
 
@@ -82,10 +85,11 @@ def steps_by_passes(trace: Trace, program: Program) -> FoundSteps | None:
         norms_so_far = np.append(norms_so_far, len(norms))
     ends = norms[norms_so_far[norms_so_far > 0] - 1]
     if any(cycle.is_of_tokens for cycle in cycles):
-        return _found(trace, program, ends, "the model's forward passes")
+        found = _found(trace, program, ends, "the model's forward passes")
+        return found and found._replace(unit=FORWARD_PASS)
     # An exact repetition is surer, unless it takes several of these cycles together.
     exact = steps_by_pattern(trace, program)
     if exact and 2 * len(exact.steps) > len(ends):
         return exact
-    caveat = "which could be a layer's, as no embedding or sampling is seen"
-    return _found(trace, program, ends, f"a recurring kernel ({caveat})")
+    source = doubted("a recurring kernel", "a layer's", "embedding or sampling")
+    return _found(trace, program, ends, source)

@@ -1,6 +1,7 @@
 """Steps from ranges on the host, projected onto the GPU through the launches inside them."""
 
 import re
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,7 +9,12 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...model import NEVER, NONE, Ranges, Trace, launch_times
-from .found import FoundSteps, Steps
+from ..kernels import Trait
+from ..phases import Program
+from . import accumulation
+from .content import holds_many_updates, update_times
+from .found import ITERATIONS_OF_A_PHASE, FoundSteps, Steps, doubted
+from .serving import read_name
 
 _STEP_WORD = re.compile(
     r"(?<![a-z])(step|iter|iteration|batch)(?![a-z])"
@@ -18,7 +24,10 @@ _STEP_WORD = re.compile(
 _PART_OF_A_STEP = re.compile(
     r"optim|schedul|micro|forward|backward|fwd|bwd|load|norm|::|eval|valid|scaler"
 )
-_COUNTER_OR_ARGUMENTS = re.compile(r"(?<![A-Za-z])[0-9]+|[0-9]+$|\[.*")
+_COUNTER_OR_ARGUMENTS = re.compile(r"\([^()]*[0-9][^()]*\)|(?<![A-Za-z])[0-9]+|[0-9]+$|\[.*")
+
+# The profiler is stepped wherever its user's loop turns, and that is often for each micro-batch.
+_OF_THE_PROFILER = "ProfilerStep"
 
 # Steps hold most of the launches around them. The rest is for loading data and logging.
 _LEAST_SHARE_OF_WORK = 0.6
@@ -91,18 +100,30 @@ class RangeSteps:
         return _Launched(launch[order], start[order], latest_end)
 
     def _counters(self, ranges: Ranges) -> Array:
-        """The last number in each name, if those count up by one."""
+        """The last number in each name, if those mostly count up by one. Lost steps skip some."""
         numbers = [
             re.findall(r"[0-9]{1,12}", self._trace.range_names[name]) for name in ranges.name
         ]
         counters = np.array([int(found[-1]) if found else NONE for found in numbers])
-        return counters if (np.diff(counters) == 1).all() else np.full(len(counters), NONE)
+        rises = np.diff(counters)
+        counts_up = (rises > 0).all() and (rises > 1).sum() <= (rises == 1).sum()
+        return counters if counts_up else np.full(len(counters), NONE)
+
+    def _as_named(self, steps: Steps, ranges: Ranges) -> Steps:
+        """The numbers in a server's names are sizes, and count nothing."""
+        distinct, which = np.unique(ranges.name, return_inverse=True)
+        named = np.array([read_name(self._trace.range_names[name]) for name in distinct])
+        kind, tokens = named[which].T
+        if kind.any():
+            return replace(steps, kind=kind, tokens=tokens)
+        return replace(steps, counter=self._counters(ranges))
 
     def project(self, names: list[int]) -> Projection:
         """The steps on the GPU for the ranges that have those names.
 
         A step ends with the last work that any thread launched inside its range, and begins where
         the work launched before it ended. So the time that the GPU waits for the host counts.
+        But nothing shows that the GPU was idle before its first recorded kernel.
         """
         work = self._launched
         ranges = _outermost(self._trace.ranges.take(np.isin(self._trace.ranges.name, names)))
@@ -117,20 +138,44 @@ class RangeSteps:
         begins = np.where(first > 0, work.latest_end[first - 1], NEVER)
         # What precedes the first range is start-up, not that step's waiting.
         begins[0] = max(begins[0], min(ranges.start[0], work.start[first[0]]))
-        steps = Steps(begins, work.latest_end[stop - 1], ranges.duration, self._counters(ranges))
+        first_work_ns = work.start.min()
+        unseen_ns = (min(work.launch[0], first_work_ns) - begins).clip(0)
+        steps = Steps.of(begins.clip(first_work_ns), work.latest_end[stop - 1], ranges.duration)
+        steps = self._as_named(replace(steps, unseen_ns=unseen_ns), ranges)
         launches_around = stop[-1] - first[0] if len(ranges) > 1 else len(work.launch)
         share = float((stop - first).sum() / launches_around)
         return Projection(steps.take(steps.duration > 0), share)
 
-    def likeliest(self) -> FoundSteps | None:
-        """Of the ranges that are named like steps and hold most work, the longest that repeats."""
+    def _candidates(self, program: Program) -> dict[str, Steps]:
+        """The ranges that are named like steps and hold most work, but are no phases of the run."""
         candidates = {}
         for name in filter(_sounds_like_a_step, self.families):
             steps, share_of_work = self.project(self.families[name])
             if share_of_work >= _LEAST_SHARE_OF_WORK and len(steps):
-                repeats = len(steps) > 1
-                candidates[repeats, float(steps.duration.mean()), name] = steps
+                candidates[name] = steps
+        most_steps = max(map(len, candidates.values()), default=0)
+        return {
+            name: steps
+            for name, steps in candidates.items()
+            if most_steps < ITERATIONS_OF_A_PHASE * len(steps)
+            and not holds_many_updates(steps, self._trace, program)
+        }
+
+    def likeliest(self, program: Program) -> FoundSteps | None:
+        """The longest candidate that repeats. If an update takes several, they make one step."""
+        candidates = self._candidates(program)
         if not candidates:
             return None
-        *_, name = best = max(candidates)
-        return FoundSteps(candidates[best], f"the range {name}")
+        *_, name = max(
+            (len(steps) > 1, float(steps.duration.mean()), name)
+            for name, steps in candidates.items()
+        )
+        steps, source = candidates[name], f"the range {name}"
+        updates = update_times(self._trace, program)
+        if not steps.kind.any() and accumulation.are_micro_batches(steps, updates):
+            source = f"{source}, joined from one optimizer update to the next"
+            return FoundSteps(accumulation.joined(steps, updates), source)
+        has_optimizer = len(updates) or program.kinds.having(Trait.OPTIMIZER).any()
+        if name == _OF_THE_PROFILER and program.has_phases and not has_optimizer:
+            source = doubted(source, "a micro-batch", "optimizer")
+        return FoundSteps(steps, source)

@@ -1,12 +1,27 @@
 """The table of a rank's steps."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from ...common.arrays import Array
+from ...common.vocabulary import STEP_DOUBT
 from ...model import NEVER, NONE, Events
+
+# No model repeats a layer so often. What holds that many repetitions is a phase of the run.
+ITERATIONS_OF_A_PHASE = 500
+
+
+class StepKind(IntEnum):
+    """Only steps of one kind can be held against each other."""
+
+    UNKNOWN = 0
+    TRAIN = 1
+    PREFILL = 2
+    DECODE = 3
+    MIXED = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -15,13 +30,33 @@ class Steps(Events):
 
     host_ns: Array  # NONE where the host's side was not recorded
     counter: Array  # the 12 of ProfilerStep#12; NONE where the names do not count up
+    kind: Array  # a StepKind
+    tokens: Array  # NONE unless its name says
+    unseen_ns: Array  # how long its range had been open when the rank's first kernel was launched
+    compute_ns: Array  # the sum of its compute kernels' durations
+    own_ns: Array  # its time outside communication and whole graphs
+
+    @classmethod
+    def of(cls, start: Array, end: Array, host_ns: Array) -> "Steps":
+        """With nothing else known of them yet."""
+        none, zero = np.full(len(start), NONE), np.zeros(len(start), np.int64)
+        return cls(
+            start,
+            end,
+            host_ns,
+            counter=none,
+            kind=np.full(len(start), StepKind.UNKNOWN),
+            tokens=none,
+            unseen_ns=zero,
+            compute_ns=zero,
+            own_ns=zero,
+        )
 
     @classmethod
     def between(cls, edges: Array, launch: Array) -> "Steps":
         """From each moment on the GPU to the next. `launch` has the same moments on the host."""
         both_recorded = (launch[:-1] > NEVER) & (launch[1:] > NEVER)
-        host_ns = np.where(both_recorded, np.diff(launch), NONE)
-        steps = cls(edges[:-1], edges[1:], host_ns, np.full(len(host_ns), NONE))
+        steps = cls.of(edges[:-1], edges[1:], np.where(both_recorded, np.diff(launch), NONE))
         return steps.take(steps.duration > 0)
 
 
@@ -32,6 +67,12 @@ class FoundSteps(NamedTuple):
     source: str | None = None  # what delimits them, in words
     near_names: tuple[str, ...] = ()  # unless --name matched exactly, the names that come close
     has_lead_in: bool = False  # the first step is what precedes the first update or pass's end
+    unit: str | None = None  # UPDATE or FORWARD_PASS, if each is known to be one
+
+
+def doubted(source: str, could_be: str, unseen: str) -> str:
+    """A source of steps, with the reason why they may be something smaller."""
+    return f"{source} {STEP_DOUBT} {could_be}, as no {unseen} is seen)"
 
 
 def agree_on_lead_in(found: list[FoundSteps]) -> list[FoundSteps]:
@@ -40,6 +81,6 @@ def agree_on_lead_in(found: list[FoundSteps]) -> list[FoundSteps]:
     if len(later_steps) > 1 or all(rank.has_lead_in for rank in found):
         return found
     return [
-        FoundSteps(rank.steps.take(slice(1, None)), rank.source) if rank.has_lead_in else rank
+        rank._replace(steps=rank.steps.take(slice(int(rank.has_lead_in), None)), has_lead_in=False)
         for rank in found
     ]

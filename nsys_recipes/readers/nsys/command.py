@@ -51,6 +51,8 @@ def _world_size(arguments: str, variables: dict[str, int], processes: int) -> in
     """From torchrun's flags, else WORLD_SIZE, else the number of tasks.
 
     Outside torchrun, WORLD_SIZE can count nodes. That shows where it is below `processes`.
+    Slurm's count can be that of an allocation in which a batch script runs a smaller job. The
+    script is task 0, so only a later task shows that srun started them all.
     """
     nodes = flag_value(arguments, "--nnodes")
     per_node = flag_value(arguments, "--nproc-per-node")
@@ -59,7 +61,8 @@ def _world_size(arguments: str, variables: dict[str, int], processes: int) -> in
     if variables.get(_WORLD_SIZE, 0) >= processes:
         return variables[_WORLD_SIZE]
     for name in _TASK_COUNTS:
-        if variables.get(name, 0) > 1:
+        may_be_the_allocation = name == "SLURM_NTASKS" and not variables.get("SLURM_PROCID")
+        if variables.get(name, 0) > 1 and not may_be_the_allocation:
             return variables[name] * processes
     return None
 

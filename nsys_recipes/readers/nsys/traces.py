@@ -11,6 +11,7 @@ from ...common.arrays import Array, Rows, renumber, split_key
 from ...common.errors import Unreadable
 from ...model import NEVER, Copies, Graphs, Kernels, Origin, RankClaim, Trace, unrecorded
 from ..assemble import has_valid_times, in_time_order, require_work, timed_copies
+from ..damage import screened
 from . import tables
 from .command import read_command
 from .ids import owner_of, pid_of, split_owner, thread_of
@@ -20,10 +21,8 @@ from .work import GraphNodes, add_launches, read_work
 
 _PEER_TO_PEER = 10  # CUPTI's copyKind
 
-# A capture that stops leaves the launches unanswered that the host was ahead by. More than this
-# many, plus this share of all kernels, suggests that records were lost.
-_USUAL_UNANSWERED = 10
-_USUAL_UNANSWERED_SHARE = 0.05
+# A helper process may launch a kernel or two that fail. A rank launches far more.
+_FEWEST_LAUNCHES_OF_A_RANK = 10
 
 # "Not all CUDA events might have been collected" is no sign: nsys says so whenever a capture
 # range ends.
@@ -36,7 +35,7 @@ def read_export(path: Path) -> Iterator[Trace]:
     with open_tables(path) as export:
         report = _Report(export)
     for owner in report.owners:
-        yield report.trace(owner)
+        yield screened(report.trace(owner))
 
 
 def _diagnosed_loss(export: Tables) -> str | None:
@@ -53,6 +52,13 @@ def _read_copies(export: Tables) -> Rows:
     copies = export.integers(tables.MEMCPY, columns)
     memsets = export.integers(tables.MEMSET, columns)
     return {name: np.concatenate([copies[name], memsets[name]]) for name in columns}
+
+
+def _last_call(export: Tables) -> tuple[int, int]:
+    """The latest start and end. The stated duration would not do: an export of a part keeps it."""
+    batches = export.batches(tables.RUNTIME, ["start", "end"])
+    latest = np.max([(calls["start"].max(), calls["end"].max()) for calls in batches], axis=0)
+    return int(latest[0]), int(latest.max())
 
 
 def _session_start(export: Tables) -> int | None:
@@ -86,7 +92,11 @@ class _Report:
             self._owners_of_process.setdefault(pid, []).append(owner)
 
         self._strings = Strings(export)
-        self._unanswered = add_launches(export, self._strings, kernels, graphs)
+        self._other_calls = add_launches(export, self._strings, kernels, graphs)
+        self._silent_pids = self._processes_without_kernels()
+        self._last_call_ns = self._recorded_until_ns = NEVER
+        if len(self._other_calls.launches["start"]):  # only then can a kernel have hung
+            self._last_call_ns, self._recorded_until_ns = _last_call(export)
         kernels["name"], self._name_pairs = renumber(kernels["name"])
         self._nvtx = Nvtx(export, self._strings)
         self._nodes = GraphNodes(export)
@@ -94,8 +104,18 @@ class _Report:
         self._threads = export.integers(tables.THREAD_NAMES, ["globalTid", "nameId"])
         self._mpi = export.integers(tables.MPI_RANKS, ["globalTid", "rank"])
         self._session_start_ns = _session_start(export)
-        self._command = read_command(export, processes=len(self._owners_of_process))
+        processes = len(self._owners_of_process) + len(self._silent_pids)
+        self._command = read_command(export, processes)
         self._diagnosed_loss = _diagnosed_loss(export)
+
+    def _processes_without_kernels(self) -> tuple[int, ...]:
+        launching = np.unique(pid_of(self._other_calls.launches["globalTid"])).tolist()
+        return tuple(
+            pid
+            for pid in launching
+            if pid not in self._owners_of_process
+            and len(self._other_calls.unanswered(pid)) >= _FEWEST_LAUNCHES_OF_A_RANK
+        )
 
     def trace(self, owner: int) -> Trace:
         """The trace of one process on one GPU."""
@@ -116,7 +136,10 @@ class _Report:
             groups=tuple(annotations.groups),
             needs_nvtx=True,
             dropped_kernels=self._kernel_count[owner] - len(kernels),
-            lost_records=self._early_end(pid, kernels, graphs) or self._diagnosed_loss,
+            lost_records=self._diagnosed_loss,
+            silent_pids=self._silent_pids,
+            last_call_ns=self._last_call_ns,
+            recorded_until_ns=self._recorded_until_ns,
         )
         return Trace(
             origin=origin,
@@ -129,6 +152,7 @@ class _Report:
             ranges=annotations.ranges,
             range_names=annotations.range_names,
             thread_names=self._thread_names_of(pid),
+            unanswered=self._other_calls.unanswered(pid),
         )
 
     def _thread_names_of(self, pid: int) -> dict[int, str]:
@@ -188,12 +212,3 @@ class _Report:
             return ()
         by_mpi = self._mpi["rank"][pid_of(self._mpi["globalTid"]) == pid].tolist()
         return (*(RankClaim(number, "MPI") for number in by_mpi[:1]), *self._command.claims)
-
-    def _early_end(self, pid: int, kernels: Kernels, graphs: Graphs) -> str | None:
-        """The sign that the GPU's records stop while the host's go on, if there is one."""
-        last_end = max(kernels.end.max(initial=NEVER), graphs.end.max(initial=NEVER))
-        launches = self._unanswered
-        count = int(((launches.pid == pid) & (launches.start > last_end)).sum())
-        if count > _USUAL_UNANSWERED + _USUAL_UNANSWERED_SHARE * len(kernels):
-            return f"{count:,} launches follow the last kernel"
-        return None

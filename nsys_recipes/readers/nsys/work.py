@@ -10,7 +10,8 @@ import numpy as np
 
 from ...common.arrays import Array, Rows, pair_key
 from ...common.errors import Unreadable
-from ...model import NEVER, NONE
+from ...model import NEVER, NONE, Launches
+from .. import damage
 from ..assemble import LARGEST_INT32
 from .ids import launch_key, owner_of, pid_of, thread_of
 from .tables import GRAPH_NODES, RUNTIME, Strings, Tables
@@ -20,17 +21,26 @@ _COLUMNS = (
     *("start", "end", "globalPid", "deviceId", "streamId", "correlationId"),
     *("shortName", "demangledName", "graphNodeId", *_GRID),
 )
-_LAUNCHES_A_KERNEL = "^cu(da)?Launch(Cooperative)?Kernel"
 
 # A node is cloned once for each instantiation and each graph around it. The limit ends a cycle.
 _MOST_CLONINGS = 8
 
 
-class Unanswered(NamedTuple):
-    """The launch calls whose kernel is not in the report."""
+class OtherCalls(NamedTuple):
+    """What the runtime calls that have no kernel in the report still tell."""
 
-    pid: Array
-    start: Array
+    launches: Rows  # `start` and `globalTid`, as in the next two
+    capture_begins: Rows
+    capture_ends: Rows
+
+    def unanswered(self, pid: int) -> Launches:
+        """A process's launches that should have a kernel."""
+        launches, begins, ends = (
+            {name: values[pid_of(calls["globalTid"]) == pid] for name, values in calls.items()}
+            for calls in (self.launches, self.capture_begins, self.capture_ends)
+        )
+        own = Launches(launches["start"], thread_of(launches["globalTid"]))
+        return damage.outside_graph_captures(own, begins["start"], ends["start"])
 
 
 def read_work(export: Tables, table: str) -> Rows:
@@ -74,7 +84,7 @@ def _name_pair(full: Array, short: Array) -> Array:
     return pair_key(np.where(full >= 0, full, short), short)
 
 
-def add_launches(export: Tables, strings: Strings, *tables: Rows) -> Unanswered:
+def add_launches(export: Tables, strings: Strings, *tables: Rows) -> OtherCalls:
     """Replace the column `launch_key` of each table by `launch` and `thread`.
 
     A runtime call and the driver call inside it can share a key. The earlier one is the launch.
@@ -85,8 +95,9 @@ def add_launches(export: Tables, strings: Strings, *tables: Rows) -> Unanswered:
     later_than_any = -NEVER
     launch = np.full(len(keys), later_than_any)
     thread = np.zeros(len(keys), np.int32)
-    launch_names = strings.ids_matching(_LAUNCHES_A_KERNEL)
-    unanswered = [np.zeros((2, 0), np.int64)]
+    patterns = (damage.LAUNCHES_A_KERNEL, damage.BEGINS_A_CAPTURE, damage.ENDS_A_CAPTURE)
+    name_ids = [strings.ids_matching(pattern) for pattern in patterns]
+    others = [np.zeros((3, 0), np.int64)]
 
     for calls in export.batches(RUNTIME, ["start", "globalTid", "correlationId", "nameId"]):
         key = launch_key(calls["globalTid"], calls["correlationId"])
@@ -96,16 +107,20 @@ def add_launches(export: Tables, strings: Strings, *tables: Rows) -> Unanswered:
         is_earliest = has_work & (launch[place] == calls["start"])
         thread[place[is_earliest]] = thread_of(calls["globalTid"][is_earliest])
 
-        lacks_work = ~has_work & np.isin(calls["nameId"], launch_names)
-        pids = pid_of(calls["globalTid"][lacks_work])
-        unanswered.append(np.stack([pids, calls["start"][lacks_work]]))
+        is_kept = ~has_work & (key != NONE) & np.isin(calls["nameId"], np.concatenate(name_ids))
+        others.append(np.stack([calls[name][is_kept] for name in ("start", "globalTid", "nameId")]))
 
     launch[launch == later_than_any] = NEVER
     for work in tables:
         place = np.searchsorted(keys, work.pop("launch_key"))
         work["launch"] = launch[place]
         work["thread"] = thread[place]
-    return Unanswered(*np.concatenate(unanswered, axis=1))
+    start, caller, name_id = np.concatenate(others, axis=1)
+    launches, begins, ends = (
+        {"start": start[rows], "globalTid": caller[rows]}
+        for rows in (np.isin(name_id, ids) for ids in name_ids)
+    )
+    return OtherCalls(launches, begins, ends)
 
 
 class GraphNodes:

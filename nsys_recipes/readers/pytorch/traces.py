@@ -1,5 +1,6 @@
 """Traces from the events of a PyTorch profiler's file: one for each GPU."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from ...model import (
     Calls,
     Copies,
     Kernels,
+    Launches,
     Op,
     Origin,
     Ranges,
@@ -21,6 +23,7 @@ from ...model import (
     Trace,
     unrecorded,
 )
+from .. import damage
 from ..assemble import has_valid_times, in_time_order, require_work, timed_copies
 from .collectives import Described, describe, whole_number
 from .events import Recorded, read_events
@@ -39,6 +42,8 @@ def read_traces(path: Path) -> Iterator[Trace]:
     kernels = _launched_kernels(recorded, described)
     calls = _calls(recorded, kernels, described)
     ranges = _ranges(recorded)
+    unanswered = _unanswered(recorded, is_valid)
+    recorded_until_ns = int(np.append(recorded.launches["end"], ranges.end).max(initial=NEVER))
 
     devices, kernel_counts = np.unique(recorded.kernels["device"][is_valid], return_counts=True)
     # A process on several GPUs has one rank number. The GPU that it uses most gets it.
@@ -63,8 +68,10 @@ def read_traces(path: Path) -> Iterator[Trace]:
             world_size=whole_number(info.get("world_size"), 0) or None,
             groups=groups,
             dropped_kernels=int(on_device.sum()) - len(mine),
+            last_call_ns=int(recorded.launches["start"].max(initial=NEVER)),
+            recorded_until_ns=recorded_until_ns,
         )
-        yield Trace(
+        trace = Trace(
             origin=origin,
             kernels=replace(mine, name=name),
             kernel_names=names,
@@ -73,7 +80,26 @@ def read_traces(path: Path) -> Iterator[Trace]:
             calls=calls,
             ranges=ranges,
             range_names=recorded.range_names,
+            unanswered=unanswered,
         )
+        yield damage.screened(trace)
+
+
+def _unanswered(recorded: Recorded, is_valid: Array) -> Launches:
+    """The launches that have no kernel with sound times on any GPU."""
+    calls = recorded.launches
+
+    def is_named(pattern: str) -> Array:
+        matches = which_names(recorded.names, re.compile(pattern).search)
+        return np.asarray(matches[calls["name"]] & (calls["start"] > NEVER))
+
+    rows = is_named(damage.LAUNCHES_A_KERNEL) & (calls["correlation"] != 0)
+    rows &= ~np.isin(calls["correlation"], recorded.kernels["correlation"][is_valid])
+    return damage.outside_graph_captures(
+        Launches(calls["start"][rows], calls["thread"][rows]),
+        begins=calls["start"][is_named(damage.BEGINS_A_CAPTURE)],
+        ends=calls["start"][is_named(damage.ENDS_A_CAPTURE)],
+    )
 
 
 def _launched_kernels(recorded: Recorded, described: Described) -> Kernels:

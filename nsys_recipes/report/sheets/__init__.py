@@ -4,7 +4,7 @@ from .communication import bandwidth, bubbles, communicators, roles
 from .comparison import kernel_changes, part_changes, runs
 from .kernels import kernel_launches, kernel_names, streams
 from .metrics import metrics, were_picked
-from .time import breakdown, outliers, ranks, states_per_step, subranges
+from .time import breakdown, outliers, ranks, states_per_step, step_kinds, subranges
 
 __all__ = [
     "bandwidth",
@@ -21,6 +21,7 @@ __all__ = [
     "roles",
     "runs",
     "states_per_step",
+    "step_kinds",
     "streams",
     "subranges",
     "were_picked",

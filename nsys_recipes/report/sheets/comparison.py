@@ -23,6 +23,8 @@ def _signed(change_ms: float) -> str:
 def _change(run: RunEntry) -> list[str]:
     if run.change_ms is None:
         return ["", ""]
+    if run.mismatch:
+        return [UNKNOWN, UNKNOWN]
     return [_signed(run.change_ms), _ANSWERS[run.exceeds_noise]]
 
 

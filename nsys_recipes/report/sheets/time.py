@@ -10,7 +10,7 @@ from ...results import shares
 from ...results.outcome import RunData
 from ..titles import range_titles
 from ..views import Sheet
-from .cells import milliseconds, numeric, where_the_rest_is
+from .cells import milliseconds, numeric, or_unknown, where_the_rest_is
 
 _SPREAD_QUANTILES = [0.05, 0.95]
 _OUTLIER_RULE = (
@@ -48,7 +48,7 @@ def breakdown(run: RunData) -> Sheet:
             ]
         rows.append(_row_per_period(part, slices[part], periods) + details)
     remark = (
-        "Means over ranks; the spread is the 5th to 95th percentile. "
+        "Means over ranks and steady steps; the spread is the 5th to 95th percentile. "
         "A role's slice is its exposed time; its total includes what is hidden."
     )
     if mean["copy_ns"] + mean["peer_copy_ns"]:
@@ -67,6 +67,25 @@ def states_per_step(run: RunData) -> Sheet:
     states = _states_in(periods)
     rows = [_row_per_period(state, periods[f"{state}_ns"], periods) for state in states]
     return Sheet(_head_per_period(run), rows, colours=states)
+
+
+def step_kinds(run: RunData) -> Sheet:
+    """Only where steps differ in kind, or are a server's."""
+    kinds = run.record.step_kinds
+    rows = [
+        [
+            each.kind.capitalize(),
+            f"{each.steps:,}",
+            milliseconds(each.median_ns),
+            milliseconds(each.p99_ns),
+            or_unknown(each.tokens, "{:,}".format),
+        ]
+        for each in kinds
+    ]
+    head = ["Kind", *numeric("Steps", "Median, ms", "p99, ms", "Tokens")]
+    if [each.kind for each in kinds] in ([], ["train"], ["unknown"]):
+        return Sheet(head, [])
+    return Sheet(head, rows, "The other figures per step are for the first kind.")
 
 
 def subranges(run: RunData) -> Sheet:

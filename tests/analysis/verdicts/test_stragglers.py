@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import JOB, MS, analyze, codes, found_waits, lockstep, named, sql
+from helpers import JOB, MS, analyze, codes, findings_of, found_waits, lockstep, named, sql
 
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
@@ -68,8 +68,9 @@ def test_two_stragglers_come_costliest_first(tmp_path):
     write_job(Job(tp=2, dp=4, layers=2, slow_gpu={1: 1.2, 6: 1.5}), tmp_path)
     result = analyze(tmp_path)
     assert named(result) == [(6, "gpu"), (1, "gpu")]
-    (text,) = (finding["text"] for finding in result.findings if finding["kind"] == "straggler")
-    assert text.startswith("Rank 6 ") and text.endswith("Also slow: rank 1.")
+    first, second = findings_of(result, "straggler")
+    assert (first["ranks"], second["ranks"]) == ([6], [1])
+    assert "products take 1.50 times" in first["text"] and "take 1.20 times" in second["text"]
 
 
 def test_a_culprit_that_was_not_recorded(tmp_path):

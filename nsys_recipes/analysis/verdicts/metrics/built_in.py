@@ -4,6 +4,7 @@ from ....common.vocabulary import NS_PER_MS, ROLES, STATES, title
 from ....options import flag_name
 from ....results.outcome import RunData
 from .registry import Unknown, register_metric
+from .speedup import speedup_over
 
 _MS_PER_S = 1e3
 _FLOP_PER_MS_IN_A_TFLOP_PER_S = 1e9
@@ -29,18 +30,18 @@ def _percent_of_time(run: RunData, column: str) -> float:
 
 @register_metric(unit="ms")
 def latency(run: RunData) -> float:
-    """Median step time on the GPU, over all ranks and steps."""
+    """Median step time on the GPU, over all ranks and steady steps."""
     if run.steps.empty:
         raise Unknown("no steps were found")
-    return float(run.steps["window_ns"].median() / NS_PER_MS)
+    return float(run.periods["window_ns"].median() / NS_PER_MS)
 
 
 @register_metric(unit="ms")
 def walltime(run: RunData) -> float:
     """Median step time on the host, with launch overhead."""
-    if run.steps["host_ns"].isna().all():
+    if run.steady_steps["host_ns"].isna().all():
         raise Unknown("no step was recorded on the host's side")
-    return float(run.steps["host_ns"].median() / NS_PER_MS)
+    return float(run.steady_steps["host_ns"].median() / NS_PER_MS)
 
 
 @register_metric(unit="x")
@@ -48,9 +49,16 @@ def speedup(run: RunData) -> float:
     """The baseline's latency divided by this run's."""
     if run.baseline is None:
         raise Unknown("it needs --baseline")
-    if run.baseline.steps.empty:
-        raise Unknown("the baseline has no steps")
-    return latency(run.baseline) / latency(run)
+    return speedup_over(run.baseline, run)
+
+
+@register_metric(unit="%")
+def stall_share(run: RunData) -> float:
+    """The part of all steps' time that is lost in stalls, which the other metrics leave out."""
+    if not run.record.step_kinds:
+        raise Unknown("no steps were found, or the bundle is older than this metric")
+    all_ns = run.steps.groupby("step")["window_ns"].max().sum()
+    return float(100 * sum(stall.length_ns for stall in run.record.stalls) / all_ns)
 
 
 @register_metric(unit="%")

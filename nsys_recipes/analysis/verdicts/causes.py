@@ -1,0 +1,102 @@
+"""Gather the findings that name a cause: a hang, stalls, stragglers, a stage or a link."""
+
+from typing import NamedTuple
+
+from ...results.summary import Finding, Stall, Straggler
+from ..tables import Measured
+from . import culprits
+from .basis import Basis
+from .coverage import recorded_apart
+from .decided import Decided
+from .hangs import find_hang
+from .health import matched_share
+from .reasons import Work
+from .slow_links import slow_link
+from .slow_stages import slow_stage
+from .stragglers import Compared, Evidence, blame, compare_peers
+
+
+class Causes(NamedTuple):
+    """What is wrong with a run, as opposed to where its time goes."""
+
+    findings: list[Finding]
+    stragglers: tuple[Straggler, ...] | None  # None if that is unknown
+    stalls: tuple[Stall, ...]
+    stuck: frozenset[int]  # the ranks in a hang
+
+
+def _compare(
+    decided: Decided, measured: Measured, sets: list[list[int]], basis: Basis, work: Work
+) -> Compared:
+    """Ranks that recorded different steps are no peers."""
+    apart = recorded_apart(decided)
+    sides = [
+        [rank for rank in ranks if (rank in apart) == is_apart]
+        for ranks in sets
+        for is_apart in (False, True)
+    ]
+    evidence = Evidence(
+        measured=measured,
+        timeline=decided.timeline,
+        basis=basis,
+        blame_ns=blame(decided.job, decided.waits, decided.timeline),
+        scatter_ns=decided.waits.scatter_ns,
+        clock_error_ns=decided.clocks.residual_ns or 0,
+    )
+    return compare_peers([ranks for ranks in sides if ranks], evidence, work)
+
+
+def _known_stragglers(
+    compared: Compared, peer_sets: list[list[int]], measured: Measured
+) -> tuple[Straggler, ...] | None:
+    """To say that there is none, all peers must have been compared, and some waiting traced."""
+    if compared.stragglers:
+        return compared.stragglers
+    all_were_compared = bool(peer_sets) and all(map(compared.ranks.issuperset, peer_sets))
+    return () if all_were_compared and matched_share(measured.communicators) else None
+
+
+def _of_stages_and_links(
+    decided: Decided, measured: Measured, compared: Compared, basis: Basis, work: Work
+) -> list[Finding]:
+    """A slow stage and a slow link. Ranks that are named already, or in doubt, do not count."""
+    placements = decided.timeline.placements
+    left_out = {each.rank for each in compared.stragglers if each.cause == "gpu"}
+    left_out |= {rank for rank, placement in placements.items() if placement.is_doubtful}
+    left_out |= recorded_apart(decided)
+    periods = measured.periods[~measured.periods["rank"].isin(left_out)]
+    # Without steps, stages are cut at different points of the schedule.
+    stage = None if measured.steps.empty else slow_stage(periods, basis, work)
+    return [each for each in (stage, slow_link(decided.transfers, basis)) if each]
+
+
+def find_causes(
+    decided: Decided,
+    measured: Measured,
+    peer_sets: list[list[int]],
+    basis: Basis,
+    all_are_recorded: bool,
+) -> Causes:
+    """Between reports of different jobs, only each one's stalls can be told."""
+    hang = find_hang(decided)
+    stalls = tuple(
+        stall
+        for stall in decided.timeline.stalls
+        if not (hang and stall.end_ns - stall.length_ns // 2 > hang.since_ns)
+    )
+    findings = [hang.finding] if hang else []
+    findings += culprits.of_stalls(stalls, basis, measured.steps["step"].nunique())
+    stuck = hang.stuck if hang else frozenset()
+    if not decided.job.coherent:
+        return Causes(findings, None, stalls, stuck)
+
+    work = Work(measured)
+    compared = _compare(decided, measured, peer_sets, basis, work)
+    stalling = {rank for stall in stalls if stall.recurs for rank in stall.ranks}
+    not_yet_named = tuple(
+        each for each in compared.stragglers if each.persistent or each.rank not in stalling
+    )
+    findings += culprits.of_stragglers(not_yet_named, basis, all_are_recorded)
+    findings += culprits.of_imbalance(compared.imbalances, basis)
+    findings += _of_stages_and_links(decided, measured, compared, basis, work)
+    return Causes(findings, _known_stragglers(compared, peer_sets, measured), stalls, stuck)

@@ -1,0 +1,185 @@
+"""Which ranks need more time than their peers, by more than chance explains. Arrays in and out.
+
+Times are tables of ranks x steps, with NaN where a rank lacks a step. Each is held against the
+healthy ranks in the same step, so it does not matter how steps vary on all ranks alike. The faster
+half is taken to be healthy at first. Any rank within their noise joins them, and so on.
+"""
+
+import math
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from ...common.arrays import Array, robust_sigma
+
+# Healthy GPUs differ by a percent or two, and less is not worth attention. It takes more where a
+# single rank is all there is to compare with, or where many would be named.
+_SMALLEST_EXCESS = 0.02
+_SMALLEST_WITH_FEW_HEALTHY = 0.04
+_MOST_ARE_HEALTHY = 0.75
+
+# A few ranks can agree closely by chance, but healthy ones hardly differ by more than this.
+_WIDEST_HEALTHY_SPREAD = 0.08
+
+# Noise may pass the threshold in about one job of this many; see `_sigmas`.
+_JOBS_PER_FALSE_ALARM = 100
+
+# Student's t grows without bound as the samples get few. Beyond this, nothing could be found.
+_MOST_SIGMAS = 12
+
+# A normal distribution's standard deviation over its mean absolute deviation.
+_SIGMA_PER_MEAN_DEVIATION = 1.2533
+
+# From so many steps on, a median leaves out those in which one of two ranks was slow.
+_FEWEST_STEPS_FOR_A_MEDIAN = 5
+
+
+class Kin(NamedTuple):
+    """Two codes for each rank. Ranks with an equal one are no independent samples."""
+
+    host: Array
+    batch: Array
+
+
+class Excess(NamedTuple):
+    """Thresholds and noise are parts of `scale_ns`."""
+
+    ns: Array  # ranks x steps, beyond the healthy ranks' median
+    scale_ns: Array  # for each step
+    healthy: Array  # for each rank
+    threshold: Array  # for each rank, of its mean
+    step_noise: float  # the standard deviation of a healthy rank in one step
+    step_threshold: Array  # for each rank, what noise does not explain in one step
+
+    @property
+    def relative(self) -> Array:
+        """Ranks x steps."""
+        return np.asarray(self.ns / self.scale_ns)
+
+
+def over_healthy(time: Array, healthy: Array) -> Array:
+    """Ranks x steps: how far each is above the healthy ranks' median; NaN where none has a time."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        return np.asarray(time - np.nanmedian(time[healthy], axis=0))
+
+
+def mean_over_steps(table: Array) -> Array:
+    """For each rank; 0 for one that has no step."""
+    return np.asarray(np.nansum(table, axis=1) / np.isfinite(table).sum(axis=1).clip(1))
+
+
+def _sigmas(ranks: int, freedom: float = math.inf) -> float:
+    """How many deviations none of so many ranks strays by chance.
+
+    A deviation that is estimated with few degrees of freedom may be far too low. This allows for
+    that by a close approximation to Student's t.
+    """
+    squared = 2 * math.log(_JOBS_PER_FALSE_ALARM * ranks)
+    if freedom == math.inf:
+        return math.sqrt(squared)
+    return min(math.sqrt(freedom * math.expm1(squared / freedom)), _MOST_SIGMAS)
+
+
+def _step_noise(relative: Array, healthy: Array) -> tuple[float, int]:
+    """How a healthy rank varies beyond its own mean and its step's, and the degrees of freedom."""
+    is_alone = healthy.sum() == 1
+    table = relative if is_alone else relative[healthy]
+    table = table[:, np.isfinite(table).sum(axis=0) > 1]
+    table = table[np.isfinite(table).any(axis=1)]
+    count = int(np.isfinite(table).sum())
+    freedom = count - sum(table.shape) + 1
+    if freedom < 1 or not count:
+        return 0, 1
+    table = table - np.nanmean(table, axis=0)
+    if is_alone and table.shape[1] >= _FEWEST_STEPS_FOR_A_MEDIAN:
+        residuals = table - np.nanmedian(table, axis=1, keepdims=True)
+        sigma = robust_sigma(residuals[np.isfinite(residuals)])
+        return sigma * math.sqrt(count / freedom), freedom // 2
+    residuals = table - np.nanmean(table, axis=1, keepdims=True)
+    sigma = _SIGMA_PER_MEAN_DEVIATION * float(np.nanmean(np.abs(residuals)))
+    return sigma * math.sqrt(count / freedom), freedom
+
+
+def _between_ranks(means: Array, ranks: int) -> float:
+    """The least excess that stands out from the spread of the healthy ranks' means."""
+    smallest = _SMALLEST_EXCESS
+    if len(means) < _MOST_ARE_HEALTHY * ranks:
+        smallest = _SMALLEST_WITH_FEW_HEALTHY
+    if len(means) == 1:
+        return smallest
+    sigma = float(means.std(ddof=1))
+    if_underestimated = min(_sigmas(ranks, len(means) - 1) * sigma, _WIDEST_HEALTHY_SPREAD)
+    return max(smallest, _sigmas(ranks) * sigma, if_underestimated)
+
+
+def _noise_and_threshold(relative: Array, healthy: Array) -> tuple[float, float]:
+    """For one step."""
+    noise, freedom = _step_noise(relative, healthy)
+    return noise, _sigmas(len(relative), freedom) * noise * math.sqrt(1 + 1 / healthy.sum())
+
+
+def _step_thresholds(relative: Array, healthy: Array, batch: Array) -> tuple[float, Array]:
+    """The noise, and each rank's threshold for one step.
+
+    Ranks with one batch agree closely, however batches vary. So where all of them are slow, they
+    must also stand out as one, against one rank for each other batch.
+    """
+    noise, threshold = _noise_and_threshold(relative, healthy)
+    healthy_first = np.argsort(~healthy, kind="stable")
+    delegates = healthy_first[np.unique(batch[healthy_first], return_index=True)[1]]
+    _, of_batches = _noise_and_threshold(relative[delegates], healthy[delegates])
+    has_healthy_mate = np.isin(batch, batch[healthy])
+    return noise, np.where(has_healthy_mate, threshold, max(threshold, of_batches))
+
+
+def _against(
+    time: Array, healthy: Array, batch: Array, scale_ns: float | None, floor: float
+) -> Excess:
+    ns = over_healthy(time, healthy)
+    scale = np.full(time.shape[1], scale_ns, float)
+    if scale_ns is None:
+        scale = np.fmax.reduce(time - ns, axis=0)
+    scale = scale.clip(1)
+    relative = ns / scale
+    noise, step_threshold = _step_thresholds(relative, healthy, batch)
+    by_chance = step_threshold / np.sqrt(np.isfinite(ns).sum(axis=1).clip(1))
+    between_ranks = _between_ranks(mean_over_steps(relative)[healthy], len(time))
+    threshold = np.maximum(by_chance, max(between_ranks, floor))
+    return Excess(ns, scale, healthy, threshold, noise, step_threshold)
+
+
+def _first_healthy(time: Array, host: Array) -> Array:
+    """The faster half; or one whole host, if it is clearly faster than most ranks are."""
+    everyone = np.ones(len(time), bool)
+    beyond = over_healthy(time, everyone)
+    means = mean_over_steps(beyond)
+    order = np.argsort(means, kind="stable")
+    healthy = np.isin(np.arange(len(time)), order[: (len(time) + 1) // 2])
+    on_fastest_host = host == host[order[0]]
+    is_enough = max((1 - _MOST_ARE_HEALTHY) * len(time), 2) <= on_fastest_host.sum() < healthy.sum()
+    lead_ns = _WIDEST_HEALTHY_SPREAD * np.nanmedian(time)
+    if is_enough and means[on_fastest_host].max() + lead_ns < means[~on_fastest_host].min():
+        return np.asarray(on_fastest_host)
+    return healthy
+
+
+def _next_to_join(excess: Excess) -> Array:
+    """Those within their threshold. The nearer half go first, which sharpens the next test."""
+    means = mean_over_steps(excess.relative)
+    is_within = ~excess.healthy & (means <= excess.threshold)
+    if not is_within.any():
+        return np.asarray(is_within)
+    return np.asarray(is_within & (means <= np.median(means[is_within])))
+
+
+def find_excess(time: Array, kin: Kin, scale_ns: float | None, floor: float) -> Excess:
+    """Without `scale_ns`, times count in proportion.
+
+    `floor` is a further least threshold. The ranks that are not healthy have passed theirs.
+    """
+    excess = _against(time, _first_healthy(time, kin.host), kin.batch, scale_ns, floor)
+    while (joining := _next_to_join(excess)).any():
+        excess = _against(time, excess.healthy | joining, kin.batch, scale_ns, floor)
+    return excess

@@ -1,0 +1,36 @@
+"""Join ranges that are micro-batches into steps that run from one update to the next."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...common.arrays import Array
+from .content import count_within
+from .found import Steps
+
+
+def are_micro_batches(ranges: Steps, update_times: Array) -> bool:
+    """Whether an update takes several of them. An optimizer may skip one now and then."""
+    updating = np.flatnonzero(count_within(ranges, update_times))
+    if len(updating) == 1:
+        return len(ranges) > 1
+    return bool(len(updating) and np.median(np.diff(updating)) > 1)
+
+
+def joined(micro_batches: Steps, update_times: Array) -> Steps:
+    """Those before the first update make a step if they are as many as the later steps have.
+
+    With a single update that is unknown, and there is no step.
+    """
+    last = np.flatnonzero(count_within(micro_batches, update_times))
+    if len(last) == 1:
+        return Steps.empty()
+    first = np.append(0, last[:-1] + 1)
+    if last[0] + 1 < np.median(np.diff(last)):
+        first, last = first[1:], last[1:]
+    host_ns_so_far = np.append(0, np.cumsum(micro_batches.host_ns))
+    return replace(
+        micro_batches.take(first),
+        end=micro_batches.end[last],
+        host_ns=host_ns_so_far[last + 1] - host_ns_so_far[first],
+    )
