@@ -34,7 +34,11 @@ _KEPT = {
     _RUNTIME: (
         "start, end, globalTid, correlationId, nameId",
         f"correlationId IN (SELECT correlationId FROM main.{_KERNEL} "
-        f"UNION SELECT correlationId FROM main.{_GRAPH})",
+        f"UNION SELECT correlationId FROM main.{_GRAPH}) "
+        # Launches without kernels, and the last call, show lost records and hangs.
+        "OR nameId IN (SELECT id FROM whole.StringIds WHERE value GLOB 'cu*LaunchKernel*' "
+        "OR value GLOB 'cu*Stream[BE]*Capture*') "
+        f"OR end = (SELECT max(end) FROM whole.{_RUNTIME})",
     ),
     "CUPTI_ACTIVITY_KIND_MEMCPY": (f"{_PLACE}, copyKind", _ALL),
     "CUPTI_ACTIVITY_KIND_MEMSET": (_PLACE, _ALL),

@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import tarfile
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -59,6 +60,16 @@ def shared(name):
     if not TRACES:
         pytest.skip("needs traces with known answers")
     return Path(TRACES, name)
+
+
+def unpacked(name, tmp_path_factory):
+    """A folder with the recordings in one of the archives of `data`."""
+    folder = tmp_path_factory.mktemp(name)
+    with tarfile.open(DATA / f"{name}.tar.xz") as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            (folder / member.name).parent.mkdir(exist_ok=True)
+            (folder / member.name).write_bytes(archive.extractfile(member).read())
+    return folder
 
 
 def score(bundle, name, *checks, folder="recorded"):
@@ -169,6 +180,10 @@ def found_waits(result):
 
 def named(result):
     return [(entry["rank"], entry["cause"]) for entry in result.stragglers]
+
+
+def messages(result, code):
+    return [warning["message"] for warning in result.warnings if warning["code"] == code]
 
 
 def findings_of(result, kind):

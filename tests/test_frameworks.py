@@ -1,10 +1,9 @@
 """Recordings of real frameworks against their known answers."""
 
 import json
-import tarfile
 
 import pytest
-from helpers import DATA, analyze, score, shared, wrong_labels
+from helpers import analyze, causes, codes, findings_of, score, shared, unpacked, wrong_labels
 
 from nsys_recipes.report import sheets
 
@@ -23,6 +22,14 @@ SHARED = [
     "titan_pp2_dp2_t_nccl",
     "titan_tp2_pp2_dp2",
 ]
+
+CAUSES = {
+    "ddp_slow_host2_kineto": [("straggler", [2])],
+    "megatron_pp4_dp2_slow_gpu5": [("straggler", [5])],
+    "megatron_pp4_few_batches": [("slow-stage", [0])],
+    "megatron_pp4_long_stage": [("slow-stage", [0])],
+    "titan_tp2_pp2_dp2": [("straggler", [5])],  # its host really lagged
+}
 
 CUT = [
     "fsdp_hsdp",
@@ -58,18 +65,14 @@ def check_labels(folder, **options):
 
 @pytest.mark.parametrize("name", SHARED)
 def test_whole_recordings(name, newest_nsys):
-    check_labels(shared(f"frameworks/{name}"), nsys_path=newest_nsys)
+    result = check_labels(shared(f"frameworks/{name}"), nsys_path=newest_nsys)
+    assert causes(result) == CAUSES.get(name, [])
     score("out", name, "states", "roles", "steps", "stragglers", "matching", folder="frameworks")
 
 
 @pytest.fixture(scope="module")
 def cut(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("frameworks")
-    with tarfile.open(DATA / "frameworks.tar.xz") as archive:
-        for member in filter(tarfile.TarInfo.isfile, archive):
-            (folder / member.name).parent.mkdir(exist_ok=True)
-            (folder / member.name).write_bytes(archive.extractfile(member).read())
-    return folder
+    return unpacked("frameworks", tmp_path_factory)
 
 
 @pytest.mark.parametrize("name", CUT)
@@ -101,3 +104,29 @@ def test_old_kernels_that_are_all_named_send_recv():
         "all_to_all": "unknown",
         "all_gather": "unknown",
     }
+
+
+def test_a_slow_gpu_is_explained_by_class_though_cublas_picks_other_kernels(newest_nsys):
+    result = analyze(shared("frameworks/megatron_pp4_dp2_slow_gpu5"), nsys_path=newest_nsys)
+    (straggler,) = result.stragglers
+    assert straggler["kind"] == "slower kernels"
+    assert "matrix products take 1.26 times as long" in findings_of(result, "straggler")[0]["text"]
+
+
+def test_prefill_and_decode_are_told_by_their_kernels(newest_nsys):
+    result = analyze(shared("frameworks/generate_tp2"), nsys_path=newest_nsys)
+    assert result.steps.query("rank == 0")["kind"].tolist() == (["prefill"] + ["decode"] * 11) * 3
+    assert result.steady_steps["kind"].tolist() == ["decode"] * 66
+
+
+def test_a_step_begins_with_its_first_recorded_kernel():
+    result = analyze(shared("public/tracelens/vllm_decode.json.gz"))
+    assert result.metrics["latency"] == pytest.approx(10.70, abs=0.005)
+    assert result.metrics["empty_share"] == pytest.approx(0.23, abs=0.01)
+    assert result.steps[["kind", "tokens"]].to_numpy().tolist() == [["decode", 32]]
+
+
+@pytest.mark.parametrize("name", ["mfu_2gpu_before", "mfu_2gpu_after", "h100_2gpu_1s"])
+def test_an_export_of_a_part_of_a_capture_has_no_hang_and_no_loss(name):
+    result = analyze(shared(f"public/nsys-ai/{name}.sqlite"))
+    assert causes(result) == [] and "lost-records" not in codes(result)

@@ -11,7 +11,7 @@ from ..common.text import rank_list
 from ..common.vocabulary import NS_PER_S
 from .numbering import Candidate, number_ranks
 from .rank import Rank, Scan
-from .steps import agree_on_lead_in, agree_on_name
+from .steps import agree_on_lead_in, agree_on_name, agree_on_unit
 
 # No job is larger. It keeps a wrong number in a file from filling the memory.
 MOST_RANKS = 10**7
@@ -156,8 +156,7 @@ def assemble_job(reports: list[list[Scan]], step_name: str | None) -> Job:
     entries, notices = _without_copies(_entries(reports))
     numbers = number_ranks([entry.candidate for entry in entries])
     steps = agree_on_lead_in([entry.scan.found for entry in entries])
-    if step_name is not None:
-        steps = agree_on_name(steps, step_name)
+    steps = agree_on_unit(steps) if step_name is None else agree_on_name(steps, step_name)
     ranks = [
         Rank(
             claim.number,

@@ -6,6 +6,7 @@ The stretches of GPU time that are in doubt go into the trace, so that verdicts 
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from ..common.arrays import Array, groups
 from ..intervals import Spans, join
@@ -22,9 +23,8 @@ _USUAL_UNANSWERED = 10
 _USUAL_UNANSWERED_SHARE = 0.05
 
 # A kernel may overlap the next on its stream, by programmatic dependent launch. It cannot outlast
-# so many of them by so long.
-_OUTLASTED_KERNELS = 3
-_OUTLASTED_BY_NS = 1_000_000
+# the first or the third after it by so long.
+_MOST_OVERRUN_NS = {1: 100_000_000, 3: 1_000_000}
 
 
 def outside_graph_captures(launches: Launches, begins: Array, ends: Array) -> Launches:
@@ -36,27 +36,46 @@ def outside_graph_captures(launches: Launches, begins: Array, ends: Array) -> La
     return launches.take(begun <= np.searchsorted(ends, launches.time))
 
 
-def _contradicted(kernels: Kernels) -> tuple[Array, Array]:
-    """The rows of the kernels that outlast later ones on their stream, and the next one's start.
+def _outlasts_later_ones(kernels: Kernels, rows: Array, places: Array) -> Array:
+    """`rows` are those of one stream, and `places` the positions to test among them.
 
     The branches of one graph can run side by side under one stream's number, so they do not count.
     """
+    own = rows[places]
+    outlasts = np.zeros(len(places), bool)
+    for distance, most_ns in _MOST_OVERRUN_NS.items():
+        has_later = places + distance < len(rows)
+        later = rows[np.where(has_later, places + distance, places)]
+        in_one_graph = (kernels.launch[own] == kernels.launch[later]) & (
+            kernels.launch[own] > NEVER
+        )
+        outlasts |= (kernels.end[own] > kernels.end[later] + most_ns) & ~in_one_graph
+    return outlasts
+
+
+def _contradicted(kernels: Kernels) -> tuple[Array, Array]:
+    """The rows of the kernels that outlast later ones on their stream, and the next one's start."""
     found = [np.zeros((2, 0), np.int64)]
+    long_rows = np.flatnonzero(kernels.duration > min(_MOST_OVERRUN_NS.values()))
     if not kernels.stream.any():  # the streams were not recorded
-        return found[0][0], found[0][1]
-    is_long = kernels.duration > _OUTLASTED_BY_NS
-    for stream, long_rows in groups(kernels.stream[is_long]).items():
+        long_rows = long_rows[:0]
+    for stream, on_stream in groups(kernels.stream[long_rows]).items():
         rows = np.flatnonzero(kernels.stream == stream)
-        places = np.searchsorted(rows, np.flatnonzero(is_long)[long_rows])
-        places = places[places + _OUTLASTED_KERNELS < len(rows)]
-        own, later = rows[places], rows[places + _OUTLASTED_KERNELS]
-        outlasts = kernels.end[own] > kernels.end[later] + _OUTLASTED_BY_NS
-        in_one_graph = kernels.launch[own] == kernels.launch[later]
-        in_one_graph &= kernels.launch[own] > NEVER
-        places = places[outlasts & ~in_one_graph]
+        places = np.searchsorted(rows, long_rows[on_stream])
+        places = places[_outlasts_later_ones(kernels, rows, places)]
         found.append(np.stack([rows[places], kernels.start[rows[places + 1]]]))
     rows, next_start = np.concatenate(found, axis=1)
     return rows, next_start
+
+
+def _shortened(kernels: Kernels, rows: Array, next_start: Array) -> Kernels:
+    """Those kernels get the median duration of their name, but end by the next one's start."""
+    usual_ns = pd.Series(kernels.duration).groupby(kernels.name).median().astype(np.int64)
+    end = kernels.end.copy()
+    end[rows] = np.minimum(
+        kernels.start[rows] + usual_ns[kernels.name[rows]].to_numpy(), next_start
+    )
+    return replace(kernels, end=end)
 
 
 def _holes(kernels: Kernels, unanswered: Array) -> tuple[Spans, int]:
@@ -84,12 +103,11 @@ def _early_end(trace: Trace) -> str | None:
 
 
 def screened(trace: Trace) -> Trace:
-    """The trace with its damage noted. A kernel that cannot be so long ends as the next starts."""
+    """The trace with its damage noted, and its impossible durations shortened."""
     kernels = trace.kernels
     cut_rows, next_start = _contradicted(kernels)
     if len(cut_rows):
-        kernels = replace(kernels, end=kernels.end.copy())
-        kernels.end[cut_rows] = next_start
+        kernels = _shortened(kernels, cut_rows, next_start)
     holes, lost_count = _holes(kernels, trace.unanswered.time)
     trace = replace(
         trace, kernels=kernels, doubtful=Events(*join(holes, kernels.take(cut_rows).spans))

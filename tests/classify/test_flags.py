@@ -1,7 +1,11 @@
-import pytest
-from helpers import ALL_REDUCE, DEMO, GEMM, analyze, codes, export, states
+from pathlib import Path
 
-from nsys_recipes import RecipeError
+import pytest
+from helpers import ALL_REDUCE, DEMO, GEMM, analyze, codes, export, messages, states
+
+from benchmarks.simulate import Job
+from benchmarks.synthetic import write_job
+from nsys_recipes import RecipeError, compare
 
 
 def test_stream_flags():
@@ -30,3 +34,18 @@ def test_override_by_communicator(demo):
         assert result.communicators.set_index("name").loc[name, "confidence"] == "given"
     with pytest.raises(RecipeError, match=f"There are: .*{name}"):
         analyze(DEMO, comm_role="nobody=tp")
+
+
+def test_comm_role_beside_runs_whose_ids_differ():
+    for seed, name in enumerate(("before", "after")):
+        write_job(Job(dp=2, layers=2, seed=seed), Path(name))
+    before, after = (analyze(name).communicators["name"][0] for name in ("before", "after"))
+    result = analyze("after", baseline="before", comm_role={after: "cp"})
+    assert result.communicators["role"].tolist() == ["cp"]
+    assert result.metrics["speedup"] == pytest.approx(1, abs=0.01)
+    with pytest.raises(RecipeError, match=f"named 'nobody'. There are: {after}, {before}"):
+        analyze("after", baseline="before", comm_role={"nobody": "cp"})
+
+    in_one = compare("before", "after", comm_role={after: "cp"}, mode="none")
+    assert messages(in_one, "no-such-communicator")[0].startswith("before: ")
+    assert not compare("before", "after", comm_role={after: "cp", before: "cp"}).warnings

@@ -154,3 +154,55 @@ def test_a_slow_hosts_wait_opens_its_step(tmp_path):
     result = analyze(tmp_path)
     assert result.ranks["steps"].tolist() == [3] * 4 and named(result) == [(3, "host")]
     assert result.steps.groupby("step")["end_ns"].agg(np.ptp).max() < MS
+
+
+def micro_batches(stem, updates, count, optimizer="adam", more_ranges=()):
+    """A profiler step of 100 ns for each. Those in `updates` end with the optimizer's kernel."""
+    kernels = [(GEMM, 100 * i, 100 * i + 50) for i in range(count)]
+    kernels += [
+        (optimizer if i in updates else "fill", 100 * i + 50, 100 * i + 100) for i in range(count)
+    ]
+    ranges = [(f"ProfilerStep#{i}", 100 * i, 100 * i + 99) for i in range(count)]
+    return export(stem, sorted(kernels, key=lambda kernel: kernel[1]), [*ranges, *more_ranges])
+
+
+@pytest.mark.parametrize(
+    ("updates", "count", "expected"),
+    [
+        ([2, 5, 8], 9, [[0, 300], [300, 600], [600, 900]]),
+        ([1, 4, 7], 9, [[200, 500], [500, 800]]),  # the capture cuts the first and the last
+        ([3], 5, []),  # nothing says how many an update takes
+        ([0, 1, 3, 4], 5, [[100 * i, 100 * i + 100] for i in range(5)]),  # one was skipped
+        ([0, 1, 2], 4, [[0, 100], [100, 200], [200, 300]]),  # the last is unfinished
+    ],
+)
+def test_profiler_steps_are_joined_from_update_to_update(updates, count, expected):
+    assert spans(analyze(micro_batches("r", updates, count))) == expected
+
+
+def test_pytorchs_range_shows_an_optimizer_whose_kernels_do_not():
+    ranges = [("Optimizer.step#Mine.step", 100 * i + 45, 100 * i + 90) for i in (1, 3)]
+    result = analyze(micro_batches("r", [1, 3], 4, "triton_poi_fused_3", ranges))
+    assert spans(result) == [[0, 200], [200, 400]] and result.summary["step_unit"] == "update"
+
+
+def test_a_profiler_step_without_any_update_may_be_a_micro_batch():
+    ranges = [(f"ProfilerStep#{i}", 20 * i, 20 * i + 19) for i in range(3)]
+    result = analyze(export("r", loop(["flash_fwd", "flash_bwd"], 3), ranges))
+    assert "could be a micro-batch" in result.summary["step_source"]
+
+
+def test_two_long_phases_are_not_two_steps():
+    phase = ["reset", *[GEMM, "relu"] * 1000]
+    assert len(analyze(export("kernels", loop(phase, 2))).steps) == 2000
+    ranges = [(f"batch {i}", 20_000 * i, 20_000 * i + 19_999) for i in range(2)]
+    ranges += [(f"iter {i}", 20 * i, 20 * i + 19) for i in range(2000)]
+    assert len(analyze(export("ranges", loop([GEMM, "relu"], 2000), ranges)).steps) == 2000
+    accumulating = [*[GEMM, "relu"] * 1000, "adam"]
+    assert len(analyze(export("updates", loop(accumulating, 3))).steps) == 3
+
+
+def test_a_range_around_many_updates_is_no_step():
+    step = ["flash_fwd", GEMM, "flash_bwd", "adam"]
+    ranges = [(f"batch {i}", 400 * i, 400 * i + 399) for i in range(2)]
+    assert set(analyze(export("r", loop(step, 20), ranges)).steps["window_ns"]) == {40}

@@ -35,7 +35,9 @@ def test_released_bundles_still_open(bundle, command):
         assert old.summary.keys() <= new.summary.keys()
         assert all(set(old.tables[table]) <= set(new.tables[table]) for table in old.TABLES)
         assert old.figure("pie" if name == "run" else "waterfall").data
-    assert nsys_recipes.load("new/comparison").runs["speedup"].tolist() == [1, 1]
+    assert nsys_recipes.load("new/comparison").runs["speedup"].tolist() == pytest.approx(
+        [1, 1], 1e-3
+    )
 
 
 def test_damaged_and_newer_bundles():

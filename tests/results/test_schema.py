@@ -13,6 +13,7 @@ HAS_KIND = {
     "integer": pd.api.types.is_integer_dtype,
     "number": pd.api.types.is_float_dtype,
     "text": pd.api.types.is_string_dtype,
+    "boolean": pd.api.types.is_bool_dtype,
     "list": pd.api.types.is_object_dtype,
 }
 

@@ -234,7 +234,8 @@ def _fit_drift(links: list[_Link], rough_drift: Array, roots: Array) -> Array:
     for link in links:
         already = rough_drift[link.second] - rough_drift[link.first]
         elapsed = link.moments - link.moments[0]
-        wanted.append(float(drift_of(elapsed, link.distances + already * elapsed)))
+        distances = link.distances + already * elapsed
+        wanted.append(float(drift_of(elapsed, distances, np.array(len(distances)))))
     if not any(wanted):
         return np.zeros(len(roots))
     return _least_squares(links, wanted, roots)

@@ -42,13 +42,17 @@ _SAME_STEP_SHARE = 0.8
 _MOST_DRIFT = 500e-6
 
 # A drift is believed from so many pairs on, if it leaves no more than this part of their scatter.
+# A line fits a few pairs by chance, so it must leave less of theirs.
 _FEWEST_PAIRS_FOR_A_DRIFT = 4
 _LEFT_BY_A_DRIFT = 0.5
+_LEFT_FOR_EACH_PAIR = 0.025
 
 # An offset of this part of the captures' length could also mean that they are of different steps.
-# Then the ends must scatter so many times less than they do at other shifts of many pairs.
+# Then the ends must scatter so many times less than they do at other shifts of many pairs. More
+# shifts pair a part of the sequences than the whole, so one of those fits by chance more easily.
 _FAR_APART = 0.5
 _TIGHTER_THAN_RIVALS = 3
+_TIGHTER_IF_IN_PART = 8
 _PAIRS_OF_A_RIVAL = 0.5
 
 
@@ -82,21 +86,20 @@ def _scatter(distance: Array) -> Array:
     return np.asarray(np.maximum(sound.mean(axis=-1), FINEST_NS))
 
 
-def drift_of(elapsed: Array, distance: Array) -> Array:
+def drift_of(elapsed: Array, distance: Array, pairs: Array) -> Array:
     """Along the last axis: how fast the distances grow, or 0 if that does not stand out.
 
     It is the median slope between pairs that lie half the sequence apart, so a few cannot spoil it.
+    `pairs` counts the distinct ones.
     """
-    half = distance.shape[-1] // 2
-    if distance.shape[-1] < _FEWEST_PAIRS_FOR_A_DRIFT:
-        return np.zeros(distance.shape[:-1])
+    half = max(distance.shape[-1] // 2, 1)
     distance = distance - distance[..., :1]
     rise = distance[..., -half:] - distance[..., :half]
     run = np.maximum(elapsed[..., -half:] - elapsed[..., :half], 1)
     slope = np.median(rise / run, axis=-1)
-    stands_out = _scatter(distance - slope[..., None] * elapsed) < _LEFT_BY_A_DRIFT * _scatter(
-        distance
-    )
+    left = _scatter(distance - slope[..., None] * elapsed) / _scatter(distance)
+    stands_out = left < np.minimum(_LEFT_BY_A_DRIFT, _LEFT_FOR_EACH_PAIR * pairs)
+    stands_out &= pairs >= _FEWEST_PAIRS_FOR_A_DRIFT
     return np.where(stands_out & (np.abs(slope) <= _MOST_DRIFT), slope, 0)
 
 
@@ -110,12 +113,12 @@ class _Lines(NamedTuple):
 
     @classmethod
     def through(cls, first_ends: Array, second_ends: Array, pairs: Array) -> "_Lines":
-        """The ends are shifts x probes. A few pairs that are probed many times show no drift."""
+        """The ends are shifts x probes."""
         middle = second_ends.shape[1] // 2
         moment = second_ends[:, middle]
         elapsed = second_ends - moment[:, None]
         distance = first_ends - second_ends
-        drift = np.where(pairs >= _FEWEST_PAIRS_FOR_A_DRIFT, drift_of(elapsed, distance), 0)
+        drift = drift_of(elapsed, distance, pairs)
         distance -= (drift[:, None] * elapsed).astype(np.int64)
         return cls(np.sort(distance, axis=1)[:, middle], _scatter(distance), drift, moment)
 
@@ -184,7 +187,8 @@ class _Shifts:
         is_rival = self._are_alike & (self._pairs >= _PAIRS_OF_A_RIVAL * self._pairs[shift])
         is_rival[shift] = False
         scatter = self.lines.scatter_ns
-        return bool((scatter[is_rival] < _TIGHTER_THAN_RIVALS * scatter[shift]).any())
+        factor = _TIGHTER_THAN_RIVALS if self.are_whole[shift] else _TIGHTER_IF_IN_PART
+        return bool((scatter[is_rival] < factor * scatter[shift]).any())
 
 
 def blind_offset(first: Side, second: Side) -> Offset | None:

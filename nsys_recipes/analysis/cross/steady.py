@@ -56,8 +56,12 @@ class Judged(NamedTuple):
 
 
 def is_damaged(over: Spans, doubtful: Spans) -> Array:
-    """Which spans have too much of their records in doubt."""
-    return np.asarray(covered(doubtful, *over) > _HARMLESS_DAMAGE * (over.end - over.start))
+    """Which spans have too much of their records in doubt.
+
+    A step whose last kernels are lost seems to end where the damage begins, so look past that.
+    """
+    harmless_ns = (_HARMLESS_DAMAGE * (over.end - over.start)).astype(np.int64)
+    return np.asarray(covered(doubtful, over.start, over.end + 2 * harmless_ns) > harmless_ns)
 
 
 def _table(ranks: dict[int, RankSteps]) -> pd.DataFrame:

@@ -53,6 +53,7 @@ def _known_stragglers(
     if compared.stragglers:
         return compared.stragglers
     all_were_compared = bool(peer_sets) and all(map(compared.ranks.issuperset, peer_sets))
+    all_were_compared &= measured.periods["rank"].nunique() == len(measured.ranks)
     return () if all_were_compared and matched_share(measured.communicators) else None
 
 

@@ -73,7 +73,7 @@ def _bad_events(job: Job) -> Iterator[Notice]:
         yield Notice(
             "bad-events",
             f"Later kernels on the same stream contradict the duration of {kernels} on "
-            f"{_numbers(ranks)}. Each is cut where the next starts, and a step in which that "
+            f"{_numbers(ranks)}. Each was given its usual length, and a step in which that "
             "matters is left out of the findings.",
         )
 
@@ -108,7 +108,8 @@ def _uneven_captures(decided: Decided) -> Iterator[Notice]:
         yield Notice(
             "different-steps",
             f"The capture of {rank_list(sorted(apart))} seems to hold other steps than the rest, "
-            f"so the two sides are not compared or matched. {_AGAINST_UNEVEN_CAPTURES}",
+            "unless its host's clock is far off. The two sides are not compared or matched. "
+            f"{_AGAINST_UNEVEN_CAPTURES}",
         )
     counts = {rank: len(own.steps) for rank, own in decided.timeline.placements.items()}
     most = max(counts.values())

@@ -31,7 +31,7 @@ _MOST_SIGMAS = 12
 # A normal distribution's standard deviation over its mean absolute deviation.
 _SIGMA_PER_MEAN_DEVIATION = 1.2533
 
-# From so many steps on, a median leaves out those in which one of two ranks was slow.
+# From so many steps on, a median leaves out the few in which a rank was slow.
 _FEWEST_STEPS_FOR_A_MEDIAN = 5
 
 
@@ -82,17 +82,28 @@ def _sigmas(ranks: int, freedom: float = math.inf) -> float:
     return min(math.sqrt(freedom * math.expm1(squared / freedom)), _MOST_SIGMAS)
 
 
+def _without_a_stumble(table: Array) -> Array:
+    """Without the one step, if there is one, that strays more than all the others together."""
+    if table.shape[1] < _FEWEST_STEPS_FOR_A_MEDIAN:
+        return table
+    table = table[np.isfinite(table).any(axis=1)]
+    strays = np.nansum(np.abs(table - np.nanmedian(table, axis=1, keepdims=True)), axis=0)
+    return np.asarray(table[:, 2 * strays <= strays.sum()])
+
+
 def _step_noise(relative: Array, healthy: Array) -> tuple[float, int]:
     """How a healthy rank varies beyond its own mean and its step's, and the degrees of freedom."""
     is_alone = healthy.sum() == 1
     table = relative if is_alone else relative[healthy]
     table = table[:, np.isfinite(table).sum(axis=0) > 1]
+    if not table.size:
+        return 0, 1
+    table = _without_a_stumble(table - np.nanmean(table, axis=0))
     table = table[np.isfinite(table).any(axis=1)]
     count = int(np.isfinite(table).sum())
     freedom = count - sum(table.shape) + 1
-    if freedom < 1 or not count:
+    if freedom < 1:
         return 0, 1
-    table = table - np.nanmean(table, axis=0)
     if is_alone and table.shape[1] >= _FEWEST_STEPS_FOR_A_MEDIAN:
         residuals = table - np.nanmedian(table, axis=1, keepdims=True)
         sigma = robust_sigma(residuals[np.isfinite(residuals)])

@@ -181,6 +181,18 @@ def _who_is_missing(absent: list[int], first: _Stuck, decided: Decided) -> str:
     return "No rank is idle: look for calls in different orders, or a broken link."
 
 
+def _is_evident(first: _Stuck, absent: set[int], stuck: frozenset[int], decided: Decided) -> bool:
+    """Without a length it takes a clear majority, and without a culprit every member."""
+    if first.length_ns is None:
+        return 0 < len(absent) < len(stuck)
+    if absent:
+        return True
+    if first.communicator and not stuck.issuperset(first.communicator.recorded):
+        return False
+    are_all_stuck = len(stuck) == decided.job.least_size > 1
+    return are_all_stuck or not first.has_ended or first.length_ns >= _SHORTEST_WITHOUT_A_CULPRIT_NS
+
+
 def find_hang(decided: Decided) -> Hang | None:
     """It is described by the collective that holds most ranks, of those that lack one."""
     search = _Search(decided)
@@ -196,14 +208,8 @@ def find_hang(decided: Decided) -> Hang | None:
     lacking = {call: search.absent(each, free) for call, each in earliest_by_call.items()}
     first = next((each for each in unmet if lacking[each.call]), unmet[0])
     absent = set().union(*lacking.values())
-    if first.length_ns is None and not 0 < len(absent) < len(stuck_ranks):
+    if not _is_evident(first, absent, stuck_ranks, decided):
         return None
-    if not absent:
-        are_all_stuck = not free and not decided.job.missing and len(stuck_ranks) > 1
-        is_sure = are_all_stuck or not first.has_ended
-        least_ns = 0 if is_sure else _SHORTEST_WITHOUT_A_CULPRIT_NS
-        if (first.length_ns or 0) < least_ns:
-            return None
     at_fault = sorted(absent)
     text = f"{_situation(first, all_stuck)} {_who_is_missing(at_fault, first, decided)}"
     finding = Finding("hang", first.length_ns or 0, None, text, tuple(at_fault))

@@ -3,8 +3,10 @@
 This goes by class of kernel. By name it would mislead: on a slower GPU, cuBLAS picks other kernels.
 """
 
+import math
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ...common.text import significant
@@ -50,6 +52,13 @@ class Reason(NamedTuple):
     text: str
 
 
+class Hints(NamedTuple):
+    """What makes it likelier that some ranks are given more data."""
+
+    has_experts: bool = False
+    varies: bool = False  # their excess is not the same part of each step
+
+
 class Work:
     """Each rank's compute kernels per steady step."""
 
@@ -74,46 +83,71 @@ class Work:
             for name, ns in extra_ns[extra_ns >= least_ns].items()
         )
 
-    def reason(self, ranks: list[int], peers: list[int], has_experts: bool = False) -> Reason:
+    def reason(self, ranks: list[int], peers: list[int], hints: Hints) -> Reason:
         """Of the median of those ranks against that of their peers."""
         per_step = self._per_step(self._measured.work_by_class, "class", [*ranks, *peers])
         own, usual = (per_step.loc[each].median().unstack(0) for each in (ranks, peers))
-        return _explain(own, usual, has_experts)
+        gap = _Gap(own, usual)
+        return gap.by_count() or gap.by_grids() or gap.by_what_is_spared(hints) or gap.by_speed()
 
 
-def _only_products_grew(growth: pd.Series, extra_ns: pd.Series) -> bool:
-    """Attention is bound by arithmetic too, so a slow GPU would slow it as well."""
-    if extra_ns.idxmax() != "gemm" or pd.isna(growth.get("attention")):
-        return False
-    return bool(growth["attention"] < _EXPLAINS * growth["gemm"])
+class _Gap:
+    """Between two tables of classes x (count, ns, blocks). Each method tries one explanation."""
 
+    def __init__(self, own: pd.DataFrame, usual: pd.DataFrame) -> None:
+        self._own = own
+        self._usual = usual
+        self._growth = own / usual - 1  # infinite for a class that only they run
+        self._extra_ns = (own["ns"] - usual["ns"]).sort_values(ascending=False)
 
-def _explain(own: pd.DataFrame, usual: pd.DataFrame, has_experts: bool) -> Reason:
-    """Both tables are classes x (count, ns, blocks)."""
-    growth = own / usual - 1  # infinite for a class that only they run
-    extra_ns = (own["ns"] - usual["ns"]).sort_values(ascending=False)
-    by_count = (growth["count"] > _NOTABLY) & (growth["count"] >= _EXPLAINS * growth["ns"])
-    if extra_ns[by_count].sum() > _MOST * extra_ns.clip(0).sum():
-        worst = "gemm" if by_count.get("gemm") else extra_ns[by_count].index[0]  # it counts layers
-        counts = f"{own['count'][worst]:,.0f} {_WORDS[worst]}"
-        return Reason(MORE, f"{counts} against {usual['count'][worst]:,.0f}")
+    def _growth_of(self, column: str, classes: list[str]) -> float:
+        """NaN if the peers run none of them."""
+        own, usual = (each[column].filter(classes).sum() for each in (self._own, self._usual))
+        return float(own / usual - 1) if usual else math.nan
 
-    own_blocks, usual_blocks = (
-        each["blocks"].filter(_SIZED_BY_THEIR_DATA).sum() for each in (own, usual)
-    )
-    size_growth = own_blocks / usual_blocks - 1 if usual_blocks else 0
-    time_growth = extra_ns.sum() / max(usual["ns"].sum(), 1)
-    if size_growth > max(_NOTABLY, _SIZE_EXPLAINS * time_growth):
-        return Reason(LARGER, f"elementwise kernels and norms have {size_growth:.0%} more data")
-    if has_experts and _only_products_grew(growth["ns"], extra_ns):
-        factor = significant(1 + growth["ns"]["gemm"])
-        return Reason(
-            LARGER, f"matrix products take {factor} times as long, but attention does not"
-        )
+    def by_count(self) -> Reason | None:
+        count, extra_ns = self._growth["count"], self._extra_ns
+        explains = (count > _NOTABLY) & (count >= _EXPLAINS * self._growth["ns"])
+        if extra_ns[explains].sum() <= _MOST * extra_ns.clip(0).sum():
+            return None
+        name = "gemm" if explains.get("gemm") else extra_ns[explains].index[0]  # it counts layers
+        counts = self._own["count"][name], self._usual["count"][name]
+        return Reason(MORE, f"{counts[0]:,.0f} {_WORDS[name]} against {counts[1]:,.0f}")
 
-    notable = extra_ns[extra_ns > _LEAST_OF_THE_WORST * max(extra_ns.iloc[0], 0)]
-    factors = (1 + growth["ns"][notable.index[usual["ns"][notable.index] > 0]]).head(_MOST_CLASSES)
-    phrases = [
-        f"{_WORDS[name]} take {significant(by)} times as long" for name, by in factors.items()
-    ]
-    return Reason(SLOWER, ", ".join(phrases) or "no class of kernel stands out")
+    def by_grids(self) -> Reason | None:
+        size = self._growth_of("blocks", _SIZED_BY_THEIR_DATA)
+        if size > max(_NOTABLY, _SIZE_EXPLAINS * self._growth_of("ns", list(_WORDS))):
+            return Reason(LARGER, f"elementwise kernels and norms have {size:.0%} more data")
+        return None
+
+    def _spares(self, grown: list[str], spared: str) -> Reason | None:
+        growth = self._growth_of("ns", grown)
+        if not (growth > 0 and self._growth_of("ns", [spared]) < _EXPLAINS * growth):
+            return None
+        names = " and ".join(_WORDS[name] for name in grown if name in self._own.index)
+        factor = significant(1 + growth)
+        return Reason(LARGER, f"{names} take {factor} times as long, but {_WORDS[spared]} do not")
+
+    def by_what_is_spared(self, hints: Hints) -> Reason | None:
+        """A slow GPU slows all that is bound by arithmetic alike, and all that is bound by memory.
+
+        More tokens for its experts spare attention, and longer sequences spare the optimizer. The
+        latter is only asked where the grids say nothing, as all kernels have the same.
+        """
+        grids = (self._usual["blocks"] / self._usual["count"]).dropna().round()
+        may_be_lengths = hints.varies and grids.nunique() == 1
+        if may_be_lengths and (reason := self._spares(_SIZED_BY_THEIR_DATA, "optimizer")):
+            return reason
+        if hints.has_experts and self._extra_ns.index[0] == "gemm":
+            return self._spares(["gemm"], "attention")
+        return None
+
+    def by_speed(self) -> Reason:
+        extra_ns = self._extra_ns
+        is_notable = extra_ns > _LEAST_OF_THE_WORST * max(extra_ns.iloc[0], 0)
+        growth = self._growth["ns"][extra_ns.index[is_notable]]
+        phrases = [
+            f"{_WORDS[name]} take {significant(1 + by)} times as long"
+            for name, by in growth[np.isfinite(growth)].head(_MOST_CLASSES).items()
+        ]
+        return Reason(SLOWER, ", ".join(phrases) or "no class of kernel stands out")

@@ -5,7 +5,7 @@ import pandas as pd
 from ...common.text import number_list, rank_list, significant
 from ...results.summary import Finding
 from .basis import Basis
-from .reasons import MORE, Work
+from .reasons import MORE, Hints, Work
 
 # The first stage also has the embedding and the last the head, so stages are never quite even.
 _LEAST_FACTOR = 1.2
@@ -43,7 +43,7 @@ def slow_stage(periods: pd.DataFrame, basis: Basis, work: Work) -> Finding | Non
         return sorted(periods["rank"][stage_of_row.isin(stages)].unique().tolist())
 
     worst = slow.index[-1:]
-    reason = work.reason(ranks_of(worst), ranks_of(middle))
+    reason = work.reason(ranks_of(worst), ranks_of(middle), Hints())
     text = (
         f"Pipeline stage {int(worst[0])} ({rank_list(ranks_of(worst))}) holds up the others: it "
         f"computes {significant(slow.iloc[-1] / max(usual.mean(), 1))} times as long, "

@@ -25,7 +25,7 @@ from ..cross.waits import Waits
 from ..tables import Measured
 from .basis import Basis
 from .excess import Excess, Kin, find_excess, mean_over_steps, over_healthy
-from .reasons import LARGER, Reason, Work
+from .reasons import LARGER, Hints, Reason, Work
 
 # Every rank stumbles now and then. It must be slow in this part of the steps, by this part of its
 # threshold; or far too slow repeatedly, at a cost of this part of a step.
@@ -39,6 +39,9 @@ _LEAST_FELT = 0.25
 
 # With equal work, a rank's compute varies by less than this from step to step.
 _LEAST_UNEVENNESS = 0.04
+
+# A slow GPU's excess is the same part of each step, to about this.
+_STEADY_EXCESS = 0.005
 
 
 class Evidence(NamedTuple):
@@ -183,7 +186,8 @@ class _Peers:
                 continue
             rank, kernels = self.ranks[row], None
             if cause == "gpu":
-                reason = self._work.reason([rank], peers, has_experts)
+                hints = Hints(has_experts, varies=bool(relative.std() > _STEADY_EXCESS))
+                reason = self._work.reason([rank], peers, hints)
                 kernels = self._work.kernels_at_fault(rank, peers)
             else:
                 reason = self._host_fault(row, excess.healthy, cost_ns)

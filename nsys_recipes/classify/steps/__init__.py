@@ -7,9 +7,17 @@ from .by_pattern import steps_by_pattern
 from .by_program import steps_by_passes, steps_by_updates
 from .by_ranges import RangeSteps
 from .content import with_content
-from .found import FoundSteps, StepKind, Steps, agree_on_lead_in
+from .found import FoundSteps, StepKind, Steps, agree_on_lead_in, agree_on_unit
 
-__all__ = ["FoundSteps", "StepKind", "Steps", "agree_on_lead_in", "agree_on_name", "find_steps"]
+__all__ = [
+    "FoundSteps",
+    "StepKind",
+    "Steps",
+    "agree_on_lead_in",
+    "agree_on_name",
+    "agree_on_unit",
+    "find_steps",
+]
 
 
 def find_steps(trace: Trace, program: Program, name: str | None) -> tuple[FoundSteps, Steps]:

@@ -1,4 +1,4 @@
-"""Join ranges that are micro-batches into steps that run from one update to the next."""
+"""Make ranges run from one update to the next, even where they are micro-batches."""
 
 from dataclasses import replace
 
@@ -34,3 +34,10 @@ def joined(micro_batches: Steps, update_times: Array) -> Steps:
         end=micro_batches.end[last],
         host_ns=host_ns_so_far[last + 1] - host_ns_so_far[first],
     )
+
+
+def without_unfinished(ranges: Steps, update_times: Array) -> Steps:
+    """If every range has its update but the last, the capture or the job ended before that."""
+    has_update = count_within(ranges, update_times) > 0
+    is_unfinished = len(ranges) > 1 and has_update[:-1].all() and not has_update[-1]
+    return ranges.take(slice(-1)) if is_unfinished else ranges

@@ -178,4 +178,4 @@ class RangeSteps:
         has_optimizer = len(updates) or program.kinds.having(Trait.OPTIMIZER).any()
         if name == _OF_THE_PROFILER and program.has_phases and not has_optimizer:
             source = doubted(source, "a micro-batch", "optimizer")
-        return FoundSteps(steps, source)
+        return FoundSteps(accumulation.without_unfinished(steps, updates), source)

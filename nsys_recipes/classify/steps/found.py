@@ -84,3 +84,15 @@ def agree_on_lead_in(found: list[FoundSteps]) -> list[FoundSteps]:
         rank._replace(steps=rank.steps.take(slice(int(rank.has_lead_in), None)), has_lead_in=False)
         for rank in found
     ]
+
+
+def agree_on_unit(found: list[FoundSteps]) -> list[FoundSteps]:
+    """Where some ranks have whole steps, what another found in its own way is something smaller.
+
+    That is so on a rank whose capture is too short for a step, and has only layers that repeat.
+    """
+    sure_sources = {rank.source for rank in found if rank.unit}
+    return [
+        FoundSteps(Steps.empty()) if sure_sources and rank.source not in sure_sources else rank
+        for rank in found
+    ]

@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import ALL_REDUCE, JOB, MS, analyze, export, found_waits, named, true_waits
+from helpers import ALL_REDUCE, JOB, MS, analyze, codes, export, found_waits, named, true_waits
 
+from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
 
 
@@ -51,3 +52,42 @@ def test_the_offset_is_the_median_of_all_collectives():
 def test_a_small_offset_between_unnamed_hosts_is_noise():
     later_ns = np.random.default_rng(0).integers(20_000, 40_000, 301)
     assert two_clocks(later_ns, TARGET_INFO_SYSTEM_ENV=None) == [0, 0]
+
+
+@pytest.mark.parametrize("ppm", [20, -20, 300])
+def test_drift_between_two_stages_over_a_minute(ppm, tmp_path):
+    job = Job(pp=2, layers=2, steps=100, slow_gpu={0: 24, 1: 24}, end_jitter_ns=2000)
+    truth = write_job(job, tmp_path, ranks_per_host=1, drift_ppm={1: ppm}, step_ranges=False)
+    result = analyze(tmp_path)
+    assert result.ranks["window_ns"].min() > 60_000 * MS
+    assert result.ranks["clock_drift_ppm"].tolist() == pytest.approx([0, -ppm], rel=0.01)
+    assert result.summary["clock_residual_ns"] < 3000 and result.summary["matched_share"] == 1
+    assert found_waits(result) == pytest.approx(true_waits(truth), rel=0.002, abs=MS)
+
+
+def test_drift_of_many_gaps_between_collectives(tmp_path):
+    job = Job(tp=2, layers=8, steps=60, end_jitter_ns=1000)
+    capture = {"ranks_per_host": 1, "clock_error_ns": {1: 900 * MS}, "drift_ppm": {1: 450}}
+    truth = write_job(job, tmp_path, **capture)
+    result = analyze(tmp_path)
+    assert result.summary["matched_share"] == 1
+    assert found_waits(result) == pytest.approx(true_waits(truth), rel=0.1, abs=5000)
+
+
+def test_noise_is_no_drift(tmp_path):
+    write_job(replace(JOB, end_jitter_ns=20_000), tmp_path, ranks_per_host=2)
+    assert not analyze(tmp_path).ranks["clock_drift_ppm"].any()
+
+
+@pytest.mark.parametrize("step_ranges", [True, False])
+def test_hosts_that_recorded_different_steps_get_no_offset(step_ranges, tmp_path):
+    truth = write_job(job := Job(dp=4, steps=11), tmp_path / "whole")
+    edges = truth.groupby("step")["start"].min()
+    capture = {
+        "stop_ns": dict.fromkeys((0, 1), edges[5]),
+        "late_start_ns": dict.fromkeys((2, 3), edges[6] - 1000),
+    }
+    write_job(job, tmp_path / "in", ranks_per_host=2, step_ranges=step_ranges, **capture)
+    result = analyze("in")
+    assert result.ranks["clock_offset_ns"].isna().tolist() == [False, False, True, True]
+    assert result.summary["matched_share"] == 0 and "different-steps" in codes(result)

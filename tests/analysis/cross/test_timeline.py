@@ -1,5 +1,5 @@
 import pytest
-from helpers import DEMO, GEMM, analyze, export, stepped
+from helpers import DEMO, GEMM, analyze, export, named, stepped
 
 from nsys_recipes import RecipeError
 
@@ -23,3 +23,8 @@ def test_the_step_of_median_length_is_shown():
     result = analyze(stepped("r", [300, 100, 200]))
     assert result.summary["timeline_step"] == 2
     assert result.timeline[["start_ns", "end_ns"]].to_numpy().tolist() == [[400, 600]]
+
+
+def test_a_step_that_the_flags_cut_on_one_rank_counts_on_none():
+    result = analyze(DEMO, start="2.1s", end="4.181s")
+    assert result.steps.empty and named(result) == [(5, "gpu")]

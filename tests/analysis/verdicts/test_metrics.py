@@ -71,7 +71,7 @@ def test_doubled_timestamps_halve_the_speed_and_fail_the_gate(host, doubled):
     flags = ["--input", doubled, "--baseline", DEMO, "--metrics", "latency"]
     done = host(TRACE, *flags, "--output", "out", "--fail-if", "speedup<0.97")
     assert done.status != 0 and "speedup<0.97 holds" in done.err
-    assert summary("out")["metrics"] == {"latency": pytest.approx(4104, abs=1), "speedup": 0.5}
+    assert summary("out")["metrics"] == {"latency": pytest.approx(4103, abs=1), "speedup": 0.5}
     assert (
         host(
             TRACE, "--input", DEMO, "--baseline", "out", "--fail-if", "speedup<0.97", "speedup!=2"

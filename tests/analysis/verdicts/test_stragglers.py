@@ -1,11 +1,27 @@
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import JOB, MS, analyze, codes, findings_of, found_waits, lockstep, named, sql
+from helpers import (
+    ALL_REDUCE,
+    GEMM,
+    JOB,
+    MS,
+    analyze,
+    causes,
+    codes,
+    export,
+    findings_of,
+    found_waits,
+    lockstep,
+    messages,
+    named,
+    sql,
+)
 
-from benchmarks.simulate import Job
+from benchmarks.simulate import Job, Stage
 from benchmarks.synthetic import write_job
 
 
@@ -140,3 +156,83 @@ def test_without_steps_no_host_is_blamed(tmp_path):
     write_job(replace(JOB, slow_host={3: 30 * MS}), tmp_path)
     result = analyze(tmp_path, start="40ms", end="95ms")
     assert result.steps.empty and "host" not in [cause for _, cause in named(result)]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "slow", "factor"),
+    [(8, range(4, 8), 1.1), (8, range(4), 4), (12, range(8), 1.3), (16, range(4, 8), 1.3)],
+)
+def test_slow_ranks_of_one_host_are_one_finding(ranks, slow, factor, tmp_path):
+    write_job(
+        Job(dp=ranks, layers=2, slow_gpu=dict.fromkeys(slow, factor)), tmp_path, ranks_per_host=4
+    )
+    result = analyze(tmp_path)
+    assert sorted(rank for rank, _ in named(result)) == list(slow)
+    hosts = [list(range(first, first + 4)) for first in slow[::4]]
+    assert sorted(causes(result)) == [("straggler", own) for own in hosts]
+    assert "all on node" in findings_of(result, "straggler")[0]["text"]
+
+
+def test_one_fast_rank_makes_no_stragglers_of_the_rest(tmp_path):
+    write_job(Job(dp=4, layers=2, slow_gpu={1: 0.5}), tmp_path)
+    assert named(analyze(tmp_path)) == []
+
+
+def test_ranks_are_compared_within_each_step_and_in_proportion():
+    scale = np.array([1, 2, 0.5, 1.5])[None, :, None]
+    (found,) = analyze(lockstep("in", steady(1.05) * scale)).stragglers
+    assert (found["rank"], found["slow_steps"]) == (2, 4)
+
+
+def test_one_ranks_stumble_hides_no_straggler():
+    compute = np.full((4, 6, 2), 20.0)
+    compute[2] *= 1.1
+    compute[1, 3] *= 2
+    assert causes(analyze(lockstep("in", compute))) == [("straggler", [2])]
+
+
+def test_a_short_capture_does_not_decide_for_all(tmp_path):
+    job = Job(dp=4, layers=2, steps=8, slow_gpu={3: 2}, slow_steps=tuple(range(1, 8)))
+    first_step = write_job(job, Path("whole")).query("step == 0")["end"].max()
+    write_job(job, Path("in"), stop_ns={0: first_step + 10})
+    result = analyze("in")
+    assert (
+        named(result) == [(3, "gpu")]
+        and "rank 0 as few as 1" in messages(result, "short-capture")[0]
+    )
+
+
+def test_with_a_rank_that_has_no_step_nobody_is_cleared():
+    write_job(Job(dp=4, layers=2), Path("in"), stop_ns={0: 9 * MS})
+    result = analyze("in")
+    assert result.stragglers is None and "short-capture" in codes(result)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("layout", [Job(dp=4), Job(tp=2, pp=2, dp=2)], ids=["dp", "tp-pp-dp"])
+def test_random_lengths_blame_nobody(layout, seed, tmp_path):
+    write_job(replace(layout, layers=2, steps=3, length_spread=0.2, seed=seed), tmp_path)
+    result = analyze(tmp_path)
+    assert named(result) == [] and {kind for kind, _ in causes(result)} <= {"imbalance"}
+
+
+@pytest.mark.parametrize(("ep", "kind"), [(2, "imbalance"), (1, "straggler")])
+def test_only_with_experts_do_slow_products_alone_mean_more_tokens(ep, kind, tmp_path, monkeypatch):
+    compute = Stage.compute
+
+    def with_longer_products(stage, name, microseconds):
+        stage.speed = np.where((stage.ranks == 1) & ("gemm" in name), 1.5, 1)
+        compute(stage, name, microseconds)
+
+    monkeypatch.setattr(Stage, "compute", with_longer_products)
+    write_job(Job(dp=4, ep=ep, layers=2), tmp_path)
+    assert causes(analyze(tmp_path)) == [(kind, [1])]
+
+
+def test_a_host_that_is_slow_before_its_first_kernel(tmp_path):
+    """That wait is in no step, but it is the only evidence in a capture of one."""
+    for rank, delay in enumerate((0, 5 * MS)):
+        kernels = [(GEMM, delay + 10, delay + MS), (ALL_REDUCE, delay + MS, 7 * MS, 20)]
+        call = ("ncclAllReduce", delay + MS - 1, delay + MS + 1, {"NCCL communicator ID": 1})
+        export(f"rank{rank}", kernels, [("step 0", 0, 7 * MS), call])
+    assert named(analyze(tmp_path)) == [(1, "host")]

@@ -57,7 +57,7 @@ def stall_share(run: RunData) -> float:
     """The part of all steps' time that is lost in stalls, which the other metrics leave out."""
     if not run.record.step_kinds:
         raise Unknown("no steps were found, or the bundle is older than this metric")
-    all_ns = run.steps.groupby("step")["window_ns"].max().sum()
+    all_ns = run.steps.groupby("step")["window_ns"].mean().sum()
     return float(100 * sum(stall.length_ns for stall in run.record.stalls) / all_ns)
 
 
