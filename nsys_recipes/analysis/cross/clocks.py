@@ -33,6 +33,9 @@ _RESIDUAL_PERCENTILE = 75
 # The ends of a collective can differ systematically by several times their scatter.
 _RESIDUALS_OF_A_REAL_OFFSET = 10
 
+# A link that shows no drift may only have too few collectives. It counts where no other link does.
+_TRUST_WITHOUT_A_DRIFT = 1e-6
+
 
 class Clocks(NamedTuple):
     """Ranks whose clocks are tied to each other by collectives form an island."""
@@ -208,17 +211,17 @@ def _links(communicator: Communicator, rows: Array, hosts: Hosts, rough: Clocks)
         )
 
 
-def _least_squares(links: list[_Link], wanted: list[float], roots: Array) -> Array:
+def _least_squares(links: list[_Link], wanted: Array, trust: Array, roots: Array) -> Array:
     """A value for each host, so that the second's less the first's best meets what each link wants.
 
-    Each island's root gets 0. A link weighs more the more collectives it has, and the less their
-    distances scatter.
+    Each island's root gets 0. A link weighs more the more it is trusted, the more collectives it
+    has, and the less their distances scatter.
     """
     laplacian = np.zeros((len(roots), len(roots)))
     pull = np.zeros(len(roots))
-    for link, difference in zip(links, wanted):
+    for link, difference, factor in zip(links, wanted, trust):
         scatter = max(float(np.abs(link.distances - np.median(link.distances)).mean()), FINEST_NS)
-        weight = np.sqrt(len(link.distances)) * FINEST_NS / scatter
+        weight = factor * np.sqrt(len(link.distances)) * FINEST_NS / scatter
         a, b = link.first, link.second
         laplacian[[a, b, a, b], [a, b, b, a]] += (weight, weight, -weight, -weight)
         pull[[a, b]] += (-weight * difference, weight * difference)
@@ -238,7 +241,8 @@ def _fit_drift(links: list[_Link], rough_drift: Array, roots: Array) -> Array:
         wanted.append(float(drift_of(elapsed, distances, np.array(len(distances)))))
     if not any(wanted):
         return np.zeros(len(roots))
-    return _least_squares(links, wanted, roots)
+    trust = np.where(wanted, 1, _TRUST_WITHOUT_A_DRIFT)
+    return _least_squares(links, np.array(wanted), trust, roots)
 
 
 def _residual(links: list[_Link], correction: Array) -> int:
@@ -282,8 +286,8 @@ def fit_clocks(hosts: Hosts, rough: Clocks, matched: list[tuple[Communicator, Ar
     if (drift != rough_drift).any():
         links = links_on(hosts.clocks(offset, drift, roots, rough.slack_ns))
 
-    medians = [float(np.median(link.distances)) for link in links]
-    correction = _least_squares(links, medians, roots).round().astype(np.int64)
+    medians = np.array([np.median(link.distances) for link in links])
+    correction = _least_squares(links, medians, np.ones(len(links)), roots).round().astype(np.int64)
     residual_ns = _residual(links, correction)
     offset += correction
     offset -= offset[roots]

@@ -31,6 +31,7 @@ _MOST = 0.5
 
 # Stalls by the same ranks in this part of the steps are no one-offs.
 _RECURRING_SHARE = 0.2
+_FEWEST_FOR_A_RHYTHM = 3
 
 # Damage to less of a step than this changes no verdict.
 _HARMLESS_DAMAGE = 0.01
@@ -149,13 +150,22 @@ def _stall(rows: pd.DataFrame, first_ns: pd.Series) -> Stall:
     )
 
 
-def _stalls(rows: pd.DataFrame, ranks: dict[int, RankSteps]) -> tuple[Stall, ...]:
+def _stalls(rows: pd.DataFrame, ranks: dict[int, RankSteps]) -> list[tuple[Stall, pd.Index]]:
+    """Each with its rows, the longest first.
+
+    Long steps that all ranks have again and again are the job's rhythm, and no stalls.
+    """
     first_ns = pd.Series({rank: own.first_ns + own.shift_ns for rank, own in ranks.items()})
-    stalls = [_stall(event, first_ns) for event in _events(rows)]
-    counts = Counter(stall.ranks for stall in stalls)
-    enough = max(_RECURRING_SHARE * rows["step"].nunique(), 2)
-    stalls = [replace(stall, recurs=counts[stall.ranks] >= enough) for stall in stalls]
-    return tuple(sorted(stalls, key=lambda stall: -stall.length_ns))
+    found = [(_stall(event, first_ns), event.index) for event in _events(rows)]
+    counts = Counter((stall.ranks, stall.cause) for stall, _ in found)
+    many = _RECURRING_SHARE * rows["step"].nunique()
+    stalls = []
+    for stall, index in found:
+        count = counts[stall.ranks, stall.cause]
+        is_of_all = len(stall.ranks) in (0, len(ranks))
+        if not (is_of_all and count >= max(many, _FEWEST_FOR_A_RHYTHM)):
+            stalls.append((replace(stall, recurs=count > 1 and count >= many), index))
+    return sorted(stalls, key=lambda each: -each[0].length_ns)
 
 
 def _of_kind(kind: int, rows: pd.DataFrame) -> StepsOfKind:
@@ -175,8 +185,8 @@ def _of_kind(kind: int, rows: pd.DataFrame) -> StepsOfKind:
 def judge_steps(ranks: dict[int, RankSteps]) -> Judged:
     """If no step at all is sound, the damaged ones have to serve as steady."""
     rows = _table(ranks)
-    whole = _with_excess(rows[~rows["damaged"]])
-    rows["stalled"] = whole["stalled"].reindex(rows.index, fill_value=False).astype(bool)
+    stalls = _stalls(_with_excess(rows[~rows["damaged"]]), ranks)
+    rows["stalled"] = rows.index.isin([row for _, index in stalls for row in index])
     kinds = [_of_kind(kind, own) for kind, own in rows.groupby("kind")]
     kinds.sort(key=lambda each: (-each.steps, -each.median_ns))
 
@@ -193,6 +203,6 @@ def judge_steps(ranks: dict[int, RankSteps]) -> Judged:
     return Judged(
         sound=by_rank(sound),
         steady=by_rank(steady),
-        stalls=_stalls(whole, ranks),
+        stalls=tuple(stall for stall, _ in stalls),
         kinds=tuple(kinds),
     )

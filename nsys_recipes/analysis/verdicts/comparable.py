@@ -38,7 +38,7 @@ def _kernel_counts_differ(baseline: RunData, run: RunData, by_factor: float) -> 
     before, now = _kernels_per_step(baseline), _kernels_per_step(run)
     if _factor(before, now) <= by_factor:
         return None
-    return f"a step has {significant(now)} kernels here and {significant(before)} in the baseline"
+    return f"a step has {now:,.0f} kernels here and {before:,.0f} in the baseline"
 
 
 def mismatch(baseline: RunData, run: RunData) -> str | None:

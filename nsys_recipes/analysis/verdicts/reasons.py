@@ -63,21 +63,32 @@ class Work:
     """Each rank's compute kernels per steady step."""
 
     def __init__(self, measured: Measured) -> None:
-        self._measured = measured
         self._step_counts = measured.periods.groupby("rank").size()
+        self._rows = {
+            "name": measured.work[["rank", "name", "compute_count", "compute_ns"]],
+            "class": measured.work_by_class,
+        }
+        self._medians: dict[tuple[str, tuple[int, ...]], pd.DataFrame] = {}
 
-    def _per_step(self, table: pd.DataFrame, by: str, ranks: list[int]) -> pd.DataFrame:
-        """Ranks x (figure, value of `by`)."""
-        totals = table[table["rank"].isin(ranks)].groupby(["rank", by]).sum().unstack(fill_value=0)
-        return totals.reindex(ranks, fill_value=0).div(self._step_counts[ranks], axis=0)
+    def _median(self, by: str, ranks: list[int]) -> pd.DataFrame:
+        """Over those ranks, with a row for each name or class. Many ranks have the same peers."""
+        key = by, tuple(ranks)
+        if key not in self._medians:
+            rows = self._rows[by][self._rows[by]["rank"].isin(ranks)].set_index(["rank", by])
+            totals = rows.unstack(fill_value=0).reindex(ranks, fill_value=0)
+            per_step = totals.div(self._step_counts.reindex(ranks, fill_value=1), axis=0)
+            self._medians[key] = per_step.median().unstack(0) if len(rows) else rows.droplevel(0)
+        return self._medians[key]
+
+    def _side_by_side(self, by: str, ranks: list[int], peers: list[int]) -> list[pd.DataFrame]:
+        own, usual = self._median(by, ranks), self._median(by, peers)
+        return list(own.align(usual, fill_value=0))
 
     def kernels_at_fault(self, rank: int, peers: list[int]) -> tuple[KernelAtFault, ...]:
         """By name, the worst first."""
-        work = self._measured.work[["rank", "name", "compute_count", "compute_ns"]]
-        per_step = self._per_step(work, "name", [rank, *peers])
-        own, usual = per_step.loc[rank], per_step.loc[peers].median()
+        own, usual = self._side_by_side("name", [rank], peers)
         extra_ns = (own["compute_ns"] - usual["compute_ns"]).nlargest(_MOST_KERNELS)
-        least_ns = min(extra_ns.iloc[0], _LEAST_OF_THE_WORST * extra_ns.iloc[0])
+        least_ns = min(extra_ns.max(), _LEAST_OF_THE_WORST * extra_ns.max())
         return tuple(
             KernelAtFault(name, round(ns), own["compute_count"][name], usual["compute_count"][name])
             for name, ns in extra_ns[extra_ns >= least_ns].items()
@@ -85,9 +96,7 @@ class Work:
 
     def reason(self, ranks: list[int], peers: list[int], hints: Hints) -> Reason:
         """Of the median of those ranks against that of their peers."""
-        per_step = self._per_step(self._measured.work_by_class, "class", [*ranks, *peers])
-        own, usual = (per_step.loc[each].median().unstack(0) for each in (ranks, peers))
-        gap = _Gap(own, usual)
+        gap = _Gap(*self._side_by_side("class", ranks, peers))
         return gap.by_count() or gap.by_grids() or gap.by_what_is_spared(hints) or gap.by_speed()
 
 

@@ -44,8 +44,9 @@ def slow_stage(periods: pd.DataFrame, basis: Basis, work: Work) -> Finding | Non
 
     worst = slow.index[-1:]
     reason = work.reason(ranks_of(worst), ranks_of(middle), Hints())
+    members = [rank for rank, stage in sorted(basis.stages.items()) if stage == worst[0]]
     text = (
-        f"Pipeline stage {int(worst[0])} ({rank_list(ranks_of(worst))}) holds up the others: it "
+        f"Pipeline stage {int(worst[0])} ({rank_list(members)}) holds up the others: it "
         f"computes {significant(slow.iloc[-1] / max(usual.mean(), 1))} times as long, "
         f"{basis.amount(cost_ns)} more ({reason.text})."
     )
@@ -53,4 +54,4 @@ def slow_stage(periods: pd.DataFrame, basis: Basis, work: Work) -> Finding | Non
         text += " It has no more kernels, so its layers are larger or its GPUs slower."
     if len(slow) > 1:
         text += f" Also long: stage {number_list(map(int, slow.index[:-1]))}."
-    return Finding("slow-stage", round(cost_ns), round(cost_ns), text, tuple(ranks_of(worst)))
+    return Finding("slow-stage", round(cost_ns), round(cost_ns), text, tuple(members))

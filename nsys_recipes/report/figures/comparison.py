@@ -95,7 +95,12 @@ def waterfall(comparison: ComparisonData, run: str | None = None) -> Figure:
 def waterfalls(comparison: ComparisonData) -> list[View]:
     """One for each of the first runs after the baseline."""
     _, *others = comparison.record.runs
-    return [waterfall(comparison, other.run) for other in others[:MOST_COMPARED_RUNS]]
+    return [
+        Note(f"None for {other.run}, whose steps are not the same thing as the baseline's.")
+        if other.mismatch
+        else waterfall(comparison, other.run)
+        for other in others[:MOST_COMPARED_RUNS]
+    ]
 
 
 def run_bars(comparison: ComparisonData) -> Figure:

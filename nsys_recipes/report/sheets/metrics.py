@@ -16,9 +16,9 @@ def were_picked(names: Container[str]) -> bool:
 
 
 def metrics(run: RunData) -> Sheet:
-    """Each with its unit, or why it is unknown. Unless picked, shares are left to the breakdown."""
+    """Each with its unit, or why it is unknown. Unless picked, shares are left to other views."""
     record = run.record
-    left_out = [] if were_picked(record.metrics) else _SHARES
+    left_out = [] if were_picked(record.metrics) else [*_SHARES, "stall_share"]
     rows = [
         [name, or_unknown(value), record.metric_reasons.get(name) or record.metric_units[name]]
         for name, value in record.metrics.items()

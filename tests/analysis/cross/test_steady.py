@@ -58,3 +58,12 @@ def test_a_profiler_that_starts_late_on_one_rank():
     write_job(job, Path("in"), late_start_ns={2: start_ns - 1000})
     (stall,) = analyze("in").summary["stalls"]
     assert (stall["step"], stall["ranks"], stall["cause"]) == (1, [2], "start")
+
+
+@pytest.mark.parametrize(("long_steps", "steady"), [([2, 6], 10), ([2, 6, 10], 12)])
+def test_long_steps_that_all_ranks_keep_having_are_the_jobs_rhythm(long_steps, steady, tmp_path):
+    pauses = {(rank, step): 100 * MS for rank in (0, 1) for step in long_steps}
+    write_job(Job(dp=2, layers=2, steps=12, pauses=pauses), tmp_path)
+    result = analyze(tmp_path)
+    assert result.steady_steps["step"].nunique() == steady
+    assert len(result.summary["stalls"]) == 12 - steady
