@@ -20,7 +20,8 @@ PARTS = ("compute", *ROLES, "graph", "empty")
 UPDATE = "update"
 FORWARD_PASS = "forward pass"
 
-# In the words for a source of steps, this opens the reason to doubt them.
+# In the words for a source of steps: one of them, and what opens a reason to doubt one.
+BY_UPDATES = "the optimizer's kernels"
 STEP_DOUBT = "(which could be"
 
 NS_PER_US = 10**3

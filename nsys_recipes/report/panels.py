@@ -86,9 +86,10 @@ def basis(run: RunData) -> Note:
 
 def _card(finding: Finding, per: str) -> Card:
     """A hang and a stall are events, and no part of a step."""
+    if finding.cost_ns is None:
+        return Card(finding.kind, UNKNOWN, finding.text, ceiling="")
     if finding.kind in ("hang", "stall"):
-        length = duration(finding.cost_ns) if finding.cost_ns else UNKNOWN
-        return Card(finding.kind, length, finding.text, ceiling="")
+        return Card(finding.kind, duration(finding.cost_ns), finding.text, ceiling="")
     gain = UNKNOWN if finding.ceiling_ns is None else ms(finding.ceiling_ns) + per
     return Card(finding.kind, ms(finding.cost_ns), finding.text, f"Ceiling on the gain: {gain}.")
 

@@ -65,7 +65,9 @@ class Finding:
         "A role, `empty`, `graph`, `overlap`, `straggler`, `imbalance`, `slow-link`, `slow-stage`, "
         "`stall` or `hang`"
     )
-    cost_ns: int = key("What it takes of a step; of a stall or a hang, its whole length", "ns")
+    cost_ns: int | None = key(
+        "What it takes of a step, or the length of a stall or hang. Only a hang's can be null", "ns"
+    )
     ceiling_ns: int | None = key("The most that mending it could gain", "ns")
     text: str = key("In a sentence")
     ranks: tuple[int, ...] = key("Those at fault, if any", since=SECOND_RELEASE, default=())

@@ -76,3 +76,10 @@ def test_a_servers_speedup_weighs_each_kind_as_the_baseline_has_it():
 def test_prefill_is_not_compared_with_decode():
     result = analyze(served("after", mix()[1:5]), baseline=served("before", mix()[::5]))
     assert "decode here and prefill in the baseline" in result.summary["metric_reasons"]["speedup"]
+
+
+def test_a_rank_that_shows_no_kind_takes_that_of_the_others(tmp_path):
+    served("rank0", mix())
+    served("rank1", [(f"step {number}", ms) for number, (_, ms) in enumerate(mix())])
+    steady = analyze(tmp_path).steady_steps
+    assert steady.groupby(["rank", "kind"]).size().to_dict() == {(0, "decode"): 8, (1, "decode"): 8}

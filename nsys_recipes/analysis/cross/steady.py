@@ -65,6 +65,22 @@ def is_damaged(over: Spans, doubtful: Spans) -> Array:
     return np.asarray(covered(doubtful, over.start, over.end + 2 * harmless_ns) > harmless_ns)
 
 
+def with_shared_kinds(ranks: dict[int, RankSteps]) -> dict[int, RankSteps]:
+    """A rank whose kernels show no kind at all, such as a middle stage, takes the others'."""
+    count = max(int(own.numbers.max(initial=-1)) for own in ranks.values()) + 1
+    votes = np.zeros((count, len(StepKind)), np.int64)
+    for own in ranks.values():
+        votes[own.numbers, own.steps.kind] += 1
+    votes[:, StepKind.UNKNOWN] = 0
+    kind_by_number = votes.argmax(axis=1)
+    return {
+        rank: own
+        if own.steps.kind.any()
+        else own._replace(steps=replace(own.steps, kind=kind_by_number[own.numbers]))
+        for rank, own in ranks.items()
+    }
+
+
 def _table(ranks: dict[int, RankSteps]) -> pd.DataFrame:
     """A row for each rank and step."""
     counts = [len(own.steps) for own in ranks.values()]

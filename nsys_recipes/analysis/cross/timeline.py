@@ -16,7 +16,7 @@ from ...intervals import Spans, spans
 from ...options import Options
 from ...results.summary import Stall, StepsOfKind
 from .clocks import Clocks
-from .steady import Judged, RankSteps, is_damaged, judge_steps
+from .steady import Judged, RankSteps, is_damaged, judge_steps, with_shared_kinds
 from .step_numbers import number_steps
 
 
@@ -98,7 +98,7 @@ def _counted_steps(
         start, end = (edges + shift_ns[rank.number] for edges in rank.steps.spans)
         counts[rank.number] = (own >= warmup) & (start >= asked.low_ns) & (end <= asked.high_ns)
         if not counts[rank.number].any():
-            cut_numbers.append(own)
+            cut_numbers.append(own[(end > asked.low_ns) & (start < asked.high_ns)])
     left_out = np.concatenate(cut_numbers)
     counted = {}
     for rank in job.ranks:
@@ -165,7 +165,7 @@ def build_timeline(job: Job, clocks: Clocks, options: Options) -> Timeline:
             f"--warmup {options.warmup} leaves nothing: "
             f"the capture has {plural(step_count, 'step')}."
         )
-    counted = _counted_steps(job, numbers, shift_ns, asked, options.warmup)
+    counted = with_shared_kinds(_counted_steps(job, numbers, shift_ns, asked, options.warmup))
     judged = judge_steps(counted)
     placements = {
         rank.number: _place(rank, counted[rank.number], asked, judged) for rank in job.ranks

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...common.errors import Notice
 from ...common.text import duration, ms, plural, significant
-from ...common.vocabulary import STEP_DOUBT
+from ...common.vocabulary import BY_UPDATES, STEP_DOUBT, UPDATE
 from ...results.outcome import RunData
 
 # Steps that are not known to be whole may differ by this factor in their count of kernels. Those of
@@ -27,6 +27,15 @@ def _kind(run: RunData) -> str:
     return next((each.kind for each in run.record.step_kinds), "unknown")
 
 
+def _are_one_unit(baseline: RunData, run: RunData) -> bool:
+    """Older bundles do not state their unit, but one source of steps implies it."""
+    before, now = (
+        UPDATE if each.record.step_source == BY_UPDATES else each.record.step_unit
+        for each in (baseline, run)
+    )
+    return before is not None and before == now
+
+
 def _kernels_per_step(run: RunData) -> float:
     return float(run.kernels["step_count"].sum() / len(run.periods))
 
@@ -46,9 +55,9 @@ def mismatch(baseline: RunData, run: RunData) -> str | None:
     kinds = _kind(baseline), _kind(run)
     if "unknown" not in kinds and kinds[0] != kinds[1]:
         return f"most steps are {kinds[1]} here and {kinds[0]} in the baseline"
-    before, now = baseline.record, run.record
-    if before.step_unit and before.step_unit == now.step_unit:
+    if _are_one_unit(baseline, run):
         return None
+    before, now = baseline.record, run.record
     of_one_range = before.step_source == now.step_source and _OF_A_RANGE in str(now.step_source)
     by_factor = _KERNELS_OF_ONE_RANGE if of_one_range else _KERNELS_OF_UNSURE_STEPS
     if counts := _kernel_counts_differ(baseline, run, by_factor):
@@ -81,8 +90,7 @@ def doubts(baseline: RunData, run: RunData) -> Iterator[Notice]:
         )
         return
     before, now = baseline.record, run.record
-    are_one_unit = now.step_unit and now.step_unit == before.step_unit
-    if now.step_source != before.step_source and not are_one_unit:
+    if now.step_source != before.step_source and not _are_one_unit(baseline, run):
         yield Notice(
             "different-steps",
             f"Steps come from {now.step_source} here and from {before.step_source} in the "

@@ -49,8 +49,8 @@ def _of_group(group: list[Straggler], basis: Basis) -> Finding:
             longer = f"{ms(group[-1].cost_ns).removesuffix(' ms')} to {longer}"
     does = "computes" if worst.cause == "gpu" else "leaves its GPU empty"
     text = (
-        f"{subject} {does} {longer} {basis.per} longer than the "
-        f"{plural(worst.peers, 'other rank')} with the same work ({worst.reason})"
+        f"{subject} {does} {longer} {basis.per} longer than healthy ranks with the same work "
+        f"({worst.reason})"
     )
     if worst.steps > 1:
         text += f", in {worst.slow_steps} of {worst.steps} steps"

@@ -108,6 +108,10 @@ class _Findings:
         return Finding("overlap", effect.cost_ns, effect.cost_ns, text)
 
 
+def _cost_ns(finding: Finding) -> int:
+    return finding.cost_ns or 0
+
+
 def list_findings(
     tables: RunTables,
     basis: Basis,
@@ -123,7 +127,7 @@ def list_findings(
     symptoms = list(findings.of_time())
     if overlap and overlap.cost_ns > 0 and overlap.coverage >= _ENOUGH_EVIDENCE:
         symptoms.append(findings.of_overlap(overlap))
-    symptoms = [each for each in symptoms if each.cost_ns >= _SMALLEST_COST * basis.step_ns]
-    symptoms.sort(key=lambda each: -each.cost_ns)
+    symptoms = [each for each in symptoms if _cost_ns(each) >= _SMALLEST_COST * basis.step_ns]
+    symptoms.sort(key=lambda each: -_cost_ns(each))
     kept = causes + symptoms[: max(_MOST_FINDINGS - len(causes), 1)]
-    return tuple(sorted(kept, key=lambda each: (each.kind != "hang", -each.cost_ns)))
+    return tuple(sorted(kept, key=lambda each: (each.kind != "hang", -_cost_ns(each))))

@@ -212,6 +212,6 @@ def find_hang(decided: Decided) -> Hang | None:
         return None
     at_fault = sorted(absent)
     text = f"{_situation(first, all_stuck)} {_who_is_missing(at_fault, first, decided)}"
-    finding = Finding("hang", first.length_ns or 0, None, text, tuple(at_fault))
+    finding = Finding("hang", first.length_ns, None, text, tuple(at_fault))
     shift_ns = decided.timeline.placements[first.rank.number].shift_ns
     return Hang(finding, first.since_ns + shift_ns, stuck_ranks)

@@ -197,7 +197,7 @@ class _Peers:
                 cost_ns=round(cost_ns),
                 threshold_ns=round(threshold * excess.scale_ns[has_step].mean()),
                 ceiling_ns=round(min(max(cost_ns, blame_ns[row]), step_ns)),
-                peers=len(peers),
+                peers=len(self.ranks) - 1,
                 slow_steps=slow_steps,
                 steps=len(relative),
                 persistent=persistent,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array, groups
-from ...common.vocabulary import FORWARD_PASS
+from ...common.vocabulary import BY_UPDATES, FORWARD_PASS
 from ...model import Trace
 from ..kernels import Trait
 from ..phases import Program
@@ -38,7 +38,7 @@ def _found(trace: Trace, program: Program, ends: Array, source: str) -> FoundSte
 
 def steps_by_updates(trace: Trace, program: Program) -> FoundSteps | None:
     """From one update of the weights to the next."""
-    return _found(trace, program, program.updates, "the optimizer's kernels")
+    return _found(trace, program, program.updates, BY_UPDATES)
 
 
 class _Cycle(NamedTuple):

@@ -13,6 +13,9 @@ from ...model import NEVER, NONE, Events
 # No model repeats a layer so often. What holds that many repetitions is a phase of the run.
 ITERATIONS_OF_A_PHASE = 500
 
+# Ranks keep in step, so what takes less than this part of the others' steps is something smaller.
+_PART_OF_A_WHOLE_STEP = 0.6
+
 
 class StepKind(IntEnum):
     """Only steps of one kind can be held against each other."""
@@ -87,12 +90,16 @@ def agree_on_lead_in(found: list[FoundSteps]) -> list[FoundSteps]:
 
 
 def agree_on_unit(found: list[FoundSteps]) -> list[FoundSteps]:
-    """Where some ranks have whole steps, what another found in its own way is something smaller.
+    """Where some ranks have whole steps, far shorter ones on another are no steps.
 
     That is so on a rank whose capture is too short for a step, and has only layers that repeat.
     """
-    sure_sources = {rank.source for rank in found if rank.unit}
-    return [
-        FoundSteps(Steps.empty()) if sure_sources and rank.source not in sure_sources else rank
-        for rank in found
-    ]
+    whole_ns = [np.median(rank.steps.duration) for rank in found if rank.unit]
+    if not whole_ns:
+        return found
+    least_ns = _PART_OF_A_WHOLE_STEP * np.median(whole_ns)
+
+    def has_only_parts(rank: FoundSteps) -> bool:
+        return bool(not rank.unit and len(rank.steps) and np.median(rank.steps.duration) < least_ns)
+
+    return [FoundSteps(Steps.empty()) if has_only_parts(rank) else rank for rank in found]

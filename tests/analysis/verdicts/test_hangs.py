@@ -2,10 +2,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import JOB, MS, TRACE, analyze, causes, codes
+from helpers import JOB, MS, TRACE, analyze, causes, codes, sql
 
 from benchmarks.simulate import Job
-from benchmarks.synthetic import write_job
+from benchmarks.synthetic import RUNTIME, write_job
 
 STOP_NS = 100_000 * MS
 
@@ -61,3 +61,12 @@ def test_a_rank_that_arrives_in_the_end_only_stalls(ranks, tmp_path):
 
 def test_a_hang_after_the_end_that_was_asked_for():
     assert causes(analyze(hung(Job(dp=4, layers=2), 1), end="50ms")) == []
+
+
+def test_records_that_break_off_with_the_launch():
+    hung(Job(dp=4, layers=2, overlap=False), 1, form="sqlite")
+    for report in Path("in").iterdir():
+        sql(report, f"DELETE FROM {RUNTIME} WHERE correlationId = 0")
+    first = analyze("in", output="out").findings[0]
+    assert (first["kind"], first["ranks"], first["cost_ns"]) == ("hang", [1], None)
+    assert "seems to hang" in first["text"]
