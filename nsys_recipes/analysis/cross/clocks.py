@@ -33,6 +33,9 @@ _RESIDUAL_PERCENTILE = 75
 # The ends of a collective can differ systematically by several times their scatter.
 _RESIDUALS_OF_A_REAL_OFFSET = 10
 
+# Two clocks that nothing keeps together hardly differ in rate by more.
+_USUAL_DRIFT = 100e-6
+
 # A link that shows no drift may only have too few collectives. It counts where no other link does.
 _TRUST_WITHOUT_A_DRIFT = 1e-6
 
@@ -54,6 +57,13 @@ class Clocks(NamedTuple):
     def comparable(self, communicator: Communicator) -> bool:
         """Whether all its members are on one island."""
         return len({self.island[rank] for rank in communicator.recorded}) == 1
+
+    def unfitted_drift_ns(self, communicator: Communicator) -> int:
+        """How far its hosts may drift apart unseen, as where only start-up has collectives."""
+        recordings = [member.rank.recording for member in communicator.members]
+        if len({each.origin.host for each in recordings}) == 1:
+            return 0
+        return int(_USUAL_DRIFT * max(each.last_ns - each.first_ns for each in recordings))
 
     def shift_ns(self, rank: Rank) -> int:
         """What to add to a rank's own times to put them on its island's clock, but for drift."""

@@ -48,7 +48,7 @@ def _messages(communicator: Communicator, clocks: Clocks) -> list[MessagePairs]:
         correspondent_of(communicator, member, clocks.of(member.rank))
         for member in communicator.members
     ]
-    return match_messages(correspondents, clocks.slack_ns)
+    return match_messages(correspondents, clocks.slack_ns + clocks.unfitted_drift_ns(communicator))
 
 
 def _matches(communicator: Communicator, clocks: Clocks, on_rough_clocks: Array | None) -> Matches:

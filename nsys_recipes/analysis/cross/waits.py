@@ -23,6 +23,9 @@ UNMATCHED = -1
 # the clocks can make a cycle, so there must be a limit.
 _ROUNDS_OF_PASSING_ON = 12
 
+# A buffered send is quick. One that is so many times as long as the gap to its receive has waited.
+_LONG_FOR_ITS_GAP = 4
+
 
 class RankWaits(NamedTuple):
     """A value for each of a rank's communication kernels."""
@@ -101,13 +104,18 @@ class _Ledger:
         return np.asarray(np.ptp(end[:, synchronises & ~ran_apart], axis=0))
 
     def add_messages(self, matches: Matches) -> None:
-        """A send that ends before its receive starts was buffered, and neither of them waited."""
+        """A send that ends before its receive starts was buffered, and neither of them waited.
+
+        But one that took long, and ends only just before, shows the clocks' drift.
+        """
         members = matches.communicator.members
+        drift_ns = self._clocks.unfitted_drift_ns(matches.communicator)
         paired_rows: list[list[Array]] = [[np.zeros(0, np.int64)] for _ in members]
         for pairs in matches.messages:
             sends = self._timed(members[pairs.sender], pairs.sent)
             receives = self._timed(members[pairs.receiver], pairs.received)
-            is_buffered = sends.end < receives.start
+            explained_ns = np.minimum(drift_ns, (sends.end - sends.start) // _LONG_FOR_ITS_GAP)
+            is_buffered = sends.end + explained_ns < receives.start
             for own, peer in ((sends, receives), (receives, sends)):
                 wait_ns = (np.minimum(peer.start, own.end) - own.start).clip(0)
                 wait_ns[is_buffered] = 0

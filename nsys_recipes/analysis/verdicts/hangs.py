@@ -27,7 +27,7 @@ _SHORTEST_WITHOUT_STEPS_NS = 10 * NS_PER_S
 # Where work follows, the job may have gone on after waiting for a profiler to write its file.
 _SHORTEST_BEFORE_MORE_WORK_NS = 5 * NS_PER_S
 
-# Where the late rank was not recorded, it may have arrived after all, as from a checkpoint.
+# With no rank to blame, an unrecorded one may have arrived after all, or the network recovered.
 _SHORTEST_WITHOUT_A_CULPRIT_NS = 60 * NS_PER_S
 
 
@@ -190,7 +190,10 @@ def _is_evident(first: _Stuck, absent: set[int], stuck: frozenset[int], decided:
     if first.communicator and not stuck.issuperset(first.communicator.recorded):
         return False
     are_all_stuck = len(stuck) == decided.job.least_size > 1
-    return are_all_stuck or not first.has_ended or first.length_ns >= _SHORTEST_WITHOUT_A_CULPRIT_NS
+    nothing_follows = first.rank.recording.last_ns <= first.since_ns + first.length_ns
+    if not first.has_ended or (are_all_stuck and nothing_follows):
+        return True
+    return first.length_ns >= _SHORTEST_WITHOUT_A_CULPRIT_NS
 
 
 def find_hang(decided: Decided) -> Hang | None:

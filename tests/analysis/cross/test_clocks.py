@@ -91,3 +91,35 @@ def test_hosts_that_recorded_different_steps_get_no_offset(step_ranges, tmp_path
     result = analyze("in")
     assert result.ranks["clock_offset_ns"].isna().tolist() == [False, False, True, True]
     assert result.summary["matched_share"] == 0 and "different-steps" in codes(result)
+
+
+@pytest.mark.parametrize("ppm", [20, -20])
+@pytest.mark.parametrize("waits", ["ncclSend", "ncclRecv"])
+def test_drift_that_no_collective_shows_leaves_messages_paired(waits, ppm, tmp_path):
+    """Only start-up has collectives. Then one side waits 143 ms for each of 200 messages."""
+    for rank, name in enumerate(("ncclSend", "ncclRecv")):
+        barriers = [(i * i * MS, i * i * MS + 50_000, "ncclAllReduce") for i in (1, 2, 3)]
+        early_ns = 143 * MS * (name == waits)
+        exchanges = [
+            (t - early_ns, t + 200_000, name) for t in range(320 * MS, 64_001 * MS, 320 * MS)
+        ]
+        kernels, ranges = [], []
+        for start, end, call in barriers + exchanges:
+            start_ns, end_ns = (round(t * (1 + rank * ppm / 1e6)) for t in (start, end))
+            is_message = call == name
+            kernels.append(
+                ("ncclDevKernel_SendRecv" if is_message else ALL_REDUCE, start_ns, end_ns)
+            )
+            payload = {"Peer rank": 1 - rank, "Message size [bytes]": 2**22} if is_message else {}
+            ranges.append(
+                (
+                    call,
+                    start_ns - 1,
+                    start_ns + 1,
+                    {"NCCL communicator ID": 1 + is_message} | payload,
+                )
+            )
+        export(f"rank{rank}", kernels, ranges, host=f"node{rank}")
+    result = analyze(tmp_path)
+    assert result.summary["matched_share"] == 1
+    assert sum(found_waits(result).values()) == pytest.approx(200 * 143 * MS, rel=0.01)

@@ -1,11 +1,12 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import JOB, MS, TRACE, analyze, causes, codes, sql
+from helpers import JOB, MS, TRACE, analyze, causes, codes, lockstep, sql
 
 from benchmarks.simulate import Job
-from benchmarks.synthetic import RUNTIME, write_job
+from benchmarks.synthetic import KERNEL, RUNTIME, write_job
 
 STOP_NS = 100_000 * MS
 
@@ -70,3 +71,16 @@ def test_records_that_break_off_with_the_launch():
     first = analyze("in", output="out").findings[0]
     assert (first["kind"], first["ranks"], first["cost_ns"]) == ("hang", [1], None)
     assert "seems to hang" in first["text"]
+
+
+@pytest.mark.parametrize(("work_follows", "kind"), [(False, "hang"), (True, "stall")])
+def test_all_ranks_in_one_long_transfer(work_follows, kind):
+    lockstep("in", np.full((2, 6, 2), 20.0))
+    for report in Path("in").iterdir():
+        last = f"(SELECT max(start) FROM {KERNEL} WHERE streamId = 20)"
+        script = f"UPDATE {KERNEL} SET start = start + 9e9 * (start > {last}), end = end + 9e9 "
+        script += f"WHERE start >= {last};"
+        if not work_follows:
+            script += f"DELETE FROM {KERNEL} WHERE start > {last}"
+        sql(report, script)
+    assert causes(analyze("in")) == [(kind, [])]
