@@ -118,7 +118,7 @@ def _with_excess(rows: pd.DataFrame) -> pd.DataFrame:
     sigma = SIGMA_PER_MEDIAN_DEVIATION * _usual(np.log(factor).abs(), rows)
 
     work_grew = rows["compute_excess"] > _MOST * (factor - 1) * usual["compute"]
-    work_grew = (work_grew & (factor > 1)).groupby(rows["step"]).transform("any")
+    work_grew = (work_grew & (factor > _STALL_FACTOR)).groupby(rows["step"]).transform("any")
     with_more_work = np.where(rows["kind"].isin(_OF_A_SERVER), np.inf, _STALL_FACTOR_WITH_MORE_WORK)
     least_factor = np.where(work_grew, with_more_work, _STALL_FACTOR)
     is_long = (factor > least_factor) & (np.log(factor) > _STALL_SIGMAS * sigma)

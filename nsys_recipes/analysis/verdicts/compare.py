@@ -170,7 +170,7 @@ def compare_runs(runs: list[Run]) -> ComparisonData:
         [_parts_ms(run.data.periods if by_step else run.data.windows) for run in runs],
         index=[run.name for run in runs],
     )
-    parts = parts.loc[:, parts.any()]
+    parts = parts.loc[:, parts.any() | (parts.columns == "compute")]
     summary = ComparisonSummary(
         format=BUNDLE_FORMAT,
         basis="step" if by_step else "window",

@@ -78,7 +78,7 @@ def of_imbalance(imbalances: tuple[Imbalance, ...], basis: Basis) -> Iterator[Fi
     if not imbalances or imbalances[0].cost_ns < _SMALLEST_IMBALANCE * basis.step_ns:
         return
     cost_ns, rank, reason = imbalances[0]
-    who = "another rank is the busiest from step to step, and computes"
+    who = "each step's busiest rank computes"
     ranks: tuple[int, ...] = ()
     if rank is not None:
         who, ranks = f"rank {rank} computes", (rank,)

@@ -34,6 +34,9 @@ _SIGMA_PER_MEAN_DEVIATION = 1.2533
 # From so many steps on, a median leaves out the few in which a rank was slow.
 _FEWEST_STEPS_FOR_A_MEDIAN = 5
 
+# A rank may compute nothing in a step, and that has no logarithm.
+_LEAST_PROPORTION = 0.01
+
 
 class Kin(NamedTuple):
     """Two codes for each rank. Ranks with an equal one are no independent samples."""
@@ -43,19 +46,15 @@ class Kin(NamedTuple):
 
 
 class Excess(NamedTuple):
-    """Thresholds and noise are parts of `scale_ns`."""
+    """Thresholds and noise are in the unit of `relative`."""
 
     ns: Array  # ranks x steps, beyond the healthy ranks' median
-    scale_ns: Array  # for each step
+    relative: Array  # likewise: as a part of a fixed scale, or as the logarithm of the proportion
     healthy: Array  # for each rank
     threshold: Array  # for each rank, of its mean
+    threshold_ns: Array  # about the same, as a time
     step_noise: float  # the standard deviation of a healthy rank in one step
     step_threshold: Array  # for each rank, what noise does not explain in one step
-
-    @property
-    def relative(self) -> Array:
-        """Ranks x steps."""
-        return np.asarray(self.ns / self.scale_ns)
 
 
 def over_healthy(time: Array, healthy: Array) -> Array:
@@ -149,16 +148,15 @@ def _against(
     time: Array, healthy: Array, batch: Array, scale_ns: float | None, floor: float
 ) -> Excess:
     ns = over_healthy(time, healthy)
-    scale = np.full(time.shape[1], scale_ns, float)
-    if scale_ns is None:
-        scale = np.fmax.reduce(time - ns, axis=0)
-    scale = scale.clip(1)
-    relative = ns / scale
+    usual_ns = np.fmax.reduce(time - ns, axis=0).clip(1)
+    # The logarithm keeps a slow rank's noise from growing with its slowness.
+    relative = ns / scale_ns if scale_ns else np.log((time / usual_ns).clip(_LEAST_PROPORTION))
     noise, step_threshold = _step_thresholds(relative, healthy, batch)
     by_chance = step_threshold / np.sqrt(np.isfinite(ns).sum(axis=1).clip(1))
     between_ranks = _between_ranks(mean_over_steps(relative)[healthy], len(time))
     threshold = np.maximum(by_chance, max(between_ranks, floor))
-    return Excess(ns, scale, healthy, threshold, noise, step_threshold)
+    threshold_ns = threshold * (scale_ns or np.nanmean(usual_ns))
+    return Excess(ns, relative, healthy, threshold, threshold_ns, noise, step_threshold)
 
 
 def _first_healthy(time: Array, host: Array) -> Array:

@@ -20,14 +20,15 @@ _PERSISTENT = 0.75
 def slow_stage(periods: pd.DataFrame, basis: Basis, work: Work) -> Finding | None:
     """`periods` are without the stragglers' rows, as those are named already.
 
-    A stage's time is the median of its ranks. It is held against the median stage; of two, the
-    faster.
+    A stage's time is that of its median rank, and is held against the median stage's. Of two in
+    the middle, the faster counts.
     """
     stage_of_row = periods["rank"].map(basis.stages)
     compute_ns = (periods["compute_ns"] + periods["overlap_ns"]).astype(float)
     if periods["graph_ns"].sum() > compute_ns.sum() or stage_of_row.nunique() <= 1:
         return None
-    by_step = compute_ns.groupby([stage_of_row, periods["step"]]).median().unstack().dropna(axis=1)
+    by_stage_and_step = compute_ns.groupby([stage_of_row, periods["step"]])
+    by_step = by_stage_and_step.quantile(0.5, interpolation="lower").unstack().dropna(axis=1)
     if by_step.empty:
         return None
     means = by_step.mean(axis=1).sort_values()

@@ -56,7 +56,7 @@ class Evidence(NamedTuple):
 
 
 class Imbalance(NamedTuple):
-    """Work that is shared out unevenly. Without a rank, the busiest changes from step to step."""
+    """Work that is shared out unevenly. Without a rank, none is the busiest beyond chance."""
 
     cost_ns: float  # per step, beyond the peers
     rank: int | None
@@ -195,7 +195,7 @@ class _Peers:
                 rank=rank,
                 cause=cause,
                 cost_ns=round(cost_ns),
-                threshold_ns=round(threshold * excess.scale_ns[has_step].mean()),
+                threshold_ns=round(excess.threshold_ns[row]),
                 ceiling_ns=round(min(max(cost_ns, blame_ns[row]), step_ns)),
                 peers=len(self.ranks) - 1,
                 slow_steps=slow_steps,
@@ -213,7 +213,11 @@ class _Peers:
         least_noise = max(_LEAST_UNEVENNESS, self._evidence.measured.jitter)
         if excess.step_noise > least_noise and time.size:
             cost_ns = float((np.nanmax(time, axis=0) - np.nanmean(time, axis=0)).mean())
-            yield Imbalance(cost_ns, None, f"a rank's compute varies by {excess.step_noise:.0%}")
+            reason = f"a rank's compute varies by {excess.step_noise:.0%} from step to step"
+            busiest = np.unique(np.array(self.ranks)[excess.healthy][np.nanargmax(time, axis=0)])
+            if len(busiest) == 1:
+                reason += f"; that it is always rank {busiest[0]} could be chance"
+            yield Imbalance(cost_ns, None, reason)
 
     def faults(self, cause: str) -> Iterator[Straggler | Imbalance]:
         """Those of that cause."""

@@ -67,3 +67,10 @@ def test_long_steps_that_all_ranks_keep_having_are_the_jobs_rhythm(long_steps, s
     result = analyze(tmp_path)
     assert result.steady_steps["step"].nunique() == steady
     assert len(result.summary["stalls"]) == 12 - steady
+
+
+def test_a_pause_that_ends_one_ranks_step_and_begins_the_others(tmp_path):
+    job = replace(JOB, steps=9, step_spread=0.1, pauses={(2, 6): 55 * MS})
+    write_job(job, tmp_path, step_ranges=False)
+    (stall,) = analyze(tmp_path).summary["stalls"]
+    assert (stall["step"], stall["ranks"]) == (6, [2])

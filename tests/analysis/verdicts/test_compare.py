@@ -99,3 +99,8 @@ def test_the_noise_is_welchs_margin(first, second, noise_ms, exceeds):
     ]
     _, entry = compare(runs, mode="none").summary["runs"]
     assert (entry["noise_ms"], entry["exceeds_noise"]) == (pytest.approx(noise_ms), exceeds)
+
+
+def test_runs_whose_kernels_take_no_time():
+    comparison = compare(export("a", [(GEMM, 5, 5)]), export("b", [(GEMM, 7, 7)]))
+    assert comparison.parts[["part", "ms"]].to_numpy().tolist() == [["compute", 0]] * 2

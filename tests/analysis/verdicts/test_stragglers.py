@@ -236,3 +236,8 @@ def test_a_host_that_is_slow_before_its_first_kernel(tmp_path):
         call = ("ncclAllReduce", delay + MS - 1, delay + MS + 1, {"NCCL communicator ID": 1})
         export(f"rank{rank}", kernels, [("step 0", 0, 7 * MS), call])
     assert named(analyze(tmp_path)) == [(1, "host")]
+
+
+def test_a_much_slower_gpu_of_two_stands_out_from_random_lengths(tmp_path):
+    write_job(Job(pp=2, dp=2, layers=2, steps=8, length_spread=0.1, slow_gpu={2: 3.3}), tmp_path)
+    assert [each for each in causes(analyze(tmp_path)) if each[1]] == [("straggler", [2])]
