@@ -53,7 +53,7 @@ def by_stream_flags(communicator: Communicator, options: Options) -> Verdict | N
     return Verdict(role, "given", f"--{role}-streams")
 
 
-def is_named(name: str, found_by: str, pattern: str) -> bool:
+def _is_named(name: str, found_by: str, pattern: str) -> bool:
     """Whether a pattern of --comm-role means the communicator that has this name.
 
     It can by the name, a wildcard, the start of a long ID, or the ID in decimal as nsys shows it.
@@ -74,7 +74,7 @@ def apply_comm_roles(communicators: list[Communicator], options: Options) -> lis
     judged = list(communicators)
     for pattern, role in (options.comm_role or {}).items():
         for index, each in enumerate(communicators):
-            if is_named(each.name, each.found_by, pattern) and not by_stream_flags(each, options):
+            if _is_named(each.name, each.found_by, pattern) and not by_stream_flags(each, options):
                 judged[index] = each.judged(Verdict(role, "given", "--comm-role"))
     return judged
 
@@ -89,7 +89,7 @@ def patterns_used(tables: list[pd.DataFrame], options: Options) -> list[set[str]
         {
             pattern
             for pattern in patterns
-            if any(map(is_named, table["name"], table["members_by"], repeat(pattern)))
+            if any(map(_is_named, table["name"], table["members_by"], repeat(pattern)))
         }
         for table in tables
     ]

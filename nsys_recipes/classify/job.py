@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Hashable
+from pathlib import Path
 from typing import NamedTuple
 
 from ..common.arrays import connected_sets
@@ -138,12 +139,17 @@ def _apart_in_time(ranks: list[Rank]) -> str | None:
     return next(filter(None, gaps), None)
 
 
+def silent_processes(ranks: list[Rank]) -> list[tuple[Path, int]]:
+    """The report and the PID of each process that launches but has no kernels."""
+    pids_by_report = {rank.recording.path: rank.recording.origin.silent_pids for rank in ranks}
+    return [(path, pid) for path, pids in pids_by_report.items() for pid in pids]
+
+
 def _world(ranks: list[Rank]) -> tuple[int | None, list[int]]:
     """The size that most traces state, unless the ranks disprove it; and the missing ranks."""
     origins = [rank.recording.origin for rank in ranks]
     group_sizes = [group.size or 0 for origin in origins for group in origin.groups]
-    silent_pids = {rank.recording.path: rank.recording.origin.silent_pids for rank in ranks}
-    process_count = len(ranks) + sum(map(len, silent_pids.values()))
+    process_count = len(ranks) + len(silent_processes(ranks))
     at_least = max([ranks[-1].number + 1, process_count, *group_sizes])
     stated = Counter(origin.world_size for origin in origins if origin.world_size)
     size = next((size for size, _ in stated.most_common(1) if size >= at_least), None)

@@ -6,7 +6,6 @@ offset and a drift: 20 parts in a million, which is usual, make more than a mill
 """
 
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ from ...common.arrays import Array, connected
 from ...intervals import containing
 from ...model import NONE, SYNCHRONISING, is_among
 from .matching import on_all_members
-from .offsets import FINEST_NS, Offset, Side, blind_offset, drift_of
+from .offsets import FINEST_NS, Offset, Side, blind_offset, drift_of, drifted
 from .sequences import OnSharedClock, collective_rows, sequence_of
 
 # How far timestamps on one clock may disagree: those of GPUs are converted to it, and drift.
@@ -38,6 +37,19 @@ _USUAL_DRIFT = 100e-6
 
 # A link that shows no drift may only have too few collectives. It counts where no other link does.
 _TRUST_WITHOUT_A_DRIFT = 1e-6
+
+
+def _corrected(rank: Rank, offset_ns: int, drift: float, anchor_ns: int) -> OnSharedClock:
+    """The three numbers are as in `Clocks`."""
+    epoch_ns = rank.recording.epoch_ns
+
+    def on_shared_clock(times: Array) -> Array:
+        shifted = times + (epoch_ns + offset_ns)
+        if drift:
+            shifted += drifted(drift, times + (epoch_ns - anchor_ns))
+        return np.asarray(shifted)
+
+    return on_shared_clock
 
 
 class Clocks(NamedTuple):
@@ -69,17 +81,10 @@ class Clocks(NamedTuple):
         """What to add to a rank's own times to put them on its island's clock, but for drift."""
         return rank.recording.epoch_ns + self.offset_ns[rank.number]
 
-    def shared(self, rank: Rank, times: Array) -> Array:
-        """A rank's own times on its island's clock."""
-        shifted = times + self.shift_ns(rank)
-        if drift := self.drift[rank.number]:
-            since_anchor = times + (rank.recording.epoch_ns - self.anchor_ns[rank.number])
-            shifted += (drift * since_anchor).round().astype(np.int64)
-        return np.asarray(shifted)
-
     def of(self, rank: Rank) -> OnSharedClock:
-        """`shared` for one rank."""
-        return partial(self.shared, rank)
+        """What puts a rank's own times on its island's clock."""
+        number = rank.number
+        return _corrected(rank, self.offset_ns[number], self.drift[number], self.anchor_ns[number])
 
 
 class _Link(NamedTuple):
@@ -161,14 +166,9 @@ class _Islands:
         rows = rows[is_among(rank.traffic.collectives.op[rows], SYNCHRONISING)]
         step = containing(rank.steps.spans, rank.traffic.collectives.start[rows])
         counter = np.append(rank.steps.counter, NONE)[step]
-        so_far = Clocks(
-            offset_ns={rank.number: int(self.offset[host])},
-            drift={rank.number: float(self.drift[host])},
-            anchor_ns={rank.number: int(self._hosts.anchor_ns[host])},
-            island={},
-            slack_ns=0,
-        )
-        return Side(sequence_of(member, rows, so_far.of(rank)), counter)
+        anchor_ns = int(self._hosts.anchor_ns[host])
+        so_far = _corrected(rank, int(self.offset[host]), float(self.drift[host]), anchor_ns)
+        return Side(sequence_of(member, rows, so_far), counter)
 
     def join(self, first: int, second: int, found: Offset) -> None:
         """Move the second host's whole island onto the first's clock."""

@@ -73,8 +73,12 @@ class Offset(NamedTuple):
 
     def at(self, moments: Array) -> Array:
         """What to add at those moments of the second clock."""
-        drifted = (self.drift * (moments - self.moment_ns)).round().astype(np.int64)
-        return np.asarray(self.offset_ns + drifted)
+        return np.asarray(self.offset_ns + drifted(self.drift, moments - self.moment_ns))
+
+
+def drifted(drift: float, elapsed: Array) -> Array:
+    """What a drift adds up to over those times, in whole nanoseconds."""
+    return np.asarray((drift * elapsed).round().astype(np.int64))
 
 
 def _scatter(distance: Array) -> Array:
@@ -148,9 +152,8 @@ def _offset_by_numbers(a: Sequence, b: Sequence, found: Array) -> Offset | None:
     in_a = np.flatnonzero(found != NONE)
     if len(in_a) < _FEWEST_PAIRS:
         return None
-    return _Lines.through(a.end[None, in_a], b.end[None, found[in_a]], np.array(len(in_a))).offset(
-        0
-    )
+    lines = _Lines.through(a.end[None, in_a], b.end[None, found[in_a]], np.array(len(in_a)))
+    return lines.offset(0)
 
 
 class _Shifts:
@@ -167,9 +170,11 @@ class _Shifts:
         self.score = (pairs - 1) * np.log(scatter_by_chance / lines.scatter_ns)
 
         # With an offset between these two, all probed pairs run together.
-        drifted = (lines.drift[:, None] * (b.end[in_b] - lines.moment_ns[:, None])).astype(np.int64)
-        lowest = (a.start[in_a] - b.end[in_b] - drifted).max(axis=1) - _OVERLAP_SLACK_NS
-        highest = (a.end[in_a] - b.start[in_b] - drifted).min(axis=1) + _OVERLAP_SLACK_NS
+        drift_ns = (lines.drift[:, None] * (b.end[in_b] - lines.moment_ns[:, None])).astype(
+            np.int64
+        )
+        lowest = (a.start[in_a] - b.end[in_b] - drift_ns).max(axis=1) - _OVERLAP_SLACK_NS
+        highest = (a.end[in_a] - b.start[in_b] - drift_ns).min(axis=1) + _OVERLAP_SLACK_NS
         self.can_run_together = lowest <= highest
         self.fit_as_they_are = (lowest <= 0) & (highest >= 0)
         self.fit_as_they_are &= pairs >= min(shorter, _FEWEST_PAIRS_AS_THEY_ARE)

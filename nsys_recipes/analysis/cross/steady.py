@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ...classify.steps import StepKind, Steps
+from ...classify.steps import SERVING_KINDS, StepKind, Steps
 from ...common.arrays import SIGMA_PER_MEDIAN_DEVIATION, Array
 from ...intervals import Spans, covered
 from ...results.summary import Stall, StepsOfKind
@@ -24,7 +24,6 @@ _STALL_SIGMAS = 4
 # A step whose compute grew with it may just have had more to do. Batches vary by less than this in
 # training, and without bound in a server.
 _STALL_FACTOR_WITH_MORE_WORK = 4
-_OF_A_SERVER = (StepKind.PREFILL, StepKind.DECODE, StepKind.MIXED)
 
 # What makes up this part of a delay explains it, and so many of the ranks speak for all.
 _MOST = 0.5
@@ -119,7 +118,9 @@ def _with_excess(rows: pd.DataFrame) -> pd.DataFrame:
 
     work_grew = rows["compute_excess"] > _MOST * (factor - 1) * usual["compute"]
     work_grew = (work_grew & (factor > _STALL_FACTOR)).groupby(rows["step"]).transform("any")
-    with_more_work = np.where(rows["kind"].isin(_OF_A_SERVER), np.inf, _STALL_FACTOR_WITH_MORE_WORK)
+    with_more_work = np.where(
+        rows["kind"].isin(SERVING_KINDS), np.inf, _STALL_FACTOR_WITH_MORE_WORK
+    )
     least_factor = np.where(work_grew, with_more_work, _STALL_FACTOR)
     is_long = (factor > least_factor) & (np.log(factor) > _STALL_SIGMAS * sigma)
     is_long_on_most = is_long.groupby(rows["step"]).transform("mean") >= _MOST

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from ...classify.job import Job
-from ...classify.roles import Roles
 from ...common.text import ms
 from ...results.tables import RunTables
+from .coverage import recorded_apart
+from .decided import Decided
 from .peers import same_batch
 
 
@@ -17,17 +17,25 @@ class Basis(NamedTuple):
     hosts: dict[int, str | None]  # by rank
     stages: dict[int, int]  # by rank, where known
     batches: dict[int, int]  # by rank; equal for those that work on the same sequences
+    apart: frozenset[int]  # the ranks that recorded other steps than the rest
 
     @classmethod
-    def of(cls, job: Job, roles: Roles, tables: RunTables) -> "Basis":
+    def of(cls, decided: Decided, tables: RunTables) -> "Basis":
         """Gather them."""
+        job, roles = decided.job, decided.roles
         return cls(
             step_ns=float(tables.periods["window_ns"].mean()),
             per="in the window" if tables.steps.empty else "per step",
             hosts={rank.number: rank.recording.origin.host for rank in job.ranks},
             stages=roles.stages,
             batches=same_batch(job, roles),
+            apart=recorded_apart(decided),
         )
+
+    @property
+    def has_several_hosts(self) -> bool:
+        """Only then does it say anything that ranks share one."""
+        return len(set(self.hosts.values())) > 1
 
     def amount(self, ns: float) -> str:
         """Such as "2.00 ms per step (19%)"."""

@@ -6,7 +6,6 @@ from ...results.summary import Finding, Stall, Straggler
 from ..tables import Measured
 from . import culprits
 from .basis import Basis
-from .coverage import recorded_apart
 from .decided import Decided
 from .hangs import find_hang
 from .health import matched_share
@@ -29,9 +28,8 @@ def _compare(
     decided: Decided, measured: Measured, sets: list[list[int]], basis: Basis, work: Work
 ) -> Compared:
     """Ranks that recorded different steps are no peers."""
-    apart = recorded_apart(decided)
     sides = [
-        [rank for rank in ranks if (rank in apart) == is_apart]
+        [rank for rank in ranks if (rank in basis.apart) == is_apart]
         for ranks in sets
         for is_apart in (False, True)
     ]
@@ -64,7 +62,7 @@ def _of_stages_and_links(
     placements = decided.timeline.placements
     left_out = {each.rank for each in compared.stragglers if each.cause == "gpu"}
     left_out |= {rank for rank, placement in placements.items() if placement.is_doubtful}
-    left_out |= recorded_apart(decided)
+    left_out |= basis.apart
     periods = measured.periods[~measured.periods["rank"].isin(left_out)]
     # Without steps, stages are cut at different points of the schedule.
     stage = None if measured.steps.empty else slow_stage(periods, basis, work)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...classify.job import Job
+from ...classify.job import Job, silent_processes
 from ...classify.rank import Rank
 from ...common.errors import Notice
 from ...common.text import plural, rank_list, some
@@ -51,8 +51,7 @@ def _lost_records(job: Job, stuck: frozenset[int]) -> Iterator[Notice]:
             f"Records seem lost on {_numbers(with_signs)} ({sign}), so Empty may be too large. "
             f"{_AGAINST_LOSS}",
         )
-    silent_pids = {rank.recording.path: rank.recording.origin.silent_pids for rank in job.ranks}
-    if silent := [f"{pid} in {path.name}" for path, pids in silent_pids.items() for pid in pids]:
+    if silent := [f"{pid} in {path.name}" for path, pid in silent_processes(job.ranks)]:
         yield Notice(
             "lost-records",
             f"The process {some(silent)} launches kernels, but none is recorded, so it counts as a "
@@ -103,8 +102,8 @@ def recorded_apart(decided: Decided) -> frozenset[int]:
     return frozenset(rank.number for rank in decided.job.ranks if is_apart(rank))
 
 
-def _uneven_captures(decided: Decided) -> Iterator[Notice]:
-    if apart := recorded_apart(decided):
+def _uneven_captures(decided: Decided, apart: frozenset[int]) -> Iterator[Notice]:
+    if apart:
         yield Notice(
             "different-steps",
             f"The capture of {rank_list(sorted(apart))} seems to hold other steps than the rest, "
@@ -125,7 +124,7 @@ def _uneven_captures(decided: Decided) -> Iterator[Notice]:
         )
 
 
-def check_coverage(decided: Decided, stuck: frozenset[int]) -> list[Notice]:
-    """`stuck` are the ranks in a hang."""
+def check_coverage(decided: Decided, stuck: frozenset[int], apart: frozenset[int]) -> list[Notice]:
+    """`stuck` are the ranks in a hang, and `apart` those of `recorded_apart`."""
     notices = [*_lost_records(decided.job, stuck), *_bad_events(decided.job)]
-    return [*notices, *_uneven_captures(decided)] if decided.job.coherent else notices
+    return [*notices, *_uneven_captures(decided, apart)] if decided.job.coherent else notices

@@ -22,7 +22,7 @@ _SMALLEST_STALLS = 0.01
 
 def _grouped(stragglers: tuple[Straggler, ...], basis: Basis) -> list[list[Straggler]]:
     """Ranks that share a host and a fault, the costliest first."""
-    has_several_hosts = len(set(basis.hosts.values())) > 1
+    has_several_hosts = basis.has_several_hosts
     groups: list[list[Straggler]] = []
     latest: dict[tuple[str | None, str], list[Straggler]] = {}
     for straggler in stragglers:

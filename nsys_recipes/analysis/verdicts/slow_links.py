@@ -89,7 +89,7 @@ def _shared(slow: list[_Route], routes: list[_Route], basis: Basis) -> tuple[lis
         return {basis.hosts[rank] for rank in route.ranks}
 
     hosts = set.intersection(*map(hosts_of, slow)) - {None}
-    if len(hosts) == 1 and len(set(basis.hosts.values())) > 1:
+    if len(hosts) == 1 and basis.has_several_hosts:
         host = hosts.pop()
         kinds = {(route.role, len(hosts_of(route))) for route in slow}
         through_it = [

@@ -54,7 +54,7 @@ def slow_stage(periods: pd.DataFrame, basis: Basis, work: Work) -> Finding | Non
     if reason.kind != MORE:
         text += " It has no more kernels, so its layers are larger or its GPUs slower."
         hosts = {basis.hosts[rank] for rank in members}
-        if len(hosts) == 1 and len(set(basis.hosts.values())) > 1:
+        if len(hosts) == 1 and basis.has_several_hosts:
             text += f" They are all on {hosts.pop()}."
     if len(slow) > 1:
         text += f" Also long: stage {number_list(map(int, slow.index[:-1]))}."

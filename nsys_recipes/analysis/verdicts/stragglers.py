@@ -163,14 +163,10 @@ class _Peers:
         waits_less_ns = -mean_over_steps(over_healthy(self._time["communicate_ns"], healthy))
         return blame_ns, np.maximum(blame_ns, waits_less_ns / 2)
 
-    def _host_fault(self, row: int, healthy: Array, cost_ns: float) -> Reason:
-        copies_ns = mean_over_steps(over_healthy(self._time["copies"], healthy))[row]
-        kind = "copies" if copies_ns > cost_ns / 2 else "late launches"
-        return Reason(kind, kind)
-
     def _slow_ranks(self, cause: str, excess: Excess) -> Iterator[Straggler]:
         blame_ns, felt_ns = self._felt_ns(excess.healthy)
         peers = np.array(self.ranks)[excess.healthy].tolist()
+        copies_ns = mean_over_steps(over_healthy(self._time["copies"], excess.healthy))
         has_experts = bool(self._periods["ep_kernels"].any())
         for row in np.flatnonzero(~excess.healthy).tolist():
             has_step = np.isfinite(excess.ns[row])
@@ -190,7 +186,8 @@ class _Peers:
                 reason = self._work.reason([rank], peers, hints)
                 kernels = self._work.kernels_at_fault(rank, peers)
             else:
-                reason = self._host_fault(row, excess.healthy, cost_ns)
+                kind = "copies" if copies_ns[row] > cost_ns / 2 else "late launches"
+                reason = Reason(kind, kind)
             yield Straggler(
                 rank=rank,
                 cause=cause,

@@ -58,7 +58,7 @@ def summarise(
     job, roles, clocks, timeline, *_ = decided
     periods = measured.periods
     peer_sets = same_work(job, roles)
-    basis = Basis.of(job, roles, measured)
+    basis = Basis.of(decided, measured)
     overlap = overlap_effect(measured.work, periods)
     partly_recorded = {
         each.role
@@ -66,7 +66,8 @@ def summarise(
         if not each.complete and (job.missing or each.size)
     }
     causes = find_causes(decided, measured, peer_sets, basis, all_are_recorded=not partly_recorded)
-    health = [*check_coverage(decided, causes.stuck), *check_health(job, measured, clocks, options)]
+    health = check_coverage(decided, causes.stuck, basis.apart)
+    health += check_health(job, measured, clocks, options)
     world_size = job.world_size
     if world_size is None and not job.missing:
         world_size = len(job.ranks)

@@ -12,7 +12,7 @@ from ...model import NEVER, NONE, Ranges, Trace, launch_times
 from ..kernels import Trait
 from ..phases import Program
 from . import accumulation
-from .content import holds_many_updates, update_times
+from .content import holds_many_updates
 from .found import ITERATIONS_OF_A_PHASE, FoundSteps, Steps, doubted
 from .serving import read_name
 
@@ -146,7 +146,7 @@ class RangeSteps:
         share = float((stop - first).sum() / launches_around)
         return Projection(steps.take(steps.duration > 0), share)
 
-    def _candidates(self, program: Program) -> dict[str, Steps]:
+    def _candidates(self, program: Program, updates: Array) -> dict[str, Steps]:
         """The ranges that are named like steps and hold most work, but are no phases of the run."""
         candidates = {}
         for name in filter(_sounds_like_a_step, self.families):
@@ -158,12 +158,12 @@ class RangeSteps:
             name: steps
             for name, steps in candidates.items()
             if most_steps < ITERATIONS_OF_A_PHASE * len(steps)
-            and not holds_many_updates(steps, self._trace, program)
+            and not holds_many_updates(steps, program, updates)
         }
 
-    def likeliest(self, program: Program) -> FoundSteps | None:
+    def likeliest(self, program: Program, updates: Array) -> FoundSteps | None:
         """The longest candidate that repeats. If an update takes several, they make one step."""
-        candidates = self._candidates(program)
+        candidates = self._candidates(program, updates)
         if not candidates:
             return None
         *_, name = max(
@@ -171,7 +171,6 @@ class RangeSteps:
             for name, steps in candidates.items()
         )
         steps, source = candidates[name], f"the range {name}"
-        updates = update_times(self._trace, program)
         if not steps.kind.any() and accumulation.are_micro_batches(steps, updates):
             source = f"{source}, joined from one optimizer update to the next"
             return FoundSteps(accumulation.joined(steps, updates), source)

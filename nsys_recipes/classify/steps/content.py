@@ -15,7 +15,7 @@ from .found import FoundSteps, StepKind, Steps
 from .serving import kinds_by_kernels
 
 # Some jobs have several optimizers, as a GAN does, and run each in every step.
-MOST_UPDATES_IN_A_STEP = 4
+_MOST_UPDATES_IN_A_STEP = 4
 
 
 def count_within(steps: Steps, sorted_times: Array) -> Array:
@@ -42,10 +42,11 @@ def update_times(trace: Trace, program: Program) -> Array:
     return np.sort(kernels.start[program.row[places]])
 
 
-def holds_many_updates(steps: Steps, trace: Trace, program: Program) -> bool:
+def holds_many_updates(steps: Steps, program: Program, updates: Array) -> bool:
     """Whether they are too long to be steps."""
-    updates = count_within(steps, update_times(trace, program))
-    return program.has_phases and bool(np.median(updates) > MOST_UPDATES_IN_A_STEP)
+    return program.has_phases and bool(
+        np.median(count_within(steps, updates)) > _MOST_UPDATES_IN_A_STEP
+    )
 
 
 def _with_work(steps: Steps, trace: Trace, program: Program) -> Steps:
@@ -67,17 +68,17 @@ def _holding(steps: Steps, trace: Trace, program: Program, trait: Trait) -> Arra
     return count_within(steps, kernels.start[program.kinds.having(trait)[kernels.name]]) > 0
 
 
-def with_content(found: FoundSteps, trace: Trace, program: Program) -> FoundSteps:
-    """Fill in all that the search for the steps left open."""
+def with_content(found: FoundSteps, trace: Trace, program: Program, updates: Array) -> FoundSteps:
+    """Fill in all that the search for the steps left open. `updates` are `update_times`."""
     if not len(found.steps):
         return found
     steps = _with_work(found.steps, trace, program)
     if steps.kind.any():  # by their names
         return found._replace(steps=steps, unit=FORWARD_PASS)
 
-    updates = count_within(steps, update_times(trace, program)) > 0
-    if program.has_phases or updates.any():
-        is_update = np.median(updates) == 1 and not holds_many_updates(steps, trace, program)
+    has_update = count_within(steps, updates) > 0
+    if program.has_phases or has_update.any():
+        is_update = np.median(has_update) == 1 and not holds_many_updates(steps, program, updates)
         steps = replace(steps, kind=np.full(len(steps), StepKind.TRAIN))
         return found._replace(steps=steps, unit=UPDATE if is_update else None)
 

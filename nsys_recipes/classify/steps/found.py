@@ -27,6 +27,9 @@ class StepKind(IntEnum):
     MIXED = 4
 
 
+SERVING_KINDS = (StepKind.PREFILL, StepKind.DECODE, StepKind.MIXED)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Steps(Events):
     """Start and end are on the GPU."""

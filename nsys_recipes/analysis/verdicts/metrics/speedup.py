@@ -1,5 +1,6 @@
 """How much faster a run is than its baseline, or why a median step cannot tell."""
 
+from ....classify.steps import SERVING_KINDS
 from ....common.text import significant
 from ....results.outcome import RunData
 from ..comparable import mismatch
@@ -8,7 +9,7 @@ from .registry import Unknown
 # Where medians and means disagree by more than this factor, the medians miss a part of the steps.
 _AGREEMENT = 1.15
 
-_OF_A_SERVER = {"prefill", "decode", "mixed"}
+_OF_A_SERVER = {kind.name.lower() for kind in SERVING_KINDS}
 
 
 def _by_kind(baseline: RunData, run: RunData) -> float | None:
