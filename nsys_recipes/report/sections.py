@@ -41,7 +41,7 @@ _ONE_RUN = (TRACE, PACE)
 _ABOUT_SLICES = (
     "Compute includes communication hidden under it. "
     "Each role's slice is the part that no compute hides. "
-    "These figures are for the whole window, with start-up and stalls."
+    "Charts here are for the whole window, with start-up and stalls."
 )
 _ABOUT_STRAGGLERS = (
     "A straggler is a dark row under All compute or Empty, and a light one under Waiting."
