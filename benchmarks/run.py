@@ -2,7 +2,7 @@
 
 python -m benchmarks.run reports DIR --nsys NSYS   against NVIDIA's recipe and a bare export
 python -m benchmarks.run pytorch DIR --hta PYTHON  against HolisticTraceAnalysis, in that Python
-python -m benchmarks.run kernels | ranks | json    on generated jobs, which are kept in --work
+python -m benchmarks.run kernels | ranges | ranks | json   on generated jobs, kept in --work
 
 --against CHECKOUT also runs another checkout of this project on each standalone case.
 """
@@ -21,9 +21,10 @@ from pathlib import Path
 from nsys_recipes.common.atomic import written_whole
 from nsys_recipes.readers.nsys.tables import TABLES
 
+from .annotated import annotated_rank
 from .measure import Case, Contest, compete
 from .simulate import Job
-from .synthetic import Capture, write_pytorch_trace, write_ranks
+from .synthetic import Capture, write_export, write_pytorch_trace, write_ranks
 
 _STANDALONE = (sys.executable, "-m", "nsys_recipes")
 _HTA = """
@@ -115,6 +116,17 @@ def _kernels(flags: argparse.Namespace) -> Contest:
     return Contest(cases, [("10 million kernels", "1 million kernels")])
 
 
+def _ranges(flags: argparse.Namespace) -> Contest:
+    cases = {}
+    for name, count in (("a million", 1_000_000), ("100,000", 100_000)):
+        folder = flags.work / f"{count}-ranges-{flags.form}"
+        if not folder.exists():
+            with written_whole(folder) as draft:
+                write_export(annotated_rank(count), draft / "rank0", flags.form)
+        cases[f"{name} ranges and kernels"] = _ours(flags, folder)
+    return Contest(cases, [("a million ranges and kernels", "100,000 ranges and kernels")])
+
+
 def _ranks(flags: argparse.Namespace) -> Contest:
     """Each host's clock is off by another amount, and one GPU is slow."""
     errors = {host: host * 7_654_321 for host in range(128)}
@@ -151,6 +163,7 @@ _BENCHMARKS = {
     "reports": _reports,
     "pytorch": _pytorch,
     "kernels": _kernels,
+    "ranges": _ranges,
     "ranks": _ranks,
     "json": _json,
 }

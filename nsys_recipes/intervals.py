@@ -24,6 +24,10 @@ class Spans(NamedTuple):
     start: Array
     end: Array
 
+    def take(self, rows: Array) -> "Spans":
+        """The intervals at these positions, or under this mask."""
+        return Spans(self.start[rows], self.end[rows])
+
 
 class Sweep(NamedTuple):
     """Time cut into segments, during each of which the same set of lanes is active."""
@@ -85,6 +89,9 @@ def covered(cover: Spans, start: Array, end: Array) -> Array:
     """How much of each interval lies under a union: the cover before its end, less its start's."""
     if not len(cover.start):
         return np.zeros(len(start), np.int64)
+    if len(cover.start) == 1:
+        low, high = cover.start[0], cover.end[0]
+        return np.asarray(end.clip(low, high) - start.clip(low, high))
     running_total = np.cumsum(cover.end - cover.start)
 
     def covered_before(time: Array) -> Array:
@@ -109,6 +116,19 @@ def nearest(sorted_times: Array, time: Array) -> Array:
     before = np.maximum(after - 1, 0)
     before_is_closer = time - sorted_times[before] <= sorted_times[after] - time
     return np.where(before_is_closer, before, after)
+
+
+def split(pieces: Spans, cuts: Array) -> tuple[Array, Spans]:
+    """Cut intervals at sorted, distinct moments. Also gives the interval that each part is of."""
+    first = np.searchsorted(cuts, pieces.start, side="right")
+    inside = np.maximum(np.searchsorted(cuts, pieces.end) - first, 0)
+    whole = np.repeat(np.arange(len(first)), inside + 1)
+    start, end = pieces.start[whole], pieces.end[whole]
+    later_parts = np.flatnonzero(~starts_run(whole))
+    cuts_before = np.cumsum(inside) - inside
+    cut = (first - cuts_before)[whole[later_parts]] + np.arange(len(later_parts))
+    start[later_parts] = end[later_parts - 1] = cuts[cut]
+    return whole, Spans(start, end)
 
 
 def sweep(lanes: Sequence[Spans], cuts: Array) -> Sweep:

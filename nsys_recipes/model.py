@@ -78,6 +78,13 @@ def unrecorded(count: int, value: int = NONE) -> Array:
     return np.full(count, value, np.min_scalar_type(value))
 
 
+def at(values: Array, rows: Array, absent: int = NONE) -> Array:
+    """The value of each row, and `absent` where the row is NONE."""
+    if not len(values):
+        return np.full(len(rows), absent, values.dtype)
+    return np.where(rows == NONE, np.array(absent, values.dtype), values[rows])
+
+
 class Columns:
     """A frozen table whose fields are arrays of one length. Subclasses only declare the fields."""
 
@@ -140,6 +147,11 @@ class Kernels(Events):
     issued: Array  # as `launch`, but for a kernel of a graph, when it was captured
     thread: Array  # the thread that issued it
 
+    @property
+    def in_graph(self) -> Array:
+        """Whether a CUDA graph replayed each."""
+        return np.asarray((self.issued != self.launch) & (self.launch > NEVER))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graphs(Events):
@@ -148,14 +160,24 @@ class Graphs(Events):
     launch: Array
 
 
+class CopyKind(IntEnum):
+    """Where a copy goes."""
+
+    WITHIN_GPU = 0
+    TO_GPU = 1
+    TO_HOST = 2
+    BETWEEN_GPUS = 3
+    MEMSET = 4
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Copies(Events):
     """Copies and memsets."""
 
-    peer: Array  # true between GPUs
+    kind: Array  # a CopyKind
     stream: Array
-    size: Array  # in bytes
     launch: Array
+    thread: Array  # that launched it
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -169,22 +191,18 @@ class Launches(Columns):
 class RangeKind(IntEnum):
     """Who made a range."""
 
-    UNKNOWN = 0  # the format does not say
     ANNOTATION = 1  # the application or its framework, to name a part of the program
     OPERATOR = 2  # PyTorch's dispatcher, for one call such as aten::mm
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Ranges(Events):
-    """The process's NVTX ranges, annotations and operators: a tree for each thread.
+class Nested(Events):
+    """Stretches of the host's time: a tree for each thread.
 
     They are sorted by start, and of two that start together the longer comes first.
     """
 
     thread: Array
-    name: Array  # index into Trace.range_names
-    kind: Array  # a RangeKind
-    shapes: Array  # of an operator's inputs: index into Trace.shapes
 
     @cached_property
     def parent(self) -> Array:
@@ -211,6 +229,24 @@ class Ranges(Events):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Ranges(Nested):
+    """The process's NVTX ranges, annotations and operators."""
+
+    name: Array  # index into Trace.range_names
+    kind: Array  # a RangeKind
+    inputs: Array  # of an operator: index into Trace.inputs, or NONE
+    sequence: Array  # autograd's number, which an operator shares with its backward; or NONE
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CudaCalls(Nested):
+    """The process's calls to CUDA that wait for the GPU or take long."""
+
+    name: Array  # index into Trace.cuda_call_names
+    blocks: Array  # whether it waits for the GPU
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Calls(Events):
     """The process's calls to NCCL, sorted by start."""
 
@@ -223,32 +259,42 @@ class Calls(Events):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class StreamEvents(Columns):
-    """CUDA events: points in a stream's order of work that others can wait for, or such waits."""
+class StreamWaits(Columns):
+    """Orders to a stream to wait for an event, sorted by time."""
 
-    issued: Array  # when the host asked for it
-    thread: Array
+    issued: Array  # when the host gave it
     stream: Array
-    event: Array  # equal for a record and the waits for it
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class HostSyncs(Events):
-    """Calls that block a host thread until the GPU gets somewhere."""
-
-    thread: Array
-    stream: Array  # NONE unless it waits for one stream
-    event: Array  # NONE unless it waits for one event; with neither, it waits for the whole GPU
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MemoryEvents(Columns):
-    """The process's memory on its GPU after each allocation or release, sorted by time."""
+    """The process's memory on its GPU after each allocation or release, sorted by time.
+
+    A level that the profiler does not see is NONE throughout.
+    """
 
     time: Array
+    thread: Array  # that caused it, or NONE
     allocated_bytes: Array  # in use
     reserved_bytes: Array  # the allocator's pool
     device_bytes: Array  # all that the process holds
+
+
+class Inputs(NamedTuple):
+    """What an operator was given, as recorded. Each is a JSON list, or else empty."""
+
+    shapes: str
+    strides: str = ""
+    types: str = ""
+    values: str = ""  # of the arguments that are no tensors
+
+
+class Gpu(NamedTuple):
+    """As the process saw it."""
+
+    name: str = ""
+    multiprocessors: int | None = None
+    capacity_bytes: int | None = None
 
 
 class Group(NamedTuple):
@@ -279,6 +325,8 @@ class Origin:
     device: int
     session_start_ns: int | None  # since 1970, by the host's clock
     host: str | None = None
+    gpu: Gpu = Gpu()
+    has_cuda_calls: bool = False  # other than launches, so any that block would be recorded
     claims: tuple[RankClaim, ...] = ()  # strongest first
     world_size: int | None = None
     declared: Mapping[str, int] = field(default_factory=dict)  # sizes in the recorded command
@@ -308,11 +356,11 @@ class Trace:
     calls: Calls = field(default_factory=Calls.empty)
     ranges: Ranges = field(default_factory=Ranges.empty)
     range_names: list[str] = field(default_factory=list)
-    shapes: list[str] = field(default_factory=list)
+    inputs: list[Inputs] = field(default_factory=list)
     thread_names: Mapping[int, str] = field(default_factory=dict)
-    event_records: StreamEvents = field(default_factory=StreamEvents.empty)
-    stream_waits: StreamEvents = field(default_factory=StreamEvents.empty)
-    host_syncs: HostSyncs = field(default_factory=HostSyncs.empty)
+    stream_waits: StreamWaits = field(default_factory=StreamWaits.empty)
+    cuda_calls: CudaCalls = field(default_factory=CudaCalls.empty)
+    cuda_call_names: list[str] = field(default_factory=list)
     memory: MemoryEvents = field(default_factory=MemoryEvents.empty)
     unanswered: Launches = field(default_factory=Launches.empty)  # their kernels are not recorded
     doubtful: Events = field(default_factory=Events.empty)  # a union of time with damaged records

@@ -161,9 +161,11 @@ class Options:
         _METRICS, "N", "of the whole job, for throughput", parsing.amount
     )
     flops_per_step: float | None = _flag(
-        _METRICS, "N", "of the whole job, for tflops and mfu", parsing.amount
+        _METRICS, "N", "of the whole job (default: counted from shapes)", parsing.amount
     )
-    peak_tflops: float | None = _flag(_METRICS, "N", "of one GPU, for mfu", parsing.amount)
+    peak_tflops: float | None = _flag(
+        _METRICS, "N", "of one GPU (default: from a table)", parsing.amount
+    )
     fail_if: tuple[parsing.Condition, ...] = _list(
         _METRICS, "TEST", "exit non-zero if it holds: 'speedup<0.97'", parsing.condition, each=True
     )

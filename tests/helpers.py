@@ -244,7 +244,7 @@ def random_ranges(random):
     start = random.integers(0, 60, random.integers(0, 40))
     end = start + random.integers(0, 30, len(start))
     thread, zero = random.integers(0, 3, len(start)), np.zeros(len(start), int)
-    return Ranges(start, end, thread, zero, zero, zero).take(np.lexsort((-end, start)))
+    return Ranges(start, end, thread, zero, zero, zero, zero).take(np.lexsort((-end, start)))
 
 
 def stepped(stem, lengths):

@@ -11,6 +11,7 @@ from ..classify.roles import Roles
 from ..common.arrays import Rows
 from ..common.vocabulary import ROLES
 from ..results.tables import SUMS, RunTables, declared
+from .breakdowns import breakdowns
 from .cross.clocks import Clocks
 from .cross.timeline import Timeline
 
@@ -26,6 +27,8 @@ class Measured(RunTables):
     work: pd.DataFrame  # by rank and kernel name: see analysis/rank/work.py
     work_by_class: pd.DataFrame  # by rank and class of kernel, likewise
     jitter: float  # of single kernels, relative to their length
+    operator_sums: pd.DataFrame | None  # by rank: see analysis/rank/operators.py
+    formats: pd.DataFrame  # by rank and number format, likewise
 
 
 def stack(job: Job, by_rank: list[dict[str, list[Rows]]]) -> dict[str, pd.DataFrame]:
@@ -55,6 +58,8 @@ def identities(job: Job, roles: Roles, clocks: Clocks, timeline: Timeline) -> pd
             "host": rank.recording.origin.host,
             "pid": rank.recording.origin.pid,
             "device": rank.recording.origin.device,
+            "gpu": rank.recording.origin.gpu.name or None,
+            "multiprocessors": rank.recording.origin.gpu.multiprocessors,
             "stage": roles.stages.get(rank.number),
             "steps": len(timeline.placements[rank.number].steps) or None,
             "clock_offset_ns": clocks.offset_ns[rank.number] if clocks.known(rank.number) else None,
@@ -64,7 +69,7 @@ def identities(job: Job, roles: Roles, clocks: Clocks, timeline: Timeline) -> pd
         }
         for rank in job.ranks
     )
-    integers = dict.fromkeys(("stage", "steps", "clock_offset_ns"), "Int64")
+    integers = dict.fromkeys(("stage", "steps", "clock_offset_ns", "multiprocessors"), "Int64")
     return table.astype(integers | {"clock_drift_ppm": "float64"})
 
 
@@ -91,10 +96,16 @@ def _added_up(sums: pd.DataFrame | None, keys: list[str]) -> pd.DataFrame:
     return sums.groupby(keys)[_SUMS].sum()
 
 
-def _kernels(names: pd.DataFrame | None, work: pd.DataFrame) -> pd.DataFrame:
-    in_steps = work.drop(columns=["rank", "compute_count", "compute_ns"]).groupby("name").sum()
-    kernels = _added_up(names, ["name"]).join(in_steps).fillna(0).astype(np.int64)
-    return kernels.sort_values("duration_ns", ascending=False, kind="stable").reset_index()
+def _kernels(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """A kernel whose operators give it several classes is listed with the one of most time."""
+    names = ["name", "short_name"]
+    work = parts["work"].drop(columns=["rank", "compute_count", "compute_ns"])
+    kernels = _added_up(parts.get("names"), names).join(work.groupby(names).sum())
+    kernels = kernels.fillna(0).astype(np.int64).reset_index()
+    by_class = parts["name_classes"].groupby(["name", "class"], as_index=False)["duration_ns"].sum()
+    main_class = by_class.sort_values("duration_ns", kind="stable").groupby("name")["class"].last()
+    kernels["class"] = main_class.reindex(kernels["name"]).to_numpy()
+    return kernels.sort_values("duration_ns", ascending=False, kind="stable", ignore_index=True)
 
 
 def combine(job: Job, who: pd.DataFrame, parts: dict[str, pd.DataFrame]) -> Measured:
@@ -102,14 +113,15 @@ def combine(job: Job, who: pd.DataFrame, parts: dict[str, pd.DataFrame]) -> Meas
 
     A declared table is taken as it is, unless it is worked out here.
     """
-    ranges = _with_nulls(parts["ranges"], job)
+    ranges = _with_nulls(parts["spans"], job)
     is_window = ranges["subrange"] == 0
-    made = parts | {
+    made = parts | breakdowns(parts)
+    made |= {
         "ranks": who.merge(ranges[is_window].drop(columns="subrange")),
         "subranges": ranges[~is_window].reset_index(drop=True),
         "steps": _with_nulls(parts["steps"], job),
         "streams": _added_up(parts.get("streams"), ["rank", "stream"]).reset_index(),
-        "kernels": _kernels(parts.get("names"), parts["work"]),
+        "kernels": _kernels(parts),
     }
     tables = {
         table.name: table.checked(made[table.name]) if table.name in made else table.empty()
@@ -119,4 +131,11 @@ def combine(job: Job, who: pd.DataFrame, parts: dict[str, pd.DataFrame]) -> Meas
     by_subrange = _added_up(parts.get("subrange_streams"), ["stream", "subrange"])
     tables["subrange_streams"] = by_subrange.reset_index()
     jitter = float(parts["jitter"]["jitter"].median())
-    return Measured(tables, parts["work"], parts["work_by_class"], jitter)
+    return Measured(
+        tables,
+        parts["work"],
+        parts["work_by_class"],
+        jitter,
+        parts.get("operators"),
+        parts["formats"],
+    )

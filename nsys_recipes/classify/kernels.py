@@ -1,4 +1,4 @@
-"""What a kernel's name says. This is the only place that knows kernel names."""
+"""What a kernel's name says of communication, and of the program around it."""
 
 import re
 from collections.abc import Sequence
@@ -200,30 +200,6 @@ def describe(name: str, patterns: tuple[str, ...] = ()) -> Kind:
         return Kind(NONE, Op.UNKNOWN, _compute_traits(name, function))
     traits = Trait.FUSED if _ALSO_COMPUTES.search(function) else Trait(0)
     return Kind(rule, _operation(function, ALL_RULES[rule]), traits)
-
-
-# A compute kernel's class is the first that fits: by its traits, and then by its function's name.
-_CLASS_OF_TRAIT = {
-    Trait.OPTIMIZER: "optimizer",
-    Trait.ATTENTION: "attention",
-    Trait.MATMUL: "gemm",
-    Trait.NORM: "norm",
-}
-_CLASS_OF_PATTERN = {
-    "elementwise|triton_poi_|act_and_mul": "elementwise",
-    "reduce|softmax|triton_(red|per)_": "reduction",
-}
-
-
-@lru_cache(maxsize=65536)
-def class_of(name: str) -> str:
-    """Of a compute kernel. Libraries choose among many kernels for one job, but within a class."""
-    traits, function = describe(name).traits, qualified(name).lower()
-    if "splitkreduce" in function:  # cuBLAS adds it to some variants of a product
-        return "reduction"
-    fitting = [word for trait, word in _CLASS_OF_TRAIT.items() if traits & trait]
-    fitting += [word for pattern, word in _CLASS_OF_PATTERN.items() if re.search(pattern, function)]
-    return next(iter(fitting), "other")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -80,6 +80,12 @@ AUTOGRAD_RANGE = re.compile(r"^autograd::engine::evaluate_function")
 DIFFERENTIATED_SCOPE = re.compile(r"jvp\(")
 BACKWARD_SCOPE = re.compile(r"transpose\(jvp\(")
 
+# Such a hook adds nodes to autograd's graph that are no backward pass of it.
+FSDP_HOOK = re.compile(r"^FSDP::")
+
+# Each of these has its whole scope in its name, even inside another.
+XLA_THUNK = re.compile(r"^Thunk:#")
+
 
 def is_embedding_group(description: str) -> bool:
     """Whether it is Megatron's group of the first and the last stage."""

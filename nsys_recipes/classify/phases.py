@@ -96,8 +96,8 @@ def _by_threads(trace: Trace, kinds: Kinds) -> Array:
     return np.where(thread_is_known, _marks(forward, backward), by_names)
 
 
-def _by_scopes(trace: Trace) -> Array | None:
-    """XLA's ranges carry JAX's scopes."""
+def phases_by_scope(trace: Trace) -> Array | None:
+    """XLA's ranges carry JAX's scopes. None without those; UNKNOWN for a kernel outside them."""
     if not any(map(names.DIFFERENTIATED_SCOPE.search, trace.range_names)):
         return None
     scope = enclosing_name(trace, trace.kernels, names.DIFFERENTIATED_SCOPE)
@@ -135,7 +135,7 @@ def read_program(trace: Trace, kinds: Kinds) -> Program:
     """Order the kernels, and find their phases."""
     row = np.argsort(launch_times(trace.kernels), kind="stable").astype(np.int32)
     name = trace.kernels.name[row]
-    by_scopes = _by_scopes(trace)
+    by_scopes = phases_by_scope(trace)
     marks = (_by_threads(trace, kinds) if by_scopes is None else by_scopes)[row]
     if not ((marks == Phase.FORWARD).any() and (marks == Phase.BACKWARD).any()):
         # Graphs can hide a whole pass. A scope then still speaks for its own kernels.

@@ -6,10 +6,10 @@ import numpy as np
 
 from ..common.arrays import Array, groups, which_names
 from ..intervals import last_at_or_before
-from ..model import NONE, Kernels, Ranges, Trace
+from ..model import NONE, Kernels, Nested, Trace
 
 
-def innermost_open(ranges: Ranges, thread: Array, time: Array) -> Array:
+def innermost_open(ranges: Nested, thread: Array, time: Array) -> Array:
     """For each moment, the row of the innermost range that is open on its thread, or NONE.
 
     The search begins at the range that started last. If that has ended, any range that is still

@@ -39,10 +39,39 @@ def starts_run(values: Array) -> Array:
     return differs
 
 
+def distinct(*moments: Array) -> Array:
+    """All their values once, sorted. For long arrays in nearly that order, `np.unique` is slow."""
+    ordered = np.sort(np.concatenate(moments), kind="stable")
+    return np.asarray(ordered[starts_run(ordered)])
+
+
 def renumber(values: Array) -> tuple[Array, Array]:
     """Small codes for the values, and the sorted values that they stand for."""
-    codes, distinct = pd.factorize(values, sort=True, size_hint=FEW_DISTINCT)
-    return codes.astype(np.int32), np.asarray(distinct)
+    codes, meanings = pd.factorize(values, sort=True, size_hint=FEW_DISTINCT)
+    return codes.astype(np.int32), np.asarray(meanings)
+
+
+def combinations(*columns: Array) -> tuple[Array, Array]:
+    """A small code for each combination of the columns' values, and one row that has each."""
+    code = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        if (column == column[:1]).all():
+            continue
+        own, values = pd.factorize(column, size_hint=FEW_DISTINCT)
+        code, _ = pd.factorize(code * len(values) + own, size_hint=FEW_DISTINCT)
+    example = np.zeros(code.max(initial=-1) + 1, np.int64)
+    example[code] = np.arange(len(code))
+    return code, example
+
+
+def sums(code: Array, values: Array, count: int) -> Array:
+    """Of whole numbers, for each of `count` codes. They are exact below 2^53, which is 104 days."""
+    return np.bincount(code, values, count).round().astype(np.int64)
+
+
+def batches(count: int) -> list[slice]:
+    """That many rows, BATCH_ROWS at a time."""
+    return [slice(first, min(first + BATCH_ROWS, count)) for first in range(0, count, BATCH_ROWS)]
 
 
 def pair_key(major: Array, minor: Array) -> Array:

@@ -5,6 +5,34 @@ import re
 _ANONYMOUS_NAMESPACE = re.compile(r"\(anonymous namespace\)::|<unnamed>::")
 _BRACKET = re.compile(r"([<>()])")
 _RETURN_TYPE = re.compile(r"^(void|std::enable_if(::type|_t)) +")
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*")
+_LENGTH = re.compile(r"[1-9]\d{0,2}(?=[A-Za-z_])")
+
+
+def _mangled_names(symbol: str) -> list[tuple[int, str]]:
+    """The names in a mangled symbol, each with its end. Each is written after its length."""
+    names, position = [], 0
+    while length := _LENGTH.search(symbol, position):
+        position = length.end() + int(length[0])
+        names.append((position, symbol[length.end() : position]))
+    return names
+
+
+def readable(name: str) -> str:
+    """For a symbol that was left mangled, as on ROCm, a rough `a::f<B, C>`. Else the name."""
+    if not name.startswith("_Z") or not (names := _mangled_names(name)):
+        return name
+    count = 1
+    while name.startswith("_ZN") and _LENGTH.match(name, names[count - 1][0]):
+        count += 1
+    words = [word for _, word in names]
+    return f"{'::'.join(words[:count])}<{', '.join(words[count:])}>"
+
+
+def template_names(name: str) -> list[str]:
+    """Those after its first bracket, without namespaces: `f<a::B<int>>` gives B and int."""
+    arguments = _ANONYMOUS_NAMESPACE.sub("", name).partition("<")[2]
+    return [found.rpartition("::")[2] for found in _IDENTIFIER.findall(arguments)]
 
 
 def qualified(name: str) -> str:

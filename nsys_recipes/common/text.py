@@ -85,6 +85,12 @@ def size(count: float) -> str:
     return f"{significant(count)} TB"
 
 
+def shapes(listed: str, most: int = 3) -> str:
+    """The first few of an operator's, from their JSON: "[[8, 4], [4, 2]]" reads "8×4, 4×2"."""
+    tensors = [sizes.replace(", ", "×") for sizes in re.findall(r"\[([\d, ]+)\]", listed)]
+    return ", ".join(tensors[:most] + ["…"] * (len(tensors) > most)) or listed.strip("[]")
+
+
 def plural(count: int, noun: str) -> str:
     """Such as "1 step" and "4 steps"."""
     ending = "" if count == 1 else "s"

@@ -16,6 +16,42 @@ GRAPH = LABELS.index("graph")
 # The slices of the pie, in drawing order.
 PARTS = ("compute", *ROLES, "graph", "empty")
 
+# What a kernel is for. Arrays store the position in these tuples.
+PHASES = ("unknown", "forward", "backward", "optimizer")
+ARITHMETIC_CLASSES = ("gemm", "attention", "convolution")
+MEMORY_BOUND_CLASSES = ("norm", "elementwise", "reduction", "copy")
+CLASSES = (*ARITHMETIC_CLASSES, *MEMORY_BOUND_CLASSES, "optimizer", "communication", "other")
+CLASS_WORDS = {
+    "gemm": "matrix products",
+    "attention": "attention kernels",
+    "convolution": "convolutions",
+    "norm": "norms",
+    "elementwise": "elementwise kernels",
+    "reduction": "reductions",
+    "copy": "copy kernels",
+    "optimizer": "optimizer kernels",
+    "communication": "communication kernels",
+    "other": "unclassified kernels",
+}
+
+# Why a GPU is empty.
+IDLE_WORDS = {
+    "host": "waiting for the host to launch",
+    "sync": "blocking synchronisations",
+    "launch": "launch latency",
+    "copy": "copies",
+    "event": "waiting for events",
+    "queued": "gaps between queued kernels",
+    "held": "launched work that does not start, as when another process has the GPU",
+    "unknown": "of unknown cause",
+}
+IDLE_CAUSES = tuple(IDLE_WORDS)
+CAUSED_BY_THE_HOST = ("host", "sync", "launch")
+
+# Between the names in a path of nested ranges, and the path of what lies in none.
+PATH_SEPARATOR = " / "
+NO_RANGE = "(no range)"
+
 # What one step can be known to be.
 UPDATE = "update"
 FORWARD_PASS = "forward pass"

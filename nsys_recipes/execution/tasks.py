@@ -8,9 +8,10 @@ from ..analysis.rank.plan import Plan
 from ..analysis.rank.registry import Subject, measure_rank
 from ..classify.kernels import Kinds
 from ..classify.rank import Address, Scan, scan_trace
+from ..classify.work.purposes import find_purposes
 from ..common.arrays import Rows
 from ..common.errors import RecipeError, Unreadable
-from ..common.vocabulary import PACE, TRACE
+from ..common.vocabulary import COMPUTE, PACE, TRACE
 from ..model import Trace
 from ..options import Options
 from ..readers.discover import Source
@@ -66,11 +67,13 @@ def measure(context: Context, task: tuple[Address, Plan]) -> dict[str, list[Rows
     trace = _same_trace(context.reports, address)
     kinds = Kinds.of(trace.kernel_names, context.options.comm_pattern)
     communicates = kinds.communicates[trace.kernels.name]
+    label = label_kernels(trace.kernels, communicates, plan)
     subject = Subject(
         trace=trace,
         plan=plan,
         communicates=communicates,
-        label=label_kernels(trace.kernels, communicates, plan),
+        label=label,
+        purposes=find_purposes(trace, kinds, label != COMPUTE, plan.serves),
         kernel_parts=context.parts if context.recipe == TRACE else None,
         state_parts=context.parts if context.recipe == PACE else None,
     )

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..common.arrays import Array
 from ..common.errors import Unreadable
-from ..model import NEVER, Copies, unrecorded
+from ..model import NEVER
 
 # Streams and grid sizes are stored in 32 bits.
 LARGEST_INT32 = 2**31 - 1
@@ -38,15 +38,3 @@ def require_work(count: int) -> None:
             "ProfilerActivity.CUDA), and check that the capture covers time when the GPU works. "
             "A process that is killed loses its records: end the capture with --duration."
         )
-
-
-def timed_copies(start: Array, end: Array, peer: Array) -> Copies:
-    """Copies of which only the times are read, and whether they go between GPUs."""
-    return Copies(
-        start=start,
-        end=end,
-        peer=peer,
-        stream=unrecorded(len(start)),
-        size=unrecorded(len(start)),
-        launch=unrecorded(len(start), NEVER),
-    )

@@ -21,11 +21,11 @@ import pyarrow as pa
 from ..common.atomic import DRAFT_ENDING, Draft
 from ..common.errors import RecipeError
 from ..common.records import from_json, to_json
-from ..model import Columns, Origin, Trace
+from ..model import Columns, Inputs, Origin, Trace
 from .registry import Reader
 
 # Of the files' layout. Raise it when a field is added to a table of `Trace`.
-_VERSION = 4
+_VERSION = 5
 
 _DRAFT_PREFIX = ".partial-trace-"
 _RANK_COUNT_FILE = "ranks"
@@ -74,6 +74,7 @@ def load_trace(path: Path) -> Trace:
     fields: dict[str, Any] = json.loads(stored.schema.metadata[b"trace"])
     fields["origin"] = from_json(Origin, fields["origin"])
     fields["thread_names"] = {int(thread): name for thread, name in fields["thread_names"].items()}
+    fields["inputs"] = [Inputs(*texts) for texts in fields["inputs"]]
     columns: dict[str, dict[str, Any]] = {}
     for key, lists in zip(stored.column_names, stored.columns):
         name, column = key.split(".")

@@ -1,14 +1,28 @@
 """Shorter forms of some views, so that the terminal's answer fits one screen."""
 
-from ..common.text import shorten
+from ..common.text import ms, percent, shorten
 from ..results.outcome import ComparisonData, RunData
+from ..results.periods import per_period
 from . import panels, sheets
-from .views import UNKNOWN, Paragraph, Sheet, View
+from .sheets.memory_peaks import fullest_rank
+from .titles import change_title, class_title
+from .views import UNKNOWN, Note, Numeric, Paragraph, Sheet, View
 
 _MOST_RANKS = 8
 _MOST_OUTLIERS = 3
 _MOST_KERNELS = 5
+_MOST_CLASSES = 5
+_MOST_CHANGES = 2
+_WORTH_KNOWING = 0.005  # of a step
+_CHANGED = {"class": "Class", "range": "Range", "idle": "Empty"}
 _OPERATIONS_WIDTH = 28
+_IN_THE_MEMORY_LINE = (
+    "peak_allocated",
+    "peak_reserved",
+    "peak_device",
+    "memory_headroom",
+    "memory_growth",
+)
 _USUAL_METRICS = ("latency", "speedup")
 
 
@@ -34,10 +48,47 @@ def roles(run: RunData) -> Sheet:
     return Sheet(sheet.head, rows)
 
 
+def compute(run: RunData) -> list[View]:
+    """The largest classes, on one line."""
+    times = per_period(run, run.classes, "class").drop("communication", errors="ignore")
+    phrases = [
+        f"{class_title(name).lower()} {percent(ns, times.sum())}"
+        for name, ns in times.head(_MOST_CLASSES).items()
+    ]
+    return [Paragraph(), Paragraph(", ".join(phrases), lead="Compute: ")] if phrases else []
+
+
+def launches(run: RunData) -> list[View]:
+    """How far ahead the hosts run. The causes of Empty are in its finding."""
+    leads = run.launches["lead_ns"].dropna()
+    if leads.empty:
+        return []
+    text = f"{ms(leads.median())} ahead of their kernels"
+    if leads.min() < leads.median():
+        text += f" (least on rank {run.launches['rank'][leads.idxmin()]}: {ms(leads.min())})"
+    if (in_graphs := run.launches["in_graphs_share"].mean()) > 0:
+        text += f"; {in_graphs:.0%} of the work is in CUDA graphs"
+    return [Paragraph(text, lead="Launches: ")]
+
+
+def memory(run: RunData) -> list[View]:
+    """Of the fullest rank."""
+    return [] if run.memory_peaks.empty else [Paragraph(fullest_rank(run), lead="Memory: ")]
+
+
+def not_recorded(run: RunData) -> list[View]:
+    """All on one line."""
+    lacking = run.record.not_recorded or {}
+    phrases = [f"{name} ({option})" for name, option in lacking.items()]
+    return [Note(f"Not recorded: {', '.join(phrases)}.")] if phrases else []
+
+
 def metrics(run: RunData) -> list[View]:
     """On one line. Those that are unknown are only mentioned if the user picked them."""
     phrases = []
     for name, value, unit_or_reason in sheets.metrics(run).rows:
+        if name in _IN_THE_MEMORY_LINE and not sheets.were_picked(run.record.metrics):
+            continue
         if value != UNKNOWN:
             phrases.append(f"{name} {value} {unit_or_reason}".strip())
         elif sheets.were_picked(run.record.metrics):
@@ -63,6 +114,22 @@ def verdict(comparison: ComparisonData) -> list[View]:
 def part_changes(comparison: ComparisonData) -> list[View]:
     """In which parts of a step it does."""
     return [sheets.part_changes(comparison)] if _are_two_alike(comparison) else []
+
+
+def main_changes(comparison: ComparisonData) -> list[View]:
+    """In which classes, ranges and causes of Empty, where those explain a part worth knowing."""
+    if not _are_two_alike(comparison):
+        return []
+    table = comparison.changes
+    least_ms = _WORTH_KNOWING * comparison.record.runs[0].step_ms
+    table = (
+        table[table["change_ms"].abs() >= least_ms].groupby("by", sort=False).head(_MOST_CHANGES)
+    )
+    rows = [
+        [_CHANGED[row.by], f"{row.change_ms:+,.3f}", change_title(row.by, row.name, row.place)]
+        for row in table.itertuples()
+    ]
+    return [Sheet(["By", Numeric("Change"), ""], rows)]
 
 
 def kernel_changes(comparison: ComparisonData) -> list[View]:

@@ -85,7 +85,9 @@ def basis(run: RunData) -> Note:
 
 
 def _card(finding: Finding, per: str) -> Card:
-    """A hang and a stall are events, and no part of a step."""
+    """A hang and a stall are events, and no part of a step. Memory costs no time."""
+    if finding.kind == "memory":
+        return Card(finding.kind, "Memory", finding.text, ceiling="")
     if finding.cost_ns is None:
         return Card(finding.kind, UNKNOWN, finding.text, ceiling="")
     if finding.kind in ("hang", "stall"):

@@ -96,6 +96,28 @@ SECTIONS = (
         "One typical step, with a row for each rank. Drag to zoom, double-click to reset.",
     ),
     Section(
+        "Compute",
+        _ONE_RUN,
+        (sheets.classes, figures.class_bars, sheets.operators),
+        "What the kernels do. Times are sums of durations, as means over ranks and steady steps.",
+        terminal=(brief.compute,),
+    ),
+    Section(
+        "Ranges",
+        _ONE_RUN,
+        (sheets.ranges, sheets.communication_by_layer),
+        "Kernels count for the range that launched them, or whose backward pass did. "
+        "A range includes those below it, and * stands for any number.",
+    ),
+    Section(
+        "Empty time",
+        _ONE_RUN,
+        (sheets.idle_causes, sheets.idle_places, figures.idle_bars, sheets.launches),
+        "Why no kernel runs, and where the host is then.",
+        terminal=(brief.launches,),
+    ),
+    Section("Memory", _ONE_RUN, (sheets.memory, figures.memory), terminal=(brief.memory,)),
+    Section(
         "Communicators",
         _ONE_RUN,
         (figures.rank_grid, sheets.communicators),
@@ -118,7 +140,7 @@ SECTIONS = (
     ),
     Section("Metrics", _ONE_RUN, (sheets.metrics,), terminal=(brief.metrics,)),
     # A terminal is read from its last line up, so there the small print and warnings come last.
-    Section("Closing", _ONE_RUN, terminal=(panels.basis, panels.warnings)),
+    Section("Closing", _ONE_RUN, terminal=(panels.basis, brief.not_recorded, panels.warnings)),
     Section(
         "Runs",
         (COMPARE,),
@@ -140,6 +162,13 @@ SECTIONS = (
         "Each role counts with its exposed time. "
         "Unsplit is what could not be matched between ranks.",
         terminal=(brief.part_changes,),
+    ),
+    Section(
+        "Classes, ranges and empty time",
+        (COMPARE,),
+        (sheets.class_changes, sheets.range_changes, sheets.idle_changes),
+        "Three views of the same change.",
+        terminal=(brief.main_changes,),
     ),
     Section("Parameters", (COMPARE,), (figures.against_parameters,)),
     Section(

@@ -1,7 +1,10 @@
 """The names by which both tables and figures call things."""
 
-from ..common.vocabulary import NS_PER_S, title
+from ..common.vocabulary import CLASS_WORDS, IDLE_WORDS, NS_PER_S, title
 from ..results.outcome import ComparisonData, RunData
+from ..results.paths import last_names
+
+_NAMES_OF_A_PLACE = 2
 
 
 def range_titles(run: RunData) -> list[str]:
@@ -27,3 +30,23 @@ def varied_columns(comparison: ComparisonData) -> list[str]:
         for name, values in table.items()
         if values.nunique() > 1 or (name.startswith("params.") and values.isna().any())
     ]
+
+
+def unit_per_period(run: RunData) -> str:
+    """Of a mean over steady steps, or without steps, over windows."""
+    return "ms" if run.steps.empty else "ms/step"
+
+
+def class_title(name: str) -> str:
+    """A class of kernel: "gemm" reads "Matrix products"."""
+    return CLASS_WORDS.get(name, name).removesuffix(" kernels").capitalize()
+
+
+def change_title(by: str, name: str, place: object) -> str:
+    """A row of a comparison's table `changes`."""
+    if by == "class":
+        return class_title(name)
+    if by == "range":
+        return last_names(name, _NAMES_OF_A_PLACE)
+    where = f", most in {last_names(place)}" if isinstance(place, str) else ""
+    return IDLE_WORDS.get(name, name).partition(",")[0].capitalize() + where

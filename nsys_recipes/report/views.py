@@ -26,6 +26,31 @@ COLOURS = {
     "empty": "#E6E9EE",
 }
 
+# Arithmetic is blue, and what memory bounds is warm.
+CLASS_COLOURS = {
+    "gemm": "#22305C",
+    "attention": "#3F7CC0",
+    "convolution": "#8FC1E8",
+    "norm": "#B5651D",
+    "elementwise": "#E69F00",
+    "reduction": "#F3D48A",
+    "copy": "#CC79A7",
+    "optimizer": "#009E73",
+    "other": "#A3B1C2",
+}
+
+# What the host causes is warm.
+IDLE_COLOURS = {
+    "host": "#D55E00",
+    "sync": "#882255",
+    "launch": "#F3C48A",
+    "copy": "#0072B2",
+    "event": "#009E73",
+    "queued": "#A3B1C2",
+    "held": "#5B6B82",
+    "unknown": "#1B1B1B",
+}
+
 UNKNOWN = "unknown"
 
 
@@ -40,6 +65,7 @@ class Sheet(NamedTuple):
     rows: Sequence[Sequence[str]]
     remark: str = ""  # left out in the terminal
     colours: Sequence[str] = ()  # for each row, a key of COLOURS
+    indents: Sequence[int] = ()  # for each row of a tree, its depth
 
 
 class Note(NamedTuple):

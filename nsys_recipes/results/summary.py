@@ -28,6 +28,16 @@ class RoleTimes:
 
 
 @dataclass(frozen=True)
+class Memory:
+    """A rank's peaks. Each profiler sees only some of them."""
+
+    peak_allocated_bytes: int | None = key("In use", "B")
+    peak_reserved_bytes: int | None = key("In the allocator's pool", "B")
+    peak_device_bytes: int | None = key("All that the process holds", "B")
+    capacity_bytes: int | None = key("Of its GPU", "B")
+
+
+@dataclass(frozen=True)
 class RankEntry:
     """A row of the table `ranks`, in short."""
 
@@ -46,6 +56,12 @@ class RankEntry:
     copy_ns: int = key("Of Empty, under copies and memsets", "ns")
     peer_copy_ns: int = key("Of Empty, under copies between GPUs", "ns")
     roles: Mapping[str, RoleTimes] = key("By role, for those that have kernels")
+    memory: Memory | None = key(
+        "If it was recorded; not for a sub-range",
+        since=SECOND_RELEASE,
+        default=None,
+        absent_if_none=True,
+    )
 
 
 @dataclass(frozen=True)
@@ -63,10 +79,12 @@ class Finding:
 
     kind: str = key(
         "A role, `empty`, `graph`, `overlap`, `straggler`, `imbalance`, `slow-link`, `slow-stage`, "
-        "`stall` or `hang`"
+        "`stall`, `hang`, `host-bound`, `compute` or `memory`"
     )
     cost_ns: int | None = key(
-        "What it takes of a step, or the length of a stall or hang. Only a hang's can be null", "ns"
+        "What it takes of a step, or the length of a stall or hang. Null for memory, and for a "
+        "hang of unknown length",
+        "ns",
     )
     ceiling_ns: int | None = key("The most that mending it could gain", "ns")
     text: str = key("In a sentence")
@@ -101,7 +119,7 @@ class Stall:
 class KernelAtFault:
     """A kernel on which a straggler spends more time than its peers, per step."""
 
-    name: str = key("Its short name")
+    name: str = key("As in the table `kernels`")
     extra_ns: int = key("Beyond the peers' median", "ns")
     count: float = key("Its launches on this rank")
     peer_count: float = key("The peers' median")
@@ -160,6 +178,20 @@ class OverlapEffect:
 
 
 @dataclass(frozen=True)
+class Arithmetic:
+    """The FLOPs that shapes show, and the peaks to hold them against. Means over ranks."""
+
+    flops: float | None = key("Of one rank, per steady step", "FLOP")
+    counted_share: float | None = key(
+        "The part of the time of matrix products, attention, convolutions and whole graphs that "
+        "those cover"
+    )
+    peak_tflops: float | None = key("Of one rank, for their mix of formats", "TFLOP/s")
+    gemm_format: str | None = key("That of most time in matrix products, by the kernels' names")
+    gemm_peak_tflops: float | None = key("Of one rank, for that format", "TFLOP/s")
+
+
+@dataclass(frozen=True)
 class Inputs:
     """What the user said of the job, for the metrics that need it."""
 
@@ -203,6 +235,13 @@ class Summary:
         "The commonest first, which the steady steps are of", since=SECOND_RELEASE, default=()
     )
     stalls: tuple[Stall, ...] = key("Longest first", since=SECOND_RELEASE, default=())
+    arithmetic: Arithmetic | None = key("For tflops and mfu", since=SECOND_RELEASE, default=None)
+    not_recorded: Mapping[str, str] | None = key(
+        "For each of `ranges`, `operators`, `shapes` and `memory` that the capture lacks, the "
+        "option that records it",
+        since=SECOND_RELEASE,
+        default=None,
+    )
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,14 @@ SUMS = (
     nanoseconds("compute_ns", "Their time under other compute kernels"),
 )
 
+_PATH = text("path", "The names of the nested ranges, joined by ` / `, with counters as `*`")
+_IN_STEPS = nanoseconds("step_ns", "Of that, within steady steps")
+_MEMORY_LEVELS = (
+    integer("allocated_bytes", "In use; only in PyTorch traces", "B"),
+    integer("reserved_bytes", "In the allocator's pool; only in PyTorch traces", "B"),
+    integer("device_bytes", "All that the process holds; only in nsys reports", "B"),
+)
+
 
 class RunTables:
     """The tables of one run, as attributes."""
@@ -78,6 +86,8 @@ class RunTables:
         number(
             "clock_drift_ppm", "How fast that grows; matching allows for it", "ppm", SECOND_RELEASE
         ),
+        text("gpu", "Its GPU's name", SECOND_RELEASE),
+        integer("multiprocessors", "Those that the process had", since=SECOND_RELEASE),
     )
     subranges = Table(
         "rank and sub-range",
@@ -126,13 +136,15 @@ class RunTables:
     )
     kernels = Table(
         "kernel name, over all ranks",
-        text("name", "Its short name"),
+        text("name", "Its function, and for a generic one what it runs"),
         *SUMS,
         integer("step_count", "Those that start within steady steps"),
         nanoseconds("step_ns", "Their durations"),
         integer("beside_count", "Those that ran beside communication and could be compared"),
         nanoseconds("beside_ns", "What those took"),
         nanoseconds("if_alone_ns", "What they would have taken alone"),
+        text("short_name", "Its function alone, as in the predecessor's tables", SECOND_RELEASE),
+        text("class", "That of most of its time", SECOND_RELEASE),
     )
     streams = Table(
         "rank and stream",
@@ -162,6 +174,100 @@ class RunTables:
         integer("stream", "-1 for graph and empty"),
         text("communicator", "Its name"),
         text("label", "What it was counted as: a role, compute, graph or empty"),
+    )
+    classes = Table(
+        "rank, phase and class of kernel",
+        _RANK,
+        text("phase", "forward, backward, optimizer or unknown"),
+        text("class", "Such as gemm, attention or elementwise"),
+        integer("count", "How many kernels"),
+        nanoseconds("duration_ns", "The sum of their durations"),
+        _IN_STEPS,
+        since=SECOND_RELEASE,
+    )
+    operators = Table(
+        "operator, shapes and type, over all ranks",
+        text("operator", "Such as aten::mm"),
+        text("shapes", "Of its tensors, as JSON; `(others)` pools a rank's rarest"),
+        text("dtype", "Such as bf16; tf32 for floats on tensor cores"),
+        text("class", "Of its main kernel"),
+        integer("count", "How many calls"),
+        nanoseconds("duration_ns", "The sum of their compute kernels' durations"),
+        _IN_STEPS,
+        number("flops", "Of the calls that can be counted", "FLOP"),
+        number("tflops", "Their rate", "TFLOP/s"),
+        number("peak_share", "That rate as a part of the peak"),
+        number("bytes", "The least that those calls move", "B"),
+        number("gb_s", "Their rate", "GB/s"),
+        number("bandwidth_share", "That rate as a part of the peak; only on a whole GPU"),
+        since=SECOND_RELEASE,
+    )
+    ranges = Table(
+        "path of nested ranges, over all ranks. Each includes those below it, which follow it",
+        _PATH,
+        integer("depth", "0 at the top"),
+        integer("count", "How often the range was entered"),
+        integer("kernels", "How many were launched in it"),
+        nanoseconds("duration_ns", "The sum of its compute kernels' durations"),
+        nanoseconds("backward_ns", "Of that, in the backward pass"),
+        nanoseconds("exposed_ns", "Its communication kernels' part of Communicate"),
+        nanoseconds("empty_ns", "The part of Empty that has its place there"),
+        *(
+            nanoseconds(f"step_{name}_ns", f"Of `{name}_ns`, within steady steps")
+            for name in ("duration", "backward", "exposed", "empty")
+        ),
+        since=SECOND_RELEASE,
+    )
+    communication_ranges = Table(
+        "path, layer and role of communication, over all ranks",
+        _PATH,
+        text("layer", "The innermost that a range there names, with its number"),
+        text("role", "Its kind of parallelism"),
+        integer("count", "How many kernels"),
+        nanoseconds("duration_ns", "The sum of their durations"),
+        nanoseconds("exposed_ns", "Their part of Communicate"),
+        nanoseconds("step_exposed_ns", "Of that, within steady steps"),
+        since=SECOND_RELEASE,
+    )
+    idle = Table(
+        "rank, cause and place of Empty",
+        _RANK,
+        text("cause", "host, sync, launch, copy, event, queued, held or unknown"),
+        text("place", "A path of ranges, and then any operator and call to CUDA"),
+        nanoseconds("duration_ns", "A rank's rows add up to its `empty_ns`"),
+        _IN_STEPS,
+        nanoseconds("step_after_sync_ns", "Of that, with the host behind because it had blocked"),
+        since=SECOND_RELEASE,
+    )
+    launches = Table(
+        "rank whose launches are recorded, over its steady steps",
+        _RANK,
+        nanoseconds("lead_ns", "The median time from a launch to its kernel's start"),
+        number("in_graphs_share", "The part of its kernels' time that CUDA graphs replay"),
+        nanoseconds("host_ns", "Per step, the host's time outside calls that wait for the GPU"),
+        number("syncs", "Per step, its blocking calls"),
+        since=SECOND_RELEASE,
+    )
+    memory = Table(
+        "rank and sample. Of many, each slice of time keeps its highest and lowest",
+        _RANK,
+        nanoseconds("time_ns", "From when on it holds"),
+        *_MEMORY_LEVELS,
+        since=SECOND_RELEASE,
+    )
+    memory_peaks = Table(
+        "rank whose memory is recorded",
+        _RANK,
+        *(level._replace(name=f"peak_{level.name}") for level in _MEMORY_LEVELS),
+        integer("capacity_bytes", "Of its GPU", "B"),
+        integer("headroom_bytes", "The capacity less the highest peak", "B"),
+        integer("unused_bytes", "The pool's peak less that of what is in use", "B"),
+        number("growth_bytes", "The mean, from one step's end to the next", "B"),
+        integer("growing_steps", "How many steps end higher than the one before"),
+        nanoseconds("time_ns", "When the peak is first reached; null if before the capture"),
+        text("phase", "That of the kernel which is launched next"),
+        _PATH,
+        since=SECOND_RELEASE,
     )
 
     @property
@@ -212,13 +318,24 @@ class ComparisonTables:
     )
     kernels = Table(
         "kernel name and run after the baseline, largest change first",
-        text("name", "Its short name"),
+        text("name", "As in a run's table `kernels`"),
         number("baseline_count", "Its launches in the baseline"),
         number("baseline_ms", "Their durations", "ms"),
         number("count", "Its launches in this run"),
         number("ms", "Their durations", "ms"),
         _RUN,
         number("change_ms", "The difference", "ms"),
+    )
+    changes = Table(
+        "class, range or cause of Empty, and run after the baseline, largest change first",
+        _RUN,
+        text("by", "class, range or idle. Each explains the change by itself"),
+        text("name", "The class, the path or the cause. A range counts without those below it"),
+        text("place", "For a cause, where most of its change lies"),
+        number("baseline_ms", "In the baseline", "ms"),
+        number("ms", "In this run", "ms"),
+        number("change_ms", "The difference", "ms"),
+        since=SECOND_RELEASE,
     )
 
 

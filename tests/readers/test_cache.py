@@ -15,7 +15,7 @@ from helpers import (
 )
 
 from benchmarks.synthetic import KERNEL
-from nsys_recipes.model import Columns, Trace
+from nsys_recipes.model import Columns, Inputs, Trace
 from nsys_recipes.readers.cache import load_trace, save_trace
 
 
@@ -49,12 +49,12 @@ def test_only_our_own_old_entries_are_pruned():
 def test_all_that_a_trace_can_hold_survives_the_cache(tmp_path):
     random = np.random.default_rng(0)
     content = vars(trace_of(DEMO / "rank0.sqlite"))
-    content |= {"thread_names": {7: "pt_autograd_0"}, "shapes": ["[[512, 512]]"]}
+    content |= {"thread_names": {7: "pt_autograd_0"}, "inputs": [Inputs("[[512, 512]]")]}
     tables = [name for name, value in content.items() if isinstance(value, Columns)]
     for rows, name in enumerate(tables, 1):
         kind = type(content[name])
         content[name] = kind(*(random.integers(-9, 9, rows) for _ in fields(kind)))
-    assert {"event_records", "stream_waits", "host_syncs", "memory", "copies"} < set(tables)
+    assert {"stream_waits", "cuda_calls", "memory", "copies"} < set(tables)
 
     save_trace(Trace(**content), tmp_path / "trace")
     loaded = vars(load_trace(tmp_path / "trace"))

@@ -27,7 +27,9 @@ def test_tables_have_the_declared_columns_kinds_and_units(demo):
         frame = demo.tables[table.name]
         assert list(frame) == table.names
         for column in table.columns:
-            assert HAS_KIND[column.kind](frame[column.name]), (table.name, column.name)
+            values = frame[column.name]
+            is_unknown_text = column.kind == "text" and values.isna().all()
+            assert is_unknown_text or HAS_KIND[column.kind](values), (table.name, column.name)
             assert (column.unit == "ns") == column.name.endswith("_ns")
 
 

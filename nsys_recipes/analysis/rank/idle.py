@@ -1,35 +1,148 @@
-"""Why a GPU is empty: copies run, or the host has launched nothing."""
+"""A rank's empty time by cause and by place.
+
+While the GPU waits for the host, the place is where the host is at that moment. Otherwise it is
+where the host was when it launched the copy, or the work that is waited for.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
-from ...common.arrays import Array, Rows
-from ...intervals import Spans, covered, join, union
-from ...model import Trace, launch_times
+from ...classify.ranges import innermost_open
+from ...classify.work.range_names import path_of
+from ...classify.work.range_tree import OUTSIDE
+from ...common.arrays import Array, Rows, combinations, distinct, sums
+from ...common.vocabulary import IDLE_CAUSES, NO_RANGE, PATH_SEPARATOR
+from ...intervals import covered, last_at_or_before, union
+from ...model import NONE, CopyKind, CudaCalls, at
+from .gaps import HOST, LAUNCH, SYNC, Pieces, empty_pieces
+from .ranges import OTHER_RANGES, by_path
+from .registry import Subject, rank_analysis
+from .scope import at_most
+
+_COPIES = {
+    CopyKind.WITHIN_GPU: "copy within the GPU",
+    CopyKind.TO_GPU: "copy to the GPU",
+    CopyKind.TO_HOST: "copy to the host",
+    CopyKind.BETWEEN_GPUS: "copy between GPUs",
+    CopyKind.MEMSET: "memset",
+}
+_KEYS = ["cause", "path", "operator", "call", "copy"]
+_SUMS = ["duration_ns", "step_ns", "step_after_sync_ns"]
 
 
-def idle_causes(trace: Trace, over: Spans) -> Rows:
-    """For each span, how much of Empty is under copies, and how much has no work pending.
+def calls_of_launchers(subject: Subject) -> CudaCalls:
+    """Those of the threads that feed the GPU. Others, such as a watchdog, hold nothing up."""
+    trace = subject.trace
+    calls = trace.cuda_calls
+    threads = [*pd.unique(trace.kernels.thread[~trace.kernels.in_graph])]
+    if len(trace.graphs) or not threads:  # who launches a graph is not kept
+        return calls
+    return calls.take(np.isin(calls.thread, [*threads, subject.purposes.tree.main_thread]))
 
-    Work is pending from its launch to its end. The rest of Empty is work that was launched but does
-    not run yet.
-    """
-    copies = trace.copies
-    busy = join(*(work.spans for work in trace.gpu_work))
-    busy_ns = covered(busy, *over)
 
-    def empty_under(rows: Array) -> Array:
-        if not rows.any():
-            return np.zeros(len(over.start), np.int64)
-        cover = union(copies.start[rows], copies.end[rows])
-        return np.asarray(covered(join(busy, cover), *over) - busy_ns)
+class _Places:
+    """Finds what the host does during the pieces of empty time."""
 
-    peer_copy_ns = empty_under(copies.peer.astype(bool))
-    any_copy_ns = empty_under(np.ones(len(copies), bool))
-    pending = [
-        union(np.minimum(launch_times(work), work.start), work.end) for work in trace.gpu_work
-    ]
-    return {
-        "peer_copy_ns": peer_copy_ns,
-        "copy_ns": any_copy_ns - peer_copy_ns,
-        "starved_ns": over.end - over.start - covered(join(copies.spans, *pending), *over),
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._scope = union(*subject.plan.placement.scope)
+        self._tree = subject.purposes.tree
+        self._calls = calls = calls_of_launchers(subject)
+        self._host_edges = distinct(*subject.trace.ranges.spans, *calls.spans)
+        blocking = calls.take(calls.blocks.astype(bool))
+        self._blocking = blocking.take(np.argsort(blocking.end, kind="stable"))
+
+    def _call_at(self, thread: Array, time: Array) -> Array:
+        """The row of the call on that thread, or else of a blocking one on any; or NONE."""
+        calls = self._calls
+        own = innermost_open(calls, thread, time)
+        blocking = np.flatnonzero(calls.blocks)
+        latest = at(blocking, last_at_or_before(calls.start[blocking], time))
+        is_open = (latest != NONE) & (at(calls.end, latest) > time)
+        return np.where((own == NONE) & is_open, latest, own)
+
+    def _after_sync_ns(self, pieces: Pieces) -> Array:
+        """Of each piece's time in steady steps, what follows a blocking call that ended in its gap.
+
+        Without the call the host would have been ahead by its length, so no more than that counts.
+        """
+        blocking = self._blocking
+        last = last_at_or_before(blocking.end, pieces.start)
+        ended = at(blocking.end, last)
+        until = (ended + at(blocking.duration, last)).clip(pieces.start, pieces.end)
+        follows = (last != NONE) & (ended >= pieces.gap_start) & (pieces.cause == HOST)
+        return np.asarray(covered(self._scope, pieces.start, until) * follows)
+
+    def _described(self, pieces: Pieces, time: Array, call: Array) -> pd.DataFrame:
+        """Sums for each combination of _KEYS. `time` is the host's moment for each piece."""
+        trace, tree = self._subject.trace, self._tree
+        rows = tree.rows_at(pieces.thread, time)
+        keys = (
+            pieces.cause,
+            tree.path_at(rows),
+            at(trace.ranges.name, at(tree.outer_operator, rows)),
+            at(self._calls.name, call),
+            at(trace.copies.kind, pieces.copy),
+        )
+        step_ns = covered(self._scope, *pieces.spans)
+        after_sync_ns = self._after_sync_ns(pieces) if len(self._blocking) else 0 * step_ns
+        code, example = combinations(*keys)
+        totals = (sums(code, ns, len(example)) for ns in (pieces.duration, step_ns, after_sync_ns))
+        return pd.DataFrame(dict(zip(_KEYS + _SUMS, (*(key[example] for key in keys), *totals))))
+
+    def sums(self, pieces: Pieces) -> Iterator[pd.DataFrame]:
+        """For the pieces in which the GPU waits for the host, and then for the others."""
+        waiting = pieces.take(pieces.cause == HOST).cut(self._host_edges)
+        call = self._call_at(waiting.thread, waiting.start)
+        waiting.cause[at(self._calls.blocks, call, False).astype(bool)] = SYNC
+        yield self._described(waiting, waiting.start, call)
+        others = pieces.take(pieces.cause != HOST)
+        call = np.full(len(others), NONE)
+        launching = others.cause == LAUNCH
+        call[launching] = innermost_open(
+            self._calls, others.thread[launching], others.launch[launching]
+        )
+        yield self._described(others, others.launch, call)
+
+
+def _place(subject: Subject, path: int, operator: int, call: int, copy: int) -> str:
+    trace = subject.trace
+    names = [] if path == OUTSIDE else [subject.purposes.tree.paths[path]]
+    if operator != NONE:
+        names.append(path_of(trace.range_names[operator].rpartition("evaluate_function: ")[2]))
+    if call != NONE:
+        names.append(trace.cuda_call_names[call])
+    if copy != NONE:
+        names.append(_COPIES[CopyKind(copy)])
+    return PATH_SEPARATOR.join(names) or NO_RANGE
+
+
+@rank_analysis
+def idle(subject: Subject) -> Iterator[tuple[str, Rows]]:
+    """Also gives each range's own empty time."""
+    plan, tree = subject.plan, subject.purposes.tree
+    places = _Places(subject)
+    parts = [pd.DataFrame(np.zeros((0, len(_KEYS + _SUMS)), np.int64), columns=_KEYS + _SUMS)]
+    for pieces in empty_pieces(subject.trace, *plan.placement.window):
+        parts += places.sums(pieces)
+    table = pd.concat(parts).astype(np.int64)
+
+    path = table["path"].to_numpy()
+    totals = {
+        "empty_ns": sums(path, table["duration_ns"].to_numpy(), len(tree.paths)),
+        "step_empty_ns": sums(path, table["step_ns"].to_numpy(), len(tree.paths)),
     }
+    yield "empty_by_range", by_path(tree, totals, plan.most_named_rows)
+
+    cause, *where = (table[key].to_numpy() for key in _KEYS)
+    place = np.array(
+        [_place(subject, *keys) for keys in zip(*map(np.ndarray.tolist, where))], object
+    )
+    code, example = combinations(cause, place)
+    rows = {"cause": np.array(IDLE_CAUSES, object)[cause[example]], "place": place[example]}
+    rows |= {name: sums(code, table[name].to_numpy(), len(example)) for name in _SUMS}
+    rows = at_most(rows, plan.most_named_rows, rows["duration_ns"], {"place": OTHER_RANGES})
+    longest_first = np.argsort(-rows["duration_ns"], kind="stable")
+    yield "idle", {name: values[longest_first] for name, values in rows.items()}

@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ...common.arrays import BATCH_ROWS, Array, Rows, renumber
+from ...classify.work.kernel_names import telling_name
+from ...common.arrays import BATCH_ROWS, Array, Rows, combinations, renumber
 from ...common.vocabulary import COMPUTE
 from ...intervals import Spans, complement, covered, union
-from ...model import Events, Kernels
+from ...model import Events, Kernels, Trace
 from ...results import parts
 from .registry import Subject, rank_analysis
 
@@ -21,7 +23,7 @@ class _Batch(Events):
     """Kernels clipped to a range, with their time under other kernels of each kind."""
 
     stream: Array
-    name: Array  # index into the distinct short names
+    name: Array  # a code of `Names`
     communication_ns: Array
     compute_ns: Array
 
@@ -62,10 +64,20 @@ class _Cover:
         return time
 
 
-def distinct_short_names(subject: Subject) -> tuple[Array, Array]:
-    """A code for each full name, and the short names. Instances of a template share one."""
-    code, names = pd.factorize(np.array(subject.trace.short_names, object))
-    return code, names
+class Names(NamedTuple):
+    """A rank's kernel names. Instances of a template that do the same thing share one."""
+
+    code: Array  # for each full name, an index into the next two
+    telling: Array
+    short: Array  # the function alone, as the predecessor has it
+
+    @classmethod
+    def of(cls, trace: Trace) -> "Names":
+        """Gather them."""
+        telling = list(map(telling_name, trace.kernel_names, trace.short_names))
+        telling_names, short_names = np.array([telling, trace.short_names], object).reshape(2, -1)
+        code, example = combinations(telling_names, short_names)
+        return cls(code, telling_names[example], short_names[example])
 
 
 class _Overlaps:
@@ -74,7 +86,7 @@ class _Overlaps:
     def __init__(self, subject: Subject) -> None:
         self._kernels = subject.trace.kernels
         self._computes = subject.label == COMPUTE
-        self._name_code, self.names = distinct_short_names(subject)
+        self.names = Names.of(subject.trace)
         self._compute = _Cover(self._kernels, self._computes)
         self._communication = _Cover(self._kernels, ~self._computes)
 
@@ -93,17 +105,18 @@ class _Overlaps:
                 start=start,
                 end=end,
                 stream=kernels.stream[touches],
-                name=self._name_code[kernels.name[touches]],
+                name=self.names.code[kernels.name[touches]],
                 communication_ns=self._communication.over(start, end, ~computes),
                 compute_ns=self._compute.over(start, end, computes),
             )
 
 
-def _kernel_rows(batch: _Batch, names: list[str], subject: Subject) -> pa.RecordBatch:
+def _kernel_rows(batch: _Batch, names: Names, subject: Subject) -> pa.RecordBatch:
+    short_code, short_names = pd.factorize(names.short)
     origin, plan = subject.trace.origin, subject.plan
     duration = batch.duration
     columns = {
-        "Name": parts.coded_text(batch.name, names),
+        "Name": parts.coded_text(short_code[batch.name], list(short_names)),
         "Start": batch.start + plan.placement.shift_ns,
         "End": batch.end + plan.placement.shift_ns,
         "PID": np.full(len(batch), origin.pid),
@@ -141,9 +154,10 @@ def overlap(subject: Subject) -> Iterator[tuple[str, Rows]]:
             writer = stack.enter_context(part)
         for batch in overlaps.batches(*plan.placement.window):
             if writer is not None:
-                writer.write_batch(_kernel_rows(batch, list(overlaps.names), subject))
+                writer.write_batch(_kernel_rows(batch, overlaps.names, subject))
             by_name = batch.sums("name")
-            yield "names", by_name | {"name": overlaps.names[by_name["name"]]}
+            code, names = by_name["name"], overlaps.names
+            yield "names", by_name | {"name": names.telling[code], "short_name": names.short[code]}
             yield "streams", batch.sums("stream")
     if plan.subranges:
         for sums in _by_subrange(overlaps, plan.ranges):

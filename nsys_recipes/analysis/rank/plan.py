@@ -7,7 +7,9 @@ import numpy as np
 from ...classify.flags import stream_labels
 from ...classify.job import Job
 from ...classify.roles import Roles
+from ...classify.steps.found import SERVING_KINDS
 from ...common.arrays import Array
+from ...common.vocabulary import FORWARD_PASS
 from ...intervals import Spans, spans
 from ...options import Options
 from ..cross.timeline import Extent, Placement, Timeline
@@ -27,6 +29,8 @@ class _Budget(NamedTuple):
 
 _TIME_SLICES = _Budget(total=48_000, least_per_rank=40, most_per_rank=200)
 _TIMELINE_SEGMENTS = _Budget(total=600_000, least_per_rank=100, most_per_rank=8_000)
+_MEMORY_SAMPLES = _Budget(total=100_000, least_per_rank=100, most_per_rank=4_000)
+_NAMED_ROWS = _Budget(total=200_000, least_per_rank=300, most_per_rank=10_000)
 
 
 class Plan(NamedTuple):
@@ -38,6 +42,10 @@ class Plan(NamedTuple):
     slice_edges: Array  # for the table over_time
     shown: Extent  # for the table timeline
     most_segments: int  # likewise
+    most_samples: int  # for the table memory
+    most_named_rows: int  # for each of the tables of ranges, operators and idle time
+    serves: bool  # its steps are forward passes
+    peak_tflops: float | None  # from the flag
     stream_labels: dict[int, str]  # from the flags
     communicators: list[str]  # by endpoint
     roles: list[str]  # by endpoint
@@ -83,6 +91,11 @@ def make_plans(
             slice_edges=slice_edges,
             shown=timeline.shown,
             most_segments=_TIMELINE_SEGMENTS.per_rank(len(job.ranks)),
+            most_samples=_MEMORY_SAMPLES.per_rank(len(job.ranks)),
+            most_named_rows=_NAMED_ROWS.per_rank(len(job.ranks)),
+            serves=rank.step_unit == FORWARD_PASS
+            or bool(np.isin(rank.steps.kind, SERVING_KINDS).any()),
+            peak_tflops=options.peak_tflops,
             stream_labels=stream_labels(options, rank.number),
             communicators=[communicator.name for communicator in communicators],
             roles=[communicator.role for communicator in communicators],

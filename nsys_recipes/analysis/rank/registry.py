@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ...classify.work.purposes import Purposes
 from ...common.arrays import Array, Rows
 from ...common.plugins import import_all
 from ...model import Trace
@@ -17,6 +18,7 @@ class Subject(NamedTuple):
     plan: Plan
     communicates: Array  # for each kernel, whether its name says so
     label: Array  # for each kernel, what it counts as: an index into LABELS
+    purposes: Purposes
     # Where to write the rank's part of a large table, if the recipe has that table.
     kernel_parts: Path | None = None
     state_parts: Path | None = None

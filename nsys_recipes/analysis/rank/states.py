@@ -13,7 +13,7 @@ from ...common.vocabulary import LABELS, ROLES, STATES, title
 from ...intervals import Spans, last_at_or_before
 from ...model import NONE
 from ...results import parts, shares
-from .idle import idle_causes
+from .empty import divide_empty
 from .plan import Plan
 from .registry import Subject, rank_analysis
 from .sweep import RankSweep, Segments
@@ -107,16 +107,16 @@ def _take(table: Rows, rows: slice) -> Rows:
 
 @rank_analysis
 def states(subject: Subject) -> Iterator[tuple[str, Rows]]:
-    """The window goes into `ranges` as sub-range 0; the coordinator makes `ranks` of it."""
+    """The window goes into `spans` as sub-range 0; the coordinator makes `ranks` of it."""
     plan = subject.plan
     ranges, steps = plan.ranges, plan.placement.steps
     periods = intervals.concatenate(ranges, steps.spans)
-    idle = idle_causes(subject.trace, periods)
+    idle = divide_empty(subject.trace, periods)
     sweep = RankSweep(subject, np.concatenate([*periods, plan.in_own_time(plan.slice_edges)]))
     figures = sweep.figures(periods) | idle
 
     range_count = len(ranges.start)
-    yield "ranges", _take(figures, slice(range_count)) | {"subrange": np.arange(range_count)}
+    yield "spans", _take(figures, slice(range_count)) | {"subrange": np.arange(range_count)}
     numbered = {
         "step": plan.placement.step_numbers,
         "host_ns": steps.host_ns,

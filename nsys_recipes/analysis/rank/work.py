@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from ...classify.kernels import class_of
-from ...common.arrays import Array, Rows, pair_key, renumber
-from ...common.vocabulary import COMPUTE
+from ...classify.work.classes import is_helper
+from ...common.arrays import Array, Rows, pair_key, renumber, sums, which_names
+from ...common.vocabulary import CLASSES, COMPUTE
 from ...intervals import Spans, containing, covered, union
 from ...model import Kernels
-from .overlap import distinct_short_names
+from .overlap import Names
 from .registry import Subject, rank_analysis
 
 # Noise and slowdown are estimated from the first so many compute kernels. More would change little.
@@ -85,15 +85,15 @@ def _jitter(kernels: Kernels, step: Array) -> float:
 
 
 def _by_class(subject: Subject, rows: Array) -> Rows:
-    """The count, duration and blocks of those kernels."""
+    """The count, duration and blocks of those kernels. Helpers only add their time."""
     kernels = subject.trace.kernels
-    code, classes = pd.factorize(np.array(list(map(class_of, subject.trace.kernel_names)), object))
-    code = code[kernels.name[rows]]
+    code, classes = renumber(subject.purposes.kernel_class[rows])
+    counts = ~which_names(subject.trace.kernel_names, is_helper)[kernels.name[rows]]
     return {
-        "class": classes,
-        "count": np.bincount(code, minlength=len(classes)),
+        "class": np.array(CLASSES, object)[classes],
+        "count": sums(code, counts, len(classes)),
         "ns": np.bincount(code, kernels.end[rows] - kernels.start[rows], len(classes)),
-        "blocks": np.bincount(code, kernels.blocks[rows], len(classes)),
+        "blocks": np.bincount(code, kernels.blocks[rows] * counts, len(classes)),
     }
 
 
@@ -102,12 +102,12 @@ def work(subject: Subject) -> Iterator[tuple[str, Rows]]:
     """Counts the kernels that start within the steady steps; without steps, within the window."""
     kernels = subject.trace.kernels
     computes = subject.label == COMPUTE
-    name_code, names = distinct_short_names(subject)
+    name_code, names, short_names = Names.of(subject.trace)
     step = containing(subject.plan.placement.scope, kernels.start).astype(np.int32)
     in_steps = np.flatnonzero(step >= 0)
     computing = in_steps[computes[in_steps]]
 
-    table = {"name": names}
+    table = {"name": names, "short_name": short_names}
     for prefix, rows in (("step", in_steps), ("compute", computing)):
         name = name_code[kernels.name[rows]]
         duration = kernels.end[rows] - kernels.start[rows]

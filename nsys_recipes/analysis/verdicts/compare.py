@@ -13,6 +13,7 @@ from ...common.vocabulary import NS_PER_MS, ROLES
 from ...results.outcome import ComparisonData, RunData
 from ...results.summary import ComparisonSummary, Parameter, RunEntry
 from ...results.tables import ComparisonTables, declared
+from .changes import changes_table
 from .comparable import caveats, doubts, mismatch, prefixed
 from .params import disagreements
 
@@ -121,20 +122,26 @@ def _parts_table(parts: pd.DataFrame) -> pd.DataFrame:
     return table.assign(change_ms=table["ms"] - table["part"].map(parts.iloc[0]))
 
 
-def _kernels_per_period(run: RunData, by_step: bool) -> pd.DataFrame:
+def _kernels_per_period(run: RunData, by_step: bool, by_function: bool) -> pd.DataFrame:
     count, duration = ("step_count", "step_ns") if by_step else ("count", "duration_ns")
     periods = len(run.periods if by_step else run.ranks)
-    kernels = run.kernels.set_index("name")
+    name = run.kernels["name"]
+    if by_function:
+        name = name.where(run.kernels["short_name"].isna(), run.kernels["short_name"])
+    kernels = run.kernels[[count, duration]].groupby(name).sum()
     return pd.DataFrame(
         {"count": kernels[count] / periods, "ms": kernels[duration] / periods / NS_PER_MS}
     )
 
 
 def _kernels_table(runs: list[Run], by_step: bool) -> pd.DataFrame:
-    baseline = _kernels_per_period(runs[0].data, by_step).add_prefix("baseline_")
+    """A bundle from before generic kernels were told apart only names their functions."""
+    by_function = any(run.data.kernels["short_name"].isna().any() for run in runs)
+    baseline = _kernels_per_period(runs[0].data, by_step, by_function).add_prefix("baseline_")
     tables = []
     for run in runs[1:]:
-        both = baseline.join(_kernels_per_period(run.data, by_step), how="outer").fillna(0)
+        own = _kernels_per_period(run.data, by_step, by_function)
+        both = baseline.join(own, how="outer").fillna(0)
         both = both.assign(run=run.name, change_ms=both["ms"] - both["baseline_ms"]).reset_index()
         tables.append(both.sort_values("change_ms", key=abs, ascending=False, kind="stable"))
     return pd.concat(tables, ignore_index=True)
@@ -182,6 +189,7 @@ def compare_runs(runs: list[Run]) -> ComparisonData:
         "runs": _runs_table(summary.runs),
         "parts": _parts_table(parts),
         "kernels": _kernels_table(runs, by_step),
+        "changes": changes_table({run.name: run.data for run in runs}, by_step),
     }
     tables = {table.name: table.checked(made[table.name]) for table in declared(ComparisonTables)}
     return ComparisonData(to_json(summary), tables)

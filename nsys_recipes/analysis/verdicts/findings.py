@@ -12,7 +12,10 @@ from ...common.text import ms, significant
 from ...common.vocabulary import ROLES, title
 from ...results.summary import Finding, OverlapEffect
 from ...results.tables import RunTables
+from ..tables import Measured
 from .basis import Basis
+from .compute import of_compute
+from .hosts import why_empty
 
 # What fits on the first screen, and the part of a step below which nobody would act.
 _MOST_FINDINGS = 5
@@ -24,12 +27,6 @@ _WORTH_A_MENTION = 0.02
 # A statement about a whole needs evidence from this part of it.
 _ENOUGH_EVIDENCE = 0.5
 
-_CAUSES_OF_EMPTY = {
-    "starved_ns": "waiting for the host to launch",
-    "copy_ns": "copies",
-    "peer_copy_ns": "peer-to-peer copies",
-}
-
 
 class _Findings:
     """Words the findings of one run."""
@@ -39,6 +36,7 @@ class _Findings:
         self._by_rank = periods.groupby("rank").mean()
         self._mean = periods.mean()
         self._split = periods.filter(like="_exposed_").fillna(0).mean()
+        self._tables = tables
         self._basis = basis
         self._partly_recorded = partly_recorded
         busiest_ns = (self._by_rank["compute_ns"] + self._by_rank["overlap_ns"]).max()
@@ -74,15 +72,6 @@ class _Findings:
             text += f"; {ms(unmatched_ns)} could not be matched"
         return f"{text}."
 
-    def _empty_text(self, cost_ns: float) -> str:
-        text = f"The GPUs run no kernel for {self._basis.amount(cost_ns)}"
-        causes = [
-            f"{ms(self._mean[column])} is {words}"
-            for column, words in _CAUSES_OF_EMPTY.items()
-            if self._mean[column] >= _WORTH_A_MENTION * cost_ns
-        ]
-        return f"{text}: {', '.join(causes)}." if causes else f"{text}."
-
     def of_time(self) -> Iterator[Finding]:
         """One for each slice of the pie other than compute."""
         for role in ROLES:
@@ -90,7 +79,8 @@ class _Findings:
             if self._mean[column] > 0:
                 yield self._of_column(role, column, self._role_text(role, self._mean[column]))
         if (empty_ns := self._mean["empty_ns"]) > 0:
-            yield self._of_column("empty", "empty_ns", self._empty_text(empty_ns))
+            text = f"The GPUs run no kernel for {self._basis.amount(empty_ns)}"
+            yield self._of_column("empty", "empty_ns", text + why_empty(self._tables))
         if (graph_ns := self._mean["graph_ns"]) > 0:
             text = (
                 f"{ms(graph_ns)} {self._basis.per} is inside CUDA graphs traced whole. "
@@ -113,7 +103,7 @@ def _cost_ns(finding: Finding) -> int:
 
 
 def list_findings(
-    tables: RunTables,
+    tables: Measured,
     basis: Basis,
     causes: list[Finding],
     overlap: OverlapEffect | None,
@@ -122,12 +112,14 @@ def list_findings(
     """Costliest first, after a hang. `partly_recorded` are the roles with unrecorded members.
 
     However small, the `causes` keep their places: they are behind waits that look larger.
+    Those about memory cost no time, and come last.
     """
     findings = _Findings(tables, basis, partly_recorded)
-    symptoms = list(findings.of_time())
+    symptoms = [*findings.of_time(), *of_compute(tables, basis)]
     if overlap and overlap.cost_ns > 0 and overlap.coverage >= _ENOUGH_EVIDENCE:
         symptoms.append(findings.of_overlap(overlap))
     symptoms = [each for each in symptoms if _cost_ns(each) >= _SMALLEST_COST * basis.step_ns]
     symptoms.sort(key=lambda each: -_cost_ns(each))
-    kept = causes + symptoms[: max(_MOST_FINDINGS - len(causes), 1)]
+    places_taken = sum(each.kind != "memory" for each in causes)
+    kept = causes + symptoms[: max(_MOST_FINDINGS - places_taken, 1)]
     return tuple(sorted(kept, key=lambda each: (each.kind != "hang", -_cost_ns(each))))

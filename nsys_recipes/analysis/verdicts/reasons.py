@@ -10,20 +10,11 @@ import numpy as np
 import pandas as pd
 
 from ...common.text import significant
+from ...common.vocabulary import CLASS_WORDS
 from ...results.summary import KernelAtFault
 from ..tables import Measured
 
 MORE, LARGER, SLOWER = "more kernels", "larger kernels", "slower kernels"
-
-_WORDS = {
-    "gemm": "matrix products",
-    "attention": "attention kernels",
-    "norm": "norms",
-    "elementwise": "elementwise kernels",
-    "reduction": "reductions",
-    "optimizer": "optimizer kernels",
-    "other": "unclassified kernels",
-}
 
 # Their grids follow the size of their tensors. Those of matrix products also follow the GPU.
 _SIZED_BY_THEIR_DATA = ["elementwise", "norm"]
@@ -74,7 +65,7 @@ class Work:
         """Over those ranks, with a row for each name or class. Many ranks have the same peers."""
         key = by, tuple(ranks)
         if key not in self._medians:
-            rows = self._rows[by][self._rows[by]["rank"].isin(ranks)].set_index(["rank", by])
+            rows = self._rows[by][self._rows[by]["rank"].isin(ranks)].groupby(["rank", by]).sum()
             totals = rows.unstack(fill_value=0).reindex(ranks, fill_value=0)
             per_step = totals.div(self._step_counts.reindex(ranks, fill_value=1), axis=0)
             self._medians[key] = per_step.median().unstack(0) if len(rows) else rows.droplevel(0)
@@ -121,11 +112,11 @@ class _Gap:
             return None
         name = "gemm" if explains.get("gemm") else extra_ns[explains].index[0]  # it counts layers
         counts = self._own["count"][name], self._usual["count"][name]
-        return Reason(MORE, f"{counts[0]:,.0f} {_WORDS[name]} against {counts[1]:,.0f}")
+        return Reason(MORE, f"{counts[0]:,.0f} {CLASS_WORDS[name]} against {counts[1]:,.0f}")
 
     def by_grids(self) -> Reason | None:
         size = self._growth_of("blocks", _SIZED_BY_THEIR_DATA)
-        if size > max(_NOTABLY, _SIZE_EXPLAINS * self._growth_of("ns", list(_WORDS))):
+        if size > max(_NOTABLY, _SIZE_EXPLAINS * self._growth_of("ns", list(CLASS_WORDS))):
             return Reason(LARGER, f"elementwise kernels and norms have {size:.0%} more data")
         return None
 
@@ -133,9 +124,11 @@ class _Gap:
         growth = self._growth_of("ns", grown)
         if not (growth > 0 and self._growth_of("ns", [spared]) < _EXPLAINS * growth):
             return None
-        names = " and ".join(_WORDS[name] for name in grown if name in self._own.index)
+        names = " and ".join(CLASS_WORDS[name] for name in grown if name in self._own.index)
         factor = significant(1 + growth)
-        return Reason(LARGER, f"{names} take {factor} times as long, but {_WORDS[spared]} do not")
+        return Reason(
+            LARGER, f"{names} take {factor} times as long, but {CLASS_WORDS[spared]} do not"
+        )
 
     def by_what_is_spared(self, hints: Hints) -> Reason | None:
         """A slow GPU slows all that is bound by arithmetic alike, and all that is bound by memory.
@@ -156,7 +149,7 @@ class _Gap:
         is_notable = extra_ns > _LEAST_OF_THE_WORST * max(extra_ns.iloc[0], 0)
         growth = self._growth["ns"][extra_ns.index[is_notable]]
         phrases = [
-            f"{_WORDS[name]} take {significant(1 + by)} times as long"
+            f"{CLASS_WORDS[name]} take {significant(1 + by)} times as long"
             for name, by in growth[np.isfinite(growth)].head(_MOST_CLASSES).items()
         ]
         return Reason(SLOWER, ", ".join(phrases) or "no class of kernel stands out")

@@ -1,6 +1,6 @@
 """Draw all verdicts on one run, and gather them in its summary."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import pandas as pd
 
@@ -8,18 +8,22 @@ from ...common.errors import Notice
 from ...common.version import BUNDLE_FORMAT, VERSION
 from ...common.vocabulary import ROLES
 from ...options import Options
-from ...results.summary import Inputs, RankEntry, RoleTimes, Subrange, Summary
+from ...results.summary import Inputs, Memory, RankEntry, RoleTimes, Subrange, Summary
 from ..tables import Measured
 from .basis import Basis
 from .causes import find_causes
+from .compute import arithmetic
 from .coverage import check_coverage
 from .decided import Decided
 from .effects import bubbles, outliers, overlap_effect
 from .findings import list_findings
 from .health import check_health, matched_share
+from .hosts import with_hosts
+from .memory import of_memory
 from .peers import same_work
+from .unrecorded import not_recorded
 
-_RANK_KEYS = [field.name for field in fields(RankEntry) if field.name != "roles"]
+_RANK_KEYS = [field.name for field in fields(RankEntry) if field.name not in ("roles", "memory")]
 _ROLE_KEYS = [field.name for field in fields(RoleTimes)]
 
 
@@ -35,6 +39,12 @@ def _rank_entries(figures: pd.DataFrame) -> tuple[RankEntry, ...]:
         }
         entries.append(RankEntry(**{key: row[key] for key in _RANK_KEYS}, roles=roles))
     return tuple(entries)
+
+
+def _with_memory(entries: tuple[RankEntry, ...], peaks: pd.DataFrame) -> tuple[RankEntry, ...]:
+    rows = peaks[["rank", *(field.name for field in fields(Memory))]].to_numpy(object)
+    memory = {rank: Memory(*values) for rank, *values in rows}
+    return tuple(replace(entry, memory=memory.get(entry.rank)) for entry in entries)
 
 
 def _subranges(measured: Measured, options: Options) -> tuple[Subrange, ...]:
@@ -66,6 +76,7 @@ def summarise(
         if not each.complete and (job.missing or each.size)
     }
     causes = find_causes(decided, measured, peer_sets, basis, all_are_recorded=not partly_recorded)
+    kept = [*with_hosts(causes, measured, basis), *of_memory(measured, basis)]
     health = check_coverage(decided, causes.stuck, basis.apart)
     health += check_health(job, measured, clocks, options)
     world_size = job.world_size
@@ -80,14 +91,14 @@ def summarise(
         timeline_step=timeline.shown_step,
         clock_residual_ns=clocks.residual_ns,
         stragglers=causes.stragglers,
-        findings=list_findings(measured, basis, causes.findings, overlap, partly_recorded),
+        findings=list_findings(measured, basis, kept, overlap, partly_recorded),
         outliers=outliers(periods, peer_sets),
         bubble=bubbles(periods, roles.stages),
         overlap=overlap,
         matched_share=matched_share(measured.communicators),
         warnings=(*notices, *roles.notices, *health),
         inputs=Inputs(options.tokens_per_step, options.flops_per_step, options.peak_tflops),
-        ranks=_rank_entries(measured.ranks),
+        ranks=_with_memory(_rank_entries(measured.ranks), measured.memory_peaks),
         subranges=_subranges(measured, options),
         metrics={},
         metric_units={},
@@ -95,4 +106,6 @@ def summarise(
         step_unit=timeline.step_unit,
         step_kinds=timeline.step_kinds,
         stalls=causes.stalls,
+        arithmetic=arithmetic(measured),
+        not_recorded=not_recorded(job, measured),
     )

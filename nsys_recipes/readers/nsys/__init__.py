@@ -30,7 +30,7 @@ class _Richness(NamedTuple):
 class _NsysReader(Reader):
     """All forms end up in `read_export`, so they share a version."""
 
-    version = 3
+    version = 4
     family = "nsys"
 
 

@@ -10,19 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...common.arrays import Array, pair_key, renumber, split_key, which_names
-from ...model import NONE, Calls, Events, Group, Op, RangeKind, Ranges, unrecorded
+from ...model import NONE, Calls, Events, Group, Inputs, Op, Ranges, unrecorded
 from ..assemble import has_valid_times
 from . import nccl_plugin
 from .ids import pid_of, thread_of
 from .nccl_plugin import ID_RANGE, PluginRows
+from .pytorch_ranges import parse_names
 from .tables import NVTX, Strings, Tables
 
 # The values of eventType that have a duration.
 _PUSH_POP = 59
 _START_END = 60
-
-# PyTorch's emit_nvtx makes every name unique with such a suffix.
-_PYTORCH_SUFFIX = r", (seq|op_id|sizes|stashed seq) ?=.*"
 
 _NCCL_CALL = re.compile(r"nccl[A-Z]\w+")
 _INIT = re.compile("ncclCommInit")
@@ -41,6 +39,7 @@ class Annotations(NamedTuple):
 
     range_names: list[str]
     ranges: Ranges
+    inputs: list[Inputs]
     calls: Calls
     groups: list[Group]
 
@@ -53,6 +52,9 @@ class _Rows(Events):
     thread: Array
     name: Array  # index into Nvtx._names
     payload: Array  # index into Nvtx._payloads
+    kind: Array
+    sizes: Array  # index into Nvtx._sizes
+    sequence: Array
 
 
 def has_payloads(export: Tables) -> bool:
@@ -125,7 +127,9 @@ class Nvtx:
             in_row = export.text(NVTX, column).take(order)
             return pc.coalesce(in_row, strings[table[f"{column}Id"][order]])
 
-        name, self._names = _encode(pc.replace_substring_regex(text("text"), _PYTORCH_SUFFIX, ""))
+        parsed = parse_names(text("text"))
+        name, self._names = _encode(parsed.name)
+        sizes, self._sizes = _encode(parsed.sizes)
         payloads = text("jsonText")
         of_plugin = nccl_plugin.is_of_the_plugin(payloads)
         self._plugin_payloads = payloads.filter(pa.array(of_plugin))
@@ -137,6 +141,9 @@ class Nvtx:
             thread=thread_of(table["globalTid"][order]),
             name=name,
             payload=payload,
+            kind=parsed.kind,
+            sizes=sizes,
+            sequence=parsed.sequence,
         )
         self._strings = strings
         self._plugin_rows = rows.take(of_plugin)
@@ -148,19 +155,24 @@ class Nvtx:
         in_process = self._rows.pid == pid
         rows = self._rows.take(in_process & ~self._is_call)
         name, used_names = renumber(rows.name)
+        sizes, used_sizes = renumber(rows.sizes)
+        inputs = [Inputs(self._sizes[index]) for index in used_sizes]
+        has_sizes = np.array([bool(each.shapes) for each in inputs], bool)[sizes]
         ranges = Ranges(
             start=rows.start,
             end=rows.end,
             thread=rows.thread,
             name=name,
-            kind=np.full(len(rows), RangeKind.UNKNOWN, np.int8),
-            shapes=unrecorded(len(rows)),
+            kind=rows.kind,
+            inputs=np.where(has_sizes, sizes, NONE),
+            sequence=rows.sequence,
         )
         if (self._plugin_rows.pid == pid).any():
             calls, groups = self._calls_by_plugin(pid)
         else:
             calls, groups = self._calls(self._rows.take(in_process & self._is_call))
-        return Annotations([self._names[index] for index in used_names], ranges, calls, groups)
+        names = [self._names[index] for index in used_names]
+        return Annotations(names, ranges, inputs, calls, groups)
 
     def _calls_by_plugin(self, pid: int) -> tuple[Calls, list[Group]]:
         in_process = self._plugin_rows.pid == pid

@@ -9,17 +9,20 @@ import numpy as np
 
 from ...common.arrays import Array, Rows, renumber, split_key
 from ...common.errors import Unreadable
-from ...model import NEVER, Copies, Graphs, Kernels, Origin, RankClaim, Trace, unrecorded
-from ..assemble import has_valid_times, in_time_order, require_work, timed_copies
+from ...model import NEVER, Copies, CopyKind, Graphs, Kernels, Origin, RankClaim, Trace, unrecorded
+from ..assemble import has_valid_times, in_time_order, require_work
 from ..damage import screened
 from . import tables
 from .command import read_command
-from .ids import owner_of, pid_of, split_owner, thread_of
+from .devices import Devices
+from .host import HostSide
+from .ids import launch_key, owner_of, pid_of, split_owner, thread_of
 from .nvtx import Annotations, Nvtx
 from .tables import Strings, Tables, open_tables
 from .work import GraphNodes, add_launches, read_work
 
-_PEER_TO_PEER = 10  # CUPTI's copyKind
+# By CUPTI's copyKind.
+_COPY_KINDS = {1: CopyKind.TO_GPU, 2: CopyKind.TO_HOST, 10: CopyKind.BETWEEN_GPUS}
 
 # A helper process may launch a kernel or two that fail. A rank launches far more.
 _FEWEST_LAUNCHES_OF_A_RANK = 10
@@ -48,10 +51,23 @@ def _diagnosed_loss(export: Tables) -> str | None:
 
 
 def _read_copies(export: Tables) -> Rows:
-    columns = ["start", "end", "globalPid", "deviceId", "copyKind"]
+    """Copies and memsets, with the columns start, end, kind, stream, owner and launch_key."""
+    columns = ["start", "end", "globalPid", "deviceId", "streamId", "correlationId", "copyKind"]
     copies = export.integers(tables.MEMCPY, columns)
     memsets = export.integers(tables.MEMSET, columns)
-    return {name: np.concatenate([copies[name], memsets[name]]) for name in columns}
+    rows = {name: np.concatenate([copies[name], memsets[name]]) for name in columns}
+    kind = np.full(len(rows["start"]), CopyKind.WITHIN_GPU, np.int8)
+    for code, meaning in _COPY_KINDS.items():
+        kind[rows["copyKind"] == code] = meaning
+    kind[len(copies["start"]) :] = CopyKind.MEMSET
+    return {
+        "start": rows["start"],
+        "end": rows["end"],
+        "kind": kind,
+        "stream": rows["streamId"].clip(0),
+        "owner": owner_of(rows),
+        "launch_key": launch_key(rows["globalPid"], rows["correlationId"]),
+    }
 
 
 def _last_call(export: Tables) -> tuple[int, int]:
@@ -92,7 +108,9 @@ class _Report:
             self._owners_of_process.setdefault(pid, []).append(owner)
 
         self._strings = Strings(export)
-        self._other_calls = add_launches(export, self._strings, kernels, graphs)
+        self._copies = copies = _read_copies(export)
+        self._host = host = HostSide(export, self._strings)
+        self._other_calls = add_launches(export, self._strings, host, kernels, graphs, copies)
         self._silent_pids = self._processes_without_kernels()
         self._last_call_ns = self._recorded_until_ns = NEVER
         if len(self._other_calls.launches["start"]):  # only then can a kernel have hung
@@ -100,7 +118,7 @@ class _Report:
         kernels["name"], self._name_pairs = renumber(kernels["name"])
         self._nvtx = Nvtx(export, self._strings)
         self._nodes = GraphNodes(export)
-        self._copies = _read_copies(export)
+        self._devices = Devices(export)
         self._threads = export.integers(tables.THREAD_NAMES, ["globalTid", "nameId"])
         self._mpi = export.integers(tables.MPI_RANKS, ["globalTid", "rank"])
         self._session_start_ns = _session_start(export)
@@ -124,11 +142,15 @@ class _Report:
         full_names, short_names = split_key(name_pairs)
         graphs = self._graphs_of(owner)
         annotations = self._annotations_of(pid)
+        copies = self._copies_of(owner)
+        cuda_calls, cuda_call_names = self._host.cuda_calls(pid, copies)
         origin = Origin(
             pid=pid,
             device=device,
             session_start_ns=self._session_start_ns,
             host=self._command.host,
+            gpu=self._devices.gpu(owner),
+            has_cuda_calls=self._host.has_other_calls,
             claims=self._claims_of(owner),
             world_size=self._command.world_size,
             declared=self._command.declared,
@@ -147,10 +169,15 @@ class _Report:
             kernel_names=self._strings[full_names].fill_null("unnamed").to_pylist(),
             short_names=self._strings[short_names].fill_null("unnamed").to_pylist(),
             graphs=graphs,
-            copies=self._copies_of(owner),
+            copies=copies,
             calls=annotations.calls,
             ranges=annotations.ranges,
             range_names=annotations.range_names,
+            inputs=annotations.inputs,
+            stream_waits=self._host.stream_waits(owner),
+            cuda_calls=cuda_calls,
+            cuda_call_names=cuda_call_names,
+            memory=self._devices.memory(owner),
             thread_names=self._thread_names_of(pid),
             unanswered=self._other_calls.unanswered(pid),
         )
@@ -190,9 +217,9 @@ class _Report:
 
     def _copies_of(self, owner: int) -> Copies:
         table = self._copies
-        rows = (owner_of(table) == owner) & has_valid_times(table["start"], table["end"])
-        is_peer = table["copyKind"][rows] == _PEER_TO_PEER
-        return timed_copies(table["start"][rows], table["end"][rows], is_peer)
+        rows = (table["owner"] == owner) & has_valid_times(table["start"], table["end"])
+        rows = in_time_order(np.flatnonzero(rows), table["start"], table["end"])
+        return Copies(**{name: table[name][rows] for name in Copies.__dataclass_fields__})
 
     def _annotations_of(self, pid: int) -> Annotations:
         """Calls do not say which GPU they are for. With several, what differs by GPU is unknown."""

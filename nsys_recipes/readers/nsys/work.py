@@ -13,6 +13,7 @@ from ...common.errors import Unreadable
 from ...model import NEVER, NONE, Launches
 from .. import damage
 from ..assemble import LARGEST_INT32
+from .host import HostSide
 from .ids import launch_key, owner_of, pid_of, thread_of
 from .tables import GRAPH_NODES, RUNTIME, Strings, Tables
 
@@ -84,10 +85,11 @@ def _name_pair(full: Array, short: Array) -> Array:
     return pair_key(np.where(full >= 0, full, short), short)
 
 
-def add_launches(export: Tables, strings: Strings, *tables: Rows) -> OtherCalls:
+def add_launches(export: Tables, strings: Strings, host: HostSide, *tables: Rows) -> OtherCalls:
     """Replace the column `launch_key` of each table by `launch` and `thread`.
 
     A runtime call and the driver call inside it can share a key. The earlier one is the launch.
+    `host` is shown all calls on the way, as their table is too large to read twice.
     """
     never_found = NONE - 1  # a key to search among even where there is no work
     keys = np.concatenate([*(work["launch_key"] for work in tables), [never_found]])
@@ -99,7 +101,8 @@ def add_launches(export: Tables, strings: Strings, *tables: Rows) -> OtherCalls:
     name_ids = [strings.ids_matching(pattern) for pattern in patterns]
     others = [np.zeros((3, 0), np.int64)]
 
-    for calls in export.batches(RUNTIME, ["start", "globalTid", "correlationId", "nameId"]):
+    for calls in export.batches(RUNTIME, ["start", "end", "globalTid", "correlationId", "nameId"]):
+        host.note(calls)
         key = launch_key(calls["globalTid"], calls["correlationId"])
         place = np.searchsorted(keys, key).clip(0, len(keys) - 1)
         has_work = (keys[place] == key) & (key != NONE)

@@ -17,7 +17,7 @@ _MEMORY_PER_COMPRESSED_BYTE = 8
 class PytorchTrace(Reader):
     """The JSON of `export_chrome_trace`, plain or compressed."""
 
-    version = 3
+    version = 4
     endings = (".json.gz", ".json")
     family = "pytorch"
     descriptions = ("PyTorch trace (.json, .json.gz)",)

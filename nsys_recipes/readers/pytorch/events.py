@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...common.arrays import Array, Rows
-from ...model import NEVER, NONE, RangeKind
+from ...model import NEVER, NONE, Inputs, RangeKind
 from ..assemble import LARGEST_INT32
 from .collectives import ARGUMENT_TYPES, Arguments
 from .jsonstream import EventStream
@@ -21,6 +21,14 @@ _COPIES = ("gpu_memcpy", "gpu_memset", "memcpy", "memset")
 _ANNOTATION = "user_annotation"
 _RANGES = (_ANNOTATION, "cpu_op", "operator")
 
+# The name of an allocation or release, and its arguments.
+_MEMORY = ("[memory]",)
+_OF_MEMORY = ("Device Type", "Device Id", "Bytes", "Total Allocated", "Total Reserved")
+
+# Only these operators' FLOPs depend on their other arguments. Those of the rest, such as a learning
+# rate, can differ in every call.
+_NEEDS_VALUES = "attention|attn|convolution"
+
 # A timestamp has more digits than a float holds.
 _MICROSECONDS = pa.decimal128(38, 18)
 _TO_THE_NANOSECOND = pa.decimal128(38, 3)
@@ -30,6 +38,12 @@ _ARGS = {
     "stream": pa.int64(),
     "grid": pa.list_(pa.int64()),
     "Seq": pa.int64(),
+    "Sequence number": pa.int64(),
+    "Input Dims": pa.string(),
+    "Input Strides": pa.string(),
+    "Input type": pa.list_(pa.string()),
+    "Concrete Inputs": pa.list_(pa.string()),
+    **dict.fromkeys(_OF_MEMORY, pa.int64()),
     **ARGUMENT_TYPES,
 }
 _EVENT = pa.struct(
@@ -56,11 +70,13 @@ class Recorded(NamedTuple):
 
     kernels: Rows  # correlation, device, stream, blocks, call, number
     launches: Rows  # correlation, pid, thread
-    copies: Rows  # device
-    ranges: Rows  # thread, kind, call, number
+    copies: Rows  # correlation, device, stream
+    ranges: Rows  # thread, kind, call, number, inputs, sequence
+    memory: Rows  # thread, and the arguments as the profiler names them
     names: list[str]  # of kernels, launches and copies
     range_names: list[str]
     calls: list[Arguments]  # what the columns `call` index
+    inputs: list[Inputs]  # likewise
     zero_ns: int  # the timestamp from which the tables' times count
     header: dict[str, Any]
 
@@ -101,9 +117,14 @@ def _integer_arguments(events: pa.RecordBatch, *keys: str) -> Rows:
     return {key: _argument(events, key).fill_null(0).to_numpy() for key in keys}
 
 
-def _sequence_numbers(events: pa.RecordBatch) -> Array:
-    """Newer profilers count each process group's collectives."""
-    numbers = _argument(events, "Seq").fill_null(NONE).to_numpy()
+def _as_json(lists: pa.Array) -> pa.Array:
+    """Lists of plain words. One with a quote would not parse, and then counts as not recorded."""
+    return pc.binary_join_element_wise('["', pc.binary_join(lists, '", "'), '"]', "")
+
+
+def _counter(events: pa.RecordBatch, key: str) -> Array:
+    """Autograd counts its operators, and newer profilers each process group's collectives."""
+    numbers = _argument(events, key).fill_null(NONE).to_numpy()
     return np.where((numbers < 0) | (numbers > LARGEST_INT32), NONE, numbers).astype(np.int32)
 
 
@@ -123,6 +144,7 @@ class _Collector:
         self.names = _Codes()
         self.range_names = _Codes()
         self.calls = _Codes()
+        self.inputs = _Codes()
         self._threads = _Codes()
         self._batches: dict[tuple[str, ...], list[Rows]] = defaultdict(list)
         self._first_ns = _NO_EVENT_YET  # leaving out times of 0
@@ -132,6 +154,7 @@ class _Collector:
         start = _nanoseconds(events["ts"])
         end = start + _nanoseconds(events["dur"])
         is_timed = np.asarray(pc.and_(events["ts"].is_valid(), events["dur"].is_valid()))
+        self._add_memory(events, start)
         start[~is_timed] = NEVER
         self._first_ns = int(start[is_timed & (start != 0)].min(initial=self._first_ns))
         self._has_time_zero |= bool((start == 0).any())
@@ -148,12 +171,20 @@ class _Collector:
             times = {"start": start[rows], "end": end[rows]}
             self._batches[categories].append(times | columns_of(events.take(rows)))
 
+    def _add_memory(self, events: pa.RecordBatch, time: Array) -> None:
+        """These are instants, and older profilers give them no category."""
+        is_memory = pc.and_(pc.is_in(events["name"], pa.array(_MEMORY)), events["ts"].is_valid())
+        rows = np.flatnonzero(is_memory)
+        events = events.take(rows)
+        columns = {"start": time[rows], "end": time[rows], "thread": self._thread(events)}
+        self._batches[_MEMORY].append(columns | _integer_arguments(events, *_OF_MEMORY))
+
     def _of_kernels(self, events: pa.RecordBatch) -> Rows:
         return {
             "name": self.names.encode(events["name"].fill_null("unnamed")),
             "blocks": _blocks(events),
             "call": self._call(events),
-            "number": _sequence_numbers(events),
+            "number": _counter(events, "Seq"),
             **_integer_arguments(events, "correlation", "device", "stream"),
         }
 
@@ -168,7 +199,7 @@ class _Collector:
     def _of_copies(self, events: pa.RecordBatch) -> Rows:
         return {
             "name": self.names.encode(events["name"].fill_null("unnamed")),
-            **_integer_arguments(events, "device"),
+            **_integer_arguments(events, "correlation", "device", "stream"),
         }
 
     def _of_ranges(self, events: pa.RecordBatch) -> Rows:
@@ -179,8 +210,24 @@ class _Collector:
             "thread": self._thread(events),
             "kind": kind.astype(np.int8),
             "call": self._call(events),
-            "number": _sequence_numbers(events),
+            "number": _counter(events, "Seq"),
+            "inputs": self._inputs(events),
+            "sequence": _counter(events, "Sequence number"),
         }
+
+    def _inputs(self, events: pa.RecordBatch) -> Array:
+        """The code of each operator's inputs, or NONE."""
+        shapes = _argument(events, "Input Dims")
+        needs_values = pc.match_substring_regex(events["name"], _NEEDS_VALUES)
+        code = self.inputs.encode_together(
+            [
+                shapes,
+                _argument(events, "Input Strides"),
+                _as_json(_argument(events, "Input type")),
+                _as_json(pc.if_else(needs_values, _argument(events, "Concrete Inputs"), None)),
+            ]
+        )
+        return np.where(np.asarray(shapes.is_valid()), code, NONE)
 
     def _thread(self, events: pa.RecordBatch) -> Array:
         return self._threads.encode_together([events["tid"], events["tid text"]])
@@ -226,9 +273,14 @@ def read_events(path: Path) -> Recorded:
         launches=collector.table(_LAUNCHES),
         copies=collector.table(_COPIES),
         ranges=collector.table(_RANGES),
+        memory=collector.table(_MEMORY),
         names=collector.names.texts(),
         range_names=collector.range_names.texts(),
         calls=[Arguments(*text.split(_SEPARATOR)) for text in collector.calls.texts()],
+        inputs=[
+            Inputs(*text.split(_SEPARATOR)[: len(Inputs._fields)])
+            for text in collector.inputs.texts()
+        ],
         zero_ns=collector.zero_ns,
         header=stream.header,
     )

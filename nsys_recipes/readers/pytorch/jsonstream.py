@@ -32,6 +32,9 @@ _CHUNK_BYTES = 4 * 2**20
 _GZIP_MAGIC = b"\x1f\x8b"
 _EVENTS_OPEN = re.compile(rb'"traceEvents"\s*:\s*\[')
 _COMMA = re.compile(rb"\s*,")
+_NESTED_LISTS = re.compile(
+    rb'("Input (?:Dims|Strides)"\s*:\s*)(\[[-\d ,\[\]]*\])(?=\s*(?:,\s*"|}))'
+)
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}(\.0*)?")
 _SQUARE_TO_CURLY = 0x20  # the bit in which [ differs from { and ] from }
 _CONTROL_TO_SPACE = bytes(max(byte, ord(" ")) for byte in range(256))
@@ -120,7 +123,11 @@ def _as_lines(items: bytes, brackets: _Brackets) -> bytes:
         if comma := _COMMA.match(items, gap):
             text[comma.end() - 1] = ord("\n")
     # The profiler's own few events have text for a pid and a tid. Arrow needs one type for a key.
-    return text.tobytes().replace(b'id": "', b'id text": "')
+    lines = text.tobytes().replace(b'id": "', b'id text": "')
+    # Nor can it take an operator's shapes, whose lists nest to any depth. So they become text.
+    pieces = _NESTED_LISTS.split(lines)
+    pieces[2::3] = [b'"%b"' % lists for lists in pieces[2::3]]
+    return b"".join(pieces)
 
 
 def _conform(value: Any, kind: pa.DataType) -> Any:

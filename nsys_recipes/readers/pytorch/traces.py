@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from ...model import (
     NONE,
     Calls,
     Copies,
+    CopyKind,
+    CudaCalls,
     Kernels,
     Launches,
     Op,
@@ -21,15 +24,23 @@ from ...model import (
     Ranges,
     RankClaim,
     Trace,
-    unrecorded,
 )
-from .. import damage
-from ..assemble import has_valid_times, in_time_order, require_work, timed_copies
+from .. import cuda_calls, damage
+from ..assemble import has_valid_times, in_time_order, require_work
 from .collectives import Described, describe, whole_number
+from .devices import gpu_of, memory_of
 from .events import Recorded, read_events
 
 # The thread of the kernels whose launch is unknown. It is not NONE, so that they can have calls.
 _STAND_IN_THREAD = -2
+
+# By a word in the event's name.
+_COPY_KINDS = {
+    "HtoD": CopyKind.TO_GPU,
+    "DtoH": CopyKind.TO_HOST,
+    "PtoP": CopyKind.BETWEEN_GPUS,
+    "Memset": CopyKind.MEMSET,
+}
 
 
 def read_traces(path: Path) -> Iterator[Trace]:
@@ -52,6 +63,7 @@ def read_traces(path: Path) -> Iterator[Trace]:
     claims = () if rank == NONE else (RankClaim(rank, "trace metadata"),)
     base_ns = whole_number(recorded.header.get("baseTimeNanoseconds"), 0)
     host = recorded.header.get("host_name")
+    has_cuda_calls = any(map(re.compile(cuda_calls.IS_NO_LAUNCH).search, recorded.names))
 
     for device in devices.tolist():
         on_device = recorded.kernels["device"] == device
@@ -59,11 +71,15 @@ def read_traces(path: Path) -> Iterator[Trace]:
         mine = kernels.take(in_time_order(rows, kernels.start, kernels.stream, kernels.end))
         name, used_names = renumber(mine.name)
         names = [recorded.names[index] for index in used_names]
+        copies = _copies(recorded, device)
+        kept_calls, call_names = _cuda_calls(recorded, copies)
         origin = Origin(
             pid=int(next(iter(recorded.launches["pid"]), 0)),
             device=device,
             session_start_ns=base_ns + recorded.zero_ns,
             host=str(host) if host else None,
+            gpu=gpu_of(recorded, device),
+            has_cuda_calls=has_cuda_calls,
             claims=claims if device == main_device else (),
             world_size=whole_number(info.get("world_size"), 0) or None,
             groups=groups,
@@ -76,10 +92,14 @@ def read_traces(path: Path) -> Iterator[Trace]:
             kernels=replace(mine, name=name),
             kernel_names=names,
             short_names=[unqualified(name) for name in names],
-            copies=_copies(recorded, device),
+            copies=copies,
             calls=calls,
             ranges=ranges,
             range_names=recorded.range_names,
+            inputs=recorded.inputs,
+            cuda_calls=kept_calls,
+            cuda_call_names=call_names,
+            memory=memory_of(recorded, device),
             unanswered=unanswered,
         )
         yield damage.screened(trace)
@@ -102,27 +122,43 @@ def _unanswered(recorded: Recorded, is_valid: Array) -> Launches:
     )
 
 
+class _Launched(NamedTuple):
+    """For each piece of work, the call that launched it."""
+
+    time: Array
+    thread: Array
+    is_of_graph: Array
+
+
+def _launches_of(recorded: Recorded, correlation: Array) -> _Launched:
+    """That is the earliest call with the work's correlation ID."""
+    launches = recorded.launches
+    order = np.lexsort((launches["start"], launches["correlation"]))
+    place = np.searchsorted(launches["correlation"][order], correlation)
+
+    def at_launch(column: Array, absent: int) -> Array:
+        """A launch's value for each. One more row at the end stands for "none"."""
+        return np.asarray(np.append(column[order], absent)[place])
+
+    has_launch = at_launch(launches["correlation"], NONE) == correlation
+    has_launch &= correlation != 0
+    place[~has_launch] = len(order)
+    launches_graph = which_names(recorded.names, lambda name: "GraphLaunch" in name)
+    return _Launched(
+        time=at_launch(launches["start"], NEVER),
+        thread=at_launch(launches["thread"], _STAND_IN_THREAD),
+        is_of_graph=at_launch(launches_graph[launches["name"]], False),
+    )
+
+
 def _launched_kernels(recorded: Recorded, described: Described) -> Kernels:
     """The kernels of all GPUs, in the file's order.
 
-    The earliest call with a kernel's correlation ID launched it. When a kernel of a graph was
-    captured is not recorded.
+    When a kernel of a graph was captured is not recorded.
     """
-    kernels, launches = recorded.kernels, recorded.launches
-    order = np.lexsort((launches["start"], launches["correlation"]))
-    place = np.searchsorted(launches["correlation"][order], kernels["correlation"])
-
-    def at_launch(column: Array, absent: int) -> Array:
-        """A launch's value for each kernel. One more row at the end stands for "none"."""
-        return np.asarray(np.append(column[order], absent)[place])
-
-    has_launch = at_launch(launches["correlation"], NONE) == kernels["correlation"]
-    has_launch &= kernels["correlation"] != 0
-    place[~has_launch] = len(order)
-    launches_graph = which_names(recorded.names, lambda name: "GraphLaunch" in name)
-    launch = at_launch(launches["start"], NEVER)
-    thread = at_launch(launches["thread"], _STAND_IN_THREAD)
-    issued = np.where(at_launch(launches_graph[launches["name"]], False), NEVER, launch)
+    kernels = recorded.kernels
+    launch, thread, is_of_graph = _launches_of(recorded, kernels["correlation"])
+    issued = np.where(is_of_graph, NEVER, launch)
 
     # A kernel that carries its call's arguments needs a moment at which to meet that call.
     needs_moment = (described.op[kernels["call"]] != Op.UNKNOWN) & (issued == NEVER)
@@ -164,12 +200,33 @@ def _ranges(recorded: Recorded) -> Ranges:
     table = recorded.ranges
     rows = np.flatnonzero(has_valid_times(table["start"], table["end"]))
     rows = in_time_order(rows, table["start"], -table["end"])
-    columns = {name: table[name][rows] for name in ("start", "end", "thread", "name", "kind")}
-    return Ranges(**columns, shapes=unrecorded(len(rows)))
+    return Ranges(**{name: table[name][rows] for name in Ranges.__dataclass_fields__})
 
 
 def _copies(recorded: Recorded, device: int) -> Copies:
     table = recorded.copies
     rows = (table["device"] == device) & has_valid_times(table["start"], table["end"])
-    is_peer = which_names(recorded.names, lambda name: "PtoP" in name)
-    return timed_copies(table["start"][rows], table["end"][rows], is_peer[table["name"][rows]])
+    rows = in_time_order(np.flatnonzero(rows), table["start"], table["end"])
+    kind_of_name = np.full(len(recorded.names), CopyKind.WITHIN_GPU, np.int8)
+    for word, kind in _COPY_KINDS.items():
+        kind_of_name[which_names(recorded.names, re.compile(word).search)] = kind
+    launched = _launches_of(recorded, table["correlation"][rows])
+    return Copies(
+        start=table["start"][rows],
+        end=table["end"][rows],
+        kind=kind_of_name[table["name"][rows]],
+        stream=table["stream"][rows],
+        launch=launched.time,
+        thread=launched.thread,
+    )
+
+
+def _cuda_calls(recorded: Recorded, copies: Copies) -> tuple[CudaCalls, list[str]]:
+    calls = recorded.launches
+    blocks = which_names(recorded.names, re.compile(cuda_calls.BLOCKS).search)[calls["name"]]
+    rows = cuda_calls.is_worth_keeping(calls["start"], calls["end"], blocks)
+    name, used_names = renumber(calls["name"][rows])
+    kept = CudaCalls(
+        calls["start"][rows], calls["end"][rows], calls["thread"][rows], name, blocks[rows]
+    )
+    return cuda_calls.finished(kept, copies), [recorded.names[index] for index in used_names]

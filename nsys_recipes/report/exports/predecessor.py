@@ -70,7 +70,7 @@ def _grouped_stream(run: RunData) -> pd.DataFrame:
 
 
 def _grouped_trace(run: RunData) -> pd.DataFrame:
-    sums = run.kernels.set_index("name").rename_axis("Name").sort_index()
+    sums = run.kernels.groupby("short_name").sum(numeric_only=True).rename_axis("Name")
     columns = {"Count": sums["count"]}
     for kind in _KINDS:
         columns[f"{title(kind)} Overlap"] = percent(sums[f"{kind}_ns"], sums["duration_ns"])

@@ -3,7 +3,8 @@
 from .comparison import against_parameters, run_bars, waterfall, waterfalls
 from .grid import rank_grid
 from .heatmaps import over_time, state_heatmap, step_heatmap
-from .split import pie, rank_bars, state_bars, step_bars
+from .memory_levels import memory
+from .split import class_bars, idle_bars, pie, rank_bars, state_bars, step_bars
 from .timeline import timeline
 
 # What `.figure(NAME)` offers, by the functions' names. Those are promised to users.
@@ -17,6 +18,9 @@ OF_A_RUN = (
     step_heatmap,
     timeline,
     rank_grid,
+    class_bars,
+    idle_bars,
+    memory,
 )
 OF_A_COMPARISON = (waterfall, run_bars, against_parameters)
 
@@ -24,6 +28,9 @@ __all__ = [
     "OF_A_COMPARISON",
     "OF_A_RUN",
     "against_parameters",
+    "class_bars",
+    "idle_bars",
+    "memory",
     "over_time",
     "pie",
     "rank_bars",

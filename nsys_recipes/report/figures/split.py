@@ -1,14 +1,16 @@
 """Pies and stacked bars of how the time divides."""
 
 import math
+from collections.abc import Mapping
 
 import pandas as pd
 
 from ...common.vocabulary import NS_PER_MS, NS_PER_S, title
 from ...results import shares
 from ...results.outcome import RunData
-from ..titles import range_titles
-from ..views import COLOURS, Figure, Note
+from ...results.periods import per_rank
+from ..titles import range_titles, unit_per_period
+from ..views import CLASS_COLOURS, COLOURS, IDLE_COLOURS, Figure, Note
 from .frames import MOST_CELLS, NO_STEPS, as_percent, state_columns, step_groups
 from .style import Part, axis, figure, index_axis, numbers, switch
 
@@ -83,7 +85,9 @@ def pie(run: RunData, split: pd.DataFrame | None = None) -> Figure:
     )
 
 
-def _bars(table: pd.DataFrame, row_name: str, unit: str) -> list[Part]:
+def _bars(
+    table: pd.DataFrame, row_name: str, unit: str, colours: Mapping[str, str] = COLOURS
+) -> list[Part]:
     """A bar for each row, stacked from the columns that are not all zero."""
     return [
         {
@@ -91,7 +95,7 @@ def _bars(table: pd.DataFrame, row_name: str, unit: str) -> list[Part]:
             "name": title(part),
             "x": table.index.tolist(),
             "y": numbers(table[part], digits=6 if unit == "s" else 3),
-            "marker": {"color": COLOURS[part], "line": {"width": 0}},
+            "marker": {"color": colours[part], "line": {"width": 0}},
             "hovertemplate": f"{row_name} %{{x}}: %{{y:.4g}} {unit}",
         }
         for part in table.columns[table.any()]
@@ -151,3 +155,26 @@ def step_bars(run: RunData) -> Figure | Note:
         "Percent": _bars(as_percent(table), "Step", "%"),
     }
     return _stacked(choices, "Step", len(table))
+
+
+def _by_rank(run: RunData, rows: pd.DataFrame, column: str, colours: Mapping[str, str]) -> Figure:
+    table = per_rank(run, rows, column) / NS_PER_MS
+    table = table[[name for name in colours if name in table]]
+    return _stacked(
+        {"": _bars(table, "Rank", "ms", colours)}, "Rank", len(table), unit_per_period(run)
+    )
+
+
+def class_bars(run: RunData) -> Figure | Note:
+    """Each rank's compute by class of kernel."""
+    rows = run.classes[run.classes["class"] != "communication"]
+    if not rows["step_ns"].any():
+        return Note("No compute kernel is classified.")
+    return _by_rank(run, rows, "class", CLASS_COLOURS)
+
+
+def idle_bars(run: RunData) -> Figure | Note:
+    """Each rank's empty time by cause."""
+    if not run.idle["step_ns"].any():
+        return Note("No empty time is recorded.")
+    return _by_rank(run, run.idle, "cause", IDLE_COLOURS)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ...common.text import significant
 from ...common.vocabulary import NS_PER_MS
+from ...results.outcome import RunData
 from ..views import UNKNOWN, Numeric
 
 
@@ -28,3 +29,24 @@ def numeric(*headings: str) -> list[Numeric]:
 def where_the_rest_is(shown: int, count: int, table: str) -> str:
     """A remark, if not all rows are shown."""
     return f"{shown:,} of {count:,} rows; all are in {table}.parquet." if shown < count else ""
+
+
+def share(value: Any) -> str:
+    """Such as "62%", or nothing if it is unknown."""
+    return "" if pd.isna(value) else f"{value:.0%}"
+
+
+def or_blank(value: Any, as_text: Callable[[Any], str] = significant) -> str:
+    """For a column that does not apply to every row."""
+    return "" if pd.isna(value) else as_text(value)
+
+
+def why_absent(run: RunData, *needs: str) -> str:
+    """The first of those things that the capture lacks, with its remedy; else nothing."""
+    lacking = run.record.not_recorded
+    if lacking is None:
+        return "This bundle is older than this view. Run the recipe again."
+    for need in needs:
+        if need in lacking:
+            return f"Not recorded: {need}. Use {lacking[need]}."
+    return ""

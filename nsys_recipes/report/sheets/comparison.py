@@ -4,7 +4,7 @@ from ...common.text import significant
 from ...results.outcome import ComparisonData
 from ...results.summary import RunEntry
 from ..panels import layout_text
-from ..titles import part_title, varied_columns
+from ..titles import change_title, part_title, varied_columns
 from ..views import UNKNOWN, Sheet
 from .cells import numeric, or_unknown
 
@@ -88,3 +88,36 @@ def kernel_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
     ]
     head = ["Kernel", "Run", *numeric("Baseline, ms", "ms", "Change", "Launches")]
     return Sheet(head, rows, f"Summed durations per rank and {comparison.record.basis}.")
+
+
+def _changes(comparison: ComparisonData, by: str, heading: str, most: int) -> Sheet:
+    """The largest rows of one kind in the table `changes`, shared out among the runs."""
+    table = comparison.changes[comparison.changes["by"] == by]
+    per_run = max(most // (len(comparison.runs) - 1), _FEWEST_KERNELS_PER_RUN)
+    rows = [
+        [
+            change_title(by, row.name, row.place),
+            row.run,
+            significant(row.baseline_ms),
+            significant(row.ms),
+            _signed(row.change_ms),
+        ]
+        for row in table.groupby("run", sort=False).head(per_run).itertuples()
+    ]
+    remark = "" if rows else f"{heading}: unknown, as the runs do not both record it."
+    return Sheet([heading, "Run", *numeric("Baseline, ms", "ms", "Change")], rows, remark)
+
+
+def class_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
+    """Compute by class of kernel."""
+    return _changes(comparison, "class", "Class", most)
+
+
+def range_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
+    """Each range's own compute, exposed communication and empty time together."""
+    return _changes(comparison, "range", "Range", most)
+
+
+def idle_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
+    """Empty time by cause."""
+    return _changes(comparison, "idle", "Cause of Empty", most)

@@ -4,12 +4,13 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from ...common.text import percent
+from ...common.text import percent, shorten
 from ...common.vocabulary import NS_PER_S, title
 from ...results.outcome import RunData
 from ..views import Sheet
-from .cells import milliseconds, numeric, where_the_rest_is
+from .cells import milliseconds, numeric, or_blank, where_the_rest_is
 
+_LONGEST_NAME = 60
 _OVERLAP_HEADINGS = ("Duration, ms", "Under communication", "Under compute")
 
 
@@ -47,10 +48,16 @@ def streams(run: RunData, most: int = 24) -> Sheet:
 def kernel_names(run: RunData, most: int = 15) -> Sheet:
     """Those that take most time."""
     rows = []
-    for row in run.kernels.head(most).itertuples():
+    for row, kernel_class in zip(run.kernels.head(most).itertuples(), run.kernels["class"]):
         slowdown = f"{row.beside_ns / row.if_alone_ns:.2f}×" if row.if_alone_ns else ""
-        rows.append([row.name, *_sums(row), slowdown])
-    head = ["Kernel", *numeric("Count", *_OVERLAP_HEADINGS, "Slowdown beside communication")]
+        rows.append(
+            [shorten(row.name, _LONGEST_NAME), or_blank(kernel_class, str), *_sums(row), slowdown]
+        )
+    head = [
+        "Kernel",
+        "Class",
+        *numeric("Count", *_OVERLAP_HEADINGS, "Slowdown beside communication"),
+    ]
     return Sheet(head, rows, where_the_rest_is(len(rows), len(run.kernels), "kernels"))
 
 

@@ -8,7 +8,7 @@ from ...common.text import ms, percent
 from ...common.vocabulary import NS_PER_S, ROLES, STATES, title
 from ...results import shares
 from ...results.outcome import RunData
-from ..titles import range_titles
+from ..titles import range_titles, unit_per_period
 from ..views import Sheet
 from .cells import milliseconds, numeric, or_unknown, where_the_rest_is
 
@@ -19,7 +19,7 @@ _OUTLIER_RULE = (
 
 
 def _head_per_period(run: RunData) -> list[str]:
-    return ["", *numeric("ms" if run.steps.empty else "ms/step", "Share", "Spread")]
+    return ["", *numeric(unit_per_period(run), "Share", "Spread")]
 
 
 def _row_per_period(name: str, times: pd.Series, periods: pd.DataFrame) -> list[str]:

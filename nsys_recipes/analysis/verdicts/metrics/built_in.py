@@ -1,5 +1,7 @@
 """The metrics that every run has. A docstring's first line is what --list-metrics shows."""
 
+import pandas as pd
+
 from ....common.vocabulary import NS_PER_MS, ROLES, STATES, title
 from ....options import flag_name
 from ....results.outcome import RunData
@@ -11,6 +13,15 @@ _FLOP_PER_MS_IN_A_TFLOP_PER_S = 1e9
 
 # Below this matched part of the pipeline's time, too much of the bubble may be missing.
 _LEAST_MATCHED_SHARE = 0.9
+
+# In percent. With less of the arithmetic counted, a rate would mislead even as a lower bound.
+_LEAST_FLOPS_COVERAGE = 50
+
+_BYTES_PER_MB = 1e6
+_BYTES_PER_GB = 1e9
+_BY_EITHER = "memory events"
+_BY_PYTORCH = "the memory events of a PyTorch trace"
+_BY_NSYS = "the memory events of an nsys report"
 
 
 def _input(run: RunData, name: str) -> float:
@@ -99,10 +110,33 @@ def throughput(run: RunData) -> float:
     return _input(run, "tokens_per_step") / latency(run) * _MS_PER_S
 
 
+@register_metric(unit="%")
+def flops_coverage(run: RunData) -> float:
+    """The part of the time of products, attention and convolutions whose FLOPs shapes show."""
+    arithmetic = run.record.arithmetic
+    if arithmetic is None or arithmetic.counted_share is None:
+        raise Unknown("it needs the shapes of operators")
+    return 100 * arithmetic.counted_share
+
+
+def _counted_tflops(run: RunData) -> float:
+    arithmetic = run.record.arithmetic
+    if arithmetic is None or arithmetic.flops is None:
+        raise Unknown("it needs --flops-per-step, or the shapes of operators")
+    if (coverage := flops_coverage(run)) < _LEAST_FLOPS_COVERAGE:
+        raise Unknown(
+            f"it needs --flops-per-step, as shapes cover only {coverage:.0f}% of the work"
+        )
+    period_ms = run.periods["window_ns"].mean() / NS_PER_MS
+    return float(arithmetic.flops / period_ms / _FLOP_PER_MS_IN_A_TFLOP_PER_S)
+
+
 @register_metric(unit="TFLOP/s")
 def tflops(run: RunData) -> float:
-    """--flops-per-step over latency, for each GPU of the job."""
-    flops = _input(run, "flops_per_step")
+    """For each GPU: --flops-per-step over latency, or else what shapes show over the mean step."""
+    flops = run.record.inputs.flops_per_step
+    if flops is None:
+        return _counted_tflops(run)
     gpus = run.record.world_size
     if not gpus:
         raise Unknown("ranks are missing, so the number of GPUs is unknown")
@@ -111,8 +145,58 @@ def tflops(run: RunData) -> float:
 
 @register_metric(unit="%")
 def mfu(run: RunData) -> float:
-    """tflops as a part of --peak-tflops."""
-    return 100 * tflops(run) / _input(run, "peak_tflops")
+    """tflops as a part of --peak-tflops, or else of the GPU's peak for the formats in use."""
+    rate, inputs, arithmetic = tflops(run), run.record.inputs, run.record.arithmetic
+    peak = inputs.peak_tflops
+    if peak is None and arithmetic:
+        is_counted = inputs.flops_per_step is None
+        peak = arithmetic.peak_tflops if is_counted else arithmetic.gemm_peak_tflops
+    if peak is None:
+        raise Unknown("it needs --peak-tflops")
+    return 100 * rate / peak
+
+
+def _of_every_rank(run: RunData, column: str, needs: str) -> pd.Series:
+    """A rank whose memory is unknown could be the fullest."""
+    known = run.memory_peaks[column].dropna()
+    if known.empty:
+        raise Unknown(f"it needs {needs}")
+    if len(known) < len(run.ranks):
+        raise Unknown(f"only {len(known)} of {len(run.ranks)} ranks recorded it")
+    return known.astype(float)
+
+
+@register_metric(unit="GB")
+def peak_allocated(run: RunData) -> float:
+    """The most memory in use on any rank."""
+    return float(_of_every_rank(run, "peak_allocated_bytes", _BY_PYTORCH).max() / _BYTES_PER_GB)
+
+
+@register_metric(unit="GB")
+def peak_reserved(run: RunData) -> float:
+    """The allocator's largest pool on any rank."""
+    return float(_of_every_rank(run, "peak_reserved_bytes", _BY_PYTORCH).max() / _BYTES_PER_GB)
+
+
+@register_metric(unit="GB")
+def peak_device(run: RunData) -> float:
+    """The most memory that any rank's process holds."""
+    return float(_of_every_rank(run, "peak_device_bytes", _BY_NSYS).max() / _BYTES_PER_GB)
+
+
+@register_metric(unit="%")
+def memory_headroom(run: RunData) -> float:
+    """The part of its GPU's memory that the fullest rank leaves free."""
+    headroom = _of_every_rank(run, "headroom_bytes", _BY_EITHER)
+    return float(100 * (headroom / run.memory_peaks["capacity_bytes"].astype(float)).min())
+
+
+@register_metric(unit="MB")
+def memory_growth(run: RunData) -> float:
+    """The most by which a rank's memory grows from one step to the next."""
+    return float(
+        _of_every_rank(run, "growth_bytes", f"{_BY_EITHER} in two steps").max() / _BYTES_PER_MB
+    )
 
 
 def _register_share(name: str, column: str, what: str) -> None:

@@ -1,0 +1,104 @@
+"""What the compute kernels achieve, and the findings about them."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from ...common.text import ms, shapes, shorten
+from ...common.vocabulary import ARITHMETIC_CLASSES, CLASS_WORDS, MEMORY_BOUND_CLASSES
+from ...results.periods import per_period, per_rank
+from ...results.summary import Arithmetic, Finding
+from ..tables import Measured
+from .basis import Basis
+
+# Every model has some such kernels. From this part of a step on, they are worth a finding.
+_NOTABLE = 0.1
+
+# Large products in BF16 reach 70 to 80% of the data sheet's peak on an H100. What lies below that
+# is a finding if it costs this part of a step.
+_ATTAINABLE = 0.7
+_NOTABLE_SHORTFALL = 0.05
+
+# A peak for the whole needs one for this part of the FLOPs, or of the matrix products' time.
+_MOSTLY = 0.75
+
+_FLOP_PER_NS_AT_ONE_TFLOPS = 1e3
+_LONGEST_NAME = 70
+
+
+def _gemm_peak(formats: pd.DataFrame) -> tuple[str | None, float | None]:
+    """Where formats are mixed, it is not clear which peak a given count of FLOPs is meant for."""
+    times = formats.groupby("format")["step_ns"].sum()
+    if not times.any() or not (main := times.idxmax()):
+        return None, None
+    peaks = formats.loc[formats["format"] == main, "peak_tflops"]
+    return main, peaks.mean(skipna=False) if times[main] >= _MOSTLY * times.sum() else None
+
+
+def arithmetic(measured: Measured) -> Arithmetic:
+    """A graph that was traced whole may hold any work, so its time counts as not covered."""
+    flops = share = peak = None
+    rows = measured.operator_sums
+    if rows is not None and (total := rows.sum(numeric_only=True))["step_flops"]:
+        classes = measured.classes[measured.classes["class"].isin(ARITHMETIC_CLASSES)]
+        all_ns = classes["step_ns"].sum() + measured.periods["graph_ns"].sum()
+        flops = total["step_flops"] / len(measured.periods)
+        share = total["step_counted_ns"] / max(all_ns, 1)
+        if total["step_flops_with_peak"] >= _MOSTLY * total["step_flops"]:
+            per_ns = total["step_flops_with_peak"] / total["step_at_peak_ns"]
+            peak = per_ns / _FLOP_PER_NS_AT_ONE_TFLOPS
+    return Arithmetic(flops, share, peak, *_gemm_peak(measured.formats))
+
+
+def _memory_bound(measured: Measured, basis: Basis) -> Iterator[Finding]:
+    rows = measured.classes[measured.classes["class"].isin(MEMORY_BOUND_CLASSES)]
+    times = per_period(measured, rows, "class")
+    if times.sum() < _NOTABLE * basis.step_ns or times.empty:
+        return
+    parts = ", ".join(f"{CLASS_WORDS[name]} {ms(ns)}" for name, ns in times.items())
+    text = f"Kernels that mostly move data take {basis.amount(times.sum())}: {parts}."
+    kernels = measured.kernels[measured.kernels["class"].isin(MEMORY_BOUND_CLASSES)]
+    for name, ns in per_period(measured, kernels, "name").head(1).items():
+        text += f" The largest is {shorten(name, _LONGEST_NAME)} ({ms(ns)})."
+    most_ns = per_rank(measured, rows, "class").sum(axis=1).max()
+    yield Finding("compute", round(times.sum()), round(most_ns), text)
+
+
+def _without_tensor_cores(measured: Measured, basis: Basis) -> Iterator[Finding]:
+    rows = measured.formats[measured.formats["format"] == "fp32"]
+    cost_ns = per_period(measured, rows, "format").sum()
+    if cost_ns and cost_ns >= _NOTABLE * basis.step_ns:
+        text = f"Matrix products in FP32 take {basis.amount(cost_ns)}, and use no tensor cores."
+        most_ns = per_rank(measured, rows, "format").max(axis=None)
+        yield Finding("compute", round(cost_ns), round(most_ns), text)
+
+
+def _far_from_the_peak(
+    measured: Measured, by_rank: pd.DataFrame, basis: Basis
+) -> Iterator[Finding]:
+    """A small product is bound by memory, so each counts with the nearer of its two peaks."""
+    rows = measured.operators.dropna(subset="peak_share")
+    share = rows[["peak_share", "bandwidth_share"]].astype(float).max(axis=1)
+    time_ns = rows["step_ns"] / len(measured.periods)
+    shortfall_ns = time_ns * (1 - share / _ATTAINABLE).clip(0)
+    if rows.empty or shortfall_ns.sum() <= _NOTABLE_SHORTFALL * basis.step_ns:
+        return
+    worst = rows.loc[shortfall_ns.idxmax()]
+    text = (
+        f"Operators that stay below {_ATTAINABLE:.0%} of the GPU's peak lose "
+        f"{basis.amount(shortfall_ns.sum())} by that. Most is lost in {worst['operator']} "
+        f"({shapes(worst['shapes'])}), which reaches {worst['peak_share']:.0%} in "
+        f"{ms(time_ns[worst.name])}."
+    )
+    known = by_rank[by_rank["peak_known_ns"] > 0]
+    above_peak = known.assign(step_ns=(known["step_ns"] - known["step_at_peak_ns"]).clip(0))
+    most_ns = per_rank(measured, above_peak, "class").sum(axis=1).max()
+    yield Finding("compute", round(shortfall_ns.sum()), round(most_ns), text)
+
+
+def of_compute(measured: Measured, basis: Basis) -> Iterator[Finding]:
+    """Costs are sums of durations."""
+    yield from _memory_bound(measured, basis)
+    yield from _without_tensor_cores(measured, basis)
+    if measured.operator_sums is not None:
+        yield from _far_from_the_peak(measured, measured.operator_sums, basis)

@@ -1,0 +1,74 @@
+"""Names that tell kernels apart, and the number format that a name gives away."""
+
+import re
+from functools import lru_cache
+
+from ...common.symbols import readable, template_names, unqualified
+
+# These functions only run what their template arguments say.
+_GENERIC = re.compile(
+    r"(device_|trampoline_|reduce_|multi_tensor_apply_|global)?[kK]ernel2?|kentry"
+    r"|\w*elementwise_kernel\w*"
+)
+
+# Template arguments that say how a kernel is built or called, and not what it does.
+_PLUMBING = re.compile(
+    r"void|bool|char|short|int|long|unsigned|signed|float|double|const|true|false|lambda|operator"
+    r"|instance|array|tuple|complex|type|kernel|\w{1,2}|\w+_t|_*\w*[bB][fF]loat16|_*[hH]alf|Float8\w*"
+    r"|gpu_\w*kernel\w*|([AB]?Unary|Binary)Functor|ReduceOp|TensorIterator\w*|OpaqueType"
+    r"|\w*TensorList\w*Metadata\w*|enable_\w+|detail|at|native|cutlass|ck_tile"
+)
+
+# These apply their own argument to lists of tensors, so it takes both to tell the kernel.
+_APPLIES_ANOTHER = re.compile(r"(Unary|Binary|Ternary|Pointwise)Op\w*Functor")
+
+
+@lru_cache(maxsize=65536)
+def functor_of(name: str) -> str:
+    """What a generic kernel runs, such as MulFunctor. Empty for any other kernel."""
+    name = readable(name)
+    if not _GENERIC.fullmatch(unqualified(name)):
+        return ""
+    telling = [word for word in template_names(name) if not _PLUMBING.fullmatch(word)]
+    count = 2 if telling and _APPLIES_ANOTHER.fullmatch(telling[0]) else 1
+    return " ".join(telling[:count])
+
+
+def telling_name(name: str, short_name: str) -> str:
+    """The short name, with what a generic kernel runs: `elementwise_kernel<MulFunctor>`."""
+    if short_name.startswith("_Z"):
+        short_name = unqualified(readable(short_name))
+    functor = functor_of(name)
+    return f"{short_name}<{functor}>" if functor else short_name
+
+
+# The format in which a kernel of a matrix product multiplies. The first that matches counts.
+# cuBLAS's nvjet kernels have a letter for it, and Tensile's begin their types with one.
+_FORMATS = {
+    "fp8": r"nvjet_(sm\d+_)?[qr]|e4m3|e5m2|cijk_\w{4}_\w{4}_[fb]8",
+    "tf32": r"tf32|tensorop_s\d+gemm_\d",
+    "bf16": r"nvjet_(sm\d+_)?t|bf16|bfloat16|cijk_\w{4}_\w{4}_b",
+    "fp16": r"nvjet_(sm\d+_)?h|half|hgemm|cijk_\w{4}_\w{4}_h|(?<!wgmma_)(?<!wmma_)fp?16",
+    "fp32": r"sgemm|f32f32_f32f32|_ffma_",
+}
+
+# PyTorch's kernels of these kinds convert nothing, so their first type is that of their tensors.
+_HAS_ONE_TYPE = re.compile(r"vectorized_elementwise|_nocast|layer_norm|SoftMax|softmax_warp")
+_TENSOR_TYPE = re.compile(r"\b(c10::(BFloat16|Half|complex<\w+>)|float|double)")
+
+
+@lru_cache(maxsize=65536)
+def arithmetic_format(name: str) -> str | None:
+    """Such as bf16, if the name says. Only this tells TF32 from FP32, as both work on floats."""
+    lower = name.lower()
+    if "e2m1" in lower or "mxfp4" in lower:
+        return None  # of four bits, or mixed with those; no peak is listed for either
+    return next((word for word, pattern in _FORMATS.items() if re.search(pattern, lower)), None)
+
+
+@lru_cache(maxsize=65536)
+def tensor_type(name: str) -> str | None:
+    """As PyTorch's profiler would write it, for a kernel that works on tensors of one type."""
+    found = _TENSOR_TYPE.search(name)
+    is_plain = _HAS_ONE_TYPE.search(name) and "copy" not in functor_of(name)
+    return found[0] if found and is_plain else None

@@ -1,0 +1,69 @@
+"""A range's name as it stands in a path, where repeated layers and steps are folded into one."""
+
+import re
+
+from ...common.text import shorten
+from ...common.vocabulary import PATH_SEPARATOR
+
+_LONGEST_NAME = 100
+
+# XLA writes Thunk:#name=jit(step)/transpose(jvp(mlp))/dot_general,hlo_op=custom-call.7#.
+_XLA = re.compile(r"(?P<kind>\w+):#(?P<fields>.*)#")
+_XLA_FIELD = re.compile(r"(?:^|,)(name|hlo_op|hlo_module)=(.*?)(?=,\w+=|$)")
+_DIFFERENTIATED = re.compile(r"(?:transpose|jvp)\((.*)\)")
+
+# vLLM puts a step's sizes in brackets, and Inductor names a graph by a hash.
+_SIZES_OF_A_STEP = re.compile(r"(?<=\d)\(sq\w*\)")
+_HASH = re.compile(r"\b([a-z0-9]{7})[a-z0-9]{25,}\b")
+
+# A number that stands apart counts something. One within a word (fc1, Conv2d) is part of a name,
+# unless that word is of a thing that repeats.
+_COUNTER = re.compile(
+    r"(?<![A-Za-z\d])\d+(?:\.\d+)?(?![A-Za-z\d])"
+    r"|(?P<word>layers?|blocks?|steps?|iter|iteration|batch|stage|expert|chunk)\d+",
+    re.IGNORECASE,
+)
+
+# A numbered layer, or whichever module FSDP names.
+_LAYER = re.compile(
+    r"[\w.]{0,60}?(?:layers?|blocks?|\bh)[._ ]?\d+"
+    r"|(?<=^FSDP::)\w+ (?:\((?P<module>.+)\)|for (?P<next>.+))",
+    re.IGNORECASE,
+)
+
+
+def _folded(name: str) -> str:
+    name = _HASH.sub(r"\1…", _SIZES_OF_A_STEP.sub("", name))
+    name = _COUNTER.sub(lambda found: f"{found['word'] or ''}*", name)
+    return shorten(name.replace(PATH_SEPARATOR, "/").strip(" /"), _LONGEST_NAME) or "unnamed"
+
+
+def _without_differentiation(scope: str) -> str:
+    """A backward scope is named after its forward one, so both get the same name."""
+    while found := _DIFFERENTIATED.fullmatch(scope):
+        scope = found[1]
+    return scope
+
+
+def _scopes(name: str) -> list[str]:
+    """One name, or for a range of XLA, JAX's scopes."""
+    found = _XLA.fullmatch(name)
+    if not found:
+        return [name]
+    fields = dict(_XLA_FIELD.findall(found["fields"]))
+    scopes = list(filter(None, map(_without_differentiation, fields.get("name", "").split("/"))))
+    if found["kind"] == "Thunk" and scopes:
+        return scopes
+    instruction = fields.get("hlo_op", "").partition(".")[0]
+    return [instruction or fields.get("hlo_module") or found["kind"]]
+
+
+def path_of(name: str) -> str:
+    """What a range of that name adds to the path of the range around it."""
+    return PATH_SEPARATOR.join(map(_folded, _scopes(name)))
+
+
+def layer_of(name: str) -> str:
+    """The layer that it names, unfolded: `layers.3` of `FSDP::all_gather (layers.3)`. Or empty."""
+    found = _LAYER.search(" ".join(_scopes(name)))
+    return shorten(found["module"] or found["next"] or found[0], _LONGEST_NAME) if found else ""

@@ -1,0 +1,73 @@
+"""The calls in an nsys export that make the host or a stream wait."""
+
+import re
+
+import numpy as np
+
+from ...common.arrays import Rows, renumber
+from ...model import NONE, Copies, CudaCalls, StreamWaits
+from .. import cuda_calls
+from .ids import launch_key, owner_of, pid_of, thread_of
+from .tables import SYNCHRONISATIONS, Strings, Tables
+
+_COLUMNS = ("start", "end", "globalTid", "correlationId", "nameId")
+_VERSION = re.compile(r"_v\d+$")
+
+
+def _joined(batches: list[Rows]) -> Rows:
+    no_rows = np.zeros(0, np.int64)
+    return {name: np.concatenate([no_rows, *(rows[name] for rows in batches)]) for name in _COLUMNS}
+
+
+class HostSide:
+    """Is shown the runtime's calls batch by batch, and keeps the few that matter.
+
+    It goes by their names. The kinds in the table of synchronisations are often wrong.
+    """
+
+    def __init__(self, export: Tables, strings: Strings) -> None:
+        self.has_other_calls = False  # than launches
+        self._strings = strings
+        self._blocking_ids = strings.ids_matching(cuda_calls.BLOCKS)
+        self._wait_ids = strings.ids_matching(cuda_calls.MAKES_A_STREAM_WAIT)
+        self._other_ids = strings.ids_matching(cuda_calls.IS_NO_LAUNCH)
+        self._kept: list[Rows] = []
+        self._waits: list[Rows] = []
+        columns = ["globalPid", "deviceId", "streamId", "correlationId"]
+        self._synchronisations = export.integers(SYNCHRONISATIONS, columns)
+
+    def note(self, calls: Rows) -> None:
+        """Take one batch."""
+        name_id = calls["nameId"]
+        self.has_other_calls = self.has_other_calls or bool(np.isin(name_id, self._other_ids).any())
+        blocks = np.isin(name_id, self._blocking_ids)
+        for batches, rows in (
+            (self._kept, cuda_calls.is_worth_keeping(calls["start"], calls["end"], blocks)),
+            (self._waits, np.isin(name_id, self._wait_ids)),
+        ):
+            batches.append({name: calls[name][rows] for name in _COLUMNS})
+
+    def cuda_calls(self, pid: int, copies: Copies) -> tuple[CudaCalls, list[str]]:
+        """Those of one process, and their names."""
+        kept = _joined(self._kept)
+        rows = pid_of(kept["globalTid"]) == pid
+        name, name_ids = renumber(kept["nameId"][rows])
+        calls = CudaCalls(
+            start=kept["start"][rows],
+            end=kept["end"][rows],
+            thread=thread_of(kept["globalTid"][rows]),
+            name=name,
+            blocks=np.isin(name_ids, self._blocking_ids)[name],
+        )
+        names = self._strings[name_ids].fill_null("a call to CUDA").to_pylist()
+        return cuda_calls.finished(calls, copies), [_VERSION.sub("", name) for name in names]
+
+    def stream_waits(self, owner: int) -> StreamWaits:
+        """The call gives the time, and its row among the synchronisations the stream."""
+        calls, table = _joined(self._waits), self._synchronisations
+        key = launch_key(table["globalPid"], table["correlationId"])
+        rows = np.flatnonzero((owner_of(table) == owner) & (key != NONE))
+        call_key = launch_key(calls["globalTid"], calls["correlationId"])
+        _, call, row = np.intersect1d(call_key, key[rows], return_indices=True)
+        waits = StreamWaits(issued=calls["start"][call], stream=table["streamId"][rows[row]])
+        return waits.take(np.argsort(waits.issued, kind="stable"))

@@ -1,0 +1,81 @@
+"""Each rank's memory at its peak, as a table and for the fullest rank in words."""
+
+import pandas as pd
+
+from ...common.text import size
+from ...results import paths
+from ...results.outcome import RunData
+from ..views import Numeric, Sheet
+from .cells import or_blank, where_the_rest_is, why_absent
+
+_PEAKS = {
+    "peak_allocated_bytes": "in use",
+    "peak_reserved_bytes": "pooled",
+    "peak_device_bytes": "held",
+}
+_SIZES = _PEAKS | {
+    "unused_bytes": "pool unused",
+    "capacity_bytes": "capacity",
+    "headroom_bytes": "headroom",
+    "growth_bytes": "growth a step",
+}
+
+
+def fullest_first(run: RunData) -> pd.DataFrame:
+    """The table `memory_peaks` with each rank's stage, by headroom and then by peak."""
+    table = run.memory_peaks.merge(run.ranks[["rank", "stage"]], on="rank")
+    return table.sort_values(["headroom_bytes", *_PEAKS], ascending=[True] + [False] * len(_PEAKS))
+
+
+def _signed_size(count: float) -> str:
+    return f"-{size(-count)}" if count < 0 else size(count)
+
+
+def _peak_at(row: pd.Series) -> str:
+    if pd.isna(row["time_ns"]):
+        return "from the start"
+    phase = "" if pd.isna(row["phase"]) or row["phase"] == "unknown" else f"{row['phase']} phase"
+    place = or_blank(row["path"], lambda path: f"range {paths.last_names(path)}")
+    return ", ".join(filter(None, (phase, place)))
+
+
+def fullest_rank(run: RunData) -> str:
+    """Such as "rank 0 (stage 0) is fullest: 23 GB held, of 150 GB"."""
+    row = fullest_first(run).iloc[0]
+    text = ", ".join(
+        f"{size(row[name])} {word}" for name, word in _PEAKS.items() if pd.notna(row[name])
+    )
+    text += or_blank(row["capacity_bytes"], lambda capacity: f", of {size(capacity)}")
+    if len(run.ranks) > 1:
+        stage = or_blank(row["stage"], " (stage {})".format)
+        text = f"rank {row['rank']}{stage} is fullest, with {text}"
+    if peak_at := _peak_at(row):
+        text += f" (peak: {peak_at})"
+    if row["growth_bytes"] > 0:
+        text += f"; it grows by {size(row['growth_bytes'])} a step"
+    return text
+
+
+def memory(run: RunData, most: int = 12) -> Sheet:
+    """The ranks with least headroom, with the columns that the capture has."""
+    if run.memory_peaks.empty:
+        return Sheet([], [], why_absent(run, "memory"))
+    table = fullest_first(run).head(most)
+    sizes = [name for name in _SIZES if table[name].notna().any()]
+    numbers = ["rank", "stage"] if table["stage"].notna().any() else ["rank"]
+    rows = [
+        [
+            *(or_blank(row[name], str) for name in numbers),
+            *(or_blank(row[name], _signed_size) for name in sizes),
+            _peak_at(row),
+        ]
+        for _, row in table.iterrows()
+    ]
+    head = [Numeric(word.capitalize()) for word in (*numbers, *map(_SIZES.__getitem__, sizes))]
+    unseen = (
+        "nsys cannot see how much of an allocator's pool is in use."
+        if "peak_device_bytes" in sizes
+        else "The headroom is at most this, as PyTorch does not see CUDA's and NCCL's own memory."
+    )
+    rest = where_the_rest_is(len(rows), len(run.memory_peaks), "memory_peaks")
+    return Sheet([*head, "Peak"], rows, f"The fullest first. {unseen} {rest}".strip())
