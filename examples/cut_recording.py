@@ -38,10 +38,23 @@ _KEPT = {
         # Launches without kernels, and the last call, show lost records and hangs.
         "OR nameId IN (SELECT id FROM whole.StringIds WHERE value GLOB 'cu*LaunchKernel*' "
         "OR value GLOB 'cu*Stream[BE]*Capture*') "
-        f"OR end = (SELECT max(end) FROM whole.{_RUNTIME})",
+        f"OR end = (SELECT max(end) FROM whole.{_RUNTIME}) "
+        # These, and slow calls, explain empty time.
+        "OR nameId IN (SELECT id FROM whole.StringIds WHERE value GLOB 'cu*Synchronize*' "
+        "OR value GLOB 'cu*StreamWaitEvent*' OR value GLOB 'cu*Mem[cs][pe][yt]*') "
+        "OR end - start >= 50000",
     ),
-    "CUPTI_ACTIVITY_KIND_MEMCPY": (f"{_PLACE}, copyKind", _ALL),
-    "CUPTI_ACTIVITY_KIND_MEMSET": (_PLACE, _ALL),
+    "CUPTI_ACTIVITY_KIND_MEMCPY": (f"{_PLACE}, streamId, correlationId, copyKind", _ALL),
+    "CUPTI_ACTIVITY_KIND_MEMSET": (f"{_PLACE}, streamId, correlationId", _ALL),
+    "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION": (
+        "deviceId, globalPid, streamId, correlationId",
+        f"correlationId IN (SELECT correlationId FROM main.{_RUNTIME})",
+    ),
+    "CUDA_GPU_MEMORY_USAGE_EVENTS": (
+        "start, deviceId, globalPid, bytes, memKind, memoryOperationType",
+        _ALL,
+    ),
+    "TARGET_INFO_GPU": ("id, name, smCount, totalMemory", _ALL),
     "NVTX_EVENTS": ("start, end, eventType, globalTid, domainId, text, textId, jsonText", _ALL),
     "ThreadNames": ("globalTid, nameId", f"globalTid IN (SELECT globalTid FROM main.{_RUNTIME})"),
     "TARGET_INFO_SESSION_START_TIME": ("utcEpochNs", _ALL),

@@ -354,3 +354,14 @@ def roles_by_name(result):
     """Each communicator's role, by its small ID or else its name."""
     table = result.communicators
     return {name.lstrip("0"): role for name, role in zip(table["name"], table["role"])}
+
+
+def check_breakdowns(result):
+    """Little compute is unclassified, and each rank's causes add up to its Empty."""
+    compute = result.classes.query("`class` != 'communication'")
+    unclassified = compute[compute["class"] == "other"]
+    assert unclassified["duration_ns"].sum() < 0.05 * compute["duration_ns"].sum()
+    empty = result.ranks.set_index("rank")["empty_ns"]
+    assert result.idle.groupby("rank")["duration_ns"].sum().to_dict() == empty[empty > 0].to_dict()
+    assert result.idle["step_ns"].sum() == result.periods["empty_ns"].sum()
+    assert not (result.operators["peak_share"] > 1).any()

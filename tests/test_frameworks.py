@@ -3,7 +3,17 @@
 import json
 
 import pytest
-from helpers import analyze, causes, codes, findings_of, score, shared, unpacked, wrong_labels
+from helpers import (
+    analyze,
+    causes,
+    check_breakdowns,
+    codes,
+    findings_of,
+    score,
+    shared,
+    unpacked,
+    wrong_labels,
+)
 
 from nsys_recipes.report import sheets
 
@@ -30,6 +40,8 @@ CAUSES = {
     "megatron_pp4_long_stage": [("slow-stage", [0])],
     "titan_tp2_pp2_dp2": [("straggler", [5])],  # its host really lagged
 }
+
+HOST_BOUND = ["generate_tp2", "titan_pp2_dp2_t_nccl"]
 
 CUT = [
     "fsdp_hsdp",
@@ -67,6 +79,8 @@ def check_labels(folder, **options):
 def test_whole_recordings(name, newest_nsys):
     result = check_labels(shared(f"frameworks/{name}"), nsys_path=newest_nsys)
     assert causes(result) == CAUSES.get(name, [])
+    assert bool(findings_of(result, "host-bound")) == (name in HOST_BOUND)
+    check_breakdowns(result)
     score("out", name, "states", "roles", "steps", "stragglers", "matching", folder="frameworks")
 
 

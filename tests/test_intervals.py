@@ -43,3 +43,15 @@ def test_sweep_with_any_number_of_lanes(seed, lanes):
     for (a, b), durations in zip(zip(*over), intervals.tally(swept, over)):
         found = {tuple(row): ns for row, ns in zip(swept.active, durations) if ns}
         assert found == Counter(map(tuple, active[a - LOW : b - LOW]))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_splitting(seed):
+    random = np.random.default_rng(seed)
+    pieces, cuts = intervals.Spans(*draw(random)), np.unique(draw(random)[0])
+    expected = []
+    for row, (start, end) in enumerate(zip(*pieces)):
+        edges = [start, *(cut for cut in cuts if start < cut < end), end]
+        expected += [(row, *part) for part in zip(edges, edges[1:])]
+    whole, parts = intervals.split(pieces, cuts)
+    assert list(zip(whole, *parts)) == expected

@@ -5,7 +5,19 @@ import json
 import subprocess
 
 import pytest
-from helpers import COMPARE, PACE, TRACE, analyze, codes, nsys_export, score, shared, sql, summary
+from helpers import (
+    COMPARE,
+    PACE,
+    TRACE,
+    analyze,
+    check_breakdowns,
+    codes,
+    nsys_export,
+    score,
+    shared,
+    sql,
+    summary,
+)
 
 from nsys_recipes import compare
 
@@ -33,6 +45,7 @@ def test_whole_set_and_each_report_alone(name, newest_nsys):
         shared(f"recorded/{name}"), nsys_path=newest_nsys, output="out", mode="concurrent"
     )
     score("out", name)
+    check_breakdowns(result)
     expected = {
         rank["rank"]: rank
         for rank in json.loads(shared(f"recorded/{name}/expected.json").read_text())["ranks"]

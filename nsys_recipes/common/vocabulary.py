@@ -52,6 +52,9 @@ CAUSED_BY_THE_HOST = ("host", "sync", "launch")
 PATH_SEPARATOR = " / "
 NO_RANGE = "(no range)"
 
+# Opens the last name of a place that only the next kernel marks.
+BEFORE = "before "
+
 # What one step can be known to be.
 UPDATE = "update"
 FORWARD_PASS = "forward pass"

@@ -2,7 +2,7 @@
 
 from ..common.vocabulary import CLASS_WORDS, IDLE_WORDS, NS_PER_S, title
 from ..results.outcome import ComparisonData, RunData
-from ..results.paths import last_names
+from ..results.paths import in_words, last_names
 
 _NAMES_OF_A_PLACE = 2
 
@@ -48,5 +48,5 @@ def change_title(by: str, name: str, place: object) -> str:
         return class_title(name)
     if by == "range":
         return last_names(name, _NAMES_OF_A_PLACE)
-    where = f", most in {last_names(place)}" if isinstance(place, str) else ""
+    where = f", most {in_words(place)}" if isinstance(place, str) else ""
     return IDLE_WORDS.get(name, name).partition(",")[0].capitalize() + where

@@ -2,10 +2,13 @@
 
 import pandas as pd
 
-from ..common.vocabulary import NO_RANGE, PATH_SEPARATOR
+from ..common.text import shorten
+from ..common.vocabulary import BEFORE, NO_RANGE, PATH_SEPARATOR
 
 # A place speaks for the range around it if it has this part of that range's time.
 _MOST = 0.4
+
+_LONGEST_NAME = 70
 
 
 def parent(path: str) -> str:
@@ -21,6 +24,14 @@ def depth(path: str) -> int:
 def last_names(path: str, count: int = 1) -> str:
     """The innermost ranges, which are what a reader knows a place by."""
     return PATH_SEPARATOR.join(path.split(PATH_SEPARATOR)[-count:])
+
+
+def in_words(place: str, count: int = 1) -> str:
+    """Its last names, as in "in forward / mlp" or "before gemm in forward"."""
+    names = [shorten(name, _LONGEST_NAME) for name in place.split(PATH_SEPARATOR)[-count:]]
+    if names[-1].startswith(BEFORE):
+        return " in ".join(reversed(names))
+    return f"in {PATH_SEPARATOR.join(names)}"
 
 
 def lineage(path: str) -> list[str]:

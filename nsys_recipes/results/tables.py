@@ -233,7 +233,7 @@ class RunTables:
         "rank, cause and place of Empty",
         _RANK,
         text("cause", "host, sync, launch, copy, event, queued, held or unknown"),
-        text("place", "A path of ranges, and then any operator and call to CUDA"),
+        text("place", "A path of ranges, then the operator, call, copy or next kernel"),
         nanoseconds("duration_ns", "A rank's rows add up to its `empty_ns`"),
         _IN_STEPS,
         nanoseconds("step_after_sync_ns", "Of that, with the host behind because it had blocked"),

@@ -31,6 +31,7 @@ class Work(Events):
     launch: Array
     thread: Array  # NONE for a graph and its kernels
     stream: Array  # likewise
+    name: Array  # of a kernel; NONE for a whole graph
 
     @classmethod
     def of(cls, trace: Trace) -> "Work":
@@ -40,11 +41,12 @@ class Work(Events):
         thread, stream = kernels.thread, kernels.stream
         if in_graph.any():
             thread, stream = np.where(in_graph, NONE, thread), np.where(in_graph, NONE, stream)
-        work = cls(kernels.start, kernels.end, launch_times(kernels), thread, stream)
+        work = cls(kernels.start, kernels.end, launch_times(kernels), thread, stream, kernels.name)
         if not len(graphs):
             return work
         none = np.full(len(graphs), NONE)
-        work = cls.concat([work, cls(graphs.start, graphs.end, launch_times(graphs), none, none)])
+        whole = cls(graphs.start, graphs.end, launch_times(graphs), none, none, none)
+        work = cls.concat([work, whole])
         return work.take(np.argsort(work.start, kind="stable"))
 
 
@@ -56,6 +58,7 @@ class Pieces(Events):
     gap_start: Array
     thread: Array  # that launches what is waited for, or the copy
     launch: Array  # when it does
+    name: Array  # of the kernel that is waited for, or NONE
     copy: Array  # the row of the copy that covers it, or NONE
 
     def cut(self, moments: Array) -> "Pieces":
@@ -137,6 +140,7 @@ def _two_parts(
         gap_start=np.tile(gap.start, 2),
         thread=work.thread[awaited].astype(np.int32),
         launch=work.launch[awaited],
+        name=work.name[awaited],
         copy=np.full(len(awaited), NONE, np.int32),
     )
     return pieces.take(pieces.end > pieces.start)

@@ -1,7 +1,8 @@
 """A rank's empty time by cause and by place.
 
 While the GPU waits for the host, the place is where the host is at that moment. Otherwise it is
-where the host was when it launched the copy, or the work that is waited for.
+where the host was when it launched the copy, or the work that is waited for. Where the host is in
+no operator or call, the next kernel says how far the program has got.
 """
 
 from collections.abc import Iterator
@@ -10,13 +11,14 @@ import numpy as np
 import pandas as pd
 
 from ...classify.ranges import innermost_open
+from ...classify.work.kernel_names import telling_name
 from ...classify.work.range_names import path_of
 from ...classify.work.range_tree import OUTSIDE
 from ...common.arrays import Array, Rows, combinations, distinct, sums
-from ...common.vocabulary import IDLE_CAUSES, NO_RANGE, PATH_SEPARATOR
+from ...common.vocabulary import BEFORE, IDLE_CAUSES, NO_RANGE, PATH_SEPARATOR
 from ...intervals import covered, last_at_or_before, union
 from ...model import NONE, CopyKind, CudaCalls, at
-from .gaps import HOST, LAUNCH, SYNC, Pieces, empty_pieces
+from .gaps import HELD, HOST, LAUNCH, SYNC, Pieces, empty_pieces
 from .ranges import OTHER_RANGES, by_path
 from .registry import Subject, rank_analysis
 from .scope import at_most
@@ -28,7 +30,7 @@ _COPIES = {
     CopyKind.BETWEEN_GPUS: "copy between GPUs",
     CopyKind.MEMSET: "memset",
 }
-_KEYS = ["cause", "path", "operator", "call", "copy"]
+_KEYS = ["cause", "path", "operator", "call", "copy", "kernel"]
 _SUMS = ["duration_ns", "step_ns", "step_after_sync_ns"]
 
 
@@ -79,12 +81,15 @@ class _Places:
         """Sums for each combination of _KEYS. `time` is the host's moment for each piece."""
         trace, tree = self._subject.trace, self._tree
         rows = tree.rows_at(pieces.thread, time)
+        operator = at(trace.ranges.name, at(tree.outer_operator, rows))
+        is_vague = (operator == NONE) & (call == NONE) & np.isin(pieces.cause, (HOST, HELD))
         keys = (
             pieces.cause,
             tree.path_at(rows),
-            at(trace.ranges.name, at(tree.outer_operator, rows)),
+            operator,
             at(self._calls.name, call),
             at(trace.copies.kind, pieces.copy),
+            np.where(is_vague, pieces.name, NONE),
         )
         step_ns = covered(self._scope, *pieces.spans)
         after_sync_ns = self._after_sync_ns(pieces) if len(self._blocking) else 0 * step_ns
@@ -107,15 +112,18 @@ class _Places:
         yield self._described(others, others.launch, call)
 
 
-def _place(subject: Subject, path: int, operator: int, call: int, copy: int) -> str:
+def _place(subject: Subject, path: int, operator: int, call: int, copy: int, kernel: int) -> str:
     trace = subject.trace
     names = [] if path == OUTSIDE else [subject.purposes.tree.paths[path]]
     if operator != NONE:
-        names.append(path_of(trace.range_names[operator].rpartition("evaluate_function: ")[2]))
+        name = trace.range_names[operator].rpartition("evaluate_function: ")[2]
+        names.append(name if "::" in name else path_of(name))
     if call != NONE:
         names.append(trace.cuda_call_names[call])
     if copy != NONE:
         names.append(_COPIES[CopyKind(copy)])
+    if kernel != NONE:
+        names.append(BEFORE + telling_name(trace.kernel_names[kernel], trace.short_names[kernel]))
     return PATH_SEPARATOR.join(names) or NO_RANGE
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ...common.arrays import as_floats
-from ...common.text import ms, shorten
+from ...common.text import ms
 from ...common.vocabulary import CAUSED_BY_THE_HOST, IDLE_WORDS
 from ...results import paths
 from ...results.periods import per_period, per_rank
@@ -25,8 +25,6 @@ _LEAST_STARVED = 0.05
 # A range that launches much has much of Empty. It is only named with this many times its share.
 _OUT_OF_PROPORTION = 1.25
 
-_LONGEST_NAME = 70
-
 
 def _where(run: RunTables, ranks: Collection[int]) -> str:
     """A sentence, if one place has much of those ranks' Empty."""
@@ -40,8 +38,8 @@ def _where(run: RunTables, ranks: Collection[int]) -> str:
     its_launches = kernels.get(place, 0) / max(run.classes["count"].sum(), 1)
     if ns * periods < _OUT_OF_PROPORTION * its_launches * idle["step_ns"].sum():
         return ""
-    name = shorten(paths.last_names(place, 1 if place in kernels else 2), _LONGEST_NAME)
-    return f" Of the empty time, {ms(ns)} is in {name}."
+    words = paths.in_words(place, 1 if place in kernels else 2)
+    return f" Of the empty time, {ms(ns)} is {words}."
 
 
 def why_empty(run: RunTables) -> str:

@@ -33,8 +33,11 @@ _FLASH_FLAGS = re.compile(
 
 def _product(first: int, arguments: Arguments, kernel: str) -> int:
     left, right = arguments.tensor(first), arguments.tensor(first + 1)
-    inner, columns = (*right.shape, 1)[:2] if len(right.shape) <= 1 else right.shape[-2:]
-    if not left.shape or left.shape[-1] != inner:
+    if not left.shape or not right.shape:
+        raise NotCountable
+    is_vector = len(right.shape) == 1
+    inner, columns = (right.shape[0], 1) if is_vector else right.shape[-2:]
+    if left.shape[-1] != inner:
         raise NotCountable
     return 2 * left.elements * columns
 

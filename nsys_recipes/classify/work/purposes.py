@@ -59,18 +59,12 @@ def _classes(trace: Trace, operator_row: Array, communicates: Array) -> Array:
 
 
 def _of_program(trace: Trace, kinds: Kinds) -> Array:
-    """XLA fuses the optimizer into nameless kernels. So what follows a backward is unknown."""
-    program = read_program(trace, kinds)
-    in_order = program.phase
+    """XLA runs parts of the update amid the backward pass, so there only a scope tells a phase."""
     if (by_scope := phases_by_scope(trace)) is not None:
-        marked = np.flatnonzero(by_scope[program.row])
-        next_mark = np.append(in_order[marked], Phase.UNKNOWN)[
-            np.searchsorted(marked, np.arange(len(in_order)))
-        ]
-        is_past = (in_order == Phase.BACKWARD) & (next_mark != Phase.BACKWARD)
-        in_order = np.where(is_past, Phase.UNKNOWN, in_order)
-    phase = np.zeros(len(in_order), np.int8)
-    phase[program.row] = in_order
+        return by_scope
+    program = read_program(trace, kinds)
+    phase = np.zeros(len(trace.kernels), np.int8)
+    phase[program.row] = program.phase
     return phase
 
 

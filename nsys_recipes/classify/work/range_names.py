@@ -12,15 +12,16 @@ _XLA = re.compile(r"(?P<kind>\w+):#(?P<fields>.*)#")
 _XLA_FIELD = re.compile(r"(?:^|,)(name|hlo_op|hlo_module)=(.*?)(?=,\w+=|$)")
 _DIFFERENTIATED = re.compile(r"(?:transpose|jvp)\((.*)\)")
 
-# vLLM puts a step's sizes in brackets, and Inductor names a graph by a hash.
+# vLLM puts a step's sizes in brackets, and Inductor names a graph by a hash that differs
+# between ranks.
 _SIZES_OF_A_STEP = re.compile(r"(?<=\d)\(sq\w*\)")
-_HASH = re.compile(r"\b([a-z0-9]{7})[a-z0-9]{25,}\b")
+_HASH = re.compile(r"\b[a-z0-9]{32,}\b")
 
 # A number that stands apart counts something. One within a word (fc1, Conv2d) is part of a name,
 # unless that word is of a thing that repeats.
 _COUNTER = re.compile(
     r"(?<![A-Za-z\d])\d+(?:\.\d+)?(?![A-Za-z\d])"
-    r"|(?P<word>layers?|blocks?|steps?|iter|iteration|batch|stage|expert|chunk)\d+",
+    r"|(?P<word>layers?|blocks?|steps?|iter|iteration|batch|expert|chunk)\d+",
     re.IGNORECASE,
 )
 
@@ -33,7 +34,7 @@ _LAYER = re.compile(
 
 
 def _folded(name: str) -> str:
-    name = _HASH.sub(r"\1…", _SIZES_OF_A_STEP.sub("", name))
+    name = _HASH.sub("*", _SIZES_OF_A_STEP.sub("", name))
     name = _COUNTER.sub(lambda found: f"{found['word'] or ''}*", name)
     return shorten(name.replace(PATH_SEPARATOR, "/").strip(" /"), _LONGEST_NAME) or "unnamed"
 

@@ -1,4 +1,7 @@
-"""The least bytes that an operator moves: each input read once, and each output written once."""
+"""The least bytes that an operator moves: each input read once, and each output written once.
+
+Of reductions and convolutions, only what they read is counted.
+"""
 
 import math
 import re
@@ -24,7 +27,6 @@ _SAME_SHAPE = (
     "native_layer_norm_backward _fused_rms_norm _fused_rms_norm_backward"
 )
 
-# These write little, so only what they read is counted.
 _REDUCTIONS = "sum mean amax argmax linalg_vector_norm"
 
 # Inductor lists its kernels' outputs among their inputs. Some kernels touch only part of a tensor.
@@ -74,6 +76,7 @@ def _product(first: int, arguments: Arguments) -> int:
 _FORMULAS: dict[str, Callable[[Arguments], int]] = {
     "copy_": _copy,
     "fill_": lambda arguments: _written(arguments.tensor(0)),
+    **dict.fromkeys(("convolution", "convolution_backward"), _read),
     **dict.fromkeys(_REDUCTIONS.split(), lambda arguments: arguments.tensor(0).bytes),
     **dict.fromkeys(
         _SAME_SHAPE.split(), lambda arguments: _read(arguments) + _written(arguments.tensor(0))

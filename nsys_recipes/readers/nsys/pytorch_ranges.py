@@ -13,8 +13,7 @@ from ...common.arrays import Array
 from ...model import NONE, RangeKind
 
 _SUFFIX = r", (seq|op_id|sizes|stashed seq) ?=.*"
-_SEQUENCE = r", (?:stashed )?seq ?= ?(?P<value>\d{1,9})\b"
-_SIZES = r", sizes ?= ?(?P<value>\[[-\d ,\[\]]*\])"
+_INT32_DIGITS = 10
 
 # The labels of record_function get the suffix too. An operator has a sequence number, a namespace
 # in lower case (unlike FSDP::pre_forward), or one of a few names.
@@ -33,8 +32,16 @@ class Parsed(NamedTuple):
     sequence: Array
 
 
-def _found(texts: pa.Array, pattern: str) -> pa.Array:
-    return pc.struct_field(pc.extract_regex(texts, pattern), "value")
+def _between(texts: pa.Array, opening: str, closing: str) -> pa.Array:
+    """Null without the opening. Splitting is several times faster than a regular expression."""
+    texts = pc.if_else(pc.match_substring(texts, opening), texts, None)
+    rest = pc.list_element(pc.split_pattern(texts, opening, max_splits=1), 1)
+    return pc.list_element(pc.split_pattern(rest, closing, max_splits=1), 0)
+
+
+def _numbers(texts: pa.Array) -> Array:
+    is_number = pc.and_(pc.ascii_is_decimal(texts), pc.less(pc.binary_length(texts), _INT32_DIGITS))
+    return np.asarray(pc.if_else(is_number, texts, None).cast(pa.int32()).fill_null(NONE))
 
 
 def parse_names(texts: pa.Array) -> Parsed:
@@ -43,9 +50,9 @@ def parse_names(texts: pa.Array) -> Parsed:
     name = pc.replace_substring_regex(texts, _SUFFIX, "")
     has_suffix = pc.not_equal(name, texts)
     suffixed = pc.if_else(has_suffix, texts, None)
-    sequence = _found(suffixed, _SEQUENCE).cast(pa.int32()).fill_null(NONE).to_numpy()
+    sequence = _numbers(_between(suffixed, ", seq = ", ","))
     distinct = name.dictionary_encode()
     is_named_so = pc.match_substring_regex(distinct.dictionary, _OPERATOR).take(distinct.indices)
     is_operator = np.asarray(pc.and_(has_suffix, is_named_so), bool) | (sequence != NONE)
     kind = np.where(is_operator, RangeKind.OPERATOR, RangeKind.ANNOTATION).astype(np.int8)
-    return Parsed(name, kind, _found(suffixed, _SIZES), sequence)
+    return Parsed(name, kind, _between(suffixed, ", sizes = ", ", input_op_ids"), sequence)

@@ -4,6 +4,7 @@ import pandas as pd
 
 from ...common.vocabulary import NS_PER_S
 from ...results.outcome import RunData
+from ..sheets.cells import why_absent
 from ..sheets.memory_peaks import fullest_first
 from ..views import Figure, Note
 from .style import Part, axis, figure, numbers, switch
@@ -55,7 +56,7 @@ def _lines(run: RunData, peak: pd.Series) -> list[Part]:
 def memory(run: RunData) -> Figure | Note:
     """Of the fullest ranks, and of each stage's fullest before any other."""
     if run.memory.empty:
-        return Note("No memory is recorded.")
+        return Note(why_absent(run, "memory"))
     table = fullest_first(run)
     place_in_stage = table.groupby(table["stage"].fillna(-1)).cumcount()
     shown = table.loc[place_in_stage.sort_values(kind="stable").index].head(_MOST_RANKS)

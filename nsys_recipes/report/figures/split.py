@@ -1,7 +1,7 @@
 """Pies and stacked bars of how the time divides."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import pandas as pd
 
@@ -9,7 +9,7 @@ from ...common.vocabulary import NS_PER_MS, NS_PER_S, title
 from ...results import shares
 from ...results.outcome import RunData
 from ...results.periods import per_rank
-from ..titles import range_titles, unit_per_period
+from ..titles import class_title, range_titles, unit_per_period
 from ..views import CLASS_COLOURS, COLOURS, IDLE_COLOURS, Figure, Note
 from .frames import MOST_CELLS, NO_STEPS, as_percent, state_columns, step_groups
 from .style import Part, axis, figure, index_axis, numbers, switch
@@ -157,9 +157,16 @@ def step_bars(run: RunData) -> Figure | Note:
     return _stacked(choices, "Step", len(table))
 
 
-def _by_rank(run: RunData, rows: pd.DataFrame, column: str, colours: Mapping[str, str]) -> Figure:
+def _by_rank(
+    run: RunData,
+    rows: pd.DataFrame,
+    column: str,
+    colours: Mapping[str, str],
+    titles: Callable[[str], str],
+) -> Figure:
     table = per_rank(run, rows, column) / NS_PER_MS
-    table = table[[name for name in colours if name in table]]
+    table = table[[name for name in colours if name in table]].rename(columns=titles)
+    colours = {titles(name): colour for name, colour in colours.items()}
     return _stacked(
         {"": _bars(table, "Rank", "ms", colours)}, "Rank", len(table), unit_per_period(run)
     )
@@ -170,11 +177,11 @@ def class_bars(run: RunData) -> Figure | Note:
     rows = run.classes[run.classes["class"] != "communication"]
     if not rows["step_ns"].any():
         return Note("No compute kernel is classified.")
-    return _by_rank(run, rows, "class", CLASS_COLOURS)
+    return _by_rank(run, rows, "class", CLASS_COLOURS, class_title)
 
 
 def idle_bars(run: RunData) -> Figure | Note:
     """Each rank's empty time by cause."""
     if not run.idle["step_ns"].any():
         return Note("No empty time is recorded.")
-    return _by_rank(run, run.idle, "cause", IDLE_COLOURS)
+    return _by_rank(run, run.idle, "cause", IDLE_COLOURS, title)

@@ -40,7 +40,7 @@ def _about_flops(run: RunData) -> str:
         return ""
     text = (
         f"FLOPs are counted for {arithmetic.counted_share:.0%} of the time of matrix products, "
-        "attention and convolutions. "
+        "attention and convolutions. A rate is blank where the capture does not settle it. "
     )
     if arithmetic.peak_tflops is None:
         return f"{text}This GPU's peak is unknown; give --peak-tflops. "
@@ -67,5 +67,7 @@ def operators(run: RunData, most: int = 15) -> Sheet:
     head = ["Operator", "Shapes", "Type"]
     head += numeric(unit_per_period(run), "TFLOP/s", "Of peak", "GB/s", "Of peak")
     remark = _about_flops(run) + where_the_rest_is(len(rows), len(run.operators), "operators")
+    if (table["bandwidth_share"] > 1).any():
+        remark += " Data that stays in the GPU's cache can exceed the memory's peak."
     lacking = why_absent(run, "operators", "shapes") if run.record.not_recorded else ""
     return Sheet(head, rows, f"{lacking} {remark}".strip())

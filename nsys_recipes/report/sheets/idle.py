@@ -1,7 +1,9 @@
 """Tables of empty time, and of how the hosts keep up."""
 
+import pandas as pd
+
 from ...common.text import ms, percent, shorten
-from ...common.vocabulary import IDLE_WORDS
+from ...common.vocabulary import IDLE_WORDS, PATH_SEPARATOR
 from ...results import paths
 from ...results.outcome import RunData
 from ...results.periods import per_period, per_rank
@@ -9,8 +11,9 @@ from ..titles import unit_per_period
 from ..views import Sheet
 from .cells import milliseconds, numeric, or_unknown, share, where_the_rest_is, why_absent
 
-_NAMES_OF_A_PLACE = 3
-_LONGEST_PLACE = 130
+_NAMES_OF_A_PLACE = 2
+_LONGEST_PLACE = 80
+_WORST_RANK = ("Most on rank", "There")
 
 
 def idle_causes(run: RunData) -> Sheet:
@@ -36,24 +39,44 @@ def idle_causes(run: RunData) -> Sheet:
             f"Of the waiting for the host, {ms(after_sync_ns)} directly follows blocking calls, "
             "which let the GPU run dry."
         )
-    head = ["Cause", "", *numeric(unit_per_period(run), "Of Empty", "Most on rank", "There")]
+    head = ["Cause", "", *numeric(unit_per_period(run), "Of Empty", *_WORST_RANK)]
     return Sheet(head, rows, remark)
 
 
+def _range_of(places: pd.Series, ranges: set[str]) -> pd.Series:
+    """The innermost range of each place. One that lies in none stays as it is."""
+    innermost = {
+        place: next(filter(ranges.__contains__, reversed(paths.lineage(place))), place)
+        for place in places.unique()
+    }
+    return places.map(innermost)
+
+
 def idle_places(run: RunData, most: int = 10) -> Sheet:
-    """The causes and places that have most, over all ranks."""
-    times = run.idle.groupby(["place", "cause"])["step_ns"].sum().astype(float)
-    times = times[times > 0].sort_values(ascending=False, kind="stable")
-    rows = [
-        [
-            shorten(paths.last_names(place, _NAMES_OF_A_PLACE), _LONGEST_PLACE),
+    """The ranges and causes that have most, each with the call or kernel that has most of it."""
+    idle = run.idle[run.idle["step_ns"] > 0]
+    idle = idle.assign(range=_range_of(idle["place"], set(run.ranges["path"])))
+    groups = idle.groupby(["range", "cause"])
+    times = groups["step_ns"].sum().astype(float).sort_values(ascending=False, kind="stable")
+    periods = run.periods.groupby("rank").size()
+    rows = []
+    for (path, cause), ns in times.head(most).items():
+        own = groups.get_group((path, cause))
+        by_rank = (own.groupby("rank")["step_ns"].sum() / periods).dropna()
+        place = own.groupby("place")["step_ns"].sum().idxmax()
+        row = [
+            shorten(paths.last_names(path, _NAMES_OF_A_PLACE), _LONGEST_PLACE),
+            shorten(place.removeprefix(path).removeprefix(PATH_SEPARATOR), _LONGEST_PLACE),
             cause.capitalize(),
             milliseconds(ns / len(run.periods)),
+            str(by_rank.idxmax()),
+            milliseconds(by_rank.max()),
         ]
-        for (place, cause), ns in times.head(most).items()
-    ]
-    remark = where_the_rest_is(len(rows), len(times), "idle")
-    return Sheet(["Place", "Cause", *numeric(unit_per_period(run))], rows, remark)
+        rows.append(row)
+    head = ["Place", "Most of that", "Cause", *numeric(unit_per_period(run), *_WORST_RANK)]
+    return Sheet(
+        head, rows, "The largest. All are in idle.parquet." if len(rows) < len(times) else ""
+    )
 
 
 def launches(run: RunData, most: int = 8) -> Sheet:

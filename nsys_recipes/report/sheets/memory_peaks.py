@@ -6,7 +6,7 @@ from ...common.text import size
 from ...results import paths
 from ...results.outcome import RunData
 from ..views import Numeric, Sheet
-from .cells import or_blank, where_the_rest_is, why_absent
+from .cells import or_blank, where_the_rest_is
 
 _PEAKS = {
     "peak_allocated_bytes": "in use",
@@ -59,7 +59,7 @@ def fullest_rank(run: RunData) -> str:
 def memory(run: RunData, most: int = 12) -> Sheet:
     """The ranks with least headroom, with the columns that the capture has."""
     if run.memory_peaks.empty:
-        return Sheet([], [], why_absent(run, "memory"))
+        return Sheet([], [])
     table = fullest_first(run).head(most)
     sizes = [name for name in _SIZES if table[name].notna().any()]
     numbers = ["rank", "stage"] if table["stage"].notna().any() else ["rank"]

@@ -95,7 +95,8 @@ def test_names_stay_text(command, browser):
     export(
         folder / NASTY.replace("/", ""),
         kernels,
-        [(f"step {NASTY} {i}", 30 * i, 30 * i + 29) for i in range(3)],
+        [(f"step {NASTY} {i}", 30 * i, 30 * i + 29) for i in range(3)]
+        + [(f"FSDP::gather ({NASTY})", 0, 20), (f"{NASTY}, seq = 1, sizes = {NASTY}", 0, 10)],
     )
     (folder / "params.json").write_text(json.dumps({NASTY: NASTY}))
     for recipe, more in ((TRACE, []), (PACE, []), (COMPARE, [DEMO / "rank0.sqlite"])):
