@@ -51,7 +51,8 @@ _KEPT = {
         f"correlationId IN (SELECT correlationId FROM main.{_RUNTIME})",
     ),
     "CUDA_GPU_MEMORY_USAGE_EVENTS": (
-        "start, deviceId, globalPid, bytes, memKind, memoryOperationType",
+        "start, deviceId, globalPid, correlationId, bytes, memKind, memoryOperationType, "
+        "localMemoryPoolAddress, localMemoryPoolSize",
         _ALL,
     ),
     "TARGET_INFO_GPU": ("id, name, smCount, totalMemory", _ALL),

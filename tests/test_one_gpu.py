@@ -6,6 +6,7 @@ Each has a truth.json with the FLOPs of PyTorch's own counter and the allocator'
   causal  with a causal mask;   fp32  in FP32;   conv  six kinds of convolution
   sync    copies its data from pageable memory; after each layer, reads a value and sleeps for 2 ms
   leak    nearly fills the GPU, and keeps another 128 MiB in each step
+  free    gives its cache back after each step; `async` does so with cudaMallocAsync
   tiny    so small that the host sets the pace;   graph  the same, replayed as a CUDA graph
 """
 
@@ -63,6 +64,12 @@ def test_nsys_gives_what_its_shapes_settle_and_says_how_much(jobs):
     assert flops_per_step(result) == pytest.approx(settled, rel=1e-12)
     assert result.metrics["flops_coverage"] == pytest.approx(67, abs=1)
     assert set(result.operators.dropna(subset="flops")["dtype"]) == {"bf16"}
+
+
+def test_under_nsys_flash_attentions_kernel_tells_its_mask(jobs):
+    name = "aten._scaled_dot_product_flash_attention_backward"
+    flops = flops_per_step(analyze(jobs / "causal_nsys"))[name]
+    assert flops == pytest.approx(truth(jobs / "causal_nsys")["flops"][name] / 2, rel=1e-12)
 
 
 @pytest.mark.parametrize(("name", "peak"), [("plain_pytorch", 989.4), ("fp32_pytorch", 66.9)])
@@ -156,6 +163,17 @@ def test_a_leak_on_a_nearly_full_gpu(name, jobs):
     assert lines.pop("Capacity") == (85.017, 85.017) and 80 < max(map(max, lines.values())) < 82
 
 
+@pytest.mark.parametrize("name", ["free_nsys", "async_nsys"])
+def test_nsys_sees_the_pool_and_what_lies_beside_it(name, jobs):
+    held = analyze(jobs / name).memory["device_bytes"]
+    assert held.max() - truth(jobs / name)["peak_reserved"] == 134_983_442
+    assert held.min() < held.max() / 3
+
+
+def test_a_slow_release_is_the_place_of_empty_time(jobs):
+    assert "cudaFree" in findings_of(analyze(jobs / "free_nsys"), "empty")[0]["text"]
+
+
 def test_a_healthy_job_has_no_finding_about_memory(jobs):
     result = analyze(jobs / "plain_pytorch")
     assert not findings_of(result, "memory") and result.metrics["memory_growth"] == 0
@@ -185,3 +203,9 @@ def test_a_comparison_names_class_range_and_cause(jobs, command):
     by_range = comparison.changes.query("by == 'range'").groupby("run")["change_ms"].sum()
     change = comparison.runs.set_index("run")["change_ms"].dropna()
     assert by_range.to_dict() == pytest.approx(change.to_dict(), abs=0.05)
+
+
+def test_a_name_from_the_table_of_kernels_delimits_steps(jobs):
+    name = "reduce_kernel<MeanOps>"
+    result = analyze(jobs / "leak_nsys", name=name)
+    assert name in set(result.kernels["name"]) and len(result.steps) == 5

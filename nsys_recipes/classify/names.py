@@ -83,6 +83,9 @@ BACKWARD_SCOPE = re.compile(r"transpose\(jvp\(")
 # Such a hook adds nodes to autograd's graph that are no backward pass of it.
 FSDP_HOOK = re.compile(r"^FSDP::")
 
+# nsys --pytorch=functions-trace puts this around every module. It names none.
+ANY_MODULE = re.compile(r"^torch\.nn\.modules\.Module\.__call__$")
+
 # Each of these has its whole scope in its name, even inside another.
 XLA_THUNK = re.compile(r"^Thunk:#")
 

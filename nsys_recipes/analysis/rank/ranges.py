@@ -10,7 +10,7 @@ from ...classify.work.range_tree import RangeTree
 from ...common.arrays import Array, Rows, batches, combinations, distinct, sums
 from ...common.vocabulary import COMPUTE, LABELS
 from ...intervals import Spans, covered, union
-from ...model import Kernels, RangeKind
+from ...model import Kernels
 from ...results import paths
 from ..cross.timeline import Placement
 from .registry import Subject, rank_analysis
@@ -69,7 +69,7 @@ def _entries(subject: Subject) -> Array:
     trace, tree = subject.trace, subject.purposes.tree
     low_ns, high_ns = subject.plan.placement.window
     ranges = trace.ranges
-    counts = ranges.kind == RangeKind.ANNOTATION
+    counts = tree.is_annotation.copy()
     first_ns, last_ns = HostClock(trace).at(np.array([low_ns, high_ns]))
     if any((work.start[:1] < low_ns).any() for work in trace.gpu_work):
         counts &= ranges.end > first_ns

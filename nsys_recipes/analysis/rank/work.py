@@ -85,9 +85,14 @@ def _jitter(kernels: Kernels, step: Array) -> float:
 
 
 def _by_class(subject: Subject, rows: Array) -> Rows:
-    """The count, duration and blocks of those kernels. Helpers only add their time."""
+    """The count, duration and blocks of those kernels. Helpers only add their time.
+
+    Copy kernels grow and slow down as elementwise ones do, so they count as those here.
+    """
     kernels = subject.trace.kernels
-    code, classes = renumber(subject.purposes.kernel_class[rows])
+    kernel_class = subject.purposes.kernel_class[rows]
+    kernel_class[kernel_class == CLASSES.index("copy")] = CLASSES.index("elementwise")
+    code, classes = renumber(kernel_class)
     counts = ~which_names(subject.trace.kernel_names, is_helper)[kernels.name[rows]]
     return {
         "class": np.array(CLASSES, object)[classes],

@@ -8,6 +8,7 @@ from ...common.errors import RecipeError
 from ...common.text import some
 from ...model import Trace
 from ..kernels import Kinds
+from ..work.kernel_names import telling_name
 from .by_ranges import RangeSteps
 from .found import FoundSteps, Steps
 
@@ -42,6 +43,9 @@ def steps_by_name(trace: Trace, kinds: Kinds, ranges: RangeSteps, text: str) -> 
     """An exact name counts first, a range before a kernel. Else `text` must be in just one name."""
     range_names = ranges.families.get(text) or _indices_of(text, trace.range_names)
     kernel_names = _indices_of(text, trace.short_names) or _indices_of(text, trace.kernel_names)
+    if not kernel_names and "<" in text:
+        telling_names = list(map(telling_name, trace.kernel_names, trace.short_names))
+        kernel_names = _indices_of(text, telling_names)
     name = text
     near: tuple[str, ...] = ()
     if not range_names and not kernel_names:

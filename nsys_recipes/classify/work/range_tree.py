@@ -88,12 +88,12 @@ class RangeTree:
         self._names = trace.range_names
         self._ranges = ranges = trace.ranges
         self.main_thread = _main_thread(trace)
-        self._is_annotation = ranges.kind == RangeKind.ANNOTATION
+        is_operator = (ranges.kind == RangeKind.OPERATOR) | self._named(names.AUTOGRAD_RANGE)
+        self.is_annotation = ~is_operator & ~self._named(names.ANY_MODULE)
         self._parent = self._joined_parents()
         self.paths = [NO_RANGE]
         self.path = self._paths_of_rows()
 
-        is_operator = ~self._is_annotation
         self.inner_operator = nearest(ranges.parent, is_operator)
         # The outermost one within the innermost annotation.
         opens_a_run = is_operator & ~at(is_operator, ranges.parent, False)
@@ -110,9 +110,8 @@ class RangeTree:
 
         is_node = self._named(names.AUTOGRAD_RANGE)
         if is_node.any():
-            self._is_annotation &= ~is_node
             nodes, forward = _forward_rows(ranges, is_node)
-            around = at(nearest(ranges.parent, self._is_annotation), forward)
+            around = at(nearest(ranges.parent, self.is_annotation), forward)
             is_linked = (forward != NONE) & ~at(self._named(names.FSDP_HOOK), around, False)
             parent[nodes[is_linked]] = forward[is_linked]
 
@@ -125,8 +124,8 @@ class RangeTree:
 
     def _paths_of_rows(self) -> Array:
         """Level by level, each distinct pair of a parent's path and a folded name is a new path."""
-        annotation = nearest(self._parent, self._is_annotation)
-        waiting = np.flatnonzero(self._is_annotation)
+        annotation = nearest(self._parent, self.is_annotation)
+        waiting = np.flatnonzero(self.is_annotation)
         above = at(annotation, self._parent)
         name, used_names = renumber(self._ranges.name[waiting])
         folded = np.array([path_of(self._names[index]) for index in used_names], object)
@@ -161,9 +160,9 @@ class RangeTree:
 
     def layers_at(self, rows: Array) -> Array:
         """For each of those rows, the innermost layer that a range around it names, or ""."""
-        used_names = np.unique(self._ranges.name[self._is_annotation])
+        used_names = np.unique(self._ranges.name[self.is_annotation])
         layers = np.full(len(self._names) + 1, "", object)
         layers[used_names] = [layer_of(self._names[index]) for index in used_names]
-        names_one = self._is_annotation & (layers != "")[self._ranges.name]
+        names_one = self.is_annotation & (layers != "")[self._ranges.name]
         naming = at(nearest(self._parent, names_one), rows)
         return np.asarray(layers[at(self._ranges.name, naming)])

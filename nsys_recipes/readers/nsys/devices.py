@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...common.arrays import Array, Rows, groups, starts_run
 from ...model import NEVER, Gpu, MemoryEvents, unrecorded
 from .ids import owner_of, split_owner
 from .tables import CUDA_DEVICES, GPUS, MEMORY, Tables
@@ -9,10 +10,27 @@ from .tables import CUDA_DEVICES, GPUS, MEMORY, Tables
 # The values of memKind that lie on the GPU: allocations, and the static variables of loaded code.
 _ON_THE_GPU = (2, 5)
 _RELEASE = 1  # of memoryOperationType
+_OF_AN_EVENT = (
+    *("start", "globalPid", "deviceId", "correlationId"),
+    *("bytes", "memKind", "memoryOperationType", "localMemoryPoolAddress", "localMemoryPoolSize"),
+)
 
 
 def _positive(value: int) -> int | None:
     return value if value > 0 else None
+
+
+def _changes(events: Rows) -> Array:
+    """What each event adds to the memory that the process holds.
+
+    What cudaMallocAsync frees stays in CUDA's pool. So there, the change of the pool's size counts.
+    """
+    change = np.where(events["memoryOperationType"] == _RELEASE, -1, 1) * events["bytes"]
+    pooled = np.flatnonzero(events["localMemoryPoolSize"] >= 0)
+    for places in groups(events["localMemoryPoolAddress"][pooled]).values():
+        rows = pooled[places]
+        change[rows] = np.diff(events["localMemoryPoolSize"][rows], prepend=0)
+    return np.asarray(change)
 
 
 class Devices:
@@ -32,8 +50,7 @@ class Devices:
             (device, pid): number
             for device, pid, number in zip(*(column.tolist() for column in visible.values()))
         }
-        columns = ["start", "globalPid", "deviceId", "bytes", "memKind", "memoryOperationType"]
-        self._events = export.integers(MEMORY, columns)
+        self._events = export.integers(MEMORY, _OF_AN_EVENT)
 
     def gpu(self, owner: int) -> Gpu:
         """A process numbers only the GPUs that it may see, so its number is not the host's.
@@ -50,10 +67,11 @@ class Devices:
         """What was allocated before the capture is listed at time 0, so the sum is all there is."""
         events = self._events
         rows = (owner_of(events) == owner) & np.isin(events["memKind"], _ON_THE_GPU)
-        rows &= (events["start"] > NEVER) & (events["bytes"] > 0)
-        sign = np.where(events["memoryOperationType"][rows] == _RELEASE, -1, 1)
-        time, which = np.unique(events["start"][rows], return_inverse=True)
-        change = np.zeros(len(time), np.int64)
-        np.add.at(change, which, sign * events["bytes"][rows])
+        rows = np.flatnonzero(rows & (events["start"] > NEVER) & (events["bytes"] > 0))
+        rows = rows[np.lexsort((events["correlationId"][rows], events["start"][rows]))]
+        events = {name: values[rows] for name, values in events.items()}
+        held = np.cumsum(_changes(events)).clip(0)
+        is_last_of_its_moment = np.flip(starts_run(np.flip(events["start"])))
+        time = events["start"][is_last_of_its_moment]
         none = unrecorded(len(time))
-        return MemoryEvents(time, none, none, none, device_bytes=np.cumsum(change).clip(0))
+        return MemoryEvents(time, none, none, none, device_bytes=held[is_last_of_its_moment])

@@ -86,6 +86,12 @@ def test_too_many_names_are_pooled_and_no_time_is_lost(monkeypatch):
     assert result.idle["duration_ns"].sum() == result.ranks["empty_ns"][0]
 
 
+def test_the_range_around_every_module_is_passed_over():
+    ranges = [("a", 0, 9), ("torch.nn.modules.Module.__call__", 1, 8), ("Linear.forward", 2, 7)]
+    result = analyze(export("r", [(GEMM, 3, 5)], ranges))
+    assert by_path(result, "count") == {"a": 1, "a / Linear.forward": 1}
+
+
 def test_ranges_that_nest_without_end_count_for_an_ancestor():
     ranges = [("again", depth, 10_000 - depth) for depth in range(3000)]
     result = analyze(export("r", [(GEMM, 5000, 5010)], ranges))
