@@ -167,7 +167,7 @@ SECTIONS = (
         "Classes, ranges and empty time",
         (COMPARE,),
         (sheets.class_changes, sheets.range_changes, sheets.idle_changes),
-        "Three views of the same change.",
+        "Classes divide compute, causes divide Empty, and ranges the whole step.",
         terminal=(brief.main_changes,),
     ),
     Section("Parameters", (COMPARE,), (figures.against_parameters,)),

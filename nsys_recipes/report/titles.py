@@ -48,5 +48,5 @@ def change_title(by: str, name: str, place: object) -> str:
         return class_title(name)
     if by == "range":
         return last_names(name, _NAMES_OF_A_PLACE)
-    where = f", most {in_words(place)}" if isinstance(place, str) else ""
+    where = f", most {in_words(place, _NAMES_OF_A_PLACE)}" if isinstance(place, str) else ""
     return IDLE_WORDS.get(name, name).partition(",")[0].capitalize() + where

@@ -329,7 +329,7 @@ class ComparisonTables:
     changes = Table(
         "class, range or cause of Empty, and run after the baseline, largest change first",
         _RUN,
-        text("by", "class, range or idle. Each explains the change by itself"),
+        text("by", "class (of compute), idle (of Empty) or range (of the whole step)"),
         text("name", "The class, the path or the cause. A range counts without those below it"),
         text("place", "For a cause, where most of its change lies"),
         number("baseline_ms", "In the baseline", "ms"),

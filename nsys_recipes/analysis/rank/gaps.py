@@ -69,6 +69,12 @@ class Pieces(Events):
         return replace(self.take(whole), start=parts.start, end=parts.end)
 
 
+def _last_to_end(events: Events) -> Array:
+    """For each row, which of it and the earlier ones ends last."""
+    ends_last = events.end == np.maximum.accumulate(events.end)
+    return np.maximum.accumulate(np.where(ends_last, np.arange(len(events), dtype=np.int32), 0))
+
+
 def _follows_an_event(trace: Trace, work: Work) -> Array:
     """Whether each piece of work had to wait for another stream.
 
@@ -78,11 +84,7 @@ def _follows_an_event(trace: Trace, work: Work) -> Array:
     follows = np.zeros(len(work), bool)
     waits = trace.stream_waits
     if not len(waits):
-        ends_last = work.end == np.maximum.accumulate(work.end)
-        last_busy = np.maximum.accumulate(
-            np.where(ends_last, np.arange(len(work), dtype=np.int32), 0)
-        )
-        follows[1:] = work.stream[last_busy[:-1]] != work.stream[1:]
+        follows[1:] = work.stream[_last_to_end(work)[:-1]] != work.stream[1:]
         return np.asarray(follows & (work.stream != NONE))
     for stream, orders in groups(waits.stream).items():
         rows = np.flatnonzero(work.stream == stream)
@@ -99,8 +101,7 @@ class _Copies:
         self._copies = copies = trace.copies
         self._cover = union(*copies.spans)
         self._edges = distinct(*copies.spans)
-        ends_last = copies.end == np.maximum.accumulate(copies.end)
-        self._last_to_end = np.maximum.accumulate(np.where(ends_last, np.arange(len(copies)), 0))
+        self._last_to_end = _last_to_end(copies)
 
     def overlay(self, pieces: Pieces) -> Pieces:
         pieces, copies = pieces.cut(self._edges), self._copies

@@ -135,7 +135,7 @@ def idle(subject: Subject) -> Iterator[tuple[str, Rows]]:
     parts = [pd.DataFrame(np.zeros((0, len(_KEYS + _SUMS)), np.int64), columns=_KEYS + _SUMS)]
     for pieces in empty_pieces(subject.trace, *plan.placement.window):
         parts += places.sums(pieces)
-    table = pd.concat(parts).astype(np.int64)
+    table = pd.concat(parts).astype(np.int64).groupby(_KEYS, as_index=False).sum()
 
     path = table["path"].to_numpy()
     totals = {
@@ -144,10 +144,8 @@ def idle(subject: Subject) -> Iterator[tuple[str, Rows]]:
     }
     yield "empty_by_range", by_path(tree, totals, plan.most_named_rows)
 
-    cause, *where = (table[key].to_numpy() for key in _KEYS)
-    place = np.array(
-        [_place(subject, *keys) for keys in zip(*map(np.ndarray.tolist, where))], object
-    )
+    cause, where = table["cause"].to_numpy(), table[_KEYS[1:]].to_numpy().tolist()
+    place = np.array([_place(subject, *keys) for keys in where], object)
     code, example = combinations(cause, place)
     rows = {"cause": np.array(IDLE_CAUSES, object)[cause[example]], "place": place[example]}
     rows |= {name: sums(code, table[name].to_numpy(), len(example)) for name in _SUMS}

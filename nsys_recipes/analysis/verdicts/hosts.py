@@ -67,23 +67,20 @@ def _host_bound(run: RunTables, basis: Basis) -> Finding | None:
     gpu_ns = mean["window_ns"] - mean["empty_ns"] - waiting_ns
     host_ns = run.launches.set_index("rank")["host_ns"].astype(float).reindex(mean.index)
     host_ns = host_ns.fillna(mean["starved_ns"])
-    starved_ns = per_rank(run, run.idle, "cause").filter(CAUSED_BY_THE_HOST).sum(axis=1)
-    if (
-        host_ns < _ABOUT_AS_SLOW * gpu_ns
-    ).any() or starved_ns.max() < _LEAST_STARVED * basis.step_ns:
+    all_are_slow = (host_ns >= _ABOUT_AS_SLOW * gpu_ns).all()
+    cost_ns = per_rank(run, run.idle, "cause").filter(CAUSED_BY_THE_HOST).sum(axis=1).max()
+    if not all_are_slow or cost_ns < _LEAST_STARVED * basis.step_ns:
         return None
-    needed = " to ".join(dict.fromkeys(map(ms, (host_ns.min(), host_ns.max())))).replace(
-        " ms to", " to"
-    )
+
+    least, most = ms(host_ns.min()), ms(host_ns.max())
+    needed = most if least == most else f"{least.removesuffix(' ms')} to {most}"
     text = (
         f"The job is host-bound: each host needs {needed} to launch a step that keeps its GPU busy "
-        f"for {ms(gpu_ns.mean())}, so a GPU waits for up to {basis.amount(starved_ns.max())}. The "
+        f"for {ms(gpu_ns.mean())}, and a GPU waits for up to {basis.amount(cost_ns)}. The "
         "profiler's own cost may be the reason: compare with the step time of a run without it."
     )
     room_ns = mean["window_ns"].max() - (mean["compute_ns"] + mean["overlap_ns"]).max()
-    return Finding(
-        "host-bound", round(starved_ns.max()), round(max(room_ns, starved_ns.max())), text
-    )
+    return Finding("host-bound", round(cost_ns), round(max(room_ns, cost_ns)), text)
 
 
 def with_hosts(causes: Causes, run: RunTables, basis: Basis) -> list[Finding]:

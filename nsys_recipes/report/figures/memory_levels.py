@@ -5,7 +5,7 @@ import pandas as pd
 from ...common.vocabulary import NS_PER_S
 from ...results.outcome import RunData
 from ..sheets.cells import why_absent
-from ..sheets.memory_peaks import fullest_first
+from ..sheets.memory_peaks import fullest_of_each_stage
 from ..views import Figure, Note
 from .style import Part, axis, figure, numbers, switch
 
@@ -57,9 +57,7 @@ def memory(run: RunData) -> Figure | Note:
     """Of the fullest ranks, and of each stage's fullest before any other."""
     if run.memory.empty:
         return Note(why_absent(run, "memory"))
-    table = fullest_first(run)
-    place_in_stage = table.groupby(table["stage"].fillna(-1)).cumcount()
-    shown = table.loc[place_in_stage.sort_values(kind="stable").index].head(_MOST_RANKS)
+    shown = fullest_of_each_stage(run, _MOST_RANKS)
     data, buttons = switch({f"Rank {row['rank']}": _lines(run, row) for _, row in shown.iterrows()})
     return figure(
         data,

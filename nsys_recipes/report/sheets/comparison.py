@@ -1,6 +1,6 @@
 """The tables of a comparison."""
 
-from ...common.text import significant
+from ...common.text import shorten, significant
 from ...results.outcome import ComparisonData
 from ...results.summary import RunEntry
 from ..panels import layout_text
@@ -12,6 +12,7 @@ from .cells import numeric, or_unknown
 _MOST_METRICS = 8
 _MOST_PARAMS = 6
 
+_LONGEST_NAME = 60
 _FEWEST_KERNELS_PER_RUN = 2
 _ANSWERS = {True: "yes", False: "no", None: UNKNOWN}
 
@@ -77,7 +78,7 @@ def kernel_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
     per_run = max(most // (len(comparison.runs) - 1), _FEWEST_KERNELS_PER_RUN)
     rows = [
         [
-            row.name,
+            shorten(row.name, _LONGEST_NAME),
             row.run,
             significant(row.baseline_ms),
             significant(row.ms),

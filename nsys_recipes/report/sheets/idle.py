@@ -73,7 +73,7 @@ def idle_places(run: RunData, most: int = 10) -> Sheet:
             milliseconds(by_rank.max()),
         ]
         rows.append(row)
-    head = ["Place", "Most of that", "Cause", *numeric(unit_per_period(run), *_WORST_RANK)]
+    head = ["Place", "Its largest part", "Cause", *numeric(unit_per_period(run), *_WORST_RANK)]
     return Sheet(
         head, rows, "The largest. All are in idle.parquet." if len(rows) < len(times) else ""
     )

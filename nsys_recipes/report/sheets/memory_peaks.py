@@ -21,10 +21,17 @@ _SIZES = _PEAKS | {
 }
 
 
-def fullest_first(run: RunData) -> pd.DataFrame:
+def _fullest_first(run: RunData) -> pd.DataFrame:
     """The table `memory_peaks` with each rank's stage, by headroom and then by peak."""
     table = run.memory_peaks.merge(run.ranks[["rank", "stage"]], on="rank")
     return table.sort_values(["headroom_bytes", *_PEAKS], ascending=[True] + [False] * len(_PEAKS))
+
+
+def fullest_of_each_stage(run: RunData, most: int) -> pd.DataFrame:
+    """So many ranks, shared out among the stages. The fullest first."""
+    table = _fullest_first(run)
+    place_in_stage = table.groupby(table["stage"].fillna(-1)).cumcount()
+    return table[table.index.isin(place_in_stage.sort_values(kind="stable").index[:most])]
 
 
 def _signed_size(count: float) -> str:
@@ -41,7 +48,7 @@ def _peak_at(row: pd.Series) -> str:
 
 def fullest_rank(run: RunData) -> str:
     """Such as "rank 0 (stage 0) is fullest: 23 GB held, of 150 GB"."""
-    row = fullest_first(run).iloc[0]
+    row = _fullest_first(run).iloc[0]
     text = ", ".join(
         f"{size(row[name])} {word}" for name, word in _PEAKS.items() if pd.notna(row[name])
     )
@@ -60,7 +67,7 @@ def memory(run: RunData, most: int = 12) -> Sheet:
     """The ranks with least headroom, with the columns that the capture has."""
     if run.memory_peaks.empty:
         return Sheet([], [])
-    table = fullest_first(run).head(most)
+    table = fullest_of_each_stage(run, most)
     sizes = [name for name in _SIZES if table[name].notna().any()]
     numbers = ["rank", "stage"] if table["stage"].notna().any() else ["rank"]
     rows = [
