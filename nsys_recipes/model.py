@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .common.arrays import Array, Rows, starts_run
+from .common.arrays import Array, Rows, groups, starts_run
 from .intervals import Spans
 
 NEVER = -(2**62)  # in place of a time that was not recorded
@@ -203,6 +203,11 @@ class Nested(Events):
     """
 
     thread: Array
+
+    @cached_property
+    def by_thread(self) -> dict[int, Array]:
+        """Each thread's rows."""
+        return groups(self.thread)
 
     @cached_property
     def parent(self) -> Array:

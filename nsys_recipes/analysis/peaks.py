@@ -1,8 +1,9 @@
-"""What a GPU can do at best, by its maker's data sheet: dense rates, without sparsity.
+"""What a GPU can do at best: dense rates, without sparsity.
 
-The 16-bit rates are those that torchtitan 0.2.2 cites, and the other formats' those of Lightning
-Fabric 2.6.6, where FP8 runs at the rate of INT8. Bandwidths are llm-analysis 0.2.2's. The rest,
-and the counts of multiprocessors, are the makers' published figures.
+The rates follow the tables of torchtitan 0.2.2 and Lightning Fabric 2.6.6, which cite the makers'
+data sheets; FP8 runs at the rate of INT8. Bandwidths follow llm-analysis 0.2.2. What those lack is
+the makers' commonly quoted figure, not checked against a data sheet: the counts of multiprocessors,
+the newer GPUs' bandwidths, and the other formats than 16 bits of the B200, H20, L40S and MI300X.
 """
 
 import re

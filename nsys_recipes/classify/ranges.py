@@ -16,9 +16,10 @@ def innermost_open(ranges: Nested, thread: Array, time: Array) -> Array:
     open started earlier and ends later, and so is one of its ancestors.
     """
     found = np.full(len(time), NONE)
-    ranges_by_thread = groups(ranges.thread)
+    if not len(ranges):
+        return found
     for number, moments in groups(thread).items():
-        if (rows := ranges_by_thread.get(number)) is not None:
+        if (rows := ranges.by_thread.get(number)) is not None:
             last = last_at_or_before(ranges.start[rows], time[moments])
             found[moments] = np.where(last == NONE, NONE, rows[last])
 

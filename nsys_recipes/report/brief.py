@@ -13,7 +13,7 @@ _MOST_OUTLIERS = 3
 _MOST_KERNELS = 5
 _MOST_CLASSES = 5
 _MOST_CHANGES = 2
-_WORTH_KNOWING = 0.005  # of a step
+_WORTH_KNOWING = 0.005  # of a step, or of its compute
 _CHANGED = {"class": "Class", "range": "Range", "idle": "Empty"}
 _OPERATIONS_WIDTH = 28
 _IN_THE_MEMORY_LINE = (
@@ -54,6 +54,7 @@ def compute(run: RunData) -> list[View]:
     phrases = [
         f"{class_title(name).lower()} {percent(ns, times.sum())}"
         for name, ns in times.head(_MOST_CLASSES).items()
+        if ns >= _WORTH_KNOWING * times.sum()
     ]
     return [Paragraph(), Paragraph(", ".join(phrases), lead="Compute: ")] if phrases else []
 

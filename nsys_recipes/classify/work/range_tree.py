@@ -146,8 +146,6 @@ class RangeTree:
 
     def rows_at(self, thread: Array, time: Array) -> Array:
         """The innermost range that is open on each thread, or else on the main one; or NONE."""
-        if not len(self._ranges):
-            return np.full(len(time), NONE)
         rows = innermost_open(self._ranges, thread, time)
         others = np.flatnonzero((rows == NONE) & (thread != self.main_thread))
         on_main = np.full(len(others), self.main_thread)

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...common.arrays import Array
-from ...model import NONE, RangeKind
+from ...model import NONE, RangeKind, unrecorded
 
-_SUFFIX = r", (seq|op_id|sizes|stashed seq) ?=.*"
+_OLDER_SUFFIX = r", (seq|op_id|sizes|stashed seq) ?=.*"
 _INT32_DIGITS = 10
 
 # The labels of record_function get the suffix too. An operator has a sequence number, a namespace
@@ -32,11 +32,17 @@ class Parsed(NamedTuple):
     sequence: Array
 
 
-def _between(texts: pa.Array, opening: str, closing: str) -> pa.Array:
-    """Null without the opening. Splitting is several times faster than a regular expression."""
-    texts = pc.if_else(pc.match_substring(texts, opening), texts, None)
-    rest = pc.list_element(pc.split_pattern(texts, opening, max_splits=1), 1)
-    return pc.list_element(pc.split_pattern(rest, closing, max_splits=1), 0)
+def _before(texts: pa.Array, marker: str) -> pa.Array:
+    """All of a text that lacks it. Splitting is several times faster than a regular expression."""
+    return pc.list_element(pc.split_pattern(texts, marker, max_splits=1), 0)
+
+
+def _after(texts: pa.Array, marker: str) -> pa.Array:
+    """Null for a text that lacks it."""
+    pieces = pc.split_pattern(texts, marker, max_splits=1)
+    first = np.asarray(pieces.offsets)
+    lacks_it = np.diff(first) <= 1
+    return pieces.values.take(pa.array(first[:-1] + 1, mask=lacks_it))
 
 
 def _numbers(texts: pa.Array) -> Array:
@@ -47,12 +53,17 @@ def _numbers(texts: pa.Array) -> Array:
 def parse_names(texts: pa.Array) -> Parsed:
     """Names without a suffix stay as they are, and are annotations."""
     texts = texts.fill_null("")
-    name = pc.replace_substring_regex(texts, _SUFFIX, "")
-    has_suffix = pc.not_equal(name, texts)
-    suffixed = pc.if_else(has_suffix, texts, None)
-    sequence = _numbers(_between(suffixed, ", seq = ", ","))
-    distinct = name.dictionary_encode()
-    is_named_so = pc.match_substring_regex(distinct.dictionary, _OPERATOR).take(distinct.indices)
+    head = _before(texts, ", op_id = ")
+    distinct = _before(head, ", seq = ").dictionary_encode()
+    names = pc.replace_substring_regex(distinct.dictionary, _OLDER_SUFFIX, "")
+    name = names.take(distinct.indices)
+    has_suffix = pc.less(pc.binary_length(name), pc.binary_length(texts))
+    if not pc.any(has_suffix).as_py():
+        kind = np.full(len(texts), RangeKind.ANNOTATION, np.int8)
+        return Parsed(name, kind, pa.nulls(len(texts), texts.type), unrecorded(len(texts)))
+
+    sequence = _numbers(_before(_after(head, ", seq = "), ","))
+    is_named_so = pc.match_substring_regex(names, _OPERATOR).take(distinct.indices)
     is_operator = np.asarray(pc.and_(has_suffix, is_named_so), bool) | (sequence != NONE)
     kind = np.where(is_operator, RangeKind.OPERATOR, RangeKind.ANNOTATION).astype(np.int8)
-    return Parsed(name, kind, _between(suffixed, ", sizes = ", ", input_op_ids"), sequence)
+    return Parsed(name, kind, _before(_after(texts, ", sizes = "), ", input_op_ids"), sequence)
