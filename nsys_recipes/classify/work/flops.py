@@ -32,6 +32,9 @@ _FLASH_FLAGS = re.compile(
 
 
 def _product(first: int, arguments: Arguments, kernel: str) -> int:
+    """Shapes overstate the work of a sparse matrix, and understate that of a complex one."""
+    if "sparse" in kernel.lower() or arguments.type_name(first) == "complex64":
+        raise NotCountable
     left, right = arguments.tensor(first), arguments.tensor(first + 1)
     if not left.shape or not right.shape:
         raise NotCountable
@@ -40,6 +43,13 @@ def _product(first: int, arguments: Arguments, kernel: str) -> int:
     if left.shape[-1] != inner:
         raise NotCountable
     return 2 * left.elements * columns
+
+
+def _scaled_product(arguments: Arguments, kernel: str) -> int:
+    """Only in FP8. Two numbers of four bits share an element, which their shapes do not show."""
+    if arguments.type_name(0) != "fp8":
+        raise NotCountable
+    return _product(0, arguments, kernel)
 
 
 def _first_truth(values: list[str]) -> int:
@@ -141,6 +151,8 @@ def _convolution_backward(arguments: Arguments, kernel: str) -> int:
 
 FORMULAS: dict[str, Formula] = {
     **{f"aten::{name}": partial(_product, first) for name, first in FIRST_FACTOR.items()},
+    "aten::_scaled_mm": _scaled_product,
+    "aten::_scaled_mm_v2": _scaled_product,
     "aten::convolution": _convolution,
     "aten::convolution_backward": _convolution_backward,
 }

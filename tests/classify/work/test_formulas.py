@@ -53,6 +53,19 @@ def test_flops_worked_by_hand(operator, shapes, values, expected):
 
 
 @pytest.mark.parametrize(
+    ("operator", "kind", "kernel", "expected"),
+    [
+        ("aten::_scaled_mm", "c10::Float8_e4m3fn", "", 210),
+        ("aten::_scaled_mm", "c10::Float4_e2m1fn_x2", "", None),
+        ("aten::mm", "c10::complex<float>", "", None),
+        ("aten::mm", "float", "cusparse::csrmm_alg2_kernel", None),
+    ],
+)
+def test_products_whose_shapes_mislead_are_unknown(operator, kind, kernel, expected):
+    assert count_flops(operator, given([[3, 5], [5, 7]], types=[kind] * 2), kernel) == expected
+
+
+@pytest.mark.parametrize(
     ("flags", "expected"),
     [("false, true, false", 32_768), ("(bool)1, (bool)0, (bool)0", 65_536), ("0, 0, 1", None)],
 )
