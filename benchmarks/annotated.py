@@ -3,13 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from .synthetic import KERNEL, NVTX, RUNTIME, Tables
+from .synthetic import KERNEL, NVTX, PUSH_POP_RANGE, RUNTIME, Tables
 
 _LAYERS = 50
 _KERNELS = ("nvjet_tst_128x256", "vectorized_elementwise_kernel<4, MulFunctor<float>>")
 _PROCESS = 1 << 24
 _FORWARD_THREAD, _BACKWARD_THREAD = _PROCESS + 1, _PROCESS + 2
-_PUSH_POP_RANGE = 59
 
 # Each pass through a layer has three ranges and launches three kernels.
 _PER_PASS = 3
@@ -63,7 +62,7 @@ def annotated_rank(count: int) -> Tables:
             correlationId=number + 1, globalPid=_PROCESS, deviceId=0, streamId=7
         ),
         RUNTIME: pd.DataFrame(calls).assign(correlationId=number + 1, nameId=len(_KERNELS)),
-        NVTX: ranges.assign(eventType=_PUSH_POP_RANGE),
+        NVTX: ranges.assign(eventType=PUSH_POP_RANGE),
         "StringIds": pd.DataFrame({"value": [*_KERNELS, "cudaLaunchKernel"]}).reset_index(
             names="id"
         ),

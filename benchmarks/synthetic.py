@@ -20,7 +20,7 @@ KERNEL, RUNTIME = "CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME"
 NVTX = "NVTX_EVENTS"
 Tables = dict[str, pd.DataFrame]
 
-_PUSH_POP_RANGE = 59  # NVTX's eventType
+PUSH_POP_RANGE = 59  # NVTX's eventType
 
 # Between launches, and between the NCCL calls before one. All of a kernel's calls must fit.
 _LAUNCH_SPACING_NS = 200
@@ -211,7 +211,7 @@ def _tables(program: _Program, place: int, capture: Capture, period: int) -> Tab
         number = ranges["step"] + ranges["turn"] * job.steps
         ranges.loc[is_step, "text"] = "train_step " + number[is_step].astype(str)
         ranges = ranges.drop(columns=["step", "turn"])
-        tables[NVTX] = ranges.assign(eventType=_PUSH_POP_RANGE, globalTid=thread)
+        tables[NVTX] = ranges.assign(eventType=PUSH_POP_RANGE, globalTid=thread)
     _spoil(tables, rank, capture)
     return tables
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .common.arrays import FEW_DISTINCT, Array, starts_run
+from .common.arrays import FEW_DISTINCT, Array, distinct, starts_run
 
 # A set of lanes is a bit mask in one half of an int64. The other half numbers the set of all
 # the lanes that earlier rounds dealt with.
@@ -137,9 +137,7 @@ def sweep(lanes: Sequence[Spans], cuts: Array) -> Sweep:
     Each lane is a union. Real traces have millions of segments but few distinct sets of active
     lanes, so each set is stored once and a segment only has its number.
     """
-    edges = np.concatenate([cuts, *(side for lane in lanes for side in lane)])
-    edges.sort(kind="stable")
-    edges = edges[starts_run(edges)]
+    edges = distinct(cuts, *(side for lane in lanes for side in lane))
     sets = _number_sets(lanes, edges)
 
     # Any one moment of a set shows which lanes are in it.

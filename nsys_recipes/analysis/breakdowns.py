@@ -3,11 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from ..common.vocabulary import FLOP_PER_NS_AT_ONE_TFLOPS, MEMORY_LEVELS
 from ..results import paths
 from ..results.tables import RunTables
-
-_NS_PER_FLOP_AT_ONE_TFLOPS = 1e-3
-_LEVELS = ["allocated_bytes", "reserved_bytes", "device_bytes"]
 
 
 def _longest_first(table: pd.DataFrame, column: str = "duration_ns") -> pd.DataFrame:
@@ -27,7 +25,7 @@ def _operators(rows: pd.DataFrame) -> pd.DataFrame:
     table = table.assign(
         **{"class": by_key["class"].first()},
         flops=total["flops"].where(total["flops"] > 0),
-        tflops=_ratio(total["flops"], total["flops_ns"]) * _NS_PER_FLOP_AT_ONE_TFLOPS,
+        tflops=_ratio(total["flops"], total["flops_ns"]) / FLOP_PER_NS_AT_ONE_TFLOPS,
         peak_share=_ratio(total["at_peak_ns"], total["peak_known_ns"]),
         bytes=total["bytes"].where(total["bytes"] > 0),
         gb_s=_ratio(total["bytes"], total["bytes_ns"]),
@@ -62,7 +60,7 @@ def _communication_ranges(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _with_null_integers(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    return table.assign(**{name: table[name].astype("Int64") for name in columns})
+    return table.astype(dict.fromkeys(columns, "Int64"))
 
 
 def breakdowns(parts: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
@@ -77,8 +75,8 @@ def breakdowns(parts: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     if "launches" in parts:
         made["launches"] = _with_null_integers(parts["launches"], ["lead_ns", "host_ns"])
     if "memory" in parts:
-        samples = _with_null_integers(parts["memory"], _LEVELS)
-        made["memory"] = samples.assign(**samples[_LEVELS].mask(samples[_LEVELS] < 0))
+        levels = parts["memory"][list(MEMORY_LEVELS)].astype("Int64")
+        made["memory"] = parts["memory"].assign(**levels.mask(levels < 0))
         whole = [each.name for each in RunTables.memory_peaks.columns[1:] if each.kind == "integer"]
         made["memory_peaks"] = _with_null_integers(parts["memory_peaks"], whole)
     return made

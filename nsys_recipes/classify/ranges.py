@@ -6,7 +6,7 @@ import numpy as np
 
 from ..common.arrays import Array, groups, which_names
 from ..intervals import last_at_or_before
-from ..model import NONE, Kernels, Nested, Trace
+from ..model import NONE, Kernels, Nested, Trace, at
 
 
 def innermost_open(ranges: Nested, thread: Array, time: Array) -> Array:
@@ -38,4 +38,4 @@ def enclosing_name(trace: Trace, kernels: Kernels, pattern: re.Pattern[str]) -> 
         return np.full(len(kernels), NONE)
     ranges = trace.ranges.take(matches[trace.ranges.name])
     rows = innermost_open(ranges, kernels.thread, kernels.issued)
-    return np.asarray(np.append(ranges.name, NONE)[rows])
+    return at(ranges.name, rows)

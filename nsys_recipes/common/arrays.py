@@ -41,7 +41,8 @@ def starts_run(values: Array) -> Array:
 
 def distinct(*moments: Array) -> Array:
     """All their values once, sorted. For long arrays in nearly that order, `np.unique` is slow."""
-    ordered = np.sort(np.concatenate(moments), kind="stable")
+    ordered = np.concatenate(moments)
+    ordered.sort(kind="stable")
     return np.asarray(ordered[starts_run(ordered)])
 
 

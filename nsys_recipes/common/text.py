@@ -66,6 +66,12 @@ def ms(ns: float) -> str:
     return f"{significant(ns / NS_PER_MS)} ms"
 
 
+def ms_range(least_ns: float, most_ns: float) -> str:
+    """Such as "1.00 to 2.00 ms", or one figure if the two read alike."""
+    least, most = ms(least_ns), ms(most_ns)
+    return most if least == most else f"{least.removesuffix(' ms')} to {most}"
+
+
 def duration(ns: float) -> str:
     """As `ms`, but from a second on as "3.00 s"."""
     return ms(ns) if ns < NS_PER_S else f"{significant(ns / NS_PER_S)} s"
@@ -79,7 +85,7 @@ def percent(part: float, whole: float) -> str:
 def size(count: float) -> str:
     """Bytes in decimal units, as "4.19 MB"."""
     for unit in ("B", "kB", "MB", "GB"):
-        if count < _NEXT_UNIT_FROM:
+        if abs(count) < _NEXT_UNIT_FROM:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{significant(count)} TB"

@@ -48,6 +48,9 @@ IDLE_WORDS = {
 IDLE_CAUSES = tuple(IDLE_WORDS)
 CAUSED_BY_THE_HOST = ("host", "sync", "launch")
 
+# Of memory, from the innermost to the outermost.
+MEMORY_LEVELS = ("allocated_bytes", "reserved_bytes", "device_bytes")
+
 # Between the names in a path of nested ranges, and the path of what lies in none.
 PATH_SEPARATOR = " / "
 NO_RANGE = "(no range)"
@@ -66,6 +69,8 @@ STEP_DOUBT = "(which could be"
 NS_PER_US = 10**3
 NS_PER_MS = 10**6
 NS_PER_S = 10**9
+BYTES_PER_GB = 1e9
+FLOP_PER_NS_AT_ONE_TFLOPS = 1e3
 
 
 def title(name: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...common.arrays import Rows
+from ...common.arrays import Rows, distinct
 from ...intervals import Spans, containing, covered, join, split, union
 from ...model import NEVER
 from .idle import calls_of_launchers
@@ -24,7 +24,7 @@ def _host_figures(subject: Subject) -> tuple[float, float]:
     steps = Spans(clock.at(scope.start), clock.at(scope.end))
     calls = calls_of_launchers(subject)
     busy = join(*(work.spans for work in trace.gpu_work), trace.copies.spans)
-    _, in_calls = split(union(*calls.spans), np.unique(np.concatenate(steps)))
+    _, in_calls = split(union(*calls.spans), distinct(*steps))
     in_steps = containing(steps, in_calls.start) >= 0
     waiting_ns = covered(busy, in_calls.start[in_steps], in_calls.end[in_steps]).sum()
     syncs = (containing(steps, calls.start[calls.blocks.astype(bool)]) >= 0).sum()

@@ -7,14 +7,11 @@ import numpy as np
 import pandas as pd
 
 from ...common.arrays import Array, Rows
-from ...common.vocabulary import NO_RANGE, PHASES
+from ...common.vocabulary import MEMORY_LEVELS, NO_RANGE, PHASES
 from ...intervals import last_at_or_before
 from ...model import NONE, MemoryEvents
 from .registry import Subject, rank_analysis
 from .scope import HostClock
-
-# From the innermost to the outermost.
-_LEVELS = ("allocated_bytes", "reserved_bytes", "device_bytes")
 
 
 def _in_window(subject: Subject) -> MemoryEvents:
@@ -80,7 +77,7 @@ def memory(subject: Subject) -> Iterator[tuple[str, Rows]]:
     events = _in_window(subject)
     if not len(events):
         return
-    levels = {name: getattr(events, name) for name in _LEVELS}
+    levels = {name: getattr(events, name) for name in MEMORY_LEVELS}
     known = [level for level in levels.values() if level[0] != NONE]
     rows = _sampled(events, known, subject.plan.most_samples)
     samples = {name: level[rows].astype(np.int64) for name, level in levels.items()}

@@ -14,13 +14,12 @@ from ...classify.work.kernel_names import arithmetic_format, tensor_type
 from ...classify.work.range_tree import nearest
 from ...classify.work.traffic import count_bytes
 from ...common.arrays import Array, Rows, combinations, sums, which_names
-from ...common.vocabulary import ARITHMETIC_CLASSES, CLASSES, COMPUTE
+from ...common.vocabulary import ARITHMETIC_CLASSES, CLASSES, COMPUTE, FLOP_PER_NS_AT_ONE_TFLOPS
 from ...model import NONE, Gpu, Inputs, at
 from ..peaks import peak_gb_s, peak_tflops
 from .registry import Subject, rank_analysis
 from .scope import Clipped, at_most
 
-_FLOP_PER_NS_AT_ONE_TFLOPS = 1e3
 _ARITHMETIC = [CLASSES.index(word) for word in ARITHMETIC_CLASSES]
 
 # PyTorch's name for the type of tensors that are multiplied in each format.
@@ -74,7 +73,7 @@ def _describe(machine: _Machine, operator: str, inputs: Inputs | None, kernel: s
         dtype=number_format or dtype or "",
         flops=float(flops),
         bytes=float(size),
-        at_peak_ns=flops / machine.peak(number_format) / _FLOP_PER_NS_AT_ONE_TFLOPS,
+        at_peak_ns=flops / machine.peak(number_format) / FLOP_PER_NS_AT_ONE_TFLOPS,
         at_bandwidth_ns=size / (peak_gb_s(machine.gpu) or np.nan),
     )
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ...classify.work.kernel_names import telling_name
-from ...common.arrays import BATCH_ROWS, Array, Rows, combinations, renumber
+from ...common.arrays import Array, Rows, batches, combinations, renumber
 from ...common.vocabulary import COMPUTE
 from ...intervals import Spans, complement, covered, union
 from ...model import Events, Kernels, Trace
@@ -93,8 +93,7 @@ class _Overlaps:
     def batches(self, low_ns: int, high_ns: int) -> Iterator[_Batch]:
         """The kernels that touch that range. One of no length counts where it starts."""
         stop = int(np.searchsorted(self._kernels.start, high_ns, side="right"))
-        for first in range(0, stop, BATCH_ROWS):
-            rows = slice(first, min(first + BATCH_ROWS, stop))
+        for rows in batches(stop):
             kernels = self._kernels.take(rows)
             overlaps_range = (kernels.end > low_ns) & (kernels.start < high_ns)
             touches = np.where(kernels.end > kernels.start, overlaps_range, kernels.start >= low_ns)

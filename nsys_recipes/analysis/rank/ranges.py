@@ -70,11 +70,10 @@ def _entries(subject: Subject) -> Array:
     low_ns, high_ns = subject.plan.placement.window
     ranges = trace.ranges
     counts = tree.is_annotation.copy()
-    first_ns, last_ns = HostClock(trace).at(np.array([low_ns, high_ns]))
     if any((work.start[:1] < low_ns).any() for work in trace.gpu_work):
-        counts &= ranges.end > first_ns
+        counts &= ranges.end > HostClock(trace).at(np.array([low_ns]))
     if any((work.start[-1:] > high_ns).any() for work in trace.gpu_work):
-        counts &= ranges.start <= last_ns
+        counts &= ranges.start <= HostClock(trace).at(np.array([high_ns]))
     return np.bincount(tree.path[counts], minlength=len(tree.paths))
 
 

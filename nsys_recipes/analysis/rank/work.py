@@ -117,7 +117,7 @@ def work(subject: Subject) -> Iterator[tuple[str, Rows]]:
         name = name_code[kernels.name[rows]]
         duration = kernels.end[rows] - kernels.start[rows]
         table[f"{prefix}_count"] = np.bincount(name, minlength=len(names))
-        table[f"{prefix}_ns"] = np.bincount(name, duration, len(names)).astype(np.int64)
+        table[f"{prefix}_ns"] = sums(name, duration, len(names))
 
     sampled = computing[:_MOST_SAMPLES]
     sample = kernels.take(sampled)

@@ -13,6 +13,7 @@ class Basis(NamedTuple):
     """A *period* is a steady step, or without steps the window."""
 
     step_ns: float  # the mean period
+    room_ns: float  # the longest mean period, less the compute of the busiest rank
     per: str  # "per step", or what says that there are none
     hosts: dict[int, str | None]  # by rank
     stages: dict[int, int]  # by rank, where known
@@ -23,8 +24,12 @@ class Basis(NamedTuple):
     def of(cls, decided: Decided, tables: RunTables) -> "Basis":
         """Gather them."""
         job, roles = decided.job, decided.roles
+        periods = tables.periods
+        by_rank = periods.groupby("rank")[["window_ns", "compute_ns", "overlap_ns"]].mean()
+        busiest_ns = (by_rank["compute_ns"] + by_rank["overlap_ns"]).max()
         return cls(
-            step_ns=float(tables.periods["window_ns"].mean()),
+            step_ns=float(periods["window_ns"].mean()),
+            room_ns=float(by_rank["window_ns"].max() - busiest_ns),
             per="in the window" if tables.steps.empty else "per step",
             hosts={rank.number: rank.recording.origin.host for rank in job.ranks},
             stages=roles.stages,

@@ -5,7 +5,12 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ...common.text import ms, shapes, shorten
-from ...common.vocabulary import ARITHMETIC_CLASSES, CLASS_WORDS, MEMORY_BOUND_CLASSES
+from ...common.vocabulary import (
+    ARITHMETIC_CLASSES,
+    CLASS_WORDS,
+    FLOP_PER_NS_AT_ONE_TFLOPS,
+    MEMORY_BOUND_CLASSES,
+)
 from ...results.periods import per_period, per_rank
 from ...results.summary import Arithmetic, Finding
 from ..tables import Measured
@@ -22,7 +27,6 @@ _NOTABLE_SHORTFALL = 0.05
 # A peak for the whole needs one for this part of the FLOPs, or of the matrix products' time.
 _MOSTLY = 0.75
 
-_FLOP_PER_NS_AT_ONE_TFLOPS = 1e3
 _LONGEST_NAME = 70
 
 
@@ -46,7 +50,7 @@ def arithmetic(measured: Measured) -> Arithmetic:
         share = total["step_counted_ns"] / max(all_ns, 1)
         if total["step_flops_with_peak"] >= _MOSTLY * total["step_flops"]:
             per_ns = total["step_flops_with_peak"] / total["step_at_peak_ns"]
-            peak = per_ns / _FLOP_PER_NS_AT_ONE_TFLOPS
+            peak = per_ns / FLOP_PER_NS_AT_ONE_TFLOPS
     return Arithmetic(flops, share, peak, *_gemm_peak(measured.formats))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...common.text import duration, ms, plural, rank_list, some
+from ...common.text import duration, ms_range, plural, rank_list, some
 from ...results.summary import Finding, Stall, Straggler
 from .basis import Basis
 from .stragglers import Imbalance
@@ -40,13 +40,11 @@ def _of_group(group: list[Straggler], basis: Basis) -> Finding:
     worst = group[0]
     ranks = sorted(each.rank for each in group)
     subject = f"Rank {worst.rank} holds up the job: it"
-    longer = ms(worst.cost_ns)
+    longer = ms_range(group[-1].cost_ns, worst.cost_ns)
     if len(group) > 1:
         host = basis.hosts[worst.rank]
         where = f", all on {host}," if host else ""
         subject = f"{rank_list(ranks).capitalize()}{where} hold up the job: each"
-        if ms(group[-1].cost_ns) != longer:
-            longer = f"{ms(group[-1].cost_ns).removesuffix(' ms')} to {longer}"
     does = "computes" if worst.cause == "gpu" else "leaves its GPU empty"
     text = (
         f"{subject} {does} {longer} {basis.per} longer than healthy ranks with the same work "

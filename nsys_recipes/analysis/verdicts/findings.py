@@ -39,11 +39,9 @@ class _Findings:
         self._tables = tables
         self._basis = basis
         self._partly_recorded = partly_recorded
-        busiest_ns = (self._by_rank["compute_ns"] + self._by_rank["overlap_ns"]).max()
-        self._room_ns = self._by_rank["window_ns"].max() - busiest_ns
 
     def _of_column(self, kind: str, column: str, text: str) -> Finding:
-        ceiling_ns = min(self._by_rank[column].max(), self._room_ns)
+        ceiling_ns = min(self._by_rank[column].max(), self._basis.room_ns)
         return Finding(kind, round(self._mean[column]), round(ceiling_ns), text)
 
     def _role_text(self, role: str, cost_ns: float) -> str:

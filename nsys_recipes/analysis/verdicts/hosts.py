@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ...common.arrays import as_floats
-from ...common.text import ms
+from ...common.text import ms, ms_range
 from ...common.vocabulary import CAUSED_BY_THE_HOST, IDLE_WORDS
 from ...results import paths
 from ...results.periods import per_period, per_rank
@@ -72,15 +72,13 @@ def _host_bound(run: RunTables, basis: Basis) -> Finding | None:
     if not all_are_slow or cost_ns < _LEAST_STARVED * basis.step_ns:
         return None
 
-    least, most = ms(host_ns.min()), ms(host_ns.max())
-    needed = most if least == most else f"{least.removesuffix(' ms')} to {most}"
+    needed = ms_range(host_ns.min(), host_ns.max())
     text = (
         f"The job is host-bound: each host needs {needed} to launch a step that keeps its GPU busy "
         f"for {ms(gpu_ns.mean())}, and a GPU waits for up to {basis.amount(cost_ns)}. The "
         "profiler's own cost may be the reason: compare with the step time of a run without it."
     )
-    room_ns = mean["window_ns"].max() - (mean["compute_ns"] + mean["overlap_ns"]).max()
-    return Finding("host-bound", round(cost_ns), round(max(room_ns, cost_ns)), text)
+    return Finding("host-bound", round(cost_ns), round(max(basis.room_ns, cost_ns)), text)
 
 
 def with_hosts(causes: Causes, run: RunTables, basis: Basis) -> list[Finding]:

@@ -2,14 +2,13 @@
 
 import pandas as pd
 
-from ...common.vocabulary import NS_PER_S
+from ...common.vocabulary import BYTES_PER_GB, NS_PER_S
 from ...results.outcome import RunData
 from ..sheets.cells import why_absent
 from ..sheets.memory_peaks import fullest_of_each_stage
 from ..views import Figure, Note
 from .style import Part, axis, figure, numbers, switch
 
-_BYTES_PER_GB = 1e9
 _LEVELS = {
     "allocated_bytes": ("In use", "#3F7CC0"),
     "reserved_bytes": ("Pooled", "#E69F00"),
@@ -30,7 +29,7 @@ def _line(name: str, time_ns: list[int], size: list[float], **line: str) -> Part
         "mode": "lines",
         "name": name,
         "x": numbers(pd.Series(time_ns) / NS_PER_S, digits=6),
-        "y": numbers(pd.Series(size) / _BYTES_PER_GB),
+        "y": numbers(pd.Series(size) / BYTES_PER_GB),
         "line": {"shape": "hv", "width": 1.5} | line,
         "hovertemplate": "%{x} s: %{y} GB",
     }

@@ -33,7 +33,7 @@ def where_the_rest_is(shown: int, count: int, table: str) -> str:
 
 def share(value: Any) -> str:
     """Such as "62%", or nothing if it is unknown."""
-    return "" if pd.isna(value) else f"{value:.0%}"
+    return or_blank(value, "{:.0%}".format)
 
 
 def or_blank(value: Any, as_text: Callable[[Any], str] = significant) -> str:

@@ -1,5 +1,7 @@
 """The tables of a comparison."""
 
+import pandas as pd
+
 from ...common.text import shorten, significant
 from ...results.outcome import ComparisonData
 from ...results.summary import RunEntry
@@ -13,7 +15,7 @@ _MOST_METRICS = 8
 _MOST_PARAMS = 6
 
 _LONGEST_NAME = 60
-_FEWEST_KERNELS_PER_RUN = 2
+_FEWEST_ROWS_PER_RUN = 2
 _ANSWERS = {True: "yes", False: "no", None: UNKNOWN}
 
 
@@ -73,9 +75,14 @@ def part_changes(comparison: ComparisonData) -> Sheet:
     return Sheet(["ms", *numeric("Baseline", name, "Change")], rows, colours=colours)
 
 
+def _shared_out(comparison: ComparisonData, table: pd.DataFrame, most: int) -> pd.DataFrame:
+    """The first rows of each run after the baseline, about `most` in all."""
+    per_run = max(most // (len(comparison.runs) - 1), _FEWEST_ROWS_PER_RUN)
+    return table.groupby("run", sort=False).head(per_run)
+
+
 def kernel_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
     """The kernels whose time changed most. The rows are shared out among the runs."""
-    per_run = max(most // (len(comparison.runs) - 1), _FEWEST_KERNELS_PER_RUN)
     rows = [
         [
             shorten(row.name, _LONGEST_NAME),
@@ -85,7 +92,7 @@ def kernel_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
             _signed(row.change_ms),
             f"{row.baseline_count:.4g} → {row.count:.4g}",
         ]
-        for row in comparison.kernels.groupby("run", sort=False).head(per_run).itertuples()
+        for row in _shared_out(comparison, comparison.kernels, most).itertuples()
     ]
     head = ["Kernel", "Run", *numeric("Baseline, ms", "ms", "Change", "Launches")]
     return Sheet(head, rows, f"Summed durations per rank and {comparison.record.basis}.")
@@ -94,7 +101,6 @@ def kernel_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
 def _changes(comparison: ComparisonData, by: str, heading: str, most: int) -> Sheet:
     """The largest rows of one kind in the table `changes`, shared out among the runs."""
     table = comparison.changes[comparison.changes["by"] == by]
-    per_run = max(most // (len(comparison.runs) - 1), _FEWEST_KERNELS_PER_RUN)
     rows = [
         [
             change_title(by, row.name, row.place),
@@ -103,7 +109,7 @@ def _changes(comparison: ComparisonData, by: str, heading: str, most: int) -> Sh
             significant(row.ms),
             _signed(row.change_ms),
         ]
-        for row in table.groupby("run", sort=False).head(per_run).itertuples()
+        for row in _shared_out(comparison, table, most).itertuples()
     ]
     remark = "" if rows else f"{heading}: unknown, as the runs do not both record it."
     return Sheet([heading, "Run", *numeric("Baseline, ms", "ms", "Change")], rows, remark)

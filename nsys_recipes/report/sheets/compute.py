@@ -51,12 +51,13 @@ def operators(run: RunData, most: int = 15) -> Sheet:
     """Those that take most time, with their rates."""
     table = run.operators[run.operators["step_ns"] > 0]
     table = table.sort_values("step_ns", ascending=False, kind="stable").head(most)
+    periods = len(run.periods)
     rows = [
         [
             shorten(row.operator, _LONGEST_NAME),
             shorten(or_blank(row.shapes, shapes), _LONGEST_NAME),
             or_blank(row.dtype, str),
-            milliseconds(row.step_ns / len(run.periods)),
+            milliseconds(row.step_ns / periods),
             or_blank(row.tflops),
             share(row.peak_share),
             or_blank(row.gb_s),

@@ -68,7 +68,7 @@ def idle_places(run: RunData, most: int = 10) -> Sheet:
             shorten(paths.last_names(path, _NAMES_OF_A_PLACE), _LONGEST_PLACE),
             shorten(place.removeprefix(path).removeprefix(PATH_SEPARATOR), _LONGEST_PLACE),
             cause.capitalize(),
-            milliseconds(ns / len(run.periods)),
+            milliseconds(ns / periods.sum()),
             str(by_rank.idxmax()),
             milliseconds(by_rank.max()),
         ]

@@ -34,10 +34,6 @@ def fullest_of_each_stage(run: RunData, most: int) -> pd.DataFrame:
     return table[table.index.isin(place_in_stage.sort_values(kind="stable").index[:most])]
 
 
-def _signed_size(count: float) -> str:
-    return f"-{size(-count)}" if count < 0 else size(count)
-
-
 def _peak_at(row: pd.Series) -> str:
     if pd.isna(row["time_ns"]):
         return "from the start"
@@ -47,7 +43,7 @@ def _peak_at(row: pd.Series) -> str:
 
 
 def fullest_rank(run: RunData) -> str:
-    """Such as "rank 0 (stage 0) is fullest: 23 GB held, of 150 GB"."""
+    """Such as "rank 0 (stage 0) is fullest, with 23 GB held, of 150 GB"."""
     row = _fullest_first(run).iloc[0]
     text = ", ".join(
         f"{size(row[name])} {word}" for name, word in _PEAKS.items() if pd.notna(row[name])
@@ -73,7 +69,7 @@ def memory(run: RunData, most: int = 12) -> Sheet:
     rows = [
         [
             *(or_blank(row[name], str) for name in numbers),
-            *(or_blank(row[name], _signed_size) for name in sizes),
+            *(or_blank(row[name], size) for name in sizes),
             _peak_at(row),
         ]
         for _, row in table.iterrows()

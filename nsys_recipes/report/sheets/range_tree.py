@@ -20,11 +20,12 @@ def ranges(run: RunData, most: int = 30) -> Sheet:
     table = run.ranges.loc[sorted(heaviest.index)]
     all_ns = total_ns[run.ranges["depth"] == 0].sum()
     columns = [_PARTS[0], "step_backward_ns", *_PARTS[1:]]
+    periods = len(run.periods)
     rows = [
         [
             shorten(paths.last_names(row["path"]), _LONGEST_NAME),
             percent(total_ns[index], all_ns),
-            *(milliseconds(row[name] / len(run.periods)) if row[name] else "" for name in columns),
+            *(milliseconds(row[name] / periods) if row[name] else "" for name in columns),
         ]
         for index, row in table.iterrows()
     ]

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ....common.vocabulary import NS_PER_MS, ROLES, STATES, title
+from ....common.vocabulary import BYTES_PER_GB, NS_PER_MS, ROLES, STATES, title
 from ....options import flag_name
 from ....results.outcome import RunData
 from .registry import Unknown, register_metric
@@ -18,7 +18,6 @@ _LEAST_MATCHED_SHARE = 0.9
 _LEAST_FLOPS_COVERAGE = 50
 
 _BYTES_PER_MB = 1e6
-_BYTES_PER_GB = 1e9
 _BY_EITHER = "memory events"
 _BY_PYTORCH = "the memory events of a PyTorch trace"
 _BY_NSYS = "the memory events of an nsys report"
@@ -169,19 +168,19 @@ def _of_every_rank(run: RunData, column: str, needs: str) -> pd.Series:
 @register_metric(unit="GB")
 def peak_allocated(run: RunData) -> float:
     """The most memory in use on any rank."""
-    return float(_of_every_rank(run, "peak_allocated_bytes", _BY_PYTORCH).max() / _BYTES_PER_GB)
+    return float(_of_every_rank(run, "peak_allocated_bytes", _BY_PYTORCH).max() / BYTES_PER_GB)
 
 
 @register_metric(unit="GB")
 def peak_reserved(run: RunData) -> float:
     """The allocator's largest pool on any rank."""
-    return float(_of_every_rank(run, "peak_reserved_bytes", _BY_PYTORCH).max() / _BYTES_PER_GB)
+    return float(_of_every_rank(run, "peak_reserved_bytes", _BY_PYTORCH).max() / BYTES_PER_GB)
 
 
 @register_metric(unit="GB")
 def peak_device(run: RunData) -> float:
     """The most memory that any rank's process holds."""
-    return float(_of_every_rank(run, "peak_device_bytes", _BY_NSYS).max() / _BYTES_PER_GB)
+    return float(_of_every_rank(run, "peak_device_bytes", _BY_NSYS).max() / BYTES_PER_GB)
 
 
 @register_metric(unit="%")
