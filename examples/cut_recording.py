@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 _PLACE = "start, end, deviceId, globalPid"
+_OF_AN_EVENT = "deviceId, globalPid, streamId, correlationId, eventId"
 _KERNEL = "CUPTI_ACTIVITY_KIND_KERNEL"
 _GRAPH = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
 _RUNTIME = "CUPTI_ACTIVITY_KIND_RUNTIME"
@@ -42,14 +43,17 @@ _KEPT = {
         # These, and slow calls, explain empty time.
         "OR nameId IN (SELECT id FROM whole.StringIds WHERE value GLOB 'cu*Synchronize*' "
         "OR value GLOB 'cu*StreamWaitEvent*' OR value GLOB 'cu*Mem[cs][pe][yt]*') "
-        "OR end - start >= 50000",
+        "OR end - start >= 50000 "
+        # With the waits for them, these tie the streams together.
+        "OR nameId IN (SELECT id FROM whole.StringIds WHERE value GLOB 'cu*EventRecord*')",
     ),
     "CUPTI_ACTIVITY_KIND_MEMCPY": (f"{_PLACE}, streamId, correlationId, copyKind", _ALL),
     "CUPTI_ACTIVITY_KIND_MEMSET": (f"{_PLACE}, streamId, correlationId", _ALL),
     "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION": (
-        "deviceId, globalPid, streamId, correlationId",
+        _OF_AN_EVENT,
         f"correlationId IN (SELECT correlationId FROM main.{_RUNTIME})",
     ),
+    "CUPTI_ACTIVITY_KIND_CUDA_EVENT": (_OF_AN_EVENT, _ALL),
     "CUDA_GPU_MEMORY_USAGE_EVENTS": (
         "start, deviceId, globalPid, correlationId, bytes, memKind, memoryOperationType, "
         "localMemoryPoolAddress, localMemoryPoolSize",

@@ -269,6 +269,8 @@ class StreamWaits(Columns):
 
     issued: Array  # when the host gave it
     stream: Array
+    recorded: Array  # when the host put the event into a stream, or NEVER if that is not known
+    source: Array  # that stream
 
 
 @dataclass(frozen=True, eq=False, repr=False)

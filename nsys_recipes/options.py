@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
-from .common import parsing
+from .common import parsing, scenarios
 from .common.errors import RecipeError
 from .common.vocabulary import COMPARE, PACE, PARALLELISMS, TRACE
 
@@ -49,6 +49,7 @@ _FILES = "input and output"
 _TIME = "time and steps"
 _ROLES = "roles (inferred unless given)"
 _METRICS = "metrics"
+_PREDICTION = "prediction"
 _RUN = "execution"
 
 # Wide enough for the longest flag, so that each has its help on the same line.
@@ -170,6 +171,15 @@ class Options:
         _METRICS, "TEST", "exit non-zero if it holds: 'speedup<0.97'", parsing.condition, each=True
     )
 
+    what_if: tuple[scenarios.Scenario, ...] = _list(
+        _PREDICTION,
+        "SCENARIO",
+        "predict the step. Join changes by commas: no-straggler=RANKS, micro-batches=N, "
+        "balance-stages, or a factor such as tp=0.5, gemm=0.8, kernel:REGEX=0.5, host=0",
+        scenarios.scenario,
+        each=True,
+    )
+
     mode: str = _flag(
         _RUN, "MODE", "none, concurrent (default) or dask-futures", _mode, default="concurrent"
     )
@@ -263,10 +273,10 @@ class Parser(argparse.ArgumentParser):
             formatter_class=_Formatter,
             allow_abbrev=False,
         )
-        headings = (_FILES, _TIME, _ROLES, _METRICS, _RUN)
+        headings = (_FILES, _TIME, _ROLES, _METRICS, _PREDICTION, _RUN)
         sections = {heading: self.add_argument_group(heading) for heading in headings}
         for option in fields(Options):
-            if recipe == COMPARE and option.name == "subtimerange":
+            if recipe == COMPARE and option.name in ("subtimerange", "what_if"):
                 continue
             form: _Form = option.metadata["form"]
             sections[form.heading].add_argument(flag_name(option.name), **form.arguments)

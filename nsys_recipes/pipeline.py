@@ -4,6 +4,7 @@ from pathlib import Path
 
 from .analysis import tables
 from .analysis.cross.matches import match_job
+from .analysis.cross.replayed import Replayed, choose_steps
 from .analysis.cross.routes import time_routes
 from .analysis.cross.timeline import build_timeline
 from .analysis.cross.traffic import traffic_tables
@@ -11,6 +12,7 @@ from .analysis.cross.waits import split_waits
 from .analysis.rank.plan import make_plans
 from .analysis.rank.registry import rank_analyses
 from .analysis.verdicts.decided import Decided
+from .analysis.verdicts.replay import JobReplay, replay_job
 from .analysis.verdicts.summary import summarise
 from .classify.job import Job, assemble_job
 from .classify.roles import assign_roles
@@ -23,6 +25,7 @@ from .readers.discover import Source, discover
 from .readers.registry import NsysFinder
 from .readers.reports import Reports, memory_need
 from .results.outcome import RunData
+from .results.replay.graph import Unpredictable
 
 # The warnings that --strict makes errors.
 _REPORT_LEFT_OUT = ("unreadable-report", "duplicate-report", "different-jobs")
@@ -50,19 +53,28 @@ def _decide(job: Job, options: Options) -> Decided:
     matched = match_job(job, roles.communicators)
     timeline = build_timeline(job, matched.clocks, options)
     waits = split_waits(job, matched)
-    return Decided(
-        job, roles, matched.clocks, timeline, waits, time_routes(matched, waits, timeline)
-    )
+    transfers = time_routes(matched, waits, timeline)
+    replayed: Replayed | Unpredictable
+    try:
+        replayed = choose_steps(job, matched.clocks, timeline)
+    except Unpredictable as why:
+        replayed = why
+    return Decided(job, roles, matched.clocks, timeline, waits, transfers, matched, replayed)
 
 
-def _measure(decided: Decided, context: Context, mapper: Mapper) -> tables.Measured:
-    job, roles, clocks, timeline, waits, _ = decided
-    plans = make_plans(job, roles, waits, timeline, context.options)
+def _measure(
+    decided: Decided, context: Context, mapper: Mapper
+) -> tuple[tables.Measured, JobReplay]:
+    job, roles, clocks, timeline, waits, *_ = decided
+    replayed = decided.replayed if isinstance(decided.replayed, Replayed) else None
+    plans = make_plans(job, roles, waits, timeline, replayed, context.options)
     tasks = [(rank.recording.address, plan) for rank, plan in zip(job.ranks, plans)]
     rank_analyses()  # imported once here, rather than in each forked worker
-    parts = tables.stack(job, mapper.map(measure, context, tasks, "Measuring"))
+    by_rank = mapper.map(measure, context, tasks, "Measuring")
+    replay = replay_job(decided, by_rank)
+    parts = tables.stack(job, by_rank) | replay.path
     parts |= traffic_tables(roles.communicators, waits, timeline, clocks)
-    return tables.combine(job, tables.identities(job, roles, clocks, timeline), parts)
+    return tables.combine(job, tables.identities(job, roles, clocks, timeline), parts), replay
 
 
 def run(
@@ -80,5 +92,7 @@ def run(
 
     job, notices = _scan(sources, context, mapper)
     decided = _decide(job, options)
-    measured = _measure(decided, context, mapper)
-    return RunData(to_json(summarise(decided, measured, options, notices)), measured.tables)
+    measured, replay = _measure(decided, context, mapper)
+    summary = summarise(decided, measured, replay, options, notices)
+    graph_tables = replay.predictor.graph.tables() if replay.predictor else {}
+    return RunData(to_json(summary), {**measured.tables, **graph_tables})

@@ -29,6 +29,7 @@ class Recording(NamedTuple):
     origin: Origin
     first_ns: int  # the start of its first GPU work
     last_ns: int  # the end of its last
+    kernels: int
     has_ranges: bool
     has_launches: bool
     doubtful: Events  # as in Trace
@@ -83,6 +84,7 @@ def scan_trace(trace: Trace, source: Source, path: Path, position: int, options:
         origin=trace.origin,
         first_ns=min(int(part.start[0]) for part in work),
         last_ns=max(int(part.end.max()) for part in work),
+        kernels=len(trace.kernels),
         has_ranges=bool(len(trace.ranges) or len(trace.calls)),
         has_launches=trace.has_launches,
         doubtful=Events(trace.doubtful.start.copy(), trace.doubtful.end.copy()),

@@ -107,7 +107,8 @@ class _Runner:
         if isinstance(source, Result):
             return source
         if bundle_kind(Path(source).expanduser()) is None:
-            return self._analyse(replace(self._options, input=(source,), subtimerange=()))
+            options = replace(self._options, input=(source,), subtimerange=(), what_if=())
+            return self._analyse(options)
         loaded = load(source)
         if not isinstance(loaded, Result):
             raise RecipeError(

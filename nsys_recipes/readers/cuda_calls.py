@@ -16,6 +16,7 @@ BLOCKS = (
     f"|Memcpy(WithStream|[23]D|DtoH|HtoD)?){_VERSIONS}"
 )
 MAKES_A_STREAM_WAIT = f"{_CALL}StreamWaitEvent"
+RECORDS_AN_EVENT = f"{_CALL}EventRecord"
 
 # A trace that was cut down to its launches has none of these, and any other has some.
 IS_NO_LAUNCH = f"{_CALL}(Stream(Synchronize|Wait|IsCapturing)|Event|DeviceSynchronize)"

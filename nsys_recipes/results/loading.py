@@ -11,6 +11,7 @@ import pandas as pd
 from ..common.errors import RecipeError
 from ..common.version import BUNDLE_FORMAT
 from .outcome import ComparisonData, RunData
+from .replay.graph import GRAPH_TABLES
 from .schema import FIRST_RELEASE, Table
 from .tables import declared
 
@@ -56,6 +57,17 @@ def _read_table(folder: Path, table: Table, listed: set[str] | None) -> pd.DataF
         return table.completed(pd.read_parquet(stream))
 
 
+def _read_graph(folder: Path, listed: set[str]) -> dict[str, pd.DataFrame]:
+    """Only a run that could be replayed has one."""
+    tables = {}
+    for name in GRAPH_TABLES:
+        file = folder / f"{name}.parquet"
+        if file.name in listed or file.exists():
+            with _reading(file), file.open("rb") as stream:
+                tables[name] = pd.read_parquet(stream)
+    return tables
+
+
 def read_bundle(bundle: str | os.PathLike[str]) -> RunData | ComparisonData:
     """Raises RecipeError for what is no bundle, a damaged one, or one of a later format."""
     folder = Path(bundle).expanduser()
@@ -73,6 +85,8 @@ def read_bundle(bundle: str | os.PathLike[str]) -> RunData | ComparisonData:
             )
     listed = listed_files(folder)
     tables = {table.name: _read_table(folder, table, listed) for table in declared(kind)}
+    if kind is RunData:
+        tables |= _read_graph(folder, listed or set())
     outcome = kind(summary, tables, folder.absolute())
     with _reading(file):
         _ = outcome.record  # fail now, with the file's name, if a key is missing

@@ -8,7 +8,10 @@ from typing import Any, ClassVar, TypeVar
 
 import pandas as pd
 
+from ..common import scenarios
 from ..common.records import from_json, to_json
+from .replay.graph import Graph
+from .replay.predictor import Predictor, refused
 from .summary import ComparisonSummary, Summary
 from .tables import ComparisonTables, RunTables
 
@@ -60,7 +63,7 @@ class RunData(RunTables, Outcome):
 
     @property
     def findings(self) -> list[dict[str, Any]]:
-        """The few things most worth fixing, costliest first."""
+        """The few things most worth fixing: faults first, and then by gain."""
         return list(self.summary["findings"])
 
     @property
@@ -73,6 +76,26 @@ class RunData(RunTables, Outcome):
     def metrics(self) -> dict[str, float | None]:
         """By name. None for one that is unknown."""
         return dict(self.summary["metrics"])
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(Graph.of(self.tables))
+
+    def what_if(self, scenario: str) -> dict[str, Any]:
+        """Predict the step, as --what-if does. Gives an entry like those of `summary["what_if"]`.
+
+        A mistyped scenario raises RecipeError. One that cannot be predicted has a `reason`.
+        """
+        read = scenarios.scenario(str(scenario))
+        replay = self.record.replay
+        if replay is None:
+            entry = refused(read, "the bundle is older than the replay; run the recipe again")
+        elif replay.reason:
+            entry = refused(read, replay.reason)
+        else:
+            stragglers = [each.rank for each in self.record.stragglers or ()]
+            entry = self._predictor.what_if(read, stragglers)
+        return dict(to_json(entry))
 
 
 @dataclass(frozen=True, repr=False, eq=False)

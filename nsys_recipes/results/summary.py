@@ -89,6 +89,11 @@ class Finding:
     ceiling_ns: int | None = key("The most that mending it could gain", "ns")
     text: str = key("In a sentence")
     ranks: tuple[int, ...] = key("Those at fault, if any", since=SECOND_RELEASE, default=())
+    gain_ns: int | None = key(
+        "How much shorter the step is in a replay of `scenario`", "ns", SECOND_RELEASE, default=None
+    )
+    scenario: str | None = key("What that replay changes", since=SECOND_RELEASE, default=None)
+    remedy: str | None = key("What to do, in a sentence", since=SECOND_RELEASE, default=None)
 
 
 @dataclass(frozen=True)
@@ -164,6 +169,63 @@ class Bubble:
     stage: int = key("Counted from 0")
     bubble_ns: int = key("The mean per step", "ns")
     percent: float = key("Of the step", "%")
+    own_ns: int | None = key(
+        "What is left of it without stragglers, slow links and slow stages",
+        "ns",
+        SECOND_RELEASE,
+        default=None,
+    )
+    inherited_ns: int | None = key("What those explain", "ns", SECOND_RELEASE, default=None)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A pipeline's, as recovered from the trace."""
+
+    name: str = key("`1F1B`", since=SECOND_RELEASE)
+    micro_batches: int = key("In a step", since=SECOND_RELEASE)
+    layers: tuple[int, ...] | None = key("On each stage", since=SECOND_RELEASE)
+
+
+@dataclass(frozen=True)
+class Replay:
+    """The replay with nothing changed. Here a step ends when its last rank ends it."""
+
+    step_ns: int | None = key("The mean of the replayed steps", "ns", SECOND_RELEASE, None)
+    measured_step_ns: int | None = key("The same steps as recorded", "ns", SECOND_RELEASE, None)
+    unexplained_ns: int | None = key(
+        "How much of it is slack that no edge explains, unmatched kernels and whole graphs",
+        "ns",
+        SECOND_RELEASE,
+        None,
+    )
+    reason: str | None = key("Why nothing is predicted, if so", since=SECOND_RELEASE, default=None)
+    steps: tuple[int, ...] = key("Those that the means are over", since=SECOND_RELEASE, default=())
+    path_step: int | None = key(
+        "The step in the table `critical_path`", since=SECOND_RELEASE, default=None
+    )
+    stream_edges: str | None = key(
+        "Whether the edges between streams are `recorded` or `inferred`",
+        since=SECOND_RELEASE,
+        default=None,
+    )
+    schedule: Schedule | None = key("If it is recognised", since=SECOND_RELEASE, default=None)
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    """One scenario of --what-if. The last four keys are only for one that changes the schedule."""
+
+    scenario: str = key("As typed", since=SECOND_RELEASE)
+    step_ns: int | None = key("The predicted step", "ns", SECOND_RELEASE)
+    gain_ns: int | None = key("`replay.step_ns` less that", "ns", SECOND_RELEASE)
+    reason: str | None = key("Why there is no prediction, if so", since=SECOND_RELEASE)
+    micro_batches: int | None = key("In that step", since=SECOND_RELEASE, default=None)
+    micro_batch_ns: int | None = key("The step over those", "ns", SECOND_RELEASE, None)
+    micro_batch_gain_ns: int | None = key("How much less that is", "ns", SECOND_RELEASE, None)
+    layers: tuple[int, ...] | None = key(
+        "On each stage, if they move", since=SECOND_RELEASE, default=None
+    )
 
 
 @dataclass(frozen=True)
@@ -214,7 +276,7 @@ class Summary:
     stragglers: tuple[Straggler, ...] | None = key(
         "Costliest first; null if none could be compared"
     )
-    findings: tuple[Finding, ...] = key("Costliest first, but a hang before all")
+    findings: tuple[Finding, ...] = key("A hang, then faults, then the rest; each by gain")
     outliers: tuple[Outlier, ...] = key("Farthest first")
     bubble: tuple[Bubble, ...] = key("For each pipeline stage")
     overlap: OverlapEffect | None = key("Whether overlap pays")
@@ -242,6 +304,8 @@ class Summary:
         since=SECOND_RELEASE,
         default=None,
     )
+    replay: Replay | None = key("What predictions rest on", since=SECOND_RELEASE, default=None)
+    what_if: tuple[WhatIf, ...] = key("In the order given", since=SECOND_RELEASE, default=())
 
 
 @dataclass(frozen=True)

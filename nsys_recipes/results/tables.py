@@ -269,6 +269,21 @@ class RunTables:
         _PATH,
         since=SECOND_RELEASE,
     )
+    critical_path = Table(
+        "segment of the chain of work that makes one typical step as long as it is",
+        _RANK,
+        *_EXTENT,
+        text("part", "compute, a role (its transfer), copy, graph, host, latency or unexplained"),
+        text("name", "The kernel that has most of it, or the one that it comes before"),
+        since=SECOND_RELEASE,
+    )
+    critical_kernels = Table(
+        "kernel name and class on that path",
+        text("name", "As in the table `kernels`"),
+        text("class", "As in the table `classes`"),
+        nanoseconds("duration_ns", "Its part of the path"),
+        since=SECOND_RELEASE,
+    )
 
     @property
     def windows(self) -> pd.DataFrame:

@@ -50,7 +50,7 @@ class _Timed(NamedTuple):
     end: Array
 
 
-def _last_to_start_in_time(start: Array, end: Array) -> Array:
+def last_to_start_in_time(start: Array, end: Array) -> Array:
     """Members x collectives: for each, the member that started last before it ended.
 
     Starts and ends are sorted together, so that each end has as many starts before it as count.
@@ -97,7 +97,7 @@ class _Ledger:
         # Where all must meet, a start after another's end only shows the clocks' error.
         ran_apart = ~must_meet(op) & (start.max(axis=0) > end.min(axis=0))
         awaited = np.tile(start.argmax(axis=0), (len(members), 1))
-        awaited[:, ran_apart] = _last_to_start_in_time(start[:, ran_apart], end[:, ran_apart])
+        awaited[:, ran_apart] = last_to_start_in_time(start[:, ran_apart], end[:, ran_apart])
         wait_ns = np.minimum(np.take_along_axis(start, awaited, axis=0), end) - start
         self._note(ids.ravel(), wait_ns.ravel(), np.take_along_axis(ids, awaited, axis=0).ravel())
         self._buffered[ids[:, ran_apart]] = True

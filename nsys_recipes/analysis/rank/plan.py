@@ -12,6 +12,7 @@ from ...common.arrays import Array
 from ...common.vocabulary import FORWARD_PASS
 from ...intervals import Spans, spans
 from ...options import Options
+from ..cross.replayed import Replayed
 from ..cross.timeline import Extent, Placement, Timeline
 from ..cross.waits import Waits
 
@@ -34,7 +35,7 @@ _NAMED_ROWS = _Budget(total=200_000, least_per_rank=300, most_per_rank=10_000)
 
 
 class Plan(NamedTuple):
-    """Apart from those in `placement`, times are on the timeline."""
+    """Apart from those in `placement` and `replayed`, times are on the timeline."""
 
     rank: int
     placement: Placement
@@ -51,6 +52,7 @@ class Plan(NamedTuple):
     roles: list[str]  # by endpoint
     endpoint: Array  # for each communication kernel
     wait_ns: Array  # likewise
+    replayed: Array | None  # the edges of the steps to replay, in its own time
 
     def in_own_time(self, moments: Array) -> Array:
         """Moments on the timeline as the rank's report counts them, kept within its window."""
@@ -69,6 +71,7 @@ def make_plans(
     roles: Roles,
     waits: Waits,
     timeline: Timeline,
+    replayed: Replayed | None,
     options: Options,
 ) -> list[Plan]:
     """One for each rank of the job, in its order."""
@@ -101,6 +104,7 @@ def make_plans(
             roles=[communicator.role for communicator in communicators],
             endpoint=rank.traffic.collectives.endpoint,
             wait_ns=waits.by_rank[rank.number].wait_ns,
+            replayed=replayed.edges[rank.number] if replayed else None,
         )
         plans.append(plan)
     return plans

@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 from ...classify.job import Job
 from ...classify.roles import Roles
+from ...results.replay.graph import Unpredictable
 from ..cross.clocks import Clocks
+from ..cross.matches import MatchedJob
+from ..cross.replayed import Replayed
 from ..cross.routes import Transfers
 from ..cross.timeline import Timeline
 from ..cross.waits import Waits
@@ -19,3 +22,5 @@ class Decided(NamedTuple):
     timeline: Timeline
     waits: Waits
     transfers: list[Transfers]
+    matched: MatchedJob
+    replayed: Replayed | Unpredictable  # the steps to replay, or why there are none

@@ -21,6 +21,7 @@ from .health import check_health, matched_share
 from .hosts import with_hosts
 from .memory import of_memory
 from .peers import same_work
+from .replay import JobReplay
 from .unrecorded import not_recorded
 
 _RANK_KEYS = [field.name for field in fields(RankEntry) if field.name not in ("roles", "memory")]
@@ -61,6 +62,7 @@ def _subranges(measured: Measured, options: Options) -> tuple[Subrange, ...]:
 def summarise(
     decided: Decided,
     measured: Measured,
+    replay: JobReplay,
     options: Options,
     notices: list[Notice],
 ) -> Summary:
@@ -108,4 +110,6 @@ def summarise(
         stalls=causes.stalls,
         arithmetic=arithmetic(measured),
         not_recorded=not_recorded(job, measured),
+        replay=replay.record,
+        what_if=replay.what_if(options.what_if, [each.rank for each in causes.stragglers or ()]),
     )

@@ -30,7 +30,7 @@ class _Richness(NamedTuple):
 class _NsysReader(Reader):
     """All forms end up in `read_export`, so they share a version."""
 
-    version = 4
+    version = 5
     family = "nsys"
 
 

@@ -11,6 +11,7 @@ from ...common.text import some
 from ...common.version import VERSION
 from ...options import RECIPES, Options
 from ...results.outcome import Outcome, RunData
+from ...results.replay.graph import GRAPH_TABLES
 from ..sections import TITLES, in_full
 from . import notebook
 from .destination import Destination
@@ -32,6 +33,8 @@ def _write_tables(outcome: Outcome, recipe: str, destination: Destination, as_cs
     if as_csv:
         for path in list(folder.glob("*.parquet")):
             write_csv_beside(path)
+    for name in outcome.tables.keys() & GRAPH_TABLES:  # only `what_if` reads them, so never as CSV
+        write_parquet(outcome.tables[name], folder / f"{name}.parquet")
 
 
 def _subtitle(options: Options, began: datetime) -> str:

@@ -1,0 +1,107 @@
+"""Replay a job with nothing changed, and judge whether predictions can rest on that."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import pandas as pd
+
+from ...common.scenarios import Scenario
+from ...results.replay.changes import with_work
+from ...results.replay.graph import Unpredictable
+from ...results.replay.predictor import Predictor, refused
+from ...results.summary import Replay, Schedule, WhatIf
+from ..cross.critical_path import critical_path, typical_step
+from ..cross.graph import RankParts, join_graph
+from .decided import Decided
+from .peers import same_work
+
+# Beyond these parts of the measured step, nothing is predicted.
+_MOST_ERROR = 0.05
+_MOST_UNEXPLAINED = 0.1
+
+
+class JobReplay(NamedTuple):
+    """`predictor` is there if the record has no `reason`."""
+
+    record: Replay
+    path: dict[str, pd.DataFrame]  # the tables of the critical path, if it is known
+    predictor: Predictor | None = None
+
+    def what_if(
+        self, scenarios: Sequence[Scenario], stragglers: Collection[int]
+    ) -> tuple[WhatIf, ...]:
+        """An entry for each."""
+        if self.predictor is None:
+            return tuple(refused(each, self.record.reason or "") for each in scenarios)
+        return tuple(self.predictor.what_if(each, stragglers) for each in scenarios)
+
+
+def _schedule(predictor: Predictor) -> Schedule | None:
+    schedule = None
+    with suppress(Unpredictable):
+        pipeline = predictor.recorded_pipeline
+        schedule = Schedule("1F1B", pipeline.micro_batches, layers=None)
+        schedule = replace(schedule, layers=tuple(pipeline.layers.number.tolist()))
+    return schedule
+
+
+def _unexplained(predictor: Predictor) -> tuple[float, str]:
+    """How much shorter the step is without all that has no known cause, and what most of it is."""
+    no_slack = predictor.recorded._replace(keeps_slack=False)
+    cases = [no_slack]
+    if (opaque := predictor.graph.nodes.opaque).any():
+        cases.append(with_work(no_slack, opaque, 0))
+    gains_ns = predictor.gains_ns(cases)
+    if 2 * gains_ns[0] > gains_ns[-1]:
+        return gains_ns[-1], "time in which launched work waits for nothing that is recorded"
+    return gains_ns[-1], "in unmatched communication or whole CUDA graphs, which may be waiting"
+
+
+def _judge(
+    predictor: Predictor, record: Replay, measured_ns: float, shown: int | None
+) -> JobReplay:
+    """A replay that is close still shows the critical path, however much of that is unexplained."""
+    step_ns = predictor.unchanged.step_ns
+    unexplained_ns, what = _unexplained(predictor)
+    record = replace(record, step_ns=round(step_ns), unexplained_ns=round(unexplained_ns))
+    if (error := abs(step_ns / measured_ns - 1)) > _MOST_ERROR:
+        reason = f"the replay with nothing changed is {error:.0%} off the measured step"
+        return JobReplay(replace(record, reason=reason), {})
+
+    step = typical_step(predictor, shown)
+    path = critical_path(predictor, step)
+    record = replace(record, path_step=int(predictor.graph.steps.number[step]))
+    if (share := unexplained_ns / measured_ns) > _MOST_UNEXPLAINED:
+        return JobReplay(replace(record, reason=f"{share:.0%} of the step is {what}"), path)
+    record = replace(record, schedule=_schedule(predictor))
+    return JobReplay(record, path, predictor)
+
+
+def replay_job(decided: Decided, by_rank: RankParts) -> JobReplay:
+    """The ranks' parts of the graph are taken out of `by_rank`."""
+    job, roles, replayed = decided.job, decided.roles, decided.replayed
+    if isinstance(replayed, Unpredictable):
+        return JobReplay(Replay(reason=str(replayed)), {})
+    graph, has_events = join_graph(
+        job,
+        decided.matched,
+        decided.waits,
+        decided.timeline,
+        replayed,
+        roles.stages,
+        same_work(job, roles),
+        by_rank,
+    )
+    measured_ns = replayed.measured_step_ns
+    record = Replay(
+        measured_step_ns=round(measured_ns),
+        steps=tuple(replayed.numbers[replayed.counts].tolist()),
+        stream_edges="recorded" if has_events else "inferred",
+    )
+    try:
+        predictor = Predictor(graph)
+    except Unpredictable as why:
+        return JobReplay(replace(record, reason=str(why)), {})
+    return _judge(predictor, record, measured_ns, decided.timeline.shown_step)

@@ -1,0 +1,149 @@
+"""The language of --what-if: changes joined by commas, as in "no-straggler=5,gemm=0.8"."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from . import parsing
+from .errors import RecipeError
+from .vocabulary import CLASSES, ROLES
+
+# What a factor can apply to.
+ROLE, CLASS, KERNEL, HOST = "role", "class", "kernel", "host"
+
+_NO_STRAGGLER, _MICRO_BATCHES, _BALANCE = "no-straggler", "micro-batches", "balance-stages"
+_COMPUTE_CLASSES = tuple(name for name in CLASSES if name != "communication")
+_KEYS = (_NO_STRAGGLER, _MICRO_BATCHES, _BALANCE, HOST, "compute", *ROLES, *CLASSES)
+_FORMS = (
+    "no-straggler=RANKS, micro-batches=N, balance-stages, or a factor on a duration: tp=0.5, "
+    "gemm=0.8, kernel:REGEX=0.5, host=0"
+)
+
+# Beyond these, a number is a slip of the hand.
+_MOST_MICRO_BATCHES = 4096
+_LARGEST_FACTOR = 1000
+_MOST_RANKS = 10**6
+
+# A pattern may hold commas and equals signs, and a list of ranks commas.
+_CHANGE = re.compile(
+    r"\s*(?P<key>kernel:.*?(?==[^=,]*(?:,|$))|[^=,]*)"
+    r"(?:=(?P<value>[^,]*(?:,\s*[0-9][^,]*)*))?(?:,|$)",
+    re.IGNORECASE | re.DOTALL,
+)
+_RANKS = re.compile(r"([0-9]{1,7})(?:-([0-9]{1,7}))?")
+
+
+class Factor(NamedTuple):
+    """Something takes this many times as long."""
+
+    on: str  # ROLE, CLASS, KERNEL or HOST
+    names: tuple[str, ...]  # roles, classes, or one regular expression
+    value: float
+
+
+class Scenario(NamedTuple):
+    """Changes that are made together."""
+
+    text: str = ""  # as typed
+    factors: tuple[Factor, ...] = ()
+    mended: tuple[int, ...] | None = None  # ranks that work as their peers do; empty: those found
+    micro_batches: int | None = None
+    balances: bool = False
+
+    @property
+    def needs_schedule(self) -> bool:
+        """Whether it changes the pipeline's schedule, and not only durations."""
+        return self.balances or self.micro_batches is not None
+
+
+def _changes(text: str) -> Iterator[tuple[str, str | None]]:
+    """Each key with its value, if it has one."""
+    for found in _CHANGE.finditer(text):
+        key, value = found["key"].strip(), found["value"]
+        if key.lower().startswith(f"{KERNEL}:"):
+            yield KERNEL + key[len(KERNEL) :], value
+        elif key or value is not None:
+            yield key.lower().replace("_", "-"), value
+
+
+def _ranks(value: str | None) -> tuple[int, ...]:
+    if value is None:
+        return ()
+    ranks: set[int] = set()
+    for word in re.split(r"[,+\s]+", value.strip()):
+        found = _RANKS.fullmatch(word)
+        listed = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
+        if not 0 < len(listed) <= _MOST_RANKS:
+            raise RecipeError(
+                f"'{value}' are no ranks. Write {_NO_STRAGGLER}=5, or {_NO_STRAGGLER}=0-3,8."
+            )
+        ranks.update(listed)
+    return tuple(sorted(ranks))
+
+
+def _micro_batches(value: str | None) -> int:
+    digits = re.fullmatch(r"\s*[0-9]{1,6}\s*", value or "")
+    if not digits or not 0 < int(digits[0]) <= _MOST_MICRO_BATCHES:
+        raise RecipeError(
+            f"{_MICRO_BATCHES} needs a count from 1 to {_MOST_MICRO_BATCHES}, "
+            f"as in {_MICRO_BATCHES}=16."
+        )
+    return int(digits[0])
+
+
+def _subject(key: str) -> tuple[str, tuple[str, ...]]:
+    """What a factor is on. `other` is the role; the class of that name is `class:other`."""
+    if key.startswith(f"{KERNEL}:") and (pattern := key.partition(":")[2]):
+        return KERNEL, (parsing.pattern(pattern),)
+    if key in ROLES:
+        return ROLE, (key,)
+    if (name := key.removeprefix(f"{CLASS}:")) in _COMPUTE_CLASSES:
+        return CLASS, (name,)
+    wholes = {
+        HOST: (HOST, ()),
+        "compute": (CLASS, _COMPUTE_CLASSES),
+        "communication": (ROLE, ROLES),
+    }
+    if key in wholes:
+        return wholes[key]
+    close = difflib.get_close_matches(key, _KEYS, n=1)
+    guess = f" Did you mean {close[0]}?" if close else ""
+    raise RecipeError(f"'{key}' is no change.{guess} Write {_FORMS}.")
+
+
+def _factor(key: str, value: str | None) -> Factor:
+    on, names = _subject(key)
+    try:
+        factor = float(value or "")
+    except ValueError:
+        factor = -1
+    if not 0 <= factor <= _LARGEST_FACTOR:
+        raise RecipeError(
+            f"{key} needs a factor from 0 to {_LARGEST_FACTOR} on its duration. "
+            f"For twice as fast, write {key}=0.5."
+        )
+    return Factor(on, names, factor)
+
+
+def scenario(text: str) -> Scenario:
+    """Raises RecipeError for anything that is mistyped. What the job lacks shows only later."""
+    changes = list(_changes(text))
+    if not changes:
+        raise RecipeError(f"a scenario is empty. Write {_FORMS}.")
+    keys = [key for key, _ in changes]
+    read = Scenario(text)
+    for key, value in changes:
+        if keys.count(key) > 1:
+            raise RecipeError(f"'{text}' has {key} twice. Put a space between scenarios.")
+        if key == _NO_STRAGGLER:
+            read = read._replace(mended=_ranks(value))
+        elif key == _MICRO_BATCHES:
+            read = read._replace(micro_batches=_micro_batches(value))
+        elif key != _BALANCE:
+            read = read._replace(factors=(*read.factors, _factor(key, value)))
+        elif value is None:
+            read = read._replace(balances=True)
+        else:
+            raise RecipeError(f"{_BALANCE} takes no value.")
+    return read

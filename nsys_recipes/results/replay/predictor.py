@@ -1,0 +1,80 @@
+"""From a scenario to the step that it gives."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from ...common.scenarios import Scenario
+from ..summary import WhatIf
+from .changes import as_peers, scaled
+from .engine import Durations, Engine
+from .graph import Graph, Unpredictable
+from .passes import Passes
+from .schedule import Pipeline
+
+
+def refused(scenario: Scenario, reason: str) -> WhatIf:
+    """The entry of a scenario without a prediction."""
+    return WhatIf(scenario.text, step_ns=None, gain_ns=None, reason=reason)
+
+
+class Predictor:
+    """Of one job. Raises Unpredictable if its graph cannot be replayed at all."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.engine = Engine(graph)
+        self.recorded = self.engine.recorded()
+        self.unchanged = self.engine.replay(self.recorded)
+
+    def gains_ns(self, cases: Sequence[Durations]) -> list[float]:
+        """How much shorter the step is in each."""
+        return [self.unchanged.step_ns - times.step_ns for times in self.engine.replay_all(cases)]
+
+    @cached_property
+    def _passes(self) -> Passes:
+        return Passes(self.graph)
+
+    @cached_property
+    def recorded_pipeline(self) -> Pipeline:
+        """Raises Unpredictable if the job has no schedule that is modelled."""
+        return Pipeline(self._passes, self.recorded, self.unchanged)
+
+    def _durations(self, scenario: Scenario, stragglers: Collection[int]) -> Durations:
+        """Ranks are mended first, so that factors also apply to what they then do."""
+        case = self.recorded
+        if scenario.mended is not None:
+            if not (ranks := scenario.mended or stragglers):
+                raise Unpredictable("no straggler was found; name the ranks, as in no-straggler=5")
+            case = as_peers(self.graph, case, ranks, stragglers)
+        return scaled(self.graph, case, scenario.factors)
+
+    def _entry(self, scenario: Scenario, step_ns: float) -> WhatIf:
+        gain_ns = round(self.unchanged.step_ns) - round(step_ns)
+        return WhatIf(scenario.text, round(step_ns), gain_ns, reason=None)
+
+    def _rescheduled(self, scenario: Scenario, pipeline: Pipeline) -> WhatIf:
+        layers = pipeline.even_layers() if scenario.balances else None
+        micro_batches = scenario.micro_batches or pipeline.micro_batches
+        step_ns = pipeline.step_ns(micro_batches, layers)
+        before_ns = self.unchanged.step_ns / pipeline.micro_batches
+        return replace(
+            self._entry(scenario, step_ns),
+            micro_batches=micro_batches,
+            micro_batch_ns=round(step_ns / micro_batches),
+            micro_batch_gain_ns=round(before_ns) - round(step_ns / micro_batches),
+            layers=None if layers is None else tuple(layers.tolist()),
+        )
+
+    def _predict(self, scenario: Scenario, case: Durations) -> WhatIf:
+        times = self.unchanged if case is self.recorded else self.engine.replay(case)
+        if scenario.needs_schedule:
+            return self._rescheduled(scenario, Pipeline(self._passes, case, times))
+        return self._entry(scenario, times.step_ns)
+
+    def what_if(self, scenario: Scenario, stragglers: Collection[int]) -> WhatIf:
+        """One that does not fit the job gets nulls and the reason."""
+        try:
+            return self._predict(scenario, self._durations(scenario, stragglers))
+        except Unpredictable as why:
+            return refused(scenario, str(why))
