@@ -96,8 +96,8 @@ class Passes:
         """The start and end of each, as `by_stage` has them.
 
         One starts when the pass before it and the exchanges since have ended, so it includes what
-        the host needs to get going. A step's first pass may follow anything, and starts with its
-        first kernel.
+        the host needs to get going. A step's first pass may follow anything, and starts once it is
+        launched and the work before it has ended.
         """
         end = np.maximum.reduceat(times.end[self.nodes], self._opens)
         ready = np.append(0, end[:-1])
@@ -105,7 +105,9 @@ class Passes:
         following = np.searchsorted(self.first, exchanges)
         is_followed = following < len(self.first)
         np.maximum.at(ready, following[is_followed], times.end[exchanges[is_followed]])
-        ready[:: 2 * self.micro_batches] = np.inf
+        opening = self.first[:: 2 * self.micro_batches]
+        launched = times.moments[opening]
+        ready[:: 2 * self.micro_batches] = np.maximum(launched, times.end[opening - 1])
         first_kernel = times.end[self.first] - case.work_ns[self.first]
         return self.by_stage(np.minimum(ready, first_kernel)), self.by_stage(end)
 

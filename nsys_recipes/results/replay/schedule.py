@@ -1,86 +1,25 @@
-"""A model of the 1F1B schedule, for what no recorded step shows: other micro-batches or layers.
+"""Predict what no recorded step shows: other micro-batches, or other layers on the stages.
 
-Each stage's passes take their recorded mean. The model only gives the change, which is added to the
-replayed step, so what lies outside the pipeline stays as it was.
+In a model of 1F1B, each stage's passes take their recorded mean. The model only gives the change,
+which is added to the replayed step, so what happens once a step stays as it was.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from ...common.arrays import Array
+from .changes import of_roles
 from .engine import Durations, Times
 from .graph import BLOCK, Unpredictable
-from .network import Network
-from .passes import BACKWARD, FORWARD, Layers, Passes, filling, find_layers
+from .one_f_one_b import Model, Modelled, PassTimes
+from .passes import BACKWARD, FORWARD, Layers, Passes, find_layers
 
 # The model must give the recorded pipeline's length to within this.
 _MOST_MODEL_ERROR = 0.1
 
 # A layer is only moved for this part of a step.
 _LEAST_GAIN_OF_A_MOVE = 0.005
-
-
-class _Exchange(NamedTuple):
-    """With a neighbouring stage. One kernel can both send and receive."""
-
-    peer: int
-    receives: bool
-
-
-def _program(stage: int, stages: int, micro_batches: int) -> Iterator[int | _Exchange]:
-    """As Megatron and PyTorch run it: fill the pipeline, alternate, and drain it."""
-    before, after = stage - 1, stage + 1
-    ahead = filling(stage, stages, micro_batches)
-    for _ in range(ahead):
-        yield from (_Exchange(before, True), FORWARD, _Exchange(after, False))
-    if ahead < micro_batches:
-        yield _Exchange(before, True)
-    for batch in range(ahead, micro_batches):
-        is_last = batch == micro_batches - 1
-        yield from (FORWARD, _Exchange(after, True), BACKWARD, _Exchange(before, not is_last))
-    for _ in range(ahead):
-        yield from (_Exchange(after, True), BACKWARD, _Exchange(before, False))
-
-
-class _Model:
-    """One step of one pipeline. Without `sends_block`, a stage goes on while it sends."""
-
-    def __init__(self, stages: int, micro_batches: int, sends_block: bool) -> None:
-        # An arrow's kind is a row of the table in `ends`.
-        transfer, nothing = 2 * stages, 2 * stages + 1
-        arrows = []
-        exchanges: dict[tuple[int, int], list[tuple[int, bool]]] = defaultdict(list)
-        self._last = []
-        moment = 0
-        for stage in range(stages):
-            for action in _program(stage, stages, micro_batches):
-                if not isinstance(action, _Exchange):
-                    kind = stage + stages * (action == BACKWARD)
-                elif 0 <= action.peer < stages:
-                    exchanges[stage, action.peer].append((moment, action.receives))
-                    kind = transfer if sends_block else nothing
-                else:
-                    continue
-                arrows.append((moment, moment + 1, kind))
-                moment += 1
-            self._last.append(moment)
-            moment += 1
-        for (stage, peer), own in exchanges.items():
-            for (begins, receives), (peer_begins, _) in zip(own, exchanges[peer, stage]):
-                if receives or sends_block:
-                    arrows.append((peer_begins, begins + 1, transfer))
-        source, target, self._kind = np.array(arrows).T
-        self._network = Network(moment, source, target)
-
-    def ends(self, forward_ns: Array, backward_ns: Array, transfer_ns: float) -> Array:
-        """When each stage is done. All three arrays are stages x cases."""
-        cases = forward_ns.shape[1]
-        lengths = np.vstack([forward_ns, backward_ns, np.full(cases, transfer_ns), np.zeros(cases)])
-        return np.asarray(self._network.times(lengths[self._kind])[self._last])
 
 
 def _update_ns(passes: Passes, case: Durations) -> Array:
@@ -92,6 +31,19 @@ def _update_ns(passes: Passes, case: Durations) -> Array:
     return np.asarray(by_rank[passes.grid])
 
 
+def _pass_times(passes: Passes, ns: Array) -> PassTimes:
+    """`ns` has a value for each pass, by stage."""
+    nodes = passes.graph.nodes
+    first, last = ns[..., 0].mean(axis=2), ns[..., -1].mean(axis=2)
+    if passes.micro_batches > 1:
+        phase = passes.by_stage(nodes.phase[passes.first])[..., 1:-1]
+        usual = [ns[..., 1:-1].mean(axis=(2, 3), where=phase == of) for of in (FORWARD, BACKWARD)]
+        return PassTimes(usual[0], usual[1], first, last)
+    if (of_roles(passes.graph, ["dp"]) & (nodes.phase == FORWARD)).any():
+        raise Unpredictable("a single micro-batch does not show what its passes do once a step")
+    return PassTimes(first, last, first, last)
+
+
 class Pipeline:
     """The model, fitted to one replay. Raises Unpredictable if it does not fit."""
 
@@ -99,20 +51,11 @@ class Pipeline:
         self._passes = passes
         self._step_ns = times.step_ns
         start, end = passes.timed(case, times)
-        phase = passes.by_stage(passes.graph.nodes.phase[passes.first])
-        self._forward_ns, self._backward_ns = (
-            (end - start).mean(axis=(2, 3), where=phase == each) for each in (FORWARD, BACKWARD)
-        )
+        self._times = _pass_times(passes, end - start)
         self._update_ns = _update_ns(passes, case)
         self._transfer_ns = float(np.median(case.work_ns[passes.is_exchange & passes.counts]))
-
-        replayed_ns = (end[0, :, :, -1] - start[0, :, :, 0]).mean(axis=1).max()
-        self._models: dict[tuple[int, bool], _Model] = {}
-        errors = {}
-        for sends_block in (True, False):
-            model = self._model(passes.micro_batches, sends_block)
-            ends = model.ends(self._forward_ns, self._backward_ns, self._transfer_ns)
-            errors[sends_block] = ends[0].max() / replayed_ns - 1
+        self._models: dict[tuple[int, bool], Model] = {}
+        errors = {each: self._misfit(each, start, end) for each in (True, False)}
         self._sends_block = min(errors, key=lambda each: abs(errors[each]))
         self._error = errors[self._sends_block]
         if abs(self._error) > _MOST_MODEL_ERROR:
@@ -121,11 +64,21 @@ class Pipeline:
                 "something else sets its pace"
             )
 
-    def _model(self, micro_batches: int, sends_block: bool) -> _Model:
+    def _run(self, micro_batches: int, sends_block: bool, times: PassTimes) -> Modelled:
         key = micro_batches, sends_block
         if key not in self._models:
-            self._models[key] = _Model(len(self._forward_ns), *key)
-        return self._models[key]
+            self._models[key] = Model(len(times.forward), *key)
+        return self._models[key].run(times, self._transfer_ns)
+
+    def _misfit(self, sends_block: bool, start: Array, end: Array) -> float:
+        """The model's error on the part that grows with the micro-batches, or else on the whole."""
+        modelled = self._run(self.micro_batches, sends_block, self._times)
+        if self.micro_batches == 1:
+            modelled_ns, replayed_ns = modelled.ends[0], end[0, :, :, -1] - start[0, :, :, 0]
+        else:
+            modelled_ns = modelled.repeating_ns
+            replayed_ns = start[-1, :, :, -1] - end[-1, :, :, 0]
+        return float(modelled_ns.max() / replayed_ns.mean(axis=1).max() - 1)
 
     @property
     def micro_batches(self) -> int:
@@ -135,7 +88,7 @@ class Pipeline:
     @cached_property
     def layers(self) -> Layers:
         """Raises Unpredictable if they cannot be counted."""
-        return find_layers(self._passes, self._forward_ns, self._backward_ns)
+        return find_layers(self._passes, self._times.forward, self._times.backward)
 
     def _update_of_a_layer_ns(self) -> float:
         """By how stages with more layers take longer. If all have as many, the whole of it."""
@@ -144,15 +97,18 @@ class Pipeline:
         slope = np.polyfit(count, update_ns, 1)[0] if np.ptp(count) else most_ns
         return float(np.clip(slope, 0, most_ns))
 
+    def _with_layers(self, layers: Array) -> PassTimes:
+        recorded, forward_share, backward_share = self.layers
+        more = layers - recorded
+        return self._times.scaled(1 + more * forward_share, 1 + more * backward_share)
+
     def _modelled_ns(self, micro_batches: int, layers: Array | None) -> float:
-        forward_ns, backward_ns, update_ns = self._forward_ns, self._backward_ns, self._update_ns
+        times, update_ns = self._times, self._update_ns
         if layers is not None:
+            times = self._with_layers(layers)
             more = layers - self.layers.number
-            forward_ns = forward_ns * (1 + more * self.layers.forward_share)[:, None]
-            backward_ns = backward_ns * (1 + more * self.layers.backward_share)[:, None]
             update_ns = update_ns + (more * self._update_of_a_layer_ns())[:, None]
-        model = self._model(micro_batches, self._sends_block)
-        ends = model.ends(forward_ns, backward_ns, self._transfer_ns) / (1 + self._error)
+        ends = self._run(micro_batches, self._sends_block, times).ends / (1 + self._error)
         return float((ends + update_ns).max())
 
     def step_ns(self, micro_batches: int | None = None, layers: Array | None = None) -> float:
@@ -166,10 +122,8 @@ class Pipeline:
 
     def _load_ns(self, layers: Array) -> Array:
         """What one micro-batch takes on each stage."""
-        more = layers - self.layers.number
-        forward_ns = self._forward_ns.max(axis=1) * (1 + more * self.layers.forward_share)
-        backward_ns = self._backward_ns.max(axis=1) * (1 + more * self.layers.backward_share)
-        return np.asarray(forward_ns + backward_ns)
+        times = self._with_layers(layers)
+        return np.asarray((times.forward + times.backward).max(axis=1))
 
     def even_layers(self) -> Array:
         """What does not divide goes to the stages that have least to do."""
