@@ -175,7 +175,8 @@ class Options:
         _PREDICTION,
         "SCENARIO",
         "predict the step. Join changes by commas: no-straggler=RANKS, micro-batches=N, "
-        "balance-stages, or a factor such as tp=0.5, gemm=0.8, kernel:REGEX=0.5, host=0",
+        "balance-stages, layers=3,4,4,3, or a factor such as tp=0.5, gemm=0.8, "
+        "kernel:REGEX=0.5, host=0",
         scenarios.scenario,
         each=True,
     )

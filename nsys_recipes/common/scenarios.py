@@ -2,22 +2,24 @@
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from . import parsing
 from .errors import RecipeError
+from .text import number_list
 from .vocabulary import CLASSES, ROLES
 
 # What a factor can apply to.
 ROLE, CLASS, KERNEL, HOST = "role", "class", "kernel", "host"
 
 _NO_STRAGGLER, _MICRO_BATCHES, _BALANCE = "no-straggler", "micro-batches", "balance-stages"
+_LAYERS = "layers"
 _COMPUTE_CLASSES = tuple(name for name in CLASSES if name != "communication")
-_KEYS = (_NO_STRAGGLER, _MICRO_BATCHES, _BALANCE, HOST, "compute", *ROLES, *CLASSES)
+_KEYS = (_NO_STRAGGLER, _MICRO_BATCHES, _BALANCE, _LAYERS, HOST, "compute", *ROLES, *CLASSES)
 _FORMS = (
-    "no-straggler=RANKS, micro-batches=N, balance-stages, or a factor on a duration: tp=0.5, "
-    "gemm=0.8, kernel:REGEX=0.5, host=0"
+    "no-straggler=RANKS, micro-batches=N, balance-stages, layers=3,4,4,3, or a factor on a "
+    "duration: tp=0.5, gemm=0.8, kernel:REGEX=0.5, host=0"
 )
 
 # Beyond these, a number is a slip of the hand.
@@ -50,11 +52,12 @@ class Scenario(NamedTuple):
     mended: tuple[int, ...] | None = None  # ranks that work as their peers do; empty: those found
     micro_batches: int | None = None
     balances: bool = False
+    layers: tuple[int, ...] | None = None  # on each stage
 
     @property
     def needs_schedule(self) -> bool:
         """Whether it changes the pipeline's schedule, and not only durations."""
-        return self.balances or self.micro_batches is not None
+        return bool(self.balances or self.layers or self.micro_batches)
 
 
 def _changes(text: str) -> Iterator[tuple[str, str | None]]:
@@ -90,6 +93,13 @@ def _micro_batches(value: str | None) -> int:
             f"as in {_MICRO_BATCHES}=16."
         )
     return int(digits[0])
+
+
+def _layers(value: str | None) -> tuple[int, ...]:
+    counts = [word.strip() for word in (value or "").split(",")]
+    if not all(re.fullmatch("[1-9][0-9]{0,3}", count) for count in counts):
+        raise RecipeError(f"{_LAYERS} needs a count for each stage, as in {_LAYERS}=3,4,4,3.")
+    return tuple(map(int, counts))
 
 
 def _subject(key: str) -> tuple[str, tuple[str, ...]]:
@@ -140,10 +150,29 @@ def scenario(text: str) -> Scenario:
             read = read._replace(mended=_ranks(value))
         elif key == _MICRO_BATCHES:
             read = read._replace(micro_batches=_micro_batches(value))
+        elif key == _LAYERS:
+            read = read._replace(layers=_layers(value))
         elif key != _BALANCE:
             read = read._replace(factors=(*read.factors, _factor(key, value)))
         elif value is None:
             read = read._replace(balances=True)
         else:
             raise RecipeError(f"{_BALANCE} takes no value.")
+    if read.balances and read.layers:
+        raise RecipeError(f"'{text}' places the layers twice. Put a space between scenarios.")
     return read
+
+
+def of_layers(counts: Iterable[int]) -> str:
+    """The scenario with so many on each stage."""
+    return f"{_LAYERS}={','.join(map(str, counts))}"
+
+
+def of_stragglers(ranks: Collection[int]) -> str:
+    """The scenario without those."""
+    return f"{_NO_STRAGGLER}={number_list(ranks, most=len(ranks)).replace(' ', '')}"
+
+
+def of_factor(names: Iterable[str], factor: float) -> str:
+    """The scenario with one factor on those roles or classes."""
+    return ",".join(f"{name}={round(factor, 2):g}" for name in names)

@@ -99,8 +99,8 @@ def shapes(listed: str, most: int = 3) -> str:
 
 def plural(count: int, noun: str) -> str:
     """Such as "1 step" and "4 steps"."""
-    ending = "" if count == 1 else "s"
-    return f"{count:,} {noun}{ending}"
+    ending = "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
 def some(items: Sequence[object], most: int = 4) -> str:

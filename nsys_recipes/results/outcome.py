@@ -63,7 +63,7 @@ class RunData(RunTables, Outcome):
 
     @property
     def findings(self) -> list[dict[str, Any]]:
-        """The few things most worth fixing: faults first, and then by gain."""
+        """The few things most worth fixing: causes first, and then by gain."""
         return list(self.summary["findings"])
 
     @property

@@ -92,7 +92,14 @@ class Finding:
     gain_ns: int | None = key(
         "How much shorter the step is in a replay of `scenario`", "ns", SECOND_RELEASE, default=None
     )
-    scenario: str | None = key("What that replay changes", since=SECOND_RELEASE, default=None)
+    scenario: str | None = key(
+        "What that replay changes: as --what-if takes it, or else in words",
+        since=SECOND_RELEASE,
+        default=None,
+    )
+    inherited_ns: int | None = key(
+        "For a role: the waiting in its cost that faults explain", "ns", SECOND_RELEASE, None
+    )
     remedy: str | None = key("What to do, in a sentence", since=SECOND_RELEASE, default=None)
 
 
@@ -276,7 +283,7 @@ class Summary:
     stragglers: tuple[Straggler, ...] | None = key(
         "Costliest first; null if none could be compared"
     )
-    findings: tuple[Finding, ...] = key("A hang, then faults, then the rest; each by gain")
+    findings: tuple[Finding, ...] = key("A hang, then causes, then the rest; each by gain")
     outliers: tuple[Outlier, ...] = key("Farthest first")
     bubble: tuple[Bubble, ...] = key("For each pipeline stage")
     overlap: OverlapEffect | None = key("Whether overlap pays")

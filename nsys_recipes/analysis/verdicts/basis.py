@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import pandas as pd
+
 from ...common.text import ms
 from ...results.tables import RunTables
 from .coverage import recorded_apart
@@ -41,6 +43,11 @@ class Basis(NamedTuple):
     def has_several_hosts(self) -> bool:
         """Only then does it say anything that ranks share one."""
         return len(set(self.hosts.values())) > 1
+
+    def on_any_path(self, by_rank: pd.Series) -> float:
+        """The most of some time that a step's length can hold. A step passes through all stages."""
+        stages = [self.stages.get(rank, -1) for rank in by_rank.index]
+        return float(by_rank.groupby(stages).max().sum())
 
     def amount(self, ns: float) -> str:
         """Such as "2.00 ms per step (19%)"."""

@@ -10,7 +10,7 @@ from .decided import Decided
 from .hangs import find_hang
 from .health import matched_share
 from .reasons import Work
-from .slow_links import slow_link
+from .slow_links import Route, slow_link
 from .slow_stages import slow_stage
 from .stragglers import Compared, Evidence, blame, compare_peers
 
@@ -22,6 +22,7 @@ class Causes(NamedTuple):
     stragglers: tuple[Straggler, ...] | None  # None if that is unknown
     stalls: tuple[Stall, ...]
     stuck: frozenset[int]  # the ranks in a hang
+    slow_routes: list[Route]
 
 
 def _compare(
@@ -55,18 +56,17 @@ def _known_stragglers(
     return () if all_were_compared and matched_share(measured.communicators) else None
 
 
-def _of_stages_and_links(
+def _of_stages(
     decided: Decided, measured: Measured, compared: Compared, basis: Basis, work: Work
-) -> list[Finding]:
-    """A slow stage and a slow link. Ranks that are named already, or in doubt, do not count."""
+) -> Finding | None:
+    """A slow one. Ranks that are named already, or in doubt, do not count."""
     placements = decided.timeline.placements
     left_out = {each.rank for each in compared.stragglers if each.cause == "gpu"}
     left_out |= {rank for rank, placement in placements.items() if placement.is_doubtful}
     left_out |= basis.apart
     periods = measured.periods[~measured.periods["rank"].isin(left_out)]
     # Without steps, stages are cut at different points of the schedule.
-    stage = None if measured.steps.empty else slow_stage(periods, basis, work)
-    return [each for each in (stage, slow_link(decided.transfers, basis)) if each]
+    return None if measured.steps.empty else slow_stage(periods, basis, work)
 
 
 def find_causes(
@@ -87,7 +87,7 @@ def find_causes(
     findings += culprits.of_stalls(stalls, basis, measured.steps["step"].nunique())
     stuck = hang.stuck if hang else frozenset()
     if not decided.job.coherent:
-        return Causes(findings, None, stalls, stuck)
+        return Causes(findings, None, stalls, stuck, slow_routes=[])
 
     work = Work(measured)
     compared = _compare(decided, measured, peer_sets, basis, work)
@@ -97,5 +97,7 @@ def find_causes(
     )
     findings += culprits.of_stragglers(not_yet_named, basis, all_are_recorded)
     findings += culprits.of_imbalance(compared.imbalances, basis)
-    findings += _of_stages_and_links(decided, measured, compared, basis, work)
-    return Causes(findings, _known_stragglers(compared, peer_sets, measured), stalls, stuck)
+    of_links, slow_routes = slow_link(decided.transfers, basis)
+    findings += filter(None, (_of_stages(decided, measured, compared, basis, work), of_links))
+    stragglers = _known_stragglers(compared, peer_sets, measured)
+    return Causes(findings, stragglers, stalls, stuck, slow_routes)

@@ -1,9 +1,10 @@
 """What the compute kernels achieve, and the findings about them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import pandas as pd
 
+from ...common import scenarios
 from ...common.text import ms, shapes, shorten
 from ...common.vocabulary import (
     ARITHMETIC_CLASSES,
@@ -28,6 +29,9 @@ _NOTABLE_SHORTFALL = 0.05
 _MOSTLY = 0.75
 
 _LONGEST_NAME = 70
+
+# What fusing kernels or using tensor cores gains is in no trace. So this factor is supposed.
+_SUPPOSED_FACTOR = 0.5
 
 
 def _gemm_peak(formats: pd.DataFrame) -> tuple[str | None, float | None]:
@@ -54,6 +58,18 @@ def arithmetic(measured: Measured) -> Arithmetic:
     return Arithmetic(flops, share, peak, *_gemm_peak(measured.formats))
 
 
+def _ceiling_ns(by_rank: pd.DataFrame, basis: Basis) -> int:
+    return round(min(basis.on_any_path(by_rank.sum(axis=1)), basis.step_ns))
+
+
+def _saving(measured: Measured, saved_ns: float, classes: Collection[str]) -> str | None:
+    """The scenario in which those classes together take so much less."""
+    times = per_period(measured, measured.classes[measured.classes["class"].isin(classes)], "class")
+    if times.empty:
+        return None
+    return scenarios.of_factor(times.index, max(1 - saved_ns / times.sum(), 0))
+
+
 def _memory_bound(measured: Measured, basis: Basis) -> Iterator[Finding]:
     rows = measured.classes[measured.classes["class"].isin(MEMORY_BOUND_CLASSES)]
     times = per_period(measured, rows, "class")
@@ -64,8 +80,14 @@ def _memory_bound(measured: Measured, basis: Basis) -> Iterator[Finding]:
     kernels = measured.kernels[measured.kernels["class"].isin(MEMORY_BOUND_CLASSES)]
     for name, ns in per_period(measured, kernels, "name").head(1).items():
         text += f" The largest is {shorten(name, _LONGEST_NAME)} ({ms(ns)})."
-    most_ns = per_rank(measured, rows, "class").sum(axis=1).max()
-    yield Finding("compute", round(times.sum()), round(most_ns), text)
+    yield Finding(
+        "compute",
+        round(times.sum()),
+        _ceiling_ns(per_rank(measured, rows, "class"), basis),
+        text,
+        scenario=scenarios.of_factor(times.index, _SUPPOSED_FACTOR),
+        remedy="Fuse them, with torch.compile or fused norms, activations and attention.",
+    )
 
 
 def _without_tensor_cores(measured: Measured, basis: Basis) -> Iterator[Finding]:
@@ -73,8 +95,14 @@ def _without_tensor_cores(measured: Measured, basis: Basis) -> Iterator[Finding]
     cost_ns = per_period(measured, rows, "format").sum()
     if cost_ns and cost_ns >= _NOTABLE * basis.step_ns:
         text = f"Matrix products in FP32 take {basis.amount(cost_ns)}, and use no tensor cores."
-        most_ns = per_rank(measured, rows, "format").max(axis=None)
-        yield Finding("compute", round(cost_ns), round(most_ns), text)
+        yield Finding(
+            "compute",
+            round(cost_ns),
+            _ceiling_ns(per_rank(measured, rows, "format"), basis),
+            text,
+            scenario=_saving(measured, (1 - _SUPPOSED_FACTOR) * cost_ns, ["gemm"]),
+            remedy="Use BF16, or allow TF32 (torch.set_float32_matmul_precision).",
+        )
 
 
 def _far_from_the_peak(
@@ -96,8 +124,14 @@ def _far_from_the_peak(
     )
     known = by_rank[by_rank["peak_known_ns"] > 0]
     above_peak = known.assign(step_ns=(known["step_ns"] - known["step_at_peak_ns"]).clip(0))
-    most_ns = per_rank(measured, above_peak, "class").sum(axis=1).max()
-    yield Finding("compute", round(shortfall_ns.sum()), round(most_ns), text)
+    yield Finding(
+        "compute",
+        round(shortfall_ns.sum()),
+        _ceiling_ns(per_rank(measured, above_peak, "class"), basis),
+        text,
+        scenario=_saving(measured, shortfall_ns.sum(), ARITHMETIC_CLASSES),
+        remedy="Give them larger shapes, in multiples of 64, as with larger micro-batches.",
+    )
 
 
 def of_compute(measured: Measured, basis: Basis) -> Iterator[Finding]:

@@ -3,9 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import pandas as pd
+
+from ...common import scenarios
 from ...common.text import duration, ms_range, plural, rank_list, some
 from ...results.summary import Finding, Stall, Straggler
 from .basis import Basis
+from .mends import EVEN_WORK
 from .stragglers import Imbalance
 
 # Further ones are only counted. The summary lists them all.
@@ -52,7 +56,15 @@ def _of_group(group: list[Straggler], basis: Basis) -> Finding:
     )
     if worst.steps > 1:
         text += f", in {worst.slow_steps} of {worst.steps} steps"
-    return Finding("straggler", worst.cost_ns, worst.ceiling_ns, f"{text}.", tuple(ranks))
+    ceiling_ns = basis.on_any_path(pd.Series({each.rank: each.ceiling_ns for each in group}))
+    return Finding(
+        "straggler",
+        worst.cost_ns,
+        round(ceiling_ns),
+        f"{text}.",
+        tuple(ranks),
+        scenario=scenarios.of_stragglers(ranks),
+    )
 
 
 def of_stragglers(
@@ -84,7 +96,7 @@ def of_imbalance(imbalances: tuple[Imbalance, ...], basis: Basis) -> Iterator[Fi
         f"Work is shared out unevenly: {who} {basis.amount(cost_ns)} longer than its peers "
         f"({reason}). Sequences of different lengths do that, and so does a hot expert."
     )
-    yield Finding("imbalance", round(cost_ns), round(cost_ns), text, ranks)
+    yield Finding("imbalance", round(cost_ns), round(cost_ns), text, ranks, scenario=EVEN_WORK)
 
 
 def _what_happened(stall: Stall) -> str:

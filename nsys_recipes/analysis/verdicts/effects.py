@@ -1,5 +1,7 @@
 """Three small verdicts: what overlap costs, which ranks stand out, and the pipeline's bubbles."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from ...common.arrays import robust_sigma
@@ -59,12 +61,21 @@ def outliers(periods: pd.DataFrame, peer_sets: list[list[int]]) -> tuple[Outlier
     return tuple(sorted(found, key=lambda each: -abs(each.percent - each.median_percent)))
 
 
-def bubbles(periods: pd.DataFrame, stages: dict[int, int]) -> tuple[Bubble, ...]:
-    """For each pipeline stage, the exposed waiting of its sends and receives."""
+def bubbles(
+    periods: pd.DataFrame, stages: dict[int, int], inherited: pd.Series | None
+) -> tuple[Bubble, ...]:
+    """For each pipeline stage, the exposed waiting of its sends and receives.
+
+    `inherited` has for each the part of it that faults explain, if that is known.
+    """
     columns = periods[["pp_exposed_wait_ns", "window_ns"]].astype(float)
     means = columns.groupby(periods["rank"].map(stages)).mean().dropna()
-    return tuple(
-        Bubble(int(stage), round(wait_ns), 100 * wait_ns / window_ns)
-        for stage, wait_ns, window_ns in means.itertuples()
-        if window_ns
-    )
+    found = []
+    for stage, wait_ns, window_ns in means[means["window_ns"] > 0].itertuples():
+        bubble = Bubble(int(stage), round(wait_ns), 100 * wait_ns / window_ns)
+        if inherited is not None:
+            inherited_ns = round(inherited[bubble.stage] * bubble.bubble_ns)
+            own_ns = bubble.bubble_ns - inherited_ns
+            bubble = replace(bubble, own_ns=own_ns, inherited_ns=inherited_ns)
+        found.append(bubble)
+    return tuple(found)

@@ -1,24 +1,24 @@
-"""The few things most worth fixing, in plain sentences.
+"""The findings about the parts of a step, in plain sentences.
 
 A cost is a mean over ranks and steady steps. A ceiling is the gain if the whole cost vanished on
-the rank that has most of it. But a step cannot get shorter than the compute of its busiest rank,
-unless that is what is being fixed.
+the rank of each stage that has most of it. But a step cannot get shorter than the compute of its
+busiest rank, unless that is what is being fixed.
 """
 
 from collections.abc import Iterator
 
 from ...common.arrays import as_floats
 from ...common.text import ms, significant
-from ...common.vocabulary import ROLES, title
+from ...common.vocabulary import CAUSED_BY_THE_HOST, ROLES, title
 from ...results.summary import Finding, OverlapEffect
 from ...results.tables import RunTables
 from ..tables import Measured
 from .basis import Basis
 from .compute import of_compute
-from .hosts import why_empty
+from .hosts import main_idle_cause, why_empty
+from .mends import NO_BUBBLE, NO_COPIES, NO_HOST
 
-# What fits on the first screen, and the part of a step below which nobody would act.
-_MOST_FINDINGS = 5
+# The part of a step below which nobody would act.
 _SMALLEST_COST = 0.01
 
 # Within a sentence, a part of the cost is mentioned from this share on.
@@ -26,6 +26,9 @@ _WORTH_A_MENTION = 0.02
 
 # A statement about a whole needs evidence from this part of it.
 _ENOUGH_EVIDENCE = 0.5
+
+# By the main cause of empty time. A replay cannot mend the others.
+_MENDS_EMPTY = dict.fromkeys(CAUSED_BY_THE_HOST, NO_HOST) | {"copy": NO_COPIES}
 
 
 class _Findings:
@@ -40,9 +43,9 @@ class _Findings:
         self._basis = basis
         self._partly_recorded = partly_recorded
 
-    def _of_column(self, kind: str, column: str, text: str) -> Finding:
-        ceiling_ns = min(self._by_rank[column].max(), self._basis.room_ns)
-        return Finding(kind, round(self._mean[column]), round(ceiling_ns), text)
+    def _of_column(self, kind: str, column: str, text: str, scenario: str | None) -> Finding:
+        ceiling_ns = min(self._basis.on_any_path(self._by_rank[column]), self._basis.room_ns)
+        return Finding(kind, round(self._mean[column]), round(ceiling_ns), text, scenario=scenario)
 
     def _role_text(self, role: str, cost_ns: float) -> str:
         if role == "unknown":
@@ -75,10 +78,13 @@ class _Findings:
         for role in ROLES:
             column = f"{role}_exposed_ns"
             if self._mean[column] > 0:
-                yield self._of_column(role, column, self._role_text(role, self._mean[column]))
+                text = self._role_text(role, self._mean[column])
+                scenario = NO_BUBBLE if role == "pp" else f"{role}=0"
+                yield self._of_column(role, column, text, scenario)
         if (empty_ns := self._mean["empty_ns"]) > 0:
             text = f"The GPUs run no kernel for {self._basis.amount(empty_ns)}"
-            yield self._of_column("empty", "empty_ns", text + why_empty(self._tables))
+            mend = _MENDS_EMPTY.get(main_idle_cause(self._tables))
+            yield self._of_column("empty", "empty_ns", text + why_empty(self._tables), mend)
         if (graph_ns := self._mean["graph_ns"]) > 0:
             text = (
                 f"{ms(graph_ns)} {self._basis.per} is inside CUDA graphs traced whole. "
@@ -96,28 +102,12 @@ class _Findings:
         return Finding("overlap", effect.cost_ns, effect.cost_ns, text)
 
 
-def _cost_ns(finding: Finding) -> int:
-    return finding.cost_ns or 0
-
-
-def list_findings(
-    tables: Measured,
-    basis: Basis,
-    causes: list[Finding],
-    overlap: OverlapEffect | None,
-    partly_recorded: set[str],
-) -> tuple[Finding, ...]:
-    """Costliest first, after a hang. `partly_recorded` are the roles with unrecorded members.
-
-    However small, the `causes` keep their places: they are behind waits that look larger.
-    Those about memory cost no time, and come last.
-    """
+def list_symptoms(
+    tables: Measured, basis: Basis, overlap: OverlapEffect | None, partly_recorded: set[str]
+) -> list[Finding]:
+    """`partly_recorded` are the roles with unrecorded members."""
     findings = _Findings(tables, basis, partly_recorded)
     symptoms = [*findings.of_time(), *of_compute(tables, basis)]
     if overlap and overlap.cost_ns > 0 and overlap.coverage >= _ENOUGH_EVIDENCE:
         symptoms.append(findings.of_overlap(overlap))
-    symptoms = [each for each in symptoms if _cost_ns(each) >= _SMALLEST_COST * basis.step_ns]
-    symptoms.sort(key=lambda each: -_cost_ns(each))
-    places_taken = sum(each.kind != "memory" for each in causes)
-    kept = causes + symptoms[: max(_MOST_FINDINGS - places_taken, 1)]
-    return tuple(sorted(kept, key=lambda each: (each.kind != "hang", -_cost_ns(each))))
+    return [each for each in symptoms if (each.cost_ns or 0) >= _SMALLEST_COST * basis.step_ns]

@@ -12,6 +12,7 @@ from ...results.summary import Finding
 from ...results.tables import RunTables
 from .basis import Basis
 from .causes import Causes
+from .mends import NO_HOST
 
 # A cause is named from this part of Empty on.
 _WORTH_A_MENTION = 0.1
@@ -40,6 +41,11 @@ def _where(run: RunTables, ranks: Collection[int]) -> str:
         return ""
     words = paths.in_words(place, 1 if place in kernels else 2)
     return f" Of the empty time, {ms(ns)} is {words}."
+
+
+def main_idle_cause(run: RunTables) -> str:
+    """The one that has most of Empty."""
+    return str(next(iter(per_period(run, run.idle, "cause").index), "unknown"))
 
 
 def why_empty(run: RunTables) -> str:
@@ -78,7 +84,8 @@ def _host_bound(run: RunTables, basis: Basis) -> Finding | None:
         f"for {ms(gpu_ns.mean())}, and a GPU waits for up to {basis.amount(cost_ns)}. The "
         "profiler's own cost may be the reason: compare with the step time of a run without it."
     )
-    return Finding("host-bound", round(cost_ns), round(max(basis.room_ns, cost_ns)), text)
+    ceiling_ns = round(max(basis.room_ns, cost_ns))
+    return Finding("host-bound", round(cost_ns), ceiling_ns, text, scenario=NO_HOST)
 
 
 def with_hosts(causes: Causes, run: RunTables, basis: Basis) -> list[Finding]:

@@ -28,10 +28,10 @@ def _who(row: pd.Series, basis: Basis) -> str:
     return f"rank {row['rank']}" + ("" if stage is None else f" (stage {stage})")
 
 
-def _finding(text: str, rows: pd.DataFrame) -> Finding:
+def _finding(text: str, rows: pd.DataFrame, remedy: str) -> Finding:
     if others := len(rows) - 1:
         text += f" The same holds on {plural(others, 'more rank')}."
-    return Finding("memory", None, None, text, tuple(sorted(rows["rank"].tolist())))
+    return Finding("memory", None, None, text, tuple(sorted(rows["rank"].tolist())), remedy=remedy)
 
 
 def _nearly_full(peaks: pd.DataFrame, basis: Basis) -> Iterator[Finding]:
@@ -41,7 +41,8 @@ def _nearly_full(peaks: pd.DataFrame, basis: Basis) -> Iterator[Finding]:
         free, capacity = size(max(row["headroom_bytes"], 0)), size(row["capacity_bytes"])
         text = f"Memory is nearly full on {_who(row, basis)}: at most {free} of {capacity} is free"
         where = f" (range {paths.last_names(row['path'])})" if isinstance(row["path"], str) else ""
-        yield _finding(f"{text} at the peak{where}.", full)
+        remedy = "Recompute activations, shard the optimizer, or take smaller micro-batches."
+        yield _finding(f"{text} at the peak{where}.", full, remedy)
 
 
 def _growing(peaks: pd.DataFrame, steps: pd.Series, basis: Basis) -> Iterator[Finding]:
@@ -58,7 +59,8 @@ def _growing(peaks: pd.DataFrame, steps: pd.Series, basis: Basis) -> Iterator[Fi
             f"goes on, the GPU is full in {plural(max(int(until_full[worst]), 0), 'step')}. A leak "
             "does that, and so does a cache that fills."
         )
-        yield _finding(text, growing)
+        remedy = "Look for tensors that outlive their step, such as losses kept without detach()."
+        yield _finding(text, growing, remedy)
 
 
 def _unused(peaks: pd.DataFrame, basis: Basis) -> Iterator[Finding]:
@@ -70,7 +72,7 @@ def _unused(peaks: pd.DataFrame, basis: Basis) -> Iterator[Finding]:
             f"{size(row['peak_reserved_bytes'])} is unused even at the peak. It is fragmented, or "
             "left from before the capture."
         )
-        yield _finding(text, wasteful)
+        yield _finding(text, wasteful, "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.")
 
 
 def of_memory(run: RunTables, basis: Basis) -> Iterator[Finding]:

@@ -16,6 +16,7 @@ from ...model import NONE
 from ...results.summary import Finding
 from ..cross.routes import Transfers
 from .basis import Basis
+from .mends import USUAL_LINKS
 
 # A network's noise makes calls slower, never faster. So even a route's quick calls (its lower
 # quartile) must take this many times as long as the others' slow ones.
@@ -33,7 +34,7 @@ _MOSTLY = 0.5
 _ROUTES_IN_A_SENTENCE = 3
 
 
-class _Route(NamedTuple):
+class Route(NamedTuple):
     """Per step, over the kinds of call that could be compared."""
 
     role: str
@@ -46,6 +47,7 @@ class _Route(NamedTuple):
 
     @property
     def cost_ns(self) -> float:
+        """Beyond the usual."""
         return self.median_ns - self.usual_ns
 
 
@@ -58,7 +60,7 @@ def _likeness(transfers: Transfers, basis: Basis) -> Hashable:
     return transfers.role, len(transfers.ranks), len(hosts), transfers.op, size
 
 
-def _compared_routes(all_transfers: list[Transfers], basis: Basis) -> Iterator[_Route]:
+def _compared_routes(all_transfers: list[Transfers], basis: Basis) -> Iterator[Route]:
     alike: dict[Hashable, list[Transfers]] = defaultdict(list)
     for transfers in all_transfers:
         alike[_likeness(transfers, basis)].append(transfers)
@@ -73,10 +75,10 @@ def _compared_routes(all_transfers: list[Transfers], basis: Basis) -> Iterator[_
             times[each.role, each.ranks].append([each.calls_per_step * ns for ns in of_one_call])
             calls[each.role, each.ranks] += each.calls
     for (role, ranks), own in times.items():
-        yield _Route(role, ranks, calls[role, ranks], *np.sum(own, axis=0))
+        yield Route(role, ranks, calls[role, ranks], *np.sum(own, axis=0))
 
 
-def _shared(slow: list[_Route], routes: list[_Route], basis: Basis) -> tuple[list[int], str]:
+def _shared(slow: list[Route], routes: list[Route], basis: Basis) -> tuple[list[int], str]:
     """The ranks at fault, and the sentence that says why. By default they are all the members."""
     members = sorted({rank for route in slow for rank in route.ranks})
     if len({route.ranks for route in slow}) == 1:
@@ -85,7 +87,7 @@ def _shared(slow: list[_Route], routes: list[_Route], basis: Basis) -> tuple[lis
     if in_all:
         return in_all, f" They share {rank_list(in_all)}."
 
-    def hosts_of(route: _Route) -> set[str | None]:
+    def hosts_of(route: Route) -> set[str | None]:
         return {basis.hosts[rank] for rank in route.ranks}
 
     hosts = set.intersection(*map(hosts_of, slow)) - {None}
@@ -103,16 +105,16 @@ def _shared(slow: list[_Route], routes: list[_Route], basis: Basis) -> tuple[lis
     return members, ""
 
 
-def _name(route: _Route) -> str:
+def _name(route: Route) -> str:
     return f"{title(route.role)} between ranks {number_list(route.ranks)}"
 
 
-def _factor(route: _Route) -> str:
+def _factor(route: Route) -> str:
     return significant(route.median_ns / max(route.usual_ns, 1))
 
 
-def slow_link(transfers: list[Transfers], basis: Basis) -> Finding | None:
-    """One for all slow routes, about the costliest."""
+def slow_link(transfers: list[Transfers], basis: Basis) -> tuple[Finding | None, list[Route]]:
+    """One finding for all slow routes, about the costliest; and those routes."""
     routes = list(_compared_routes(transfers, basis))
     slow = [
         route
@@ -121,7 +123,7 @@ def slow_link(transfers: list[Transfers], basis: Basis) -> Finding | None:
     ]
     slow.sort(key=lambda route: -route.cost_ns)
     if not slow or slow[0].cost_ns < _SMALLEST_COST * basis.step_ns:
-        return None
+        return None, []
     worst, *others = slow
     text = (
         f"{_name(worst)} takes {_factor(worst)} times as long to transfer as the same calls "
@@ -134,4 +136,8 @@ def slow_link(transfers: list[Transfers], basis: Basis) -> Finding | None:
     text += what_they_share
     if None in basis.hosts.values():
         text += " The hosts are not recorded, so it may merely cross between two."
-    return Finding("slow-link", round(worst.cost_ns), round(worst.cost_ns), text, tuple(ranks))
+    ceiling_ns = round(min(sum(route.cost_ns for route in slow), basis.room_ns))
+    finding = Finding(
+        "slow-link", round(worst.cost_ns), ceiling_ns, text, tuple(ranks), scenario=USUAL_LINKS
+    )
+    return finding, slow

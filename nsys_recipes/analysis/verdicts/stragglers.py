@@ -151,8 +151,8 @@ class _Peers:
         )
         return find_excess(self._time[cause], kin, None if cause == "gpu" else scale_ns, floor)
 
-    def _felt_ns(self, healthy: Array) -> tuple[Array, Array]:
-        """For each rank, its blame beyond the healthy ranks', and how much of its delay is felt.
+    def _felt_ns(self, healthy: Array) -> Array:
+        """For each rank, how much of its delay is felt: its blame beyond the healthy ranks'.
 
         In a pipeline every stage is blamed for some bubble, which can drown a small delay. Slow
         ranks share their blame. Then, and where calls are not matched, the delay shows as a rank
@@ -161,10 +161,10 @@ class _Peers:
         blame_ns = np.array([self._evidence.blame_ns.get(rank, 0) for rank in self.ranks], float)
         blame_ns -= np.median(blame_ns[healthy])
         waits_less_ns = -mean_over_steps(over_healthy(self._time["communicate_ns"], healthy))
-        return blame_ns, np.maximum(blame_ns, waits_less_ns / 2)
+        return np.asarray(np.maximum(blame_ns, waits_less_ns / 2))
 
     def _slow_ranks(self, cause: str, excess: Excess) -> Iterator[Straggler]:
-        blame_ns, felt_ns = self._felt_ns(excess.healthy)
+        felt_ns = self._felt_ns(excess.healthy)
         peers = np.array(self.ranks)[excess.healthy].tolist()
         copies_ns = mean_over_steps(over_healthy(self._time["copies"], excess.healthy))
         has_experts = bool(self._periods["ep_kernels"].any())
@@ -193,7 +193,7 @@ class _Peers:
                 cause=cause,
                 cost_ns=round(cost_ns),
                 threshold_ns=round(excess.threshold_ns[row]),
-                ceiling_ns=round(min(max(cost_ns, blame_ns[row]), step_ns)),
+                ceiling_ns=round(min(cost_ns, step_ns)),
                 peers=len(self.ranks) - 1,
                 slow_steps=slow_steps,
                 steps=len(relative),

@@ -16,11 +16,12 @@ from .compute import arithmetic
 from .coverage import check_coverage
 from .decided import Decided
 from .effects import bubbles, outliers, overlap_effect
-from .findings import list_findings
+from .findings import list_symptoms
 from .health import check_health, matched_share
 from .hosts import with_hosts
 from .memory import of_memory
 from .peers import same_work
+from .ranking import Ranking, with_true_ceilings
 from .replay import JobReplay
 from .unrecorded import not_recorded
 
@@ -79,6 +80,8 @@ def summarise(
     }
     causes = find_causes(decided, measured, peer_sets, basis, all_are_recorded=not partly_recorded)
     kept = [*with_hosts(causes, measured, basis), *of_memory(measured, basis)]
+    ranking = Ranking(measured, basis, causes, replay.predictor)
+    findings = ranking.of(kept, list_symptoms(measured, basis, overlap, partly_recorded))
     health = check_coverage(decided, causes.stuck, basis.apart)
     health += check_health(job, measured, clocks, options)
     world_size = job.world_size
@@ -92,10 +95,10 @@ def summarise(
         step_source=timeline.step_source,
         timeline_step=timeline.shown_step,
         clock_residual_ns=clocks.residual_ns,
-        stragglers=causes.stragglers,
-        findings=list_findings(measured, basis, kept, overlap, partly_recorded),
+        stragglers=causes.stragglers and with_true_ceilings(causes.stragglers, findings),
+        findings=findings,
         outliers=outliers(periods, peer_sets),
-        bubble=bubbles(periods, roles.stages),
+        bubble=bubbles(periods, roles.stages, ranking.inherited("pp")),
         overlap=overlap,
         matched_share=matched_share(measured.communicators),
         warnings=(*notices, *roles.notices, *health),

@@ -12,15 +12,23 @@ from ...common.vocabulary import ROLES, title
 from .engine import Durations
 from .graph import NO_SET, NODE_PARTS, Graph, Unpredictable
 
+# A rank that is no slower than this keeps its own times. To copy a peer's would make the two vary
+# alike, and so promise a gain from noise.
+_BEYOND_NOISE = 1.02
+
 
 def of_roles(graph: Graph, roles: Collection[str]) -> Array:
     """Whether each node is communication of one of those roles."""
     return np.asarray(which_names(NODE_PARTS, roles.__contains__)[graph.nodes.part])
 
 
-def of_ranks(graph: Graph, numbers: Collection[int]) -> Array:
-    """Whether each node is on one of those ranks."""
-    return np.asarray(np.isin(graph.ranks.number, list(numbers))[graph.nodes.rank])
+def of_route(graph: Graph, role: str, numbers: Collection[int]) -> Array:
+    """Whether each node is communication of that role, among those ranks alone."""
+    meeting, node = graph.meetings.meeting, graph.meetings.node
+    is_outsider = ~np.isin(graph.ranks.number, list(numbers))[graph.nodes.rank[node]]
+    is_among_them = np.zeros(len(graph.nodes.rank), bool)
+    is_among_them[node[np.bincount(meeting, is_outsider)[meeting] == 0]] = True
+    return np.asarray(is_among_them & of_roles(graph, [role]))
 
 
 def with_work(case: Durations, nodes: Array, factor: float) -> Durations:
@@ -121,7 +129,8 @@ def as_peers(
     is_mended, is_slow = (np.isin(ranks.number, list(each)) for each in (numbers, slow))
     computed_ns = np.where(nodes.communicates, 0, case.work_ns)
     counts = graph.steps.counts[nodes.step]
-    totals = [np.bincount(nodes.rank, ns * counts) for ns in (computed_ns, case.host_ns)]
+    on_gpu_ns = np.bincount(nodes.rank, computed_ns * counts)
+    on_host_ns = np.bincount(nodes.rank, case.host_ns * counts)
     work_ns, host_ns = case.work_ns.copy(), case.host_ns.copy()
     for rank in np.flatnonzero(is_mended).tolist():
         is_peer = (ranks.peers == ranks.peers[rank]) & (ranks.peers != NO_SET) & ~is_mended
@@ -129,9 +138,12 @@ def as_peers(
             raise Unpredictable(f"no other rank does the same work as rank {ranks.number[rank]}")
         peers = np.flatnonzero(is_peer & ~is_slow if (is_peer & ~is_slow).any() else is_peer)
         own = _Progress(graph, rank)
-        on_gpu, on_host = (_Progress(graph, _typical(peers, each)) for each in totals)
-        _copy_work(own, on_gpu, computed_ns, work_ns)
-        host_ns[own.rows] = own.as_on(on_host, case.host_ns[on_host.rows])
+        by_gpu, by_host = _typical(peers, on_gpu_ns), _typical(peers, on_host_ns)
+        if on_gpu_ns[rank] > _BEYOND_NOISE * on_gpu_ns[by_gpu]:
+            _copy_work(own, _Progress(graph, by_gpu), computed_ns, work_ns)
+        if on_host_ns[rank] > _BEYOND_NOISE * on_host_ns[by_host]:
+            peer = _Progress(graph, by_host)
+            host_ns[own.rows] = own.as_on(peer, case.host_ns[peer.rows])
     return case._replace(work_ns=work_ns, host_ns=host_ns)
 
 
@@ -147,3 +159,15 @@ def evened(graph: Graph, case: Durations) -> Durations:
         factor[ranks.peers == peers] = own.mean(axis=0) / own.clip(1)
     work_ns = np.where(nodes.communicates, 1, factor[nodes.rank, nodes.step]) * case.work_ns
     return case._replace(work_ns=work_ns)
+
+
+def with_even_stages(graph: Graph, case: Durations) -> Durations:
+    """All stages take as long for their passes as they do on average, as if layers could be cut."""
+    nodes = graph.nodes
+    _, stage = np.unique(graph.ranks.stage, return_inverse=True)
+    in_a_pass = ~of_roles(graph, ["pp", "dp", "other"])
+    by_rank = np.bincount(nodes.rank, case.work_ns * in_a_pass)
+    by_stage = np.bincount(stage, by_rank) / np.bincount(stage)
+    factor = (by_stage.mean() / by_stage.clip(1))[stage[nodes.rank]]
+    work_ns = np.where(in_a_pass, factor, 1) * case.work_ns
+    return case._replace(work_ns=work_ns, host_ns=factor * case.host_ns)

@@ -27,9 +27,10 @@ class Predictor:
         self.recorded = self.engine.recorded()
         self.unchanged = self.engine.replay(self.recorded)
 
-    def gains_ns(self, cases: Sequence[Durations]) -> list[float]:
+    def gains_ns(self, cases: Sequence[Durations]) -> list[int]:
         """How much shorter the step is in each."""
-        return [self.unchanged.step_ns - times.step_ns for times in self.engine.replay_all(cases)]
+        step_ns = round(self.unchanged.step_ns)
+        return [step_ns - round(times.step_ns) for times in self.engine.replay_all(cases)]
 
     @cached_property
     def _passes(self) -> Passes:
@@ -40,7 +41,7 @@ class Predictor:
         """Raises Unpredictable if the job has no schedule that is modelled."""
         return Pipeline(self._passes, self.recorded, self.unchanged)
 
-    def _durations(self, scenario: Scenario, stragglers: Collection[int]) -> Durations:
+    def durations(self, scenario: Scenario, stragglers: Collection[int]) -> Durations:
         """Ranks are mended first, so that factors also apply to what they then do."""
         case = self.recorded
         if scenario.mended is not None:
@@ -55,6 +56,8 @@ class Predictor:
 
     def _rescheduled(self, scenario: Scenario, pipeline: Pipeline) -> WhatIf:
         layers = pipeline.even_layers() if scenario.balances else None
+        if scenario.layers:
+            layers = pipeline.checked_layers(scenario.layers)
         micro_batches = scenario.micro_batches or pipeline.micro_batches
         step_ns = pipeline.step_ns(micro_batches, layers)
         before_ns = self.unchanged.step_ns / pipeline.micro_batches
@@ -75,6 +78,6 @@ class Predictor:
     def what_if(self, scenario: Scenario, stragglers: Collection[int]) -> WhatIf:
         """One that does not fit the job gets nulls and the reason."""
         try:
-            return self._predict(scenario, self._durations(scenario, stragglers))
+            return self._predict(scenario, self.durations(scenario, stragglers))
         except Unpredictable as why:
             return refused(scenario, str(why))

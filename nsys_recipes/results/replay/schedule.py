@@ -4,6 +4,7 @@ In a model of 1F1B, each stage's passes take their recorded mean. The model only
 which is added to the replayed step, so what happens once a step stays as it was.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -124,6 +125,13 @@ class Pipeline:
         """What one micro-batch takes on each stage."""
         times = self._with_layers(layers)
         return np.asarray((times.forward + times.backward).max(axis=1))
+
+    def checked_layers(self, wanted: Sequence[int]) -> Array:
+        """Raises Unpredictable unless they are the recorded layers, on as many stages."""
+        recorded = self.layers.number
+        if len(wanted) != len(recorded) or sum(wanted) != recorded.sum():
+            raise Unpredictable(f"the job has {recorded.sum()} layers on {len(recorded)} stages")
+        return np.array(wanted)
 
     def even_layers(self) -> Array:
         """What does not divide goes to the stages that have least to do."""
