@@ -13,6 +13,7 @@ _MOST_OUTLIERS = 3
 _MOST_KERNELS = 5
 _MOST_CLASSES = 5
 _MOST_CHANGES = 2
+_MOST_PATH_PARTS = 3
 _WORTH_KNOWING = 0.005  # of a step, or of its compute
 _CHANGED = {"class": "Class", "range": "Range", "idle": "Empty"}
 _OPERATIONS_WIDTH = 28
@@ -70,6 +71,22 @@ def launches(run: RunData) -> list[View]:
     if (in_graphs := run.launches["in_graphs_share"].mean()) > 0:
         text += f"; {in_graphs:.0%} of the work is in CUDA graphs"
     return [Paragraph(text, lead="Launches: ")]
+
+
+def critical_path(run: RunData) -> list[View]:
+    """Its largest parts on one line, with how close the replay is; or why nothing is predicted."""
+    replay = run.record.replay
+    if replay is None or run.steps.empty:
+        return []
+    if replay.reason or not replay.step_ns or not replay.measured_step_ns:
+        return [Paragraph(f"none, as {replay.reason}", lead="Prediction: ")]
+    parts = [
+        f"{name} {share}" for name, _, share, _ in sheets.path_parts(run).rows[:_MOST_PATH_PARTS]
+    ]
+    error = percent(abs(replay.step_ns - replay.measured_step_ns), replay.measured_step_ns)
+    unexplained = percent(replay.unexplained_ns or 0, replay.measured_step_ns)
+    text = f"{', '.join(parts)} (replay within {error}; {unexplained} unexplained)"
+    return [Paragraph(text, lead="Critical path: ")]
 
 
 def memory(run: RunData) -> list[View]:

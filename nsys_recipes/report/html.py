@@ -8,7 +8,7 @@ import jinja2
 from markupsafe import Markup
 
 from ..common.text import printable, shorten
-from .views import COLOURS, Numeric, View
+from .views import PATH_COLOURS, Numeric, View
 
 ASSETS = Path(__file__).resolve().parent / "assets"
 
@@ -30,7 +30,7 @@ def templates() -> jinja2.Environment:
         auto_reload=False,
         optimized=False,  # they are rendered too seldom for that to pay
     )
-    environment.globals["colours"] = COLOURS
+    environment.globals["colours"] = PATH_COLOURS
     environment.filters["shorten"] = shorten
     environment.tests["numeric"] = lambda heading: isinstance(heading, Numeric)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}

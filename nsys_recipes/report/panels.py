@@ -1,7 +1,8 @@
 """The views that are sentences: the headline, findings, verdicts and warnings."""
 
+from ..common.scenarios import scenario
 from ..common.text import duration, ms, percent, plural, rank_list, some
-from ..common.vocabulary import NS_PER_MS, title
+from ..common.vocabulary import NS_PER_MS, ROLES, title
 from ..results.outcome import ComparisonData, Outcome, RunData
 from ..results.summary import Finding, RunEntry
 from .views import UNKNOWN, Card, Findings, Headline, Note, Verdicts, Warnings
@@ -84,22 +85,62 @@ def basis(run: RunData) -> Note:
     return Note(f"{text[0].upper()}{text[1:]}.")
 
 
-def _card(finding: Finding, per: str) -> Card:
+def _supposing(finding: Finding) -> str:
+    """A fault can be mended wholly. Of other costs, the remedy will leave some."""
+    if finding.kind == "compute" and finding.scenario:
+        return f" at {scenario(finding.scenario).factors[0].value:.0%} of their time"
+    return " if it were all gone" if finding.kind in (*ROLES, "empty", "host-bound") else ""
+
+
+def _gain(finding: Finding, run: RunData) -> str:
+    """Without a replay of it, only its ceiling is known."""
+    replay = run.record.replay
+    if finding.gain_ns is not None and replay and replay.step_ns:
+        share = finding.gain_ns / replay.step_ns
+        return f"Gain{_supposing(finding)}: {ms(finding.gain_ns)} ({share:.0%})."
+    per = "" if run.steps.empty else " per step"
+    ceiling = UNKNOWN if finding.ceiling_ns is None else ms(finding.ceiling_ns) + per
+    return f"Ceiling on the gain: {ceiling}."
+
+
+def _card(finding: Finding, run: RunData) -> Card:
     """A hang and a stall are events, and no part of a step. Memory costs no time."""
+    card = Card(finding.kind, UNKNOWN, finding.text, remedy=finding.remedy or "")
     if finding.kind == "memory":
-        return Card(finding.kind, "Memory", finding.text, ceiling="")
+        return card._replace(cost="Memory")
     if finding.cost_ns is None:
-        return Card(finding.kind, UNKNOWN, finding.text, ceiling="")
+        return card
     if finding.kind in ("hang", "stall"):
-        return Card(finding.kind, duration(finding.cost_ns), finding.text, ceiling="")
-    gain = UNKNOWN if finding.ceiling_ns is None else ms(finding.ceiling_ns) + per
-    return Card(finding.kind, ms(finding.cost_ns), finding.text, f"Ceiling on the gain: {gain}.")
+        return card._replace(cost=duration(finding.cost_ns))
+    gain = _gain(finding, run)
+    return card._replace(cost=ms(finding.cost_ns), gain=gain, scenario=finding.scenario or "")
 
 
 def findings(run: RunData) -> Findings:
-    """Each with its cost, and the most that mending it could gain."""
-    per = "" if run.steps.empty else " per step"
-    return Findings([_card(finding, per) for finding in run.record.findings])
+    """Each with its cost, its remedy, and what that gains."""
+    return Findings([_card(finding, run) for finding in run.record.findings])
+
+
+def replay(run: RunData) -> Note:
+    """How far predictions can be trusted, or why there are none."""
+    record = run.record.replay
+    if record is None:
+        return Note("This bundle is older than the replay. Run the recipe again.")
+    sentences = [f"No prediction: {record.reason}."] if record.reason else []
+    if record.step_ns and record.measured_step_ns:
+        unexplained = percent(record.unexplained_ns or 0, record.measured_step_ns)
+        sentences.append(
+            f"The replay of {plural(len(record.steps), 'step')} gives {ms(record.step_ns)} against "
+            f"{ms(record.measured_step_ns)} measured, of which {unexplained} is unexplained. "
+            f"Edges between streams are {record.stream_edges}."
+        )
+    if schedule := record.schedule:
+        layers = f", and {', '.join(map(str, schedule.layers))} layers" if schedule.layers else ""
+        batches = plural(schedule.micro_batches, "micro-batch")
+        sentences.append(f"The schedule is {schedule.name} with {batches}{layers}.")
+    if record.path_step is not None:
+        sentences.append(f"The path is that of step {record.path_step}.")
+    return Note(" ".join(sentences))
 
 
 def overlap(run: RunData) -> Note:

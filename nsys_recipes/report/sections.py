@@ -51,8 +51,8 @@ SECTIONS = (
     Section(
         "Findings",
         _ONE_RUN,
-        (panels.headline, panels.basis, panels.findings, panels.warnings),
-        terminal=(panels.headline, panels.findings, sheets.step_kinds),
+        (panels.headline, panels.basis, panels.findings, sheets.what_if, panels.warnings),
+        terminal=(panels.headline, panels.findings, sheets.what_if, sheets.step_kinds),
     ),
     Section(
         "Time split",
@@ -96,6 +96,19 @@ SECTIONS = (
         "One typical step, with a row for each rank. Drag to zoom, double-click to reset.",
     ),
     Section(
+        "Critical path",
+        _ONE_RUN,
+        (
+            panels.replay,
+            sheets.path_parts,
+            figures.path_bars,
+            sheets.path_segments,
+            sheets.path_kernels,
+        ),
+        "The chain of work that makes a typical step as long as it is. "
+        "Only what is on it can shorten the step.",
+    ),
+    Section(
         "Compute",
         _ONE_RUN,
         (sheets.classes, figures.class_bars, sheets.operators),
@@ -114,7 +127,7 @@ SECTIONS = (
         _ONE_RUN,
         (sheets.idle_causes, sheets.idle_places, figures.idle_bars, sheets.launches),
         "Why no kernel runs, and where the host is then.",
-        terminal=(brief.launches,),
+        terminal=(brief.launches, brief.critical_path),
     ),
     Section("Memory", _ONE_RUN, (sheets.memory, figures.memory), terminal=(brief.memory,)),
     Section(

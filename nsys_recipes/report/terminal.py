@@ -107,7 +107,8 @@ class Screen:
     def _findings(self, findings: Findings) -> None:
         self.line()
         for number, card in enumerate(findings.cards, 1):
-            self._paragraph(f"{card.text} {card.ceiling}", f"{number}. ")
+            sentences = filter(None, (card.text, card.remedy, card.gain))
+            self._paragraph(" ".join(sentences), f"{number}. ")
 
     def _warnings(self, warnings: Warnings) -> None:
         texts = [f"[{code}] {message}" for code, message in warnings.notices[:_MOST_WARNINGS]]

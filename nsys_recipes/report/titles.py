@@ -1,6 +1,6 @@
 """The names by which both tables and figures call things."""
 
-from ..common.vocabulary import CLASS_WORDS, IDLE_WORDS, NS_PER_S, title
+from ..common.vocabulary import CLASS_WORDS, IDLE_WORDS, NS_PER_S, ROLES, title
 from ..results.outcome import ComparisonData, RunData
 from ..results.paths import in_words, last_names
 
@@ -40,6 +40,11 @@ def unit_per_period(run: RunData) -> str:
 def class_title(name: str) -> str:
     """A class of kernel: "gemm" reads "Matrix products"."""
     return CLASS_WORDS.get(name, name).removesuffix(" kernels").capitalize()
+
+
+def path_part_title(part: str) -> str:
+    """A part of the critical path, on which a role never waits: "tp" reads "TP transfer"."""
+    return f"{title(part)} transfer" if part in ROLES else title(part)
 
 
 def change_title(by: str, name: str, place: object) -> str:

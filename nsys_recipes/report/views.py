@@ -51,6 +51,14 @@ IDLE_COLOURS = {
     "unknown": "#1B1B1B",
 }
 
+# The critical path tells apart what is empty time elsewhere.
+PATH_COLOURS = COLOURS | {
+    "host": "#882255",
+    "copy": "#22305C",
+    "latency": "#F3C48A",
+    "unexplained": "#5B6B82",
+}
+
 UNKNOWN = "unknown"
 
 
@@ -64,7 +72,7 @@ class Sheet(NamedTuple):
     head: Sequence[str]
     rows: Sequence[Sequence[str]]
     remark: str = ""  # left out in the terminal
-    colours: Sequence[str] = ()  # for each row, a key of COLOURS
+    colours: Sequence[str] = ()  # for each row, a key of PATH_COLOURS
     indents: Sequence[int] = ()  # for each row of a tree, its depth
 
 
@@ -93,7 +101,9 @@ class Card(NamedTuple):
     kind: str
     cost: str
     text: str
-    ceiling: str
+    gain: str = ""  # or its ceiling
+    scenario: str = ""  # of that gain; left out in the terminal
+    remedy: str = ""
 
 
 class Findings(NamedTuple):

@@ -4,7 +4,7 @@ from .comparison import against_parameters, run_bars, waterfall, waterfalls
 from .grid import rank_grid
 from .heatmaps import over_time, state_heatmap, step_heatmap
 from .memory_levels import memory
-from .split import class_bars, idle_bars, pie, rank_bars, state_bars, step_bars
+from .split import class_bars, idle_bars, path_bars, pie, rank_bars, state_bars, step_bars
 from .timeline import timeline
 
 # What `.figure(NAME)` offers, by the functions' names. Those are promised to users.
@@ -21,6 +21,7 @@ OF_A_RUN = (
     class_bars,
     idle_bars,
     memory,
+    path_bars,
 )
 OF_A_COMPARISON = (waterfall, run_bars, against_parameters)
 
@@ -32,6 +33,7 @@ __all__ = [
     "idle_bars",
     "memory",
     "over_time",
+    "path_bars",
     "pie",
     "rank_bars",
     "rank_grid",

@@ -10,7 +10,7 @@ from ...results import shares
 from ...results.outcome import RunData
 from ...results.periods import per_rank
 from ..titles import class_title, range_titles, unit_per_period
-from ..views import CLASS_COLOURS, COLOURS, IDLE_COLOURS, Figure, Note
+from ..views import CLASS_COLOURS, COLOURS, IDLE_COLOURS, PATH_COLOURS, Figure, Note
 from .frames import MOST_CELLS, NO_STEPS, as_percent, state_columns, step_groups
 from .style import Part, axis, figure, index_axis, numbers, switch
 
@@ -178,6 +178,18 @@ def class_bars(run: RunData) -> Figure | Note:
     if not rows["step_ns"].any():
         return Note("No compute kernel is classified.")
     return _by_rank(run, rows, "class", CLASS_COLOURS, class_title)
+
+
+def path_bars(run: RunData) -> Figure | Note:
+    """The critical path by the ranks that it passes through."""
+    path = run.critical_path
+    if path.empty:
+        return Note("The critical path is unknown.")
+    times = (path["end_ns"] - path["start_ns"]).groupby([path["rank"], path["part"]]).sum()
+    table = times.unstack(fill_value=0) / NS_PER_MS
+    table = table[[part for part in PATH_COLOURS if part in table]]
+    bars = _bars(table, "Rank", "ms", PATH_COLOURS)
+    return _stacked({"": bars}, "Rank", len(table), "ms on the path")
 
 
 def idle_bars(run: RunData) -> Figure | Note:

@@ -11,7 +11,7 @@ from ...common.text import ms
 from ...common.vocabulary import NS_PER_MS, title
 from ...results.outcome import RunData
 from ..views import COLOURS, Figure
-from .style import Part, axis, figure, height_for_ranks, index_axis, legend
+from .style import INK, Part, axis, figure, height_for_ranks, index_axis, legend, numbers
 
 # Samples: of all ranks together, which keeps the page small, and of one.
 _MOST_SAMPLES = 600_000
@@ -91,6 +91,25 @@ def _lines_between(rows: int) -> list[Part]:
     return [line | {"y0": row - 0.5, "y1": row - 0.5} for row in range(1, rows)]
 
 
+def _critical_path(run: RunData, low_ns: int) -> list[Part]:
+    """A line along each rank while the path is on it. A click on its legend hides it."""
+    path, replay = run.critical_path, run.record.replay
+    if path.empty or replay is None or replay.path_step != run.record.timeline_step:
+        return []
+    stay = (path["rank"] != path["rank"].shift()).cumsum()
+    stays = path.groupby(stay).agg({"rank": "first", "start_ns": "first", "end_ns": "last"})
+    line = {
+        "type": "scatter",
+        "mode": "lines",
+        "name": "Critical path",
+        "x": numbers((stays[["start_ns", "end_ns"]].to_numpy().ravel() - low_ns) / NS_PER_MS, 4),
+        "y": stays["rank"].repeat(2).tolist(),
+        "line": {"color": INK, "width": 2},
+        "hoverinfo": "skip",
+    }
+    return [line]
+
+
 def timeline(run: RunData) -> Figure:
     """Without steps, it shows the window."""
     segments = run.timeline
@@ -109,11 +128,11 @@ def timeline(run: RunData) -> Figure:
     subject = "the window" if step is None else f"step {step}"
     label = f"Milliseconds into {subject}, sampled every {ms(interval_ms * NS_PER_MS)}"
     return figure(
-        [heatmap, *map(_legend_entry, parts)],
+        [heatmap, *map(_legend_entry, parts), *_critical_path(run, low_ns)],
         height_for_ranks(len(ranks)),
         shapes=_lines_between(len(ranks)),
         showlegend=True,
-        legend=legend(itemclick=False, itemdoubleclick=False),
+        legend=legend(itemdoubleclick=False),
         xaxis=axis(label, showgrid=False, range=[0, interval_ms * count]),
         yaxis=index_axis("Rank", len(ranks), range=[len(ranks) - 0.5, -0.5]),
     )

@@ -84,12 +84,19 @@ def roles(run: RunData) -> Sheet:
 
 
 def bubbles(run: RunData) -> Sheet:
-    """Each pipeline stage's."""
+    """Each pipeline stage's, and how much of it faults explain."""
     rows = [
-        [str(bubble.stage), milliseconds(bubble.bubble_ns), f"{bubble.percent:.1f}%"]
+        [
+            str(bubble.stage),
+            milliseconds(bubble.bubble_ns),
+            f"{bubble.percent:.1f}%",
+            milliseconds(bubble.own_ns),
+            milliseconds(bubble.inherited_ns),
+        ]
         for bubble in run.record.bubble
     ]
-    return Sheet(numeric("Pipeline stage", "Bubble, ms", "Share"), rows)
+    head = numeric("Pipeline stage", "Bubble, ms", "Share", "The schedule's own", "Inherited")
+    return Sheet(head, rows)
 
 
 def bandwidth(run: RunData, most: int = 16) -> Sheet:

@@ -1,0 +1,96 @@
+"""Tables of the critical path, and of the scenarios that were asked for."""
+
+import pandas as pd
+
+from ...common.text import number_list, percent, shorten
+from ...results.outcome import RunData
+from ...results.summary import WhatIf
+from ..titles import class_title, path_part_title
+from ..views import UNKNOWN, Sheet
+from .cells import milliseconds, numeric, where_the_rest_is
+
+_LONGEST_NAME = 70
+_RANK_RUNS_IN_A_CELL = 8
+
+
+def _path(run: RunData) -> pd.DataFrame:
+    path = run.critical_path
+    return path.assign(ns=path["end_ns"] - path["start_ns"])
+
+
+def path_parts(run: RunData) -> Sheet:
+    """They add up to the step."""
+    path = _path(run)
+    by_part = path.groupby("part")
+    times = by_part["ns"].sum().sort_values(ascending=False, kind="stable")
+    ranks = by_part["rank"].unique()
+    rows = [
+        [
+            path_part_title(part),
+            milliseconds(ns),
+            percent(ns, times.sum()),
+            number_list(ranks[part].tolist(), _RANK_RUNS_IN_A_CELL),
+        ]
+        for part, ns in times.items()
+    ]
+    return Sheet(["", *numeric("ms", "Share"), "On ranks"], rows, colours=times.index.tolist())
+
+
+def path_segments(run: RunData, most: int = 10) -> Sheet:
+    """The longest, in the order of time."""
+    path = _path(run)
+    longest = path.nlargest(most, "ns").sort_index()
+    rows = [
+        [
+            path_part_title(row.part),
+            str(row.rank),
+            milliseconds(row.start_ns - path["start_ns"].iloc[0]),
+            milliseconds(row.ns),
+            shorten(row.name, _LONGEST_NAME),
+        ]
+        for row in longest.itertuples()
+    ]
+    head = ["Longest segments", *numeric("Rank", "Into the path, ms", "ms"), "Its main kernel"]
+    remark = where_the_rest_is(len(rows), len(path), "critical_path")
+    return Sheet(head, rows, remark, longest["part"].tolist())
+
+
+def path_kernels(run: RunData, most: int = 8) -> Sheet:
+    """Those that have most of the path."""
+    kernels, path_ns = run.critical_kernels, _path(run)["ns"].sum()
+    rows = [
+        [shorten(name, _LONGEST_NAME), class_title(kind), milliseconds(ns), percent(ns, path_ns)]
+        for name, kind, ns in kernels[["name", "class", "duration_ns"]].head(most).to_numpy()
+    ]
+    head = ["Kernels on the path", "Class", *numeric("ms", "Share")]
+    return Sheet(head, rows, where_the_rest_is(len(rows), len(kernels), "critical_kernels"))
+
+
+def _details(entry: WhatIf) -> str:
+    if entry.micro_batch_ns is None:
+        return entry.reason or ""
+    before_ns = entry.micro_batch_ns + (entry.micro_batch_gain_ns or 0)
+    text = f"{milliseconds(entry.micro_batch_ns)} ms a micro-batch, from {milliseconds(before_ns)}"
+    return f"{text}; layers {', '.join(map(str, entry.layers))}" if entry.layers else text
+
+
+def _change(entry: WhatIf) -> str:
+    if entry.step_ns is None or entry.gain_ns is None:
+        return UNKNOWN
+    return f"{-entry.gain_ns / (entry.step_ns + entry.gain_ns):+.1%}"
+
+
+def what_if(run: RunData) -> Sheet:
+    """Each scenario of --what-if."""
+    rows = [
+        [
+            each.scenario,
+            *map(milliseconds, (each.step_ns, each.gain_ns)),
+            _change(each),
+            _details(each),
+        ]
+        for each in run.record.what_if
+    ]
+    can_predict = run.record.replay and not run.record.replay.reason
+    remark = "To try a change, use --what-if, or result.what_if('tp=0.5')." if can_predict else ""
+    return Sheet(["What if", *numeric("Step, ms", "Gain, ms", "Change"), ""], rows, remark)
