@@ -47,6 +47,7 @@ class Job:
     context: str = "ring"  # or "ulysses" or "gather"
     tied_embeddings: bool = False
     inline: bool = False  # blocking calls run on the compute stream
+    kernel_factors: dict[str, float] = field(default_factory=dict)  # on lengths, by name
     jitter: float = 0.01
     end_jitter_ns: int = 0
     overlap_slowdown: float = 1
@@ -123,6 +124,7 @@ class Stage:
 
     def compute(self, name: str, microseconds: float) -> None:
         """Run a kernel on the compute stream."""
+        microseconds *= self.job.kernel_factors.get(name, 1)
         length = microseconds * US * self.random.normal(1, self.job.jitter, len(self.ranks))
         length *= self.load * (self.speed if self.struck else 1)
         length *= np.where(self.background > self.now + length, self.job.overlap_slowdown, 1)

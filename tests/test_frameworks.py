@@ -81,6 +81,11 @@ def test_whole_recordings(name, newest_nsys):
     assert causes(result) == CAUSES.get(name, [])
     assert bool(findings_of(result, "host-bound")) == (name in HOST_BOUND)
     check_breakdowns(result)
+    replay = result.summary["replay"]
+    assert replay["reason"] is None
+    assert replay["step_ns"] == pytest.approx(replay["measured_step_ns"], rel=0.02)
+    for finding in result.findings:
+        assert finding["remedy"] and (finding["gain_ns"] or 0) <= (finding["ceiling_ns"] or 0)
     score("out", name, "states", "roles", "steps", "stragglers", "matching", folder="frameworks")
 
 

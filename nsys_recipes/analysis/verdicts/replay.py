@@ -10,16 +10,15 @@ import pandas as pd
 from ...common.scenarios import Scenario
 from ...results.replay.changes import with_work
 from ...results.replay.graph import Unpredictable
-from ...results.replay.predictor import Predictor, refused
+from ...results.replay.predictor import MOST_UNEXPLAINED, Predictor, refused
 from ...results.summary import Replay, Schedule, WhatIf
 from ..cross.critical_path import critical_path, typical_step
 from ..cross.graph import RankParts, join_graph
 from .decided import Decided
 from .peers import same_work
 
-# Beyond these parts of the measured step, nothing is predicted.
+# If the replay is further from the measured step, nothing is predicted.
 _MOST_ERROR = 0.05
-_MOST_UNEXPLAINED = 0.1
 
 
 class JobReplay(NamedTuple):
@@ -73,7 +72,7 @@ def _judge(
     step = typical_step(predictor, shown)
     path = critical_path(predictor, step)
     record = replace(record, path_step=int(predictor.graph.steps.number[step]))
-    if (share := unexplained_ns / measured_ns) > _MOST_UNEXPLAINED:
+    if (share := unexplained_ns / measured_ns) > MOST_UNEXPLAINED:
         return JobReplay(replace(record, reason=f"{share:.0%} of the step is {what}"), path)
     record = replace(record, schedule=_schedule(predictor))
     return JobReplay(record, path, predictor)

@@ -12,6 +12,9 @@ from .graph import Graph, Unpredictable
 from .passes import Passes
 from .schedule import Pipeline
 
+# Beyond this part of the recorded step, what has no known cause leaves a prediction worthless.
+MOST_UNEXPLAINED = 0.1
+
 
 def refused(scenario: Scenario, reason: str) -> WhatIf:
     """The entry of a scenario without a prediction."""
@@ -31,6 +34,22 @@ class Predictor:
         """How much shorter the step is in each."""
         step_ns = round(self.unchanged.step_ns)
         return [step_ns - round(times.step_ns) for times in self.engine.replay_all(cases)]
+
+    @cached_property
+    def _has_much_slack(self) -> bool:
+        """On any path. If not, no case needs a second replay to tell how much it has."""
+        nothing = 0 * self.recorded.work_ns
+        step_ns = self.engine.replay(Durations(nothing, nothing)).step_ns
+        return step_ns > MOST_UNEXPLAINED * self.unchanged.step_ns
+
+    def sound_gains_ns(self, cases: Sequence[Durations]) -> list[int | None]:
+        """None where the change brings much slack onto the critical path, which holds it back."""
+        gains_ns = self.gains_ns(cases)
+        if not self._has_much_slack:
+            return list(gains_ns)
+        at_best_ns = self.gains_ns([case._replace(keeps_slack=False) for case in cases])
+        most_ns = MOST_UNEXPLAINED * self.unchanged.step_ns
+        return [ns if best - ns <= most_ns else None for ns, best in zip(gains_ns, at_best_ns)]
 
     @cached_property
     def _passes(self) -> Passes:
@@ -70,6 +89,11 @@ class Predictor:
         )
 
     def _predict(self, scenario: Scenario, case: Durations) -> WhatIf:
+        if self._has_much_slack and self.sound_gains_ns([case]) == [None]:
+            raise Unpredictable(
+                "much of that step would be time in which launched work waits for nothing that is "
+                "recorded"
+            )
         times = self.unchanged if case is self.recorded else self.engine.replay(case)
         if scenario.needs_schedule:
             return self._rescheduled(scenario, Pipeline(self._passes, case, times))

@@ -27,7 +27,7 @@ def test_outliers(percent, peer_sets, expected):
 
 def test_bubbles_are_means_by_stage():
     table = pd.DataFrame({"rank": [0, 1, 2], "pp_exposed_wait_ns": [10, 30, 5], "window_ns": 200})
-    found = [(each.bubble_ns, each.percent) for each in bubbles(table, {0: 0, 1: 0, 2: 1})]
+    found = [(each.bubble_ns, each.percent) for each in bubbles(table, {0: 0, 1: 0, 2: 1}, None)]
     assert found == [(20, 10), (5, 2.5)]
 
 

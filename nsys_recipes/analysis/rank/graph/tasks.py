@@ -105,11 +105,12 @@ def _launch_returns(subject: Subject, tasks: Tasks) -> Array:
 def _in_stream_order(tasks: Tasks, launch: Array, first_ns: int) -> Tasks:
     """Make each stream a strict queue, whose tasks are launched in order and before they start.
 
-    Kernels can overlap their predecessors (programmatic dependent launch), clocks can be a little
-    off, and a launch can precede the capture.
+    Kernels can overlap their predecessors (programmatic dependent launch), and clocks can be a
+    little off. A launch that is not recorded goes with the latest of the tasks that start earlier.
     """
     start, end = tasks.start.copy(), tasks.end.copy()
     earliest_ns = launch.min(where=launch > NEVER, initial=first_ns)
+    launch = np.where(launch > NEVER, launch, np.maximum.accumulate(launch))
     launch = np.minimum(launch.clip(earliest_ns), start)
     for rows in groups(tasks.stream).values():
         end[rows] = np.maximum.accumulate(end[rows])
