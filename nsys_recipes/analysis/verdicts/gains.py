@@ -76,7 +76,7 @@ class Gains:
             except Unpredictable:
                 pass  # its gain stays unknown
             if len(batch) == self.predictor.engine.cases_at_once or place == len(findings) - 1:
-                gains_ns = self.predictor.sound_gains_ns(list(batch.values()))
+                gains_ns = self.predictor.gains_ns(list(batch.values()))
                 for each, gain_ns in zip(batch, gains_ns):
                     done[each] = replace(findings[each], gain_ns=gain_ns and max(gain_ns, 0))
                 batch.clear()

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import pandas as pd
 
 from ...common.scenarios import Scenario
-from ...results.replay.changes import with_work
 from ...results.replay.graph import Unpredictable
 from ...results.replay.predictor import MOST_UNEXPLAINED, Predictor, refused
 from ...results.summary import Replay, Schedule, WhatIf
@@ -46,24 +45,17 @@ def _schedule(predictor: Predictor) -> Schedule | None:
     return schedule
 
 
-def _unexplained(predictor: Predictor) -> tuple[float, str]:
-    """How much shorter the step is without all that has no known cause, and what most of it is."""
-    no_slack = predictor.recorded._replace(keeps_slack=False)
-    cases = [no_slack]
-    if (opaque := predictor.graph.nodes.opaque).any():
-        cases.append(with_work(no_slack, opaque, 0))
-    gains_ns = predictor.gains_ns(cases)
-    if 2 * gains_ns[0] > gains_ns[-1]:
-        return gains_ns[-1], "time in which launched work waits for nothing that is recorded"
-    return gains_ns[-1], "in unmatched communication or whole CUDA graphs, which may be waiting"
+def _most_of_the_unexplained(predictor: Predictor) -> str:
+    if 2 * predictor.slack_ns > predictor.unexplained_ns:
+        return "time in which launched work waits for nothing that is recorded"
+    return "in unmatched communication or whole CUDA graphs, which may be waiting"
 
 
 def _judge(
     predictor: Predictor, record: Replay, measured_ns: float, shown: int | None
 ) -> JobReplay:
     """A replay that is close still shows the critical path, however much of that is unexplained."""
-    step_ns = predictor.unchanged.step_ns
-    unexplained_ns, what = _unexplained(predictor)
+    step_ns, unexplained_ns = predictor.unchanged.step_ns, predictor.unexplained_ns
     record = replace(record, step_ns=round(step_ns), unexplained_ns=round(unexplained_ns))
     if (error := abs(step_ns / measured_ns - 1)) > _MOST_ERROR:
         reason = f"the replay with nothing changed is {error:.0%} off the measured step"
@@ -73,7 +65,8 @@ def _judge(
     path = critical_path(predictor, step)
     record = replace(record, path_step=int(predictor.graph.steps.number[step]))
     if (share := unexplained_ns / measured_ns) > MOST_UNEXPLAINED:
-        return JobReplay(replace(record, reason=f"{share:.0%} of the step is {what}"), path)
+        reason = f"{share:.0%} of the step is {_most_of_the_unexplained(predictor)}"
+        return JobReplay(replace(record, reason=reason), path)
     record = replace(record, schedule=_schedule(predictor))
     return JobReplay(record, path, predictor)
 

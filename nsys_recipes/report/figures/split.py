@@ -12,7 +12,7 @@ from ...results.periods import per_rank
 from ..titles import class_title, range_titles, unit_per_period
 from ..views import CLASS_COLOURS, COLOURS, IDLE_COLOURS, PATH_COLOURS, Figure, Note
 from .frames import MOST_CELLS, NO_STEPS, as_percent, state_columns, step_groups
-from .style import Part, axis, figure, index_axis, numbers, switch
+from .style import MOST_TICKS, Part, axis, figure, index_axis, numbers, switch
 
 _PIES_PER_ROW = 3
 _PIE_HEIGHT = 330
@@ -189,7 +189,11 @@ def path_bars(run: RunData) -> Figure | Note:
     table = times.unstack(fill_value=0) / NS_PER_MS
     table = table[[part for part in PATH_COLOURS if part in table]]
     bars = _bars(table, "Rank", "ms", PATH_COLOURS)
-    return _stacked({"": bars}, "Rank", len(table), "ms on the path")
+    drawn = _stacked({"": bars}, "Rank", len(table), "ms on the path")
+    # The ranks need not be consecutive, so a bar without a label could be any.
+    tallest = table.sum(axis=1).nlargest(MOST_TICKS).index
+    drawn["layout"]["xaxis"] |= {"tickmode": "array", "tickvals": list(map(str, tallest))}
+    return drawn
 
 
 def idle_bars(run: RunData) -> Figure | Note:

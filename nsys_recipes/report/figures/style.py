@@ -14,7 +14,7 @@ INK = "#1F2937"
 PALEST = "#F6F8FB"
 _GRID = "#ECEFF3"
 
-_MOST_TICKS = 16
+MOST_TICKS = 16
 
 # A figure with a row for each rank. Rows shrink to keep it on one screen, but down to one pixel
 # only: a thinner one would vanish, and it could be the straggler's.
@@ -39,7 +39,7 @@ def axis(text: str = "", **more: Any) -> Part:
 
 def index_axis(text: str, count: int, **more: Any) -> Part:
     """For ranks and steps. Absent ones take no room, and ticks are a power of two apart."""
-    every = 2 ** math.ceil(math.log2(max(count / _MOST_TICKS, 1)))
+    every = 2 ** math.ceil(math.log2(max(count / MOST_TICKS, 1)))
     return axis(text, type="category", dtick=every, showgrid=False, ticks="") | more
 
 

@@ -4,9 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from ...common.scenarios import Scenario
 from ..summary import WhatIf
-from .changes import as_peers, scaled
+from .changes import as_peers, scaled, with_work
 from .engine import Durations, Engine
 from .graph import Graph, Unpredictable
 from .passes import Passes
@@ -28,26 +30,31 @@ class Predictor:
         self.graph = graph
         self.engine = Engine(graph)
         self.recorded = self.engine.recorded()
-        self.unchanged = self.engine.replay(self.recorded)
+        no_slack = self.recorded._replace(keeps_slack=False)
+        nothing = np.zeros(self.engine.node_count)
+        cases = [self.recorded, Durations(nothing, nothing), no_slack]
+        if graph.nodes.opaque.any():
+            cases.append(with_work(no_slack, graph.nodes.opaque, 0))
+        replays = self.engine.replay_all(cases)
+        self.unchanged = next(replays)
+        step_ns = self.unchanged.step_ns
+        only_slack_ns, *shortened_ns = (times.step_ns for times in replays)
+        # How much shorter the step is without slack, and without opaque work as well.
+        self.slack_ns = step_ns - shortened_ns[0]
+        self.unexplained_ns = step_ns - shortened_ns[-1]
+        # If no path has much, no case needs a second replay to tell how much its own has.
+        self._has_much_slack = only_slack_ns > MOST_UNEXPLAINED * step_ns
 
-    def gains_ns(self, cases: Sequence[Durations]) -> list[int]:
-        """How much shorter the step is in each."""
+    def _gains_ns(self, cases: Sequence[Durations]) -> list[int]:
         step_ns = round(self.unchanged.step_ns)
         return [step_ns - round(times.step_ns) for times in self.engine.replay_all(cases)]
 
-    @cached_property
-    def _has_much_slack(self) -> bool:
-        """On any path. If not, no case needs a second replay to tell how much it has."""
-        nothing = 0 * self.recorded.work_ns
-        step_ns = self.engine.replay(Durations(nothing, nothing)).step_ns
-        return step_ns > MOST_UNEXPLAINED * self.unchanged.step_ns
-
-    def sound_gains_ns(self, cases: Sequence[Durations]) -> list[int | None]:
-        """None where the change brings much slack onto the critical path, which holds it back."""
-        gains_ns = self.gains_ns(cases)
+    def gains_ns(self, cases: Sequence[Durations]) -> list[int | None]:
+        """How much shorter the step is in each. None if much slack then holds it back."""
+        gains_ns = self._gains_ns(cases)
         if not self._has_much_slack:
             return list(gains_ns)
-        at_best_ns = self.gains_ns([case._replace(keeps_slack=False) for case in cases])
+        at_best_ns = self._gains_ns([case._replace(keeps_slack=False) for case in cases])
         most_ns = MOST_UNEXPLAINED * self.unchanged.step_ns
         return [ns if best - ns <= most_ns else None for ns, best in zip(gains_ns, at_best_ns)]
 
@@ -89,7 +96,7 @@ class Predictor:
         )
 
     def _predict(self, scenario: Scenario, case: Durations) -> WhatIf:
-        if self._has_much_slack and self.sound_gains_ns([case]) == [None]:
+        if self._has_much_slack and self.gains_ns([case]) == [None]:
             raise Unpredictable(
                 "much of that step would be time in which launched work waits for nothing that is "
                 "recorded"
