@@ -42,7 +42,8 @@ def installation(any_nsys, tmp_path, monkeypatch):
     shutil.rmtree(home)
 
 
-def test_install_use_update_and_uninstall(installation):
+def test_install_use_update_and_uninstall(installation, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # or running nsys adds to its own files
     recipes, nsys, version = (
         installation / RECIPES_FOLDER,
         installation / "nsys",

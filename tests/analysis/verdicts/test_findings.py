@@ -15,8 +15,8 @@ def test_overlap_slowdown(tmp_path):
 
 
 def test_findings_of_the_demo(demo):
-    costs = [finding["cost_ns"] for finding in demo.findings]
-    assert len(costs) == 5 and costs == sorted(costs, reverse=True)
+    gains = [finding["gain_ns"] for finding in demo.findings]
+    assert len(gains) == 5 and gains == sorted(gains, reverse=True) and gains[-1] > 0
     assert (
         demo.findings[0]["text"].startswith("Rank 5")
         and demo.stragglers[0]["kind"] == "more kernels"
