@@ -388,8 +388,8 @@ class Trace:
         return sum(int(work.end.sum()) for work in self.gpu_work)
 
 
-def launch_times(work: Kernels | Graphs) -> Array:
+def launch_times(launch: Array) -> Array:
     """Work whose launch was not recorded goes with the latest launch of the work before it."""
-    if work.launch.min(initial=0) > NEVER:
-        return work.launch
-    return np.where(work.launch > NEVER, work.launch, np.maximum.accumulate(work.launch))
+    if launch.min(initial=0) > NEVER:
+        return launch
+    return np.where(launch > NEVER, launch, np.maximum.accumulate(launch))

@@ -76,7 +76,7 @@ def _by_repetition(
     """The first launch that no communication follows, if a step earlier a collective came there."""
     kernels = trace.kernels
     communicating = np.flatnonzero(program.kinds.communicates[kernels.name])
-    launched = launch_times(kernels)
+    launched = launch_times(kernels.launch)
     time = trace.unanswered.time
     time = time[time > launched[communicating].max(initial=NEVER)]
     if not len(time) or not len(steps):

@@ -133,7 +133,7 @@ def _carried_forward(marks: Array) -> Array:
 
 def read_program(trace: Trace, kinds: Kinds) -> Program:
     """Order the kernels, and find their phases."""
-    row = np.argsort(launch_times(trace.kernels), kind="stable").astype(np.int32)
+    row = np.argsort(launch_times(trace.kernels.launch), kind="stable").astype(np.int32)
     name = trace.kernels.name[row]
     by_scopes = phases_by_scope(trace)
     marks = (_by_threads(trace, kinds) if by_scopes is None else by_scopes)[row]

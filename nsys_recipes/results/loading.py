@@ -47,14 +47,18 @@ def _reading(file: Path) -> Iterator[None]:
         ) from None
 
 
+def _read_parquet(file: Path) -> pd.DataFrame:
+    with _reading(file), file.open("rb") as stream:
+        return pd.read_parquet(stream)
+
+
 def _read_table(folder: Path, table: Table, listed: set[str] | None) -> pd.DataFrame:
     """A table that is newer than the bundle is empty. One that was lost since is an error."""
     file = folder / f"{table.name}.parquet"
     was_written = table.since == FIRST_RELEASE if listed is None else file.name in listed
     if not was_written and not file.exists():
         return table.empty()
-    with _reading(file), file.open("rb") as stream:
-        return table.completed(pd.read_parquet(stream))
+    return table.completed(_read_parquet(file))
 
 
 def _read_graph(folder: Path, listed: set[str]) -> dict[str, pd.DataFrame]:
@@ -63,8 +67,7 @@ def _read_graph(folder: Path, listed: set[str]) -> dict[str, pd.DataFrame]:
     for name in GRAPH_TABLES:
         file = folder / f"{name}.parquet"
         if file.name in listed or file.exists():
-            with _reading(file), file.open("rb") as stream:
-                tables[name] = pd.read_parquet(stream)
+            tables[name] = _read_parquet(file)
     return tables
 
 

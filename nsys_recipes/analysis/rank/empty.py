@@ -26,7 +26,8 @@ def divide_empty(trace: Trace, over: Spans) -> Rows:
     peer_copy_ns = empty_under(copies.kind == CopyKind.BETWEEN_GPUS)
     any_copy_ns = empty_under(np.ones(len(copies), bool))
     pending = [
-        union(np.minimum(launch_times(work), work.start), work.end) for work in trace.gpu_work
+        union(np.minimum(launch_times(work.launch), work.start), work.end)
+        for work in trace.gpu_work
     ]
     return {
         "peer_copy_ns": peer_copy_ns,

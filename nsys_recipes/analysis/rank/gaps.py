@@ -41,11 +41,13 @@ class Work(Events):
         thread, stream = kernels.thread, kernels.stream
         if in_graph.any():
             thread, stream = np.where(in_graph, NONE, thread), np.where(in_graph, NONE, stream)
-        work = cls(kernels.start, kernels.end, launch_times(kernels), thread, stream, kernels.name)
+        work = cls(
+            kernels.start, kernels.end, launch_times(kernels.launch), thread, stream, kernels.name
+        )
         if not len(graphs):
             return work
         none = np.full(len(graphs), NONE)
-        whole = cls(graphs.start, graphs.end, launch_times(graphs), none, none, none)
+        whole = cls(graphs.start, graphs.end, launch_times(graphs.launch), none, none, none)
         work = cls.concat([work, whole])
         return work.take(np.argsort(work.start, kind="stable"))
 

@@ -94,7 +94,7 @@ class RangeSteps:
         start = np.concatenate([part.start for part in work])
         launch = start
         if self._trace.has_launches:
-            launch = np.concatenate([launch_times(part) for part in work])
+            launch = np.concatenate([launch_times(part.launch) for part in work])
         order = np.argsort(launch, kind="stable")
         latest_end = np.maximum.accumulate(np.concatenate([part.end for part in work])[order])
         return _Launched(launch[order], start[order], latest_end)

@@ -35,7 +35,7 @@ def update_times(trace: Trace, program: Program) -> Array:
     is_update = which_names(trace.range_names, OPTIMIZER_RANGE.search)
     if is_update.any():
         ranges = trace.ranges.take(is_update[trace.ranges.name])
-        launch = launch_times(kernels)[program.row]
+        launch = launch_times(kernels.launch)[program.row]
         first, stop = (np.searchsorted(launch, edges) for edges in ranges.spans)
         if (stop > first).any():
             places = np.unique(stop[stop > first] - 1)

@@ -101,7 +101,9 @@ class Predictor:
                 "much of that step would be time in which launched work waits for nothing that is "
                 "recorded"
             )
-        times = self.unchanged if case is self.recorded else self.engine.replay(case)
+        if scenario.needs_schedule and case is self.recorded:
+            return self._rescheduled(scenario, self.recorded_pipeline)
+        times = self.engine.replay(case)
         if scenario.needs_schedule:
             return self._rescheduled(scenario, Pipeline(self._passes, case, times))
         return self._entry(scenario, times.step_ns)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....common.arrays import Array, which_names
-from ....intervals import Spans, concatenate, covered, last_at_or_before, union
+from ....intervals import Spans, covered, join, last_at_or_before, union
 from ....results.replay.graph import BLOCK, COPY
 from ..idle import calls_of_launchers
 from ..registry import Subject
@@ -135,8 +135,8 @@ def with_host(subject: Subject, tasks: Tasks) -> tuple[Tasks, Host]:
 
     calls = _blocking_calls(subject)
     slow_launches, full_queues = _full_queue(subject, tasks)
-    known = union(*concatenate(Spans(calls.launch, calls.end), slow_launches))
+    known = join(Spans(calls.launch, calls.end), slow_launches)
     blocks = Tasks.concat([calls, full_queues, _silent_waits(tasks, known)])
     blocks = _between_launches(blocks, tasks)
-    waiting = union(*concatenate(Spans(blocks.launch, blocks.end), slow_launches))
+    waiting = join(Spans(blocks.launch, blocks.end), slow_launches)
     return _merged(tasks, blocks), Host(waiting)

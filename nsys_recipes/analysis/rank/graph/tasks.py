@@ -7,7 +7,7 @@ import numpy as np
 
 from ....common.arrays import Array, Rows, combinations, groups, which_names
 from ....common.vocabulary import CLASSES, COMPUTE, GRAPH
-from ....model import NEVER, NONE, Events, Op, unrecorded
+from ....model import NEVER, NONE, Events, Op, launch_times, unrecorded
 from ....results.replay.graph import BEGIN, COPY
 from ..overlap import Names
 from ..registry import Subject
@@ -110,8 +110,7 @@ def _in_stream_order(tasks: Tasks, launch: Array, first_ns: int) -> Tasks:
     """
     start, end = tasks.start.copy(), tasks.end.copy()
     earliest_ns = launch.min(where=launch > NEVER, initial=first_ns)
-    launch = np.where(launch > NEVER, launch, np.maximum.accumulate(launch))
-    launch = np.minimum(launch.clip(earliest_ns), start)
+    launch = np.minimum(launch_times(launch).clip(earliest_ns), start)
     for rows in groups(tasks.stream).values():
         end[rows] = np.maximum.accumulate(end[rows])
         start[rows[1:]] = np.maximum(start[rows[1:]], end[rows[:-1]])
