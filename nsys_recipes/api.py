@@ -25,6 +25,8 @@ def _run(
     baseline = keywords.pop("baseline") if isinstance(keywords.get("baseline"), Result) else None
     options = Options.of(keywords)
     write = options.output is not None
+    if options.perfetto and (recipe == COMPARE or not write):
+        raise RecipeError("perfetto writes into the bundle of one run. Use analyze, with output=.")
     outcome = recipes.run(recipe, options, write=write, runs=runs, baseline=baseline)
     if failures := failed_conditions(outcome, options.fail_if):
         raise RecipeError(f"fail_if: {'; '.join(failures)}.")

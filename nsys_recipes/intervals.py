@@ -183,3 +183,28 @@ def tally(swept: Sweep, over: Spans) -> Array:
     at_start = running[np.searchsorted(cuts, over.start)]
     at_end = running[np.searchsorted(cuts, over.end)]
     return np.asarray(at_end - at_start)
+
+
+def _chain(start: Array, end: Array) -> Array:
+    """Whether each is on the chain from the first interval to the next that is clear of it, and on.
+
+    Each round follows the pointers from all that are reached, and then doubles their length.
+    """
+    count = len(start)
+    following = np.maximum(np.searchsorted(start, end), np.arange(1, count + 1))
+    pointer = np.append(following, count)
+    is_reached = np.arange(count + 1) == 0
+    while not is_reached[count]:
+        is_reached[pointer[is_reached]] = True
+        pointer = pointer[pointer]
+    return np.asarray(is_reached[:count])
+
+
+def first_fit(start: Array, end: Array) -> Array:
+    """For intervals sorted by start, the lowest lane that is free when each starts."""
+    lane = np.zeros(len(start), np.int64)
+    left = np.arange(len(start))
+    while (start[left[1:]] < end[left[:-1]]).any():
+        left = left[~_chain(start[left], end[left])]
+        lane[left] += 1
+    return lane

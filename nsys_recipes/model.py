@@ -170,6 +170,15 @@ class CopyKind(IntEnum):
     MEMSET = 4
 
 
+COPY_WORDS = {
+    CopyKind.WITHIN_GPU: "copy within the GPU",
+    CopyKind.TO_GPU: "copy to the GPU",
+    CopyKind.TO_HOST: "copy to the host",
+    CopyKind.BETWEEN_GPUS: "copy between GPUs",
+    CopyKind.MEMSET: "memset",
+}
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Copies(Events):
     """Copies and memsets."""

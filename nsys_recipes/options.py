@@ -116,6 +116,7 @@ class Options:
     output: str | None = _flag(_FILES, "DIR", "the bundle's folder (default: RECIPE-<n>)")
     force_overwrite: bool = _switch(_FILES, "replace DIR if it is a bundle")
     csv: bool = _switch(_FILES, "also write the tables as CSV")
+    perfetto: bool = _switch(_FILES, "also write timeline.json.gz, all ranks for ui.perfetto.dev")
     strict: bool = _switch(_FILES, "fail if a report has to be left out")
 
     start: int | None = _flag(
@@ -277,7 +278,7 @@ class Parser(argparse.ArgumentParser):
         headings = (_FILES, _TIME, _ROLES, _METRICS, _PREDICTION, _RUN)
         sections = {heading: self.add_argument_group(heading) for heading in headings}
         for option in fields(Options):
-            if recipe == COMPARE and option.name in ("subtimerange", "what_if"):
+            if recipe == COMPARE and option.name in ("subtimerange", "what_if", "perfetto"):
                 continue
             form: _Form = option.metadata["form"]
             sections[form.heading].add_argument(flag_name(option.name), **form.arguments)

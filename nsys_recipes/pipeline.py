@@ -1,15 +1,24 @@
-"""The one map and reduce: scan every report, decide across ranks, measure every rank, sum up."""
+"""Scan every report, decide across ranks, measure every rank, sum up.
 
+For a bundle, the ranks that matter are then drawn.
+"""
+
+from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
+
 from .analysis import tables
+from .analysis.cross.collectives import MatchedCalls
 from .analysis.cross.matches import match_job
 from .analysis.cross.replayed import Replayed, choose_steps
 from .analysis.cross.routes import time_routes
 from .analysis.cross.timeline import build_timeline
 from .analysis.cross.traffic import traffic_tables
 from .analysis.cross.waits import split_waits
-from .analysis.rank.plan import make_plans
+from .analysis.drawing.choice import choose
+from .analysis.drawing.scene import Communication
+from .analysis.rank.plan import Plan, make_plans
 from .analysis.rank.registry import rank_analyses
 from .analysis.verdicts.decided import Decided
 from .analysis.verdicts.replay import JobReplay, replay_job
@@ -19,11 +28,12 @@ from .classify.roles import assign_roles
 from .common.errors import Notice, RecipeError
 from .common.records import to_json
 from .execution.mapper import Mapper
-from .execution.tasks import Context, measure, scan
+from .execution.tasks import Context, Drawing, draw, measure, scan
 from .options import Options
 from .readers.discover import Source, discover
 from .readers.registry import NsysFinder
 from .readers.reports import Reports, memory_need
+from .results.drawing import DETAILS
 from .results.outcome import RunData
 from .results.replay.graph import Unpredictable
 
@@ -62,19 +72,49 @@ def _decide(job: Job, options: Options) -> Decided:
     return Decided(job, roles, matched.clocks, timeline, waits, transfers, matched, replayed)
 
 
+def _plans(decided: Decided, context: Context) -> list[Plan]:
+    job, roles, _, timeline, waits, *_ = decided
+    replayed = decided.replayed if isinstance(decided.replayed, Replayed) else None
+    makes_page = context.parts is not None
+    return make_plans(job, roles, waits, timeline, replayed, context.options, makes_page)
+
+
 def _measure(
-    decided: Decided, context: Context, mapper: Mapper
+    decided: Decided, plans: list[Plan], calls: MatchedCalls, context: Context, mapper: Mapper
 ) -> tuple[tables.Measured, JobReplay]:
     job, roles, clocks, timeline, waits, *_ = decided
-    replayed = decided.replayed if isinstance(decided.replayed, Replayed) else None
-    plans = make_plans(job, roles, waits, timeline, replayed, context.options)
     tasks = [(rank.recording.address, plan) for rank, plan in zip(job.ranks, plans)]
     rank_analyses()  # imported once here, rather than in each forked worker
     by_rank = mapper.map(measure, context, tasks, "Measuring")
     replay = replay_job(decided, by_rank)
-    parts = tables.stack(job, by_rank) | replay.path
+    parts = tables.stack(job, by_rank) | replay.path | {"collectives": calls.table}
     parts |= traffic_tables(roles.communicators, waits, timeline, clocks)
     return tables.combine(job, tables.identities(job, roles, clocks, timeline), parts), replay
+
+
+def _draw(
+    decided: Decided,
+    plans: list[Plan],
+    calls: MatchedCalls,
+    result: RunData,
+    context: Context,
+    mapper: Mapper,
+) -> pd.DataFrame:
+    """The details for the page. With --perfetto, all ranks also write their events."""
+    wanted = choose(decided.job, result, decided.timeline.window)
+    tasks = [
+        Drawing(
+            rank.recording.address,
+            plan,
+            Communication.of(rank, decided.waits, calls),
+            wanted.get(rank.number),
+        )
+        for rank, plan in zip(decided.job.ranks, plans)
+        if rank.number in wanted or context.options.perfetto
+    ]
+    details = mapper.map(draw, context, tasks, "Drawing")
+    rows = [(task.plan.rank, detail) for task, detail in zip(tasks, details) if detail]
+    return pd.DataFrame(rows, columns=["rank", "detail"])
 
 
 def run(
@@ -84,7 +124,10 @@ def run(
     recipe: str | None = None,
     parts: Path | None = None,
 ) -> RunData:
-    """Analyse the reports of --input. Workers leave the recipe's large table in `parts`."""
+    """Analyse the reports of --input. `parts` is given if a bundle is to be written.
+
+    Workers leave the recipe's large table there, and their events for Perfetto.
+    """
     sources = discover(options.input)
     context = Context(Reports.open(sources, options.export_dir, find_nsys), options, recipe, parts)
     shared_paths = [sources[0].forms[0], *([parts] if parts else [])]
@@ -92,7 +135,13 @@ def run(
 
     job, notices = _scan(sources, context, mapper)
     decided = _decide(job, options)
-    measured, replay = _measure(decided, context, mapper)
+    plans = _plans(decided, context)
+    calls = MatchedCalls(decided.matched, decided.waits, decided.timeline)
+    measured, replay = _measure(decided, plans, calls, context, mapper)
     summary = summarise(decided, measured, replay, options, notices)
     graph_tables = replay.predictor.graph.tables() if replay.predictor else {}
-    return RunData(to_json(summary), {**measured.tables, **graph_tables})
+    result = RunData(to_json(summary), {**measured.tables, **graph_tables})
+    if parts is None:
+        return result
+    details = _draw(decided, plans, calls, result, context, mapper)
+    return replace(result, tables={**result.tables, DETAILS: details})

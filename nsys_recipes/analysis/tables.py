@@ -10,6 +10,7 @@ from ..classify.job import Job
 from ..classify.roles import Roles
 from ..common.arrays import Rows
 from ..common.vocabulary import ROLES
+from ..results.drawing import STRIPS
 from ..results.tables import SUMS, RunTables, declared
 from .breakdowns import breakdowns
 from .cross.clocks import Clocks
@@ -60,6 +61,7 @@ def identities(job: Job, roles: Roles, clocks: Clocks, timeline: Timeline) -> pd
             "device": rank.recording.origin.device,
             "gpu": rank.recording.origin.gpu.name or None,
             "multiprocessors": rank.recording.origin.gpu.multiprocessors,
+            "zero_ns": timeline.placements[rank.number].shift_ns,
             "stage": roles.stages.get(rank.number),
             "steps": len(timeline.placements[rank.number].steps) or None,
             "clock_offset_ns": clocks.offset_ns[rank.number] if clocks.known(rank.number) else None,
@@ -130,6 +132,9 @@ def combine(job: Job, who: pd.DataFrame, parts: dict[str, pd.DataFrame]) -> Meas
     # This one is not stored. The predecessor's grouped_stream is made of it.
     by_subrange = _added_up(parts.get("subrange_streams"), ["stream", "subrange"])
     tables["subrange_streams"] = by_subrange.reset_index()
+    # Nor is this. It is only there if a page is to be made.
+    if STRIPS in parts:
+        tables[STRIPS] = parts[STRIPS]
     jitter = float(parts["jitter"]["jitter"].median())
     return Measured(
         tables,

@@ -66,6 +66,9 @@ FORWARD_PASS = "forward pass"
 BY_UPDATES = "the optimizer's kernels"
 STEP_DOUBT = "(which could be"
 
+# How the trace that --perfetto writes begins, by which it is told from a profiler's.
+OWN_TRACE_OPENING = b'{"otherData":{"generator":"nsys-recipes"}'
+
 NS_PER_US = 10**3
 NS_PER_MS = 10**6
 NS_PER_S = 10**9

@@ -1,8 +1,12 @@
-"""The two passes over a rank. They run in worker processes and return only small tables."""
+"""The passes over a rank. They run in worker processes and return only small tables."""
 
 from pathlib import Path
 from typing import NamedTuple
 
+from ..analysis.drawing.choice import Wanted
+from ..analysis.drawing.detail import detail
+from ..analysis.drawing.scene import Communication, Scene
+from ..analysis.drawing.trace_events import write_trace_events
 from ..analysis.rank.labels import label_kernels
 from ..analysis.rank.plan import Plan
 from ..analysis.rank.registry import Subject, measure_rank
@@ -78,3 +82,24 @@ def measure(context: Context, task: tuple[Address, Plan]) -> dict[str, list[Rows
         state_parts=context.parts if context.recipe == PACE else None,
     )
     return measure_rank(subject)
+
+
+class Drawing(NamedTuple):
+    """What is to be drawn of one rank."""
+
+    address: Address
+    plan: Plan
+    communication: Communication
+    wanted: Wanted | None  # for the page
+
+
+def draw(context: Context, task: Drawing) -> bytes | None:
+    """The third pass, once the findings are known: the page's detail, and Perfetto's events."""
+    trace = _same_trace(context.reports, task.address)
+    kinds = Kinds.of(trace.kernel_names, context.options.comm_pattern)
+    communicates = kinds.communicates[trace.kernels.name]
+    label = label_kernels(trace.kernels, communicates, task.plan)
+    scene = Scene(trace, task.plan, communicates, label, task.communication)
+    if context.options.perfetto and context.parts:
+        write_trace_events(scene, context.parts)
+    return detail(scene, task.wanted) if task.wanted else None

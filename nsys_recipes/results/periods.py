@@ -19,3 +19,9 @@ def per_rank(run: RunTables, rows: pd.DataFrame, by: str) -> pd.DataFrame:
     periods = run.periods.groupby("rank").size()
     totals = rows.groupby(["rank", by])["step_ns"].sum().astype(float).unstack(fill_value=0)
     return totals.reindex(periods.index, fill_value=0).div(periods, axis=0)
+
+
+def step_extents(run: RunTables) -> dict[int, tuple[int, int]]:
+    """For each step, from its earliest start on any rank to its latest end."""
+    edges = run.steps.groupby("step").agg({"start_ns": "min", "end_ns": "max"})
+    return {step: (start, end) for step, start, end in edges.reset_index().to_numpy().tolist()}

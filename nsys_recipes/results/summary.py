@@ -74,6 +74,17 @@ class Subrange:
 
 
 @dataclass(frozen=True)
+class Moment:
+    """Where on the timeline a finding can be seen."""
+
+    rank: int = key("The rank to look at", since=SECOND_RELEASE)
+    step: int | None = key("The step, if it is one", since=SECOND_RELEASE)
+    start_ns: int = key("Where it begins", "ns", SECOND_RELEASE)
+    end_ns: int = key("Where it ends", "ns", SECOND_RELEASE)
+    role: str | None = key("Whose communication to look at, if any", since=SECOND_RELEASE)
+
+
+@dataclass(frozen=True)
 class Finding:
     """Something worth fixing. Times are per steady step, or without steps for the window."""
 
@@ -101,6 +112,7 @@ class Finding:
         "For a role: the waiting in its cost that faults explain", "ns", SECOND_RELEASE, None
     )
     remedy: str | None = key("What to do, in a sentence", since=SECOND_RELEASE, default=None)
+    moment: Moment | None = key("An example of it", since=SECOND_RELEASE, default=None)
 
 
 @dataclass(frozen=True)

@@ -88,6 +88,7 @@ class RunTables:
         ),
         text("gpu", "Its GPU's name", SECOND_RELEASE),
         integer("multiprocessors", "Those that the process had", since=SECOND_RELEASE),
+        nanoseconds("zero_ns", "Where its own report's time 0 lies", SECOND_RELEASE),
     )
     subranges = Table(
         "rank and sub-range",
@@ -134,6 +135,25 @@ class RunTables:
         number("algbw_gb_s", "Algorithm bandwidth, as in nccl-tests", "GB/s"),
         number("busbw_gb_s", "Bus bandwidth, as in nccl-tests", "GB/s"),
     )
+    collectives = Table(
+        "matched call: a collective, or the messages between two kernels. In the order of time",
+        text("communicator", "Its name"),
+        text("role", "Its role"),
+        text("operation", "Such as all_reduce"),
+        integer("bytes", "As NCCL counts them; of messages, both ways together", "B"),
+        integer("members", "How many recorded ranks are in it"),
+        integer("step", "That of the last rank; null outside the steps that count"),
+        nanoseconds("start_ns", "When the first member starts. The window does not clip a call"),
+        nanoseconds("end_ns", "When the last one ends"),
+        integer("last_rank", "The member that starts last"),
+        nanoseconds("wait_ns", "The sum over its members"),
+        nanoseconds("transfer_ns", "What their kernels take beyond waiting, as a mean"),
+        nanoseconds("longest_wait_ns", "Of one member"),
+        integer("waiting_rank", "That member"),
+        nanoseconds("report_ns", "When its kernel starts, as its own report counts time"),
+        integer("cause_rank", "The rank at the far end of its chain of waits"),
+        since=SECOND_RELEASE,
+    )
     kernels = Table(
         "kernel name, over all ranks",
         text("name", "Its function, and for a generic one what it runs"),
@@ -174,6 +194,7 @@ class RunTables:
         integer("stream", "-1 for graph and empty"),
         text("communicator", "Its name"),
         text("label", "What it was counted as: a role, compute, graph or empty"),
+        nanoseconds("step_ns", "Of the window's duration, within steady steps", SECOND_RELEASE),
     )
     classes = Table(
         "rank, phase and class of kernel",

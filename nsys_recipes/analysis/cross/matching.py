@@ -73,6 +73,7 @@ class MessagePairs(NamedTuple):
     receiver: int
     sent: Array  # rows
     received: Array
+    size: Array
 
 
 def must_meet(op: Array) -> Array:
@@ -216,8 +217,8 @@ def _pair_up(
     sent: Exchanges,
     received: Exchanges,
     slack_ns: int,
-) -> tuple[Array, Array] | None:
-    """The rows of the sends and receives on one route, which keeps its messages in order.
+) -> tuple[Array, Array, Array] | None:
+    """The rows of the sends and receives on one route, which keeps their order, and their sizes.
 
     A receive takes at most the latest send that had started when it ended. At some time nothing is
     in flight, so the tightest of these bounds is the shift. Outside the sender's capture there is
@@ -249,7 +250,7 @@ def _pair_up(
     # A wrong shift, as after lost records, shows as sizes that differ.
     if (sent.size[sends] != received.size[receives]).any():
         return None
-    return sent.row[sends], received.row[receives]
+    return sent.row[sends], received.row[receives], sent.size[sends]
 
 
 def _by_peer(exchanges: Exchanges) -> dict[int, Exchanges]:

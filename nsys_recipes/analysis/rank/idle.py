@@ -17,19 +17,12 @@ from ...classify.work.range_tree import OUTSIDE
 from ...common.arrays import Array, Rows, combinations, distinct, sums
 from ...common.vocabulary import BEFORE, IDLE_CAUSES, NO_RANGE, PATH_SEPARATOR
 from ...intervals import covered, last_at_or_before, union
-from ...model import NONE, CopyKind, CudaCalls, at
+from ...model import COPY_WORDS, NONE, CopyKind, CudaCalls, at
 from .gaps import HELD, HOST, LAUNCH, SYNC, Pieces, empty_pieces
 from .ranges import OTHER_RANGES, by_path
 from .registry import Subject, rank_analysis
 from .scope import at_most
 
-_COPIES = {
-    CopyKind.WITHIN_GPU: "copy within the GPU",
-    CopyKind.TO_GPU: "copy to the GPU",
-    CopyKind.TO_HOST: "copy to the host",
-    CopyKind.BETWEEN_GPUS: "copy between GPUs",
-    CopyKind.MEMSET: "memset",
-}
 _KEYS = ["cause", "path", "operator", "call", "copy", "kernel"]
 _SUMS = ["duration_ns", "step_ns", "step_after_sync_ns"]
 
@@ -121,7 +114,7 @@ def _place(subject: Subject, path: int, operator: int, call: int, copy: int, ker
     if call != NONE:
         names.append(trace.cuda_call_names[call])
     if copy != NONE:
-        names.append(_COPIES[CopyKind(copy)])
+        names.append(COPY_WORDS[CopyKind(copy)])
     if kernel != NONE:
         names.append(BEFORE + telling_name(trace.kernel_names[kernel], trace.short_names[kernel]))
     return PATH_SEPARATOR.join(names) or NO_RANGE

@@ -9,15 +9,16 @@ import pandas as pd
 from ...common.arrays import Array, Rows
 from ...common.vocabulary import MEMORY_LEVELS, NO_RANGE, PHASES
 from ...intervals import last_at_or_before
-from ...model import NONE, MemoryEvents
+from ...model import NONE, MemoryEvents, Trace
+from ..cross.timeline import Placement
 from .registry import Subject, rank_analysis
 from .scope import HostClock
 
 
-def _in_window(subject: Subject) -> MemoryEvents:
+def in_window(trace: Trace, placement: Placement) -> MemoryEvents:
     """All events, unless the time flags cut the window. The level at its start is the first."""
-    trace, events = subject.trace, subject.trace.memory
-    low_ns, high_ns = subject.plan.placement.window
+    events = trace.memory
+    low_ns, high_ns = placement.window
     if any((work.end > high_ns).any() for work in trace.gpu_work):
         events = events.take(events.time <= high_ns)
     if any((work.start[:1] < low_ns).any() for work in trace.gpu_work):
@@ -74,7 +75,7 @@ def _circumstances(subject: Subject, events: MemoryEvents, row: int) -> Rows:
 @rank_analysis
 def memory(subject: Subject) -> Iterator[tuple[str, Rows]]:
     """The peak's circumstances and the growth are those of the innermost level that is recorded."""
-    events = _in_window(subject)
+    events = in_window(subject.trace, subject.plan.placement)
     if not len(events):
         return
     levels = {name: getattr(events, name) for name in MEMORY_LEVELS}

@@ -30,6 +30,7 @@ class _Budget(NamedTuple):
 
 _TIME_SLICES = _Budget(total=48_000, least_per_rank=40, most_per_rank=200)
 _TIMELINE_SEGMENTS = _Budget(total=600_000, least_per_rank=100, most_per_rank=8_000)
+_STRIP_SAMPLES = _Budget(total=1_200_000, least_per_rank=100, most_per_rank=20_000)
 _MEMORY_SAMPLES = _Budget(total=100_000, least_per_rank=100, most_per_rank=4_000)
 _NAMED_ROWS = _Budget(total=200_000, least_per_rank=300, most_per_rank=10_000)
 
@@ -43,6 +44,7 @@ class Plan(NamedTuple):
     slice_edges: Array  # for the table over_time
     shown: Extent  # for the table timeline
     most_segments: int  # likewise
+    strip_samples: int  # in each strip of the page's timeline; 0 if no page is made
     most_samples: int  # for the table memory
     most_named_rows: int  # for each of the tables of ranges, operators and idle time
     serves: bool  # its steps are forward passes
@@ -73,6 +75,7 @@ def make_plans(
     timeline: Timeline,
     replayed: Replayed | None,
     options: Options,
+    makes_page: bool,
 ) -> list[Plan]:
     """One for each rank of the job, in its order."""
     communicator_of = {
@@ -94,6 +97,7 @@ def make_plans(
             slice_edges=slice_edges,
             shown=timeline.shown,
             most_segments=_TIMELINE_SEGMENTS.per_rank(len(job.ranks)),
+            strip_samples=_STRIP_SAMPLES.per_rank(len(job.ranks)) if makes_page else 0,
             most_samples=_MEMORY_SAMPLES.per_rank(len(job.ranks)),
             most_named_rows=_NAMED_ROWS.per_rank(len(job.ranks)),
             serves=rank.step_unit == FORWARD_PASS

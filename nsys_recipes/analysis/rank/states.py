@@ -13,9 +13,11 @@ from ...common.vocabulary import LABELS, ROLES, STATES, title
 from ...intervals import Spans, last_at_or_before
 from ...model import NONE
 from ...results import parts, shares
+from ...results.drawing import STRIPS
 from .empty import divide_empty
 from .plan import Plan
 from .registry import Subject, rank_analysis
+from .strips import strips
 from .sweep import RankSweep, Segments
 
 
@@ -43,9 +45,11 @@ def _activity(sweep: RankSweep, plan: Plan) -> Rows:
     active = np.column_stack([active, ~active.any(axis=1)])
 
     sets, merged_into = np.unique(active, axis=0, return_inverse=True)
-    by_set_of_lanes = intervals.tally(sweep.swept, plan.ranges)
-    duration = np.zeros((len(by_set_of_lanes), len(sets)), np.int64)
-    np.add.at(duration.T, merged_into.ravel(), by_set_of_lanes.T)
+    in_steps = intervals.tally(sweep.swept, plan.placement.scope).sum(axis=0)
+    by_set_of_lanes = np.vstack([intervals.tally(sweep.swept, plan.ranges), in_steps])
+    merged = np.zeros((len(by_set_of_lanes), len(sets)), np.int64)
+    np.add.at(merged.T, merged_into.ravel(), by_set_of_lanes.T)
+    duration, step_ns = merged[:-1], merged[-1]
     is_listed = duration > 0
     is_listed[0] = True  # the window lists every set, so that all kinds on a stream are known
     subrange, which_set, member = np.nonzero(is_listed[:, :, None] & sets)
@@ -58,6 +62,7 @@ def _activity(sweep: RankSweep, plan: Plan) -> Rows:
         "stream": np.array(stream)[member],
         "communicator": np.array(communicator, object)[member],
         "label": np.array(label, object)[member],
+        "step_ns": np.where(subrange == 0, step_ns[which_set], 0),
     }
 
 
@@ -128,5 +133,7 @@ def states(subject: Subject) -> Iterator[tuple[str, Rows]]:
     yield "over_time", _over_time(sweep, plan)
     yield "timeline", _timeline(sweep, plan)
     yield "activity", _activity(sweep, plan)
+    if plan.strip_samples:
+        yield STRIPS, strips(sweep, plan)
     if subject.state_parts:
         _write_states(sweep, plan, subject.state_parts)

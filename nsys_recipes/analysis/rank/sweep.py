@@ -96,6 +96,13 @@ class RankSweep:
             has_label[row, lane.label] = lane.phase in phases
         return np.asarray(self.swept.active @ has_label)
 
+    @property
+    def waiting(self) -> Array:
+        """Sets x labels. A role waits only while none of its kernels transfers."""
+        return np.asarray(
+            self._present(Phase.WAITING) & ~self._present(Phase.TRANSFER, Phase.WHOLE)
+        )
+
     def _kernel_counts(self, over: Spans) -> Rows:
         """How many kernels of each role touch each span. One of no length counts at its start."""
         kernels, label = self._subject.trace.kernels, self._subject.label
@@ -110,16 +117,13 @@ class RankSweep:
         return counts
 
     def figures(self, over: Spans) -> Rows:
-        """States and roles for each span. A role waits only while none of its kernels transfers."""
+        """States and roles for each span."""
         duration = intervals.tally(self.swept, over)
         shift_ns = self._subject.plan.placement.shift_ns
         table = {"start_ns": over.start + shift_ns, "end_ns": over.end + shift_ns}
         table |= shares.divide(duration, self.present) | self._kernel_counts(over)
         exposure = shares.exposure(self.present)
-        in_phase = {
-            "wait": self._present(Phase.WAITING) & ~self._present(Phase.TRANSFER, Phase.WHOLE),
-            "transfer": self._present(Phase.TRANSFER),
-        }
+        in_phase = {"wait": self.waiting, "transfer": self._present(Phase.TRANSFER)}
         for position, role in enumerate(ROLES):
             for phase, present in in_phase.items():
                 sets = present[:, position]

@@ -23,6 +23,7 @@ class Causes(NamedTuple):
     stalls: tuple[Stall, ...]
     stuck: frozenset[int]  # the ranks in a hang
     slow_routes: list[Route]
+    hang_ns: int | None  # when it begins
 
 
 def _compare(
@@ -86,8 +87,9 @@ def find_causes(
     findings = [hang.finding] if hang else []
     findings += culprits.of_stalls(stalls, basis, measured.steps["step"].nunique())
     stuck = hang.stuck if hang else frozenset()
+    hang_ns = hang.since_ns if hang else None
     if not decided.job.coherent:
-        return Causes(findings, None, stalls, stuck, slow_routes=[])
+        return Causes(findings, None, stalls, stuck, [], hang_ns)
 
     work = Work(measured)
     compared = _compare(decided, measured, peer_sets, basis, work)
@@ -100,4 +102,4 @@ def find_causes(
     of_links, slow_routes = slow_link(decided.transfers, basis)
     findings += filter(None, (_of_stages(decided, measured, compared, basis, work), of_links))
     stragglers = _known_stragglers(compared, peer_sets, measured)
-    return Causes(findings, stragglers, stalls, stuck, slow_routes)
+    return Causes(findings, stragglers, stalls, stuck, slow_routes, hang_ns)

@@ -20,6 +20,7 @@ from .findings import list_symptoms
 from .health import check_health, matched_share
 from .hosts import with_hosts
 from .memory import of_memory
+from .moments import with_moments
 from .peers import same_work
 from .ranking import Ranking, with_true_ceilings
 from .replay import JobReplay
@@ -82,6 +83,7 @@ def summarise(
     kept = [*with_hosts(causes, measured, basis), *of_memory(measured, basis)]
     ranking = Ranking(measured, basis, causes, replay.predictor)
     findings = ranking.of(kept, list_symptoms(measured, basis, overlap, partly_recorded))
+    findings = with_moments(findings, measured, causes, timeline)
     health = check_coverage(decided, causes.stuck, basis.apart)
     health += check_health(job, measured, clocks, options)
     world_size = job.world_size

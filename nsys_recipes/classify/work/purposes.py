@@ -7,7 +7,7 @@ import numpy as np
 from ...common.arrays import Array, batches, combinations, which_names
 from ...common.vocabulary import CLASSES
 from ...intervals import containing, union
-from ...model import NONE, Trace, at
+from ...model import NONE, Kernels, Trace, at
 from .. import names
 from ..kernels import Kinds, Trait
 from ..phases import Phase, phases_by_scope, read_program
@@ -26,22 +26,27 @@ class Purposes(NamedTuple):
     kernel_class: Array  # index into CLASSES
 
 
+def launch_rows(trace: Trace, tree: RangeTree, kernels: Kernels) -> tuple[Array, Array]:
+    """For some of the trace's kernels, `range_row` and `operator_row`.
+
+    A graph's kernel is in the range of the graph's launch, but of the operator that made it.
+    """
+    in_graph = kernels.in_graph
+    range_row = tree.rows_at(np.where(in_graph, tree.main_thread, kernels.thread), kernels.launch)
+    if not tree.has_operators:
+        return range_row, np.full(len(kernels), NONE)
+    rows = np.where(at(trace.ranges.thread, range_row) == kernels.thread, range_row, NONE)
+    replayed = kernels.take(in_graph)
+    rows[in_graph] = innermost_open(trace.ranges, replayed.thread, replayed.issued)
+    return range_row, at(tree.inner_operator, rows)
+
+
 def _rows(trace: Trace, tree: RangeTree) -> tuple[Array, Array]:
-    """A graph's kernel is in the range of the graph's launch, but of the operator that made it."""
     kernels = trace.kernels
     range_row = np.full(len(kernels), NONE, np.int32)
     operator_row = np.full(len(kernels), NONE, np.int32)
-    has_operators = (tree.inner_operator != NONE).any()
     for part in batches(len(kernels) if len(trace.ranges) else 0):
-        batch = kernels.take(part)
-        in_graph = batch.in_graph
-        rows = tree.rows_at(np.where(in_graph, tree.main_thread, batch.thread), batch.launch)
-        range_row[part] = rows
-        if has_operators:
-            rows[at(trace.ranges.thread, rows) != batch.thread] = NONE
-            replayed = batch.take(in_graph)
-            rows[in_graph] = innermost_open(trace.ranges, replayed.thread, replayed.issued)
-            operator_row[part] = at(tree.inner_operator, rows)
+        range_row[part], operator_row[part] = launch_rows(trace, tree, kernels.take(part))
     return range_row, operator_row
 
 

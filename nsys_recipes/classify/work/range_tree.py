@@ -94,6 +94,7 @@ class RangeTree:
         self.paths = [NO_RANGE]
         self.path = self._paths_of_rows()
 
+        self.has_operators = bool(is_operator.any())
         self.inner_operator = nearest(ranges.parent, is_operator)
         # The outermost one within the innermost annotation.
         opens_a_run = is_operator & ~at(is_operator, ranges.parent, False)

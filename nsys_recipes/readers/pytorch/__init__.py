@@ -6,7 +6,7 @@ from pathlib import Path
 from ...common.errors import Unreadable
 from ...model import Trace
 from ..registry import Reader, register
-from .jsonstream import looks_like_trace
+from .jsonstream import is_our_own, looks_like_trace
 from .traces import read_traces
 
 # Compression hides most of a trace's size.
@@ -35,6 +35,10 @@ class PytorchTrace(Reader):
 
     def read(self, path: Path, scratch: Path) -> Iterator[Trace]:
         """A value of the wrong type can surface anywhere, so that is caught here."""
+        if is_our_own(path):
+            raise Unreadable(
+                "--perfetto wrote it, to be looked at. Give the reports that it was made of."
+            )
         try:
             yield from read_traces(path)
         except (TypeError, ValueError, AttributeError, ArithmeticError) as error:

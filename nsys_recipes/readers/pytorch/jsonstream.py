@@ -21,6 +21,7 @@ import pyarrow.json
 
 from ...common.arrays import Array
 from ...common.errors import Unreadable
+from ...common.vocabulary import OWN_TRACE_OPENING
 
 # Limits that keep a malicious or damaged file from filling the memory.
 MAX_BYTES = 64 * 2**30  # decompressed
@@ -80,13 +81,27 @@ def _chunks(path: Path) -> Generator[bytes, None, None]:
             data = stream.read(_CHUNK_BYTES)
 
 
-def looks_like_trace(path: Path) -> bool:
-    """Judged by its first chunk. A damaged archive is taken for one, so that it gets reported."""
+def _head(path: Path) -> bytes | None:
+    """None if it cannot be read."""
     try:
         with closing(_chunks(path)) as chunks:
-            head = next(chunks, b"")
+            return next(chunks, b"")
     except (OSError, EOFError, zlib.error):
+        return None
+
+
+def is_our_own(path: Path) -> bool:
+    """Whether --perfetto wrote it."""
+    return (_head(path) or b"").startswith(OWN_TRACE_OPENING)
+
+
+def looks_like_trace(path: Path) -> bool:
+    """Judged by its first chunk. A damaged archive is taken for one, so that it gets reported."""
+    head = _head(path)
+    if head is None:
         return path.name.endswith(".gz")
+    if head.startswith(OWN_TRACE_OPENING):
+        return False
     # In a large job, the list of process groups can push the events past the first chunk.
     has_header = b'"deviceProperties"' in head and b'"distributedInfo"' in head
     return has_header or b'"traceEvents"' in head

@@ -16,6 +16,7 @@ from ..sections import TITLES, in_full
 from . import notebook
 from .destination import Destination
 from .page import write_page
+from .perfetto import write_perfetto
 from .predecessor import write_predecessor_tables
 from .tables import write_csv_beside, write_parquet
 
@@ -23,14 +24,18 @@ _INPUTS_IN_SUBTITLE = 3
 _FROM_FIRST_WILDCARD = re.compile(r"[^/]*[*?].*")
 
 
-def _write_tables(outcome: Outcome, recipe: str, destination: Destination, as_csv: bool) -> None:
+def _write_tables(
+    outcome: Outcome, recipe: str, destination: Destination, options: Options
+) -> None:
     folder = destination.draft
     for name in outcome.TABLES:
         write_parquet(outcome.tables[name], folder / f"{name}.parquet")
     if isinstance(outcome, RunData):
         write_predecessor_tables(folder, outcome, recipe, destination.parts)
+        if options.perfetto:
+            write_perfetto(folder, outcome, destination.parts)
     shutil.rmtree(destination.parts, ignore_errors=True)
-    if as_csv:
+    if options.csv:
         for path in list(folder.glob("*.parquet")):
             write_csv_beside(path)
     for name in outcome.tables.keys() & GRAPH_TABLES:  # only `what_if` reads them, so never as CSV
@@ -67,7 +72,7 @@ def write_bundle(
 ) -> Path:
     """Fill the destination's draft and publish it. Returns where the bundle went."""
     folder = destination.draft
-    _write_tables(outcome, recipe, destination, options.csv)
+    _write_tables(outcome, recipe, destination, options)
     summary = json.dumps(outcome.summary, indent=1, allow_nan=False)
     (folder / outcome.SUMMARY_FILE).write_text(summary)
 
