@@ -6,6 +6,7 @@ from itertools import repeat
 import pandas as pd
 
 from ..common.errors import RecipeError
+from ..common.stream_lists import in_two_lists
 from ..common.text import some
 from ..options import Options
 from .communicators import BY_ID, Communicator, Verdict
@@ -33,10 +34,7 @@ def stream_labels(options: Options, rank: int) -> dict[int, str]:
     for stream, given in (for_all | for_this_rank).items():
         roles = sorted(given - {"compute"})
         if len(roles) > 1:
-            raise RecipeError(
-                f"stream {stream} is in both --{roles[0]}-streams and --{roles[1]}-streams. "
-                "Give it one role, or label its communicators with --comm-role."
-            )
+            raise in_two_lists(f"stream {stream}", f"--{roles[0]}-streams", f"--{roles[1]}-streams")
         labels[stream] = roles[0] if roles else "compute"
     return labels
 

@@ -6,6 +6,10 @@ from typing import NamedTuple
 class RecipeError(Exception):
     """Bad input or a refused action. The message names the file, the cause and the remedy."""
 
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback."""
+        return [f"Error: {self}"]
+
 
 class Unreadable(RecipeError):
     """One report cannot be used; the others may still be."""

@@ -21,6 +21,7 @@ from ..common.text import natural, printable, some
 from ..common.vocabulary import COMPARE
 from ..execution.mapper import Mapper, Progress
 from ..options import Options
+from ..readers.discover import folder_of
 from ..report.display import Comparison, Result, load
 from ..report.exports.bundle import write_bundle
 from ..report.exports.destination import Destination
@@ -139,7 +140,7 @@ class _Runner:
         if len(sources) <= 1:
             raise RecipeError("a comparison needs two runs or more: --input BASELINE RUN...")
         paths = [_path_of(source) for source in sources]
-        all_params = [read_params(path) if path and path.is_dir() else {} for path in paths]
+        all_params = [read_params(folder_of(path)) if path else {} for path in paths]
         runs: list[Run] = []
         for source, name, params in zip(sources, _run_names(paths), all_params):
             result = self._obtain(source)
@@ -204,11 +205,6 @@ def run(
         if destination is None:
             return outcome
 
-        if destination.is_diverted:
-            notice = Notice(
-                "output-exists",
-                f"{options.output} exists, so the bundle went elsewhere. "
-                "--force-overwrite replaces a bundle.",
-            )
-            outcome = amended(outcome, warnings=(notice, *outcome.record.warnings))
+        if notices := destination.notices:
+            outcome = amended(outcome, warnings=(*notices, *outcome.record.warnings))
         return replace(outcome, path=write_bundle(outcome, recipe, options, destination, began))

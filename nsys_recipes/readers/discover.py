@@ -60,6 +60,14 @@ def _is_plain_folder(path: Path) -> bool:
     return path.is_dir() and reader_of(path) is None
 
 
+def folder_of(path: Path) -> Path:
+    """The folder that a word of --input names, or that holds the report which it names."""
+    counted = _FOLDER_WITH_COUNT.fullmatch(str(path))
+    if counted and not path.exists():
+        return Path(counted[1])
+    return path if _is_plain_folder(path) else path.parent
+
+
 def _expand(text: str) -> list[Path]:
     """The reports that one word of --input stands for: a report, a folder, DIR:N or a pattern."""
     path = Path(os.path.abspath(os.path.expanduser(text)))

@@ -4,6 +4,7 @@ from ..common.text import ms, percent, shorten
 from ..results.outcome import ComparisonData, RunData
 from ..results.periods import per_period
 from . import panels, sheets
+from .sheets.comparison import MAIN_METRICS
 from .sheets.memory_peaks import fullest_rank
 from .titles import change_title, class_title
 from .views import UNKNOWN, Note, Numeric, Paragraph, Sheet, View
@@ -24,7 +25,6 @@ _IN_THE_MEMORY_LINE = (
     "memory_headroom",
     "memory_growth",
 )
-_USUAL_METRICS = ("latency", "speedup")
 
 
 def states(run: RunData) -> Sheet:
@@ -94,13 +94,6 @@ def memory(run: RunData) -> list[View]:
     return [] if run.memory_peaks.empty else [Paragraph(fullest_rank(run), lead="Memory: ")]
 
 
-def not_recorded(run: RunData) -> list[View]:
-    """All on one line."""
-    lacking = run.record.not_recorded or {}
-    phrases = [f"{name} ({option})" for name, option in lacking.items()]
-    return [Note(f"Not recorded: {', '.join(phrases)}.")] if phrases else []
-
-
 def metrics(run: RunData) -> list[View]:
     """On one line. Those that are unknown are only mentioned if the user picked them."""
     phrases = []
@@ -156,7 +149,9 @@ def kernel_changes(comparison: ComparisonData) -> list[View]:
 
 
 def runs(comparison: ComparisonData) -> list[View]:
-    """With the metrics that the user picked, or else the usual two."""
-    units = comparison.record.metric_units
-    names = tuple(units) if sheets.were_picked(units) else _USUAL_METRICS
-    return [sheets.runs(comparison, names), Paragraph()]
+    """With the metrics that the user picked, or else the main ones that are known."""
+    names = list(comparison.record.metric_units)
+    if not sheets.were_picked(names):
+        names = [name for name in MAIN_METRICS if comparison.runs[name].notna().any()]
+    sheet = sheets.runs(comparison, names)
+    return [sheet, *([Note(sheet.remark)] if sheet.remark else []), Paragraph()]

@@ -1,8 +1,11 @@
 """`Result` and `Comparison`: outcomes that can draw themselves. And what else a notebook calls."""
 
+import json
 import os
 from collections.abc import Callable
 from typing import Any, ClassVar
+
+import pandas as pd
 
 from ..common.errors import RecipeError
 from ..results.loading import read_bundle
@@ -10,15 +13,27 @@ from ..results.outcome import ComparisonData, RunData
 from . import figures, panels, sheets
 from .html import mime_bundle
 from .sections import ViewMaker
-from .views import Figure, Note, View, flatten
+from .views import Figure, Note, flatten, is_view
 
 
-def show(*shown: View | list[View]) -> None:
-    """Display views in a notebook."""
+def _as_view(thing: Any) -> Any:
+    """What cannot be made a view stays as it is."""
+    if isinstance(thing, pd.Series):
+        thing = thing.to_frame()
+    if isinstance(thing, pd.DataFrame):
+        return sheets.of_frame(thing)
+    return json.loads(thing.to_json()) if hasattr(thing, "to_plotly_json") else thing
+
+
+def show(*shown: Any) -> None:
+    """Display views, DataFrames and Plotly figures in a notebook; anything else as Jupyter does."""
     from IPython.display import display
 
-    for view in flatten(shown):
-        display(mime_bundle(view), raw=True)
+    for thing in map(_as_view, flatten(shown)):
+        if is_view(thing):
+            display(mime_bundle(thing), raw=True)
+        else:
+            display(thing)
 
 
 class _Displayable:

@@ -2,10 +2,12 @@
 
 from ..common.scenarios import scenario
 from ..common.text import duration, ms, percent, plural, rank_list, some
-from ..common.vocabulary import NS_PER_MS, ROLES, title
+from ..common.vocabulary import NS_PER_MS, NS_PER_S, ROLES, title
 from ..results.outcome import ComparisonData, Outcome, RunData
-from ..results.summary import Finding, RunEntry
-from .views import UNKNOWN, Card, Findings, Headline, Note, Verdicts, Warnings
+from ..results.summary import Finding, Moment, RunEntry
+from .links import to_finding
+from .titles import varied_columns
+from .views import UNKNOWN, Card, Findings, Headline, Note, Verdicts, View, Warnings
 
 # With more of the time inside graphs that were traced whole, communication there could matter.
 _MOST_GRAPH_SHARE = 0.05
@@ -15,6 +17,11 @@ _LEAST_OVERLAP_COVERAGE = 0.1
 
 # How many runs of a sweep get a sentence and a waterfall of their own.
 MOST_COMPARED_RUNS = 5
+
+NO_PARAMETERS = Note(
+    "No layout size or parameter differs between the runs. "
+    "Put a params.yaml beside each run's reports."
+)
 
 
 def layout_text(layout: dict[str, int]) -> str:
@@ -103,9 +110,18 @@ def _gain(finding: Finding, run: RunData) -> str:
     return f"Ceiling on the gain: {ceiling}."
 
 
+def _place(moment: Moment) -> str:
+    if moment.step is not None:
+        return f"step {moment.step} on rank {moment.rank}"
+    start, end = moment.start_ns / NS_PER_S, moment.end_ns / NS_PER_S
+    return f"{start:.3f} to {end:.3f} s on rank {moment.rank}"
+
+
 def _card(finding: Finding, run: RunData) -> Card:
     """A hang and a stall are events, and no part of a step. Memory costs no time."""
     card = Card(finding.kind, UNKNOWN, finding.text, remedy=finding.remedy or "")
+    if finding.moment:
+        card = card._replace(place=_place(finding.moment), link=to_finding(finding))
     if finding.kind == "memory":
         return card._replace(cost="Memory")
     if finding.cost_ns is None:
@@ -119,6 +135,19 @@ def _card(finding: Finding, run: RunData) -> Card:
 def findings(run: RunData) -> Findings:
     """Each with its cost, its remedy, and what that gains."""
     return Findings([_card(finding, run) for finding in run.record.findings])
+
+
+def not_recorded(run: RunData) -> list[View]:
+    """What the capture lacks, each with the option that records it, on one line."""
+    lacking = run.record.not_recorded or {}
+    phrases = [f"{name} ({option})" for name, option in lacking.items()]
+    return [Note(f"Not recorded: {', '.join(phrases)}.")] if phrases else []
+
+
+def no_prediction(run: RunData) -> list[View]:
+    """Why the findings have no gains, if they have none."""
+    replay = run.record.replay
+    return [Note(f"No prediction: {replay.reason}.")] if replay and replay.reason else []
 
 
 def replay(run: RunData) -> Note:
@@ -178,6 +207,11 @@ def _verdict(baseline: RunEntry, run: RunEntry, period: str) -> str:
         return f"{text} Whether that exceeds noise is unknown: it takes two steps in each run."
     relation = "exceeds" if run.exceeds_noise else "is within"
     return f"{text} That {relation} the step-to-step noise of ±{ms(run.noise_ms * NS_PER_MS)}."
+
+
+def no_parameters(comparison: ComparisonData) -> list[View]:
+    """How to get a figure of parameters, if there is none."""
+    return [] if varied_columns(comparison) else [NO_PARAMETERS]
 
 
 def verdicts(comparison: ComparisonData) -> Verdicts:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ..common.vocabulary import COMPARE, PACE, TRACE
 from ..results.outcome import Outcome
 from . import brief, figures, panels, sheets
-from .views import View, flatten
+from .views import View, flatten, is_an_excuse
 
 # Is given the run or the comparison.
 ViewMaker = Callable[[Any], View | list[View]]
@@ -28,6 +28,7 @@ class Section(NamedTuple):
     terminal: tuple[ViewMaker, ...] = ()  # the terminal has one screen, and no figures
     # The notebook puts its editable lists of streams first, and hands their outcome to the views.
     follows_stream_lists: bool = False
+    is_timeline: bool = False  # the page has a timeline of its own in place of the views
 
 
 class Shown(NamedTuple):
@@ -40,33 +41,48 @@ class Shown(NamedTuple):
 _ONE_RUN = (TRACE, PACE)
 _ABOUT_SLICES = (
     "Compute includes communication hidden under it. "
-    "Each role's slice is the part that no compute hides. "
-    "Charts here are for the whole window, with start-up and stalls."
+    "Each role's slice is the part that no compute hides."
 )
 _ABOUT_STRAGGLERS = (
-    "A straggler is a dark row under All compute or Empty, and a light one under Waiting."
+    "A straggler is an orange row under All compute or Empty, and a blue one under Waiting."
 )
 
 SECTIONS = (
     Section(
         "Findings",
         _ONE_RUN,
-        (panels.headline, panels.basis, panels.findings, sheets.what_if, panels.warnings),
+        (
+            panels.headline,
+            panels.basis,
+            panels.findings,
+            sheets.what_if,
+            panels.no_prediction,
+            panels.not_recorded,
+            panels.warnings,
+        ),
         terminal=(panels.headline, panels.findings, sheets.what_if, sheets.step_kinds),
     ),
+    Section("Timeline", _ONE_RUN, (figures.timeline,), is_timeline=True),
     Section(
         "Time split",
         (TRACE,),
-        (figures.pie, figures.rank_bars),
+        (figures.pie, sheets.subranges, figures.rank_bars),
         _ABOUT_SLICES,
         terminal=(sheets.breakdown, sheets.subranges),
         follows_stream_lists=True,
     ),
-    Section("Time split", (PACE,), (figures.pie, sheets.breakdown), _ABOUT_SLICES),
+    Section("Time split", (PACE,), (figures.pie, sheets.subranges), _ABOUT_SLICES),
+    Section("Roles", _ONE_RUN, (sheets.breakdown,)),
     Section(
         "States by rank",
         (PACE,),
-        (figures.state_bars, figures.state_heatmap, sheets.ranks, sheets.outliers),
+        (
+            sheets.states_per_step,
+            figures.state_bars,
+            figures.state_heatmap,
+            sheets.ranks,
+            sheets.outliers,
+        ),
         "Compute: only compute kernels run. Communicate: only communication kernels. "
         "Overlap: both. Empty: neither.",
         terminal=(brief.states, brief.outliers, sheets.subranges),
@@ -80,20 +96,14 @@ SECTIONS = (
     Section(
         "Steps",
         (TRACE,),
-        (sheets.step_kinds, sheets.breakdown, figures.step_heatmap),
+        (sheets.step_kinds, figures.step_heatmap),
         _ABOUT_STRAGGLERS,
     ),
     Section(
         "Steps",
         (PACE,),
-        (sheets.step_kinds, sheets.states_per_step, figures.step_bars, figures.step_heatmap),
+        (sheets.step_kinds, figures.step_bars, figures.step_heatmap),
         _ABOUT_STRAGGLERS,
-    ),
-    Section(
-        "Timeline",
-        _ONE_RUN,
-        (figures.timeline,),
-        "One typical step, with a row for each rank. Drag to zoom, double-click to reset.",
     ),
     Section(
         "Critical path",
@@ -134,14 +144,13 @@ SECTIONS = (
         "Communicators",
         _ONE_RUN,
         (figures.rank_grid, sheets.communicators),
-        "Each group's role and the evidence for it. "
-        "In the grids, the first group of each role is picked out.",
+        "Each group's role and the evidence for it.",
         terminal=(brief.roles,),
     ),
     Section(
         "Waiting and transfer",
         _ONE_RUN,
-        (sheets.bubbles, sheets.bandwidth, panels.overlap),
+        (sheets.longest_waits, sheets.bubbles, sheets.bandwidth, panels.overlap),
         "A kernel waits until the last member of its group has started. The rest is transfer.",
     ),
     Section("Streams", (TRACE,), (sheets.streams,)),
@@ -153,11 +162,11 @@ SECTIONS = (
     ),
     Section("Metrics", _ONE_RUN, (sheets.metrics,), terminal=(brief.metrics,)),
     # A terminal is read from its last line up, so there the small print and warnings come last.
-    Section("Closing", _ONE_RUN, terminal=(panels.basis, brief.not_recorded, panels.warnings)),
+    Section("Closing", _ONE_RUN, terminal=(panels.basis, panels.not_recorded, panels.warnings)),
     Section(
         "Runs",
         (COMPARE,),
-        (panels.verdicts, sheets.runs, panels.warnings),
+        (panels.verdicts, sheets.runs, panels.no_parameters, panels.warnings),
         "The first run is the baseline.",
         terminal=(brief.verdict,),
     ),
@@ -165,7 +174,7 @@ SECTIONS = (
         "Waterfall",
         (COMPARE,),
         (figures.waterfalls,),
-        "From the baseline's mean step time to each other run's (the first five). "
+        "From the baseline's mean step time to each other run's. "
         "The parts add up to the difference.",
     ),
     Section(
@@ -183,7 +192,8 @@ SECTIONS = (
         "Classes divide compute, causes divide Empty, and ranges the whole step.",
         terminal=(brief.main_changes,),
     ),
-    Section("Parameters", (COMPARE,), (figures.against_parameters,)),
+    Section("Parameters", (COMPARE,), (figures.against_parameters, sheets.parameters)),
+    Section("Metrics", (COMPARE,), (sheets.run_metrics,)),
     Section(
         "Kernels",
         (COMPARE,),
@@ -200,9 +210,10 @@ def _make(makers: tuple[ViewMaker, ...], outcome: Outcome) -> list[View]:
 
 
 def in_full(outcome: Outcome, recipe: str) -> list[Shown]:
-    """The sections of a recipe's page and notebook."""
+    """The sections of a recipe's page and notebook, without those that have nothing to show."""
     sections = [section for section in SECTIONS if recipe in section.recipes and section.views]
-    return [Shown(section, _make(section.views, outcome)) for section in sections]
+    made = [Shown(section, _make(section.views, outcome)) for section in sections]
+    return [shown for shown in made if not all(map(is_an_excuse, shown.views))]
 
 
 def in_brief(outcome: Outcome, recipe: str) -> list[View]:

@@ -94,14 +94,14 @@ class Screen:
             return
         head, *rows = table = [
             [shorten(printable(cell.strip()), _MOST_WRAPPED_CHARACTERS) for cell in row]
-            for row in (sheet.head, *sheet.rows[:most_rows])
+            for row in (sheet.head, *sheet.first_rows[:most_rows])
         ]
         widths = [min(max(map(len, column)), _MOST_COLUMN_WIDTH) for column in zip(*table)]
         self.line()
         self._row(sheet.head, head, widths, _BOLD)
         for row in rows:
             self._row(sheet.head, row, widths, "")
-        if left_out := sheet.rows[most_rows:]:
+        if left_out := sheet.first_rows[most_rows:]:
             self.line(f"and {len(left_out)} more")
 
     def _findings(self, findings: Findings) -> None:

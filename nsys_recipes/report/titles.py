@@ -1,10 +1,12 @@
 """The names by which both tables and figures call things."""
 
+from ..common.text import plural
 from ..common.vocabulary import CLASS_WORDS, IDLE_WORDS, NS_PER_S, ROLES, title
 from ..results.outcome import ComparisonData, RunData
 from ..results.paths import in_words, last_names
 
 _NAMES_OF_A_PLACE = 2
+_ALL_BUT_ROUNDING = 0.9995
 
 
 def range_titles(run: RunData) -> list[str]:
@@ -16,6 +18,29 @@ def range_titles(run: RunData) -> list[str]:
     return ["Whole window", *titles]
 
 
+def partly_captured(run: RunData) -> dict[int, float]:
+    """For each sub-range that the ranks' windows cover only in part, that part."""
+    covered_ns = run.subranges.groupby("subrange")["window_ns"].sum()
+    parts = {
+        number: covered_ns.get(number, 0) / (len(run.ranks) * (each.end_ns - each.start_ns))
+        for number, each in enumerate(run.record.subranges, 1)
+    }
+    return {number: part for number, part in parts.items() if part < _ALL_BUT_ROUNDING}
+
+
+def over_window(run: RunData) -> str:
+    """What a figure of the window covers."""
+    start, end = run.ranks["start_ns"].min() / NS_PER_S, run.ranks["end_ns"].max() / NS_PER_S
+    return f"The whole window, {start:.3f} to {end:.3f} s, with any start-up and stalls"
+
+
+def over_periods(run: RunData) -> str:
+    """What a figure of means per step covers."""
+    if run.steps.empty:
+        return over_window(run)
+    return f"Means over {plural(run.steady_steps['step'].nunique(), 'steady step')}"
+
+
 def part_title(part: str) -> str:
     """A part of a compared step: "tp wait" reads "TP wait"."""
     name, _, phase = part.partition(" ")
@@ -23,13 +48,24 @@ def part_title(part: str) -> str:
 
 
 def varied_columns(comparison: ComparisonData) -> list[str]:
-    """The columns of `runs` for sizes and parameters that differ, or that only some runs have."""
+    """The columns of `runs` for sizes and parameters that differ.
+
+    Those that only some runs have, or that are unknown in some, come last.
+    """
     table = comparison.runs.filter(regex=r"^(layout\.|params\.|ranks$)")
-    return [
-        name
-        for name, values in table.items()
-        if values.nunique() > 1 or (name.startswith("params.") and values.isna().any())
-    ]
+    differs = table.nunique() > 1
+    return [*table.columns[differs], *table.columns[~differs & table.isna().any()]]
+
+
+def column_title(column: str) -> str:
+    """One of those columns: "layout.tp" reads "TP size"."""
+    kind, _, name = column.partition(".")
+    return {"layout": f"{title(name)} size", "params": name}.get(kind, "Ranks")
+
+
+def value_text(value: object) -> str:
+    """Of a size or parameter. A column with nulls holds whole numbers as floats."""
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
 def unit_per_period(run: RunData) -> str:

@@ -1,7 +1,7 @@
 """The things that can be shown. They hold plain text, which each medium escapes in its own way."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from ..common.errors import Notice
 
@@ -10,27 +10,27 @@ from ..common.errors import Notice
 Figure = dict[str, Any]
 
 # By role, state or part. Roles have Okabe and Ito's colours, which colour-blind readers can tell
-# apart; compute is grey.
+# apart; compute is grey. All colours here must show on both a light and a dark ground.
 COLOURS = {
     "compute": "#A3B1C2",
     "overlap": "#5B6B82",
-    "communicate": "#882255",
+    "communicate": "#A8336F",
     "tp": "#E69F00",
     "pp": "#009E73",
     "dp": "#0072B2",
     "ep": "#CC79A7",
     "cp": "#D55E00",
     "other": "#F0E442",
-    "unknown": "#1B1B1B",
+    "unknown": "#7A4FC9",
     "graph": "#56B4E9",
-    "empty": "#E6E9EE",
+    "empty": "#DDE2E9",
 }
 
 # Arithmetic is blue, and what memory bounds is warm.
 CLASS_COLOURS = {
-    "gemm": "#22305C",
-    "attention": "#3F7CC0",
-    "convolution": "#8FC1E8",
+    "gemm": "#3A4A9C",
+    "attention": "#4B8FD5",
+    "convolution": "#A5D0F0",
     "norm": "#B5651D",
     "elementwise": "#E69F00",
     "reduction": "#F3D48A",
@@ -42,19 +42,19 @@ CLASS_COLOURS = {
 # What the host causes is warm.
 IDLE_COLOURS = {
     "host": "#D55E00",
-    "sync": "#882255",
+    "sync": "#A8336F",
     "launch": "#F3C48A",
     "copy": "#0072B2",
     "event": "#009E73",
     "queued": "#A3B1C2",
     "held": "#5B6B82",
-    "unknown": "#1B1B1B",
+    "unknown": "#7A4FC9",
 }
 
 # The critical path tells apart what is empty time elsewhere.
 PATH_COLOURS = COLOURS | {
-    "host": "#882255",
-    "copy": "#22305C",
+    "host": "#A8336F",
+    "copy": "#3A4A9C",
     "latency": "#F3C48A",
     "unexplained": "#5B6B82",
 }
@@ -66,6 +66,27 @@ class Numeric(str):
     """The heading of a column of numbers, which is aligned to the right."""
 
 
+class Cell(str):
+    """A text in a table that stands for a longer one, or that leads to a place in the page."""
+
+    full: str
+    link: str
+
+    def __new__(cls, text: str, full: str = "", link: str = "") -> "Cell":
+        """The terminal shows `text` alone, and a notebook has no links."""
+        cell = super().__new__(cls, text)
+        cell.full, cell.link = full, link
+        return cell
+
+
+class Paging(NamedTuple):
+    """The page lets a reader through all rows of a long table. Other media show its first ones."""
+
+    first: int  # how many those are
+    file: str  # that has all rows
+    rows_there: int = 0  # in that file, if the table has fewer
+
+
 class Sheet(NamedTuple):
     """A table. Without rows, only its remark is shown."""
 
@@ -73,7 +94,13 @@ class Sheet(NamedTuple):
     rows: Sequence[Sequence[str]]
     remark: str = ""  # left out in the terminal
     colours: Sequence[str] = ()  # for each row, a key of PATH_COLOURS
-    indents: Sequence[int] = ()  # for each row of a tree, its depth
+    indents: Sequence[int] = ()  # if the first rows are a tree, their depths
+    paging: Paging | None = None
+
+    @property
+    def first_rows(self) -> Sequence[Sequence[str]]:
+        """Those that are shown without asking."""
+        return self.rows[: self.paging.first] if self.paging else self.rows
 
 
 class Note(NamedTuple):
@@ -104,6 +131,8 @@ class Card(NamedTuple):
     gain: str = ""  # or its ceiling
     scenario: str = ""  # of that gain; left out in the terminal
     remedy: str = ""
+    place: str = ""  # where it can be seen, in words; left out in the terminal
+    link: str = ""  # to that place in the page
 
 
 class Findings(NamedTuple):
@@ -128,6 +157,29 @@ class Warnings(NamedTuple):
 View = Figure | Sheet | Note | Paragraph | Headline | Findings | Verdicts | Warnings
 
 
+def is_view(thing: object) -> bool:
+    """Of dicts, only a figure's is one."""
+    if isinstance(thing, dict):
+        return thing.keys() >= {"data", "layout"}
+    return isinstance(thing, get_args(View)[1:])
+
+
+def is_blank(view: View) -> bool:
+    """Whether it shows nothing at all."""
+    match view:
+        case Sheet():
+            return not (view.rows or view.remark)
+        case Warnings():
+            return not view.notices
+    return False
+
+
+def is_an_excuse(view: View) -> bool:
+    """Whether it is small print at most, such as why something cannot be shown."""
+    return isinstance(view, Note) or (isinstance(view, Sheet) and not view.rows)
+
+
 def flatten(shown: Sequence[View | list[View]]) -> list[View]:
-    """A function that makes views gives one, or a list of any length."""
-    return [view for item in shown for view in (item if isinstance(item, list) else [item])]
+    """A function that makes views gives one, or a list of any length. Blank ones go."""
+    views = [view for item in shown for view in (item if isinstance(item, list) else [item])]
+    return [view for view in views if not is_blank(view)]

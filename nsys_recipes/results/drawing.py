@@ -26,7 +26,7 @@ QUICK_COMPRESSION = 1
 
 
 def packed(values: Any, arrays: bytes = b"") -> bytes:
-    """A line of JSON and then any bytes, compressed. assets/packed.js reverses this."""
+    """A line of JSON and then any bytes, compressed. The page's packed.js reverses this."""
     line = json.dumps(values, separators=(",", ":"), allow_nan=False).encode()
     return gzip.compress(line + b"\n" + arrays, QUICK_COMPRESSION, mtime=0)
 

@@ -28,13 +28,19 @@ def bundle_kind(folder: Path) -> type[RunData] | type[ComparisonData] | None:
     return None
 
 
-def listed_files(folder: Path) -> set[str] | None:
-    """What a bundle says that it was written with. None if it does not say."""
+def manifest_entry(folder: Path, key: str) -> object:
+    """None if the bundle's manifest lacks it, or cannot be read."""
     try:
         manifest = next(folder.glob(f"*{MANIFEST_ENDING}"))
-        return set(json.loads(manifest.read_bytes())["Files"])
+        return json.loads(manifest.read_bytes())[key]
     except (OSError, ValueError, KeyError, TypeError, StopIteration):
         return None
+
+
+def listed_files(folder: Path) -> set[str] | None:
+    """What a bundle says that it was written with. None if it does not say."""
+    files = manifest_entry(folder, "Files")
+    return set(map(str, files)) if isinstance(files, list) else None
 
 
 @contextmanager

@@ -8,17 +8,63 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
+from ..common import parsing
+from ..common.errors import RecipeError
+from ..common.stream_lists import in_two_lists, unused
 from ..common.vocabulary import LABELS
 from .shares import divide
 
 Entry = int | str
+
+# In what `relabel` gives, the rows of the steady steps have this in place of a sub-range's number.
+STEADY_STEPS = -1
+
+
+def _list_name(label: str) -> str:
+    return "Other_ID" if label == "other" else f"{label.upper()}_ID"
+
+
+def _read(label: str, given: object, activity: pd.DataFrame) -> list[str]:
+    """A list's entries as text. As for a flag, a number or a text will do for a list."""
+    names = set(activity["communicator"].unique()) - {""}
+    items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    entries: list[str] = []
+    streams: list[tuple[int | None, int]] = []
+    for item in map(str, items):
+        for word in [item] if item in names else parsing.words(item):
+            if word in names:
+                entries.append(word)
+                continue
+            try:
+                streams += parsing.streams(word)
+            except RecipeError as error:
+                raise RecipeError(
+                    f"{_list_name(label)}: {error} Nor is it the name of a communicator."
+                ) from None
+    if message := unused(_list_name(label), streams, activity):
+        raise RecipeError(message)
+    return entries + [
+        str(stream) if rank is None else f"{rank}:{stream}" for rank, stream in streams
+    ]
+
+
+def _checked(ids: Mapping[str, object], activity: pd.DataFrame) -> dict[str, list[str]]:
+    """Raises RecipeError for what the flags refuse, or warn of."""
+    lists = {label: _read(label, given, activity) for label, given in ids.items()}
+    role_of: dict[str, str] = {}
+    for role in sorted(lists.keys() - {"compute"}):
+        for entry in lists[role]:
+            if role_of.setdefault(entry, role) != role:
+                kind = "communicator" if (activity["communicator"] == entry).any() else "stream"
+                raise in_two_lists(f"{kind} {entry}", _list_name(role_of[entry]), _list_name(role))
+    return lists
 
 
 def _rank_and_stream(activity: pd.DataFrame) -> pd.Series:
     return activity["rank"].astype(str) + ":" + activity["stream"].astype(str)
 
 
-def _labels(activity: pd.DataFrame, ids: Mapping[str, Iterable[Entry]]) -> pd.Series:
+def _labels(activity: pd.DataFrame, ids: Mapping[str, list[str]]) -> pd.Series:
     """As with the flags, a stream's label is for its kernels of that kind, or else for all."""
     place = _rank_and_stream(activity)
     communicates = activity["kind"] == "communication"
@@ -35,27 +81,46 @@ def _labels(activity: pd.DataFrame, ids: Mapping[str, Iterable[Entry]]) -> pd.Se
         (place, takes_compute),
     ):
         for name in compute_first:
-            is_listed = column.isin([str(entry) for entry in ids[name]])
+            is_listed = column.isin(ids[name])
             label[is_listed & (may_be_compute if name == "compute" else takes_a_role)] = name
     return label
 
 
-def relabel(activity: pd.DataFrame, ids: Mapping[str, Iterable[Entry]]) -> pd.DataFrame:
-    """States and roles by rank and sub-range, with the entries in `ids` for each label.
-
-    A rank's stream wins over a stream, and a stream over a communicator. Communication that is not
-    listed is unknown.
-    """
+def _divided(activity: pd.DataFrame, labels: pd.Series) -> pd.DataFrame:
+    """States and roles by rank and sub-range, if each row of `activity` counts as its label."""
     bit_of_label = {label: 1 << position for position, label in enumerate(LABELS)}
-    bits = _labels(activity, ids).map(bit_of_label).fillna(0).astype(int)
+    bits = labels.map(bit_of_label).fillna(0).astype(int)
     span = ["subrange", "rank"]
     # With each label once, the sum of a set's bits is the mask of its labels.
     labels_in_sets = activity.assign(mask=bits).drop_duplicates([*span, "set", "mask"])
     sets = labels_in_sets.groupby([*span, "set"]).agg({"mask": "sum", "duration_ns": "first"})
     duration = sets.groupby([*span, "mask"])["duration_ns"].sum().unstack(fill_value=0)
-    present = duration.columns.to_numpy()[:, None] & list(bit_of_label.values()) > 0
-    figures = divide(duration.to_numpy(), np.asarray(present))
+    present = duration.columns.to_numpy(int)[:, None] & list(bit_of_label.values()) > 0
+    figures = divide(duration.to_numpy(int), np.asarray(present))
     return pd.DataFrame(figures, index=duration.index).reset_index()
+
+
+def _in_steady_steps(activity: pd.DataFrame) -> pd.DataFrame:
+    """Rows like those of a sub-range. An older bundle gives none."""
+    rows = activity[activity["step_ns"].fillna(0) > 0]
+    return rows.assign(subrange=STEADY_STEPS, duration_ns=rows["step_ns"].astype(int))
+
+
+def steady_split(activity: pd.DataFrame) -> pd.DataFrame:
+    """The rows that `relabel` gives for the steady steps, with the labels that were analysed."""
+    rows = _in_steady_steps(activity)
+    return _divided(rows, rows["label"])
+
+
+def relabel(activity: pd.DataFrame, ids: Mapping[str, object]) -> pd.DataFrame:
+    """States and roles by rank and sub-range, with the entries in `ids` for each label.
+
+    A rank's stream wins over a stream, and a stream over a communicator. Communication that is not
+    listed is unknown. A list with a mistake raises RecipeError.
+    """
+    lists = _checked(ids, activity)
+    rows = pd.concat([activity, _in_steady_steps(activity)], ignore_index=True)
+    return _divided(rows, _labels(rows, lists))
 
 
 def stream_ids(activity: pd.DataFrame) -> dict[str, list[Entry]]:

@@ -1,4 +1,4 @@
-"""A rank's detail for the page's timeline, packed. assets/timeline_data.js reads it."""
+"""A rank's detail for the page's timeline, packed. Its timeline_data.js reads it."""
 
 import numpy as np
 

@@ -15,7 +15,7 @@ from ...results.summary import ComparisonSummary, Parameter, RunEntry
 from ...results.tables import ComparisonTables, declared
 from .changes import changes_table
 from .comparable import caveats, doubts, mismatch, prefixed
-from .params import disagreements
+from .params import disagreements, group_size
 
 # Student's t at 95%, two-sided, by degrees of freedom. Between two entries, the first is safe.
 _T_95 = {
@@ -102,13 +102,15 @@ def _entry(run: Run, baseline: Run, parts: pd.DataFrame, by_step: bool) -> RunEn
     )
 
 
-def _runs_table(entries: tuple[RunEntry, ...]) -> pd.DataFrame:
+def _runs_table(entries: tuple[RunEntry, ...], runs: list[Run]) -> pd.DataFrame:
+    """A role of any run's layout has its size in all of them, which is 1 where it is not used."""
+    roles = dict.fromkeys(role for entry in entries for role in entry.layout)
     table = pd.DataFrame(
         {name: getattr(entry, name) for name in ComparisonTables.runs.names}
         | dict(entry.metrics)
-        | {f"layout.{role}": size for role, size in entry.layout.items()}
+        | {f"layout.{role}": entry.layout.get(role) or group_size(run.data, role) for role in roles}
         | {f"params.{name}": value for name, value in entry.params.items()}
-        for entry in entries
+        for entry, run in zip(entries, runs)
     )
     # One parameter can have values of several types, which a column of Parquet cannot.
     for column, values in table.filter(like="params.").items():
@@ -186,7 +188,7 @@ def compare_runs(runs: list[Run]) -> ComparisonData:
         warnings=_warnings(runs),
     )
     made = {
-        "runs": _runs_table(summary.runs),
+        "runs": _runs_table(summary.runs, runs),
         "parts": _parts_table(parts),
         "kernels": _kernels_table(runs, by_step),
         "changes": changes_table({run.name: run.data for run in runs}, by_step),

@@ -10,17 +10,15 @@ from ...classify.job import Job
 from ...classify.operations import Unanswered
 from ...classify.rank import Rank
 from ...common.errors import Notice
+from ...common.stream_lists import unused
 from ...common.text import plural, rank_list, size, some
 from ...common.vocabulary import ROLES
-from ...model import NONE
 from ...options import Options
 from ...results.tables import RunTables
 from ..cross.clocks import Clocks
 
 # The edges of a capture always leave a few kernels without their counterparts.
 _USUAL_MATCHED_SHARE = 0.95
-
-_STREAMS_IN_A_WARNING = 12
 
 
 def _ranks_where(job: Job, test: Callable[[Rank], object]) -> str:
@@ -156,23 +154,9 @@ def _not_settled(job: Job, tables: RunTables, clocks: Clocks) -> Iterator[Notice
 
 
 def _flags_without_effect(activity: pd.DataFrame, options: Options) -> Iterator[Notice]:
-    def is_in_use(rank: int | None, stream: int) -> bool:
-        ranks = activity["rank"][activity["stream"] == stream]
-        return not ranks.empty if rank is None else bool((ranks == rank).any())
-
     for label, entries in options.stream_flags().items():
-        absent = [
-            str(stream) if rank is None else f"{rank}:{stream}"
-            for rank, stream in entries
-            if not is_in_use(rank, stream)
-        ]
-        if absent:
-            in_use = sorted(set(activity["stream"].tolist()) - {NONE})
-            yield Notice(
-                "no-such-stream",
-                f"--{label}-streams: no kernel runs on {some(absent)}. "
-                f"In use: {some(in_use, _STREAMS_IN_A_WARNING)}.",
-            )
+        if entries and (message := unused(f"--{label}-streams", entries, activity)):
+            yield Notice("no-such-stream", message)
 
 
 def check_health(job: Job, tables: RunTables, clocks: Clocks, options: Options) -> list[Notice]:

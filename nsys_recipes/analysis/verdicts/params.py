@@ -121,18 +121,23 @@ def _size_named(name: str) -> str | None:
     return None
 
 
+def group_size(run: RunData, role: str) -> int | None:
+    """As the trace establishes it. It is 1 for a role that has no kernels and cannot be hidden."""
+    if run.ranks[f"{role}_kernels"].any():
+        return run.record.layout.get(role)
+    could_be_hidden = run.ranks["unknown_kernels"].any() or run.ranks["graph_ns"].any()
+    return None if could_be_hidden else 1
+
+
 def _objection(role: str, declared: float, run: RunData) -> str | None:
     """What the trace has against a declared size. Only what it established can disagree."""
     layout = run.record.layout
     if role == "world":
         actual = run.record.world_size
-    elif run.ranks[f"{role}_kernels"].any():
-        actual = layout.get(role)
-        if actual is None and declared == 1:
-            return f"the trace has {role.upper()} communication"
     else:
-        could_be_hidden = run.ranks["unknown_kernels"].any() or run.ranks["graph_ns"].any()
-        actual = None if could_be_hidden else 1
+        actual = group_size(run, role)
+        if actual is None and declared == 1 and run.ranks[f"{role}_kernels"].any():
+            return f"the trace has {role.upper()} communication"
     # The gradient group includes CP, which frameworks do not count as DP.
     with_cp = declared * layout.get("cp", 1) if role == "dp" else declared
     return None if actual in (None, declared, with_cp) else f"the trace shows {actual}"

@@ -19,6 +19,7 @@ from .page import write_page
 from .perfetto import write_perfetto
 from .predecessor import write_predecessor_tables
 from .tables import write_csv_beside, write_parquet
+from .users_files import CELLS_KEY, digest_of_cells
 
 _INPUTS_IN_SUBTITLE = 3
 _FROM_FIRST_WILDCARD = re.compile(r"[^/]*[*?].*")
@@ -49,7 +50,7 @@ def _subtitle(options: Options, began: datetime) -> str:
 
 
 def _manifest(folder: Path, recipe: str, options: Options, began: datetime) -> str:
-    """With the keys of NVIDIA's own, and `Files`, which tells ours from a user's later files."""
+    """With the keys of NVIDIA's own. `Files` and CELLS_KEY tell what a user adds later."""
     content = {
         "RecipeVersion": VERSION,
         "RecipeName": recipe,
@@ -58,6 +59,7 @@ def _manifest(folder: Path, recipe: str, options: Options, began: datetime) -> s
         "StartTime": str(began),
         "EndTime": str(datetime.now()),
         "Outputs": {notebook.NAMES[recipe]: "Notebook"},
+        CELLS_KEY: digest_of_cells(folder / notebook.NAMES[recipe]),
         "Files": sorted(path.name for path in folder.iterdir()),
     }
     return json.dumps(content, indent=4)
@@ -78,5 +80,5 @@ def write_bundle(
 
     sections = in_full(replace(outcome, path=folder), recipe)
     notebook.write_notebook(folder, outcome, recipe, sections)
-    write_page(folder / "report.html", TITLES[recipe], _subtitle(options, began), sections)
+    write_page(folder / "report.html", TITLES[recipe], _subtitle(options, began), outcome, sections)
     return destination.publish(_manifest(folder, recipe, options, began))

@@ -10,13 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...common.atomic import DRAFT_ENDING, Draft
-from ...common.errors import RecipeError
+from ...common.errors import Notice, RecipeError
 from ...options import Options
 from ...readers.discover import is_report
-from ...results.loading import MANIFEST_ENDING, listed_files
-
-# What is taken to be generated in a bundle that does not list its files, as the predecessor's.
-_GENERATED_ENDINGS = (".parquet", ".csv", ".ipynb", ".py")
+from ...results.loading import MANIFEST_ENDING
+from .notebook import NAMES
+from .users_files import edited_notebooks, kept_names
 
 _PLACEHOLDER = re.compile(r"%[hpn%]|%q\{(\w+)\}")
 
@@ -39,15 +38,6 @@ def _expand(pattern: str) -> Path:
 
 def _is_occupied(path: Path) -> bool:
     return path.exists() and (not path.is_dir() or any(path.iterdir()))
-
-
-def _users_files(bundle: Path) -> list[Path]:
-    """What was put into a bundle after it was written."""
-    ours = listed_files(bundle)
-    if ours is None:
-        ours = {path.name for path in bundle.iterdir() if path.name.endswith(_GENERATED_ENDINGS)}
-    paths = (path for path in bundle.iterdir() if not path.name.endswith(MANIFEST_ENDING))
-    return [path for path in paths if path.name not in ours]
 
 
 def _is_running(pid: int) -> bool:
@@ -84,13 +74,13 @@ class Destination:
         self._recipe = recipe
         self._options = options
         self._wanted = _expand(options.output) if options.output else None
-        self.is_diverted = False  # --output is taken, so the bundle gets the default name
+        self._is_diverted = False  # --output is taken, so the bundle gets the default name
         if self._wanted and _is_occupied(self._wanted):
             if options.force_overwrite:
                 self._check_replaceable(self._wanted)
             else:
                 self._wanted = None
-                self.is_diverted = True
+                self._is_diverted = True
         self._parent = self._wanted.parent if self._wanted else Path.cwd()
         self._host_prefix = f".nsys-recipes-partial-{socket.gethostname()}-"
         self._draft = Draft(self._parent, f"{self._host_prefix}{os.getpid()}-")
@@ -109,6 +99,24 @@ class Destination:
 
     def __exit__(self, *_: object) -> None:
         self._draft.__exit__()
+
+    @property
+    def notices(self) -> list[Notice]:
+        """What the user should know of what stands at --output."""
+        output = self._options.output
+        if self._is_diverted:
+            message = (
+                f"{output} exists, so the bundle went elsewhere. "
+                "--force-overwrite replaces a bundle."
+            )
+            return [Notice("output-exists", message)]
+        if self._wanted is None or not self._wanted.is_dir():
+            return []
+        names = kept_names(self._wanted, {NAMES[self._recipe]})
+        return [
+            Notice("notebook-kept", f"{path.name} had been edited, so it is kept as {names[path]}.")
+            for path in edited_notebooks(self._wanted)
+        ]
 
     def _remove_dead_drafts(self) -> None:
         """Those that killed runs left. Only for this host can we tell that a run is gone."""
@@ -161,8 +169,7 @@ class Destination:
             with suppress(OSError):
                 old.rename(target)
             raise
-        for path in _users_files(old):
-            is_taken = (target / path.name).exists()
-            path.rename(target / (f"previous-{path.name}" if is_taken else path.name))
+        for path, name in kept_names(old, {path.name for path in target.iterdir()}).items():
+            path.rename(target / name)
         shutil.rmtree(old)
         return target

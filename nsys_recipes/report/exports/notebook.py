@@ -15,7 +15,7 @@ from typing import Any
 import jinja2
 
 from ...common.paths import ENGINE, shipped
-from ...common.vocabulary import COMPARE, PACE, TRACE
+from ...common.vocabulary import COMPARE, NS_PER_MS, PACE, TRACE
 from ...results.outcome import Outcome, RunData
 from ...results.relabel import Entry, stream_ids
 from .. import figures, panels, sheets
@@ -76,6 +76,19 @@ def _name_in_notebook(maker: ViewMaker) -> str:
     raise LookupError(f"{maker.__name__} must be exported by panels, sheets or figures")
 
 
+def _example(outcome: Outcome) -> list[View]:
+    """What the cell `own.py` shows."""
+    if isinstance(outcome, RunData):
+        states = ["compute_ns", "overlap_ns", "communicate_ns", "empty_ns"]
+        table = outcome.ranks.set_index("rank")[states]
+        return [
+            sheets.of_frame(table.head()),
+            figures.frame_bars(table / NS_PER_MS, "ms in the whole window"),
+        ]
+    table = outcome.tables["parts"].pivot(index="run", columns="part", values="ms")
+    return [sheets.of_frame(table.round(3)), figures.frame_bars(table, "ms")]
+
+
 def _cells(outcome: Outcome, recipe: str, sections: list[Shown]) -> Iterator[Cell]:
     yield _markdown("opening.md", title=TITLES[recipe])
     yield _code("setup.py")
@@ -88,6 +101,10 @@ def _cells(outcome: Outcome, recipe: str, sections: list[Shown]) -> Iterator[Cel
             yield _code("relabel.py", views, names=names)
         else:
             yield _code("views.py", views, names=names)
+    is_run = isinstance(outcome, RunData)
+    yield _markdown("own.md", unit="nanoseconds" if is_run else "milliseconds")
+    yield _code("views.py", [sheets.dataframes(outcome)], names=["sheets.dataframes"])
+    yield _code("own.py", _example(outcome), is_run=is_run)
 
 
 def _write_helper(folder: Path) -> None:

@@ -14,12 +14,10 @@ NAME = "timeline.json.gz"
 
 
 def _process_names(run: RunData) -> str:
-    """Perfetto sorts processes by name, so the numbers are padded."""
-    digits = len(str(run.ranks["rank"].max()))
     events = []
     for rank, file in zip(run.ranks["rank"].tolist(), run.ranks["file"]):
         about = {
-            "process_name": {"name": f"Rank {rank:0{digits}} ({printable(file)})"},
+            "process_name": {"name": f"Rank {rank} ({printable(file)})"},
             "process_sort_index": {"sort_index": rank},
         }
         for key, arguments in about.items():

@@ -4,7 +4,16 @@ from .comparison import against_parameters, run_bars, waterfall, waterfalls
 from .grid import rank_grid
 from .heatmaps import over_time, state_heatmap, step_heatmap
 from .memory_levels import memory
-from .split import class_bars, idle_bars, path_bars, pie, rank_bars, state_bars, step_bars
+from .split import (
+    class_bars,
+    frame_bars,
+    idle_bars,
+    path_bars,
+    pie,
+    rank_bars,
+    state_bars,
+    step_bars,
+)
 from .timeline import timeline
 
 # What `.figure(NAME)` offers, by the functions' names. Those are promised to users.
@@ -30,6 +39,7 @@ __all__ = [
     "OF_A_RUN",
     "against_parameters",
     "class_bars",
+    "frame_bars",
     "idle_bars",
     "memory",
     "over_time",

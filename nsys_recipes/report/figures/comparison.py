@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
-from ...common.text import markup_safe, shorten, significant
+import pandas as pd
+
+from ...common.text import markup_safe, shorten, significant, some
 from ...results.outcome import ComparisonData
-from ..panels import MOST_COMPARED_RUNS
-from ..titles import part_title, varied_columns
+from ..panels import MOST_COMPARED_RUNS, NO_PARAMETERS
+from ..titles import column_title, part_title, value_text, varied_columns
 from ..views import COLOURS, Figure, Note, View
 from .style import INK, Part, axis, figure, numbers, switch
 
@@ -15,11 +17,17 @@ _TOTAL = "total"
 # Above the highest bar, as a part of the changes' range: room for its label.
 _HEADROOM = 0.15
 
-# In characters, and in buttons: what fits side by side.
+# In characters: what fits side by side.
 _TICK_WIDTH = 36
 _LABEL_WIDTH = 28
 _VALUE_WIDTH = 24
-_MOST_PARAMETERS = 8
+_TITLE_WIDTH = 60
+
+_MOST_PARAMETERS = 40
+_MOST_TICKS = 12
+
+# Values so far apart, such as learning rates, get a logarithmic axis.
+_LEAST_RATIO_FOR_LOG = 50
 
 
 def _marker(part: str) -> Part:
@@ -83,6 +91,7 @@ def waterfall(comparison: ComparisonData, run: str | None = None) -> Figure:
     caveat = " (the axis does not start at 0)" if low else ""
     return figure(
         [_floating_bar(position, *bar) for position, bar in enumerate(bars)],
+        f"From {baseline.run} to {run}, in means per {comparison.record.basis}.",
         400,
         shapes=connectors,
         barmode="overlay",
@@ -95,12 +104,15 @@ def waterfall(comparison: ComparisonData, run: str | None = None) -> Figure:
 def waterfalls(comparison: ComparisonData) -> list[View]:
     """One for each of the first runs after the baseline."""
     _, *others = comparison.record.runs
-    return [
+    views: list[View] = [
         Note(f"None for {other.run}, whose steps are not the same thing as the baseline's.")
         if other.mismatch
         else waterfall(comparison, other.run)
         for other in others[:MOST_COMPARED_RUNS]
     ]
+    if further := [other.run for other in others[MOST_COMPARED_RUNS:]]:
+        views.append(Note(f"Not drawn: {some(further)}. parts.parquet has all runs."))
+    return views
 
 
 def run_bars(comparison: ComparisonData) -> Figure:
@@ -118,39 +130,68 @@ def run_bars(comparison: ComparisonData) -> Figure:
     ]
     xaxis = _axis_of(comparison.runs["run"])
     return figure(
-        bars, 420, barmode="stack", bargap=0.45, xaxis=xaxis, yaxis=axis(_unit(comparison))
+        bars,
+        f"Each run's mean {comparison.record.basis}.",
+        420,
+        barmode="stack",
+        bargap=0.45,
+        xaxis=xaxis,
+        yaxis=axis(_unit(comparison)),
     )
 
 
-def _value_label(value: object) -> str:
-    return (
-        f"{value:g}" if isinstance(value, float) else markup_safe(shorten(str(value), _VALUE_WIDTH))
-    )
+def _end_of(name: str, width: int) -> str:
+    """Nested names differ at their ends."""
+    return name if len(name) <= width else "…" + name[1 - width :]
+
+
+def _parameter_axis(column: str, values: pd.Series) -> tuple[list[object], Part]:
+    """The points' places, and what sets this parameter's axis apart from the others'."""
+    layout: Part = {"title": {"text": markup_safe(shorten(column_title(column), _TITLE_WIDTH))}}
+    if pd.api.types.is_bool_dtype(values) or not pd.api.types.is_numeric_dtype(values):
+        places = [markup_safe(shorten(value_text(value), _VALUE_WIDTH)) for value in values]
+        return [*places], layout | {"type": "category", "tickmode": "auto"}
+    is_wide = values.min() > 0 and values.max() >= _LEAST_RATIO_FOR_LOG * values.min()
+    distinct = sorted(set(values.tolist()))
+    layout |= {
+        "type": "log" if is_wide else "linear",
+        "tickmode": "array" if len(distinct) <= _MOST_TICKS else "auto",
+        "tickvals": distinct,
+        "ticktext": list(map(value_text, distinct)),
+    }
+    return values.tolist(), layout
 
 
 def against_parameters(comparison: ComparisonData) -> Figure | Note:
-    """Step time against each parameter that varies."""
-    choices = {}
-    for column in varied_columns(comparison)[:_MOST_PARAMETERS]:
+    """Step time against each size and parameter that varies."""
+    columns = varied_columns(comparison)
+    columns = [column for column in columns if comparison.runs[column].notna().any()]
+    if not columns:
+        return NO_PARAMETERS
+    choices: dict[str, list[Part]] = {}
+    axes = {}
+    for column in columns[:_MOST_PARAMETERS]:
         runs = comparison.runs.dropna(subset=column).sort_values(column, kind="stable")
-        label = markup_safe(shorten(column, _LABEL_WIDTH))
+        label = markup_safe(_end_of(column_title(column), _LABEL_WIDTH))
+        label += f" ({len(choices) + 1})" if label in choices else ""
+        places, axes[label] = _parameter_axis(column, runs[column])
         points = {
             "type": "scatter",
             "mode": "markers+text",
-            "x": [_value_label(value) for value in runs[column]],
+            "x": places,
             "y": numbers(runs["step_ms"], digits=6),
             "name": label,
             "text": [markup_safe(shorten(name, _LABEL_WIDTH)) for name in runs["run"]],
             "textposition": "top center",
-            "marker": {"size": 11, "color": INK},
+            "marker": {"size": 11, "color": COLOURS["dp"]},
             "cliponaxis": False,
         }
         choices[label] = [points]
-    if not choices:
-        return Note(
-            "No layout size or parameter differs between the runs. "
-            "Put a params.yaml into each run's folder."
-        )
-    data, buttons = switch(choices)
+    layouts = {label: {"xaxis": axis() | own} for label, own in axes.items()}
+    data, buttons = switch(choices, layouts)
+    covers = f"Each run's mean {comparison.record.basis} against one parameter."
+    if left_out := columns[_MOST_PARAMETERS:]:
+        covers += f" Another {len(left_out):,} are only in the table."
     yaxis = axis(_unit(comparison), rangemode="tozero")
-    return figure(data, 360, xaxis=axis(type="category"), yaxis=yaxis, showlegend=False, **buttons)
+    first = next(iter(layouts.values()))
+    return figure(data, covers, 360, yaxis=yaxis, showlegend=False, **first, **buttons)

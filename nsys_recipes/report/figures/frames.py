@@ -30,3 +30,10 @@ def step_groups(run: RunData, most: int) -> pd.Series:
     step = run.steps["step"]
     together = math.ceil(step.nunique() / most)
     return step - (step - step.min()) % together
+
+
+def each_step(run: RunData, groups: int) -> str:
+    """What a figure covers that has the steps in so many of `step_groups`."""
+    steps = run.steps["step"].nunique()
+    together = "" if groups == steps else f", with neighbours averaged into {groups:,}"
+    return f"Every step, steady or not{together}"

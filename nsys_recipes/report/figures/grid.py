@@ -133,7 +133,10 @@ def _side_by_side(panels: list[tuple[Part, str]], grid_rows: int) -> Figure:
         _TITLE_HEIGHT if down > 1 else 0
     )
     margin = {"l": 4, "r": 4, "t": _TITLE_HEIGHT, "b": 8}
-    return figure(data, _MARGINS + down * row_height, margin=margin, annotations=titles, **axes)
+    covers = "A cell for each rank. The first group of each role is picked out."
+    return figure(
+        data, covers, _MARGINS + down * row_height, margin=margin, annotations=titles, **axes
+    )
 
 
 def rank_grid(run: RunData) -> Figure | Note:

@@ -1,16 +1,27 @@
-"""Heatmaps with a row for each rank."""
+"""Heatmaps with a row for each rank.
+
+Where ranks are compared, a cell's colour is how far it lies from its peers, on a scale of fixed
+reach. So a healthy job is pale throughout, however its small differences fall.
+"""
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ...common.vocabulary import NS_PER_MS, NS_PER_S, ROLES, STATES, title
 from ...results.outcome import RunData
+from ..titles import over_window
 from ..views import Figure, Note
-from .frames import MOST_CELLS, NO_STEPS, as_percent, state_columns, step_groups
+from .frames import MOST_CELLS, NO_STEPS, as_percent, each_step, state_columns, step_groups
 from .style import PALEST, Part, axis, figure, height_for_ranks, index_axis, numbers, switch
 
-_SCALE = [[0, PALEST], [0.5, "#8FA3C7"], [1, "#22305C"]]
+_SHARE_SCALE = [[0, PALEST], [1, "#4A63C0"]]
+_DEVIATION_SCALE = [[0, "#2F7FC4"], [0.5, PALEST], [1, "#D55E00"]]
+
+# In percent of a step or window: the scale reaches as far as the cells do, but within these.
+_LEAST_REACH = 10
+_MOST_REACH = 50
 
 # Up to so many rows and columns, cells have room for a gap between them, and for their value.
 _MOST_WITH_GAPS = 40
@@ -20,48 +31,109 @@ _GAP = 2
 _FEWEST_STEP_COLUMNS = 8
 _MOST_STEP_COLUMNS = 400
 
+_ALL_COMPUTE = "All compute"
+_STEP = "Step"
 
-def _heatmap(table: pd.DataFrame, name: str, unit: str, digits: int) -> Part:
-    """Without a `unit`, the name is one."""
-    heatmap = {
+# The view that shows a cause: by a straggler's or stall's `cause`, or else by the finding's kind.
+_VIEW_OF_CAUSE = {
+    "gpu": _ALL_COMPUTE,
+    "host": "Empty",
+    "start": _STEP,
+    "communication": _STEP,
+    "imbalance": _ALL_COMPUTE,
+    "slow-stage": _ALL_COMPUTE,
+    "slow-link": "Transfer",
+    "host-bound": "Empty",
+}
+
+
+def _view_of_the_cause(run: RunData) -> str:
+    """For the first finding that one of the views shows."""
+    record = run.record
+    for finding in record.findings:
+        cause = finding.kind
+        if cause == "stall" and record.stalls:
+            cause = record.stalls[0].cause if record.stalls[0].ranks else "communication"
+        elif cause == "straggler":
+            causes = (each.cause for each in record.stragglers or () if each.rank in finding.ranks)
+            cause = next(causes, "gpu")
+        if cause in _VIEW_OF_CAUSE:
+            return _VIEW_OF_CAUSE[cause]
+    return _ALL_COMPUTE
+
+
+def _heatmap(table: pd.DataFrame, digits: int, bar: str, **more: Any) -> Part:
+    """`bar` is the title of its colour bar, and `more` are Plotly's attributes."""
+    return {
         "type": "heatmap",
         "x": table.columns.tolist(),
         "y": table.index.tolist(),
         "z": numbers(table, digits),
-        "colorscale": _SCALE,
         "xgap": _GAP if max(table.shape) <= _MOST_WITH_GAPS else 0,
         "ygap": _GAP if len(table) <= _MOST_WITH_GAPS else 0,
         "hoverongaps": False,
-        "colorbar": {"title": {"text": unit or name}, "thickness": 12, "outlinewidth": 0},
-        "hovertemplate": f"Rank %{{y}}, %{{x}}: %{{z}} {unit or name}<extra></extra>",
-    }
-    if max(table.shape) <= _MOST_WITH_TEXT:
-        heatmap |= {"texttemplate": f"%{{z:,.4~r}} {unit}", "showscale": False}
-    return heatmap
+        "colorbar": {"title": {"text": bar, "side": "right"}, "thickness": 12, "outlinewidth": 0},
+    } | more
 
 
-def _heatmaps(
-    tables: dict[str, pd.DataFrame],
-    xaxis: Part,
-    unit: str,
-    digits: int,
-    **more: Any,
-) -> Figure:
-    """With a button for each table. `more` are Plotly's attributes for all heatmaps."""
-    data, buttons = switch(
-        {name: [_heatmap(table, name, unit, digits) | more] for name, table in tables.items()}
+def _against_peers(values: pd.DataFrame, deviation: pd.DataFrame, unit: str, bar: str) -> Part:
+    """Coloured by `deviation`, in percent. A cell's text is its value."""
+    reach = float(np.clip(np.ceil(deviation.abs().max(axis=None)), _LEAST_REACH, _MOST_REACH))
+    has_room = max(values.shape) <= _MOST_WITH_TEXT
+    value = f"%{{text:,.4~r}} {unit}"
+    return _heatmap(
+        deviation,
+        1,
+        bar,
+        text=numbers(values, 3),
+        colorscale=_DEVIATION_SCALE,
+        zmin=-reach,
+        zmax=reach,
+        texttemplate=value if has_room else "",
+        hovertemplate=f"Rank %{{y}}, %{{x}}: {value}<br>%{{z:+.1f}} {bar}<extra></extra>",
     )
+
+
+def _figure(
+    heatmaps: dict[str, Part], covers: str, xaxis: Part, first: str | None = None
+) -> Figure:
+    """With a button for each."""
+    data, buttons = switch({name: [heatmap] for name, heatmap in heatmaps.items()}, first=first)
     ranks = len(data[0]["y"])
     yaxis = index_axis("Rank", ranks, autorange="reversed")
-    return figure(data, height_for_ranks(ranks), xaxis=xaxis, yaxis=yaxis, **buttons)
+    return figure(data, covers, height_for_ranks(ranks), xaxis=xaxis, yaxis=yaxis, **buttons)
+
+
+def _peer_sets(run: RunData) -> tuple[pd.Series, str]:
+    """For each rank a key that its peers share, and who those are in words.
+
+    They are its stage's ranks, unless stages have only one, or a stage as a whole is slow.
+    """
+    stage = run.ranks.set_index("rank")["stage"].fillna(-1)
+    has_slow_stage = any(finding.kind == "slow-stage" for finding in run.record.findings)
+    if stage.nunique() == 1 or stage.value_counts().min() == 1 or has_slow_stage:
+        return stage * 0, "all ranks"
+    return stage, "its pipeline stage"
+
+
+def _from_peers(table: pd.DataFrame, peers: pd.Series) -> pd.DataFrame:
+    """Each rank's row less the median of its peers' rows."""
+    return table - table.groupby(peers[table.index].to_numpy()).transform("median")
 
 
 def state_heatmap(run: RunData) -> Figure:
     """Ranks against states."""
     table = state_columns(run.ranks.set_index("rank")).rename(columns=title)
     table = table.loc[:, table.any() | (table.columns != "Graph")]
-    tables = {"Percent": as_percent(table), "Seconds": table / NS_PER_S}
-    return _heatmaps(tables, axis(showgrid=False), unit="", digits=4, xgap=_GAP)
+    percent = as_percent(table)
+    peers, who = _peer_sets(run)
+    deviation = _from_peers(percent, peers).fillna(0)
+    heatmaps = {
+        name: _against_peers(values, deviation, unit, "points above peers") | {"xgap": _GAP}
+        for name, unit, values in (("Percent", "%", percent), ("Seconds", "s", table / NS_PER_S))
+    }
+    covers = f"{over_window(run)}. Colour holds each rank against the median of {who}."
+    return _figure(heatmaps, covers, axis(showgrid=False))
 
 
 def over_time(run: RunData) -> Figure:
@@ -69,26 +141,48 @@ def over_time(run: RunData) -> Figure:
     slices = run.over_time
     middle_seconds = ((slices["start_ns"] + slices["end_ns"]) / (2 * NS_PER_S)).round(9)
     percent = as_percent(state_columns(slices).groupby([slices["rank"], middle_seconds]).sum())
-    states = [state for state in STATES if state != "graph" or percent[state].any()]
-    tables = {title(state): percent[state].unstack() for state in states}
+    style = {"colorscale": _SHARE_SCALE, "zmin": 0, "zmax": 100, "xgap": 0}
+    hover = "Rank %{y}, %{x} s: %{z}%<extra></extra>"
+    heatmaps = {
+        title(state): _heatmap(percent[state].unstack(), 0, "%", hovertemplate=hover, **style)
+        for state in STATES
+        if state != "graph" or percent[state].any()
+    }
     xaxis = axis("Seconds", showgrid=False)
-    return _heatmaps(tables, xaxis, unit="%", digits=0, zmin=0, zmax=100, xgap=0)
+    return _figure(heatmaps, f"{over_window(run)}.", xaxis, _view_of_the_cause(run))
+
+
+def _step_times(steps: pd.DataFrame) -> pd.DataFrame:
+    """A column of milliseconds for each view."""
+    columns = {_ALL_COMPUTE: steps["compute_ns"] + steps["overlap_ns"]}
+    columns |= {title(state): steps[f"{state}_ns"] for state in STATES if state != "compute"}
+    for name, ending in (("Waiting", "exposed_wait_ns"), ("Transfer", "transfer_ns")):
+        columns[name] = steps[[f"{role}_{ending}" for role in ROLES]].astype(float).sum(axis=1)
+    columns[_STEP] = steps["window_ns"]
+    return pd.DataFrame(columns) / NS_PER_MS
 
 
 def step_heatmap(run: RunData) -> Figure | Note:
-    """Ranks against steps, for each state, for waiting, and for the whole step."""
+    """Ranks against steps, for each state, for waiting and transfer, and for the whole step.
+
+    Ranks end their steps together, so those are held against the usual step. So is a lone rank.
+    """
     steps = run.steps
     if steps.empty:
         return NO_STEPS
-    columns = {"All compute": steps["compute_ns"] + steps["overlap_ns"]}
-    columns |= {title(state): steps[f"{state}_ns"] for state in STATES if state != "compute"}
-    columns["Waiting"] = (
-        steps[[f"{role}_exposed_wait_ns" for role in ROLES]].astype(float).sum(axis=1)
-    )
-    columns["Step"] = steps["window_ns"]
-
     most = min(max(MOST_CELLS // len(run.ranks), _FEWEST_STEP_COLUMNS), _MOST_STEP_COLUMNS)
     step = step_groups(run, most)
-    means = (pd.DataFrame(columns) / NS_PER_MS).groupby([steps["rank"], step]).mean()
-    tables = {name: values.unstack() for name, values in means.items() if values.any()}
-    return _heatmaps(tables, index_axis("Step", step.nunique()), unit="ms", digits=3)
+    means = _step_times(steps).groupby([steps["rank"], step]).mean()
+    usual_ms = max(run.steady_steps["window_ns"].median(), 1) / NS_PER_MS
+    peers, who = _peer_sets(run)
+    heatmaps = {}
+    for name in means.columns[means.any() | (means.columns == _STEP)]:
+        table = means[name].unstack()
+        if name == _STEP or len(table) == 1:
+            beyond_ms, bar = table - table.median(axis=None), "% of a step above the usual"
+        else:
+            beyond_ms, bar = _from_peers(table, peers), "% of a step above peers"
+        heatmaps[name] = _against_peers(table, 100 * beyond_ms / usual_ms, "ms", bar)
+    against = "the usual step" if len(run.ranks) == 1 else f"the median of {who} in that step"
+    covers = f"{each_step(run, step.nunique())}. Colour holds each cell against {against}."
+    return _figure(heatmaps, covers, index_axis("Step", step.nunique()), _view_of_the_cause(run))

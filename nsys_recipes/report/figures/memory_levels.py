@@ -12,9 +12,9 @@ from .style import Part, axis, figure, numbers, switch
 _LEVELS = {
     "allocated_bytes": ("In use", "#3F7CC0"),
     "reserved_bytes": ("Pooled", "#E69F00"),
-    "device_bytes": ("Held by the process", "#22305C"),
+    "device_bytes": ("Held by the process", "#7A4FC9"),
 }
-_CAPACITY_COLOUR = "#B42318"
+_CAPACITY_COLOUR = "#D6402F"
 
 # As many as have room for a button.
 _MOST_RANKS = 4
@@ -57,11 +57,13 @@ def memory(run: RunData) -> Figure | Note:
     if run.memory.empty:
         return Note(why_absent(run, "memory"))
     shown = fullest_of_each_stage(run, _MOST_RANKS)
+    which = ", ".join(map(str, shown["rank"]))
     data, buttons = switch({f"Rank {row['rank']}": _lines(run, row) for _, row in shown.iterrows()})
     return figure(
         data,
+        f"The whole window, on the fullest {'rank' if len(shown) == 1 else 'ranks'}: {which}.",
         xaxis=axis("Seconds"),
         yaxis=axis("GB", rangemode="tozero"),
         showlegend=True,
-        **(buttons if len(shown) > 1 else {}),
+        **buttons,
     )

@@ -1,18 +1,29 @@
 """The frame, axes and buttons that all figures share. Sizes are in pixels."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from ...common.text import markup_safe
 from ..views import Figure
 
 # A part of a figure in Plotly's schema: a trace, an axis, a shape.
 Part = dict[str, Any]
 
-INK = "#1F2937"
-PALEST = "#F6F8FB"
-_GRID = "#ECEFF3"
+# A notebook's theme is not known, so a figure has no ground, and greys that show on any. The page
+# swaps the first two for those of its theme.
+INK = "#737C8A"
+PALEST = "#F1F3F7"
+_GRID = "rgba(128, 136, 150, 0.2)"
+CLEAR = "rgba(0, 0, 0, 0)"
+
+TITLE_HEIGHT = 24
+_MARGIN = {"l": 56, "r": 20, "t": 44, "b": 48}
+
+# More choices than this are listed in a menu, as their buttons would not fit side by side.
+_MOST_BUTTONS = 8
 
 MOST_TICKS = 16
 
@@ -60,37 +71,56 @@ def legend(**more: Any) -> Part:
     } | more
 
 
-def figure(data: list[Part], height: int = 340, /, **layout: Any) -> Figure:
-    """`layout` adds to the common frame, or replaces parts of it."""
+def figure(data: list[Part], covers: str, height: int = 340, /, **layout: Any) -> Figure:
+    """`covers` is plain text that says of what time or runs it is, and stands above it.
+
+    `layout` adds to the common frame, or replaces parts of it.
+    """
+    margin = layout.pop("margin", _MARGIN)
+    corner = {"x": 0, "xref": "container", "y": 1, "yref": "container", "yanchor": "top"}
     frame = {
-        "height": height,
-        "margin": {"l": 56, "r": 20, "t": 44, "b": 48},
+        "title": {"text": markup_safe(covers), "font": {"size": 13}, "pad": {"t": 8, "l": 4}}
+        | corner,
+        "height": height + TITLE_HEIGHT,
+        "margin": margin | {"t": margin["t"] + TITLE_HEIGHT},
         "font": {"family": "Inter, system-ui, sans-serif", "size": 12, "color": INK},
-        "paper_bgcolor": "white",
-        "plot_bgcolor": "white",
+        "paper_bgcolor": CLEAR,
+        "plot_bgcolor": CLEAR,
         "legend": legend(),
     }
     return {"data": data, "layout": frame | layout}
 
 
-def switch(choices: dict[str, list[Part]], retitles_axis: bool = False) -> tuple[list[Part], Part]:
-    """The traces of all choices, and the layout of the buttons that show one choice at a time."""
+def switch(
+    choices: dict[str, list[Part]],
+    layouts: Mapping[str, Part] | None = None,
+    first: str | None = None,
+) -> tuple[list[Part], Part]:
+    """The traces of all choices, and the layout of the buttons that show one choice at a time.
+
+    `layouts` has what a choice changes in the layout, by dotted names. `first` is shown at first.
+    """
+    names = list(choices)
+    active = names.index(first) if first in names else 0
     choice_of_trace = [name for name, traces in choices.items() for _ in traces]
     data = [
-        trace | {"visible": name == choice_of_trace[0]}
+        trace | {"visible": name == names[active]}
         for name, traces in choices.items()
         for trace in traces
     ]
+    if len(names) == 1:
+        return data, {}
     buttons = []
-    for name in choices:
+    for name in names:
         to_traces = {"visible": [choice == name for choice in choice_of_trace]}
-        to_layout = {"yaxis.title.text": name} if retitles_axis else {}
+        to_layout = layouts[name] if layouts else {}
         buttons.append({"label": name, "method": "update", "args": [to_traces, to_layout]})
     menu = {
-        "type": "buttons",
-        "direction": "right",
+        "type": "buttons" if len(names) <= _MOST_BUTTONS else "dropdown",
+        "direction": "right" if len(names) <= _MOST_BUTTONS else "down",
+        "active": active,
         "buttons": buttons,
-        "bordercolor": "#D5DAE1",
+        "bordercolor": _GRID,
         "x": 1,
         "xanchor": "right",
         "y": 1.02,

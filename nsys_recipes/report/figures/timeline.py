@@ -86,7 +86,7 @@ def _lines_between(rows: int) -> list[Part]:
         "xref": "paper",
         "x0": 0,
         "x1": 1,
-        "line": {"color": "white", "width": 4},
+        "line": {"color": INK, "width": 0.5},
     }
     return [line | {"y0": row - 0.5, "y1": row - 0.5} for row in range(1, rows)]
 
@@ -104,8 +104,9 @@ def _critical_path(run: RunData, low_ns: int) -> list[Part]:
         "name": "Critical path",
         "x": numbers((stays[["start_ns", "end_ns"]].to_numpy().ravel() - low_ns) / NS_PER_MS, 4),
         "y": stays["rank"].repeat(2).tolist(),
-        "line": {"color": INK, "width": 2},
+        "line": {"color": "#D6402F", "width": 2},
         "hoverinfo": "skip",
+        "legend": "legend2",
     }
     return [line]
 
@@ -126,13 +127,16 @@ def timeline(run: RunData) -> Figure:
 
     step = run.record.timeline_step
     subject = "the window" if step is None else f"step {step}"
+    covers = "The whole window" if step is None else f"Step {step}, a typical one"
     label = f"Milliseconds into {subject}, sampled every {ms(interval_ms * NS_PER_MS)}"
     return figure(
         [heatmap, *map(_legend_entry, parts), *_critical_path(run, low_ns)],
+        f"{covers}. report.html has any step, down to single kernels.",
         height_for_ranks(len(ranks)),
         shapes=_lines_between(len(ranks)),
         showlegend=True,
-        legend=legend(itemdoubleclick=False),
+        legend=legend(itemclick=False, itemdoubleclick=False),
+        legend2=legend(x=1, xanchor="right"),
         xaxis=axis(label, showgrid=False, range=[0, interval_ms * count]),
         yaxis=index_axis("Rank", len(ranks), range=[len(ranks) - 0.5, -0.5]),
     )

@@ -1,15 +1,18 @@
-"""The views that are tables. A long one shows its first rows, and names the file with the rest."""
+"""The views that are tables. A long one has its most telling rows first."""
 
-from .communication import bandwidth, bubbles, communicators, roles
+from .communication import bandwidth, bubbles, communicators, longest_waits, roles
 from .comparison import (
     class_changes,
     idle_changes,
     kernel_changes,
+    parameters,
     part_changes,
     range_changes,
+    run_metrics,
     runs,
 )
 from .compute import classes, operators
+from .frames import dataframes, of_frame
 from .idle import idle_causes, idle_places, launches
 from .kernels import kernel_launches, kernel_names, streams
 from .memory_peaks import memory
@@ -26,6 +29,7 @@ __all__ = [
     "classes",
     "communication_by_layer",
     "communicators",
+    "dataframes",
     "idle_causes",
     "idle_changes",
     "idle_places",
@@ -33,10 +37,13 @@ __all__ = [
     "kernel_launches",
     "kernel_names",
     "launches",
+    "longest_waits",
     "memory",
     "metrics",
+    "of_frame",
     "operators",
     "outliers",
+    "parameters",
     "part_changes",
     "path_kernels",
     "path_parts",
@@ -45,6 +52,7 @@ __all__ = [
     "ranges",
     "ranks",
     "roles",
+    "run_metrics",
     "runs",
     "states_per_step",
     "step_kinds",

@@ -8,7 +8,11 @@ import pandas as pd
 from ...common.text import significant
 from ...common.vocabulary import NS_PER_MS
 from ...results.outcome import RunData
-from ..views import UNKNOWN, Numeric
+from ...results.paths import last_names
+from ..views import UNKNOWN, Cell, Numeric, Paging
+
+# In one table of the page. More would take long to make, and nobody would page through them.
+MOST_ROWS = 10_000
 
 
 def or_unknown(value: Any, as_text: Callable[[Any], str] = significant) -> str:
@@ -26,9 +30,15 @@ def numeric(*headings: str) -> list[Numeric]:
     return [Numeric(heading) for heading in headings]
 
 
-def where_the_rest_is(shown: int, count: int, table: str) -> str:
-    """A remark, if not all rows are shown."""
-    return f"{shown:,} of {count:,} rows; all are in {table}.parquet." if shown < count else ""
+def paging(first: int, table: str, count: int) -> Paging:
+    """For a sheet of the first MOST_ROWS of `count` rows, which come from that table."""
+    return Paging(first, f"{table}.parquet", count)
+
+
+def path_cell(path: str, count: int = 1) -> Cell:
+    """The last names of a path of ranges, which open into all of it."""
+    names = last_names(path, count)
+    return Cell(names, full="" if names == path else path)
 
 
 def share(value: Any) -> str:

@@ -5,11 +5,14 @@ from typing import Any
 import pandas as pd
 
 from ...common.text import size
-from ...common.vocabulary import ROLES, title
+from ...common.vocabulary import NS_PER_S, ROLES, title
 from ...results.outcome import RunData
-from ..views import Numeric, Sheet
-from .cells import milliseconds, numeric, or_unknown, where_the_rest_is
+from ..links import to_timeline
+from ..views import Cell, Numeric, Sheet
+from .cells import MOST_ROWS, milliseconds, numeric, or_blank, or_unknown, paging
 
+_MOST_WAITS = 1_000
+_MARGIN_AROUND_A_CALL = 0.5  # of its length
 _MOST_REASONS = 2
 _FROM_THE_SUREST = ("given", "high", "medium", "low", "none")
 
@@ -27,13 +30,13 @@ def _members(communicator: Any) -> str:
 
 
 def communicators(run: RunData, most_per_role: int = 4) -> Sheet:
-    """A few of each role, with the evidence for that role. Each kind of traffic gets its turn."""
+    """With the evidence for their roles. First a few of each role and each kind of traffic."""
     table = run.communicators.sort_values(
         "role", key=lambda roles: roles.map(ROLES.index), kind="stable"
     )
     turn = table.groupby(["role", "operations"]).cumcount()
-    is_shown = turn.groupby(table["role"]).rank(method="first") <= most_per_role
-    shown = table[is_shown]
+    is_first = turn.groupby(table["role"]).rank(method="first") <= most_per_role
+    shown = pd.concat([table[is_first], table[~is_first]]).head(MOST_ROWS)
     rows = [
         [
             title(each.role),
@@ -49,8 +52,9 @@ def communicators(run: RunData, most_per_role: int = 4) -> Sheet:
     ]
     head = ["Role", "Communicator", "Members", "Operations", Numeric("Bytes")]
     head += ["Streams", "Confidence", "Why"]
-    remark = where_the_rest_is(len(rows), len(table), "communicators")
-    return Sheet(head, rows, remark if rows else "No communication found.", shown["role"].tolist())
+    pages = paging(int(is_first.sum()), "communicators", len(table))
+    remark = "" if rows else "No communication found."
+    return Sheet(head, rows, remark, shown["role"].tolist(), paging=pages)
 
 
 def _role_row(role: str, own: pd.DataFrame) -> list[str]:
@@ -109,7 +113,7 @@ def bandwidth(run: RunData, most: int = 16) -> Sheet:
         bus=("busbw_gb_s", "median"),
         slowest=("busbw_gb_s", "min"),
     )
-    shown = pooled.sort_values("time_ns", ascending=False).head(most).reset_index()
+    shown = pooled.sort_values("time_ns", ascending=False).head(MOST_ROWS).reset_index()
     rows = [
         [
             title(row.role),
@@ -129,4 +133,45 @@ def bandwidth(run: RunData, most: int = 16) -> Sheet:
             "On transfer time only; bandwidth.parquet has each communicator. "
             "Unknown where a member is not recorded or the clocks are too coarse."
         )
-    return Sheet(head, rows, remark, shown["role"].tolist())
+    pages = paging(most, "bandwidth", len(pooled))
+    return Sheet(head, rows, remark, shown["role"].tolist(), paging=pages)
+
+
+def _time_in_report(call: Any) -> Cell:
+    """It leads to the call, with some time on either side."""
+    margin_ns = round(_MARGIN_AROUND_A_CALL * (call.end_ns - call.start_ns))
+    start_ns, end_ns = call.start_ns - margin_ns, call.end_ns + margin_ns
+    link = to_timeline(call.waiting_rank, start_ns, end_ns, call=call.Index)
+    return Cell(f"{call.report_ns / NS_PER_S:.6f}", link=link)
+
+
+def longest_waits(run: RunData, most: int = 10) -> Sheet:
+    """Of each call, the member that waited longest."""
+    calls = run.collectives
+    if calls.empty:
+        return Sheet([], [])
+    waiting = calls[calls["longest_wait_ns"] > 0]
+    shown = waiting.nlargest(_MOST_WAITS, "longest_wait_ns")
+    files = dict(zip(run.ranks["rank"], run.ranks["file"]))
+    rows = [
+        [
+            f"{title(call.role)} {call.operation}",
+            milliseconds(call.longest_wait_ns),
+            str(call.waiting_rank),
+            str(call.last_rank),
+            or_blank(call.cause_rank, str),
+            or_blank(call.step, str),
+            _time_in_report(call),
+            files[call.waiting_rank],
+            call.communicator,
+        ]
+        for call in shown.itertuples()
+    ]
+    head = ["Longest waits", *numeric("ms", "Rank", "Last to arrive", "Caused by", "Step")]
+    head += [Numeric("Seconds into its report"), "Report", "Communicator"]
+    remark = (
+        "The seconds are those of the waiting rank's own report, as the Nsight Systems UI shows "
+        "them. A rank that came last because it had itself been waiting is not the cause."
+    )
+    pages = paging(most, "collectives", len(waiting))
+    return Sheet(head, rows, remark if rows else "", shown["role"].tolist(), paging=pages)

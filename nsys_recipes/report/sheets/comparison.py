@@ -1,20 +1,24 @@
 """The tables of a comparison."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
-from ...common.text import shorten, significant
+from ...common.text import significant, some
 from ...results.outcome import ComparisonData
 from ...results.summary import RunEntry
 from ..panels import layout_text
-from ..titles import change_title, part_title, varied_columns
-from ..views import UNKNOWN, Sheet
-from .cells import numeric, or_unknown
+from ..titles import change_title, column_title, part_title, value_text, varied_columns
+from ..views import UNKNOWN, Cell, Paging, Sheet
+from .cells import MOST_ROWS, numeric, or_unknown, paging
+from .metrics import were_picked
 
 # What fits beside the other columns.
 _MOST_METRICS = 8
 _MOST_PARAMS = 6
 
-_LONGEST_NAME = 60
+MAIN_METRICS = ("latency", "speedup", "throughput", "mfu")
+
 _FEWEST_ROWS_PER_RUN = 2
 _ANSWERS = {True: "yes", False: "no", None: UNKNOWN}
 
@@ -31,17 +35,29 @@ def _change(run: RunEntry) -> list[str]:
     return [_signed(run.change_ms), _ANSWERS[run.exceeds_noise]]
 
 
-def runs(comparison: ComparisonData, metric_names: tuple[str, ...] = ()) -> Sheet:
-    """With the parameters that vary, and by default all known metrics but the shares."""
+def _known_metrics(comparison: ComparisonData) -> list[str]:
+    """Those that any run has. Unless they were picked, the main ones come first and no shares."""
     units = comparison.record.metric_units
-    metric_names = metric_names or tuple(
+    if were_picked(units):
+        return list(units)
+    names = dict.fromkeys([*(name for name in MAIN_METRICS if name in units), *units])
+    return [
         name
-        for name in units
+        for name in names
         if not name.endswith("_share") and comparison.runs[name].notna().any()
-    )
-    metric_names = metric_names[:_MOST_METRICS]
-    varied = [column for column in varied_columns(comparison) if column.startswith("params.")]
-    params = [column.removeprefix("params.") for column in varied[:_MOST_PARAMS]]
+    ]
+
+
+def _varied_params(comparison: ComparisonData) -> list[str]:
+    columns = (column for column in varied_columns(comparison) if column.startswith("params."))
+    return [column.removeprefix("params.") for column in columns]
+
+
+def runs(comparison: ComparisonData, metric_names: Sequence[str] = ()) -> Sheet:
+    """With the first parameters that vary, and by default the first metrics that are known."""
+    units = comparison.record.metric_units
+    all_metrics, all_params = metric_names or _known_metrics(comparison), _varied_params(comparison)
+    metric_names, params = all_metrics[:_MOST_METRICS], all_params[:_MOST_PARAMS]
     rows = [
         [
             run.run,
@@ -55,7 +71,36 @@ def runs(comparison: ComparisonData, metric_names: tuple[str, ...] = ()) -> Shee
     ]
     head = ["Run", "Layout", *params, *numeric("Mean, ms", "Change"), "Over noise"]
     head += numeric(*(f"{name} {units[name]}" for name in metric_names))
-    return Sheet(head, rows)
+    left_out = [*all_params[_MOST_PARAMS:], *all_metrics[_MOST_METRICS:]]
+    remark = f"Not in this table: {some(left_out)}. The page's Parameters and Metrics have all."
+    return Sheet(head, rows, remark if left_out else "")
+
+
+def parameters(comparison: ComparisonData, most: int = 16) -> Sheet:
+    """Each size and parameter that varies, with its value in each run."""
+    table = comparison.runs
+    rows = [
+        [column_title(column), *(or_unknown(value, value_text) for value in table[column])]
+        for column in varied_columns(comparison)
+    ]
+    head = ["Parameter", *table["run"]]
+    return Sheet(head, rows[:MOST_ROWS], paging=paging(most, "runs", len(rows)))
+
+
+def run_metrics(comparison: ComparisonData) -> Sheet:
+    """Each metric that any run has, with the reason where one lacks it."""
+    record = comparison.record
+    rows = [
+        [
+            f"{name} {record.metric_units[name]}",
+            *(
+                Cell(or_unknown(run.metrics[name]), full=run.metric_reasons.get(name, ""))
+                for run in record.runs
+            ),
+        ]
+        for name in _known_metrics(comparison)
+    ]
+    return Sheet(["Metric", *numeric(*(run.run for run in record.runs))], rows)
 
 
 def part_changes(comparison: ComparisonData) -> Sheet:
@@ -75,44 +120,52 @@ def part_changes(comparison: ComparisonData) -> Sheet:
     return Sheet(["ms", *numeric("Baseline", name, "Change")], rows, colours=colours)
 
 
-def _shared_out(comparison: ComparisonData, table: pd.DataFrame, most: int) -> pd.DataFrame:
-    """The first rows of each run after the baseline, about `most` in all."""
+def _shared_out(
+    comparison: ComparisonData, table: pd.DataFrame, name: str, most: int
+) -> tuple[pd.DataFrame, Paging]:
+    """The rows of the table `name`, led by the first of each run: about `most` in all."""
     per_run = max(most // (len(comparison.runs) - 1), _FEWEST_ROWS_PER_RUN)
-    return table.groupby("run", sort=False).head(per_run)
+    leads = table.groupby("run", sort=False).cumcount() < per_run
+    ordered = pd.concat([table[leads], table[~leads]]).head(MOST_ROWS)
+    return ordered, paging(int(leads.sum()), name, len(table))
 
 
 def kernel_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
     """The kernels whose time changed most. The rows are shared out among the runs."""
+    table, pages = _shared_out(comparison, comparison.kernels, "kernels", most)
     rows = [
         [
-            shorten(row.name, _LONGEST_NAME),
+            row.name,
             row.run,
             significant(row.baseline_ms),
             significant(row.ms),
             _signed(row.change_ms),
             f"{row.baseline_count:.4g} → {row.count:.4g}",
         ]
-        for row in _shared_out(comparison, comparison.kernels, most).itertuples()
+        for row in table.itertuples()
     ]
     head = ["Kernel", "Run", *numeric("Baseline, ms", "ms", "Change", "Launches")]
-    return Sheet(head, rows, f"Summed durations per rank and {comparison.record.basis}.")
+    remark = f"Summed durations per rank and {comparison.record.basis}."
+    return Sheet(head, rows, remark, paging=pages)
 
 
 def _changes(comparison: ComparisonData, by: str, heading: str, most: int) -> Sheet:
     """The largest rows of one kind in the table `changes`, shared out among the runs."""
     table = comparison.changes[comparison.changes["by"] == by]
+    table, pages = _shared_out(comparison, table, "changes", most)
     rows = [
         [
-            change_title(by, row.name, row.place),
+            Cell(change_title(by, row.name, row.place), full=row.name if by == "range" else ""),
             row.run,
             significant(row.baseline_ms),
             significant(row.ms),
             _signed(row.change_ms),
         ]
-        for row in _shared_out(comparison, table, most).itertuples()
+        for row in table.itertuples()
     ]
     remark = "" if rows else f"{heading}: unknown, as the runs do not both record it."
-    return Sheet([heading, "Run", *numeric("Baseline, ms", "ms", "Change")], rows, remark)
+    head = [heading, "Run", *numeric("Baseline, ms", "ms", "Change")]
+    return Sheet(head, rows, remark, paging=pages)
 
 
 def class_changes(comparison: ComparisonData, most: int = 10) -> Sheet:

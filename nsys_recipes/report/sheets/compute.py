@@ -1,14 +1,12 @@
 """Tables of what the compute kernels do: by class and phase, and by operator."""
 
-from ...common.text import percent, shapes, shorten, significant
+from ...common.text import percent, shapes, significant
 from ...common.vocabulary import PHASES
 from ...results.outcome import RunData
 from ...results.periods import per_period
 from ..titles import class_title, unit_per_period
-from ..views import Sheet
-from .cells import milliseconds, numeric, or_blank, share, where_the_rest_is, why_absent
-
-_LONGEST_NAME = 54
+from ..views import Cell, Sheet
+from .cells import MOST_ROWS, milliseconds, numeric, or_blank, paging, share, why_absent
 
 
 def classes(run: RunData) -> Sheet:
@@ -47,15 +45,20 @@ def _about_flops(run: RunData) -> str:
     return f"{text}A rank's peak for them is {significant(arithmetic.peak_tflops)} TFLOP/s. "
 
 
+def _shapes(listed: str) -> Cell:
+    few = shapes(listed)
+    return Cell(few, full=listed if few.endswith("…") else "")
+
+
 def operators(run: RunData, most: int = 15) -> Sheet:
-    """Those that take most time, with their rates."""
+    """Those that take most time first, with their rates."""
     table = run.operators[run.operators["step_ns"] > 0]
-    table = table.sort_values("step_ns", ascending=False, kind="stable").head(most)
+    table = table.sort_values("step_ns", ascending=False, kind="stable")
     periods = len(run.periods)
     rows = [
         [
-            shorten(row.operator, _LONGEST_NAME),
-            shorten(or_blank(row.shapes, shapes), _LONGEST_NAME),
+            row.operator,
+            or_blank(row.shapes, _shapes),
             or_blank(row.dtype, str),
             milliseconds(row.step_ns / periods),
             or_blank(row.tflops),
@@ -63,12 +66,13 @@ def operators(run: RunData, most: int = 15) -> Sheet:
             or_blank(row.gb_s),
             share(row.bandwidth_share),
         ]
-        for row in table.itertuples()
+        for row in table.head(MOST_ROWS).itertuples()
     ]
     head = ["Operator", "Shapes", "Type"]
     head += numeric(unit_per_period(run), "TFLOP/s", "Of peak", "GB/s", "Of peak")
-    remark = _about_flops(run) + where_the_rest_is(len(rows), len(run.operators), "operators")
+    remark = _about_flops(run)
     if (table["bandwidth_share"] > 1).any():
         remark += " Data that stays in the GPU's cache can exceed the memory's peak."
     lacking = why_absent(run, "operators", "shapes") if run.record.not_recorded else ""
-    return Sheet(head, rows, f"{lacking} {remark}".strip())
+    pages = paging(most, "operators", len(table))
+    return Sheet(head, rows, f"{lacking} {remark}".strip(), paging=pages)

@@ -2,17 +2,26 @@
 
 import pandas as pd
 
-from ...common.text import ms, percent, shorten
+from ...common.text import ms, percent
 from ...common.vocabulary import IDLE_WORDS, PATH_SEPARATOR
 from ...results import paths
 from ...results.outcome import RunData
 from ...results.periods import per_period, per_rank
 from ..titles import unit_per_period
 from ..views import Sheet
-from .cells import milliseconds, numeric, or_unknown, share, where_the_rest_is, why_absent
+from .cells import (
+    MOST_ROWS,
+    milliseconds,
+    numeric,
+    or_unknown,
+    paging,
+    path_cell,
+    share,
+    why_absent,
+)
 
 _NAMES_OF_A_PLACE = 2
-_LONGEST_PLACE = 80
+_PLACE_KEYS = ["range", "cause"]
 _WORST_RANK = ("Most on rank", "There")
 
 
@@ -25,7 +34,7 @@ def idle_causes(run: RunData) -> Sheet:
     rows = [
         [
             cause.capitalize(),
-            IDLE_WORDS[cause].capitalize(),
+            IDLE_WORDS[cause][0].upper() + IDLE_WORDS[cause][1:],
             milliseconds(ns),
             percent(ns, times.sum()),
             str(by_rank[cause].idxmax()),
@@ -52,36 +61,44 @@ def _range_of(places: pd.Series, ranges: set[str]) -> pd.Series:
     return places.map(innermost)
 
 
+def _most_of(sums: pd.Series, column: str) -> pd.DataFrame:
+    """From sums by range, cause and `column`: for each range and cause, the largest one's row."""
+    rows = sums.rename("ns").reset_index().sort_values("ns", ascending=False, kind="stable")
+    return rows.drop_duplicates(_PLACE_KEYS).set_index(_PLACE_KEYS)[[column, "ns"]]
+
+
 def idle_places(run: RunData, most: int = 10) -> Sheet:
-    """The ranges and causes that have most, each with the call or kernel that has most of it."""
+    """Each range and cause, the largest first, with the call or kernel that has most of it."""
     idle = run.idle[run.idle["step_ns"] > 0]
+    if idle.empty:
+        return Sheet([], [])
     idle = idle.assign(range=_range_of(idle["place"], set(run.ranges["path"])))
-    groups = idle.groupby(["range", "cause"])
-    times = groups["step_ns"].sum().astype(float).sort_values(ascending=False, kind="stable")
     periods = run.periods.groupby("rank").size()
-    rows = []
-    for (path, cause), ns in times.head(most).items():
-        own = groups.get_group((path, cause))
-        by_rank = (own.groupby("rank")["step_ns"].sum() / periods).dropna()
-        place = own.groupby("place")["step_ns"].sum().idxmax()
-        row = [
-            shorten(paths.last_names(path, _NAMES_OF_A_PLACE), _LONGEST_PLACE),
-            shorten(place.removeprefix(path).removeprefix(PATH_SEPARATOR), _LONGEST_PLACE),
-            cause.capitalize(),
-            milliseconds(ns / periods.sum()),
-            str(by_rank.idxmax()),
-            milliseconds(by_rank.max()),
+    idle = idle.assign(mean_ns=idle["step_ns"] / idle["rank"].map(periods))
+    table = (idle.groupby(_PLACE_KEYS)["step_ns"].sum() / periods.sum()).to_frame()
+    table = table.join(_most_of(idle.groupby([*_PLACE_KEYS, "rank"])["mean_ns"].sum(), "rank"))
+    table["place"] = _most_of(idle.groupby([*_PLACE_KEYS, "place"])["step_ns"].sum(), "place")[
+        "place"
+    ]
+    table = table.sort_values("step_ns", ascending=False, kind="stable").reset_index()
+    rows = [
+        [
+            path_cell(row.range, _NAMES_OF_A_PLACE),
+            row.place.removeprefix(row.range).removeprefix(PATH_SEPARATOR),
+            row.cause.capitalize(),
+            milliseconds(row.step_ns),
+            str(row.rank),
+            milliseconds(row.ns),
         ]
-        rows.append(row)
+        for row in table.head(MOST_ROWS).itertuples()
+    ]
     head = ["Place", "Its largest part", "Cause", *numeric(unit_per_period(run), *_WORST_RANK)]
-    return Sheet(
-        head, rows, "The largest. All are in idle.parquet." if len(rows) < len(times) else ""
-    )
+    return Sheet(head, rows, paging=paging(most, "idle", len(table)))
 
 
 def launches(run: RunData, most: int = 8) -> Sheet:
-    """The ranks whose hosts lead by least."""
-    table = run.launches.sort_values("lead_ns", kind="stable").head(most).sort_values("rank")
+    """Each rank. Those whose hosts lead by least come first."""
+    table = run.launches.sort_values("lead_ns", kind="stable")
     rows = [
         [
             str(row.rank),
@@ -90,12 +107,9 @@ def launches(run: RunData, most: int = 8) -> Sheet:
             or_unknown(row.syncs, "{:,.0f}".format),
             share(row.in_graphs_share),
         ]
-        for row in table.itertuples()
+        for row in table.head(MOST_ROWS).itertuples()
     ]
     host = f"Host's own time, {unit_per_period(run)}"
     head = numeric("Rank", "Launch lead, ms", host, "Blocking calls", "In CUDA graphs")
-    remark = "The lead is the median time from a launch to its kernel. Near 0, the GPU waits. "
-    if len(rows) < len(run.launches):
-        remark += "These ranks have least. "
-    remark += where_the_rest_is(len(rows), len(run.launches), "launches")
-    return Sheet(head, rows, remark.strip() if rows else "")
+    remark = "The lead is the median time from a launch to its kernel. Near 0, the GPU waits."
+    return Sheet(head, rows, remark if rows else "", paging=paging(most, "launches", len(table)))

@@ -4,13 +4,14 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from ...common.text import percent, shorten
+from ...common.text import percent
 from ...common.vocabulary import NS_PER_S, title
 from ...results.outcome import RunData
 from ..views import Sheet
-from .cells import milliseconds, numeric, or_blank, where_the_rest_is
+from .cells import MOST_ROWS, milliseconds, numeric, or_blank, paging
 
-_LONGEST_NAME = 60
+_WHAT_IS_SUMMED = "Sums over all ranks and the whole window."
+_LAUNCHES_LISTED = 500
 _OVERLAP_HEADINGS = ("Duration, ms", "Under communication", "Under compute")
 
 
@@ -24,7 +25,7 @@ def _sums(row: Any) -> list[str]:
 
 
 def streams(run: RunData, most: int = 24) -> Sheet:
-    """The busiest, summed over ranks."""
+    """The busiest first, summed over ranks."""
     table = run.streams.groupby("stream", as_index=False).sum()
     labels = run.activity.groupby("stream")["label"].unique()
     rows = [
@@ -34,31 +35,28 @@ def streams(run: RunData, most: int = 24) -> Sheet:
             *_sums(row),
             milliseconds(row.duration_ns - row.compute_ns),
         ]
-        for row in table.sort_values("duration_ns", ascending=False).head(most).itertuples()
+        for row in table.sort_values("duration_ns", ascending=False).head(MOST_ROWS).itertuples()
     ]
     head = [
         *numeric("Stream"),
         "Runs",
         *numeric("Count", *_OVERLAP_HEADINGS, "Not under compute, ms"),
     ]
-    rest = where_the_rest_is(len(rows), len(table), "grouped_stream")
-    return Sheet(head, rows, f"Sums over kernels and ranks. {rest}")
+    return Sheet(head, rows, _WHAT_IS_SUMMED, paging=paging(most, "grouped_stream", len(table)))
 
 
 def kernel_names(run: RunData, most: int = 15) -> Sheet:
-    """Those that take most time."""
+    """Those that take most time first."""
     rows = []
-    for row, kernel_class in zip(run.kernels.head(most).itertuples(), run.kernels["class"]):
+    for row, kernel_class in zip(run.kernels.head(MOST_ROWS).itertuples(), run.kernels["class"]):
         slowdown = f"{row.beside_ns / row.if_alone_ns:.2f}×" if row.if_alone_ns else ""
-        rows.append(
-            [shorten(row.name, _LONGEST_NAME), or_blank(kernel_class, str), *_sums(row), slowdown]
-        )
+        rows.append([row.name, or_blank(kernel_class, str), *_sums(row), slowdown])
     head = [
         "Kernel",
         "Class",
         *numeric("Count", *_OVERLAP_HEADINGS, "Slowdown beside communication"),
     ]
-    return Sheet(head, rows, where_the_rest_is(len(rows), len(run.kernels), "kernels"))
+    return Sheet(head, rows, _WHAT_IS_SUMMED, paging=paging(most, "kernels", len(run.kernels)))
 
 
 def kernel_launches(run: RunData, most: int = 10) -> Sheet:
@@ -67,7 +65,7 @@ def kernel_launches(run: RunData, most: int = 10) -> Sheet:
         return Sheet([], [], "Only a bundle of compute_comm_trace has a row per kernel.")
     with path.open("rb") as stream:
         file = pq.ParquetFile(stream)
-        first_batch = next(file.iter_batches(most), None)
+        first_batch = next(file.iter_batches(_LAUNCHES_LISTED), None)
     rows = [
         [
             kernel["Name"],
@@ -81,4 +79,4 @@ def kernel_launches(run: RunData, most: int = 10) -> Sheet:
         for kernel in (first_batch.to_pylist() if first_batch else [])
     ]
     head = ["Kernel", *numeric("Rank", "Stream", "Start, s", *_OVERLAP_HEADINGS)]
-    return Sheet(head, rows, where_the_rest_is(len(rows), file.metadata.num_rows, "rank_trace"))
+    return Sheet(head, rows, paging=paging(most, "rank_trace", file.metadata.num_rows))

@@ -1,12 +1,15 @@
 """Each rank's memory at its peak, as a table and for the fullest rank in words."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import pandas as pd
 
 from ...common.text import size
 from ...results import paths
 from ...results.outcome import RunData
 from ..views import Numeric, Sheet
-from .cells import or_blank, where_the_rest_is
+from .cells import MOST_ROWS, or_blank, paging
 
 _PEAKS = {
     "peak_allocated_bytes": "in use",
@@ -34,7 +37,7 @@ def fullest_of_each_stage(run: RunData, most: int) -> pd.DataFrame:
     return table[table.index.isin(place_in_stage.sort_values(kind="stable").index[:most])]
 
 
-def _peak_at(row: pd.Series) -> str:
+def _peak_at(row: Mapping[str, Any]) -> str:
     if pd.isna(row["time_ns"]):
         return "from the start"
     phase = "" if pd.isna(row["phase"]) or row["phase"] == "unknown" else f"{row['phase']} phase"
@@ -60,10 +63,11 @@ def fullest_rank(run: RunData) -> str:
 
 
 def memory(run: RunData, most: int = 12) -> Sheet:
-    """The ranks with least headroom, with the columns that the capture has."""
+    """Each rank, with the columns that the capture has. The fullest of each stage come first."""
     if run.memory_peaks.empty:
         return Sheet([], [])
-    table = fullest_of_each_stage(run, most)
+    first = fullest_of_each_stage(run, most)
+    table = pd.concat([first, _fullest_first(run).drop(first.index)]).head(MOST_ROWS)
     sizes = [name for name in _SIZES if table[name].notna().any()]
     numbers = ["rank", "stage"] if table["stage"].notna().any() else ["rank"]
     rows = [
@@ -72,7 +76,7 @@ def memory(run: RunData, most: int = 12) -> Sheet:
             *(or_blank(row[name], size) for name in sizes),
             _peak_at(row),
         ]
-        for _, row in table.iterrows()
+        for row in table.to_dict("records")
     ]
     head = [Numeric(word.capitalize()) for word in (*numbers, *map(_SIZES.__getitem__, sizes))]
     unseen = (
@@ -80,5 +84,5 @@ def memory(run: RunData, most: int = 12) -> Sheet:
         if "peak_device_bytes" in sizes
         else "The headroom is at most this, as PyTorch does not see CUDA's and NCCL's own memory."
     )
-    rest = where_the_rest_is(len(rows), len(run.memory_peaks), "memory_peaks")
-    return Sheet([*head, "Peak"], rows, f"The fullest first. {unseen} {rest}".strip())
+    pages = paging(most, "memory_peaks", len(run.memory_peaks))
+    return Sheet([*head, "Peak"], rows, f"The fullest first. {unseen}", paging=pages)

@@ -2,14 +2,14 @@
 
 import pandas as pd
 
-from ...common.text import number_list, percent, shorten
+from ...common.text import number_list, percent
 from ...results.outcome import RunData
 from ...results.summary import WhatIf
+from ..links import to_timeline
 from ..titles import class_title, path_part_title
-from ..views import UNKNOWN, Sheet
-from .cells import milliseconds, numeric, where_the_rest_is
+from ..views import UNKNOWN, Cell, Sheet
+from .cells import MOST_ROWS, milliseconds, numeric, paging
 
-_LONGEST_NAME = 70
 _RANK_RUNS_IN_A_CELL = 8
 
 
@@ -37,33 +37,37 @@ def path_parts(run: RunData) -> Sheet:
 
 
 def path_segments(run: RunData, most: int = 10) -> Sheet:
-    """The longest, in the order of time."""
+    """The longest first. Each leads to its place on the timeline."""
     path = _path(run)
-    longest = path.nlargest(most, "ns").sort_index()
+    longest = path.sort_values("ns", ascending=False, kind="stable").head(MOST_ROWS)
+    first_ns = path["start_ns"].min()
     rows = [
         [
             path_part_title(row.part),
             str(row.rank),
-            milliseconds(row.start_ns - path["start_ns"].iloc[0]),
+            Cell(
+                milliseconds(row.start_ns - first_ns),
+                link=to_timeline(row.rank, row.start_ns - row.ns, row.end_ns + row.ns, path="on"),
+            ),
             milliseconds(row.ns),
-            shorten(row.name, _LONGEST_NAME),
+            row.name,
         ]
         for row in longest.itertuples()
     ]
     head = ["Longest segments", *numeric("Rank", "Into the path, ms", "ms"), "Its main kernel"]
-    remark = where_the_rest_is(len(rows), len(path), "critical_path")
-    return Sheet(head, rows, remark, longest["part"].tolist())
+    pages = paging(most, "critical_path", len(path))
+    return Sheet(head, rows, colours=longest["part"].tolist(), paging=pages)
 
 
 def path_kernels(run: RunData, most: int = 8) -> Sheet:
-    """Those that have most of the path."""
+    """Those that have most of the path first."""
     kernels, path_ns = run.critical_kernels, _path(run)["ns"].sum()
     rows = [
-        [shorten(name, _LONGEST_NAME), class_title(kind), milliseconds(ns), percent(ns, path_ns)]
-        for name, kind, ns in kernels[["name", "class", "duration_ns"]].head(most).to_numpy()
+        [name, class_title(kind), milliseconds(ns), percent(ns, path_ns)]
+        for name, kind, ns in kernels[["name", "class", "duration_ns"]].head(MOST_ROWS).to_numpy()
     ]
     head = ["Kernels on the path", "Class", *numeric("ms", "Share")]
-    return Sheet(head, rows, where_the_rest_is(len(rows), len(kernels), "critical_kernels"))
+    return Sheet(head, rows, paging=paging(most, "critical_kernels", len(kernels)))
 
 
 def _details(entry: WhatIf) -> str:

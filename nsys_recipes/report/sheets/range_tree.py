@@ -1,39 +1,42 @@
 """Tables of time by the program's own ranges."""
 
-from ...common.text import percent, shorten
+from ...common.text import percent
 from ...common.vocabulary import title
-from ...results import paths
 from ...results.outcome import RunData
 from ...results.periods import per_period
 from ..titles import unit_per_period
 from ..views import Sheet
-from .cells import milliseconds, numeric, where_the_rest_is, why_absent
+from .cells import MOST_ROWS, milliseconds, numeric, paging, path_cell, why_absent
 
 _PARTS = ["step_duration_ns", "step_exposed_ns", "step_empty_ns"]
-_LONGEST_NAME = 80
+_NAMES_OUTSIDE_THE_TREE = 2
 
 
 def ranges(run: RunData, most: int = 30) -> Sheet:
-    """The heaviest as a tree. No range weighs less than one below it, so the tree is whole."""
+    """The heaviest as a tree, which is whole as no range weighs less than one below it.
+
+    The others follow by weight.
+    """
     total_ns = run.ranges[_PARTS].sum(axis=1).astype(float)
-    heaviest = total_ns[total_ns > 0].sort_values(ascending=False, kind="stable").head(most)
-    table = run.ranges.loc[sorted(heaviest.index)]
+    by_weight = total_ns[total_ns > 0].sort_values(ascending=False, kind="stable").index
+    order = [*sorted(by_weight[:most]), *by_weight[most:MOST_ROWS]]
+    table = run.ranges.assign(total_ns=total_ns).loc[order]
     all_ns = total_ns[run.ranges["depth"] == 0].sum()
     columns = [_PARTS[0], "step_backward_ns", *_PARTS[1:]]
     periods = len(run.periods)
     rows = [
         [
-            shorten(paths.last_names(row["path"]), _LONGEST_NAME),
-            percent(total_ns[index], all_ns),
+            path_cell(row["path"], 1 if place < most else _NAMES_OUTSIDE_THE_TREE),
+            percent(row["total_ns"], all_ns),
             *(milliseconds(row[name] / periods) if row[name] else "" for name in columns),
         ]
-        for index, row in table.iterrows()
+        for place, row in enumerate(table.to_dict("records"))
     ]
     unit = unit_per_period(run)
     head = ["Range", *numeric("Share", f"Compute, {unit}", "Of that, backward", "Exposed", "Empty")]
-    rest = where_the_rest_is(len(rows), len(run.ranges), "ranges")
-    remark = f"{why_absent(run, 'ranges')} {rest}".strip() or ("" if rows else "There are none.")
-    return Sheet(head, rows, remark, indents=table["depth"].tolist())
+    remark = why_absent(run, "ranges") or ("" if rows else "There are none.")
+    indents = table["depth"].head(most).tolist()
+    return Sheet(head, rows, remark, indents=indents, paging=paging(most, "ranges", len(by_weight)))
 
 
 def communication_by_layer(run: RunData, most: int = 12) -> Sheet:
@@ -46,11 +49,11 @@ def communication_by_layer(run: RunData, most: int = 12) -> Sheet:
     }
     rows = [
         [
-            shorten(layer, _LONGEST_NAME),
+            layer,
             milliseconds(ns),
             *(milliseconds(own[layer]) if layer in own else "" for own in by_role.values()),
         ]
-        for layer, ns in by_layer.head(most).items()
+        for layer, ns in by_layer.head(MOST_ROWS).items()
     ]
     head = ["Layer", *numeric(f"Exposed, {unit_per_period(run)}", *map(title, by_role))]
-    return Sheet(head, rows, where_the_rest_is(len(rows), len(by_layer), "communication_ranges"))
+    return Sheet(head, rows, paging=paging(most, "communication_ranges", len(by_layer)))

@@ -8,9 +8,9 @@ from ...common.text import ms, percent
 from ...common.vocabulary import NS_PER_S, ROLES, STATES, title
 from ...results import shares
 from ...results.outcome import RunData
-from ..titles import range_titles, unit_per_period
-from ..views import Sheet
-from .cells import milliseconds, numeric, or_unknown, where_the_rest_is
+from ..titles import over_periods, partly_captured, range_titles, unit_per_period
+from ..views import Paging, Sheet
+from .cells import MOST_ROWS, milliseconds, numeric, or_unknown, paging
 
 _SPREAD_QUANTILES = [0.05, 0.95]
 _OUTLIER_RULE = (
@@ -48,7 +48,7 @@ def breakdown(run: RunData) -> Sheet:
             ]
         rows.append(_row_per_period(part, slices[part], periods) + details)
     remark = (
-        "Means over ranks and steady steps; the spread is the 5th to 95th percentile. "
+        f"{over_periods(run)}, and over ranks. The spread is the 5th to 95th percentile. "
         "A role's slice is its exposed time; its total includes what is hidden."
     )
     if mean["copy_ns"] + mean["peer_copy_ns"]:
@@ -66,7 +66,7 @@ def states_per_step(run: RunData) -> Sheet:
     periods = run.periods
     states = _states_in(periods)
     rows = [_row_per_period(state, periods[f"{state}_ns"], periods) for state in states]
-    return Sheet(_head_per_period(run), rows, colours=states)
+    return Sheet(_head_per_period(run), rows, f"{over_periods(run)}, and over ranks.", states)
 
 
 def step_kinds(run: RunData) -> Sheet:
@@ -88,39 +88,63 @@ def step_kinds(run: RunData) -> Sheet:
     return Sheet(head, rows, "The other figures per step are for the first kind.")
 
 
-def subranges(run: RunData) -> Sheet:
-    """The pie's slices for each sub-range."""
-    slices = shares.pie(run.subranges).groupby(run.subranges["subrange"]).sum()
+def subranges(run: RunData, split: pd.DataFrame | None = None) -> Sheet:
+    """The pie's slices for each sub-range. `split` is what `relabel` gives."""
+    if not run.record.subranges:
+        return Sheet([], [])
+    table = run.subranges if split is None else split[split["subrange"] > 0]
+    slices = shares.pie(table).groupby(table["subrange"]).sum()
     slices = slices.loc[:, slices.any()]
     titles = range_titles(run)
     rows = [
         [titles[number], *(percent(ns, row.sum()) for ns in row)]
         for number, row in slices.iterrows()
     ]
-    return Sheet(["Sub-range", *numeric(*map(title, slices))], rows)
+    head = ["Sub-range", *numeric(*map(title, slices))]
+    captured = partly_captured(run)
+    if not captured:
+        return Sheet(head, rows)
+    for number, row in zip(slices.index, rows):
+        row.append(f"only {captured[number]:.1%} is captured" if number in captured else "")
+    remark = "Shares are of the captured part: from each rank's first kernel to its last."
+    return Sheet([*head, ""], rows, remark)
+
+
+def _ranks_of_note(run: RunData) -> list[int]:
+    """Those at fault, and then the outliers."""
+    record = run.record
+    ranks = [each.rank for each in record.stragglers or ()]
+    ranks += [rank for finding in record.findings for rank in finding.ranks]
+    return list(dict.fromkeys([*ranks, *(each.rank for each in record.outliers)]))
 
 
 def ranks(run: RunData, most: int = 16) -> Sheet:
-    """Each rank's states over its window."""
+    """Each rank's states over its window. Of many ranks, those of note come first."""
     states = _states_in(run.ranks)
+    table = run.ranks.set_index("rank", drop=False)
+    remark = "Over each rank's whole window."
+    if len(table) > most and (
+        of_note := [rank for rank in _ranks_of_note(run) if rank in table.index]
+    ):
+        table = pd.concat([table.loc[of_note], table.drop(of_note)])
+        remark += " The ranks that findings name, and outliers, come first."
     rows = []
-    for rank in run.ranks.head(most).to_dict("records"):
-        times = [rank[f"{state}_ns"] for state in states]
-        cells = [f"{ns / NS_PER_S:.3f} s {percent(ns, rank['window_ns']):>6}" for ns in times]
-        rows.append([str(rank["rank"]), *cells])
-    remark = where_the_rest_is(len(rows), len(run.ranks), "ranks")
-    return Sheet(numeric("Rank", *map(title, states)), rows, remark)
+    columns = ["rank", "window_ns", *(f"{state}_ns" for state in states)]
+    for rank, window_ns, *times in table[columns].head(MOST_ROWS).to_numpy().tolist():
+        cells = [f"{ns / NS_PER_S:.3f} s {percent(ns, window_ns):>6}" for ns in times]
+        rows.append([str(rank), *cells])
+    head = numeric("Rank", *map(title, states))
+    return Sheet(head, rows, remark, paging=paging(most, "ranks", len(table)))
 
 
 def outliers(run: RunData, most: int = 12) -> Sheet:
-    """The ranks that stand out, with the rule for that."""
-    shown, left_out = run.record.outliers[:most], run.record.outliers[most:]
+    """The ranks that stand out, the farthest first, with the rule for that."""
+    found = run.record.outliers
     rows = [
         [title(each.state), str(each.rank), f"{each.percent:.1f}%", f"{each.median_percent:.1f}%"]
-        for each in shown
+        for each in found
     ]
     remark = f"An outlier is {_OUTLIER_RULE}." if rows else f"No rank is {_OUTLIER_RULE}."
-    if left_out:
-        remark += f" {len(left_out)} more are in summary.json."
     head = ["Outlier in", *numeric("Rank", "Share", "Median")]
-    return Sheet(head, rows, remark, [each.state for each in shown])
+    colours = [each.state for each in found]
+    return Sheet(head, rows, remark, colours, paging=Paging(most, run.SUMMARY_FILE))

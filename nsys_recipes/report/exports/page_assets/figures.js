@@ -1,0 +1,140 @@
+// Draws the Plotly figures, in the page's theme and for its width. Sizes are in pixels.
+
+const NARROW = 560;
+const PAPER_WIDTH = 680;
+const NARROW_PIE_HEIGHT = 280;
+const ROOM_FOR_LEGEND = 70;
+const ROOM_FOR_COLOUR_BAR = 50;
+const ROOM_FOR_TITLE_LINE = 16;
+const LEAST_TOP_MARGIN = 10;
+
+/** A copy with some colours replaced. Long lists of numbers are shared. */
+function recoloured(value, replacements) {
+  if (typeof value === "string") {
+    return replacements.get(value) ?? value;
+  }
+  if (Array.isArray(value)) {
+    return value.map((item) => recoloured(item, replacements));
+  }
+  if (value === null || typeof value !== "object") {
+    return value;
+  }
+  const isData = (key) => ["x", "y", "z", "text", "customdata"].includes(key);
+  const entries = Object.entries(value);
+  return Object.fromEntries(
+    entries.map(([key, item]) => [key, isData(key) ? item : recoloured(item, replacements)]),
+  );
+}
+
+function stackPies({ data, layout }) {
+  for (const pie of data) {
+    pie.domain = { row: pie.domain.row * layout.grid.columns + pie.domain.column, column: 0 };
+  }
+  layout.grid = { rows: data.length, columns: 1, ygap: 0.05 };
+  layout.height = data.length * NARROW_PIE_HEIGHT;
+}
+
+/** What stands beside a plot goes above it, so that the plot keeps the whole width. */
+function makeNarrow(figure) {
+  const { data, layout } = figure;
+  layout.margin = { ...layout.margin, l: 4, r: 8 };
+  if (layout.grid) {
+    stackPies(figure);
+  }
+  if (layout.showlegend ?? data.some((trace) => trace.type === "bar")) {
+    layout.height += ROOM_FOR_LEGEND;
+  }
+  const withColourBars = data.filter((trace) => trace.colorbar);
+  for (const { colorbar } of withColourBars) {
+    Object.assign(colorbar, { orientation: "h", y: 1, yanchor: "bottom", thickness: 8 });
+    colorbar.title.side = "top";
+  }
+  layout.height += withColourBars.length ? ROOM_FOR_COLOUR_BAR : 0;
+  for (const annotation of layout.annotations ?? []) {
+    Object.assign(annotation, { text: annotation.text.replace(": ", "<br>"), align: "left" });
+    annotation.font = { size: 10 };
+  }
+  layout.margin.t += layout.annotations ? ROOM_FOR_TITLE_LINE : 0;
+  if (layout.xaxis?.dtick) {
+    Object.assign(layout.xaxis, { dtick: undefined, nticks: 8 });
+  }
+}
+
+class Figure {
+  /** `themed` has the colours in the figure that stand for the theme's. */
+  constructor(plot, figure, themed) {
+    this.plot = plot;
+    this.figure = figure;
+    this.themed = themed;
+    this.buttons = [...plot.parentElement.querySelectorAll(".choices button")];
+    this.chosen = this.buttons.findIndex((button) => button.ariaPressed === "true");
+    for (const [number, button] of this.buttons.entries()) {
+      button.addEventListener("click", () => this.choose(number));
+    }
+  }
+
+  choose(chosen) {
+    this.chosen = chosen;
+    this.buttons.forEach((button, number) => (button.ariaPressed = number === chosen));
+    this.draw();
+  }
+
+  /** Only the chosen traces, with that choice's changes to the layout. */
+  #chosenPart() {
+    const { data, layout, choices } = this.figure;
+    if (!choices.length) {
+      return { data, layout };
+    }
+    const [{ visible }, changes] = choices[this.chosen];
+    const changed = structuredClone(layout);
+    for (const [path, value] of Object.entries(changes)) {
+      const keys = path.split(".");
+      const last = keys.pop();
+      keys.reduce((part, key) => part[key], changed)[last] = value;
+    }
+    const shown = data.filter((_, number) => visible[number]);
+    return { data: shown.map((trace) => ({ ...trace, visible: true })), layout: changed };
+  }
+
+  draw() {
+    const width = isOnPaper() ? PAPER_WIDTH : this.plot.clientWidth;
+    const look = [width, theme().ink, this.chosen].join();
+    if (look === this.look) {
+      return;
+    }
+    this.look = look;
+    const names = Object.keys(this.themed);
+    const replacements = new Map(names.map((name) => [this.themed[name], theme()[name]]));
+    const figure = recoloured(this.#chosenPart(), replacements);
+    const { data, layout } = figure;
+    layout.width = width;
+    if (data.every((trace) => trace.colorbar)) {
+      layout.margin.t = LEAST_TOP_MARGIN;
+    }
+    if (width < NARROW) {
+      makeNarrow(figure);
+    }
+    const canZoom = !layout.grid && width >= NARROW;
+    layout.dragmode = canZoom ? "zoom" : false; // on a phone, a drag must scroll the page
+    layout.modebar = { bgcolor: theme().card, color: theme().muted, activecolor: theme().ink };
+    Plotly.react(this.plot, data, layout, {
+      displaylogo: false,
+      modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+      displayModeBar: canZoom ? "hover" : false,
+    });
+  }
+}
+
+/** One at a time, so that the page answers meanwhile. */
+async function drawFigures({ figures, themed }) {
+  const all = figures.map(
+    (figure, number) => new Figure(document.getElementById(`figure-${number}`), figure, themed),
+  );
+  const redraw = () => all.forEach((figure) => figure.draw());
+  onNewLook(redraw);
+  addEventListener("resize", redraw);
+  for (const figure of all) {
+    await new Promise((resolve) => setTimeout(resolve));
+    figure.draw();
+  }
+}

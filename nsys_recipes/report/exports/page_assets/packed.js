@@ -1,0 +1,17 @@
+// Reverses `packed` of results/drawing.py.
+
+const LINE_FEED = 10;
+
+/** The values and the bytes that an element holds, compressed and in Base64. */
+async function unpacked(element) {
+  const text = atob(element.textContent);
+  const compressed = new Uint8Array(text.length);
+  for (let place = 0; place < text.length; place++) {
+    compressed[place] = text.charCodeAt(place);
+  }
+  const stream = new Blob([compressed]).stream().pipeThrough(new DecompressionStream("gzip"));
+  const all = new Uint8Array(await new Response(stream).arrayBuffer());
+  const endOfLine = all.indexOf(LINE_FEED);
+  const values = JSON.parse(new TextDecoder().decode(all.subarray(0, endOfLine)));
+  return { values, bytes: all.subarray(endOfLine + 1) };
+}

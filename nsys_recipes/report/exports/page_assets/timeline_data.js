@@ -1,0 +1,226 @@
+// The timeline's data, as page_timeline.py and analysis/drawing/detail.py pack it.
+// Times are nanoseconds on the common timeline. An *event* is a kernel, copy or graph, by its number.
+
+const NONE = -1;
+
+/** The first place below `count` that passes a test which, once passed, all later ones pass. */
+function firstWhere(count, passes) {
+  let low = 0;
+  let high = count;
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (passes(middle)) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return low;
+}
+
+/** Each table's columns, from their planes of bytes. */
+function readTables(columns, bytes) {
+  const tables = {};
+  let offset = 0;
+  for (const { table, name, count, least, planes } of columns) {
+    const values = new Float64Array(count).fill(least);
+    for (let plane = 0; plane < planes; plane++) {
+      const weight = 256 ** plane;
+      for (let row = 0; row < count; row++) {
+        values[row] += weight * bytes[offset++];
+      }
+    }
+    (tables[table] ??= {})[name] = values;
+  }
+  return tables;
+}
+
+/** Some of a rank's events, in the order of their starts. They may overlap. */
+class Lane {
+  constructor(detail, events) {
+    this.detail = detail;
+    this.events = events;
+    let latest = -Infinity;
+    this.latestEnd = Float64Array.from(events, (event) => {
+      latest = Math.max(latest, detail.end[event]);
+      return latest;
+    });
+  }
+
+  #firstAfter(time) {
+    return firstWhere(this.events.length, (place) => this.detail.start[this.events[place]] > time);
+  }
+
+  /** The events that touch that time. */
+  between(low, high) {
+    const first = firstWhere(this.events.length, (place) => this.latestEnd[place] >= low);
+    const started = this.events.slice(first, this.#firstAfter(high));
+    return started.filter((event) => this.detail.end[event] >= low);
+  }
+
+  /** The event that is drawn on top at that moment, or else the nearest within the slack. */
+  at(time, slack) {
+    const { start, end } = this.detail;
+    const distance = (event) => Math.max(start[event] - time, time - end[event], 0);
+    const near = this.between(time - slack, time + slack);
+    return near.length ? near.reduce((a, b) => (distance(a) < distance(b) ? a : b)) : NONE;
+  }
+
+  /** For a moment without an event: when the last one ended, and the next one. */
+  gapAt(time) {
+    const next = this.#firstAfter(time);
+    return { since: this.latestEnd[next - 1], next: this.events[next] ?? NONE };
+  }
+}
+
+/** One rank's single events, in the stretches that are `covered`. */
+class Detail {
+  constructor({ values, bytes }, inks) {
+    Object.assign(this, values, readTables(values.columns, bytes));
+    this.inks = inks;
+    let time = 0;
+    this.start = this.events.gap.map((gap) => (time += gap));
+    this.end = this.start.map((start, event) => start + this.events.duration[event]);
+    this.wait = new Float64Array(this.start.length);
+    this.communicationRow = new Map();
+    this.communication.event.forEach((event, row) => {
+      this.communicationRow.set(event, row);
+      this.wait[event] = Math.max(this.communication.wait[row], 0);
+    });
+  }
+
+  #lanes = new Map();
+
+  /** Lanes are made on first use. */
+  #lane(key, holds) {
+    if (!this.#lanes.has(key)) {
+      this.#lanes.set(key, new Lane(this, [...this.start.keys()].filter(holds)));
+    }
+    return this.#lanes.get(key);
+  }
+
+  inkOf(event) {
+    return this.inks[this.events.ink[event]];
+  }
+
+  get computing() {
+    return this.#lane("computing", (event) => !this.inkOf(event).isRole);
+  }
+
+  get communicating() {
+    return this.#lane("communicating", (event) => this.inkOf(event).isRole);
+  }
+
+  /** What keeps the GPU from being empty. Copies do not. */
+  get busy() {
+    return this.#lane("busy", (event) => this.inkOf(event).name !== "copy");
+  }
+
+  onStream(stream) {
+    return this.#lane(stream, (event) => this.events.stream[event] === stream);
+  }
+
+  get streams() {
+    return [...new Set(this.events.stream)].sort((a, b) => a - b);
+  }
+
+  covers(low, high = low) {
+    return this.covered.some(([start, end]) => start <= low && high <= end);
+  }
+
+  stepAt(time) {
+    return this.steps.find(([, start, end]) => start <= time && time < end)?.[0];
+  }
+
+  #call(row) {
+    const { event, call, peer, last, start, end } = this.calls;
+    const ownStart = this.start[event[row]];
+    return {
+      event: event[row],
+      id: call[row],
+      peer: peer[row],
+      last: last[row],
+      start: ownStart + start[row],
+      end: ownStart + end[row],
+    };
+  }
+
+  /** The matched calls that its kernels are in, or those whose `column` has that value. */
+  callsWhere(column, value) {
+    const rows = [...this.calls.call.keys()].filter((row) => this.calls[column][row] === value);
+    return rows.map((row) => this.#call(row));
+  }
+
+  communicatorOf(event) {
+    return this.communicators[this.communication.endpoint[this.communicationRow.get(event)]];
+  }
+}
+
+class Job {
+  constructor({ values, bytes }) {
+    Object.assign(this, values);
+    this.members = new Map(values.members);
+    this.ranks = new Map(
+      values.ranks.map(([number, zero]) => [number, { number, zero, strips: [], detail: null }]),
+    );
+    let offset = 0;
+    for (const [rank, start, end, length] of values.strips) {
+      const upper = bytes.subarray(offset, (offset += length / 2));
+      const lower = bytes.subarray(offset, (offset += length / 2));
+      const interval = (end - start) / upper.length;
+      this.ranks.get(rank).strips.push({ start, end, interval, upper, lower });
+    }
+    this.usedInks = new Set(bytes);
+    this.stallOfStep = new Map(this.stalls.map((stall) => [stall.step, stall]));
+  }
+
+  get detailed() {
+    return [...this.ranks.values()].filter((rank) => rank.detail);
+  }
+
+  stepAt(time) {
+    return this.steps.find((step) => step.middleStart <= time && time < step.middleEnd);
+  }
+
+  /** Whether each rank that has detail and that step has all of its kernels. */
+  hasKernelsOf(number) {
+    this.stepsWithoutKernels ??= new Set(
+      this.detailed.flatMap(({ detail }) =>
+        detail.steps.filter(([, start, end]) => !detail.covers(start, end)).map(([step]) => step),
+      ),
+    );
+    return !this.stepsWithoutKernels.has(number);
+  }
+
+  /** The part of the critical path that is on that rank at that moment, if any. */
+  pathPartAt(rank, time) {
+    const { path } = this;
+    const row = firstWhere(path.end.length, (place) => path.end[place] > time);
+    return path.rank[row] === rank.number && path.start[row] <= time ? path.part[row] : undefined;
+  }
+
+  /** Each member of each call that a kernel is in. A member without detail has no event. */
+  membersOf(rank, event) {
+    const members = new Map();
+    for (const call of rank.detail.callsWhere("event", event)) {
+      const whole = this.members.get(rank.detail.communicatorOf(event));
+      for (const number of call.peer === NONE ? whole : [rank.number, call.peer]) {
+        const member = this.ranks.get(number);
+        const [own] = member.detail?.callsWhere("call", call.id) ?? [];
+        members.set(number, { rank: member, call, event: own?.event ?? NONE });
+      }
+    }
+    return [...members.values()].sort((a, b) => a.rank.number - b.rank.number);
+  }
+}
+
+async function loadJob() {
+  const job = new Job(await unpacked(document.getElementById("overview")));
+  const load = async (holder) => {
+    const detail = new Detail(await unpacked(holder), job.inks);
+    job.ranks.get(Number(holder.dataset.detail)).detail = detail;
+    new Set(detail.events.ink).forEach((ink) => job.usedInks.add(ink));
+  };
+  await Promise.all([...document.querySelectorAll("[data-detail]")].map(load));
+  return job;
+}

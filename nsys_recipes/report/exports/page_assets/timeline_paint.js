@@ -1,0 +1,353 @@
+// Paints the timeline's three canvases. Sizes are in the page's pixels.
+//
+// What is wider than a pixel is a box. All that is narrower is blended by how much of each pixel
+// it covers, so that a stretch looks as busy as it is at any zoom.
+
+const ALARM = "#D6402F";
+const FONT = "11px Inter, system-ui, sans-serif";
+const WAITING_STRENGTH = 0.35; // of its role's colour
+const FAINTEST = 0.15; // so that no lone kernel vanishes
+const SAMPLED_STRENGTH = 0.5; // where a rank also has single kernels
+const DIMMING = 0.6;
+const LEAST_BOX = 2;
+const LEAST_BOX_WITH_GAP = 5;
+const LEAST_LABELLED = { width: 40, height: 13 };
+const CHARACTER_WIDTH = 6.4;
+const TICK_SPACING = 110;
+const STEP_BAND = 18;
+
+function channels(colour) {
+  return [1, 3, 5].map((place) => parseInt(colour.slice(place, place + 2), 16));
+}
+
+/** For each ink: its channels, its CSS, and a colour for text on it. */
+function palette(inks) {
+  const ground = channels(theme().card);
+  return inks.map(({ colour, waits }) => {
+    const strength = waits ? WAITING_STRENGTH : 1;
+    const rgb = channels(colour).map((own, i) => own * strength + ground[i] * (1 - strength));
+    const isLight = 0.3 * rgb[0] + 0.6 * rgb[1] + 0.1 * rgb[2] > 128;
+    return { rgb, css: `rgb(${rgb})`, text: isLight ? LIGHT.ink : LIGHT.card };
+  });
+}
+
+/** A cleared canvas of that size, which is sharp on dense screens. */
+function prepared(canvas, width, height) {
+  canvas.width = Math.max(Math.round(width * devicePixelRatio), 1);
+  canvas.height = Math.max(Math.round(height * devicePixelRatio), 1);
+  const context = canvas.getContext("2d");
+  context.scale(devicePixelRatio, devicePixelRatio);
+  context.font = FONT;
+  context.textBaseline = "middle";
+  return context;
+}
+
+/** From a time to a place between 0 and `width`. What is far outside stays just outside. */
+function scaleOf([low, high], width) {
+  return (time) => Math.min(Math.max(((time - low) / (high - low)) * width, -4), width + 4);
+}
+
+/** An image, made a band at a time from stretches of colour. */
+class Blend {
+  constructor(width, height) {
+    this.width = width;
+    this.image = new ImageData(width, height);
+    this.sums = new Float32Array(4 * width);
+  }
+
+  add(from, to, [red, green, blue], strength = 1) {
+    const { sums } = this;
+    const stop = Math.min(to, this.width);
+    for (let pixel = Math.max(Math.floor(from), 0); pixel < stop; pixel++) {
+      const part = (Math.min(to, pixel + 1) - Math.max(from, pixel)) * strength;
+      sums[4 * pixel] += red * part;
+      sums[4 * pixel + 1] += green * part;
+      sums[4 * pixel + 2] += blue * part;
+      sums[4 * pixel + 3] += part;
+    }
+  }
+
+  /** Put what was added into those lines, and begin anew. */
+  finishBand(top, height) {
+    const { sums, image } = this;
+    const line = new Uint8ClampedArray(sums.length);
+    for (let place = 0; place < sums.length; place += 4) {
+      const cover = sums[place + 3];
+      if (cover > 0) {
+        line[place] = sums[place] / cover;
+        line[place + 1] = sums[place + 1] / cover;
+        line[place + 2] = sums[place + 2] / cover;
+        line[place + 3] = 255 * Math.max(cover, FAINTEST);
+      }
+    }
+    for (let y = Math.max(top, 0); y < Math.min(top + height, image.height); y++) {
+      image.data.set(line, y * line.length);
+    }
+    sums.fill(0);
+  }
+
+  drawOn(context) {
+    const canvas = element("canvas", { width: this.width, height: this.image.height });
+    canvas.getContext("2d").putImageData(this.image, 0, 0);
+    context.imageSmoothingEnabled = false;
+    context.drawImage(canvas, 0, 0);
+  }
+}
+
+/** The parts of low..high that lie outside some sorted stretches. */
+function outside([low, high], stretches) {
+  const parts = [];
+  for (const [start, end] of [...stretches, [high, high]]) {
+    if (Math.min(start, high) > low) {
+      parts.push([low, Math.min(start, high)]);
+    }
+    low = Math.max(low, end);
+  }
+  return parts;
+}
+
+/** A row's bands. A rank's has compute above and communication below, unless it is thin. */
+function bandsOf({ rank, stream, top, height }, isThin) {
+  if (isThin) {
+    return [{ top, height, sample: (strip, i) => strip.upper[i] || strip.lower[i] }];
+  }
+  if (stream !== undefined) {
+    return [{ top: top + 1, height: height - 2, lane: rank.detail.onStream(stream) }];
+  }
+  const half = height / 2 - 2;
+  return [
+    { top: top + 2, height: half, lane: rank.detail?.computing, sample: (strip, i) => strip.upper[i] },
+    { top: top + 2 + half, height: half, lane: rank.detail?.communicating, sample: (strip, i) => strip.lower[i] },
+  ];
+}
+
+/** One painting of the rows that are scrolled into view. */
+class LanePainter {
+  /** `scene` has job, rows, view, width, height, scrolled, lit and showsPath. */
+  constructor(canvas, scene) {
+    Object.assign(this, scene);
+    this.context = prepared(canvas, this.width, this.height);
+    this.colours = palette(this.job.inks);
+    this.x = scaleOf(this.view, this.width);
+    this.blend = new Blend(this.width, this.height);
+  }
+
+  #bands(row) {
+    return bandsOf({ ...row, top: row.top - this.scrolled }, this.rows.areThin);
+  }
+
+  #stretchOfStrip(strip, band, [low, high], strength) {
+    const first = Math.max(Math.floor((low - strip.start) / strip.interval), 0);
+    const stop = Math.min((high - strip.start) / strip.interval, strip.upper.length);
+    for (let place = first; place < stop; place++) {
+      const ink = band.sample(strip, place);
+      if (ink) {
+        const start = strip.start + place * strip.interval;
+        const from = this.x(Math.max(start, low));
+        this.blend.add(from, this.x(Math.min(start + strip.interval, high)), this.colours[ink].rgb, strength);
+      }
+    }
+  }
+
+  /** Where the band has no single kernels, each moment comes from the finest strip that has it. */
+  #samples(rank, band) {
+    let left = band.lane ? outside(this.view, rank.detail.covered) : [this.view];
+    for (const strip of [...rank.strips].reverse()) {
+      left.forEach((part) => this.#stretchOfStrip(strip, band, part, band.lane ? SAMPLED_STRENGTH : 1));
+      left = left.flatMap((part) => outside(part, [[strip.start, strip.end]]));
+    }
+  }
+
+  /** An event's waiting and the rest of it, each as [from, to, colour]. */
+  #parts(detail, event) {
+    const ink = detail.events.ink[event];
+    const from = this.x(detail.start[event]);
+    const arrived = this.x(detail.start[event] + detail.wait[event]);
+    const rest = [arrived, this.x(detail.end[event]), this.colours[ink]];
+    return arrived > from ? [[from, arrived, this.colours[this.job.inks[ink].waiting]], rest] : [rest];
+  }
+
+  #box(detail, event, { top, height }) {
+    const { context } = this;
+    const parts = this.#parts(detail, event);
+    const left = parts[0][0];
+    const width = parts.at(-1)[1] - left;
+    const right = left + Math.max(width - (width >= LEAST_BOX_WITH_GAP ? 1 : 0), 1);
+    for (const [from, , colour] of parts) {
+      context.fillStyle = colour.css;
+      context.fillRect(from, top, Math.max(right - from, 0), height);
+    }
+    if (width >= LEAST_LABELLED.width && height >= LEAST_LABELLED.height) {
+      const name = detail.names[detail.events.name[event]];
+      const [[from, to, colour]] = parts.sort((a, b) => b[1] - b[0] - (a[1] - a[0]));
+      const textLeft = Math.max(from, 0) + 3;
+      const room = Math.floor((to - textLeft) / CHARACTER_WIDTH);
+      context.fillStyle = colour.text;
+      context.fillText(room > 3 ? shortened(name, room) : "", textLeft, top + height / 2 + 0.5, to - textLeft);
+    }
+  }
+
+  #events(band) {
+    const { detail } = band.lane;
+    const leastBoxNs = (LEAST_BOX * (this.view[1] - this.view[0])) / this.width;
+    for (const event of band.lane.between(...this.view)) {
+      if (detail.events.duration[event] >= leastBoxNs) {
+        this.#box(detail, event, band);
+      } else {
+        this.#parts(detail, event).forEach(([from, to, { rgb }]) => this.blend.add(from, to, rgb));
+      }
+    }
+  }
+
+  #row(row) {
+    for (const band of this.#bands(row)) {
+      if (band.sample) {
+        this.#samples(row.rank, band);
+      }
+      if (band.lane) {
+        this.#events(band);
+      }
+      this.blend.finishBand(band.top, band.height);
+    }
+    if (!this.rows.areThin && row.stream === undefined) {
+      this.context.fillStyle = theme().palest;
+      this.context.fillRect(0, row.top - this.scrolled, this.width, 1);
+    }
+  }
+
+  /** A stall tints the ranks at fault, or else all. */
+  #stalls() {
+    this.context.fillStyle = `${ALARM}22`;
+    for (const { start_ns, end_ns, ranks } of this.job.stalls) {
+      const all = [{ top: 0, height: this.rows.height }];
+      for (const row of ranks.length ? ranks.flatMap((rank) => this.rows.of(rank)) : all) {
+        const left = this.x(start_ns);
+        this.context.fillRect(left, row.top - this.scrolled, this.x(end_ns) - left, row.height);
+      }
+    }
+  }
+
+  /** A member whose kernel is not in the page gets a dashed outline of the whole call. */
+  #light({ rank, call, event }) {
+    const { context } = this;
+    const { detail } = rank;
+    const hasKernel = event !== NONE;
+    const [start, end] = hasKernel ? [detail.start[event], detail.end[event]] : [call.start, call.end];
+    const stream = hasKernel ? detail.events.stream[event] : undefined;
+    for (const row of this.rows.of(rank.number)) {
+      if (row.stream === undefined || row.stream === stream) {
+        const band = this.#bands(row).at(!hasKernel || detail.inkOf(event).isRole ? -1 : 0);
+        if (hasKernel) {
+          this.#box(detail, event, band);
+        }
+        context.setLineDash(hasKernel ? [] : [4, 3]);
+        context.strokeRect(this.x(start), band.top, Math.max(this.x(end) - this.x(start), 1), band.height);
+      }
+    }
+    context.setLineDash([]);
+  }
+
+  #selection() {
+    const { context } = this;
+    if (this.lit.length > 1) {
+      context.fillStyle = `rgba(${channels(theme().card)}, ${DIMMING})`;
+      context.fillRect(0, 0, this.width, this.height);
+    }
+    context.strokeStyle = theme().ink;
+    context.lineWidth = this.rows.areThin ? 0.5 : 1.5;
+    this.lit.forEach((member) => this.#light(member));
+  }
+
+  /** A line along each rank while the path is on it. It breaks off at a rank that is not shown. */
+  #path() {
+    const { context } = this;
+    const { rank, start, end } = this.job.path;
+    context.beginPath();
+    let isJoined = false;
+    for (const [segment, number] of rank.entries()) {
+      const [row] = this.rows.of(number);
+      if (row) {
+        const y = row.top + row.height / 2 - this.scrolled;
+        context[isJoined ? "lineTo" : "moveTo"](this.x(start[segment]), y);
+        context.lineTo(this.x(end[segment]), y);
+      }
+      isJoined = Boolean(row);
+    }
+    context.strokeStyle = ALARM;
+    context.lineWidth = 2;
+    context.stroke();
+  }
+
+  paint() {
+    const isInView = (row) => row.top + row.height > this.scrolled && row.top < this.scrolled + this.height;
+    this.#stalls();
+    this.rows.all.filter(isInView).forEach((row) => this.#row(row));
+    this.blend.drawOn(this.context);
+    this.#selection();
+    if (this.showsPath) {
+      this.#path();
+    }
+    if (this.band) {
+      this.context.fillStyle = `${theme().ink}33`;
+      this.context.fillRect(this.band[0], 0, this.band[1] - this.band[0], this.height);
+    }
+  }
+}
+
+function stepColour(job, { step }) {
+  if (job.stallOfStep.has(step)) {
+    return ALARM;
+  }
+  return step % 2 ? theme().empty : theme().palest;
+}
+
+/** The steps in view, and the time. */
+function paintAxis(canvas, { job, view, width }) {
+  const height = canvas.clientHeight;
+  const context = prepared(canvas, width, height);
+  const x = scaleOf(view, width);
+  for (const step of job.steps) {
+    const left = Math.max(x(step.middleStart), 0);
+    const room = Math.min(x(step.middleEnd), width) - left;
+    const stalls = job.stallOfStep.has(step.step);
+    if (room > 0) {
+      context.fillStyle = stepColour(job, step);
+      context.fillRect(left, 0, Math.max(room, Number(stalls)), STEP_BAND);
+      const labels = [`Step ${step.step}${stallText(job, step.step)}`, `${step.step}`, ""];
+      const label = labels.find((text) => text.length * CHARACTER_WIDTH + 6 < room) ?? "";
+      context.fillStyle = stalls ? LIGHT.card : theme().ink;
+      context.fillText(label, left + 4, STEP_BAND / 2 + 1);
+    }
+  }
+
+  const roughly = ((view[1] - view[0]) * TICK_SPACING) / width;
+  const power = 10 ** Math.floor(Math.log10(roughly));
+  const every = [1, 2, 5, 10].map((factor) => factor * power).find((ns) => ns >= 0.8 * roughly);
+  const digits = Math.max(Math.ceil(Math.log10(NS_PER_S / every)), 0);
+  context.fillStyle = theme().muted;
+  for (let time = Math.ceil(view[0] / every) * every; time < view[1]; time += every) {
+    const label = secondsText(time, digits);
+    context.fillRect(x(time), STEP_BAND + 4, 1, height);
+    if (x(time) + context.measureText(label).width + 4 < width) {
+      context.fillText(label, x(time) + 4, (STEP_BAND + height) / 2 + 1);
+    }
+  }
+}
+
+/** The whole window: its steps and stalls, where single kernels are, and what is in view. */
+function paintWhole(canvas, { job, view, width }) {
+  const height = canvas.clientHeight;
+  const context = prepared(canvas, width, height);
+  const x = scaleOf(job.window, width);
+  const fill = (colour, start, end, top, leastWidth = 0) => {
+    context.fillStyle = colour;
+    context.fillRect(x(start), top, Math.max(x(end) - x(start), leastWidth), height - top);
+  };
+  fill(theme().palest, ...job.window, 0);
+  job.steps.forEach((step) => fill(stepColour(job, step), step.middleStart, step.middleEnd, 0));
+  job.stalls.forEach((stall) => fill(ALARM, stall.start_ns, stall.end_ns, 0, 2));
+  job.detailed[0].detail.covered.forEach((part) => fill(theme().muted, ...part, height - 3, 1));
+  context.strokeStyle = theme().ink;
+  context.lineWidth = 2;
+  context.strokeRect(x(view[0]) + 1, 1, Math.max(x(view[1]) - x(view[0]) - 2, 1), height - 2);
+}
