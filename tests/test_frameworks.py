@@ -111,7 +111,7 @@ def test_a_roles_row_describes_all_its_groups(newest_nsys):
     (row,) = (row for row in sheets.roles(result).rows if row[0] == "PP")
     assert row[1:4] == ["8", "2", "send_recv, all_reduce"]
     assert "one-way sends" in row[-1] and "tied embeddings" in row[-1]
-    shown = [row[3] for row in sheets.communicators(result, 2).rows if row[0] == "PP"]
+    shown = [row[3] for row in sheets.communicators(result, 2).first_rows if row[0] == "PP"]
     assert sorted(shown) == ["all_reduce", "send_recv"]
 
 

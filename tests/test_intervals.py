@@ -55,3 +55,15 @@ def test_splitting(seed):
         expected += [(row, *part) for part in zip(edges, edges[1:])]
     whole, parts = intervals.split(pieces, cuts)
     assert list(zip(whole, *parts)) == expected
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_first_fit(seed):
+    start, end = draw(np.random.default_rng(seed), 40)
+    order = np.argsort(start, kind="stable")
+    start, end = start[order], end[order]
+    free_from, expected = {}, []
+    for low, high in zip(start, end):
+        expected.append(next(n for n in range(len(start)) if free_from.get(n, low) <= low))
+        free_from[expected[-1]] = high
+    assert intervals.first_fit(start, end).tolist() == expected

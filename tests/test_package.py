@@ -11,6 +11,8 @@ import pytest
 from helpers import ALL_REDUCE, DEMO, GEMM, OLD_REPORT, ROOT, TRACE, analyze, export, summary
 from nbclient import NotebookClient
 
+from benchmarks.simulate import Job
+from benchmarks.synthetic import write_job
 from nsys_recipes import load
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -61,6 +63,16 @@ def test_the_example_notebook_is_executed_and_runs():
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
     NotebookClient(notebook).execute()
     assert "Rank 5 holds up the job" in nbformat.writes(notebook)
+
+
+@pytest.mark.parametrize("healthy", [False, True], ids=["one rank", "a healthy job"])
+def test_the_example_notebook_runs_without_a_straggler(healthy, tmp_path):
+    write_job(Job(dp=2 if healthy else 1, layers=1), tmp_path / "reports")
+    notebook = nbformat.read(ROOT / "examples/tour.ipynb", 4)
+    for cell in notebook.cells:
+        cell.source = re.sub(r"(?m)^reports = .*", "reports = 'reports'", cell.source)
+    NotebookClient(notebook).execute()
+    assert "holds up the job" not in nbformat.writes(notebook)
 
 
 def test_installed_from_a_git_url(tmp_path, newest_nsys, monkeypatch):

@@ -27,8 +27,8 @@ def printable(text: object) -> str:
 
 
 def markup_safe(text: object) -> str:
-    """For Plotly's labels, which are read as HTML."""
-    return html.escape(printable(text), quote=False)
+    """For Plotly's labels, which are read as HTML, and between dollar signs as TeX."""
+    return html.escape(printable(text), quote=False).replace("$", "&#36;")
 
 
 def cell_safe(text: str) -> str:

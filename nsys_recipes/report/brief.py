@@ -4,7 +4,6 @@ from ..common.text import ms, percent, shorten
 from ..results.outcome import ComparisonData, RunData
 from ..results.periods import per_period
 from . import panels, sheets
-from .sheets.comparison import MAIN_METRICS
 from .sheets.memory_peaks import fullest_rank
 from .titles import change_title, class_title
 from .views import UNKNOWN, Note, Numeric, Paragraph, Sheet, View
@@ -149,9 +148,6 @@ def kernel_changes(comparison: ComparisonData) -> list[View]:
 
 
 def runs(comparison: ComparisonData) -> list[View]:
-    """With the metrics that the user picked, or else the main ones that are known."""
-    names = list(comparison.record.metric_units)
-    if not sheets.were_picked(names):
-        names = [name for name in MAIN_METRICS if comparison.runs[name].notna().any()]
-    sheet = sheets.runs(comparison, names)
+    """With its remark, which says what does not fit."""
+    sheet = sheets.runs(comparison)
     return [sheet, *([Note(sheet.remark)] if sheet.remark else []), Paragraph()]

@@ -41,7 +41,7 @@ def folded(cell: str) -> Folded:
     if len(text) > _LONGEST_NAME and (len(text) > _LONGEST_PROSE or _OF_A_NAME.search(text)):
         width = _LONGEST_NAME if _OF_A_NAME.search(text) else _LONGEST_PROSE
         return Folded(shorten(text, width), full or text, link)
-    return Folded(text, full, link)
+    return Folded(text, "" if full == text else full, link)
 
 
 def _rest(sheet: Sheet, on_page: bool) -> str:

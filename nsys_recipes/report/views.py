@@ -54,7 +54,7 @@ IDLE_COLOURS = {
 # The critical path tells apart what is empty time elsewhere.
 PATH_COLOURS = COLOURS | {
     "host": "#A8336F",
-    "copy": "#3A4A9C",
+    "copy": "#94704A",
     "latency": "#F3C48A",
     "unexplained": "#5B6B82",
 }

@@ -146,6 +146,7 @@ class RunTables:
         nanoseconds("start_ns", "When the first member starts. The window does not clip a call"),
         nanoseconds("end_ns", "When the last one ends"),
         integer("last_rank", "The member that starts last"),
+        nanoseconds("late_ns", "How long after the last but one it does"),
         nanoseconds("wait_ns", "The sum over its members"),
         nanoseconds("transfer_ns", "What their kernels take beyond waiting, as a mean"),
         nanoseconds("longest_wait_ns", "Of one member"),
@@ -288,6 +289,7 @@ class RunTables:
         nanoseconds("time_ns", "When the peak is first reached; null if before the capture"),
         text("phase", "That of the kernel which is launched next"),
         _PATH,
+        nanoseconds("kernel_ns", "When that kernel starts"),
         since=SECOND_RELEASE,
     )
     critical_path = Table(

@@ -154,7 +154,9 @@ class MatchedCalls:
         self._first_and_last.append(np.argsort(start, axis=0, kind="stable")[[0, -1]])
         ranks, calls = np.array(series.ranks), np.arange(len(size))
         own_start = series.of_kernels("start")
-        last = self._on_shared_clock(series, "start").argmax(axis=0)
+        arrival = self._on_shared_clock(series, "start")
+        last = arrival.argmax(axis=0)
+        last_but_one_ns, last_ns = np.sort(arrival, axis=0)[-2:]
         longest = wait_ns.argmax(axis=0)
         longest_ns = wait_ns[longest, calls]
         transfer_ns = series.of_kernels("end") - own_start - self._of_waits(series, "wait_ns")
@@ -169,6 +171,7 @@ class MatchedCalls:
             "start_ns": start.min(axis=0),
             "end_ns": self._on_timeline(series, "end").max(axis=0),
             "last_rank": ranks[last],
+            "late_ns": last_ns - last_but_one_ns,
             "wait_ns": wait_ns.sum(axis=0),
             "transfer_ns": transfer_ns.clip(0).mean(axis=0).round().astype(np.int64),
             "longest_wait_ns": longest_ns,

@@ -68,6 +68,7 @@ def _of_calls(scene: Scene, work: Work) -> Rows:
         "call": memberships.call[kept],
         "peer": memberships.peer[kept],
         "last": calls["last_rank"][kept],
+        "late": calls["late_ns"][kept],
         "start": calls["start_ns"][kept] - own_start,
         "end": calls["end_ns"][kept] - own_start,
     }

@@ -28,7 +28,7 @@ class Communication(NamedTuple):
     size: Array
     cause: Array  # as in RankWaits
     memberships: Memberships
-    calls: Rows  # for each membership, start_ns, end_ns and last_rank of its call
+    calls: Rows  # for each membership, some columns of its call
 
     @classmethod
     def of(cls, rank: Rank, waits: Waits, matched: MatchedCalls) -> "Communication":
@@ -36,7 +36,7 @@ class Communication(NamedTuple):
         kernels, memberships = rank.traffic.collectives, matched.of_rank(rank.number)
         calls = {
             name: matched.table[name].to_numpy(np.int64)[memberships.call]
-            for name in ("start_ns", "end_ns", "last_rank")
+            for name in ("start_ns", "end_ns", "last_rank", "late_ns")
         }
         return cls(kernels.op, kernels.size, waits.by_rank[rank.number].cause, memberships, calls)
 

@@ -54,7 +54,7 @@ def _growth(subject: Subject, events: MemoryEvents, level: Array) -> tuple[float
 
 def _circumstances(subject: Subject, events: MemoryEvents, row: int) -> Rows:
     """When and where the peak is reached. Memory is allocated for the kernel that follows."""
-    time_ns, phase, path = np.nan, None, None
+    time_ns, kernel_ns, phase, path = np.nan, np.nan, None, None
     if row > 0:
         kernels, tree = subject.trace.kernels, subject.purposes.tree
         time = events.time[row : row + 1]
@@ -63,10 +63,12 @@ def _circumstances(subject: Subject, events: MemoryEvents, row: int) -> Rows:
         if len(later := np.flatnonzero(kernels.launch >= time[0])):
             following = later[[kernels.launch[later].argmin()]]
             phase = PHASES[subject.purposes.phase[following[0]]]
+            kernel_ns = kernels.start[following[0]] + subject.plan.placement.shift_ns
             thread = np.where(thread == NONE, kernels.thread[following], thread)
         path = tree.paths[tree.path_at(tree.rows_at(thread, time))[0]]
     return {
         "time_ns": np.array([time_ns], float),
+        "kernel_ns": np.array([kernel_ns], float),
         "phase": np.array([phase], object),
         "path": np.array([None if path == NO_RANGE else path], object),
     }

@@ -58,12 +58,17 @@ class _Moments:
         return Moment(rank, stall.step, stall.start_ns, stall.end_ns, None)
 
     def _of_memory(self, finding: Finding) -> Moment:
-        """The step of the fullest rank's peak; or its window, if that lies in none."""
+        """The step for which the fullest rank reaches its peak, or failing that its window.
+
+        The host allocates, and it can be steps ahead. So the kernel that it launches next counts.
+        """
         peaks = self._tables.memory_peaks
         peak = peaks[peaks["rank"].isin(finding.ranks)].sort_values("headroom_bytes").iloc[0]
         steps = self._tables.steps[self._tables.steps["rank"] == peak["rank"]]
-        if pd.notna(peak["time_ns"]) and len(later := steps[steps["end_ns"] > peak["time_ns"]]):
-            return self._of_period(later.iloc[0])
+        if pd.notna(kernel_ns := peak["kernel_ns"]):
+            around = steps[(steps["start_ns"] <= kernel_ns) & (kernel_ns < steps["end_ns"])]
+            if len(around):
+                return self._of_period(around.iloc[0])
         windows = self._tables.windows
         return replace(self._of_period(windows[windows["rank"] == peak["rank"]].iloc[0]), step=None)
 

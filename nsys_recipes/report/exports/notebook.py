@@ -85,7 +85,7 @@ def _example(outcome: Outcome) -> list[View]:
             sheets.of_frame(table.head()),
             figures.frame_bars(table / NS_PER_MS, "ms in the whole window"),
         ]
-    table = outcome.tables["parts"].pivot(index="run", columns="part", values="ms")
+    table = outcome.tables["runs"].set_index("run")[["step_ms"]]
     return [sheets.of_frame(table.round(3)), figures.frame_bars(table, "ms")]
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ...common.records import to_json
 from ...common.text import printable
 from ...common.vocabulary import ROLES, title
@@ -48,11 +50,13 @@ def _path(run: RunData) -> dict[str, list[Any]]:
 def overview(run: RunData) -> bytes:
     """Packed: the ranks, steps, stalls and critical path, and then all strips' samples in turn."""
     record, ranks, strips = run.record, run.ranks, run.tables[STRIPS]
+    samples = b"".join(strips["samples"])
     lengths = strips["samples"].map(len)
     communicators = zip(run.communicators["name"], run.communicators["ranks"])
     header = {
         "window": [int(ranks["start_ns"].min()), int(ranks["end_ns"].max())],
         "inks": list(map(_ink, INKS)),
+        "usedInks": np.flatnonzero(np.bincount(np.frombuffer(samples, np.uint8))).tolist(),
         "ranks": ranks[["rank", "zero_ns"]].to_numpy().tolist(),
         "strips": strips[["rank", "start_ns", "end_ns"]].assign(bytes=lengths).to_numpy().tolist(),
         "members": [[printable(name), list(members)] for name, members in communicators],
@@ -61,7 +65,7 @@ def overview(run: RunData) -> bytes:
         "typicalStep": record.timeline_step,
         "path": _path(run),
     }
-    return packed(header, b"".join(strips["samples"]))
+    return packed(header, samples)
 
 
 def details(run: RunData) -> dict[int, bytes]:

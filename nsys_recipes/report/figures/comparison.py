@@ -9,7 +9,7 @@ from ...results.outcome import ComparisonData
 from ..panels import MOST_COMPARED_RUNS, NO_PARAMETERS
 from ..titles import column_title, part_title, value_text, varied_columns
 from ..views import COLOURS, Figure, Note, View
-from .style import INK, Part, axis, figure, numbers, switch
+from .style import MARGIN, Part, axis, figure, numbers, switch
 
 _PATTERNS = {"wait": "/", "unsplit": "."}
 _TOTAL = "total"
@@ -23,8 +23,10 @@ _LABEL_WIDTH = 28
 _VALUE_WIDTH = 24
 _TITLE_WIDTH = 60
 
+_ROOM_FOR_LEGEND = 84  # pixels, for three lines
 _MOST_PARAMETERS = 40
 _MOST_TICKS = 12
+_LABEL_PLACES = ("top center", "bottom center", "middle right", "middle left")
 
 # Values so far apart, such as learning rates, get a logarithmic axis.
 _LEAST_RATIO_FOR_LOG = 50
@@ -39,7 +41,7 @@ def _marker(part: str) -> Part:
         "fgcolor": "white",
         "fgopacity": 0.8,
     }
-    return {"color": COLOURS.get(name, INK), "pattern": pattern}
+    return {"color": COLOURS.get(name, COLOURS["overlap"]), "pattern": pattern}
 
 
 def _axis_of(names: Iterable[str]) -> Part:
@@ -132,7 +134,8 @@ def run_bars(comparison: ComparisonData) -> Figure:
     return figure(
         bars,
         f"Each run's mean {comparison.record.basis}.",
-        420,
+        460,
+        margin=MARGIN | {"t": _ROOM_FOR_LEGEND},
         barmode="stack",
         bargap=0.45,
         xaxis=xaxis,
@@ -162,6 +165,12 @@ def _parameter_axis(column: str, values: pd.Series) -> tuple[list[object], Part]
     return values.tolist(), layout
 
 
+def _label_places(values: pd.Series, step_ms: pd.Series) -> list[str]:
+    """The labels of runs that share a value take turns, from the slowest run down."""
+    turns = step_ms.groupby(values).rank(method="first", ascending=False).astype(int) - 1
+    return [_LABEL_PLACES[turn % len(_LABEL_PLACES)] for turn in turns]
+
+
 def against_parameters(comparison: ComparisonData) -> Figure | Note:
     """Step time against each size and parameter that varies."""
     columns = varied_columns(comparison)
@@ -182,7 +191,7 @@ def against_parameters(comparison: ComparisonData) -> Figure | Note:
             "y": numbers(runs["step_ms"], digits=6),
             "name": label,
             "text": [markup_safe(shorten(name, _LABEL_WIDTH)) for name in runs["run"]],
-            "textposition": "top center",
+            "textposition": _label_places(runs[column], runs["step_ms"]),
             "marker": {"size": 11, "color": COLOURS["dp"]},
             "cliponaxis": False,
         }

@@ -14,9 +14,9 @@ from ...results.outcome import RunData
 from ..titles import over_window
 from ..views import Figure, Note
 from .frames import MOST_CELLS, NO_STEPS, as_percent, each_step, state_columns, step_groups
-from .style import PALEST, Part, axis, figure, height_for_ranks, index_axis, numbers, switch
+from .style import INK, PALEST, Part, axis, figure, height_for_ranks, index_axis, numbers, switch
 
-_SHARE_SCALE = [[0, PALEST], [1, "#4A63C0"]]
+_SHARE_SCALE = [[0, PALEST], [1, "#4470D8"]]
 _DEVIATION_SCALE = [[0, "#2F7FC4"], [0.5, PALEST], [1, "#D55E00"]]
 
 # In percent of a step or window: the scale reaches as far as the cells do, but within these.
@@ -27,6 +27,7 @@ _MOST_REACH = 50
 _MOST_WITH_GAPS = 40
 _MOST_WITH_TEXT = 16
 _GAP = 2
+_MOST_NAMED = 3
 
 _FEWEST_STEP_COLUMNS = 8
 _MOST_STEP_COLUMNS = 400
@@ -76,8 +77,10 @@ def _heatmap(table: pd.DataFrame, digits: int, bar: str, **more: Any) -> Part:
     } | more
 
 
-def _against_peers(values: pd.DataFrame, deviation: pd.DataFrame, unit: str, bar: str) -> Part:
-    """Coloured by `deviation`, in percent. A cell's text is its value."""
+def _against_peers(
+    values: pd.DataFrame, deviation: pd.DataFrame, unit: str, bar: str, base: str = "peers"
+) -> Part:
+    """Coloured by `deviation` from `base`, whose unit is `bar`. A cell's text is its value."""
     reach = float(np.clip(np.ceil(deviation.abs().max(axis=None)), _LEAST_REACH, _MOST_REACH))
     has_room = max(values.shape) <= _MOST_WITH_TEXT
     value = f"%{{text:,.4~r}} {unit}"
@@ -90,18 +93,30 @@ def _against_peers(values: pd.DataFrame, deviation: pd.DataFrame, unit: str, bar
         zmin=-reach,
         zmax=reach,
         texttemplate=value if has_room else "",
-        hovertemplate=f"Rank %{{y}}, %{{x}}: {value}<br>%{{z:+.1f}} {bar}<extra></extra>",
+        hovertemplate=f"Rank %{{y}}, %{{x}}: {value}<br>%{{z:+.1f}} {bar} from {base}<extra></extra>",
     )
 
 
+def _named_stragglers(run: RunData, ranks: list[int]) -> Part:
+    """Where rows are too thin to be found by the axis, the worst stragglers' get a label."""
+    worst = [each.rank for each in run.record.stragglers or () if each.rank in ranks][:_MOST_NAMED]
+    if len(ranks) <= _MOST_WITH_GAPS or not worst:
+        return {}
+    arrow = {"x": 0, "xref": "paper", "ax": 50, "ay": 16, "arrowwidth": 1, "arrowcolor": INK}
+    return {
+        "annotations": [arrow | {"y": ranks.index(rank), "text": f"Rank {rank}"} for rank in worst]
+    }
+
+
 def _figure(
-    heatmaps: dict[str, Part], covers: str, xaxis: Part, first: str | None = None
+    run: RunData, heatmaps: dict[str, Part], covers: str, xaxis: Part, first: str | None = None
 ) -> Figure:
     """With a button for each."""
     data, buttons = switch({name: [heatmap] for name, heatmap in heatmaps.items()}, first=first)
     ranks = len(data[0]["y"])
     yaxis = index_axis("Rank", ranks, autorange="reversed")
-    return figure(data, covers, height_for_ranks(ranks), xaxis=xaxis, yaxis=yaxis, **buttons)
+    layout = buttons | _named_stragglers(run, data[0]["y"])
+    return figure(data, covers, height_for_ranks(ranks), xaxis=xaxis, yaxis=yaxis, **layout)
 
 
 def _peer_sets(run: RunData) -> tuple[pd.Series, str]:
@@ -129,11 +144,11 @@ def state_heatmap(run: RunData) -> Figure:
     peers, who = _peer_sets(run)
     deviation = _from_peers(percent, peers).fillna(0)
     heatmaps = {
-        name: _against_peers(values, deviation, unit, "points above peers") | {"xgap": _GAP}
+        name: _against_peers(values, deviation, unit, "points") | {"xgap": _GAP}
         for name, unit, values in (("Percent", "%", percent), ("Seconds", "s", table / NS_PER_S))
     }
     covers = f"{over_window(run)}. Colour holds each rank against the median of {who}."
-    return _figure(heatmaps, covers, axis(showgrid=False))
+    return _figure(run, heatmaps, covers, axis(showgrid=False))
 
 
 def over_time(run: RunData) -> Figure:
@@ -149,7 +164,7 @@ def over_time(run: RunData) -> Figure:
         if state != "graph" or percent[state].any()
     }
     xaxis = axis("Seconds", showgrid=False)
-    return _figure(heatmaps, f"{over_window(run)}.", xaxis, _view_of_the_cause(run))
+    return _figure(run, heatmaps, f"{over_window(run)}.", xaxis, _view_of_the_cause(run))
 
 
 def _step_times(steps: pd.DataFrame) -> pd.DataFrame:
@@ -179,10 +194,14 @@ def step_heatmap(run: RunData) -> Figure | Note:
     for name in means.columns[means.any() | (means.columns == _STEP)]:
         table = means[name].unstack()
         if name == _STEP or len(table) == 1:
-            beyond_ms, bar = table - table.median(axis=None), "% of a step above the usual"
+            beyond_ms, base = table - table.median(axis=None), "the usual"
         else:
-            beyond_ms, bar = _from_peers(table, peers), "% of a step above peers"
-        heatmaps[name] = _against_peers(table, 100 * beyond_ms / usual_ms, "ms", bar)
+            beyond_ms, base = _from_peers(table, peers), "peers"
+        heatmaps[name] = _against_peers(
+            table, 100 * beyond_ms / usual_ms, "ms", "% of a step", base
+        )
     against = "the usual step" if len(run.ranks) == 1 else f"the median of {who} in that step"
     covers = f"{each_step(run, step.nunique())}. Colour holds each cell against {against}."
-    return _figure(heatmaps, covers, index_axis("Step", step.nunique()), _view_of_the_cause(run))
+    return _figure(
+        run, heatmaps, covers, index_axis("Step", step.nunique()), _view_of_the_cause(run)
+    )

@@ -86,7 +86,7 @@ def pie(run: RunData, split: pd.DataFrame | None = None) -> Figure:
     if not run.steps.empty and (table["subrange"] == STEADY_STEPS).any():
         names[STEADY_STEPS] = headings[STEADY_STEPS] = "Steady steps"
         places.insert(1, STEADY_STEPS)
-        covers += " Beside it, the steady steps."
+        covers += " The second pie has only the steady steps."
     columns = min(len(places), _PIES_PER_ROW) if len(places) != _SQUARE else _SQUARE // 2
     rows = math.ceil(len(places) / columns)
     slices = shares.pie(table).groupby(table["subrange"]).sum().reindex(places, fill_value=0)

@@ -20,7 +20,7 @@ _GRID = "rgba(128, 136, 150, 0.2)"
 CLEAR = "rgba(0, 0, 0, 0)"
 
 TITLE_HEIGHT = 24
-_MARGIN = {"l": 56, "r": 20, "t": 44, "b": 48}
+MARGIN = {"l": 56, "r": 20, "t": 44, "b": 48}
 
 # More choices than this are listed in a menu, as their buttons would not fit side by side.
 _MOST_BUTTONS = 8
@@ -76,7 +76,7 @@ def figure(data: list[Part], covers: str, height: int = 340, /, **layout: Any) -
 
     `layout` adds to the common frame, or replaces parts of it.
     """
-    margin = layout.pop("margin", _MARGIN)
+    margin = layout.pop("margin", MARGIN)
     corner = {"x": 0, "xref": "container", "y": 1, "yref": "container", "yanchor": "top"}
     frame = {
         "title": {"text": markup_safe(covers), "font": {"size": 13}, "pad": {"t": 8, "l": 4}}

@@ -167,11 +167,11 @@ def longest_waits(run: RunData, most: int = 10) -> Sheet:
         ]
         for call in shown.itertuples()
     ]
-    head = ["Longest waits", *numeric("ms", "Rank", "Last to arrive", "Caused by", "Step")]
+    head = ["Longest waits", *numeric("ms", "Rank", "Last to arrive", "Traced to", "Step")]
     head += [Numeric("Seconds into its report"), "Report", "Communicator"]
     remark = (
         "The seconds are those of the waiting rank's own report, as the Nsight Systems UI shows "
-        "them. A rank that came last because it had itself been waiting is not the cause."
+        "them. If the last to arrive had itself been waiting, the wait is traced further back."
     )
     pages = paging(most, "collectives", len(waiting))
     return Sheet(head, rows, remark if rows else "", shown["role"].tolist(), paging=pages)

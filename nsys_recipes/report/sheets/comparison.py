@@ -1,7 +1,5 @@
 """The tables of a comparison."""
 
-from collections.abc import Sequence
-
 import pandas as pd
 
 from ...common.text import significant, some
@@ -14,10 +12,10 @@ from .cells import MOST_ROWS, numeric, or_unknown, paging
 from .metrics import were_picked
 
 # What fits beside the other columns.
-_MOST_METRICS = 8
-_MOST_PARAMS = 6
+_MOST_METRICS = 6
+_MOST_PARAMS = 4
 
-MAIN_METRICS = ("latency", "speedup", "throughput", "mfu")
+_MAIN_METRICS = ("latency", "speedup", "throughput", "mfu")
 
 _FEWEST_ROWS_PER_RUN = 2
 _ANSWERS = {True: "yes", False: "no", None: UNKNOWN}
@@ -40,7 +38,7 @@ def _known_metrics(comparison: ComparisonData) -> list[str]:
     units = comparison.record.metric_units
     if were_picked(units):
         return list(units)
-    names = dict.fromkeys([*(name for name in MAIN_METRICS if name in units), *units])
+    names = dict.fromkeys([*(name for name in _MAIN_METRICS if name in units), *units])
     return [
         name
         for name in names
@@ -53,10 +51,12 @@ def _varied_params(comparison: ComparisonData) -> list[str]:
     return [column.removeprefix("params.") for column in columns]
 
 
-def runs(comparison: ComparisonData, metric_names: Sequence[str] = ()) -> Sheet:
-    """With the first parameters that vary, and by default the first metrics that are known."""
+def runs(comparison: ComparisonData) -> Sheet:
+    """With the first parameters that vary, and the first metrics of those picked or the main."""
     units = comparison.record.metric_units
-    all_metrics, all_params = metric_names or _known_metrics(comparison), _varied_params(comparison)
+    all_metrics, all_params = _known_metrics(comparison), _varied_params(comparison)
+    if not were_picked(units):
+        all_metrics = [name for name in all_metrics if name in _MAIN_METRICS]
     metric_names, params = all_metrics[:_MOST_METRICS], all_params[:_MOST_PARAMS]
     rows = [
         [

@@ -9,6 +9,7 @@ from helpers import COMPARE, GEMM, MS, codes, export, stepped
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
 from nsys_recipes import RecipeError, compare
+from nsys_recipes.report import sheets
 
 JOB = Job(tp=2, dp=2, layers=2, micro=2, overlap=False)
 
@@ -104,3 +105,28 @@ def test_the_noise_is_welchs_margin(first, second, noise_ms, exceeds):
 def test_runs_whose_kernels_take_no_time():
     comparison = compare(export("a", [(GEMM, 5, 5)]), export("b", [(GEMM, 7, 7)]))
     assert comparison.parts[["part", "ms"]].to_numpy().tolist() == [["compute", 0]] * 2
+
+
+def test_layouts_and_parameters_in_the_views(tmp_path):
+    for number, job in enumerate([Job(pp=2, dp=2, layers=1), Job(tp=2, dp=2, layers=1)]):
+        write_job(job, tmp_path / f"run{number}")
+        params = {f"p{place}": place * number for place in range(1, 11)}
+        params |= {"lr": 0.01**number, "flops_per_step": 1e12, "peak_tflops": 900}
+        Path(f"run{number}/params.json").write_text(json.dumps(params))
+    comparison = compare("run0", "run1", mode="none")
+    sizes = comparison.runs[["layout.pp", "layout.tp", "layout.dp"]]
+    assert sizes.to_numpy().tolist() == [[2, 1, 2], [1, 2, 2]]
+
+    figure = comparison.figure("against_parameters")
+    assert (figure.layout.xaxis.type, figure.layout.xaxis.title.text) == ("linear", "PP size")
+    axes = {each.label: each.args[1]["xaxis"] for each in figure.layout.updatemenus[0].buttons}
+    assert list(axes) == ["PP size", "TP size", *(f"p{place}" for place in range(1, 11)), "lr"]
+    assert axes["lr"]["type"] == "log" and figure.data[-2].x == (0, 10)
+    assert ["p10", "0", "10"] in sheets.parameters(comparison).rows
+    runs = sheets.runs(comparison)
+    assert "mfu %" in runs.head and "Not in this table: p5" in runs.remark
+    assert "to run1" in comparison.figure("waterfall").layout.title.text
+
+    by_file = compare(*(next(Path(run).glob("*.sqlite")) for run in ("run0", "run1")), mode="none")
+    assert by_file.runs["params.p3"].tolist() == [0, 3]
+    assert compare("run0:2", "run1:2", mode="none").runs["params.p3"].tolist() == [0, 3]

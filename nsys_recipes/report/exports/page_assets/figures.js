@@ -1,12 +1,14 @@
 // Draws the Plotly figures, in the page's theme and for its width. Sizes are in pixels.
 
+const MOST_BARS = 200;
 const NARROW = 560;
 const PAPER_WIDTH = 680;
 const NARROW_PIE_HEIGHT = 280;
 const ROOM_FOR_LEGEND = 70;
-const ROOM_FOR_COLOUR_BAR = 50;
+const ROOM_FOR_COLOUR_BAR = 70;
+const ROOM_FOR_AXIS = 48;
 const ROOM_FOR_TITLE_LINE = 16;
-const LEAST_TOP_MARGIN = 10;
+const LEAST_MARGIN = 10;
 
 /** A copy with some colours replaced. Long lists of numbers are shared. */
 function recoloured(value, replacements) {
@@ -26,6 +28,16 @@ function recoloured(value, replacements) {
   );
 }
 
+/** Stacked steps look the same as many bars without gaps, and take one shape in place of each. */
+function asSteps(trace) {
+  if (trace.type !== "bar" || trace.x.length <= MOST_BARS) {
+    return trace;
+  }
+  const line = { shape: "hvh", width: 0 };
+  const fillcolor = trace.marker.color;
+  return { ...trace, type: "scatter", mode: "lines", stackgroup: "bars", line, fillcolor };
+}
+
 function stackPies({ data, layout }) {
   for (const pie of data) {
     pie.domain = { row: pie.domain.row * layout.grid.columns + pie.domain.column, column: 0 };
@@ -37,7 +49,8 @@ function stackPies({ data, layout }) {
 /** What stands beside a plot goes above it, so that the plot keeps the whole width. */
 function makeNarrow(figure) {
   const { data, layout } = figure;
-  layout.margin = { ...layout.margin, l: 4, r: 8 };
+  layout.margin.l = Math.min(layout.margin.l, ROOM_FOR_AXIS);
+  layout.margin.r = LEAST_MARGIN;
   if (layout.grid) {
     stackPies(figure);
   }
@@ -49,7 +62,10 @@ function makeNarrow(figure) {
     Object.assign(colorbar, { orientation: "h", y: 1, yanchor: "bottom", thickness: 8 });
     colorbar.title.side = "top";
   }
-  layout.height += withColourBars.length ? ROOM_FOR_COLOUR_BAR : 0;
+  if (withColourBars.length) {
+    layout.height += ROOM_FOR_COLOUR_BAR;
+    layout.margin.t += ROOM_FOR_COLOUR_BAR;
+  }
   for (const annotation of layout.annotations ?? []) {
     Object.assign(annotation, { text: annotation.text.replace(": ", "<br>"), align: "left" });
     annotation.font = { size: 10 };
@@ -106,10 +122,11 @@ class Figure {
     const names = Object.keys(this.themed);
     const replacements = new Map(names.map((name) => [this.themed[name], theme()[name]]));
     const figure = recoloured(this.#chosenPart(), replacements);
+    figure.data = figure.data.map(asSteps);
     const { data, layout } = figure;
     layout.width = width;
     if (data.every((trace) => trace.colorbar)) {
-      layout.margin.t = LEAST_TOP_MARGIN;
+      layout.margin.t = LEAST_MARGIN;
     }
     if (width < NARROW) {
       makeNarrow(figure);
@@ -117,11 +134,23 @@ class Figure {
     const canZoom = !layout.grid && width >= NARROW;
     layout.dragmode = canZoom ? "zoom" : false; // on a phone, a drag must scroll the page
     layout.modebar = { bgcolor: theme().card, color: theme().muted, activecolor: theme().ink };
+    startPlotly();
     Plotly.react(this.plot, data, layout, {
       displaylogo: false,
       modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
       displayModeBar: canZoom ? "hover" : false,
     });
+  }
+}
+
+function pause() {
+  return new Promise((resolve) => setTimeout(resolve));
+}
+
+/** Plotly takes a second to start, so that waits until the rest of the page works. */
+function startPlotly() {
+  if (!window.Plotly) {
+    document.body.append(element("script", { text: document.getElementById("plotly").text }));
   }
 }
 
@@ -134,7 +163,7 @@ async function drawFigures({ figures, themed }) {
   onNewLook(redraw);
   addEventListener("resize", redraw);
   for (const figure of all) {
-    await new Promise((resolve) => setTimeout(resolve));
+    await pause();
     figure.draw();
   }
 }

@@ -6,6 +6,7 @@ const MARGIN_AROUND_A_KERNEL = 0.5;
 const POINTER_SLACK = 2; // pixels
 const TIP_DISTANCE = 14; // pixels
 const NEIGHBOURS = 8; // shown on either side of a rank that has no kernels in the page
+const MOST_RANKS_OPENED = 2; // a job of so few starts with their streams shown
 const WHOLE_WINDOW = "window";
 
 /** Of a rank's calls in a stretch, the kernel that a link asks for: see links.py. */
@@ -18,7 +19,7 @@ function pickEvent({ number, detail }, link, stretch) {
   const startsInside = (event) => low <= detail.start[event] && detail.start[event] < high;
   if (link.get("pick") === "late") {
     const calls = detail.callsWhere("last", number).filter((call) => startsInside(call.event));
-    return best(calls, (call) => detail.start[call.event] - call.start)?.event;
+    return best(calls, (call) => call.late)?.event;
   }
   const hasRole = (event) => detail.inkOf(event).name === link.get("role");
   const events = detail.communicating.between(low, high).filter(startsInside).filter(hasRole);
@@ -27,7 +28,6 @@ function pickEvent({ number, detail }, link, stretch) {
 }
 
 class Timeline {
-  opened = new Set();
   lit = [];
   band = null;
   marked = null; // the rank that a link led to
@@ -40,6 +40,7 @@ class Timeline {
     this.scroller = this.part(".rows");
     this.canvas = this.part(".lanes canvas");
 
+    this.opened = new Set(job.ranks.size <= MOST_RANKS_OPENED ? job.detailed : []);
     this.#fillControls();
     this.#listen();
     this.part(".scope").textContent = scopeText(job);
@@ -274,7 +275,9 @@ class Timeline {
       const members = event === NONE ? [] : this.job.membersOf(rank, event);
       this.lit = members.length || event === NONE ? members : [{ rank, event }];
       const table = members.length ? [membersElement(members)] : [];
-      panel.replaceChildren(descriptionElement(description), ...table);
+      const close = element("button", { ariaLabel: "Clear the selection" }, "×");
+      close.addEventListener("click", () => this.select(null));
+      panel.replaceChildren(descriptionElement(description), ...table, close);
     }
     this.#paintSoon();
   }

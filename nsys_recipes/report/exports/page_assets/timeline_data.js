@@ -133,13 +133,14 @@ class Detail {
   }
 
   #call(row) {
-    const { event, call, peer, last, start, end } = this.calls;
+    const { event, call, peer, last, late, start, end } = this.calls;
     const ownStart = this.start[event[row]];
     return {
       event: event[row],
       id: call[row],
       peer: peer[row],
       last: last[row],
+      late: late[row],
       start: ownStart + start[row],
       end: ownStart + end[row],
     };
@@ -149,6 +150,12 @@ class Detail {
   callsWhere(column, value) {
     const rows = [...this.calls.call.keys()].filter((row) => this.calls[column][row] === value);
     return rows.map((row) => this.#call(row));
+  }
+
+  /** A collective's operation tells more than its kernel's name. */
+  labelOf(event) {
+    const operation = this.communication.operation[this.communicationRow.get(event)];
+    return operation ? this.operations[operation] : this.names[this.events.name[event]];
   }
 
   communicatorOf(event) {
@@ -170,12 +177,17 @@ class Job {
       const interval = (end - start) / upper.length;
       this.ranks.get(rank).strips.push({ start, end, interval, upper, lower });
     }
-    this.usedInks = new Set(bytes);
+    this.usedInks = new Set(values.usedInks);
     this.stallOfStep = new Map(this.stalls.map((stall) => [stall.step, stall]));
   }
 
   get detailed() {
     return [...this.ranks.values()].filter((rank) => rank.detail);
+  }
+
+  /** Whether the ranks that have detail have it for their whole windows, as their first strips do. */
+  get hasAllTime() {
+    return this.detailed.every(({ detail, strips: [all] }) => !all || detail.covers(all.start, all.end));
   }
 
   stepAt(time) {

@@ -8,12 +8,13 @@ const FONT = "11px Inter, system-ui, sans-serif";
 const WAITING_STRENGTH = 0.35; // of its role's colour
 const FAINTEST = 0.15; // so that no lone kernel vanishes
 const SAMPLED_STRENGTH = 0.5; // where a rank also has single kernels
-const DIMMING = 0.6;
+const DIMMING = 0.45;
 const LEAST_BOX = 2;
 const LEAST_BOX_WITH_GAP = 5;
 const LEAST_LABELLED = { width: 40, height: 13 };
 const CHARACTER_WIDTH = 6.4;
 const TICK_SPACING = 110;
+const FEWEST_TICKS = 3;
 const STEP_BAND = 18;
 
 function channels(colour) {
@@ -178,7 +179,7 @@ class LanePainter {
       context.fillRect(from, top, Math.max(right - from, 0), height);
     }
     if (width >= LEAST_LABELLED.width && height >= LEAST_LABELLED.height) {
-      const name = detail.names[detail.events.name[event]];
+      const name = detail.labelOf(event);
       const [[from, to, colour]] = parts.sort((a, b) => b[1] - b[0] - (a[1] - a[0]));
       const textLeft = Math.max(from, 0) + 3;
       const room = Math.floor((to - textLeft) / CHARACTER_WIDTH);
@@ -249,7 +250,8 @@ class LanePainter {
 
   #selection() {
     const { context } = this;
-    if (this.lit.length > 1) {
+    const isInView = ({ call }) => call && call.end > this.view[0] && call.start < this.view[1];
+    if (this.lit.some(isInView)) {
       context.fillStyle = `rgba(${channels(theme().card)}, ${DIMMING})`;
       context.fillRect(0, 0, this.width, this.height);
     }
@@ -320,7 +322,7 @@ function paintAxis(canvas, { job, view, width }) {
     }
   }
 
-  const roughly = ((view[1] - view[0]) * TICK_SPACING) / width;
+  const roughly = ((view[1] - view[0]) * Math.min(TICK_SPACING, width / FEWEST_TICKS)) / width;
   const power = 10 ** Math.floor(Math.log10(roughly));
   const every = [1, 2, 5, 10].map((factor) => factor * power).find((ns) => ns >= 0.8 * roughly);
   const digits = Math.max(Math.ceil(Math.log10(NS_PER_S / every)), 0);
@@ -346,7 +348,9 @@ function paintWhole(canvas, { job, view, width }) {
   fill(theme().palest, ...job.window, 0);
   job.steps.forEach((step) => fill(stepColour(job, step), step.middleStart, step.middleEnd, 0));
   job.stalls.forEach((stall) => fill(ALARM, stall.start_ns, stall.end_ns, 0, 2));
-  job.detailed[0].detail.covered.forEach((part) => fill(theme().muted, ...part, height - 3, 1));
+  if (!job.hasAllTime) {
+    job.detailed[0].detail.covered.forEach((part) => fill(theme().muted, ...part, height - 3, 1));
+  }
   context.strokeStyle = theme().ink;
   context.lineWidth = 2;
   context.strokeRect(x(view[0]) + 1, 1, Math.max(x(view[1]) - x(view[0]) - 2, 1), height - 2);

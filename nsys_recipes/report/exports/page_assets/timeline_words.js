@@ -66,7 +66,7 @@ function communicationFacts(rank, event) {
     Waiting: isMatched ? durationText(wait[row]) : "unknown, as it was not matched",
     Transfer: isMatched ? durationText(detail.events.duration[event] - wait[row]) : undefined,
     "Last to arrive": [...lastRanks].map((last) => `rank ${last}`).join(", "),
-    "Caused by": isPassedOn ? `rank ${cause[row]}` : undefined,
+    "Traced to": isPassedOn ? `rank ${cause[row]}` : undefined,
   };
 }
 
@@ -161,17 +161,15 @@ function membersElement(members) {
 
 /** Which ranks and steps have their kernels in the page, if not all do. */
 function scopeText(job) {
-  const { detailed } = job;
-  const isWhole = ({ detail, strips }) => !strips.length || detail.covers(strips[0].start, strips[0].end);
-  const hasAllTime = detailed.every(isWhole);
+  const { detailed, hasAllTime } = job;
   if (hasAllTime && detailed.length === job.ranks.size) {
-    return "Every kernel of every rank is here. A rank's row has compute above and communication below.";
+    return "Every kernel of every rank is here.";
   }
   const numbers = numberList(detailed.map((rank) => rank.number));
   const some = `${detailed.length} of ${counted(job.ranks.size)} ranks (${numbers})`;
   const ranks = detailed.length === job.ranks.size ? "all ranks" : some;
   const steps = job.steps.map(({ step }) => step).filter((step) => job.hasKernelsOf(step));
-  const part = steps.length ? `in steps ${numberList(steps)}` : "in the dark part of the bar above";
+  const part = steps.length ? `in steps ${numberList(steps)}` : "where the bar above the axis is underlined";
   return (
     `Single kernels are here for ${ranks}, ${hasAllTime ? "throughout" : part}: first those that ` +
     "the findings, the longest waits and the critical path point to. The rest is sampled. " +

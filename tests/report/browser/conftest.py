@@ -1,0 +1,71 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import TRACE, unpacked
+
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = ("chromium", "chromium-browser", "google-chrome")
+    if not (chromium := next(filter(None, map(shutil.which, names)), None)):
+        pytest.skip("needs chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a bundle's page offline. Any error, warning or request fails the test."""
+    contexts, problems = [], []
+
+    def open_page(bundle, width=1280, place="", **settings):
+        size = {"width": width, "height": 900}
+        contexts.append(browser.new_context(offline=True, viewport=size, **settings))
+        page = contexts[-1].new_page()
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda sent: sent.url.startswith("http") and problems.append(sent.url))
+        page.goto(Path(bundle, "report.html").absolute().as_uri() + place)
+        page.wait_for_selector("body[data-ready]")
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert [each for each in problems if "willReadFrequently" not in str(each)] == []
+
+
+@pytest.fixture
+def on_loopback(browser):
+    """Opens a page of a server that the test runs. Nothing else can be reached from it."""
+    context = browser.new_context(viewport={"width": 1280, "height": 900}, service_workers="block")
+
+    def open_page(server, path=""):
+        context.route(lambda url: not url.startswith(server), lambda route: route.abort())
+        page = context.new_page()
+        page.set_default_timeout(120_000)
+        page.goto(server + path)
+        return page
+
+    yield open_page
+    context.close()
+
+
+@pytest.fixture(scope="session")
+def one_gpu(tmp_path_factory, command):
+    """A bundle of a real GPU with memory, operators, and PyTorch's and cuDNN's long names."""
+    folder = unpacked("one_gpu", tmp_path_factory)
+    flags = ["--output", folder / "out", "--perfetto"]
+    assert command(TRACE, "--input", folder / "leak_pytorch/rank0.json", *flags).status == 0
+    return folder / "out"

@@ -1,0 +1,46 @@
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import DEMO, MS, PACE, TRACE, analyze, demo_copy, summary
+
+from nsys_recipes import RecipeError
+
+
+def events(bundle):
+    trace = json.loads(gzip.decompress(Path(bundle, "timeline.json.gz").read_bytes()))
+    return pd.DataFrame(trace["traceEvents"])
+
+
+def test_it_has_each_kernel_as_cut_by_the_time_flags():
+    analyze(DEMO, output="out", perfetto=True, filter_time="2s/3.5s")
+    found = events("out")
+    assert found["ts"].min() == 2e6 and (found["ts"] + found["dur"]).max() == pytest.approx(3.5e6)
+    kernels = found[found["cat"].isin(["compute", "tp", "pp", "dp", "other"])]
+    times = (kernels[["ts", "dur"]] * 1000).round().astype(int)
+    expected = pd.read_parquet("out/rank_trace.parquet")
+    assert sorted(zip(kernels["pid"] - 1, times["ts"], times["ts"] + times["dur"])) == sorted(
+        zip(expected["Rank"], expected["Start"], expected["End"])
+    )
+    flows = found[found["cat"] == "call"].sort_values("ts").groupby("id")["ph"].sum()
+    assert len(flows) > 50 and flows.str.fullmatch("st*f").all()
+
+
+def test_it_is_no_input_and_no_obstacle(host):
+    reports = demo_copy("reports", ranks=[0, 1])
+    words = [PACE, "--input", reports, "--output", "out", "--force-overwrite"]
+    assert host(*words, "--perfetto").status == 0
+    assert events("out")["dur"].max() > MS
+    shutil.copy("out/timeline.json.gz", reports)
+    assert host(*words, "--strict").status == 0
+    assert len(summary("out")["ranks"]) == 2 and not Path("out/timeline.json.gz").exists()
+    done = host(TRACE, "--input", reports / "timeline.json.gz")
+    assert done.status == 1 and "timeline.json.gz: --perfetto wrote it" in done.err
+
+
+def test_the_library_needs_a_bundle_for_it():
+    with pytest.raises(RecipeError, match="with output="):
+        analyze(DEMO, perfetto=True)
