@@ -32,7 +32,7 @@ def test_one_percent_is_pale_and_a_straggler_is_not():
     for extra, is_strong in ((1.01, False), (1.3, True)):
         lengths = np.full((4, 5, 1), 100.0)
         lengths[2] *= extra
-        name, heatmap = opening_view(figures.step_heatmap(analyze(lockstep(extra, lengths))))
+        name, heatmap = opening_view(figures.step_heatmap(analyze(lockstep(str(extra), lengths))))
         depth = np.array(heatmap["z"]) / heatmap["zmax"]
         assert name == "All compute" and not depth[[0, 1, 3]].any()
         assert (depth[2] > 0.9).all() if is_strong else (depth[2] < 0.11).all()

@@ -17,7 +17,7 @@ from helpers import (
 
 import nsys_recipes
 from nsys_recipes import RecipeError, load
-from nsys_recipes.report import sections
+from nsys_recipes.report import sections, sheets
 from nsys_recipes.results.schema import nanoseconds
 from nsys_recipes.results.tables import RunTables
 
@@ -44,8 +44,8 @@ def test_released_bundles_still_open(bundle, command):
 def test_an_old_bundle_is_not_said_to_lack_time_that_it_never_divided(demo):
     shutil.unpack_archive(DATA / "format1.zip", "old")
     old = load("old/run")
-    assert "older than this view" in str(sections.in_full(old, TRACE))
-    assert sections.in_brief(old, TRACE)
+    assert "older than this view" in sheets.idle_causes(old).remark
+    assert sections.in_full(old, TRACE) and sections.in_brief(old, TRACE)
     comparison = nsys_recipes.compare(old, demo)
     assert comparison.changes.empty
     assert not comparison.kernels["name"].str.contains("<").any()

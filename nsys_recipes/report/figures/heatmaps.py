@@ -84,6 +84,7 @@ def _against_peers(
     reach = float(np.clip(np.ceil(deviation.abs().max(axis=None)), _LEAST_REACH, _MOST_REACH))
     has_room = max(values.shape) <= _MOST_WITH_TEXT
     value = f"%{{text:,.4~r}} {unit}"
+    distance = f"%{{z:+.1f}} {bar} from {base}"
     return _heatmap(
         deviation,
         1,
@@ -93,7 +94,7 @@ def _against_peers(
         zmin=-reach,
         zmax=reach,
         texttemplate=value if has_room else "",
-        hovertemplate=f"Rank %{{y}}, %{{x}}: {value}<br>%{{z:+.1f}} {bar} from {base}<extra></extra>",
+        hovertemplate=f"Rank %{{y}}, %{{x}}: {value}<br>{distance}<extra></extra>",
     )
 
 

@@ -127,6 +127,6 @@ def test_layouts_and_parameters_in_the_views(tmp_path):
     assert "mfu %" in runs.head and "Not in this table: p5" in runs.remark
     assert "to run1" in comparison.figure("waterfall").layout.title.text
 
-    by_file = compare(*(next(Path(run).glob("*.sqlite")) for run in ("run0", "run1")), mode="none")
+    by_file = compare(*(next(Path(run).glob("rank0*")) for run in ("run0", "run1")), mode="none")
     assert by_file.runs["params.p3"].tolist() == [0, 3]
     assert compare("run0:2", "run1:2", mode="none").runs["params.p3"].tolist() == [0, 3]

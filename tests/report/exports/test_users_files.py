@@ -1,5 +1,5 @@
 import json
-import zipfile
+import shutil
 from pathlib import Path
 
 import nbformat
@@ -51,8 +51,10 @@ def test_an_edited_notebook_is_kept_however_often(overwrite):
 
 @pytest.mark.parametrize("is_edited", [False, True])
 def test_so_is_one_of_the_first_release(is_edited, overwrite):
-    zipfile.ZipFile(DATA / "format1.zip").extractall()
-    (notebook,) = Path("run").glob("*.ipynb")
+    """Its manifest has no digest of the cells. The archive leaves its notebook out."""
+    overwrite()
+    shutil.unpack_archive(DATA / "format1.zip")
+    notebook = shutil.copy("out/trace.ipynb", "run")
     if is_edited:
         save(notebook, "first")
     overwrite(output="run")
