@@ -1,7 +1,5 @@
 """Links to a place on the page's timeline. The script timeline.js follows them."""
 
-from urllib.parse import urlencode
-
 from ..results.summary import Finding
 
 # Of the call that a link selects on its rank: `longest`, `transfer` (the longest without its
@@ -10,8 +8,9 @@ _PICKS = {"straggler": "late", "imbalance": "late", "stall": "late", "slow-link"
 
 
 def to_timeline(rank: int, start_ns: int, end_ns: int, **selection: object) -> str:
-    """`selection` is `call`, a row of the table `collectives`; or `pick`, and perhaps `role`."""
-    return "#" + urlencode({"rank": rank, "start": start_ns, "end": end_ns} | selection)
+    """`selection` is `call`, a row of `collectives`; `pick`, perhaps with `role`; or `path`."""
+    further = "".join(f"&{key}={value}" for key, value in selection.items())
+    return f"#rank={rank}&start={start_ns}&end={end_ns}{further}"
 
 
 def to_finding(finding: Finding) -> str:

@@ -145,7 +145,7 @@ class RunTables:
         integer("step", "That of the last rank; null outside the steps that count"),
         nanoseconds("start_ns", "When the first member starts. The window does not clip a call"),
         nanoseconds("end_ns", "When the last one ends"),
-        integer("last_rank", "The member that starts last"),
+        integer("last_rank", "Of those, the one that starts last"),
         nanoseconds("late_ns", "How long after the last but one it does"),
         nanoseconds("wait_ns", "The sum over its members"),
         nanoseconds("transfer_ns", "What their kernels take beyond waiting, as a mean"),

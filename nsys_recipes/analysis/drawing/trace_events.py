@@ -231,7 +231,8 @@ def write_trace_events(scene: Scene, folder: Path) -> None:
     writer = _Writer(scene)
     with (
         written_whole(folder / f"{scene.plan.rank}.gz") as draft,
-        gzip.GzipFile(draft, "wb", QUICK_COMPRESSION, mtime=0) as file,
+        draft.open("wb") as raw,
+        gzip.GzipFile("", "wb", QUICK_COMPRESSION, raw, mtime=0) as file,
     ):
         for part in (
             writer.steps,

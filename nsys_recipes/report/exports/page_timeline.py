@@ -9,6 +9,7 @@ from ...common.text import printable
 from ...common.vocabulary import ROLES, title
 from ...results.drawing import DETAILS, INKS, STRIPS, packed
 from ...results.outcome import RunData
+from ..sheets.communication import partly_recorded
 from ..titles import path_part_title
 from ..views import COLOURS, PATH_COLOURS
 
@@ -60,6 +61,7 @@ def overview(run: RunData) -> bytes:
         "ranks": ranks[["rank", "zero_ns"]].to_numpy().tolist(),
         "strips": strips[["rank", "start_ns", "end_ns"]].assign(bytes=lengths).to_numpy().tolist(),
         "members": [[printable(name), list(members)] for name, members in communicators],
+        "partlyRecorded": sorted(map(printable, partly_recorded(run))),
         "steps": _steps(run),
         "stalls": to_json(record.stalls),
         "typicalStep": record.timeline_step,

@@ -137,6 +137,14 @@ def bandwidth(run: RunData, most: int = 16) -> Sheet:
     return Sheet(head, rows, remark, shown["role"].tolist(), paging=pages)
 
 
+def partly_recorded(run: RunData) -> set[str]:
+    """The communicators that have, or may have, members without a report."""
+    table = run.communicators
+    lacks_members = table["size"] > table["ranks"].map(len)
+    lacks_ranks = run.record.world_size != len(run.ranks)
+    return set(table["name"][lacks_members.fillna(lacks_ranks).astype(bool)])
+
+
 def _time_in_report(call: Any) -> Cell:
     """It leads to the call, with some time on either side."""
     margin_ns = round(_MARGIN_AROUND_A_CALL * (call.end_ns - call.start_ns))
@@ -173,5 +181,7 @@ def longest_waits(run: RunData, most: int = 10) -> Sheet:
         "The seconds are those of the waiting rank's own report, as the Nsight Systems UI shows "
         "them. If the last to arrive had itself been waiting, the wait is traced further back."
     )
+    if partly_recorded(run).intersection(shown["communicator"]):
+        remark += " A rank that was not recorded may have come later still."
     pages = paging(most, "collectives", len(waiting))
     return Sheet(head, rows, remark if rows else "", shown["role"].tolist(), paging=pages)

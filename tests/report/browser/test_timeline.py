@@ -94,7 +94,7 @@ def test_a_collective_is_described_and_lit_on_all_members(width, bundles, visit)
     assert (
         nanoseconds(facts["Duration"]) == call["wait_ns"] + nanoseconds(facts["Transfer"]).expected
     )
-    assert facts["Last to arrive"] == f"rank {last}"
+    assert facts["Last to arrive"] == f"rank {last}" and "Caution" not in facts
     assert facts["In its report at"] == f"{call['report_ns'] / 1e9:.6f} s"
     tip = timeline.root.locator(".tip").bounding_box()
     assert 0 <= tip["x"] <= width - tip["width"]
@@ -110,6 +110,19 @@ def test_a_collective_is_described_and_lit_on_all_members(width, bundles, visit)
     assert colours == [TP, TP]
     timeline.page.keyboard.press("Escape")
     assert timeline.root.locator(".selection").is_hidden()
+
+
+def test_the_last_of_some_members_is_not_called_the_last_of_all(visit, tmp_path):
+    write_job(Job(dp=4, layers=1), tmp_path / "in")
+    analyze("in:3", output="out")
+    page = visit("out")
+    waits = page.locator("[id^=table-]", has_text="Longest waits")
+    assert "not recorded may have come later" in waits.inner_text()
+    waits.get_by_role("link").first.click()
+    timeline = Timeline(page)
+    timeline.painted()
+    assert "not recorded" in timeline.facts(".selection")["Caution"]
+    assert len(timeline.members()) == 3
 
 
 def test_a_rank_opens_into_streams_and_zooms_to_its_shortest_kernel(bundles, visit):

@@ -72,7 +72,7 @@ class Table {
     this.#showPosition();
   }
 
-  /** Numbers first descend and text ascends. A second click reverses that, and a third undoes it. */
+  /** Numbers first descend, text ascends. A second click reverses that, and a third undoes it. */
   #sort(column) {
     const firstSign = this.isNumeric[column] ? -1 : 1;
     if (this.#sortedBy?.column !== column) {
@@ -95,7 +95,8 @@ class Table {
       return (a, b) => sign * NATURAL_ORDER.compare(texts[a], texts[b]);
     }
     const numbers = texts.map(numberIn);
-    return (a, b) => isNaN(numbers[a]) - isNaN(numbers[b]) || sign * (numbers[a] - numbers[b]) || 0;
+    return (a, b) =>
+      Number.isNaN(numbers[a]) - Number.isNaN(numbers[b]) || sign * (numbers[a] - numbers[b]) || 0;
   }
 
   #matches(row) {

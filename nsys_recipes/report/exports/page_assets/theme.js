@@ -1,7 +1,19 @@
 // The colours of what scripts draw. They follow the system's theme, and are light on paper.
 
-const LIGHT = { card: "#FFFFFF", ink: "#1F2937", muted: "#5B6472", palest: "#F1F3F7", empty: "#DDE2E9" };
-const DARK = { card: "#181E29", ink: "#E2E7EF", muted: "#9AA5B5", palest: "#252D3B", empty: "#394354" };
+const LIGHT = {
+  card: "#FFFFFF",
+  ink: "#1F2937",
+  muted: "#5B6472",
+  palest: "#F1F3F7",
+  empty: "#DDE2E9",
+};
+const DARK = {
+  card: "#181E29",
+  ink: "#E2E7EF",
+  muted: "#9AA5B5",
+  palest: "#252D3B",
+  empty: "#394354",
+};
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 const printMedium = matchMedia("print");

@@ -323,7 +323,9 @@ class Timeline {
     this.show(start, end, MARGIN);
     const event = rank.detail ? pickEvent(rank, link, [start, end]) : undefined;
     const isPicked = event !== undefined;
-    this.select(isPicked ? { rank, event, description: describeEvent(this.job, rank, event) } : null);
+    this.select(
+      isPicked ? { rank, event, description: describeEvent(this.job, rank, event) } : null,
+    );
   }
 
   // Painting

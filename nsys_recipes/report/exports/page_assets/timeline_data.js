@@ -1,5 +1,5 @@
 // The timeline's data, as page_timeline.py and analysis/drawing/detail.py pack it.
-// Times are nanoseconds on the common timeline. An *event* is a kernel, copy or graph, by its number.
+// Times are nanoseconds on the common timeline. An *event* is a kernel, copy or graph, by number.
 
 const NONE = -1;
 
@@ -185,9 +185,11 @@ class Job {
     return [...this.ranks.values()].filter((rank) => rank.detail);
   }
 
-  /** Whether the ranks that have detail have it for their whole windows, as their first strips do. */
+  /** Whether each detail covers its rank's window, which is the extent of its first strip. */
   get hasAllTime() {
-    return this.detailed.every(({ detail, strips: [all] }) => !all || detail.covers(all.start, all.end));
+    return this.detailed.every(
+      ({ detail, strips: [all] }) => !all || detail.covers(all.start, all.end),
+    );
   }
 
   stepAt(time) {

@@ -16,7 +16,10 @@ function listenToPointers(canvas, timeline) {
     const other = [...pressed].find(([id]) => id !== event.pointerId)?.[1];
     pressed.set(event.pointerId, x);
     if (other !== undefined) {
-      timeline.zoom(Math.max(Math.abs(x - other), 1) / Math.max(Math.abs(before - other), 1), other);
+      timeline.zoom(
+        Math.max(Math.abs(x - other), 1) / Math.max(Math.abs(before - other), 1),
+        other,
+      );
     } else if (press.marksBand) {
       timeline.markBand([press.x, x]);
     } else {

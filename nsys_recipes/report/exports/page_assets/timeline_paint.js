@@ -117,8 +117,18 @@ function bandsOf({ rank, stream, top, height }, isThin) {
   }
   const half = height / 2 - 2;
   return [
-    { top: top + 2, height: half, lane: rank.detail?.computing, sample: (strip, i) => strip.upper[i] },
-    { top: top + 2 + half, height: half, lane: rank.detail?.communicating, sample: (strip, i) => strip.lower[i] },
+    {
+      top: top + 2,
+      height: half,
+      lane: rank.detail?.computing,
+      sample: (strip, i) => strip.upper[i],
+    },
+    {
+      top: top + 2 + half,
+      height: half,
+      lane: rank.detail?.communicating,
+      sample: (strip, i) => strip.lower[i],
+    },
   ];
 }
 
@@ -145,7 +155,12 @@ class LanePainter {
       if (ink) {
         const start = strip.start + place * strip.interval;
         const from = this.x(Math.max(start, low));
-        this.blend.add(from, this.x(Math.min(start + strip.interval, high)), this.colours[ink].rgb, strength);
+        this.blend.add(
+          from,
+          this.x(Math.min(start + strip.interval, high)),
+          this.colours[ink].rgb,
+          strength,
+        );
       }
     }
   }
@@ -154,7 +169,9 @@ class LanePainter {
   #samples(rank, band) {
     let left = band.lane ? outside(this.view, rank.detail.covered) : [this.view];
     for (const strip of [...rank.strips].reverse()) {
-      left.forEach((part) => this.#stretchOfStrip(strip, band, part, band.lane ? SAMPLED_STRENGTH : 1));
+      left.forEach((part) =>
+        this.#stretchOfStrip(strip, band, part, band.lane ? SAMPLED_STRENGTH : 1),
+      );
       left = left.flatMap((part) => outside(part, [[strip.start, strip.end]]));
     }
   }
@@ -165,7 +182,9 @@ class LanePainter {
     const from = this.x(detail.start[event]);
     const arrived = this.x(detail.start[event] + detail.wait[event]);
     const rest = [arrived, this.x(detail.end[event]), this.colours[ink]];
-    return arrived > from ? [[from, arrived, this.colours[this.job.inks[ink].waiting]], rest] : [rest];
+    return arrived > from
+      ? [[from, arrived, this.colours[this.job.inks[ink].waiting]], rest]
+      : [rest];
   }
 
   #box(detail, event, { top, height }) {
@@ -184,7 +203,12 @@ class LanePainter {
       const textLeft = Math.max(from, 0) + 3;
       const room = Math.floor((to - textLeft) / CHARACTER_WIDTH);
       context.fillStyle = colour.text;
-      context.fillText(room > 3 ? shortened(name, room) : "", textLeft, top + height / 2 + 0.5, to - textLeft);
+      context.fillText(
+        room > 3 ? shortened(name, room) : "",
+        textLeft,
+        top + height / 2 + 0.5,
+        to - textLeft,
+      );
     }
   }
 
@@ -233,7 +257,9 @@ class LanePainter {
     const { context } = this;
     const { detail } = rank;
     const hasKernel = event !== NONE;
-    const [start, end] = hasKernel ? [detail.start[event], detail.end[event]] : [call.start, call.end];
+    const [start, end] = hasKernel
+      ? [detail.start[event], detail.end[event]]
+      : [call.start, call.end];
     const stream = hasKernel ? detail.events.stream[event] : undefined;
     for (const row of this.rows.of(rank.number)) {
       if (row.stream === undefined || row.stream === stream) {
@@ -242,7 +268,12 @@ class LanePainter {
           this.#box(detail, event, band);
         }
         context.setLineDash(hasKernel ? [] : [4, 3]);
-        context.strokeRect(this.x(start), band.top, Math.max(this.x(end) - this.x(start), 1), band.height);
+        context.strokeRect(
+          this.x(start),
+          band.top,
+          Math.max(this.x(end) - this.x(start), 1),
+          band.height,
+        );
       }
     }
     context.setLineDash([]);
@@ -281,7 +312,8 @@ class LanePainter {
   }
 
   paint() {
-    const isInView = (row) => row.top + row.height > this.scrolled && row.top < this.scrolled + this.height;
+    const isInView = (row) =>
+      row.top + row.height > this.scrolled && row.top < this.scrolled + this.height;
     this.#stalls();
     this.rows.all.filter(isInView).forEach((row) => this.#row(row));
     this.blend.drawOn(this.context);

@@ -22,7 +22,9 @@ class Rows {
   constructor(ranks, opened) {
     this.areThin = ranks.length > MOST_FULL_ROWS;
     const fullHeight = ranks.length <= FEW_RANKS ? ROOMY_ROW : TIGHT_ROW;
-    const rankHeight = this.areThin ? Math.max(Math.floor(ONE_SCREEN / ranks.length), 1) : fullHeight;
+    const rankHeight = this.areThin
+      ? Math.max(Math.floor(ONE_SCREEN / ranks.length), 1)
+      : fullHeight;
     this.all = [];
     this.byRank = new Map();
     this.height = 0;

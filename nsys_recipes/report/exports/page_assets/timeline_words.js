@@ -49,7 +49,7 @@ function stepText(job, rank, time) {
   return step === undefined ? undefined : step + stallText(job, step);
 }
 
-function communicationFacts(rank, event) {
+function communicationFacts(job, rank, event) {
   const { detail } = rank;
   const row = detail.communicationRow.get(event);
   if (row === undefined) {
@@ -57,8 +57,12 @@ function communicationFacts(rank, event) {
   }
   const { operation, bytes, wait, cause } = detail.communication;
   const isMatched = wait[row] !== NONE;
-  const lastRanks = new Set(detail.callsWhere("event", event).map((call) => call.last));
+  const calls = detail.callsWhere("event", event);
+  const lastRanks = new Set(calls.map((call) => call.last));
   const isPassedOn = cause[row] !== NONE && !lastRanks.has(cause[row]);
+  const isMessage = detail.operations[operation[row]] === "send_recv";
+  const mayLackMembers =
+    isMatched && !isMessage && job.partlyRecorded.includes(detail.communicatorOf(event));
   return {
     Operation: `${detail.inkOf(event).title} ${detail.operations[operation[row]]}`,
     Communicator: detail.communicatorOf(event),
@@ -66,6 +70,7 @@ function communicationFacts(rank, event) {
     Waiting: isMatched ? durationText(wait[row]) : "unknown, as it was not matched",
     Transfer: isMatched ? durationText(detail.events.duration[event] - wait[row]) : undefined,
     "Last to arrive": [...lastRanks].map((last) => `rank ${last}`).join(", "),
+    Caution: mayLackMembers ? "a member that was not recorded may have come later still" : "",
     "Traced to": isPassedOn ? `rank ${cause[row]}` : undefined,
   };
 }
@@ -81,7 +86,7 @@ function describeEvent(job, rank, event) {
   const facts = {
     Where: `rank ${rank.number}, ${streamName(stream[event]).toLowerCase()}`,
     Duration: durationText(duration[event]),
-    ...communicationFacts(rank, event),
+    ...communicationFacts(job, rank, event),
     Range: detail.paths[path[event]],
     Operator: detail.operators[operator[event]],
     Step: stepText(job, rank, start),
@@ -145,7 +150,11 @@ function memberCells({ rank, call, event }) {
 /** The last to arrive and those with detail are listed first. */
 function membersElement(members) {
   const row = (tag, texts) =>
-    element("tr", {}, ...texts.map((text) => element(tag, { className: "nr-cell nr-number" }, text)));
+    element(
+      "tr",
+      {},
+      ...texts.map((text) => element(tag, { className: "nr-cell nr-number" }, text)),
+    );
   const weight = ({ rank, call, event }) => 2 * (call.last === rank.number) + (event !== NONE);
   const listed = [...members].sort((a, b) => weight(b) - weight(a)).slice(0, MOST_MEMBERS_LISTED);
   const rows = members.filter((member) => listed.includes(member)).map(memberCells);
@@ -169,7 +178,9 @@ function scopeText(job) {
   const some = `${detailed.length} of ${counted(job.ranks.size)} ranks (${numbers})`;
   const ranks = detailed.length === job.ranks.size ? "all ranks" : some;
   const steps = job.steps.map(({ step }) => step).filter((step) => job.hasKernelsOf(step));
-  const part = steps.length ? `in steps ${numberList(steps)}` : "where the bar above the axis is underlined";
+  const part = steps.length
+    ? `in steps ${numberList(steps)}`
+    : "where the bar above the axis is underlined";
   return (
     `Single kernels are here for ${ranks}, ${hasAllTime ? "throughout" : part}: first those that ` +
     "the findings, the longest waits and the critical path point to. The rest is sampled. " +
