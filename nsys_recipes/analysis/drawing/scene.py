@@ -91,7 +91,7 @@ class Scene:
             **{name: np.broadcast_to(values, len(events)) for name, values in columns.items()},
         )
 
-    def _kernels(self, rows: Array) -> Work:
+    def kernels(self, rows: Array) -> Work:
         """Those of the trace's kernels."""
         kernels, label = self.trace.kernels.take(rows), self._label[rows]
         range_row, operator_row = launch_rows(self.trace, self.tree, kernels)
@@ -107,7 +107,7 @@ class Scene:
             row=np.where(communicates, place, NONE),
         )
 
-    def _copies_and_graphs(self, stretches: Spans) -> Work:
+    def copies_and_graphs(self, stretches: Spans) -> Work:
         """Those that run in a union, which is in the rank's own time."""
         copies = self.trace.copies.take(touching(self.trace.copies.spans, stretches))
         graphs = self.trace.graphs.take(touching(self.trace.graphs.spans, stretches))
@@ -130,6 +130,6 @@ class Scene:
     def work(self, stretches: Spans) -> Work:
         """All that runs in a union, which is in the rank's own time. It is sorted by start."""
         rows = touching(self.trace.kernels.spans, stretches)
-        parts = [self._kernels(rows[part]) for part in batches(len(rows))]
-        work = Work.concat([*parts, self._copies_and_graphs(stretches)])
+        parts = [self.kernels(rows[part]) for part in batches(len(rows))]
+        work = Work.concat([*parts, self.copies_and_graphs(stretches)])
         return work.take(np.argsort(work.start, kind="stable"))

@@ -173,26 +173,34 @@ class _Writer:
                 ',"name":"call","cat":"call"}',
             )
 
-    def _lanes(self, work: Work) -> Iterator[tuple[int, Array]]:
-        """Each track with its rows."""
-        for stream, rows in groups(work.stream).items():
-            name = "Graphs" if stream == NONE else f"Stream {stream}"
-            for lane, own in groups(first_fit(work.start[rows], work.end[rows])).items():
-                yield self._track(name, lane), rows[own]
+    def _batches(self, name: str, events: Events, rows: Array) -> Iterator[tuple[int, Array]]:
+        """Those rows of one stream, which ascend by start, a batch at a time with its track."""
+        for lane, own in groups(first_fit(events.start[rows], events.end[rows])).items():
+            track = self._track(name, lane)
+            yield from ((track, batch) for batch in _in_batches(rows[own]))
 
-    def streams(self) -> Iterator[bytes]:
-        work = self._scene.work(spans([self._placement.window]))
-        known = self._scene.communication
+    def kernels(self) -> Iterator[bytes]:
+        kernels, known = self._scene.trace.kernels, self._scene.communication
         last_rank, track_of_row, start_of_row = np.full((3, len(known.op)), NONE)
         last_rank[known.memberships.row] = known.calls["last_rank"]
-        for track, rows in self._lanes(work):
-            for batch in map(work.take, _in_batches(rows)):
-                yield self._work(track, batch.take(batch.row == NONE))
-                batch = batch.take(batch.row != NONE)
-                yield self._work(track, batch, *self._about_communication(batch, last_rank))
-                yield self._waits(track, batch)
-                track_of_row[batch.row], start_of_row[batch.row] = track, batch.start
+        shown = touching(kernels.spans, spans([self._placement.window]))
+        for stream, places in groups(kernels.stream[shown]).items():
+            for track, rows in self._batches(f"Stream {stream}", kernels, shown[places]):
+                work = self._scene.kernels(rows)
+                yield self._work(track, work.take(work.row == NONE))
+                work = work.take(work.row != NONE)
+                yield self._work(track, work, *self._about_communication(work, last_rank))
+                yield self._waits(track, work)
+                track_of_row[work.row], start_of_row[work.row] = track, work.start
         yield from self._flows(track_of_row, start_of_row)
+
+    def copies_and_graphs(self) -> Iterator[bytes]:
+        work = self._scene.copies_and_graphs(spans([self._placement.window]))
+        work = work.take(np.argsort(work.start, kind="stable"))
+        for stream, of_stream in groups(work.stream).items():
+            name = "Graphs" if stream == NONE else f"Copies on stream {stream}"
+            for track, rows in self._batches(name, work, of_stream):
+                yield self._work(track, work.take(rows))
 
     def ranges(self) -> Iterator[bytes]:
         """The program's own, in the host's time. Operators are arguments of their kernels."""
@@ -236,7 +244,8 @@ def write_trace_events(scene: Scene, folder: Path) -> None:
     ):
         for part in (
             writer.steps,
-            writer.streams,
+            writer.kernels,
+            writer.copies_and_graphs,
             writer.ranges,
             writer.memory,
             writer.track_names,

@@ -4,6 +4,7 @@
 // it covers, so that a stretch looks as busy as it is at any zoom.
 
 const ALARM = "#D6402F";
+const ABSENT = "not in the page";
 const FONT = "11px Inter, system-ui, sans-serif";
 const WAITING_STRENGTH = 0.35; // of its role's colour
 const FAINTEST = 0.15; // so that no lone kernel vanishes
@@ -224,10 +225,27 @@ class LanePainter {
     }
   }
 
+  /** A stream is not sampled. Where its kernels are absent, it must not look idle. */
+  #absence({ lane, top, height }) {
+    const { context } = this;
+    for (const [start, end] of outside(this.view, lane.detail.covered)) {
+      const left = this.x(start);
+      const width = this.x(end) - left;
+      context.fillStyle = theme().palest;
+      context.fillRect(left, top, width, height);
+      if (width > (ABSENT.length + 2) * CHARACTER_WIDTH) {
+        context.fillStyle = theme().muted;
+        context.fillText(ABSENT, left + CHARACTER_WIDTH, top + height / 2);
+      }
+    }
+  }
+
   #row(row) {
     for (const band of this.#bands(row)) {
       if (band.sample) {
         this.#samples(row.rank, band);
+      } else if (!this.job.hasAllTime) {
+        this.#absence(band);
       }
       if (band.lane) {
         this.#events(band);
