@@ -345,7 +345,7 @@ class ComparisonTables:
         number("change_ms", "From the baseline's", "ms"),
         number("noise_ms", "The 95% margin of that change", "ms"),
         Column("exceeds_noise", "boolean", "", "Whether the change is larger"),
-        more_columns="one for each metric, `layout.ROLE` and `params.NAME`",
+        more_columns="one for each metric, `layout.ROLE` (1 if it is unused) and `params.NAME`",
     )
     parts = Table(
         "run and part of a step",
