@@ -122,9 +122,11 @@ class Options:
     start: int | None = _flag(
         _TIME, "TIME", "ignore what is earlier: ns, or 10.4s, 250ms", parsing.moment
     )
-    end: int | None = _flag(_TIME, "TIME", "ignore what is later", parsing.moment)
+    end: int | None = _flag(
+        _TIME, "TIME", "ignore what is later; --filter-time A/B gives both", parsing.moment
+    )
     filter_time: tuple[int | None, int | None] | None = _flag(
-        _TIME, "A/B", "both at once", parsing.window
+        _TIME, "A/B", argparse.SUPPRESS, parsing.window
     )
     subtimerange: tuple[tuple[int, int], ...] = _list(
         _TIME, "A-B", "also report these ranges, in seconds: 10.4-10.5,11-11.2", parsing.ranges

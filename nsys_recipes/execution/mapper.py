@@ -9,7 +9,7 @@ from pathlib import Path
 from ..options import Options
 from . import resources
 from .dask_cluster import Cluster
-from .pool import Answer, Item, Shared, map_in_pool
+from .pool import Answer, Item, Pool, Shared
 
 # Is told what is being done, how many items are finished, and how many there are.
 Progress = Callable[[str, int, int], None]
@@ -22,24 +22,27 @@ _WORKER_VARIABLES = {
 
 
 class Mapper(ExitStack):
-    """Use it in a `with` block; a Dask cluster lives as long as that."""
+    """Use it in a `with` block; workers live at most as long as that."""
 
     def __init__(self, options: Options, progress: Progress | None = None) -> None:
         super().__init__()
         self._options = options
         self._progress = progress or (lambda *_: None)
-        self._workers = 1
+        self._pool = Pool(1)
+        self.callback(lambda: self._pool.close())
         self._cluster: Cluster | None = None
 
     def prepare(self, task_bytes: int, shared_paths: list[Path]) -> None:
         """Get ready for tasks that need up to that much memory, and must see those paths."""
-        self._workers = self._workers_asked_for() or resources.worker_count(
-            task_bytes, resources.budget()
-        )
+        budget = resources.budget()
+        workers = self._workers_asked_for() or resources.worker_count(task_bytes, budget)
+        if workers != self._pool.size:
+            self._pool.close()
+            self._pool = Pool(workers)
         if self._options.mode != "dask-futures":
             return
         if self._cluster is None:
-            self._cluster = self.enter_context(Cluster(self._options.scheduler, self._workers))
+            self._cluster = self.enter_context(Cluster(self._options.scheduler, workers))
         self._cluster.require(shared_paths)
 
     def map(
@@ -70,12 +73,12 @@ class Mapper(ExitStack):
         shared: Shared,
         items: Sequence[Item],
     ) -> Generator[tuple[int, Answer], None, None]:
-        size = min(self._workers, len(items))
+        size = min(self._pool.size, len(items))
         may_start_processes = not multiprocessing.current_process().daemon
         if self._cluster:
             yield from self._cluster.map(task, shared, items)
         elif self._options.mode == "concurrent" and size > 1 and may_start_processes:
-            yield from map_in_pool(task, shared, items, size)
+            yield from self._pool.map(task, shared, items)
         else:
             for index, item in enumerate(items):
                 yield index, task(shared, item)

@@ -1,4 +1,8 @@
-"""Run tasks in a pool of processes on this machine, which never outlive the run."""
+"""Run tasks in a pool of processes on this machine, which never outlive the run.
+
+Each worker has a pipe of its own, which closes when it dies. In the standard library's pools all
+share one, and the coordinator waits for ever if a worker is killed in the middle of an answer.
+"""
 
 import multiprocessing
 import os
@@ -6,10 +10,11 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
-from typing import TypeVar
+from contextlib import suppress
+from multiprocessing.connection import wait
+from typing import Any, TypeVar
 
 from ..common.errors import RecipeError
 
@@ -19,6 +24,11 @@ Answer = TypeVar("Answer")
 
 # How often a worker looks whether its coordinator is still alive.
 _WATCH_SECONDS = 0.5
+
+# A forked worker starts with pandas already imported, which saves most of a second.
+_START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+
+_KILLED = "a worker was killed, most likely for lack of memory. Try --workers 1."
 
 
 def _start_worker(coordinator: int) -> None:
@@ -50,29 +60,92 @@ def _run_task(task: Callable[[Shared, Item], Answer], shared: Shared, item: Item
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def map_in_pool(
-    task: Callable[[Shared, Item], Answer],
-    shared: Shared,
-    items: Sequence[Item],
-    size: int,
-) -> Iterator[tuple[int, Answer]]:
-    """Yield each item's index and answer as it is ready. Any failure stops all workers at once."""
-    # A forked worker starts with pandas already imported, which saves most of a second.
-    method = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    not_ours = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(size, method, _start_worker, (os.getpid(),)) as pool:
+def _serve(pipe: Any, coordinator: int) -> None:
+    """A worker's life. It answers each call with a result, or with an error and its traceback."""
+    _start_worker(coordinator)
+    reply: tuple[Any, Exception | None, str]
+    with suppress(EOFError, OSError):  # the coordinator is gone
+        while True:
+            call = pipe.recv()
+            try:
+                reply = (_run_task(*call), None, "")
+            except Exception as error:
+                reply = (None, error, traceback.format_exc())
+            pipe.send(reply)
+            del call, reply  # or the next task would need their memory too
+
+
+class _Worker:
+    """The coordinator's end of one."""
+
+    def __init__(self) -> None:
+        method: Any = multiprocessing.get_context(_START_METHOD)
+        self.pipe, its_end = method.Pipe()
+        self.process = method.Process(target=_serve, args=(its_end, os.getpid()), daemon=True)
+        self.process.start()
+        its_end.close()
+
+    def ask(self, *call: object) -> None:
         try:
-            pending = {
-                pool.submit(_run_task, task, shared, item): index
-                for index, item in enumerate(items)
-            }
-            for future in as_completed(pending):
-                yield pending.pop(future), future.result()
-        except BaseException as error:
-            for process in set(multiprocessing.active_children()) - not_ours:
-                process.terminate()
-            if isinstance(error, BrokenProcessPool):
-                raise RecipeError(
-                    "a worker was killed, most likely for lack of memory. Try --workers 1."
-                ) from None
+            self.pipe.send(call)
+        except OSError:
+            raise RecipeError(_KILLED) from None
+
+    def answer(self) -> Any:
+        try:
+            result, error, where = self.pipe.recv()
+        except (EOFError, OSError):
+            raise RecipeError(_KILLED) from None
+        if error is not None:
+            raise error from RuntimeError(f"in a worker:\n{where}")
+        return result
+
+
+class Pool:
+    """Its workers are started as they are needed, and last until `close`."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._workers: list[_Worker] = []
+
+    def close(self) -> None:
+        """Stop the workers at once, whatever they are doing."""
+        workers, self._workers = self._workers, []
+        for worker in workers:
+            worker.process.terminate()
+        for worker in workers:
+            worker.process.join()
+            worker.pipe.close()
+
+    def map(
+        self,
+        task: Callable[[Shared, Item], Answer],
+        shared: Shared,
+        items: Sequence[Item],
+    ) -> Iterator[tuple[int, Answer]]:
+        """Yield each item's index and answer as it is ready. Any failure stops all workers."""
+        waiting = iter(enumerate(items))
+        busy: dict[Any, tuple[_Worker, int]] = {}  # by pipe
+
+        def give_work(worker: _Worker) -> None:
+            if following := next(waiting, None):
+                index, item = following
+                worker.ask(task, shared, item)
+                busy[worker.pipe] = worker, index
+
+        try:
+            while len(self._workers) < min(self.size, len(items)):
+                self._workers.append(_Worker())
+            for worker in self._workers:
+                give_work(worker)
+            while busy:
+                for pipe in wait(list(busy)):
+                    worker, index = busy.pop(pipe)
+                    answer = worker.answer()
+                    give_work(worker)
+                    yield index, answer
+        except BaseException:
+            self.close()
             raise
+        if _START_METHOD == "fork":  # which costs little, and frees their memory between passes
+            self.close()

@@ -73,6 +73,5 @@ def operators(run: RunData, most: int = 15) -> Sheet:
     remark = _about_flops(run)
     if (table["bandwidth_share"] > 1).any():
         remark += " Data that stays in the GPU's cache can exceed the memory's peak."
-    lacking = why_absent(run, "operators", "shapes") if run.record.not_recorded else ""
     pages = paging(most, "operators", len(table))
-    return Sheet(head, rows, f"{lacking} {remark}".strip(), paging=pages)
+    return Sheet(head, rows, remark.strip(), paging=pages)

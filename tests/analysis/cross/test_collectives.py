@@ -67,7 +67,7 @@ def test_a_wait_is_found_in_its_own_report(demo):
 
 
 @pytest.mark.parametrize("name", ["megatron_tp2_pp2_dp2", "megatron_pp4_dp2_slow_gpu5"])
-def test_a_real_frameworks_kernels_are_each_in_a_call(name):
-    result = analyze(shared(f"frameworks/{name}"))
+def test_a_real_frameworks_kernels_are_each_in_a_call(name, newest_nsys):
+    result = analyze(shared(f"frameworks/{name}"), nsys_path=newest_nsys)
     by_name = result.collectives.groupby("communicator")["members"].sum()
     assert by_name.to_dict() == result.communicators.set_index("name")["matched"].to_dict()

@@ -1,0 +1,47 @@
+import multiprocessing
+import os
+import signal
+import threading
+import time
+
+import pytest
+
+from nsys_recipes import RecipeError
+from nsys_recipes.execution.pool import Pool
+
+
+def divide(shared, item):
+    return shared // item
+
+
+def die_while_answering(_, item):
+    """The coordinator is kept from reading, so the large answer is stuck halfway in the pipe."""
+    if item == "large":
+        while not os.path.exists("go"):
+            time.sleep(0.01)
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGKILL)).start()
+        return bytes(2**24)
+    return None
+
+
+def test_each_item_is_answered_once():
+    answers = dict(Pool(3).map(divide, 1000, range(1, 50)))
+    assert answers == {item - 1: 1000 // item for item in range(1, 50)}
+    assert not multiprocessing.active_children()
+
+
+def test_a_tasks_error_arrives_with_its_place():
+    with pytest.raises(ZeroDivisionError) as caught:
+        list(Pool(2).map(divide, 1, [1, 0, 1]))
+    assert "shared // item" in str(caught.value.__cause__)
+    assert not multiprocessing.active_children()
+
+
+def test_a_worker_killed_in_the_middle_of_an_answer():
+    answers = Pool(2).map(die_while_answering, None, ["small", "large"])
+    assert next(answers) == (0, None)
+    os.mkdir("go")
+    while len(multiprocessing.active_children()) > 1:
+        time.sleep(0.01)
+    with pytest.raises(RecipeError, match="a worker was killed"):
+        next(answers)
