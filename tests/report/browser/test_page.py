@@ -26,6 +26,11 @@ from nsys_recipes.results import shares
 
 NASTY = "=1+1</script><img src=x onerror=window.hit=1>\x1b[31m$x$'\"\\"
 
+GAPS_BELOW_THE_TICKS = """titles => titles.map(title => {
+    const tick = title.closest(".js-plotly-plot").querySelector(".xtick text");
+    return title.getBoundingClientRect().top - tick.getBoundingClientRect().bottom;
+})"""
+
 
 def section(page, title):
     return page.locator(f"section:has(h2:text-is('{title}'))")
@@ -55,6 +60,7 @@ def test_all_fits_a_phone(recipe, bundles, one_gpu, visit):
     plots = page.locator(".nsewdrag[data-subplot=xy]")
     widths = plots.evaluate_all("all => all.map(one => one.getBoundingClientRect().width)")
     assert sorted(widths)[recipe == PACE] > 250  # one is the first panel of the grids
+    assert min(page.locator(".xtitle").evaluate_all(GAPS_BELOW_THE_TICKS), default=0) > -1
 
 
 @pytest.mark.parametrize("medium", ["screen", "print"])

@@ -59,7 +59,10 @@ function makeNarrow(figure) {
   }
   const withColourBars = data.filter((trace) => trace.colorbar);
   for (const { colorbar } of withColourBars) {
-    Object.assign(colorbar, { orientation: "h", y: 1, yanchor: "bottom", thickness: 8 });
+    // Placed by the plot, it would push the margin, and Plotly then misplaces the axis's title.
+    const y = 1 - ROOM_FOR_TITLE_LINE / layout.height;
+    const atTheTop = { y, yref: "container", yanchor: "top" };
+    Object.assign(colorbar, { orientation: "h", thickness: 8 }, atTheTop);
     colorbar.title.side = "top";
   }
   if (withColourBars.length) {
