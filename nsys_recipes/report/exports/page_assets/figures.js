@@ -60,10 +60,9 @@ function makeNarrow(figure) {
   const withColourBars = data.filter((trace) => trace.colorbar);
   for (const { colorbar } of withColourBars) {
     // Placed by the plot, it would push the margin, and Plotly then misplaces the axis's title.
-    const y = 1 - ROOM_FOR_TITLE_LINE / layout.height;
-    const atTheTop = { y, yref: "container", yanchor: "top" };
+    const atTheTop = { y: 1, yref: "container", yanchor: "top" };
     Object.assign(colorbar, { orientation: "h", thickness: 8 }, atTheTop);
-    colorbar.title.side = "top";
+    colorbar.title.side = "bottom";
   }
   if (withColourBars.length) {
     layout.height += ROOM_FOR_COLOUR_BAR;
