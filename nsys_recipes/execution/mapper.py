@@ -28,17 +28,14 @@ class Mapper(ExitStack):
         super().__init__()
         self._options = options
         self._progress = progress or (lambda *_: None)
-        self._pool = Pool(1)
-        self.callback(lambda: self._pool.close())
+        self._pool = self.enter_context(closing(Pool(1)))
         self._cluster: Cluster | None = None
 
     def prepare(self, task_bytes: int, shared_paths: list[Path]) -> None:
         """Get ready for tasks that need up to that much memory, and must see those paths."""
         budget = resources.budget()
         workers = self._workers_asked_for() or resources.worker_count(task_bytes, budget)
-        if workers != self._pool.size:
-            self._pool.close()
-            self._pool = Pool(workers)
+        self._pool.size = workers
         if self._options.mode != "dask-futures":
             return
         if self._cluster is None:

@@ -102,7 +102,7 @@ class _Worker:
 
 
 class Pool:
-    """Its workers are started as they are needed, and last until `close`."""
+    """Workers are started as they are needed. At most `size` work at once; that may be changed."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -136,7 +136,7 @@ class Pool:
         try:
             while len(self._workers) < min(self.size, len(items)):
                 self._workers.append(_Worker())
-            for worker in self._workers:
+            for worker in self._workers[: self.size]:
                 give_work(worker)
             while busy:
                 for pipe in wait(list(busy)):
