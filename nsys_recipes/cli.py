@@ -6,11 +6,12 @@ be sound, and --help and mistakes are answered at once.
 
 import argparse
 import gc
+import io
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,9 @@ FAILED = 1
 GATE_FAILED = 3
 INTERRUPTED = 130
 
+# From Slurm, a closed terminal, and Ctrl-Break on Windows.
+_STOP_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")
+
 _COMMANDS = {name: about.description for name, about in RECIPES.items()} | {
     "demo": "Run the first two on a small real job that ships with the package.",
     "install": "Add the recipes to an Nsight Systems installation, for `nsys recipe`.",
@@ -36,25 +40,41 @@ _EXAMPLES = """examples:
   nsys-recipes COMMAND --help"""
 
 
+@contextmanager
+def _stopping_as_by_ctrl_c() -> Iterator[None]:
+    """That lets drafts and raw exports be removed. What is ignored, as under nohup, stays so."""
+    numbers = [getattr(signal, name) for name in _STOP_SIGNALS if hasattr(signal, name)]
+    previous = {
+        number: signal.signal(number, signal.default_int_handler)
+        for number in numbers
+        if signal.getsignal(number) != signal.SIG_IGN
+    }
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
 def _guarded(action: Callable[[], int]) -> int:
     """Turn what a user can cause into a message and an exit status."""
-    # SIGTERM is Slurm's way to stop a job. Treating it like Ctrl-C lets drafts be removed.
-    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe cannot encode every path
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = action()
+        with _stopping_as_by_ctrl_c():
+            status = action()
         sys.stdout.flush()
         return status
     except RecipeError as error:
         print(f"Error: {printable(error)}", file=sys.stderr)
         return FAILED
     except KeyboardInterrupt:
-        print("\nInterrupted. No bundle was left half written.", file=sys.stderr)
+        with suppress(OSError):  # the terminal may be gone
+            print("\nInterrupted. No bundle was left half written.", file=sys.stderr)
         return INTERRUPTED
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    finally:
-        signal.signal(signal.SIGTERM, previous_handler)
 
 
 @contextmanager
@@ -64,9 +84,9 @@ def _importing_the_engine() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        from .hosts.requirements import REQUIRED, pip_command
+        from .hosts.requirements import pip_command, required
 
-        remedy = pip_command(sys.executable, REQUIRED)
+        remedy = pip_command(sys.executable, required())
         raise RecipeError(f"this Python lacks {error.name}. Run: {remedy}") from None
     finally:
         gc.freeze()

@@ -323,6 +323,20 @@ class Group(NamedTuple):
     members: tuple[int, ...] = ()
 
 
+class Skipped(NamedTuple):
+    """How many malformed events a file has, and where the first begins in its text."""
+
+    events: int
+    line: int
+    byte: int
+
+    def __str__(self) -> str:
+        place = f"line {self.line:,} (byte {self.byte:,})"
+        if self.events == 1:
+            return f"a malformed event at {place}"
+        return f"{self.events:,} malformed events, the first at {place}"
+
+
 class RankClaim(NamedTuple):
     """One piece of evidence for a rank's number."""
 
@@ -351,6 +365,8 @@ class Origin:
     needs_nvtx: bool = False  # ranges and communicator IDs reach it only if NVTX was recorded
     dropped_kernels: int = 0  # left out for a missing time, or for ending before they start
     cut_kernels: int = 0  # shortened, as later ones on their stream contradict their duration
+    skipped: Skipped | None = None  # in its file
+    label: str = ""  # within a file that merges the reports of several ranks
     lost_kernels: int = 0  # launched between recorded ones, but not recorded themselves
     lost_records: str | None = None  # what else suggests that the profiler lost some
     silent_pids: tuple[int, ...] = ()  # of the report's processes that launch but have no kernels

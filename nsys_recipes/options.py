@@ -5,7 +5,7 @@ A flag is a field of `Options`. The field's metadata has its help and the parser
 
 import argparse
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
@@ -113,6 +113,9 @@ class Options:
     input: tuple[str, ...] = _list(
         _FILES, "PATH", "reports, exports, PyTorch traces, folders, DIR:N, globs", str, each=True
     )
+    capture: str | None = _flag(
+        _FILES, "WHICH", "of several: its number, or text in its names (default: the latest)"
+    )
     output: str | None = _flag(_FILES, "DIR", "the bundle's folder (default: RECIPE-<n>)")
     force_overwrite: bool = _switch(_FILES, "replace DIR if it is a bundle")
     csv: bool = _switch(_FILES, "also write the tables as CSV")
@@ -135,9 +138,11 @@ class Options:
     warmup: int = _flag(_TIME, "N", "leave out the first N steps", parsing.count, default=0)
     disable_alignment: bool = _switch(_TIME, "keep each report's own zero")
 
-    layout: dict[str, int] | None = _flag(_ROLES, "SIZES", "tp=2,pp=2,dp=4", parsing.layout)
-    rank_order: tuple[str, ...] | None = _flag(
-        _ROLES, "ORDER", "fastest first (default: tp-cp-ep-dp-pp)", parsing.rank_order
+    layout: dict[str, int] | None = _list(
+        _ROLES, "SIZE", "tp=2,pp=2,dp=4", parsing.layout, default=None
+    )
+    rank_order: tuple[str, ...] | None = _list(
+        _ROLES, "AXIS", "fastest first (default: tp-cp-ep-dp-pp)", parsing.rank_order, default=None
     )
     tp_streams: Streams = _streams(
         "IDs or RANK:ID; likewise --pp-, --dp-, --ep-, --cp-, --other-streams"
@@ -156,9 +161,12 @@ class Options:
     )
 
     metrics: tuple[str, ...] = _list(
-        _METRICS, "NAME", "which to print and store: latency,mfu", parsing.words
+        _METRICS,
+        "NAME",
+        "which to print and store: latency,mfu. --list-metrics explains all",
+        parsing.words,
     )
-    list_metrics: bool = _switch(_METRICS, "explain each one and exit")
+    list_metrics: bool = _switch(_METRICS, argparse.SUPPRESS)
     metrics_file: str | None = _flag(_METRICS, "FILE", "Python file with your own")
     baseline: str | None = _flag(_METRICS, "PATH", "reports or a bundle, for speedup")
     tokens_per_step: float | None = _flag(
@@ -233,13 +241,25 @@ def flag_name(option: str) -> str:
     return "--" + option.replace("_", "-")
 
 
+def _plain(value: Any) -> Any:
+    """NumPy's and pandas's values become Python's own, and any other collection a list."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, (bytes, os.PathLike)):
+        return os.fsdecode(value)
+    is_collection = isinstance(value, Iterable) and not isinstance(value, (str, Mapping))
+    return list(value) if is_collection else value
+
+
 def _as_typed(value: Any, separator: str = ",") -> str:
     """A Python value as it would be typed: [(1, 2), (3, 4)] is 1-2,3-4."""
+    value = _plain(value)
     if isinstance(value, Mapping):
-        return ",".join(f"{key}={item}" for key, item in value.items())
-    if isinstance(value, (list, tuple)):
+        return ",".join(f"{key}={_as_typed(item)}" for key, item in value.items())
+    if isinstance(value, list):
         return separator.join(_as_typed(item, "-") for item in value)
-    return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < parsing.LATEST_NS
+    return str(int(value) if is_whole else value)
 
 
 def _read(option: Field[Any], value: Any) -> Any:
@@ -247,11 +267,12 @@ def _read(option: Field[Any], value: Any) -> Any:
     form: _Form = option.metadata["form"]
     if form.parse is None:
         return bool(value)
+    value = _plain(value)
     try:
         if form.each:
-            items = [value] if isinstance(value, (str, os.PathLike)) else value
+            items = value if isinstance(value, list) else [value]
             return tuple(form.parse(_as_typed(item)) for item in items)
-        if value in ([], ()):
+        if value == []:
             return option.default
         return form.parse(_as_typed(value, " "))
     except RecipeError as error:

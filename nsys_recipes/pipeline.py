@@ -23,8 +23,10 @@ from .analysis.rank.registry import rank_analyses
 from .analysis.verdicts.decided import Decided
 from .analysis.verdicts.replay import JobReplay, replay_job
 from .analysis.verdicts.summary import summarise
+from .classify.captures import choose_capture
 from .classify.job import Job, assemble_job
 from .classify.roles import assign_roles
+from .common.arrays import require_wide_integers
 from .common.errors import Notice, RecipeError
 from .common.records import to_json
 from .execution.mapper import Mapper
@@ -38,7 +40,13 @@ from .results.outcome import RunData
 from .results.replay.graph import Unpredictable
 
 # The warnings that --strict makes errors.
-_REPORT_LEFT_OUT = ("unreadable-report", "duplicate-report", "different-jobs")
+_REPORT_LEFT_OUT = ("unreadable-report", "duplicate-report", "different-jobs", "several-captures")
+
+
+def _refuse_omissions(notices: list[Notice]) -> None:
+    for code, message in notices:
+        if code in _REPORT_LEFT_OUT:
+            raise RecipeError(f"--strict: {message}")
 
 
 def _scan(sources: list[Source], context: Context, mapper: Mapper) -> tuple[Job, list[Notice]]:
@@ -48,13 +56,11 @@ def _scan(sources: list[Source], context: Context, mapper: Mapper) -> tuple[Job,
     if len(failures) == len(sources):
         first, *others = failures
         raise RecipeError(f"{first} Nor can the other {len(others)} be read." if others else first)
-    job = assemble_job([report.ranks for report in scanned], context.options.name)
+    options = context.options
+    reports, of_captures = choose_capture([report.ranks for report in scanned], options.capture)
+    job = assemble_job(reports, options.name)
     notices = [Notice("unreadable-report", f"Left out {failure}") for failure in failures]
-    notices += job.notices
-    for code, message in notices:
-        if context.options.strict and code in _REPORT_LEFT_OUT:
-            raise RecipeError(f"--strict: {message}")
-    return job, notices
+    return job, notices + of_captures + job.notices
 
 
 def _decide(job: Job, options: Options) -> Decided:
@@ -128,12 +134,16 @@ def run(
 
     Workers leave the recipe's large table there, and their events for Perfetto.
     """
-    sources = discover(options.input)
+    require_wide_integers()
+    sources, of_folders = discover(options.input)
     context = Context(Reports.open(sources, options.export_dir, find_nsys), options, recipe, parts)
     shared_paths = [sources[0].forms[0], *([parts] if parts else [])]
     mapper.prepare(memory_need(sources), shared_paths)
 
-    job, notices = _scan(sources, context, mapper)
+    job, of_reports = _scan(sources, context, mapper)
+    notices = of_folders + of_reports
+    if options.strict:
+        _refuse_omissions(notices)
     decided = _decide(job, options)
     plans = _plans(decided, context)
     calls = MatchedCalls(decided.matched, decided.waits, decided.timeline)

@@ -29,7 +29,7 @@ def environment(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
         patch.setenv("XDG_DATA_HOME", str(home / "data"))
         patch.setenv("NSYS_RECIPE_PATH", str(home / "recipes"))
-        patch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+        patch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
         patch.setenv("COLUMNS", "120")
         payload.sync(home / "recipes", payload.payload(), dry_run=False)
         yield

@@ -35,7 +35,9 @@ OLD_REPORT, NEW_REPORT = (
     ROOT / "tests/data/nsys2025_graph.nsys-rep",
 )
 TRACES = os.environ.get("NSYS_RECIPES_TEST_TRACES")
-_GIVEN = [Path(path) for path in os.environ.get("NSYS_RECIPES_TEST_NSYS", "").split(":") if path]
+_GIVEN = list(
+    map(Path, filter(None, os.environ.get("NSYS_RECIPES_TEST_NSYS", "").split(os.pathsep)))
+)
 NSYS = {nsys_version(path): path for path in _GIVEN or locate.installations()}
 GEMM, ALL_REDUCE = "sm90_xmma_gemm", "ncclDevKernel_AllReduce_Sum_bf16_RING_LL"
 TRACE, PACE, COMPARE = "compute_comm_trace", "new_metric_overlap", "compute_comm_compare"
@@ -79,7 +81,7 @@ def score(bundle, name, *checks, folder="recorded"):
 
 
 def summary(bundle):
-    return json.loads(Path(bundle, "summary.json").read_text())
+    return json.loads(Path(bundle, "summary.json").read_bytes())
 
 
 def codes(result):
@@ -211,15 +213,15 @@ def leftovers():
 def job_of(path):
     """The ranks after the first pass, for tests of what the coordinator does with them."""
     options = Options.of({"input": path})
-    sources = discover(options.input)
-    context = Context(Reports.open(sources, None, lambda: None), options)
+    sources, _ = discover(options.input)
+    context = Context(Reports.open(sources, None, list), options)
     return assemble_job([scan(context, source).ranks for source in sources], None)
 
 
 def trace_of(path):
     """The first trace in a report that needs no nsys."""
-    (source,) = sources = discover((str(path),))
-    return Reports.open(sources, None, lambda: None).trace(source.forms[0], 0)
+    sources, _ = discover((str(path),))
+    return Reports.open(sources, None, list).trace(sources[0].forms[0], 0)
 
 
 def all_reduces(rank, calls, compute=()):

@@ -60,6 +60,11 @@ def made(tmp_path_factory):
         ("staggered_start", [("stall", [1, 2, 3])], None),
         ("impossible_duration", [("straggler", [2])], "bad-events"),
         ("lost_records", [], "lost-records"),
+        ("merged", [("straggler", [3])], None),
+        ("two_captures", [("straggler", [2])], "several-captures"),
+        ("malformed/inf", [("straggler", [2])], "bad-events"),
+        ("malformed/backslash", [("straggler", [2])], "bad-events"),
+        ("malformed/quote", [("straggler", [2])], "bad-events"),
     ],
 )
 def test_stated_causes(name, expected, warning, made):
@@ -73,6 +78,13 @@ def test_the_steady_step_is_that_of_the_healthy_job(name, made):
     result = analyze(made / name)
     assert result.steady_steps["window_ns"].mean() == pytest.approx(10.54 * MS, rel=0.002)
     assert findings_of(result, "dp")[0]["cost_ns"] == pytest.approx(2 * MS, rel=0.01)
+
+
+def test_the_steps_of_a_merged_trace_and_of_each_capture(made):
+    assert analyze(made / "merged").ranks["steps"].tolist() == [12] * 4
+    for capture, name in ((None, "171"), (1, "170")):
+        ranks = analyze(made / "two_captures", capture=capture).ranks
+        assert ranks["file"].tolist() == [f"job-rank[{n}].{name}.pt.trace" for n in range(4)]
 
 
 def test_accumulation_fails_the_gate(made):

@@ -23,6 +23,8 @@ from nsys_recipes.options import Parser
 
 def _reach_terminal() -> None:
     """nsys relays its Python's output through pipes. If its own is a terminal, write to that."""
+    if sys.platform != "linux":  # which alone tells, in /proc
+        return
     for number in (1, 2):
         with suppress(OSError):
             device = os.readlink(f"/proc/{os.getppid()}/fd/{number}")
@@ -30,6 +32,13 @@ def _reach_terminal() -> None:
                 terminal = os.open(device, os.O_WRONLY | os.O_NOCTTY)
                 os.dup2(terminal, number)
                 os.close(terminal)
+
+
+def _prefer_running_nsys() -> None:
+    """First on PATH, it exports the reports. A newer one is still tried where it cannot."""
+    running = nsys_path.find_installed_file("nsys.exe" if sys.platform == "win32" else "nsys")
+    if running:
+        os.environ["PATH"] = os.pathsep.join([os.path.dirname(running), *os.get_exec_path()])
 
 
 class _HostParser(Parser):
@@ -55,8 +64,6 @@ class EngineRecipe(recipe.Recipe):  # type: ignore[misc]
     def run(self, context: Any) -> None:
         """`context` is the host's pool, which is not used."""
         _reach_terminal()
-        flags = self._parsed_args.flags
-        running_nsys = nsys_path.find_installed_file("nsys")
-        flags["nsys_path"] = flags["nsys_path"] or running_nsys
-        if status := execute(self.get_recipe_name(), flags):
+        _prefer_running_nsys()
+        if status := execute(self.get_recipe_name(), self._parsed_args.flags):
             sys.exit(status)

@@ -63,7 +63,7 @@ def _identity(candidate: Candidate) -> Hashable:
     """Equal only for two copies of one recording."""
     recording, origin = candidate.recording, candidate.recording.origin
     numbers = [claim.number for claim in (*origin.claims, *candidate.claims_by_name)]
-    process = (origin.session_start_ns, origin.host, origin.pid, origin.device)
+    process = (origin.session_start_ns, origin.host, origin.pid, origin.device, origin.label)
     return process, recording.first_ns, recording.address.fingerprint, tuple(numbers[:1])
 
 
@@ -190,7 +190,7 @@ def assemble_job(reports: list[list[Scan]], step_name: str | None) -> Job:
         message = (
             f"No report for {rank_list(missing)}. Waiting for them cannot be seen, and a rank that "
             "holds up the job may be among them. Run every rank under "
-            "`nsys profile -o rank%q{RANK}` (Megatron: list them all in --profile-ranks)."
+            "`nsys profile -o rank%q{RANK}` (Megatron before 0.17: list all in --profile-ranks)."
         )
         notices.append(Notice("missing-ranks", message))
     return Job(ranks, world_size, missing, not sign_of_several_jobs, notices)

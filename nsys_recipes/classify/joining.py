@@ -45,7 +45,7 @@ def _candidate(alone: Communicator) -> Candidate:
     recording = member.rank.recording
     kernels = member.rank.traffic.collectives.take(member.rows)
     calls = Timed(kernels.start + recording.epoch_ns, kernels.end + recording.epoch_ns, kernels.op)
-    return Candidate(member.rank.number, recording.clock, str(recording.path), calls)
+    return Candidate(member.rank.number, recording.clock, recording.report, calls)
 
 
 def _all_wait(parts: list[Communicator]) -> bool:

@@ -8,7 +8,13 @@ from ..common.errors import RecipeError
 from ..model import RankClaim
 from .rank import Recording
 
-_RANK_IN_NAME = re.compile(r"rank[_ -]?([0-9]{1,7})(?![0-9])")
+_RANK_IN_NAME = re.compile(r"rank[_ =-]?[\[(]?([0-9]{1,7})(?![0-9])")
+
+
+def rank_in_name(recording: Recording) -> int | None:
+    """The last number that follows the word in its file's name: rank2, rank_2, rank[2]."""
+    found = _RANK_IN_NAME.findall(recording.source.stem.lower())
+    return int(found[-1]) if found else None
 
 
 class Candidate(NamedTuple):
@@ -21,9 +27,9 @@ class Candidate(NamedTuple):
     @property
     def claims_by_name(self) -> list[RankClaim]:
         """What the file's name says, if it can only mean this rank."""
-        found = _RANK_IN_NAME.findall(self.recording.source.stem.lower())
-        if found and self.is_whole_report:
-            return [RankClaim(int(found[-1]), "file name")]
+        number = rank_in_name(self.recording)
+        if number is not None and self.is_whole_report:
+            return [RankClaim(number, "file name")]
         return []
 
 

@@ -46,9 +46,14 @@ class Recording(NamedTuple):
         return self.origin.session_start_ns or 0
 
     @property
+    def report(self) -> str:
+        """Equal for ranks that one profiler recorded."""
+        return f"{self.path}{self.origin.label}"
+
+    @property
     def clock(self) -> str:
         """Equal for ranks that share a clock. A report that names no host has its own."""
-        return self.origin.host or str(self.path)
+        return self.origin.host or self.report
 
 
 class Scan(NamedTuple):

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .errors import RecipeError
+
 Array = NDArray[Any]
 
 # Columns of one length, by name. Lighter than a DataFrame, for what workers send back.
@@ -22,6 +24,15 @@ BATCH_ROWS = 500_000
 
 # The median absolute deviation of a normal distribution is its standard deviation over this.
 SIGMA_PER_MEDIAN_DEVIATION = 1.4826
+
+
+def require_wide_integers() -> None:
+    """In 32 bits, nanoseconds overflow after two seconds, and NumPy would not say so."""
+    if np.dtype(int) != np.int64:
+        raise RecipeError(
+            f"NumPy {np.__version__} counts in 32 bits here, which is too few for nanoseconds. "
+            "Use a 64-bit Python, and on Windows NumPy 2 or newer."
+        )
 
 
 def groups(key: Array) -> dict[int, Array]:

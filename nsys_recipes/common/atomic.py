@@ -5,13 +5,34 @@ it, two writers do not mix, and a file that a package manager hard-linked is not
 """
 
 import os
+import re
 import shutil
+import socket
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from .machine import is_running
+
 # What follows the prefix in a draft's name, for those who clean up after a killed run.
 DRAFT_ENDING = "[0-9a-f]{8}"
+
+# Windows renames nothing that is open, and its virus scanner opens each new file for a moment.
+_PAUSES_SECONDS = (0.05, 0.2, 0.5, 1) if sys.platform == "win32" else ()
+
+
+def rename(source: Path, target: Path) -> Path:
+    """On all systems, it replaces a file or an empty folder, and fails on a folder with content."""
+    if source.is_dir():
+        with suppress(OSError):
+            target.rmdir()
+    for seconds in () if target.is_dir() else _PAUSES_SECONDS:
+        with suppress(PermissionError):
+            return source.replace(target)
+        time.sleep(seconds)
+    return source.replace(target)
 
 
 class Draft:
@@ -23,9 +44,14 @@ class Draft:
     def __init__(self, folder: Path, prefix: str = ".partial-") -> None:
         self.path = folder / f"{prefix}{os.urandom(4).hex()}"
 
+    @classmethod
+    def signed(cls, folder: Path, prefix: str) -> "Draft":
+        """Its name has this host and process, for `remove_orphans`."""
+        return cls(folder, f"{prefix}{socket.gethostname()}-{os.getpid()}-")
+
     def publish(self, target: Path) -> Path:
-        """Give the draft its name. That replaces a file, but fails on a folder with content."""
-        return self.path.replace(target)
+        """Give the draft its name, as `rename` does."""
+        return rename(self.path, target)
 
     def __enter__(self) -> "Draft":
         return self
@@ -36,6 +62,16 @@ class Draft:
         else:
             with suppress(OSError):
                 self.path.unlink()
+
+
+def remove_orphans(folder: Path, prefix: str) -> None:
+    """The signed drafts that killed runs left. Only for this host can we tell that one is gone."""
+    of_this_host = re.escape(prefix + socket.gethostname())
+    draft_name = re.compile(rf"{of_this_host}-([0-9]{{1,9}})-{DRAFT_ENDING}")
+    for path in folder.iterdir():
+        found = draft_name.fullmatch(path.name)
+        if found and not is_running(int(found[1])):
+            shutil.rmtree(path, ignore_errors=True)
 
 
 @contextmanager

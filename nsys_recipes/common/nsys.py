@@ -4,6 +4,8 @@ import re
 import subprocess
 from pathlib import Path
 
+UNKNOWN_VERSION = "unknown"
+
 # Such a command takes well under a second, but a cold network file system can add much.
 _TIMEOUT_SECONDS = 60
 
@@ -14,7 +16,8 @@ def ask(nsys: Path, *arguments: str) -> str:
         done = subprocess.run(
             [nsys, *arguments],
             capture_output=True,
-            text=True,
+            stdin=subprocess.DEVNULL,
+            encoding="utf-8",
             errors="replace",
             timeout=_TIMEOUT_SECONDS,
         )
@@ -24,6 +27,16 @@ def ask(nsys: Path, *arguments: str) -> str:
 
 
 def nsys_version(nsys: Path) -> str:
-    """Such as "2025.3.1", or "unknown"."""
-    found = re.search(r"\d{4}\.\d+(\.\d+)*", ask(nsys, "--version"))
-    return found[0] if found else "unknown"
+    """Such as "2025.3.1". It is unknown for a wrapper that only names a version which it lacks."""
+    found = re.search(r"version (\d{4}\.\d+(\.\d+)*)", ask(nsys, "--version"))
+    return found[1] if found else UNKNOWN_VERSION
+
+
+def runs(nsys: Path) -> bool:
+    """False for a wrapper whose nsys is gone, and for an nsys of another system."""
+    return nsys_version(nsys) != UNKNOWN_VERSION
+
+
+def numbers(version: str) -> list[int]:
+    """A version in a form that can be compared. An unknown one is the lowest."""
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]

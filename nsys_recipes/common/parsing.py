@@ -15,6 +15,9 @@ LATEST_NS = 2**61
 # In a range, a bare number this large is nanoseconds, as the predecessor also documents.
 _BARE_NANOSECONDS_FROM = 10**6
 
+# Hardly anybody means fewer nanoseconds than this.
+FEW_NANOSECONDS = 1000
+
 _NS_PER_UNIT = {
     "ns": 1,
     "us": NS_PER_US,
@@ -52,37 +55,52 @@ def _nanoseconds(number: str, unit: str) -> int:
     return value
 
 
-def moment(text: str) -> int:
-    """Nanoseconds, or a number with a unit."""
+def _number_and_unit(text: str) -> tuple[str, str | None]:
     found = re.fullmatch(_TIME, text.translate(_PLAIN_DASHES).strip())
     if not found:
         raise RecipeError(
             f"'{text}' is not a time. Write nanoseconds, or add a unit: 10.4s, 250ms."
         )
-    number, unit = found.groups()
-    if not unit and Decimal(number) != int(Decimal(number)):
-        raise RecipeError(f"'{text}' is a fraction of a nanosecond. For seconds, write {number}s.")
+    return found[1], found[2]
+
+
+def _moment(number: str, unit: str | None) -> int:
+    """A bare number is nanoseconds, as in nsys. But 10.4 and 5.0 are written like seconds."""
+    value = Decimal(number)
+    is_small_decimal = "." in number and 0 < abs(value) < FEW_NANOSECONDS
+    if not unit and (value != int(value) or is_small_decimal):
+        raise RecipeError(
+            f"'{number}' is ambiguous without a unit. For seconds, write {number}s; "
+            "the others are ms, us and ns."
+        )
     return _nanoseconds(number, unit or "ns")
+
+
+def moment(text: str) -> int:
+    """Nanoseconds, or a number with a unit."""
+    return _moment(*_number_and_unit(text))
+
+
+def _unit_beside(number: str, other_unit: str | None) -> str | None:
+    """A bare number has the unit of the other end, unless only nanoseconds make sense of it."""
+    is_large = abs(Decimal(number)) >= _BARE_NANOSECONDS_FROM
+    return "ns" if is_large and other_unit in (None, "s", "ms") else other_unit
 
 
 def window(text: str) -> tuple[int | None, int | None]:
     """START/END; either may be left out."""
     if text.count("/") != 1:
         raise RecipeError(f"'{text}' is not START/END, such as 10.4s/10.5s.")
-    start, end = (moment(side) if side.strip() else None for side in text.split("/"))
+    sides = [_number_and_unit(side) if side.strip() else None for side in text.split("/")]
+    given_unit = next((side[1] for side in sides if side and side[1]), None)
+    start, end = (
+        side and _moment(side[0], side[1] or _unit_beside(side[0], given_unit)) for side in sides
+    )
     return start, end
 
 
-def _edge_of_range(number: str, unit: str | None, usual_unit: str) -> int:
-    if unit:
-        return _nanoseconds(number, unit)
-    if abs(Decimal(number)) >= _BARE_NANOSECONDS_FROM:
-        return _nanoseconds(number, "ns")
-    return _nanoseconds(number, usual_unit)
-
-
 def ranges(text: str) -> tuple[tuple[int, int], ...]:
-    """A-B,C-D in seconds or with units. A unit after B also applies to A."""
+    """A-B,C-D in seconds or with units. A unit on one end also applies to the other."""
     rest = " ".join(text.translate(_PLAIN_DASHES).split())
     found: list[tuple[int, int]] = []
     while rest or not found:
@@ -92,10 +110,16 @@ def ranges(text: str) -> tuple[tuple[int, int], ...]:
                 f"cannot read a range at '{rest}'. Write START-END in seconds: 10.4-10.5,11-11.2."
             )
         first, first_unit, last, last_unit = match.groups()
-        start = _edge_of_range(first, first_unit, last_unit or "s")
-        end = _edge_of_range(last, last_unit, "s")
+        first_unit, last_unit = (
+            first_unit or _unit_beside(first, last_unit) or "s",
+            last_unit or _unit_beside(last, first_unit) or "s",
+        )
+        start, end = _nanoseconds(first, first_unit), _nanoseconds(last, last_unit)
         if start >= end:
-            raise RecipeError(f"the range '{match[0].strip(' ,;')}' must end after it starts.")
+            raise RecipeError(
+                f"the range '{match[0].strip(' ,;')}' must end after it starts. "
+                f"It reads as {first} {first_unit} to {last} {last_unit}."
+            )
         found.append((start, end))
         rest = rest[match.end() :]
     return tuple(found)
@@ -183,6 +207,13 @@ def amount(text: str) -> float:
     if not re.fullmatch(_NUMBER, text.strip()) or not 0 < float(text) < math.inf:
         raise RecipeError(f"'{text}' is not a positive number, such as 4096 or 1.2e15.")
     return float(text)
+
+
+def number_in(value: object) -> float | None:
+    """Of a parameter, which may have kept the text that was typed, such as 0.10."""
+    if isinstance(value, str):
+        return float(value) if re.fullmatch(_NUMBER, value) else None
+    return value if isinstance(value, (int, float)) and not isinstance(value, bool) else None
 
 
 class Condition(NamedTuple):

@@ -75,6 +75,9 @@ NS_PER_S = 10**9
 BYTES_PER_GB = 1e9
 FLOP_PER_NS_AT_ONE_TFLOPS = 1e3
 
+# A value in a run's params file.
+Parameter = str | float | bool | None
+
 
 def title(name: str) -> str:
     """A role, state or slice as it is shown: TP, Compute."""

@@ -17,6 +17,7 @@ from typing import Any
 
 from ..common.errors import RecipeError
 from ..common.paths import ENGINE
+from .pool import without_the_script
 
 # Under a batch scheduler, the first worker can take minutes to start.
 _FIRST_WORKER_SECONDS = 300
@@ -27,7 +28,7 @@ def _zipped_engine() -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for path in sorted(ENGINE.rglob("*.py")):
-            entry = zipfile.ZipInfo(str(path.relative_to(ENGINE.parent)))
+            entry = zipfile.ZipInfo(path.relative_to(ENGINE.parent).as_posix())
             archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
 
@@ -87,6 +88,8 @@ class Cluster(ExitStack):
         self._engine = self._client.submit(bytes, engine)
 
     def _connect(self, scheduler: str | None, workers: int) -> Any:
+        import asyncio  # slow to import, and only needed for its TimeoutError before Python 3.11
+
         if scheduler is None:
             where = {"address": self._start_local(workers)}
         elif os.path.isfile(scheduler):
@@ -100,7 +103,7 @@ class Cluster(ExitStack):
         try:
             client = self.enter_context(self._distributed.Client(**where, set_as_default=False))
             client.wait_for_workers(1, _FIRST_WORKER_SECONDS)
-        except (OSError, ValueError, TimeoutError) as error:
+        except (OSError, ValueError, asyncio.TimeoutError) as error:
             self.close()
             raise RecipeError(
                 f"cannot use the Dask cluster at {scheduler} ({error}). Start it and its workers."
@@ -108,13 +111,14 @@ class Cluster(ExitStack):
         return client
 
     def _start_local(self, workers: int) -> Any:
-        local = self._distributed.LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            dashboard_address=None,
-            memory_limit=0,  # the number of workers already allows for their memory
-            silence_logs=logging.CRITICAL,
-        )
+        with without_the_script():
+            local = self._distributed.LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                dashboard_address=None,
+                memory_limit=0,  # the number of workers already allows for their memory
+                silence_logs=logging.CRITICAL,
+            )
         return self.enter_context(local)
 
     def require(self, paths: list[Path]) -> None:

@@ -12,11 +12,13 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import wait
+from types import ModuleType
 from typing import Any, TypeVar
 
 from ..common.errors import RecipeError
+from ..common.machine import is_running
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
@@ -25,21 +27,32 @@ Answer = TypeVar("Answer")
 # How often a worker looks whether its coordinator is still alive.
 _WATCH_SECONDS = 0.5
 
-# A forked worker starts with pandas already imported, which saves most of a second.
+# A forked worker starts with pandas already imported, which saves most of a second. Windows cannot
+# fork, and on macOS it is not safe.
 _START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+
+# It cannot wait for more pipes at once.
+_MOST_WORKERS_ON_WINDOWS = 60
 
 _KILLED = "a worker was killed, most likely for lack of memory. Try --workers 1."
 
 
 def _start_worker(coordinator: int) -> None:
-    """The coordinator alone answers Ctrl-C. If it is killed, its workers must not linger."""
+    """The coordinator alone answers the terminal. If it is killed, its workers must not linger."""
+
+    def has_coordinator() -> bool:
+        if sys.platform == "win32":  # where an orphan keeps its parent's ID
+            return is_running(coordinator)
+        return os.getppid() == coordinator
 
     def watch() -> None:
-        while os.getppid() == coordinator:
+        while has_coordinator():
             time.sleep(_WATCH_SECONDS)
         os.kill(os.getpid(), signal.SIGTERM)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for name in ("SIGINT", "SIGHUP", "SIGBREAK"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=watch, daemon=True).start()
 
@@ -75,6 +88,20 @@ def _serve(pipe: Any, coordinator: int) -> None:
             del call, reply  # or the next task would need their memory too
 
 
+@contextmanager
+def without_the_script() -> Iterator[None]:
+    """A spawned worker would first run the user's script again, and with it the analysis.
+
+    Workers need nothing from there, so it is hidden while they are started.
+    """
+    script = sys.modules["__main__"]
+    sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = script
+
+
 class _Worker:
     """The coordinator's end of one."""
 
@@ -82,7 +109,8 @@ class _Worker:
         method: Any = multiprocessing.get_context(_START_METHOD)
         self.pipe, its_end = method.Pipe()
         self.process = method.Process(target=_serve, args=(its_end, os.getpid()), daemon=True)
-        self.process.start()
+        with without_the_script():
+            self.process.start()
         its_end.close()
 
     def ask(self, *call: object) -> None:
@@ -105,7 +133,7 @@ class Pool:
     """Workers are started as they are needed. At most `size` work at once; that may be changed."""
 
     def __init__(self, size: int) -> None:
-        self.size = size
+        self.size = min(size, _MOST_WORKERS_ON_WINDOWS) if sys.platform == "win32" else size
         self._workers: list[_Worker] = []
 
     def close(self) -> None:

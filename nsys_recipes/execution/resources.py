@@ -11,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ..common.machine import memory_bytes
+
 _MIB = 2**20
 
 # A process with pandas and pyarrow loaded and no trace yet, with room to spare.
@@ -37,7 +39,7 @@ class ControlGroups(NamedTuple):
     def _folders(self, controller: str) -> Iterator[Path]:
         """Of this process's group and all above it, as each of them can set a limit."""
         with suppress(OSError):
-            for line in self.membership.read_text().splitlines():
+            for line in self.membership.read_text("utf-8").splitlines():
                 _, controllers, path = line.split(":", 2)
                 # Version 2 names no controllers, as it has one tree for all.
                 if not controllers or controller in controllers.split(","):
@@ -48,7 +50,7 @@ class ControlGroups(NamedTuple):
         """The numbers in these files, for each group that has a limit."""
         for folder in self._folders(controller):
             try:
-                text = " ".join((folder / name).read_text() for name in files)
+                text = " ".join((folder / name).read_text("utf-8") for name in files)
                 numbers = [float(word) for word in text.split()]
             except (OSError, ValueError):  # absent, or "max"
                 continue
@@ -74,7 +76,7 @@ def _cpus(groups: ControlGroups) -> int:
 
 def _memory_bytes(groups: ControlGroups, cpus: int) -> float:
     limits = [
-        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        memory_bytes(),
         _slurm_limit("SLURM_MEM_PER_NODE") * _MIB,
         _slurm_limit("SLURM_MEM_PER_CPU") * _MIB * cpus,
     ]

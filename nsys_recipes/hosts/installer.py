@@ -1,17 +1,18 @@
 """The `install` command: put the recipes where `nsys recipe` finds them."""
 
 import argparse
-import os
 import re
 import shlex
 import subprocess
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from ..common.errors import RecipeError
+from ..common.machine import users_folder
 from ..common.nsys import nsys_version
-from .locate import find_nsys, installations, recipes_folder
+from .locate import behind, installations, named_nsys, recipes_folder
 from .payload import HOST, Change, our_folders, payload, sync
 from .requirements import check_python, python_of
 
@@ -36,9 +37,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _candidates(path: str | None) -> list[Path]:
-    if path and (named := find_nsys(path)):
-        return [named]
-    return installations()
+    return [behind(named_nsys(path))] if path else installations()
 
 
 def _state(nsys: Path) -> str:
@@ -65,9 +64,15 @@ def _of_version(found: list[Path], version: str) -> list[Path]:
 
 def _select(path: str | None, version: str | None) -> Path:
     """The installation that the flags ask for."""
-    found = [nsys for nsys in _candidates(path) if recipes_folder(nsys)]
+    running = _candidates(path)
+    found = [nsys for nsys in running if recipes_folder(nsys)]
     if version:
         found = _of_version(found, version)
+    elif found and found[0] != running[0]:
+        raise RecipeError(
+            f"`nsys` is {running[0]} ({nsys_version(running[0])}), whose recipes cannot be found. "
+            "Give its installation with --nsys-path, or add --user. --list shows the others."
+        )
     if found:
         return found[0]
     if path:
@@ -85,8 +90,19 @@ def _select(path: str | None, version: str | None) -> Path:
 def _target_folder(nsys: Path | None, for_user: bool) -> Path:
     if nsys and not for_user and (folder := recipes_folder(nsys)):
         return folder
-    data_home = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
-    return Path(data_home, "nsys-recipes/recipes")
+    own = users_folder("XDG_DATA_HOME", ".local/share", "data")
+    if own is None:
+        raise RecipeError("--user needs a home folder. Set HOME or XDG_DATA_HOME.")
+    return own / "recipes"
+
+
+def _print_setting(recipes: Path) -> None:
+    if sys.platform == "win32":
+        print("Run this once, and open a new terminal:")
+        print(f'    setx NSYS_RECIPE_PATH "{recipes}"')
+    else:
+        print("Add this to your shell's profile:")
+        print(f"    export NSYS_RECIPE_PATH={shlex.quote(str(recipes))}")
 
 
 def _print_changes(recipes: Path, changes: list[Change], dry_run: bool) -> None:
@@ -115,23 +131,24 @@ def main(arguments: Sequence[str]) -> int:
         return 0
 
     if flags.user and not (flags.nsys_path or flags.nsys_version):
-        nsys = find_nsys(None)  # a user's own copy needs none, but its Python is checked
+        # A user's own copy needs none, but its Python is checked.
+        nsys = next(iter(installations()), None)
     else:
         nsys = _select(flags.nsys_path, flags.nsys_version)
     recipes = _target_folder(nsys, flags.user)
     try:
         changes = sync(recipes, {} if flags.uninstall else payload(), flags.dry_run)
     except OSError as error:
+        owner = "administrator" if sys.platform == "win32" else "root"
         raise RecipeError(
-            f"cannot change {recipes}: {error.strerror}. Run this as root, or add --user."
+            f"cannot change {recipes}: {error.strerror}. Run this as {owner}, or add --user."
         ) from None
     _print_changes(recipes, changes, flags.dry_run)
     if flags.uninstall:
         return 0
 
     if flags.user:
-        print("Add this to your shell's profile:")
-        print(f"    export NSYS_RECIPE_PATH={shlex.quote(str(recipes))}")
+        _print_setting(recipes)
     python = python_of(nsys)
     if python and not flags.dry_run:
         _precompile(python, recipes / HOST)

@@ -5,10 +5,18 @@ import os
 import platform
 import re
 import shutil
+import sys
 from pathlib import Path
 
 from ..common.errors import RecipeError
+from ..common.machine import expand_user
+from ..common.nsys import nsys_version, runs
 from ..common.text import natural
+
+_EXECUTABLE = "nsys.exe" if sys.platform == "win32" else "nsys"
+
+# An installation also carries an nsys for each system that it can profile from afar.
+_OWN_TARGETS = "target-windows-*" if sys.platform == "win32" else "target-linux-*"
 
 # Where NVIDIA's packages go.
 _USUAL_FOLDERS = (
@@ -20,19 +28,24 @@ _USUAL_FOLDERS = (
     "opt/nvidia/hpc_sdk/Linux_*/*/profilers/*/Nsight_Systems",
     "usr/lib/*/nsight-systems",  # Debian
     "opt/nvidia/nsight-compute/*",  # Nsight Compute carries a copy
+    "Program Files/NVIDIA Corporation/Nsight Systems*",  # Windows
+    "Program Files/NVIDIA Corporation/Nsight Compute*",
+    "Applications/NVIDIA Nsight Systems*.app/Contents/MacOS",
 )
 
 
 def _is_for_another_processor(nsys: Path) -> bool:
-    return nsys.parent.name.endswith("x64") != (platform.machine() == "x86_64")
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    return nsys.parent.name.endswith("x64") != is_x86
 
 
 def _executable_in(folder: Path) -> Path | None:
     """An installation can hold an nsys for each of several processors."""
-    targets = [*folder.glob("target-linux-*/nsys"), *folder.glob("host/target-linux-*/nsys")]
+    pattern = f"{_OWN_TARGETS}/{_EXECUTABLE}"
+    targets = [*folder.glob(pattern), *folder.glob(f"host/{pattern}")]
     targets.sort(key=lambda path: (_is_for_another_processor(path), path))
-    candidates = [*targets, folder / "nsys", folder / "bin/nsys"]
-    return next((path.resolve() for path in candidates if path.is_file()), None)
+    places = [*targets, folder / _EXECUTABLE, folder / "bin" / _EXECUTABLE]
+    return next((path.resolve() for path in places if os.path.isfile(path)), None)
 
 
 def _version_in(folder: str) -> str:
@@ -40,34 +53,73 @@ def _version_in(folder: str) -> str:
     return str(versions[-1]) if versions else ""
 
 
-def installations() -> list[Path]:
-    """The nsys on PATH, then those in the usual folders, highest version first."""
-    root = glob.escape(os.environ.get("NSYS_RECIPES_SYSROOT", "/"))
+def _in_usual_folders() -> list[Path]:
+    """The highest version first."""
+    system_root = os.environ.get("SYSTEMDRIVE", "") + os.sep
+    root = glob.escape(os.environ.get("NSYS_RECIPES_SYSROOT", system_root))
     folders = [
         folder for pattern in _USUAL_FOLDERS for folder in glob.glob(os.path.join(root, pattern))
     ]
     folders.sort(key=lambda folder: natural(_version_in(folder)), reverse=True)
-    found = [_executable_in(Path(folder)) for folder in folders]
-    if on_path := shutil.which("nsys"):
-        found.insert(0, Path(on_path).resolve())
-    return list(dict.fromkeys(path for path in found if path))
+    return list(filter(None, (_executable_in(Path(folder)) for folder in folders)))
 
 
-def find_nsys(given: str | None) -> Path | None:
-    """The nsys that --nsys-path names, by its executable or folder; else the first one found."""
-    if given is None:
-        return next(iter(installations()), None)
-    path = Path(given).expanduser()
-    found = _executable_in(path) if path.is_dir() else path.resolve()
+def _on_path() -> list[Path]:
+    """All of them: the first may be a wrapper that leads nowhere."""
+    found = (shutil.which(os.path.join(folder, _EXECUTABLE)) for folder in os.get_exec_path())
+    return [Path(name).resolve() for name in found if name]
+
+
+def candidates() -> list[Path]:
+    """Each nsys on PATH, then those in the usual folders. None is run, so some may be dead."""
+    return list(dict.fromkeys([*_on_path(), *_in_usual_folders()]))
+
+
+def _paths_in(script: Path) -> list[Path]:
+    """Each nsys that a script names in full."""
+    with script.open("rb") as file:
+        text = os.fsdecode(file.read()) if file.read(2) == b"#!" else ""
+    named = re.findall(r"""(?<=["'])/[^"'\n]*/nsys(?=["'])|(?<!\S)/\S*/nsys(?!\S)""", text)
+    return [Path(name).resolve() for name in named if os.path.isfile(name)]
+
+
+def behind(nsys: Path) -> Path:
+    """The installation that a wrapper, such as the CUDA toolkit's `bin/nsys`, forwards to.
+
+    That is the one of the same version: first among those that it names, then those beside it.
+    """
+    if recipes_folder(nsys):
+        return nsys
+    beside = map(_executable_in, sorted(nsys.parent.parent.glob("nsight[-_]systems*")))
+    possible = [*_paths_in(nsys), *filter(None, beside), *candidates()]
+    version = nsys_version(nsys)
+    real = (each for each in possible if recipes_folder(each) and nsys_version(each) == version)
+    return next(real, nsys)
+
+
+def installations() -> list[Path]:
+    """The candidates that run, each wrapper replaced by the nsys behind it."""
+    return list(dict.fromkeys(map(behind, filter(runs, candidates()))))
+
+
+def named_nsys(given: str) -> Path:
+    """The nsys that --nsys-path names, by its executable or folder."""
+    path = Path(expand_user(given))
+    found = _executable_in(path) if path.is_dir() else Path(os.path.realpath(path))
     if not found or not os.access(found, os.X_OK):
         raise RecipeError(
             f"--nsys-path {given}: there is no nsys to run. Give the executable or its folder."
+        )
+    if not runs(found):
+        raise RecipeError(
+            f"--nsys-path {given}: `{found} --version` fails. It may be a wrapper whose nsys is "
+            "not installed. `nsys-recipes install --list` shows those that run."
         )
     return found
 
 
 def recipes_folder(nsys: Path) -> Path | None:
     """Where this nsys keeps its recipes. It may be a launcher in the installation's `bin`."""
-    homes = [nsys.parent, *sorted(nsys.parent.parent.glob("target-linux-*"))]
+    homes = [nsys.parent, *sorted(nsys.parent.parent.glob(_OWN_TARGETS))]
     folders = (home / "python/packages/nsys_recipe/recipes" for home in homes)
     return next((folder for folder in folders if folder.is_dir()), None)

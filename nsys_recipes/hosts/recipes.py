@@ -1,7 +1,6 @@
 """The three recipes, from options to a finished outcome. Both hosts and the library call `run`."""
 
 import errno
-import glob
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,22 +13,25 @@ from .. import pipeline
 from ..analysis.verdicts import metrics
 from ..analysis.verdicts.comparable import caveats, doubts, prefixed
 from ..analysis.verdicts.compare import Run, compare_runs
-from ..analysis.verdicts.params import read_params
 from ..classify.flags import patterns_used
 from ..common.errors import Notice, RecipeError
+from ..common.machine import expand_user
+from ..common.parsing import number_in
 from ..common.text import natural, printable, some
-from ..common.vocabulary import COMPARE
+from ..common.vocabulary import COMPARE, Parameter
 from ..execution.mapper import Mapper, Progress
 from ..options import Options
-from ..readers.discover import folder_of
+from ..readers.discover import folder_of, holds_reports
+from ..readers.folders import matching
+from ..readers.params import read_params
 from ..report.display import Comparison, Result, load
 from ..report.exports.bundle import write_bundle
 from ..report.exports.destination import Destination
 from ..report.exports.page import plotly_js
 from ..results.loading import bundle_kind
 from ..results.outcome import amended
-from ..results.summary import Inputs, Parameter
-from .locate import find_nsys
+from ..results.summary import Inputs
+from .locate import candidates, named_nsys
 
 # Reports or a bundle, by their path, or a run that the library was given.
 RunSource = str | Result
@@ -42,7 +44,7 @@ def _expand_patterns(sources: Sequence[RunSource]) -> Iterator[RunSource]:
     """In a comparison, each match of a pattern is a run. One without any is left for an error."""
     for source in sources:
         if isinstance(source, str) and not os.path.exists(source):
-            yield from sorted(glob.glob(os.path.expanduser(source)), key=natural) or [source]
+            yield from sorted(map(str, matching(expand_user(source))), key=natural) or [source]
         else:
             yield source
 
@@ -50,7 +52,14 @@ def _expand_patterns(sources: Sequence[RunSource]) -> Iterator[RunSource]:
 def _path_of(source: RunSource) -> Path | None:
     if isinstance(source, Result):
         return source.path
-    return Path(os.path.abspath(os.path.expanduser(source)))
+    return Path(os.path.abspath(expand_user(source)))
+
+
+def _is_no_run(source: RunSource) -> bool:
+    """Such as logs/, which `sweep/*` takes in too. What does not exist is left for an error."""
+    if isinstance(source, Result) or not os.path.lexists(path := Path(expand_user(source))):
+        return False
+    return not bundle_kind(path) and not holds_reports(path)
 
 
 def _run_names(paths: list[Path | None]) -> list[str]:
@@ -95,19 +104,21 @@ class _Runner:
         self._mapper = mapper
         self._chosen = chosen
 
+    def _find_nsys(self) -> list[Path]:
+        given = self._options.nsys_path
+        return [named_nsys(given)] if given else candidates()
+
     def _analyse(
         self, options: Options, recipe: str | None = None, parts: Path | None = None
     ) -> Result:
-        data = pipeline.run(
-            options, self._mapper, lambda: find_nsys(options.nsys_path), recipe, parts
-        )
+        data = pipeline.run(options, self._mapper, self._find_nsys, recipe, parts)
         return Result(data.summary, data.tables)
 
     def _obtain(self, source: RunSource) -> Result:
         """Reports are analysed; a bundle is taken as it was made."""
         if isinstance(source, Result):
             return source
-        if bundle_kind(Path(source).expanduser()) is None:
+        if bundle_kind(Path(expand_user(source))) is None:
             options = replace(self._options, input=(source,), subtimerange=(), what_if=())
             return self._analyse(options)
         loaded = load(source)
@@ -130,13 +141,23 @@ class _Runner:
         """A run's own params come first, as in a sweep they differ; then flags; then its bundle."""
         amounts = {}
         for name, stored in asdict(result.record.inputs).items():
-            own = params.get(name)
+            own = number_in(params.get(name))
             given = getattr(self._options, name) or stored
-            amounts[name] = own if isinstance(own, (int, float)) else given
+            amounts[name] = given if own is None else own
         return Inputs(**amounts)
 
+    def _only_runs(self, sources: list[RunSource]) -> tuple[list[RunSource], list[Notice]]:
+        """Under a gate, none is passed over: it could be a run that failed before it wrote."""
+        others = list(filter(_is_no_run, sources))
+        runs = [source for source in sources if isinstance(source, Result) or source not in others]
+        options = self._options
+        must_stay = options.fail_if or options.strict or options.baseline in others
+        if not others or must_stay or len(runs) <= 1:
+            return sources, []
+        return runs, [Notice("no-reports", f"Passed over {some(others)}: no run is there.")]
+
     def comparison(self, sources: Sequence[RunSource]) -> Comparison:
-        sources = list(_expand_patterns(sources))
+        sources, notices = self._only_runs(list(_expand_patterns(sources)))
         if len(sources) <= 1:
             raise RecipeError("a comparison needs two runs or more: --input BASELINE RUN...")
         paths = [_path_of(source) for source in sources]
@@ -148,7 +169,8 @@ class _Runner:
             result = replace(result, baseline=runs[0].data if runs else result)
             runs.append(Run(name, metrics.evaluate(result, self._chosen), params))
         data = compare_runs(runs)
-        data = amended(data, warnings=(*_unlabelled(runs, self._options), *data.record.warnings))
+        notices += _unlabelled(runs, self._options)
+        data = amended(data, warnings=(*notices, *data.record.warnings))
         return Comparison(data.summary, data.tables)
 
 

@@ -1,14 +1,14 @@
 """What the Python that nsys runs must have, and whether it has it."""
 
 import json
-import re
-import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..common.nsys import nsys_version
+from ..common.machine import command_line
+from ..common.nsys import nsys_version, numbers
 
 # The dependencies in pyproject.toml; a test keeps the two equal.
 REQUIRED = (
@@ -20,7 +20,9 @@ REQUIRED = (
     "pyyaml>=6.0.1",
     "jinja2>=3.1",
 )
-_REQUIRED_BY_NSYS = ("psutil>=0",)
+# Before NumPy 2, a plain integer has 32 bits there, which nanoseconds overflow in two seconds.
+REQUIRED_ON_WINDOWS = ("numpy>=2", "psutil>=5.9")
+_REQUIRED_BY_NSYS = ("psutil",)
 _OLDEST_PYTHON = [3, 10]
 
 # Earlier versions of nsys look for `python3` on PATH first, these and later ones for `python`.
@@ -40,21 +42,23 @@ print(json.dumps(found))
 """
 
 
-def _numbers(version: str) -> list[int]:
-    """A version in a form that can be compared."""
-    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+def required() -> list[str]:
+    """On this system."""
+    on_windows = REQUIRED_ON_WINDOWS if sys.platform == "win32" else ()
+    by_name = {requirement.partition(">=")[0]: requirement for requirement in REQUIRED + on_windows}
+    return list(by_name.values())
 
 
 def pip_command(python: str, requirements: Iterable[str]) -> str:
     """The line that a user can paste to install them."""
     wanted = [requirement.removesuffix(">=0") for requirement in requirements]
-    return shlex.join([python, "-m", "pip", "install", *wanted])
+    return command_line([python, "-m", "pip", "install", *wanted])
 
 
 def python_of(nsys: Path | None) -> str | None:
     """The Python that `nsys recipe` will run: not a bundled one, but whichever is on PATH."""
     names = ["python3", "python"]
-    if nsys and _numbers(nsys_version(nsys)) >= _PREFERS_PLAIN_PYTHON_FROM:
+    if nsys and numbers(nsys_version(nsys)) >= _PREFERS_PLAIN_PYTHON_FROM:
         names.reverse()
     return next(filter(None, map(shutil.which, names)), None)
 
@@ -63,7 +67,9 @@ def check_python(python: str | None) -> str:
     """Say whether that Python can run the recipes, and if not, how to mend it."""
     if python is None:
         return "There is no Python on PATH. `nsys recipe` needs 3.10 or newer there."
-    needs = dict(requirement.split(">=") for requirement in (*REQUIRED, *_REQUIRED_BY_NSYS))
+    needs = dict(requirement.split(">=") for requirement in required())
+    for name in _REQUIRED_BY_NSYS:
+        needs.setdefault(name, "0")
     try:
         probe = subprocess.run([python, "-c", _PROBE, *needs], capture_output=True, cwd="/")
         found = json.loads(probe.stdout)
@@ -71,12 +77,12 @@ def check_python(python: str | None) -> str:
         return f"{python} does not run. Put a working Python 3.10 or newer first on PATH."
 
     will_run = f"nsys will run {python}"
-    if _numbers(found["python"]) < _OLDEST_PYTHON:
+    if numbers(found["python"]) < _OLDEST_PYTHON:
         return f"{will_run}, which is Python {found['python']}. Put 3.10 or newer first on PATH."
     lacking = [
         f"{name}>={least}"
         for name, least in needs.items()
-        if name not in found or _numbers(found[name]) < _numbers(least)
+        if name not in found or numbers(found[name]) < numbers(least)
     ]
     if lacking:
         command = pip_command(python, lacking)

@@ -1,7 +1,8 @@
 """Traces that were read once, kept as one Arrow file per rank.
 
 An entry is a folder whose name is a digest of the report's path, size and times and of its reader's
-version. So a changed report, or a changed reader, never finds the old entry.
+version. So a changed report, or a changed reader, never finds the old entry. The entry lists a
+checksum for each file, which is tested whenever the file is loaded.
 """
 
 import hashlib
@@ -12,23 +13,26 @@ import shutil
 import tempfile
 import time
 import typing
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from ..common.atomic import DRAFT_ENDING, Draft
+from ..common.atomic import DRAFT_ENDING, Draft, remove_orphans
 from ..common.errors import RecipeError
+from ..common.machine import expand_user, user_id, users_folder
 from ..common.records import from_json, to_json
 from ..model import Columns, Inputs, Origin, Trace
 from .registry import Reader
 
 # Of the files' layout. Raise it when a field is added to a table of `Trace`.
-_VERSION = 5
+_VERSION = 6
 
 _DRAFT_PREFIX = ".partial-trace-"
-_RANK_COUNT_FILE = "ranks"
+_CHECKSUMS_FILE = "checksums.json"
+_BLOCK_BYTES = 2**20
 _PRIVATE = 0o700
 _AS_UMASK_ALLOWS = 0o777
 
@@ -36,7 +40,7 @@ _AS_UMASK_ALLOWS = 0o777
 _DAY_SECONDS = 24 * 60 * 60
 _KEPT_SECONDS = {
     r"trace-[0-9a-f]{32}-\d+": 30 * _DAY_SECONDS,
-    re.escape(_DRAFT_PREFIX) + rf"({DRAFT_ENDING}|\w{{8}})": _DAY_SECONDS,
+    re.escape(_DRAFT_PREFIX) + rf"((.+-)?{DRAFT_ENDING}|\w{{8}})": _DAY_SECONDS,
 }
 
 # The fields of a trace that are tables. They are stored as arrays, and the others as JSON.
@@ -85,54 +89,66 @@ def load_trace(path: Path) -> Trace:
     return Trace(**fields)
 
 
+def _checksum(path: Path) -> int:
+    """It is read in blocks, as mapping it would count all of it as this process's memory."""
+    checksum = 0
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(_BLOCK_BYTES):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
 class Entry(NamedTuple):
     """The cached traces of one report."""
 
     folder: Path
-    ranks: int
+    checksums: list[int]  # of each rank's file
 
     def load(self, index: int) -> Trace:
         """One rank's. Raises `Damaged`."""
-        try:
-            return load_trace(self.folder / f"{index}.arrow")
-        except (OSError, pa.ArrowInvalid, KeyError, ValueError, TypeError) as error:
-            shutil.rmtree(self.folder, ignore_errors=True)
-            raise Damaged from error
+        file = self.folder / f"{index}.arrow"
+        with suppress(OSError, IndexError):
+            if _checksum(file) == self.checksums[index]:
+                return load_trace(file)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        raise Damaged
 
 
 def _open_entry(folder: Path) -> Entry | None:
     try:
-        ranks = int((folder / _RANK_COUNT_FILE).read_text())
+        checksums = json.loads((folder / _CHECKSUMS_FILE).read_bytes())
     except (OSError, ValueError):
+        return None
+    if not isinstance(checksums, list) or not checksums:
         return None
     with suppress(OSError):
         os.utime(folder)  # marks it as used
-    return Entry(folder, ranks)
+    return Entry(folder, checksums)
 
 
 def _is_usable(root: Path, mode: int, must_own: bool = False) -> bool:
     try:
         root.mkdir(mode, parents=True, exist_ok=True)
-        is_ours = root.lstat().st_uid == os.getuid()
+        is_ours = user_id() in (None, root.lstat().st_uid)
     except OSError:
         return False
     return os.access(root, os.W_OK | os.R_OK) and (is_ours or not must_own)
 
 
 def _choose_root(given: str | None) -> Path:
-    """--export-dir; else the user's cache folder; else, as homes can be read-only, one in /tmp."""
+    """--export-dir, or the user's cache folder. Failing that, a temporary one."""
     if given:
-        root = Path(given).expanduser()
+        root = Path(expand_user(given))
         if _is_usable(root, _AS_UMASK_ALLOWS):
             return root
     else:
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        root = Path(home, "nsys-recipes")
-        if _is_usable(root, _PRIVATE):
-            return root
-        spare = Path(tempfile.gettempdir(), f"nsys-recipes-{os.getuid()}")
+        own = users_folder("XDG_CACHE_HOME", ".cache", "cache")
+        if own and _is_usable(own, _PRIVATE):
+            return own
+        spare = Path(tempfile.gettempdir(), f"nsys-recipes-{user_id() or 0}")
         if _is_usable(spare, _PRIVATE, must_own=True):
             return spare
+        root = own or spare
     raise RecipeError(
         f"cannot write the cache in {given or root}. Give another folder with --export-dir."
     )
@@ -152,6 +168,7 @@ class Cache(NamedTuple):
 
     def _prune(self) -> None:
         """Remove entries long unused, and what killed runs left."""
+        remove_orphans(self.root, _DRAFT_PREFIX)
         for path in self.root.iterdir():
             for pattern, seconds in _KEPT_SECONDS.items():
                 with suppress(OSError):
@@ -179,21 +196,26 @@ class Cache(NamedTuple):
     def _fill(self, folder: Path, path: Path, reader: Reader) -> Entry:
         """The reader's scratch folder is private and not kept: an export holds secrets."""
         self.root.mkdir(parents=True, exist_ok=True)  # a Dask worker's host may not have it yet
-        with Draft(self.root, _DRAFT_PREFIX) as scratch, Draft(self.root, _DRAFT_PREFIX) as draft:
+        with (
+            Draft.signed(self.root, _DRAFT_PREFIX) as scratch,
+            Draft.signed(self.root, _DRAFT_PREFIX) as draft,
+        ):
             scratch.path.mkdir(_PRIVATE)
+            traces = reader.read(path, scratch.path)
             draft.path.mkdir()
-            ranks = 0
-            for trace in reader.read(path, scratch.path):
-                save_trace(trace, draft.path / f"{ranks}.arrow")
-                ranks += 1
-            (draft.path / _RANK_COUNT_FILE).write_text(str(ranks))
+            checksums: list[int] = []
+            for trace in traces:
+                file = draft.path / f"{len(checksums)}.arrow"
+                save_trace(trace, file)
+                checksums.append(_checksum(file))
+            (draft.path / _CHECKSUMS_FILE).write_text(json.dumps(checksums), "utf-8")
 
             if folder.exists() and not _open_entry(folder):
                 shutil.rmtree(folder, ignore_errors=True)
             try:
                 draft.publish(folder)
             except OSError:
-                another_run_was_faster = _open_entry(folder)
-                if not another_run_was_faster:
-                    raise
-        return Entry(folder, ranks)
+                if of_a_faster_run := _open_entry(folder):
+                    return of_a_faster_run
+                raise
+        return Entry(folder, checksums)

@@ -1,5 +1,6 @@
 """What a reader must do, and the list of them. Nothing else knows which formats exist."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -8,8 +9,8 @@ from typing import ClassVar
 from ..common.plugins import import_all
 from ..model import Trace
 
-# Finds the nsys to use, if there is one. Searching takes time, so it is only called when needed.
-NsysFinder = Callable[[], Path | None]
+# Finds each nsys that may be used, the preferred first. It is only called when one is needed.
+NsysFinder = Callable[[], list[Path]]
 
 
 class Reader(ABC):
@@ -32,7 +33,7 @@ class Reader(ABC):
 
     def recognises(self, path: Path) -> bool:
         """Whether the path is this reader's to read, if a user names it."""
-        return path.name.lower().endswith(self.endings) and not path.is_dir()
+        return path.name.lower().endswith(self.endings) and not os.path.isdir(path)
 
     def holds_trace(self, path: Path) -> bool:
         """Whether a recognised path found in a folder is a report, rather than a log or a setting.
@@ -40,6 +41,10 @@ class Reader(ABC):
         A broken report counts, so that the user hears of it.
         """
         return True
+
+    def is_merged(self, path: Path) -> bool:
+        """Whether a tool made it by joining other files of this form."""
+        return False
 
     def stem(self, path: Path) -> str:
         """The name without its ending."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..common.errors import RecipeError, Unreadable
 from ..model import Trace
+from .archives import unpacking
 from .cache import Cache, Damaged, Entry
 from .discover import Source
 from .registry import NsysFinder, Reader, readable_forms, reader_of
@@ -44,7 +45,7 @@ class Reports(NamedTuple):
         failures = []
         for path in forms:
             try:
-                return path, self._entry(path).ranks
+                return path, len(self._entry(path).checksums)
             except Unreadable as error:
                 failures.append(f"{path}: {error}")
         raise Unreadable(failures[0])
@@ -76,6 +77,8 @@ class Reports(NamedTuple):
                 "it is empty; the job may have ended before it was written. Record it again."
             )
         reader = self._reader(path)
+        if reader is None and (command := unpacking(path)):
+            raise Unreadable(f"it is an archive. Unpack it first: {command}")
         if reader is None:
             raise Unreadable(f"it is not a report. Give a {readable_forms()}.")
         return self.cache.entry(path, reader)

@@ -53,6 +53,8 @@ class Screen:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self._has_colour = _is_interactive(stream) and not os.environ.get("NO_COLOR")
+        if self._has_colour and sys.platform == "win32":
+            os.system("")  # starting a shell makes an older console obey colour codes
         columns = shutil.get_terminal_size((_USUAL_WIDTH, 0)).columns
         self._width = max(_LEAST_WIDTH, min(columns, _MOST_WIDTH))
 

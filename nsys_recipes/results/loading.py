@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from ..common.errors import RecipeError
+from ..common.machine import expand_user
 from ..common.version import BUNDLE_FORMAT
 from .outcome import ComparisonData, RunData
 from .replay.graph import GRAPH_TABLES
@@ -21,7 +22,7 @@ MANIFEST_ENDING = ".nsys-analysis"
 
 def bundle_kind(folder: Path) -> type[RunData] | type[ComparisonData] | None:
     """None if the folder is no bundle of ours."""
-    if folder.is_dir() and any(folder.glob(f"*{MANIFEST_ENDING}")):
+    if os.path.isdir(folder) and any(folder.glob(f"*{MANIFEST_ENDING}")):
         for kind in (RunData, ComparisonData):
             if (folder / kind.SUMMARY_FILE).is_file():
                 return kind
@@ -79,7 +80,7 @@ def _read_graph(folder: Path, listed: set[str]) -> dict[str, pd.DataFrame]:
 
 def read_bundle(bundle: str | os.PathLike[str]) -> RunData | ComparisonData:
     """Raises RecipeError for what is no bundle, a damaged one, or one of a later format."""
-    folder = Path(bundle).expanduser()
+    folder = Path(expand_user(bundle))
     kind = bundle_kind(folder)
     if kind is None:
         raise RecipeError(

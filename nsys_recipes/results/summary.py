@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..common.errors import Notice
+from ..common.vocabulary import Parameter
 from .schema import SECOND_RELEASE, key
-
-Parameter = str | float | bool | None
 
 _FORMAT = "The bundle's format"
 _LAYOUT = "The group size of each role that is established"

@@ -9,6 +9,7 @@ from helpers import DEMO, TRACE, analyze, summary
 
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
+from nsys_recipes.execution import dask_cluster
 
 
 @pytest.fixture
@@ -99,3 +100,12 @@ def test_an_existing_cluster_that_loses_a_worker(launcher, cluster, tmp_path):
 def test_no_such_cluster(command):
     done = command(TRACE, "--input", DEMO, "--scheduler", "missing.json")
     assert done.status == 1 and "neither a file nor an address" in done.err
+
+
+def test_a_cluster_without_workers(command, monkeypatch):
+    from distributed import LocalCluster
+
+    monkeypatch.setattr(dask_cluster, "_FIRST_WORKER_SECONDS", 0.2)
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as empty:
+        done = command(TRACE, "--input", DEMO, "--scheduler", empty.scheduler_address)
+    assert done.status == 1 and "Start it and its workers" in done.err

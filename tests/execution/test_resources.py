@@ -39,6 +39,6 @@ def test_slurm_and_memory_limit_the_pool(monkeypatch, tmp_path):
     assert resources.budget(resources.ControlGroups(tmp_path, tmp_path / "absent")) == (1, 2**29)
     with open("big.nsys-rep", "wb") as file:
         file.truncate(200 * 10**6)
-    need = memory_need(discover(("big.nsys-rep",)))
+    need = memory_need(discover(("big.nsys-rep",))[0])
     budgets = [resources.Budget(64, memory) for memory in (1e9, 16e9, 1e12)]
     assert [resources.worker_count(need, budget) for budget in budgets] == [1, 2, 64]

@@ -162,7 +162,8 @@ def test_facts_that_stand_in_two_files_agree():
         (ROOT / "pyproject.toml").read_text(),
         re.DOTALL | re.MULTILINE,
     )
-    assert tuple(re.findall(r'"(.*?)"', declared[1])) == requirements.REQUIRED
+    on_windows = [f"{each}; sys_platform == 'win32'" for each in requirements.REQUIRED_ON_WINDOWS]
+    assert re.findall(r'"(.*?)"', declared[1]) == [*requirements.REQUIRED, *on_windows]
     for name, about in RECIPES.items():
         metadata = json.loads((ROOT / "recipes" / name / "metadata.json").read_text())
         assert (metadata["display_name"], metadata["description"]) == about[:2]

@@ -1,4 +1,7 @@
 import os
+import socket
+import subprocess
+import sys
 from dataclasses import fields
 from pathlib import Path
 
@@ -28,13 +31,35 @@ def test_a_changed_report_is_read_again():
     assert path.stat().st_size == before.st_size and states(analyze(path)) == {"compute": 11}
 
 
-@pytest.mark.parametrize("damaged", ["0.arrow", "ranks"])
+@pytest.mark.parametrize("damaged", ["0.arrow", "checksums.json"])
 def test_a_damaged_cache_is_rebuilt(damaged):
     path = export("r", ONE)
     analyze(path, export_dir="cache")
     (entry,) = Path("cache").glob(f"*/{damaged}")
-    entry.write_bytes(entry.read_bytes()[:-1] if damaged == "ranks" else entry.read_bytes()[:100])
+    entry.write_bytes(entry.read_bytes()[:-1])
     assert states(analyze(path, export_dir="cache")) == {"compute": 10}
+
+
+def test_no_zeroed_block_changes_the_answer():
+    expected = analyze(DEMO / "rank0.sqlite", export_dir="cache").summary
+    (entry,) = Path("cache").glob("*/0.arrow")
+    whole = entry.read_bytes()
+    for place in range(0, len(whole) - 4096, len(whole) // 8):
+        entry.write_bytes(whole[:place] + bytes(4096) + whole[place + 4096 :])
+        assert analyze(DEMO / "rank0.sqlite", export_dir="cache").summary == expected
+        assert entry.read_bytes() == whole
+
+
+def test_what_a_dead_run_left_goes_at_once():
+    ended = subprocess.Popen([sys.executable, "-c", ""])
+    ended.wait()
+    host = socket.gethostname()
+    owners = [f"{host}-{ended.pid}", f"{host}-{os.getpid()}", f"elsewhere-{ended.pid}"]
+    drafts = [Path(f"cache/.partial-trace-{owner}-0123abcd") for owner in owners]
+    for draft in drafts:
+        draft.mkdir(parents=True)
+    analyze(export("r", ONE), export_dir="cache")
+    assert [draft.exists() for draft in drafts] == [False, True, True]
 
 
 def test_only_our_own_old_entries_are_pruned():

@@ -110,7 +110,7 @@ class Hosts:
         self.of_rank = {}
         is_unnamed = {}
         for rank in job.ranks:
-            clock = str(rank.recording.path) if by_report else rank.recording.clock
+            clock = rank.recording.report if by_report else rank.recording.clock
             self.of_rank[rank.number] = number_of.setdefault(clock, len(number_of))
             is_unnamed[rank.number] = int(by_report or rank.recording.origin.host is None)
         self.count = len(number_of)

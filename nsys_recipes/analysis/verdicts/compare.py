@@ -9,9 +9,9 @@ from ...common.arrays import as_floats
 from ...common.errors import Notice
 from ...common.records import to_json
 from ...common.version import BUNDLE_FORMAT
-from ...common.vocabulary import NS_PER_MS, ROLES
+from ...common.vocabulary import NS_PER_MS, ROLES, Parameter
 from ...results.outcome import ComparisonData, RunData
-from ...results.summary import ComparisonSummary, Parameter, RunEntry
+from ...results.summary import ComparisonSummary, RunEntry
 from ...results.tables import ComparisonTables, declared
 from .changes import changes_table
 from .comparable import caveats, doubts, mismatch, prefixed

@@ -59,7 +59,19 @@ def _lost_records(job: Job, stuck: frozenset[int]) -> Iterator[Notice]:
         )
 
 
+def _malformed_events(job: Job) -> Iterator[Notice]:
+    files = {rank.recording.path: rank.recording.origin.skipped for rank in job.ranks}
+    if places := [f"{path.name} has {skipped}" for path, skipped in files.items() if skipped]:
+        further = f" So do {len(places) - 1:,} more files." if places[1:] else ""
+        yield Notice(
+            "bad-events",
+            f"{places[0]}.{further} Such events were skipped. Look at that place: if it held "
+            "kernels, they are missing from the figures.",
+        )
+
+
 def _bad_events(job: Job) -> Iterator[Notice]:
+    yield from _malformed_events(job)
     if ranks := [rank for rank in job.ranks if rank.recording.origin.dropped_kernels]:
         kernels = plural(sum(rank.recording.origin.dropped_kernels for rank in ranks), "kernel")
         yield Notice(

@@ -10,6 +10,7 @@ from ...classify.job import Job
 from ...classify.operations import Unanswered
 from ...classify.rank import Rank
 from ...common.errors import Notice
+from ...common.parsing import FEW_NANOSECONDS
 from ...common.stream_lists import unused
 from ...common.text import plural, rank_list, size, some
 from ...common.vocabulary import ROLES
@@ -157,6 +158,10 @@ def _flags_without_effect(activity: pd.DataFrame, options: Options) -> Iterator[
     for label, entries in options.stream_flags().items():
         if entries and (message := unused(f"--{label}-streams", entries, activity)):
             yield Notice("no-such-stream", message)
+    for edge, ns in (("starts", options.start), ("ends", options.end)):
+        if ns and abs(ns) < FEW_NANOSECONDS:
+            message = f"The window {edge} at {ns} nanoseconds. If you meant seconds, write {ns}s."
+            yield Notice("few-nanoseconds", message)
 
 
 def check_health(job: Job, tables: RunTables, clocks: Clocks, options: Options) -> list[Notice]:

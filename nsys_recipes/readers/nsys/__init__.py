@@ -1,5 +1,6 @@
 """The readers of Nsight Systems' reports and of their exports."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -30,7 +31,7 @@ class _Richness(NamedTuple):
 class _NsysReader(Reader):
     """All forms end up in `read_export`, so they share a version."""
 
-    version = 5
+    version = 6
     family = "nsys"
 
 
@@ -48,8 +49,7 @@ class Report(_NsysReader):
 
     def equipped(self, find_nsys: NsysFinder) -> Reader:
         """Without an nsys, it can still serve what is in the cache."""
-        nsys = find_nsys()
-        return type(self)(Exporter.using(nsys) if nsys else None)
+        return type(self)(Exporter.first_of(find_nsys()))
 
     def richness(self, path: Path) -> tuple[bool, ...]:
         """A report has all there is, but only a newer nsys can export the payloads."""
@@ -63,11 +63,12 @@ class Report(_NsysReader):
         """The export goes into the scratch folder."""
         if self._exporter is None:
             raise Unreadable(
-                "reading it needs nsys, which is neither on PATH nor in the usual folders. Give "
-                "--nsys-path, or export it elsewhere with "
+                "reading it needs nsys, and none that runs is on PATH or in the usual folders. "
+                "Give --nsys-path, or export it where it was recorded with "
                 "`nsys export --type sqlite --include-json=true`."
             )
-        return read_export(self._exporter.export(path, scratch))
+        with self._exporter.export(path, scratch) as export:
+            return read_export(export)
 
 
 class _Export(_NsysReader):
@@ -120,9 +121,8 @@ class ParquetExport(_Export):
 
     def recognises(self, path: Path) -> bool:
         """By the name that NVIDIA's recipes give it, or by a table that every export has."""
-        if not path.is_dir():
-            return False
-        return path.name.endswith(self.endings) or (path / f"{tables.STRINGS}.parquet").is_file()
+        has_table = os.path.isfile(path / f"{tables.STRINGS}.parquet")
+        return has_table or (path.name.endswith(self.endings) and os.path.isdir(path))
 
     def files(self, path: Path) -> list[Path]:
         """Its tables."""

@@ -37,6 +37,10 @@ TABLES = (
     CAPTURE_SETTINGS := "META_DATA_CAPTURE",
     SYSTEM := "TARGET_INFO_SYSTEM_ENV",
 )
+# Only a user's own export needs this one.
+EXPORT_SETTINGS = "META_DATA_EXPORT"
+
+_TIME_COLUMNS = ("start", "end")
 
 
 class Tables(ABC):
@@ -44,6 +48,8 @@ class Tables(ABC):
 
     That hides the differences between the schemas of nsys's versions.
     """
+
+    shift_ns = 0  # is taken off all times
 
     @abstractmethod
     def columns(self, table: str) -> list[str]:
@@ -69,7 +75,10 @@ class Tables(ABC):
             return
         for arrays in self._integers(table, present):
             absent = np.broadcast_to(np.int64(NEVER), len(arrays[0]))
-            yield dict.fromkeys(columns, absent) | dict(zip(present, arrays))
+            rows = dict.fromkeys(columns, absent) | dict(zip(present, arrays))
+            for name in rows.keys() & _TIME_COLUMNS if self.shift_ns else ():
+                rows[name] = np.where(rows[name] == NEVER, NEVER, rows[name] - self.shift_ns)
+            yield rows
 
     def integers(self, table: str, columns: Sequence[str]) -> Rows:
         """Columns of integers, whole."""
@@ -191,6 +200,14 @@ class _Parquet(Tables):
         return values.cast(pa.large_binary()).combine_chunks()
 
 
+def _read_only_address(path: Path) -> str:
+    """Without `mode`, SQLite makes a missing file, and without `immutable`, a lock or a journal."""
+    address = path.absolute().as_uri()
+    if not address.startswith("file:///"):  # a Windows share, whose host it wants in the path
+        address = address.replace("file://", "file:////", 1)
+    return f"{address}?mode=ro&immutable=1"
+
+
 @contextmanager
 def open_tables(path: Path) -> Iterator[Tables]:
     """Open an export. Whatever goes wrong with it inside the block is raised as `Unreadable`."""
@@ -202,9 +219,7 @@ def open_tables(path: Path) -> Iterator[Tables]:
             with closing(_Parquet(path)) as folder:
                 yield folder
         else:
-            # `immutable` keeps SQLite from making lock or journal files beside the user's report.
-            address = f"{path.absolute().as_uri()}?immutable=1"
-            with closing(sqlite3.connect(address, uri=True)) as connection:
+            with closing(sqlite3.connect(_read_only_address(path), uri=True)) as connection:
                 yield _Sqlite(connection)
     except MemoryError:  # Arrow's is an ArrowException too, but no fault of the file
         raise

@@ -13,6 +13,7 @@ from ...model import NEVER, Copies, CopyKind, Graphs, Kernels, Origin, RankClaim
 from ..assemble import has_valid_times, in_time_order, require_work
 from ..damage import screened
 from . import tables
+from .clock import read_clock
 from .command import read_command
 from .devices import Devices
 from .host import HostSide
@@ -34,11 +35,10 @@ _IS_ABOUT_CUDA = re.compile("CUDA|CUPTI|[Kk]ernel (record|event)|[Aa]ctivity")
 
 
 def read_export(path: Path) -> Iterator[Trace]:
-    """Ordered by GPU, then by process."""
+    """Ordered by GPU, then by process. The export is not needed once this has returned."""
     with open_tables(path) as export:
         report = _Report(export)
-    for owner in report.owners:
-        yield screened(report.trace(owner))
+    return (screened(report.trace(owner)) for owner in report.owners)
 
 
 def _diagnosed_loss(export: Tables) -> str | None:
@@ -77,15 +77,11 @@ def _last_call(export: Tables) -> tuple[int, int]:
     return int(latest[0]), int(latest.max())
 
 
-def _session_start(export: Tables) -> int | None:
-    times = export.integers(tables.SESSION_START, ["utcEpochNs"])["utcEpochNs"]
-    return int(times[0]) if len(times) and times[0] > NEVER else None
-
-
 class _Report:
     """The tables of one export, from which each rank's trace is cut, in the order of `owners`."""
 
     def __init__(self, export: Tables) -> None:
+        self._session_start_ns, export.shift_ns = read_clock(export)
         self._kernels = kernels = read_work(export, tables.KERNELS)
         self._graphs = graphs = read_work(export, tables.GRAPHS)
         self._valid_kernels = has_valid_times(kernels["start"], kernels["end"])
@@ -121,7 +117,6 @@ class _Report:
         self._devices = Devices(export)
         self._threads = export.integers(tables.THREAD_NAMES, ["globalTid", "nameId"])
         self._mpi = export.integers(tables.MPI_RANKS, ["globalTid", "rank"])
-        self._session_start_ns = _session_start(export)
         processes = len(self._owners_of_process) + len(self._silent_pids)
         self._command = read_command(export, processes)
         self._diagnosed_loss = _diagnosed_loss(export)

@@ -6,7 +6,7 @@ from pathlib import Path
 from ...common.errors import Unreadable
 from ...model import Trace
 from ..registry import Reader, register
-from .jsonstream import is_our_own, looks_like_trace
+from .text import COMPRESSED_ENDINGS, has_rank_labels, is_our_own, looks_like_trace
 from .traces import read_traces
 
 # Compression hides most of a trace's size.
@@ -17,19 +17,23 @@ _MEMORY_PER_COMPRESSED_BYTE = 8
 class PytorchTrace(Reader):
     """The JSON of `export_chrome_trace`, plain or compressed."""
 
-    version = 4
-    endings = (".json.gz", ".json")
+    version = 5
+    endings = (".json.gz", ".json.zst", ".json")
     family = "pytorch"
-    descriptions = ("PyTorch trace (.json, .json.gz)",)
+    descriptions = ("PyTorch trace (.json, .json.gz, .json.zst)",)
 
     def holds_trace(self, path: Path) -> bool:
         """By the names that PyTorch and the frameworks give, or else by its content."""
         is_named_so = ".trace.json" in path.name or "-trace.json" in path.name
         return is_named_so or looks_like_trace(path)
 
+    def is_merged(self, path: Path) -> bool:
+        """Only a file with SGLang's word for that in its name is looked into."""
+        return "merged" in path.name.lower() and has_rank_labels(path)
+
     def memory_need(self, path: Path) -> int:
         """Only the events' arrays are held, never the whole text."""
-        if path.suffix.lower() == ".gz":
+        if path.suffix.lower() in COMPRESSED_ENDINGS:
             return _MEMORY_PER_COMPRESSED_BYTE * path.stat().st_size
         return super().memory_need(path)
 

@@ -66,10 +66,14 @@ def whole_number(value: Any, absent: int = NONE) -> int:
     return absent
 
 
-def _group(call: Arguments, configured: dict[str, Any], rank: Any) -> Group:
-    """The header's `pg_config` goes before the call's own list, which is abbreviated if long."""
-    listed = configured.get("ranks") or re.findall(r"[0-9]+", call.group_ranks)
-    members = tuple(int(member) for member in listed)
+def members_listed(ranks: object) -> tuple[int, ...]:
+    """From a list, or from its text, as calls and the headers of on-demand traces have it."""
+    return tuple(map(int, re.findall("[0-9]+", str(ranks))))
+
+
+def _group(call: Arguments, configured: dict[str, Any], rank: int) -> Group:
+    """The header's `pg_config` goes before the call's own list. A long text is cut short."""
+    members = members_listed(configured.get("ranks")) or members_listed(call.group_ranks)
     size = whole_number(configured.get("pg_size"), whole_number(call.group_size))
     key = re.sub(r"[^\w.-]", "_", f"pg{call.group_name}")
     if members:
@@ -107,7 +111,7 @@ def describe(calls: list[Arguments], info: dict[str, Any]) -> tuple[Described, t
         name = call.group_name
         if name and name not in index_of:
             index_of[name] = len(groups)
-            groups.append(_group(call, configured.get(name, {}), info.get("rank")))
+            groups.append(_group(call, configured.get(name, {}), whole_number(info.get("rank"))))
         group = groups[index_of[name]] if name else Group("")
         # NCCL has no barrier. PyTorch reduces one element instead.
         op = Op.ALL_REDUCE if call.collective == "barrier" else Op.named_in(call.collective)

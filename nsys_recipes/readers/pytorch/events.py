@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...common.arrays import Array, Rows
-from ...model import NEVER, NONE, Inputs, RangeKind
+from ...model import NEVER, NONE, Inputs, RangeKind, Skipped
 from ..assemble import LARGEST_INT32
 from .collectives import ARGUMENT_TYPES, Arguments
 from .jsonstream import EventStream
+from .text import RANK_LABEL
 
 # The values of `cat`, in today's spelling and in that of PyTorch 1.
 _KERNELS = ("kernel",)
@@ -51,6 +52,7 @@ _EVENT = pa.struct(
         "cat": pa.string(),
         "name": pa.string(),
         "pid": pa.int64(),
+        "pid text": pa.string(),
         "tid": pa.int64(),
         "tid text": pa.string(),
         "ts": _MICROSECONDS,
@@ -58,6 +60,7 @@ _EVENT = pa.struct(
         "args": pa.struct(_ARGS),
     }
 )
+_LABEL_AND_PID = f"^(?P<label>{RANK_LABEL}) (?P<pid>[0-9]{{1,18}}$)?"
 _SEPARATOR = "\x1f"  # no name holds one, as control bytes were replaced
 _NO_EVENT_YET = -NEVER
 
@@ -66,7 +69,7 @@ _CLOCK_READINGS_FROM_NS = 10**12
 
 
 class Recorded(NamedTuple):
-    """A file's events. Each table has `start`, `end` and `name`, and the columns listed."""
+    """A file's events. Each table has `start`, `end`, `name`, `label` and the columns listed."""
 
     kernels: Rows  # correlation, device, stream, blocks, call, number
     launches: Rows  # correlation, pid, thread
@@ -78,7 +81,18 @@ class Recorded(NamedTuple):
     calls: list[Arguments]  # what the columns `call` index
     inputs: list[Inputs]  # likewise
     zero_ns: int  # the timestamp from which the tables' times count
+    labels: list[str]  # of the ranks in a merged file; what the columns `label` index
     header: dict[str, Any]
+    skipped: Skipped | None
+
+    def of_label(self, label: str) -> "Recorded":
+        """Only the events of one rank."""
+        tables: dict[str, Any] = {}
+        for name in ("kernels", "launches", "copies", "ranges", "memory"):
+            table: Rows = getattr(self, name)
+            rows = np.flatnonzero(table["label"] == self.labels.index(label))
+            tables[name] = {column: values[rows] for column, values in table.items()}
+        return self._replace(**tables)
 
 
 class _Codes:
@@ -145,12 +159,25 @@ class _Collector:
         self.range_names = _Codes()
         self.calls = _Codes()
         self.inputs = _Codes()
+        self.labels = _Codes()
         self._threads = _Codes()
         self._batches: dict[tuple[str, ...], list[Rows]] = defaultdict(list)
         self._first_ns = _NO_EVENT_YET  # leaving out times of 0
         self._has_time_zero = False
 
+    def _with_labels(self, events: pa.RecordBatch) -> pa.RecordBatch:
+        """With the column `label`, and the PID from behind each label."""
+        texts = events["pid text"].dictionary_encode()
+        parts = pc.extract_regex(texts.dictionary, _LABEL_AND_PID)
+        labels, pids = (pc.struct_field(parts, name).fill_null("") for name in ("label", "pid"))
+        codes = pa.array(self.labels.encode(labels)).take(texts.indices).fill_null(NONE)
+        pids = pc.utf8_lpad(pids, 1, "0").cast(pa.int64()).take(texts.indices)
+        pid = pc.coalesce(events["pid"], pids)
+        return events.drop_columns("pid").append_column("pid", pid).append_column("label", codes)
+
     def add(self, events: pa.RecordBatch) -> None:
+        events = self._with_labels(events)
+        label = events["label"].to_numpy()
         start = _nanoseconds(events["ts"])
         end = start + _nanoseconds(events["dur"])
         is_timed = np.asarray(pc.and_(events["ts"].is_valid(), events["dur"].is_valid()))
@@ -168,8 +195,8 @@ class _Collector:
             (_RANGES, self._of_ranges),
         ):
             rows = np.flatnonzero(pc.is_in(category, pa.array(categories)))
-            times = {"start": start[rows], "end": end[rows]}
-            self._batches[categories].append(times | columns_of(events.take(rows)))
+            common = {"start": start[rows], "end": end[rows], "label": label[rows]}
+            self._batches[categories].append(common | columns_of(events.take(rows)))
 
     def _add_memory(self, events: pa.RecordBatch, time: Array) -> None:
         """These are instants, and older profilers give them no category."""
@@ -177,6 +204,7 @@ class _Collector:
         rows = np.flatnonzero(is_memory)
         events = events.take(rows)
         columns = {"start": time[rows], "end": time[rows], "thread": self._thread(events)}
+        columns["label"] = events["label"].to_numpy()
         self._batches[_MEMORY].append(columns | _integer_arguments(events, *_OF_MEMORY))
 
     def _of_kernels(self, events: pa.RecordBatch) -> Rows:
@@ -282,5 +310,7 @@ def read_events(path: Path) -> Recorded:
             for text in collector.inputs.texts()
         ],
         zero_ns=collector.zero_ns,
+        labels=collector.labels.texts(),
         header=stream.header,
+        skipped=stream.skipped,
     )

@@ -1,16 +1,15 @@
 """Read a trace's JSON a few megabytes at a time, so that its size does not matter.
 
 Arrow parses JSON fast, but only with one object on each line. So NumPy finds the brackets that end
-an event, the commas after those become line breaks, and Arrow gets the lines.
+an event, the commas after those become line breaks, and Arrow gets the lines. Where that fails,
+`salvage` sorts out the malformed events first.
 """
 
-import codecs
 import gzip
 import json
 import re
 import zlib
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,16 +20,15 @@ import pyarrow.json
 
 from ...common.arrays import Array
 from ...common.errors import Unreadable
-from ...common.vocabulary import OWN_TRACE_OPENING
+from ...model import Skipped
+from .salvage import parse_header, sort_out
+from .text import CHUNK_BYTES, MAX_PIECE, chunks_of
 
-# Limits that keep a malicious or damaged file from filling the memory.
-MAX_BYTES = 64 * 2**30  # decompressed
-MAX_EXPANSION = 200  # real traces expand 10 to 40 times
-MAX_PIECE = 64 * 2**20  # one event, or all that is not an event
 MAX_DEPTH = 64  # real traces nest about 6 deep
 
-_CHUNK_BYTES = 4 * 2**20
-_GZIP_MAGIC = b"\x1f\x8b"
+# What a malformed event can cause. After a stray quote, even the depth is wrong.
+_MALFORMED = (ValueError, TypeError, AttributeError, ArithmeticError, Unreadable)
+
 _EVENTS_OPEN = re.compile(rb'"traceEvents"\s*:\s*\[')
 _COMMA = re.compile(rb"\s*,")
 _NESTED_LISTS = re.compile(
@@ -57,54 +55,6 @@ class _Brackets(NamedTuple):
     def ends_of_events(self) -> Array:
         """The position after each object that lies directly in the list."""
         return np.asarray(self.position[self.depth == 0] + 1)
-
-
-def _chunks(path: Path) -> Generator[bytes, None, None]:
-    """The text as UTF-8, whatever its compression and byte-order mark."""
-    with path.open("rb") as file:
-        is_compressed = file.peek(len(_GZIP_MAGIC)).startswith(_GZIP_MAGIC)
-        stream = gzip.GzipFile(fileobj=file) if is_compressed else file
-        data = stream.read(_CHUNK_BYTES)
-        encoding = json.detect_encoding(data)
-        decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-        total = 0
-        while data:
-            total += len(data)
-            if total > min(MAX_BYTES, MAX_PIECE + MAX_EXPANSION * file.tell()):
-                raise Unreadable(
-                    f"it expands past the limit of {MAX_BYTES >> 30} GiB or {MAX_EXPANSION} times "
-                    "its size. If it is a real trace, decompress it first or profile fewer steps."
-                )
-            unfinished_character, _ = decoder.getstate()
-            is_plain = encoding == "utf-8" and not unfinished_character and data.isascii()
-            yield data if is_plain else decoder.decode(data).encode()
-            data = stream.read(_CHUNK_BYTES)
-
-
-def _head(path: Path) -> bytes | None:
-    """None if it cannot be read."""
-    try:
-        with closing(_chunks(path)) as chunks:
-            return next(chunks, b"")
-    except (OSError, EOFError, zlib.error):
-        return None
-
-
-def is_our_own(path: Path) -> bool:
-    """Whether --perfetto wrote it."""
-    return (_head(path) or b"").startswith(OWN_TRACE_OPENING)
-
-
-def looks_like_trace(path: Path) -> bool:
-    """Judged by its first chunk. A damaged archive is taken for one, so that it gets reported."""
-    head = _head(path)
-    if head is None:
-        return path.name.endswith(".gz")
-    if head.startswith(OWN_TRACE_OPENING):
-        return False
-    # In a large job, the list of process groups can push the events past the first chunk.
-    has_header = b'"deviceProperties"' in head and b'"distributedInfo"' in head
-    return has_header or b'"traceEvents"' in head
 
 
 def _find_brackets(data: bytes) -> _Brackets:
@@ -138,7 +88,7 @@ def _as_lines(items: bytes, brackets: _Brackets) -> bytes:
         if comma := _COMMA.match(items, gap):
             text[comma.end() - 1] = ord("\n")
     # The profiler's own few events have text for a pid and a tid. Arrow needs one type for a key.
-    lines = text.tobytes().replace(b'id": "', b'id text": "')
+    lines = text.tobytes().replace(b'id": "', b'id text": "').replace(b'id":"', b'id text":"')
     # Nor can it take an operator's shapes, whose lists nest to any depth. So they become text.
     pieces = _NESTED_LISTS.split(lines)
     pieces[2::3] = [b'"%b"' % lists for lists in pieces[2::3]]
@@ -182,9 +132,12 @@ class EventStream:
 
     def __init__(self, path: Path, kind: pa.StructType) -> None:
         self.header: dict[str, Any] = {}
+        self.skipped: Skipped | None = None
         self._kind = kind
-        self._chunks = _chunks(path)
+        self._chunks = chunks_of(path)
         self._unparsed = b""
+        self._bytes_taken = 0
+        self._lines_taken = 0  # only counted until something is skipped
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         try:
@@ -194,7 +147,7 @@ class EventStream:
                 pass
             without_events = before_events + self._unparsed
             _find_brackets(without_events)  # refuses a nesting that would exhaust Python's stack
-            self.header.update(json.loads(without_events, strict=False))
+            self.header.update(parse_header(without_events))
         except EOFError:
             raise Unreadable(
                 f"it is cut short; the job may have ended while writing it. {_REMEDY}"
@@ -219,6 +172,9 @@ class EventStream:
     def _take(self, count: int) -> bytes:
         taken = self._unparsed[:count]
         self._unparsed = self._unparsed[count:]
+        self._bytes_taken += count
+        if not self.skipped:
+            self._lines_taken += taken.count(b"\n")
         return taken
 
     def _skip_to_events(self) -> bytes:
@@ -230,15 +186,49 @@ class EventStream:
                 )
         return self._take(opening.end())
 
+    def _whole_events(self) -> tuple[pa.RecordBatch | None, bool]:
+        """Take those that have been read, if any. The second value says whether the list ends."""
+        brackets = _find_brackets(self._unparsed)
+        list_ends = brackets.position[brackets.depth < 0]
+        cut = int(list_ends[0] if len(list_ends) else brackets.ends_of_events.max(initial=0))
+        batch = None
+        if brackets.before(cut).position.size:
+            batch = _parse(_as_lines(self._unparsed[:cut], brackets.before(cut)), self._kind)
+        self._take(cut)
+        return batch, bool(len(list_ends))
+
+    def _sound_events(self, is_the_rest: bool) -> pa.RecordBatch | None:
+        """The slow way, for text in which something is malformed."""
+        events, malformed, length = sort_out(self._unparsed, is_the_rest)
+        if self.skipped:
+            self.skipped = self.skipped._replace(events=self.skipped.events + len(malformed))
+        elif malformed:
+            line = self._lines_taken + self._unparsed.count(b"\n", 0, malformed[0]) + 1
+            self.skipped = Skipped(len(malformed), line, self._bytes_taken + malformed[0])
+        self._take(length)
+        items = b",".join(events)
+        return _parse(_as_lines(items, _find_brackets(items)), self._kind) if events else None
+
     def _batches(self) -> Iterator[pa.RecordBatch]:
-        """Parse the events that are whole, and read on, until the bracket that closes the list."""
+        """Parse the events that are whole, and read on, until the bracket that closes the list.
+
+        After a stray quote no event seems to end, which shows once a whole chunk has gone by.
+        """
+        has_more = True
         while True:
-            brackets = _find_brackets(self._unparsed)
-            list_ends = brackets.position[brackets.depth < 0]
-            cut = int(list_ends[0] if len(list_ends) else brackets.ends_of_events.max(initial=0))
-            if cut:
-                yield _parse(_as_lines(self._take(cut), brackets.before(cut)), self._kind)
-            if len(list_ends):
+            length = len(self._unparsed)
+            batch, ends_list, failure = None, False, None
+            try:
+                batch, ends_list = self._whole_events()
+            except _MALFORMED as error:
+                failure = error
+            is_stuck = not ends_list and len(self._unparsed) == length
+            if is_stuck and (failure or length > CHUNK_BYTES or not has_more):
+                batch = self._sound_events(is_the_rest=not has_more)
+            if batch is not None:
+                yield batch
+            if ends_list:
                 return
-            if not self._read_more():
-                raise EOFError
+            if not has_more and len(self._unparsed) == length:
+                raise failure or EOFError
+            has_more = self._read_more()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array, Rows, renumber, which_names
+from ...common.errors import Unreadable
 from ...common.symbols import unqualified
 from ...model import (
     NEVER,
@@ -30,6 +31,7 @@ from ..assemble import has_valid_times, in_time_order, require_work
 from .collectives import Described, describe, whole_number
 from .devices import gpu_of, memory_of
 from .events import Recorded, read_events
+from .merged import by_rank
 
 # The thread of the kernels whose launch is unknown. It is not NONE, so that they can have calls.
 _STAND_IN_THREAD = -2
@@ -44,10 +46,24 @@ _COPY_KINDS = {
 
 
 def read_traces(path: Path) -> Iterator[Trace]:
-    """Ordered by GPU. The host's ranges and calls are the same in all."""
+    """Those of one process, or in a merged file, of each in turn."""
     recorded = read_events(path)
+    kernels = int(has_valid_times(recorded.kernels["start"], recorded.kernels["end"]).sum())
+    if recorded.skipped and not kernels:
+        raise Unreadable(
+            f"it has {recorded.skipped}, and no kernel besides. That is not valid JSON, or not as "
+            "the PyTorch profiler writes it. Export the trace again."
+        )
+    require_work(kernels)
+    for label, own in by_rank(recorded):
+        yield from _of_process(own, label)
+
+
+def _of_process(recorded: Recorded, label: str) -> Iterator[Trace]:
+    """Ordered by GPU. The host's ranges and calls are the same in all."""
     is_valid = has_valid_times(recorded.kernels["start"], recorded.kernels["end"])
-    require_work(int(is_valid.sum()))
+    if not is_valid.any():
+        return
     info = recorded.header.get("distributedInfo") or {}
     described, groups = describe(recorded.calls, info)
     kernels = _launched_kernels(recorded, described)
@@ -84,6 +100,8 @@ def read_traces(path: Path) -> Iterator[Trace]:
             world_size=whole_number(info.get("world_size"), 0) or None,
             groups=groups,
             dropped_kernels=int(on_device.sum()) - len(mine),
+            skipped=recorded.skipped,
+            label=label,
             last_call_ns=int(recorded.launches["start"].max(initial=NEVER)),
             recorded_until_ns=recorded_until_ns,
         )

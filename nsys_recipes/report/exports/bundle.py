@@ -22,7 +22,7 @@ from .tables import write_csv_beside, write_parquet
 from .users_files import CELLS_KEY, digest_of_cells
 
 _INPUTS_IN_SUBTITLE = 3
-_FROM_FIRST_WILDCARD = re.compile(r"[^/]*[*?].*")
+_FROM_FIRST_WILDCARD = re.compile(r"[^/\\]*[*?].*")
 
 
 def _write_tables(
@@ -76,7 +76,7 @@ def write_bundle(
     folder = destination.draft
     _write_tables(outcome, recipe, destination, options)
     summary = json.dumps(outcome.summary, indent=1, allow_nan=False)
-    (folder / outcome.SUMMARY_FILE).write_text(summary)
+    (folder / outcome.SUMMARY_FILE).write_text(summary, "utf-8")
 
     sections = in_full(replace(outcome, path=folder), recipe)
     notebook.write_notebook(folder, outcome, recipe, sections)

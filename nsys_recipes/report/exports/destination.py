@@ -9,14 +9,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from ...common.atomic import DRAFT_ENDING, Draft
+from ...common.atomic import Draft, remove_orphans, rename
 from ...common.errors import Notice, RecipeError
+from ...common.machine import expand_user
 from ...options import Options
 from ...readers.discover import is_report
+from ...readers.folders import real
 from ...results.loading import MANIFEST_ENDING
 from .notebook import NAMES
 from .users_files import edited_notebooks, kept_names
 
+_DRAFT_PREFIX = ".nsys-recipes-partial-"
 _PLACEHOLDER = re.compile(r"%[hpn%]|%q\{(\w+)\}")
 
 
@@ -26,7 +29,7 @@ def _fill_in(pattern: str, number: int) -> Path:
     def value_of(found: re.Match[str]) -> str:
         return os.environ.get(found[1], "") if found[1] else values[found[0]]
 
-    return Path(os.path.realpath(os.path.expanduser(_PLACEHOLDER.sub(value_of, pattern))))
+    return Path(os.path.realpath(expand_user(_PLACEHOLDER.sub(value_of, pattern))))
 
 
 def _expand(pattern: str) -> Path:
@@ -40,16 +43,6 @@ def _is_occupied(path: Path) -> bool:
     return path.exists() and (not path.is_dir() or any(path.iterdir()))
 
 
-def _is_running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:  # it is another user's
-        pass
-    return True
-
-
 def _reason_not_to_replace(folder: Path, options: Options) -> str | None:
     if not folder.is_dir():
         return "it is not a folder"
@@ -58,7 +51,7 @@ def _reason_not_to_replace(folder: Path, options: Options) -> str | None:
     if not any(folder.glob(f"*{MANIFEST_ENDING}")):
         return "it is not a bundle"
     for used in filter(None, (*options.input, options.baseline, options.export_dir, ".")):
-        if Path(used).expanduser().resolve().is_relative_to(folder):
+        if real(Path(expand_user(used))).is_relative_to(folder):
             return (
                 "it holds the current folder"
                 if used == "."
@@ -82,8 +75,7 @@ class Destination:
                 self._wanted = None
                 self._is_diverted = True
         self._parent = self._wanted.parent if self._wanted else Path.cwd()
-        self._host_prefix = f".nsys-recipes-partial-{socket.gethostname()}-"
-        self._draft = Draft(self._parent, f"{self._host_prefix}{os.getpid()}-")
+        self._draft = Draft.signed(self._parent, _DRAFT_PREFIX)
         self.draft = self._draft.path
         self.parts = self.draft / "parts"  # for what workers write
 
@@ -94,7 +86,7 @@ class Destination:
             raise RecipeError(
                 f"cannot write into {self._parent}: {error.strerror}. Give another --output."
             ) from None
-        self._remove_dead_drafts()
+        remove_orphans(self._parent, _DRAFT_PREFIX)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -117,14 +109,6 @@ class Destination:
             Notice("notebook-kept", f"{path.name} had been edited, so it is kept as {names[path]}.")
             for path in edited_notebooks(self._wanted)
         ]
-
-    def _remove_dead_drafts(self) -> None:
-        """Those that killed runs left. Only for this host can we tell that a run is gone."""
-        draft_name = re.compile(rf"{re.escape(self._host_prefix)}([0-9]{{1,9}})-{DRAFT_ENDING}")
-        for path in self._parent.iterdir():
-            found = draft_name.fullmatch(path.name)
-            if found and not _is_running(int(found[1])):
-                shutil.rmtree(path, ignore_errors=True)
 
     def _check_replaceable(self, folder: Path) -> None:
         if reason := _reason_not_to_replace(folder, self._options):
@@ -149,7 +133,7 @@ class Destination:
         while True:
             target = next(candidates)
             manifest_file = self.draft / f"{target.name}{MANIFEST_ENDING}"
-            manifest_file.write_text(manifest)
+            manifest_file.write_text(manifest, "utf-8")
             if target == self._wanted and self._options.force_overwrite and _is_occupied(target):
                 return self._replace(target)
             try:
@@ -162,14 +146,20 @@ class Destination:
     def _replace(self, target: Path) -> Path:
         """The old bundle keeps a visible name until the new one stands. Users' files move over."""
         self._check_replaceable(target)
-        old = target.rename(target.with_name(f"{target.name}.replaced-{os.urandom(3).hex()}"))
+        try:
+            old = rename(target, target.with_name(f"{target.name}.replaced-{os.urandom(3).hex()}"))
+        except PermissionError as error:
+            raise RecipeError(
+                f"cannot replace {target}: {error.strerror}. Close what is open in it, or give "
+                "another --output."
+            ) from None
         try:
             self._draft.publish(target)
         except BaseException:
             with suppress(OSError):
-                old.rename(target)
+                rename(old, target)
             raise
         for path, name in kept_names(old, {path.name for path in target.iterdir()}).items():
-            path.rename(target / name)
+            rename(path, target / name)
         shutil.rmtree(old)
         return target

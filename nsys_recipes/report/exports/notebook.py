@@ -115,7 +115,7 @@ def _write_helper(folder: Path) -> None:
             if source.is_file() and not set(name.parts) & set(_NOT_IN_HELPER):
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source, folder / name)
-    (folder / "__init__.py").write_text(_source("helper.py") + "\n")
+    (folder / "__init__.py").write_text(_source("helper.py") + "\n", "utf-8")
 
 
 def write_notebook(folder: Path, outcome: Outcome, recipe: str, sections: list[Shown]) -> None:
@@ -135,5 +135,5 @@ def write_notebook(folder: Path, outcome: Outcome, recipe: str, sections: list[S
         "nbformat": 4,
         "nbformat_minor": 5,
     }
-    (folder / NAMES[recipe]).write_text(json.dumps(notebook, allow_nan=False))
+    (folder / NAMES[recipe]).write_text(json.dumps(notebook, allow_nan=False), "utf-8")
     _write_helper(folder / HELPER)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from ...common.parsing import number_in
 from ...common.text import markup_safe, shorten, significant, some
 from ...results.outcome import ComparisonData
 from ..panels import MOST_COMPARED_RUNS, NO_PARAMETERS
@@ -151,18 +152,20 @@ def _end_of(name: str, width: int) -> str:
 def _parameter_axis(column: str, values: pd.Series) -> tuple[list[object], Part]:
     """The points' places, and what sets this parameter's axis apart from the others'."""
     layout: Part = {"title": {"text": markup_safe(shorten(column_title(column), _TITLE_WIDTH))}}
-    if pd.api.types.is_bool_dtype(values) or not pd.api.types.is_numeric_dtype(values):
+    amounts = values.astype(object).map(number_in).astype(float)
+    if amounts.isna().any() or amounts.nunique() < values.nunique():
         places = [markup_safe(shorten(value_text(value), _VALUE_WIDTH)) for value in values]
         return [*places], layout | {"type": "category", "tickmode": "auto"}
-    is_wide = values.min() > 0 and values.max() >= _LEAST_RATIO_FOR_LOG * values.min()
-    distinct = sorted(set(values.tolist()))
+    is_wide = amounts.min() > 0 and amounts.max() >= _LEAST_RATIO_FOR_LOG * amounts.min()
+    as_typed = dict(zip(amounts.tolist(), map(value_text, values)))
+    distinct = sorted(as_typed)
     layout |= {
         "type": "log" if is_wide else "linear",
         "tickmode": "array" if len(distinct) <= _MOST_TICKS else "auto",
         "tickvals": distinct,
-        "ticktext": list(map(value_text, distinct)),
+        "ticktext": [as_typed[amount] for amount in distinct],
     }
-    return values.tolist(), layout
+    return amounts.tolist(), layout
 
 
 def _label_places(values: pd.Series, step_ms: pd.Series) -> list[str]:

@@ -15,7 +15,7 @@ from helpers import (
 
 from nsys_recipes import RecipeError
 from nsys_recipes.model import RangeKind
-from nsys_recipes.readers.pytorch import jsonstream
+from nsys_recipes.readers.pytorch import text
 
 
 def pytorch_trace(**more):
@@ -46,8 +46,8 @@ def pytorch_trace(**more):
         event("gpu_user_annotation", "nccl:all_reduce", "@3.0@", 10),
         {"ph": "M", "name": "process_name", "pid": "Spans", "args": {"list": [{"a": 1}, {"b": 2}]}},
     ]
-    text = json.dumps({"traceEvents": events, "distributedInfo": {"rank": 4}}, **more)
-    return text.replace('"@2.5@"', "2.5").replace('"@', "171234567890123").replace('@"', "")
+    whole = json.dumps({"traceEvents": events, "distributedInfo": {"rank": 4}}, **more)
+    return whole.replace('"@2.5@"', "2.5").replace('"@', "171234567890123").replace('@"', "")
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def pytorch_trace(**more):
 )
 @pytest.mark.parametrize("chunk", [7, 64, 2**20])
 def test_pytorch_traces_are_exact(content, chunk, monkeypatch):
-    monkeypatch.setattr(jsonstream, "_CHUNK_BYTES", chunk)
+    monkeypatch.setattr(text, "CHUNK_BYTES", chunk)
     Path("t.json").write_bytes(content)
     result = analyze("t.json")
     assert states(result, 4) == {"compute": 1999, "overlap": 501, "communicate": 9499}

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from ....common.errors import RecipeError
+from ....common.machine import expand_user
 from ....common.text import some
 from ....results.outcome import RunData, amended
 
@@ -79,7 +80,7 @@ def available(metrics_file: str | None) -> dict[str, Metric]:
     if metrics_file is not None:
         token = _target.set(metrics)
         try:
-            _run_file(Path(metrics_file).expanduser())
+            _run_file(Path(expand_user(metrics_file)))
         finally:
             _target.reset(token)
     return metrics

@@ -1,0 +1,81 @@
+"""What differs between Linux, macOS and Windows, and between users with and without a home."""
+
+import math
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from .errors import RecipeError
+
+
+def home() -> Path | None:
+    """None in a container whose user has neither HOME nor an entry among the system's users."""
+    found = os.path.expanduser("~")
+    return None if found == "~" or os.environ.get("HOME") == "" else Path(found)
+
+
+def expand_user(path: str | os.PathLike[str]) -> str:
+    """With `~` replaced by the home folder. It is never taken for a folder's name."""
+    if Path(path).parts[:1] == ("~",) and home() is None:
+        raise RecipeError(f"{path}: there is no home folder for ~. Set HOME, or give a full path.")
+    return os.path.expanduser(path)
+
+
+def users_folder(variable: str, within_home: str, on_windows: str) -> Path | None:
+    """Ours, in the folder that an XDG variable names, or else in the system's usual place.
+
+    A relative value does not count, as the XDG standard says.
+    """
+    given = Path(os.path.expanduser(os.environ.get(variable, "")))
+    if given.is_absolute():
+        return given / "nsys-recipes"
+    if sys.platform == "win32" and (local := os.environ.get("LOCALAPPDATA")):
+        return Path(local, "nsys-recipes", on_windows)
+    own = home()
+    return own and own / within_home / "nsys-recipes"
+
+
+def user_id() -> int | None:
+    """None on Windows, where each user has a temporary folder of their own."""
+    return os.getuid() if hasattr(os, "getuid") else None
+
+
+def memory_bytes() -> float:
+    """All that the machine has. Infinite where that cannot be asked."""
+    if sys.platform == "win32":
+        import psutil
+
+        return float(psutil.virtual_memory().total)
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError, OSError):
+        return math.inf
+
+
+def is_running(pid: int) -> bool:
+    """Whether this host has such a process."""
+    if sys.platform == "win32":  # where signal 0 is Ctrl-C
+        import psutil
+
+        return bool(psutil.pid_exists(pid))
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:  # it is another user's
+        pass
+    return True
+
+
+def command_line(words: Iterable[str | Path]) -> str:
+    """Quoted for this system's shell, so that a user can paste it."""
+    texts = list(map(str, words))
+    if sys.platform != "win32":
+        return shlex.join(texts)
+    # To Windows's shells, `>` is a redirection, which `list2cmdline` does not know.
+    return " ".join(
+        f'"{text}"' if ">" in text else subprocess.list2cmdline([text]) for text in texts
+    )

@@ -1,0 +1,52 @@
+"""Walk through users' folders, which may be locked, or hold links that lead in circles."""
+
+import glob
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+
+def real(path: Path) -> Path:
+    """Without links. Unlike `Path.resolve`, it puts up with a loop of them."""
+    return Path(os.path.realpath(path))
+
+
+def is_broken_link(path: Path) -> bool:
+    """Whether it leads to nothing, or to itself."""
+    return os.path.islink(path) and not os.path.exists(path)
+
+
+def walk(top: Path, goes_below: Callable[[Path], bool] = lambda _: True) -> Iterator[Path]:
+    """The folder and those below it, nearest first, each once however links lead.
+
+    `goes_below` is asked once a folder has been yielded. Hidden folders are passed over, and so are
+    links back up, which would take in the folder's neighbours.
+    """
+    seen = {real(top), *real(top).parents}
+    waiting = deque([top])
+    while waiting:
+        folder = waiting.popleft()
+        yield folder
+        if not goes_below(folder):
+            continue
+        inside = map(Path, glob.glob(os.path.join(glob.escape(str(folder)), "*", "")))
+        for path in sorted(inside, key=lambda path: (os.path.islink(path), path)):
+            if real(path) not in seen:
+                seen.add(real(path))
+                waiting.append(path)
+
+
+def matching(pattern: str) -> list[Path]:
+    """What a glob matches. `**` stands for any depth of folders, but goes round no loop."""
+    parts = Path(pattern).parts
+    if "**" not in parts:
+        return list(map(Path, glob.glob(pattern)))
+    place = parts.index("**")
+    below = parts[place + 1 :] or ("*",)
+    return [
+        match
+        for top in matching(str(Path(*parts[:place])))
+        for folder in walk(top)
+        for match in matching(os.path.join(glob.escape(str(folder)), *below))
+    ]

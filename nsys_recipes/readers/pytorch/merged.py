@@ -1,0 +1,56 @@
+"""SGLang's merged trace: all ranks' events in one file, under the first rank's header.
+
+Each event's pid is a text such as "[TP01-PP00] 4711". All else, correlation IDs too, stays as each
+rank wrote it, so the ranks are told apart before anything is linked.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from .collectives import members_listed, whole_number
+from .events import Recorded
+
+_PLACE = re.compile("(TP|DP|PP)([0-9]{1,6})")
+
+
+def _rank_numbers(labels: list[str]) -> list[int]:
+    """TP varies fastest, then PP. DP only adds ranks where it does not just divide those of TP."""
+    places = [{axis: int(place) for axis, place in _PLACE.findall(label)} for label in labels]
+    numbers, stride = [0] * len(labels), 1
+    for axis in ("TP", "PP", "DP"):
+        if axis == "DP" and len(set(numbers)) == len(numbers):
+            break
+        along = [place.get(axis, 0) for place in places]
+        numbers = [number + stride * place for number, place in zip(numbers, along)]
+        stride *= max(along) + 1
+    return numbers
+
+
+def _header_of(rank: int, header: dict[str, Any], ranks: int) -> dict[str, Any]:
+    """Without what only holds for the first rank: its host, and the groups that this one is not in.
+
+    Each replica of DP is a job of its own to PyTorch, so then its groups count other ranks.
+    """
+    info = header.get("distributedInfo") or {}
+    is_one_job = whole_number(info.get("world_size"), ranks) >= ranks
+    own: dict[str, Any] = {"rank": rank}
+    if is_one_job:
+        groups = [
+            each
+            for each in info.get("pg_config") or []
+            if rank in members_listed(each.get("ranks"))
+        ]
+        own = info | own | {"pg_config": groups}
+    return header | {"distributedInfo": own, "host_name": None}
+
+
+def by_rank(recorded: Recorded) -> Iterator[tuple[str, Recorded]]:
+    """Each rank's label and events. A file that was not merged is one part, with an empty label."""
+    labels = sorted(filter(None, recorded.labels))
+    if not labels:
+        yield "", recorded
+        return
+    for rank, label in sorted(zip(_rank_numbers(labels), labels)):
+        header = _header_of(rank, recorded.header, len(labels))
+        yield label, recorded.of_label(label)._replace(header=header)

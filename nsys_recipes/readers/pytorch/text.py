@@ -1,0 +1,107 @@
+"""The text of a trace, a few megabytes at a time, and what its beginning tells."""
+
+import codecs
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Generator
+from contextlib import closing
+from io import BufferedReader
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ...common.errors import Unreadable
+from ...common.vocabulary import OWN_TRACE_OPENING
+
+# Limits that keep a malicious or damaged file from filling the memory.
+MAX_BYTES = 64 * 2**30  # decompressed
+MAX_EXPANSION = 200  # real traces expand 10 to 40 times
+MAX_PIECE = 64 * 2**20  # one event, or all that is not an event
+
+CHUNK_BYTES = 4 * 2**20
+COMPRESSED_ENDINGS = (".gz", ".zst")
+
+# In SGLang's merged trace, each pid begins with its rank's label.
+RANK_LABEL = r"\[TP[0-9]+(?:-[A-Z]+[0-9]+)*\]"
+_LABELLED_PID = re.compile(rf'"pid": ?"{RANK_LABEL}'.encode())
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_ZSTD_MAGICS = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # pzstd begins with the second
+_ZSTD_ERRORS = re.compile("ZSTD|Truncated compressed")
+
+
+class _Zstd:
+    """Fails as gzip does. Arrow's errors are OSErrors, which would pass for the disk's."""
+
+    def __init__(self, file: BufferedReader) -> None:
+        self._stream = pa.CompressedInputStream(file, "zstd")
+
+    def read(self, count: int) -> bytes:
+        try:
+            return bytes(self._stream.read(count))
+        except OSError as error:
+            if not _ZSTD_ERRORS.search(str(error)):
+                raise
+            raise (EOFError if "Truncated" in str(error) else zlib.error)(str(error)) from None
+
+
+def _decompressed(file: BufferedReader) -> Any:
+    beginning = file.peek(len(_ZSTD_MAGICS[0]))
+    if beginning.startswith(_GZIP_MAGIC):
+        return gzip.GzipFile(fileobj=file)
+    return _Zstd(file) if beginning.startswith(_ZSTD_MAGICS) else file
+
+
+def chunks_of(path: Path) -> Generator[bytes, None, None]:
+    """The text as UTF-8, whatever its compression and byte-order mark."""
+    with path.open("rb") as file:
+        stream = _decompressed(file)
+        data = stream.read(CHUNK_BYTES)
+        encoding = json.detect_encoding(data)
+        decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
+        total = 0
+        while data:
+            total += len(data)
+            if total > min(MAX_BYTES, MAX_PIECE + MAX_EXPANSION * file.tell()):
+                raise Unreadable(
+                    f"it expands past the limit of {MAX_BYTES >> 30} GiB or {MAX_EXPANSION} times "
+                    "its size. If it is a real trace, decompress it first or profile fewer steps."
+                )
+            unfinished_character, _ = decoder.getstate()
+            is_plain = encoding == "utf-8" and not unfinished_character and data.isascii()
+            yield data if is_plain else decoder.decode(data).encode()
+            data = stream.read(CHUNK_BYTES)
+
+
+def _head(path: Path) -> bytes | None:
+    """None if it cannot be read."""
+    try:
+        with closing(chunks_of(path)) as chunks:
+            return next(chunks, b"")
+    except (OSError, EOFError, zlib.error):
+        return None
+
+
+def is_our_own(path: Path) -> bool:
+    """Whether --perfetto wrote it."""
+    return (_head(path) or b"").startswith(OWN_TRACE_OPENING)
+
+
+def looks_like_trace(path: Path) -> bool:
+    """Judged by its first chunk. A damaged archive is taken for one, so that it gets reported."""
+    head = _head(path)
+    if head is None:
+        return path.name.lower().endswith(COMPRESSED_ENDINGS)
+    if head.startswith(OWN_TRACE_OPENING):
+        return False
+    # In a large job, the list of process groups can push the events past the first chunk.
+    has_header = b'"deviceProperties"' in head and b'"distributedInfo"' in head
+    return has_header or b'"traceEvents"' in head
+
+
+def has_rank_labels(path: Path) -> bool:
+    """Whether SGLang merged it."""
+    return bool(_LABELLED_PID.search(_head(path) or b""))
