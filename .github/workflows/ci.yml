@@ -13,3 +13,21 @@ jobs:
           python-version: "3.11"
       - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
+  # What needs neither nsys nor a browser.
+  portable:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [windows-latest, macos-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: python -m pip install . pytest pytest-xdist psutil distributed nbclient ipykernel
+      - run: nsys-recipes demo
+      - run: >-
+          python -m pytest -n 2 tests/test_portability.py tests/test_intervals.py tests/test_one_gpu.py
+          tests/test_frameworks.py tests/common tests/classify tests/results tests/readers/pytorch
