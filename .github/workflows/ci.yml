@@ -31,3 +31,4 @@ jobs:
       - run: >-
           python -m pytest -n 2 tests/test_portability.py tests/test_intervals.py tests/test_one_gpu.py
           tests/test_frameworks.py tests/common tests/classify tests/results tests/readers/pytorch
+          tests/readers/test_cache.py tests/readers/test_params.py

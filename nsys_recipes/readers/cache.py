@@ -10,6 +10,7 @@ import json
 import os
 import re
 import shutil
+import sys
 import tempfile
 import time
 import typing
@@ -98,6 +99,19 @@ def _checksum(path: Path) -> int:
     return checksum
 
 
+def _marks(file: Path) -> tuple[str, int, int, int]:
+    """What changes with a file, even if a copy keeps its size and its time of modification.
+
+    Windows does not tell when it was last changed in any way. Its first block stands in for that.
+    """
+    status = file.stat()
+    changed = status.st_ctime_ns
+    if sys.platform == "win32" and file.is_file():
+        with file.open("rb") as content:
+            changed = zlib.crc32(content.read(_BLOCK_BYTES))
+    return file.name, status.st_size, status.st_mtime_ns, changed
+
+
 class Entry(NamedTuple):
     """The cached traces of one report."""
 
@@ -177,10 +191,7 @@ class Cache(NamedTuple):
                         shutil.rmtree(path)
 
     def _folder(self, path: Path, reader: Reader, variant: str) -> Path:
-        marks = []
-        for file in reader.files(path):
-            status = file.stat()
-            marks.append((file.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        marks = list(map(_marks, reader.files(path)))
         identity = (str(path.resolve()), marks, type(reader).__name__, reader.version, variant)
         digest = hashlib.sha256(repr(identity).encode()).hexdigest()
         return self.root / f"trace-{digest[:32]}-{_VERSION}"
