@@ -31,8 +31,8 @@ _WATCH_SECONDS = 0.5
 # fork, and on macOS it is not safe.
 _START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
-# It cannot wait for more pipes at once.
-_MOST_WORKERS_ON_WINDOWS = 60
+# Windows cannot wait for more pipes at once.
+_MOST_WORKERS = 60 if sys.platform == "win32" else sys.maxsize
 
 _KILLED = "a worker was killed, most likely for lack of memory. Try --workers 1."
 
@@ -133,7 +133,7 @@ class Pool:
     """Workers are started as they are needed. At most `size` work at once; that may be changed."""
 
     def __init__(self, size: int) -> None:
-        self.size = min(size, _MOST_WORKERS_ON_WINDOWS) if sys.platform == "win32" else size
+        self.size = size
         self._workers: list[_Worker] = []
 
     def close(self) -> None:
@@ -161,10 +161,11 @@ class Pool:
                 worker.ask(task, shared, item)
                 busy[worker.pipe] = worker, index
 
+        count = min(self.size, len(items), _MOST_WORKERS)
         try:
-            while len(self._workers) < min(self.size, len(items)):
+            while len(self._workers) < count:
                 self._workers.append(_Worker())
-            for worker in self._workers[: self.size]:
+            for worker in self._workers[:count]:
                 give_work(worker)
             while busy:
                 for pipe in wait(list(busy)):

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from nsys_recipes import RecipeError
+from nsys_recipes.execution import pool
 from nsys_recipes.execution.pool import Pool
 
 
@@ -28,6 +29,17 @@ def test_each_item_is_answered_once():
     answers = dict(Pool(3).map(divide, 1000, range(1, 50)))
     assert answers == {item - 1: 1000 // item for item in range(1, 50)}
     assert not multiprocessing.active_children()
+
+
+def own_pid(*_):
+    return os.getpid()
+
+
+def test_the_systems_limit_holds_for_a_size_that_is_set_later(monkeypatch):
+    monkeypatch.setattr(pool, "_MOST_WORKERS", 2)
+    workers = Pool(1)
+    workers.size = 5
+    assert len(set(dict(workers.map(own_pid, None, range(5))).values())) == 2
 
 
 def test_a_tasks_error_arrives_with_its_place():
