@@ -24,6 +24,11 @@ def expand_user(path: str | os.PathLike[str]) -> str:
     return os.path.expanduser(path)
 
 
+def absolute(path: str) -> Path:
+    """A typed path in full, without `~` and `..`. Its links are kept."""
+    return Path(os.path.abspath(expand_user(path)))
+
+
 def users_folder(variable: str, within_home: str, on_windows: str) -> Path | None:
     """Ours, in the folder that an XDG variable names, or else in the system's usual place.
 

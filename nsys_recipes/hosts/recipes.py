@@ -15,7 +15,7 @@ from ..analysis.verdicts.comparable import caveats, doubts, prefixed
 from ..analysis.verdicts.compare import Run, compare_runs
 from ..classify.flags import patterns_used
 from ..common.errors import Notice, RecipeError
-from ..common.machine import expand_user
+from ..common.machine import absolute, expand_user
 from ..common.parsing import number_in
 from ..common.text import natural, printable, some
 from ..common.vocabulary import COMPARE, Parameter
@@ -52,7 +52,7 @@ def _expand_patterns(sources: Sequence[RunSource]) -> Iterator[RunSource]:
 def _path_of(source: RunSource) -> Path | None:
     if isinstance(source, Result):
         return source.path
-    return Path(os.path.abspath(expand_user(source)))
+    return absolute(source)
 
 
 def _is_no_run(source: RunSource) -> bool:

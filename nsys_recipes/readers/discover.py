@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..common.errors import Notice, RecipeError
-from ..common.machine import expand_user
+from ..common.machine import absolute, expand_user
 from ..common.text import natural, printable, some
 from .archives import unpacking
 from .folders import is_broken_link, matching, real, walk
@@ -63,10 +63,6 @@ def _is_plain_folder(path: Path) -> bool:
     return os.path.isdir(path) and reader_of(path) is None
 
 
-def _as_path(text: str) -> Path:
-    return Path(os.path.abspath(expand_user(text)))
-
-
 def folder_of(path: Path) -> Path:
     """The folder that a word of --input names, or that holds the report which it names."""
     counted = _FOLDER_WITH_COUNT.fullmatch(str(path))
@@ -119,7 +115,7 @@ class _Search:
 
     def expand(self, text: str) -> list[Path]:
         """The reports that one word stands for: a report, a folder, DIR:N or a pattern."""
-        path = _as_path(text)
+        path = absolute(text)
         if _is_plain_folder(path):
             if found := self._in_folder(path):
                 return found
@@ -128,7 +124,7 @@ class _Search:
         if os.path.isfile(path) or os.path.isdir(path) or is_broken_link(path):
             return [path]
         counted = _FOLDER_WITH_COUNT.fullmatch(text)
-        if counted and os.path.isdir(_as_path(counted[1])):
+        if counted and os.path.isdir(absolute(counted[1])):
             first = _by_recording(self.expand(counted[1]))[: int(counted[2])]
             return [form for forms in first for form in forms]
         return self._matching(text)
@@ -143,7 +139,7 @@ class _Search:
             found = [path for folder in folders for path in self._in_folder(folder)]
         if found:
             return found
-        if os.path.exists(_as_path(pattern)):
+        if os.path.exists(absolute(pattern)):
             cause = "is not a file or folder"
         elif matches:
             cause = "matches no report"
@@ -207,7 +203,7 @@ def discover(inputs: tuple[str, ...]) -> tuple[list[Source], list[Notice]]:
     if locked := list(dict.fromkeys(search.locked)):
         message = f"{some(locked)} cannot be opened, so any reports there are left out."
         notices.append(Notice("unreadable-report", f"{message} Check the permissions."))
-    if passed_over := [text for text in empty if _as_path(text) not in locked]:
+    if passed_over := [text for text in empty if absolute(text) not in locked]:
         notices.append(
             Notice("no-reports", f"Passed over {some(passed_over)}: no report is there.")
         )

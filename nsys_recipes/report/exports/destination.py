@@ -29,7 +29,7 @@ def _fill_in(pattern: str, number: int) -> Path:
     def value_of(found: re.Match[str]) -> str:
         return os.environ.get(found[1], "") if found[1] else values[found[0]]
 
-    return Path(os.path.realpath(expand_user(_PLACEHOLDER.sub(value_of, pattern))))
+    return real(Path(expand_user(_PLACEHOLDER.sub(value_of, pattern))))
 
 
 def _expand(pattern: str) -> Path:
