@@ -101,7 +101,7 @@ class _Program:
         )
 
 
-def _launch_times(start: Array) -> Array:
+def launch_times(start: Array) -> Array:
     """The host launches in program order, just ahead of the GPU."""
     spacing = _LAUNCH_SPACING_NS * np.arange(len(start))
     latest_possible = np.minimum.accumulate((start - spacing)[::-1])[::-1]
@@ -123,7 +123,8 @@ def _ranges(program: _Program, place: int, capture: Capture, launch: Array) -> p
     return pd.concat([ranges, steps], ignore_index=True)
 
 
-def _about_the_rank(rank: int, world: int, capture: Capture) -> Tables:
+def about_the_rank(rank: int, world: int, capture: Capture) -> Tables:
+    """The tables with its clock, its host and its command line."""
     host = rank // capture.ranks_per_host
     session = EPOCH_NS + capture.clock_error_ns.get(host, 0) + capture.late_start_ns.get(rank, 0)
     variables = [f'RANK="{rank}"', f'WORLD_SIZE="{world}"']
@@ -179,7 +180,7 @@ def _tables(program: _Program, place: int, capture: Capture, period: int) -> Tab
 
     process = 1 << 48 | (1000 + rank) << 24  # nsys's globalPid
     thread = process | 1
-    launch = _launch_times(truth["start"].to_numpy())
+    launch = launch_times(truth["start"].to_numpy())
     codes, names = pd.factorize(truth["name"])
     strings = [*names, *(name.partition("<")[0] for name in names), "cudaLaunchKernel"]
     kernels = truth[["start", "end"]].assign(
@@ -203,7 +204,7 @@ def _tables(program: _Program, place: int, capture: Capture, period: int) -> Tab
         KERNEL: kernels.drop(columns=["launch", "turn"]),
         RUNTIME: runtime[runtime["start"] >= 0],
         "StringIds": pd.DataFrame({"id": range(len(strings)), "value": strings}),
-        **_about_the_rank(rank, job.world, capture),
+        **about_the_rank(rank, job.world, capture),
     }
     if capture.nvtx:
         ranges = as_captured(_ranges(program, place, capture, launch), "start", "end")

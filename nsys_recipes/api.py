@@ -27,7 +27,9 @@ def _run(
     write = options.output is not None
     if options.perfetto and (recipe == COMPARE or not write):
         raise RecipeError("perfetto writes into the bundle of one run. Use analyze, with output=.")
-    outcome = recipes.run(recipe, options, write=write, runs=runs, baseline=baseline)
+    outcome = recipes.run(
+        recipe, options, write=write, keeps_tables=True, runs=runs, baseline=baseline
+    )
     if failures := failed_conditions(outcome, options.fail_if):
         raise RecipeError(f"fail_if: {'; '.join(failures)}.")
     return outcome

@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .common.arrays import FEW_DISTINCT, Array, distinct, starts_run
+from .common.arrays import FEW_DISTINCT, Array, distinct, pair_key, ranges_of, starts_run
 
-# A set of lanes is a bit mask in one half of an int64. The other half numbers the set of all
-# the lanes that earlier rounds dealt with.
-_LANES_PER_ROUND = 31
+# A set of up to this many lanes is a bit mask in an int64.
+_LANES_IN_A_MASK = 62
 
 
 class Spans(NamedTuple):
@@ -33,8 +32,24 @@ class Sweep(NamedTuple):
     """Time cut into segments, during each of which the same set of lanes is active."""
 
     edges: Array  # segment i runs from edges[i] to edges[i + 1]
-    sets: Array  # for each segment, its row of `active`
-    active: Array  # sets x lanes, boolean
+    sets: Array  # for each segment, the number of its set
+    set_count: int
+
+    def merged(self, number_of_set: Array) -> "Sweep":
+        """With other numbers for the sets, of which several may get the same."""
+        count = int(number_of_set.max(initial=-1)) + 1
+        return Sweep(self.edges, number_of_set.astype(np.min_scalar_type(count))[self.sets], count)
+
+
+class Memberships(NamedTuple):
+    """A pair for each lane in each set."""
+
+    set: Array
+    lane: Array
+
+
+class TooManyError(Exception):
+    """There are more memberships than were allowed."""
 
 
 def spans(pairs: Sequence[tuple[int, int]]) -> Spans:
@@ -137,35 +152,58 @@ def sweep(lanes: Sequence[Spans], cuts: Array) -> Sweep:
     Each lane is a union. Real traces have millions of segments but few distinct sets of active
     lanes, so each set is stored once and a segment only has its number.
     """
-    edges = distinct(cuts, *(side for lane in lanes for side in lane))
-    sets = _number_sets(lanes, edges)
-
-    # Any one moment of a set shows which lanes are in it.
-    moment_of_set = np.zeros(sets.max(initial=-1) + 1, np.int64)
-    moment_of_set[sets] = edges[:-1]
-    active = np.zeros((len(moment_of_set), len(lanes)), bool)
-    for column, lane in enumerate(lanes):
-        active[:, column] = containing(lane, moment_of_set) >= 0
-    return Sweep(edges, sets, active)
+    edges, sets = _number_sets(lanes, cuts)
+    sets = sets[:-1]
+    return Sweep(edges, sets, int(sets.max(initial=-1)) + 1)
 
 
-def _number_sets(lanes: Sequence[Spans], edges: Array) -> Array:
-    """Give segments with the same active lanes the same number.
+def _number_sets(lanes: Sequence[Spans], cuts: Array) -> tuple[Array, Array]:
+    """The edges, and the number of the set that is active from each on.
 
     Each lane has a bit, which is added where it starts and subtracted where it ends. The running
-    sum is then the mask of the active lanes.
+    sum is then the mask of the active lanes. With too many lanes for that, a set is the pair of
+    the sets in their two halves.
     """
-    sets = np.zeros(len(edges) - 1, np.int32)
-    for first in range(0, len(lanes), _LANES_PER_ROUND):
-        mask = np.zeros(len(edges), np.int64)
-        for bit, lane in enumerate(lanes[first : first + _LANES_PER_ROUND]):
-            mask[np.searchsorted(edges, lane.start)] += 1 << bit
-            mask[np.searchsorted(edges, lane.end)] -= 1 << bit
-        np.cumsum(mask, out=mask)
-        if first:
-            mask[:-1] += sets.astype(np.int64) << _LANES_PER_ROUND
-        sets = pd.factorize(mask[:-1], size_hint=FEW_DISTINCT)[0].astype(np.int32)
-    return sets
+    if len(lanes) <= _LANES_IN_A_MASK:
+        edges = distinct(cuts, *(side for lane in lanes for side in lane))
+        key = np.zeros(len(edges), np.int64)
+        for bit, lane in enumerate(lanes):
+            key[np.searchsorted(edges, lane.start)] += 1 << bit
+            key[np.searchsorted(edges, lane.end)] -= 1 << bit
+        np.cumsum(key, out=key)
+    else:
+        middle = len(lanes) // 2
+        halves = [_number_sets(half, cuts[:1]) for half in (lanes[:middle], lanes[middle:])]
+        edges = distinct(cuts, *(own_edges for own_edges, _ in halves))
+        # Before its first edge, a half has the set that follows its last: the empty one.
+        key = pair_key(*(sets[last_at_or_before(own_edges, edges)] for own_edges, sets in halves))
+    return edges, pd.factorize(key, size_hint=FEW_DISTINCT)[0].astype(np.int32)
+
+
+def memberships(swept: Sweep, lanes: Sequence[Spans], most: float = np.inf) -> Memberships:
+    """Raises `TooManyError` beyond `most` pairs. One moment of a set shows its lanes."""
+    moment_of_set = np.zeros(swept.set_count, np.int64)
+    moment_of_set[swept.sets] = swept.edges[:-1]
+    in_time_order = np.argsort(moment_of_set)
+    moments = moment_of_set[in_time_order]
+    sets_of_lane, count = [], 0
+    for lane in lanes:
+        first, stop = np.searchsorted(moments, lane.start), np.searchsorted(moments, lane.end)
+        holds_some = stop > first
+        sets_of_lane.append(in_time_order[ranges_of(first[holds_some], stop[holds_some])])
+        count += len(sets_of_lane[-1])
+        if count > most:
+            raise TooManyError
+    lane_numbers = np.repeat(np.arange(len(lanes)), list(map(len, sets_of_lane)) or 0)
+    return Memberships(np.concatenate([in_time_order[:0], *sets_of_lane]), lane_numbers)
+
+
+def time_by_set(swept: Sweep, over: Spans) -> Array:
+    """The sum of the rows of `tally`, for sets that are too many for its table."""
+    total = np.zeros(swept.set_count, np.int64)
+    for first, last in zip(*(np.searchsorted(swept.edges, side) for side in over)):
+        np.add.at(total, swept.sets[first:last], np.diff(swept.edges[first : last + 1]))
+    return total
 
 
 def tally(swept: Sweep, over: Spans) -> Array:
@@ -175,7 +213,7 @@ def tally(swept: Sweep, over: Spans) -> Array:
     the difference of two totals.
     """
     cuts = np.unique(np.concatenate(over))
-    running = np.zeros((len(cuts), len(swept.active)), np.int64)
+    running = np.zeros((len(cuts), swept.set_count), np.int64)
     for row, (first, last) in enumerate(pairwise(np.searchsorted(swept.edges, cuts)), 1):
         lengths = np.diff(swept.edges[first : last + 1])
         np.add.at(running[row], swept.sets[first:last], lengths)

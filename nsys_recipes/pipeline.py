@@ -1,15 +1,18 @@
 """Scan every report, decide across ranks, measure every rank, sum up.
 
-For a bundle, the ranks that matter are then drawn.
+For a bundle, the ranks that matter are then drawn, and the large tables written.
 """
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from .analysis import tables
-from .analysis.cross.collectives import MatchedCalls
+from .analysis.cross.blame import blame
+from .analysis.cross.call_table import CallTable
+from .analysis.cross.graph import RankGraph
 from .analysis.cross.matches import match_job
 from .analysis.cross.replayed import Replayed, choose_steps
 from .analysis.cross.routes import time_routes
@@ -17,27 +20,27 @@ from .analysis.cross.timeline import build_timeline
 from .analysis.cross.traffic import traffic_tables
 from .analysis.cross.waits import split_waits
 from .analysis.drawing.choice import choose
-from .analysis.drawing.scene import Communication
 from .analysis.rank.plan import Plan, make_plans
 from .analysis.rank.registry import rank_analyses
+from .analysis.verdicts.conclusion import Known, conclude
 from .analysis.verdicts.decided import Decided
-from .analysis.verdicts.replay import JobReplay, replay_job
-from .analysis.verdicts.summary import summarise
 from .classify.captures import choose_capture
 from .classify.job import Job, assemble_job
 from .classify.roles import assign_roles
 from .common.arrays import require_wide_integers
 from .common.errors import Notice, RecipeError
-from .common.records import to_json
 from .execution.mapper import Mapper
-from .execution.tasks import Context, Drawing, draw, measure, scan
+from .execution.tasks import Context, Drawing, Writing, finish, measure, scan
 from .options import Options
 from .readers.discover import Source, discover
 from .readers.registry import NsysFinder
 from .readers.reports import Reports, memory_need
 from .results.drawing import DETAILS
+from .results.large import LargeTable, Tables
 from .results.outcome import RunData
+from .results.parts import FINISHED, joined_files
 from .results.replay.graph import Unpredictable
+from .workers import MEMBER_SIZE, Workers
 
 # The warnings that --strict makes errors.
 _REPORT_LEFT_OUT = ("unreadable-report", "duplicate-report", "different-jobs", "several-captures")
@@ -63,19 +66,36 @@ def _scan(sources: list[Source], context: Context, mapper: Mapper) -> tuple[Job,
     return job, notices + of_captures + job.notices
 
 
-def _decide(job: Job, options: Options) -> Decided:
+def _workers(job: Job, store: Path | None, mapper: Mapper) -> Workers:
+    """For all that takes the communication kernels of several ranks."""
+    size = sum(
+        len(rank.traffic.kernels) + MEMBER_SIZE * len(rank.traffic.endpoints) for rank in job.ranks
+    )
+    return Workers.for_job(size, store, partial(mapper.map, label="Matching", keeps_out=True))
+
+
+def _decide(job: Job, options: Options, workers: Workers) -> Decided:
     """All that takes several ranks. It needs their communication, but no compute kernel."""
-    roles = assign_roles(job, options)
-    matched = match_job(job, roles.communicators)
+    roles = assign_roles(job, options, workers)
+    matched = match_job(job, roles.communicators, workers)
     timeline = build_timeline(job, matched.clocks, options)
-    waits = split_waits(job, matched)
-    transfers = time_routes(matched, waits, timeline)
+    waits = split_waits(job, matched, timeline, workers)
     replayed: Replayed | Unpredictable
     try:
-        replayed = choose_steps(job, matched.clocks, timeline)
+        replayed = choose_steps(job, matched.clocks, timeline, waits)
     except Unpredictable as why:
         replayed = why
-    return Decided(job, roles, matched.clocks, timeline, waits, transfers, matched, replayed)
+    return Decided(
+        job=job,
+        roles=roles,
+        clocks=matched.clocks,
+        timeline=timeline,
+        waits=waits,
+        blame_ns=blame(waits, timeline, workers),
+        transfers=time_routes(matched, waits, timeline, workers),
+        matched=matched,
+        replayed=replayed,
+    )
 
 
 def _plans(decided: Decided, context: Context) -> list[Plan]:
@@ -86,40 +106,47 @@ def _plans(decided: Decided, context: Context) -> list[Plan]:
 
 
 def _measure(
-    decided: Decided, plans: list[Plan], calls: MatchedCalls, context: Context, mapper: Mapper
-) -> tuple[tables.Measured, JobReplay]:
+    decided: Decided, plans: list[Plan], context: Context, mapper: Mapper, workers: Workers
+) -> tuple[tables.Measured, list[RankGraph]]:
     job, roles, clocks, timeline, waits, *_ = decided
+    parts = traffic_tables(roles.communicators, waits, clocks, workers)
     tasks = [(rank.recording.address, plan) for rank, plan in zip(job.ranks, plans)]
     rank_analyses()  # imported once here, rather than in each forked worker
     by_rank = mapper.map(measure, context, tasks, "Measuring")
-    replay = replay_job(decided, by_rank)
-    parts = tables.stack(job, by_rank) | replay.path | {"collectives": calls.table}
-    parts |= traffic_tables(roles.communicators, waits, timeline, clocks)
-    return tables.combine(job, tables.identities(job, roles, clocks, timeline), parts), replay
+    parts |= tables.stack(job, [own.tables for own in by_rank])
+    measured = tables.combine(job, tables.identities(job, roles, clocks, timeline), parts)
+    return measured, [own.graph for own in by_rank if own.graph]
 
 
-def _draw(
+def _writings(
+    result: RunData, large: dict[str, LargeTable], recipe: str | None, parts: Path
+) -> list[Writing]:
+    folder = parts / FINISHED
+    folder.mkdir()
+    writers = {each.name: partial(each.write, parts) for each in joined_files(recipe, result.ranks)}
+    writers |= {name: partial(table.write) for name, table in large.items()}
+    return [Writing(write, folder / f"{name}.parquet") for name, write in writers.items()]
+
+
+def _finish(
     decided: Decided,
     plans: list[Plan],
-    calls: MatchedCalls,
+    calls: CallTable,
     result: RunData,
+    writings: list[Writing],
     context: Context,
     mapper: Mapper,
 ) -> pd.DataFrame:
     """The details for the page. With --perfetto, all ranks also write their events."""
     wanted = choose(decided.job, result, decided.timeline.window)
-    tasks = [
-        Drawing(
-            rank.recording.address,
-            plan,
-            Communication.of(rank, decided.waits, calls),
-            wanted.get(rank.number),
-        )
+    drawings = [
+        Drawing(rank.recording.address, plan, calls, wanted.get(rank.number))
         for rank, plan in zip(decided.job.ranks, plans)
         if rank.number in wanted or context.options.perfetto
     ]
-    details = mapper.map(draw, context, tasks, "Drawing")
-    rows = [(task.plan.rank, detail) for task, detail in zip(tasks, details) if detail]
+    tasks: list[Writing | Drawing] = [*writings, *drawings]
+    details = mapper.map(finish, context, tasks, "Writing")[len(writings) :]
+    rows = [(task.plan.rank, detail) for task, detail in zip(drawings, details) if detail]
     return pd.DataFrame(rows, columns=["rank", "detail"])
 
 
@@ -127,31 +154,38 @@ def run(
     options: Options,
     mapper: Mapper,
     find_nsys: NsysFinder,
-    recipe: str | None = None,
     parts: Path | None = None,
+    recipe: str | None = None,
 ) -> RunData:
-    """Analyse the reports of --input. `parts` is given if a bundle is to be written.
+    """Analyse the reports of --input. Large tables can be read for as long as `mapper` is open.
 
-    Workers leave the recipe's large table there, and their events for Perfetto.
+    `parts` is a folder for the workers, given if a bundle is to be written. If that is this run's,
+    `recipe` is given too, and they leave its large files there.
     """
     require_wide_integers()
     sources, of_folders = discover(options.input)
-    context = Context(Reports.open(sources, options.export_dir, find_nsys), options, recipe, parts)
-    shared_paths = [sources[0].forms[0], *([parts] if parts else [])]
-    mapper.prepare(memory_need(sources), shared_paths)
+    reports = Reports.open(sources, options.export_dir, find_nsys)
+    mapper.prepare(memory_need(sources), [sources[0].forms[0], *([parts] if parts else [])])
+    store = parts or (mapper.enter_context(reports.cache.scratch()) if mapper.is_local else None)
+    context = Context(reports, options, store, recipe, parts if recipe else None)
 
     job, of_reports = _scan(sources, context, mapper)
     notices = of_folders + of_reports
     if options.strict:
         _refuse_omissions(notices)
-    decided = _decide(job, options)
+    workers = _workers(job, store, mapper)
+    decided = _decide(job, options, workers)
+    calls = CallTable.of(decided.matched, decided.waits, decided.timeline, workers)
     plans = _plans(decided, context)
-    calls = MatchedCalls(decided.matched, decided.waits, decided.timeline)
-    measured, replay = _measure(decided, plans, calls, context, mapper)
-    summary = summarise(decided, measured, replay, options, notices)
-    graph_tables = replay.predictor.graph.tables() if replay.predictor else {}
-    result = RunData(to_json(summary), {**measured.tables, **graph_tables})
-    if parts is None:
+    measured, graphs = _measure(decided, plans, context, mapper, workers)
+    (conclusion,) = workers.map(conclude, [Known(decided, measured, graphs, options, notices)])
+
+    small = {**measured.tables, **conclusion.small}
+    large = {"collectives": calls, **conclusion.large}
+    longest_waits = calls.longest_waits()
+    result = RunData(conclusion.summary, Tables(small, large, longest_waits))
+    if context.parts is None:
         return result
-    details = _draw(decided, plans, calls, result, context, mapper)
-    return replace(result, tables={**result.tables, DETAILS: details})
+    writings = _writings(result, large, recipe, context.parts)
+    small[DETAILS] = _finish(decided, plans, calls, result, writings, context, mapper)
+    return replace(result, tables=Tables(small, large, longest_waits))

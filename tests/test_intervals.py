@@ -32,17 +32,26 @@ def test_union_coverage_and_complement(seed):
 
 
 @pytest.mark.parametrize(
-    ("seed", "lanes"), [(seed, count) for seed in range(8) for count in (0, 1, 5, 31, 70)]
+    ("seed", "lanes"), [(seed, count) for seed in range(8) for count in (0, 1, 5, 62, 63, 200)]
 )
 def test_sweep_with_any_number_of_lanes(seed, lanes):
     random = np.random.default_rng(seed)
     drawn = [draw(random, 4) for _ in range(lanes)]
     over = intervals.spans([(LOW, HIGH), (3, 40), (20, 21), (9, 9)])
-    swept = intervals.sweep([intervals.union(*lane) for lane in drawn], np.concatenate(over))
+    unions = [intervals.union(*lane) for lane in drawn]
+    swept = intervals.sweep(unions, np.concatenate(over))
+    pairs = intervals.memberships(swept, unions)
+    in_set = np.zeros((swept.set_count, lanes), bool)
+    in_set[pairs] = True
     active = np.array([depth(*lane) > 0 for lane in drawn]).reshape(lanes, HIGH - LOW).T
-    for (a, b), durations in zip(zip(*over), intervals.tally(swept, over)):
-        found = {tuple(row): ns for row, ns in zip(swept.active, durations) if ns}
+    tallied = intervals.tally(swept, over)
+    for (a, b), durations in zip(zip(*over), tallied):
+        found = {tuple(row): ns for row, ns in zip(in_set, durations) if ns}
         assert found == Counter(map(tuple, active[a - LOW : b - LOW]))
+    assert (intervals.time_by_set(swept, over) == tallied.sum(axis=0)).all()
+    if len(pairs.set):
+        with pytest.raises(intervals.TooManyError):
+            intervals.memberships(swept, unions, len(pairs.set) - 1)
 
 
 @pytest.mark.parametrize("seed", range(30))

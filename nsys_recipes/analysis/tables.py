@@ -128,6 +128,7 @@ def combine(job: Job, who: pd.DataFrame, parts: dict[str, pd.DataFrame]) -> Meas
     tables = {
         table.name: table.checked(made[table.name]) if table.name in made else table.empty()
         for table in declared(RunTables)
+        if table is not RunTables.collectives  # it is too large: see cross/call_table.py
     }
     # This one is not stored. The predecessor's grouped_stream is made of it.
     by_subrange = _added_up(parts.get("subrange_streams"), ["stream", "subrange"])

@@ -118,7 +118,8 @@ class Surroundings:
         self._under_products = union(self._product_starts, kernels.end[rows])
         self._attention = program.places(Trait.ATTENTION)
         self._layer_marks = program.places(Trait.ATTENTION | Trait.NORM)
-        self._fsdp_copies = program.places(Trait.FSDP_COPY)
+        self._gaps_with_attention = self._by_gap(self._attention)
+        self._gaps_with_fsdp_copy = self._by_gap(program.places(Trait.FSDP_COPY))
         self._optimizer = program.places(Trait.OPTIMIZER)
         self._training = program.has_phases or kinds.having(Trait.BACKWARD | Trait.OPTIMIZER).any()
         begins_backward = starts_run(program.phase) & (program.phase == Phase.BACKWARD)
@@ -127,10 +128,14 @@ class Surroundings:
     def _products_before(self, place: Array) -> Array:
         return np.asarray(np.searchsorted(self._products, place))
 
-    def _beside(self, marks: Array, place: Array) -> Array:
-        """Whether a mark lies between the same two matrix products as each place."""
+    def _by_gap(self, marks: Array) -> Array:
+        """Whether each gap between two matrix products holds one of those places."""
         has_mark = np.zeros(len(self._products) + 1, bool)
         has_mark[self._products_before(marks)] = True
+        return has_mark
+
+    def _beside(self, has_mark: Array, place: Array) -> Array:
+        """Whether a mark lies between the same two matrix products as each place."""
         return np.asarray(has_mark[self._products_before(place)])
 
     def follows_optimizer(self, place: Array) -> Array:
@@ -197,7 +202,7 @@ class Surroundings:
             blocking=_share(hidden_ns <= np.minimum(_LAUNCH_OVERLAP_NS, calls.duration // 2)),
             interleaved=_share((stretches > 0) | (_between(self._graph_starts, calls.start) > 0)),
             uneven=_unevenness(stretches),
-            at_fsdp_copy=_share(self._beside(self._fsdp_copies, calls.place)),
+            at_fsdp_copy=_share(self._beside(self._gaps_with_fsdp_copy, calls.place)),
             after_optimizer=_share(self.follows_optimizer(calls.place)),
             around_experts=_share(~holds_layer),
             around_layers=_share(holds_layer),
@@ -222,7 +227,7 @@ class Surroundings:
             gathers=int((calls.op == Op.ALL_GATHER).sum()),
             largest_bytes=int(sizes[-1]) if len(sizes) else None,
             recurring_sizes=int((uses >= steps).sum()) if steps > 1 else 0,
-            at_attention=_share(self._beside(self._attention, calls.place)),
+            at_attention=_share(self._beside(self._gaps_with_attention, calls.place)),
             only_around_experts=self._only_around_experts(calls),
             runs_in_forward=bool((self._program.phase[calls.place] == Phase.FORWARD).any()),
             one_way=_one_way_share(messages),

@@ -3,16 +3,15 @@
 from collections import Counter
 from typing import NamedTuple
 
-import numpy as np
-
-from ..common.arrays import Array
 from ..model import Op
+from ..store import Stored, Table
 from .behaviour import Behaviour
 from .clues import clues_in, open_case
 from .endpoints import KIND_NAMES, Endpoint
 from .job import Job
 from .operations import Messages
 from .rank import Rank
+from .stored_traffic import Sorted, Stretch
 
 # How a communicator's members were found.
 BY_ID = "ID"
@@ -47,16 +46,29 @@ class Member(NamedTuple):
         return self.rank.traffic.endpoints[self.endpoint_index]
 
     @property
-    def rows(self) -> Array:
-        """Its kernels, among the rank's collectives."""
-        return np.flatnonzero(self.rank.traffic.collectives.endpoint == self.endpoint_index)
+    def stretch(self) -> Stretch:
+        """Where its kernels and messages are, among its rank's."""
+        return self.rank.traffic.stretches[self.endpoint_index]
 
     @property
-    def messages(self) -> Messages:
+    def collective_count(self) -> int:
+        """Of its kernels, those that are no exchanges with known peers."""
+        return self.stretch.first_exchange - self.stretch.first
+
+    def own(self, of_rank: Stored[Table]) -> Stored[Table]:
+        """Its part of a table that has a row for each of its rank's kernels."""
+        return of_rank.part(self.stretch.first, self.stretch.stop)
+
+    @property
+    def kernels(self) -> Stored[Sorted]:
+        """As they were scanned."""
+        return self.own(self.rank.traffic.kernels)
+
+    @property
+    def messages(self) -> Stored[Messages]:
         """Its sends and receives."""
-        traffic = self.rank.traffic
-        endpoint = traffic.collectives.endpoint[traffic.messages.row]
-        return traffic.messages.take(endpoint == self.endpoint_index)
+        stretch = self.stretch
+        return self.rank.traffic.messages.part(stretch.first_message, stretch.stop_message)
 
 
 class Communicator(NamedTuple):

@@ -73,8 +73,8 @@ class Collectives(Events):
     number: Array  # as in Calls
 
 
-class Traffic(NamedTuple):
-    """One rank's communication."""
+class FoundTraffic(NamedTuple):
+    """One rank's communication, on the worker that scans it."""
 
     collectives: Collectives
     messages: Messages
@@ -266,25 +266,26 @@ def _with_siblings(endpoints: list[Endpoint]) -> tuple[Endpoint, ...]:
     )
 
 
-def find_traffic(trace: Trace, program: Program, steps: Spans) -> Traffic:
+def find_traffic(trace: Trace, program: Program, steps: Spans) -> FoundTraffic:
     """Link the communication kernels to their calls, sort them, and measure their behaviour."""
     kinds = program.kinds
     trace = replace(trace, calls=calls_that_launch(trace))
     if not kinds.communicates.any():
         unanswered = find_unanswered(trace, answered=np.zeros(0, int))
-        return Traffic(Collectives.empty(), Messages.empty(), (), False, unanswered)
+        return FoundTraffic(Collectives.empty(), Messages.empty(), (), False, unanswered)
     evidence = _Evidence(trace, program, steps)
     messages = evidence.messages
     numbers = evidence.endpoint_numbers()
     endpoints = []
     uses = Counter[str]()
+    messages_of = groups(numbers[messages.row])
     for number, rows in groups(numbers).items():
-        endpoint = evidence.endpoint(rows, messages.take(numbers[messages.row] == number))
+        endpoint = evidence.endpoint(rows, messages.take(messages_of.get(number, rows[:0])))
         uses[endpoint.name] += 1
         if endpoint.group is None and uses[endpoint.name] > 1:
             endpoint = endpoint._replace(name=f"{endpoint.name}#{uses[endpoint.name]}")
         endpoints.append(endpoint)
-    return Traffic(
+    return FoundTraffic(
         collectives=Collectives(
             *evidence.kernels.spans, numbers, evidence.op, evidence.size, evidence.number
         ),

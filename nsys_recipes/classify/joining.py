@@ -8,15 +8,18 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Hashable
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from ..model import Op
+from ..store import Shelf
+from ..workers import Workers
 from .communicators import BY_LAYOUT, BY_STREAM, BY_TIMING, PAIR, UNSETTLED, Communicator
 from .grid import own_case
 from .job import Job
 from .layout import Layout, Ranks
-from .likeness import Timed
 from .timing import Candidate, sets_by_timing
 
 # The order of joining, and for each role those along whose axes its members cannot differ.
@@ -25,6 +28,9 @@ _WAIT_MOSTLY = ("pp", "other")
 
 # A few bytes cross any network sooner than this.
 _LONGEST_TINY_TRANSFER_NS = 1_000_000
+
+# Comparing an endpoint with others costs about as much as other passes do for this many kernels.
+_SIZE_OF_A_CANDIDATE = 5_000
 
 
 def _merge(parts: list[Communicator], found_by: str, ranks: Ranks = ()) -> Communicator:
@@ -43,17 +49,33 @@ def _merge(parts: list[Communicator], found_by: str, ranks: Ranks = ()) -> Commu
 def _candidate(alone: Communicator) -> Candidate:
     member = alone.members[0]
     recording = member.rank.recording
-    kernels = member.rank.traffic.collectives.take(member.rows)
-    calls = Timed(kernels.start + recording.epoch_ns, kernels.end + recording.epoch_ns, kernels.op)
-    return Candidate(member.rank.number, recording.clock, recording.report, calls)
+    return Candidate(
+        member.rank.number, recording.clock, recording.report, member.kernels, recording.epoch_ns
+    )
+
+
+class _Search(NamedTuple):
+    """The arguments of `sets_by_timing`."""
+
+    candidates: list[Candidate]
+    waits_mostly: bool
+    has_stages: bool
+
+    @property
+    def size(self) -> int:
+        return sum(len(each.kernels) + _SIZE_OF_A_CANDIDATE for each in self.candidates)
+
+
+def _search(_: Shelf, search: _Search) -> list[list[int]]:
+    return sets_by_timing(*search)
 
 
 def _all_wait(parts: list[Communicator]) -> bool:
     """Whether these tiny calls are slow on all, so that the last to arrive is not among them."""
-    durations = [_candidate(part).calls.duration for part in parts]
-    if len(set(map(len, durations))) > 1:
+    if len({len(part.members[0].kernels) for part in parts}) > 1:
         return True
-    return bool(np.median(np.min(durations, axis=0)) > _LONGEST_TINY_TRANSFER_NS)
+    shortest_ns = reduce(np.minimum, (_candidate(part).calls().duration for part in parts))
+    return bool(np.median(shortest_ns) > _LONGEST_TINY_TRANSFER_NS)
 
 
 def _stream_of(parts: list[Communicator]) -> str:
@@ -90,8 +112,11 @@ def _known_group(alone: Communicator, role: str | None, job: Job, layout: Layout
 class _Joiner:
     """Joins one role's endpoints after another."""
 
-    def __init__(self, job: Job, layout: Layout | None, communicators: list[Communicator]) -> None:
+    def __init__(
+        self, job: Job, layout: Layout | None, communicators: list[Communicator], workers: Workers
+    ) -> None:
         self._job = job
+        self._workers = workers
         self._layout = layout
         self._has_stages = any(
             each.op == Op.SEND_RECV and "pp" in own_case(each).roles for each in communicators
@@ -120,12 +145,27 @@ class _Joiner:
             return tuple(part.ranks[0] for part in parts) in self._groups
         return not (seen.tiny and _all_wait(parts))
 
-    def _by_timing(self, alike: list[Communicator], role: str | None) -> None:
-        # A stage between two others exchanges with either, so only pipelines of two can be joined.
-        sets = [[index] for index in range(len(alike))]
-        if role != "pp" or alike[0].op == Op.ALL_REDUCE or len(alike) == PAIR:
-            candidates = list(map(_candidate, alike))
-            sets = sets_by_timing(candidates, role in _WAIT_MOSTLY, self._has_stages)
+    def _sets_by_timing(
+        self, all_alike: list[list[Communicator]], role: str | None
+    ) -> list[list[list[int]]]:
+        """For each list, the places of those that belong together.
+
+        A stage between two others exchanges with either, so only pipelines of two can be joined.
+        """
+        searches = {
+            key: _Search(list(map(_candidate, alike)), role in _WAIT_MOSTLY, self._has_stages)
+            for key, alike in enumerate(all_alike)
+            if role != "pp" or alike[0].op == Op.ALL_REDUCE or len(alike) == PAIR
+        }
+        sets = [[[index] for index in range(len(alike))] for alike in all_alike]
+        found = self._workers.each(_search, searches.values(), lambda search: search.size)
+        for key, own in zip(searches, found):
+            sets[key] = own
+        return sets
+
+    def _add_timed(
+        self, alike: list[Communicator], sets: list[list[int]], role: str | None
+    ) -> None:
         groups = [[alike[index] for index in members] for members in sets]
         usual_size = _usual_sizes(groups)
         for parts in groups:
@@ -155,20 +195,22 @@ class _Joiner:
                 by_place.setdefault((traffic, places, name), []).append(each)
         for group, parts in by_group.values():
             self._add(parts, role, BY_LAYOUT, group)
-        for alike in by_place.values():
-            self._by_timing(alike, role)
+        all_alike = list(by_place.values())
+        for alike, sets in zip(all_alike, self._sets_by_timing(all_alike, role)):
+            self._add_timed(alike, sets, role)
 
 
 def join_anonymous(
     job: Job,
     communicators: list[Communicator],
     layout: Layout | None,
+    workers: Workers,
 ) -> list[Communicator]:
     """The communicators, with those that stood alone merged where their members can be found."""
     alone = [each for each in communicators if each.found_by == BY_STREAM]
     if not job.coherent or not alone:
         return communicators
-    joiner = _Joiner(job, layout, communicators)
+    joiner = _Joiner(job, layout, communicators, workers)
     roles = list(map(_likely_role, alone))
     for role in (*_CROSSES, "other"):
         joiner.join([each for each, own in zip(alone, roles) if own == role], role)

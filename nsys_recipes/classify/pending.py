@@ -13,7 +13,7 @@ from ..common.arrays import Array, groups
 from ..intervals import covered, union
 from ..model import NEVER, NONE, Kernels, Op, Trace, launch_times, unrecorded
 from .calls import CallsOfKernels, as_called, calls_that_launch
-from .endpoints import Traffic
+from .endpoints import FoundTraffic
 from .phases import Program
 from .steps import Steps
 from .steps.content import count_within
@@ -32,7 +32,7 @@ class Pending(NamedTuple):
     last_launch_ns: int  # of any kernel that is not recorded
 
 
-def _endpoints_of(traffic: Traffic, key: str | None) -> list[int]:
+def _endpoints_of(traffic: FoundTraffic, key: str | None) -> list[int]:
     """Those of the communicator with that key; without a key, all."""
     return [
         index
@@ -41,7 +41,7 @@ def _endpoints_of(traffic: Traffic, key: str | None) -> list[int]:
     ]
 
 
-def _by_calls(trace: Trace, traffic: Traffic, launched: Array) -> Iterator[Pending]:
+def _by_calls(trace: Trace, traffic: FoundTraffic, launched: Array) -> Iterator[Pending]:
     """For each communicator, the first launch by one of its calls that no kernel of it follows.
 
     `launched` has the launch of each of the traffic's kernels.
@@ -71,7 +71,7 @@ def _by_calls(trace: Trace, traffic: Traffic, launched: Array) -> Iterator[Pendi
 
 
 def _by_repetition(
-    trace: Trace, program: Program, traffic: Traffic, steps: Steps
+    trace: Trace, program: Program, traffic: FoundTraffic, steps: Steps
 ) -> Pending | None:
     """The first launch that no communication follows, if a step earlier a collective came there."""
     kernels = trace.kernels
@@ -96,7 +96,9 @@ def _by_repetition(
     return Pending(int(time[0]), op, group.key if group else None, endpoint, int(time[-1]))
 
 
-def find_pending(trace: Trace, program: Program, traffic: Traffic, steps: Steps) -> Pending | None:
+def find_pending(
+    trace: Trace, program: Program, traffic: FoundTraffic, steps: Steps
+) -> Pending | None:
     """By the call around a launch, or else by what the program did at that point a step earlier."""
     if not len(trace.unanswered):
         return None

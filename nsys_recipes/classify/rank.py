@@ -6,11 +6,13 @@ from typing import NamedTuple
 from ..model import Events, Origin, Trace
 from ..options import Options
 from ..readers.discover import Source
-from .endpoints import Traffic, find_traffic
+from ..store import Shelf
+from .endpoints import find_traffic
 from .kernels import Kinds
 from .pending import Pending, find_pending
 from .phases import read_program
 from .steps import FoundSteps, Steps, find_steps
+from .stored_traffic import Traffic, store_traffic
 
 
 class Address(NamedTuple):
@@ -76,8 +78,10 @@ class Rank(NamedTuple):
     traffic: Traffic
 
 
-def scan_trace(trace: Trace, source: Source, path: Path, position: int, options: Options) -> Scan:
-    """Find a trace's steps and communication. Nothing with a row per compute kernel is kept."""
+def scan_trace(
+    trace: Trace, source: Source, path: Path, position: int, options: Options, shelf: Shelf
+) -> Scan:
+    """Find a trace's steps and communication. What has a row per kernel is stored."""
     kinds = Kinds.of(trace.kernel_names, options.comm_pattern)
     program = read_program(trace, kinds)
     found, steps_for_roles = find_steps(trace, program, options.name)
@@ -95,4 +99,4 @@ def scan_trace(trace: Trace, source: Source, path: Path, position: int, options:
         doubtful=Events(trace.doubtful.start.copy(), trace.doubtful.end.copy()),
         pending=find_pending(trace, program, traffic, steps_for_roles),
     )
-    return Scan(recording, found, traffic)
+    return Scan(recording, found, store_traffic(traffic, shelf))

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..store import Stored
 from .likeness import Likeness, Timed, likeness
+from .stored_traffic import Sorted
 
 # If the clocks can be any distance apart, chance has more room.
 _FEWEST_PAIRS_ON_FAR_CLOCKS = 8
@@ -32,7 +34,14 @@ class Candidate(NamedTuple):
     rank: int
     clock: str
     report: str
-    calls: Timed
+    kernels: Stored[Sorted]
+    epoch_ns: int
+
+    def calls(self) -> Timed:
+        """Read them, so that only two candidates' are ever in memory."""
+        own = self.kernels.columns("start", "end", "op", "row")
+        calls = Timed(own["start"] + self.epoch_ns, own["end"] + self.epoch_ns, own["op"])
+        return calls.take(np.argsort(own["row"], kind="stable"))
 
 
 class _Set(NamedTuple):
@@ -61,7 +70,7 @@ class _Search:
     def _likeness(self, first: _Set, second: _Set) -> Likeness | None:
         pair = first.members[0], second.members[0]
         if pair not in self._known:
-            self._known[pair] = likeness(*(self._candidates[index].calls for index in pair))
+            self._known[pair] = likeness(*(self._candidates[index].calls() for index in pair))
         return self._known[pair]
 
     def _ranks(self, joined: _Set) -> set[int]:

@@ -1,5 +1,6 @@
 """The few array idioms that take the place of a Python loop over kernels."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -21,6 +22,9 @@ FEW_DISTINCT = 1024
 # Large tables are handled this many rows at a time: enough to make Python's overhead vanish, and
 # some tens of megabytes.
 BATCH_ROWS = 500_000
+
+# Of a float's 23 bits of fraction, those that a coarse bin does not tell apart.
+_FINE_BITS = 15
 
 # The median absolute deviation of a normal distribution is its standard deviation over this.
 SIGMA_PER_MEDIAN_DEVIATION = 1.4826
@@ -48,6 +52,13 @@ def starts_run(values: Array) -> Array:
     differs = np.ones(len(values), bool)
     differs[1:] = values[1:] != values[:-1]
     return differs
+
+
+def ranges_of(first: Array, stop: Array) -> Array:
+    """The whole numbers from each `first` up to its `stop`, one range after another."""
+    lengths = stop - first
+    before = np.cumsum(lengths) - lengths
+    return np.asarray(np.arange(lengths.sum()) + np.repeat(first - before, lengths))
 
 
 def distinct(*moments: Array) -> Array:
@@ -81,9 +92,45 @@ def sums(code: Array, values: Array, count: int) -> Array:
     return np.bincount(code, values, count).round().astype(np.int64)
 
 
-def batches(count: int) -> list[slice]:
-    """That many rows, BATCH_ROWS at a time."""
-    return [slice(first, min(first + BATCH_ROWS, count)) for first in range(0, count, BATCH_ROWS)]
+def joined_rows(parts: Sequence[Rows]) -> Rows:
+    """The rows of all parts, of which there must be some. The parts are emptied on the way."""
+    return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
+
+
+def _coarse_bins(values: Array) -> Array:
+    """The leading bits of each as a float, which ascend with it."""
+    return np.asarray(values.astype(np.float32).view(np.int32) >> _FINE_BITS)
+
+
+def percentile_of_parts(parts: Callable[[], Iterable[Array]], percent: int) -> float:
+    """`np.percentile` of whole numbers from 0 up, or 0 of none, with one part in memory at a time.
+
+    A first pass counts them in coarse bins. A second counts each value in the bins that matter.
+    """
+    in_bin = np.zeros(2 ** (31 - _FINE_BITS), np.int64)
+    for values in parts():
+        np.add.at(in_bin, _coarse_bins(values), 1)
+    up_to_bin = np.cumsum(in_bin)
+    if not up_to_bin[-1]:
+        return 0
+    position, hundredths = divmod(int(up_to_bin[-1] - 1) * percent, 100)
+    positions = [position, position + (hundredths > 0)]
+    low_bin, high_bin = np.searchsorted(up_to_bin, positions, side="right")
+
+    counts = Counter[int]()
+    for values in parts():
+        bins = _coarse_bins(values)
+        kept, count = np.unique(values[(bins >= low_bin) & (bins <= high_bin)], return_counts=True)
+        counts.update(dict(zip(kept.tolist(), count.tolist())))
+    kept, count = np.array(sorted(counts.items())).T
+    up_to_value = up_to_bin[low_bin] - in_bin[low_bin] + np.cumsum(count)
+    low, high = kept[np.searchsorted(up_to_value, positions, side="right")].tolist()
+    return float(low + (high - low) * hundredths / 100)
+
+
+def batches(stop: int, start: int = 0) -> list[slice]:
+    """Those rows, BATCH_ROWS at a time."""
+    return [slice(first, min(first + BATCH_ROWS, stop)) for first in range(start, stop, BATCH_ROWS)]
 
 
 def pair_key(major: Array, minor: Array) -> Array:

@@ -12,6 +12,7 @@ import pickle
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,10 @@ from .pool import without_the_script
 
 # Under a batch scheduler, the first worker can take minutes to start.
 _FIRST_WORKER_SECONDS = 300
+
+# Submitted tasks take memory here and in the scheduler. The least is for workers that join late.
+_TASKS_OF_A_THREAD = 4
+_LEAST_TASKS_IN_FLIGHT = 256
 
 
 def _zipped_engine() -> bytes:
@@ -81,6 +86,7 @@ class Cluster(ExitStack):
             or os.environ.get("DASK_SCHEDULER_FILE")
             or dask.config.get("scheduler-file", None)
         )
+        self.is_local = scheduler is None
         self._client = self._connect(scheduler, workers)
         engine = _zipped_engine()
         self._run = _entry_point(hashlib.sha256(engine).hexdigest()[:16])
@@ -121,6 +127,11 @@ class Cluster(ExitStack):
             )
         return self.enter_context(local)
 
+    @property
+    def threads(self) -> int:
+        """Of all workers that are there now."""
+        return max(sum(self._client.nthreads().values()), 1)
+
     def require(self, paths: list[Path]) -> None:
         """Fail early unless all workers see these: they read reports and write into the bundle."""
         for path in paths:
@@ -139,15 +150,24 @@ class Cluster(ExitStack):
         items: Sequence[Any],
     ) -> Iterator[tuple[int, Any]]:
         """Yield each item's index and answer as it is ready."""
+        waiting = enumerate(items)
         pending = {}
-        for index, item in enumerate(items):
-            call = pickle.dumps((task, shared, item))
-            pending[self._client.submit(self._run, self._engine, call, pure=False)] = index
+        finished = self._distributed.as_completed(loop=self._client.loop, with_results=True)
+
+        def submit(count: int) -> None:
+            for index, item in islice(waiting, count):
+                call = pickle.dumps((task, shared, item))
+                future = self._client.submit(self._run, self._engine, call, pure=False)
+                pending[future] = index
+                finished.add(future)
+
         try:
-            for future in self._distributed.as_completed(pending, loop=self._client.loop):
-                error, answer = pickle.loads(future.result())
+            submit(max(_TASKS_OF_A_THREAD * self.threads, _LEAST_TASKS_IN_FLIGHT))
+            for future, result in finished:
+                error, answer = pickle.loads(result)
                 if error is not None:
                     raise RecipeError(error)
+                submit(1)
                 yield pending.pop(future), answer
                 future.release()
         except self._distributed.KilledWorker:

@@ -4,15 +4,22 @@ import multiprocessing
 import os
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 from ..options import Options
+from ..workers import run_here
 from . import resources
 from .dask_cluster import Cluster
 from .pool import Answer, Item, Pool, Shared
 
 # Is told what is being done, how many items are finished, and how many there are.
 Progress = Callable[[str, int, int], None]
+
+# Sending a task takes the coordinator's time, so of many items a few are sent together. Each worker
+# still gets enough chunks for all to finish at about the same time.
+_CHUNKS_OF_A_WORKER = 32
+_LARGEST_CHUNK = 8
 
 # NVIDIA's recipes take their number of workers from these, by mode.
 _WORKER_VARIABLES = {
@@ -42,21 +49,36 @@ class Mapper(ExitStack):
             self._cluster = self.enter_context(Cluster(self._options.scheduler, workers))
         self._cluster.require(shared_paths)
 
+    @property
+    def is_local(self) -> bool:
+        """Whether all workers are on this machine."""
+        return self._cluster is None or self._cluster.is_local
+
     def map(
         self,
         task: Callable[[Shared, Item], Answer],
         shared: Shared,
         items: Sequence[Item],
         label: str,
+        keeps_out: bool = False,
     ) -> list[Answer]:
-        """`task(shared, item)` for each item, in their order. `label` is for the progress bar."""
-        answers: dict[int, Answer] = {}
-        self._progress(label, 0, len(items))
-        with closing(self._as_they_finish(task, shared, items)) as finished:
-            for index, answer in finished:
-                answers[index] = answer
-                self._progress(label, len(answers), len(items))
-        return [answers[index] for index in range(len(items))]
+        """`task(shared, item)` for each item, in their order. `label` is for the progress bar.
+
+        A single item is done in this process, unless its memory is to be kept out of it.
+        """
+        workers = self._cluster.threads if self._cluster else self._pool.size
+        size = min(max(len(items) // (_CHUNKS_OF_A_WORKER * workers), 1), _LARGEST_CHUNK)
+        chunks = [items[first : first + size] for first in range(0, len(items), size)]
+        answers: dict[int, list[Answer]] = {}
+        done = 0
+        self._progress(label, done, len(items))
+        for_chunk = partial(run_here, task)
+        with closing(self._as_they_finish(for_chunk, shared, chunks, keeps_out)) as finished:
+            for index, of_chunk in finished:
+                answers[index] = of_chunk
+                done += len(of_chunk)
+                self._progress(label, done, len(items))
+        return [answer for index in range(len(chunks)) for answer in answers[index]]
 
     def _workers_asked_for(self) -> int:
         """0 if the user left it open."""
@@ -69,12 +91,13 @@ class Mapper(ExitStack):
         task: Callable[[Shared, Item], Answer],
         shared: Shared,
         items: Sequence[Item],
+        keeps_out: bool,
     ) -> Generator[tuple[int, Answer], None, None]:
-        size = min(self._pool.size, len(items))
+        needs_pool = self._pool.size > 1 and (keeps_out or len(items) > 1)
         may_start_processes = not multiprocessing.current_process().daemon
         if self._cluster:
             yield from self._cluster.map(task, shared, items)
-        elif self._options.mode == "concurrent" and size > 1 and may_start_processes:
+        elif self._options.mode == "concurrent" and needs_pool and may_start_processes:
             yield from self._pool.map(task, shared, items)
         else:
             for index, item in enumerate(items):

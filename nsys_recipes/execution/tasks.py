@@ -1,8 +1,11 @@
 """The passes over a rank. They run in worker processes and return only small tables."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from ..analysis.cross.call_table import CallTable
+from ..analysis.cross.graph import RankGraph
 from ..analysis.drawing.choice import Wanted
 from ..analysis.drawing.detail import detail
 from ..analysis.drawing.scene import Communication, Scene
@@ -20,6 +23,7 @@ from ..model import Trace
 from ..options import Options
 from ..readers.discover import Source
 from ..readers.reports import Reports
+from ..store import Shelf
 
 
 class Context(NamedTuple):
@@ -27,6 +31,7 @@ class Context(NamedTuple):
 
     reports: Reports
     options: Options
+    store: Path | None = None  # the folder in which workers leave tables for each other
     recipe: str | None = None  # whose large table to write
     parts: Path | None = None  # and where
 
@@ -42,9 +47,15 @@ def scan(context: Context, source: Source) -> Scanned:
     """The first pass: read a report into the cache, and find its steps and communication."""
     try:
         path, count = context.reports.choose(source)
+        shelf = Shelf(context.store)
         ranks = [
             scan_trace(
-                context.reports.trace(path, position), source, path, position, context.options
+                context.reports.trace(path, position),
+                source,
+                path,
+                position,
+                context.options,
+                shelf,
             )
             for position in range(count)
         ]
@@ -65,23 +76,33 @@ def _same_trace(reports: Reports, address: Address) -> Trace:
     )
 
 
-def measure(context: Context, task: tuple[Address, Plan]) -> dict[str, list[Rows]]:
+class RankMeasured(NamedTuple):
+    """What the analyses of one rank give."""
+
+    tables: dict[str, list[Rows]]
+    graph: RankGraph | None
+
+
+def measure(context: Context, task: tuple[Address, Plan]) -> RankMeasured:
     """The second pass, once roles and waits are known: run every analysis of one rank."""
     address, plan = task
     trace = _same_trace(context.reports, address)
     kinds = Kinds.of(trace.kernel_names, context.options.comm_pattern)
     communicates = kinds.communicates[trace.kernels.name]
-    label = label_kernels(trace.kernels, communicates, plan)
+    waited = plan.waited.read().in_trace_order()
+    label = label_kernels(trace.kernels, communicates, waited.endpoint, plan)
     subject = Subject(
         trace=trace,
         plan=plan,
         communicates=communicates,
+        waited=waited,
         label=label,
         purposes=find_purposes(trace, kinds, label != COMPUTE, plan.serves),
         kernel_parts=context.parts if context.recipe == TRACE else None,
         state_parts=context.parts if context.recipe == PACE else None,
     )
-    return measure_rank(subject)
+    tables = measure_rank(subject)
+    return RankMeasured(tables, RankGraph.taken_from(tables, Shelf(context.store)))
 
 
 class Drawing(NamedTuple):
@@ -89,17 +110,34 @@ class Drawing(NamedTuple):
 
     address: Address
     plan: Plan
-    communication: Communication
+    calls: CallTable
     wanted: Wanted | None  # for the page
 
 
-def draw(context: Context, task: Drawing) -> bytes | None:
-    """The third pass, once the findings are known: the page's detail, and Perfetto's events."""
+def _draw(context: Context, task: Drawing) -> bytes | None:
+    """The page's detail, and Perfetto's events."""
     trace = _same_trace(context.reports, task.address)
     kinds = Kinds.of(trace.kernel_names, context.options.comm_pattern)
     communicates = kinds.communicates[trace.kernels.name]
-    label = label_kernels(trace.kernels, communicates, task.plan)
-    scene = Scene(trace, task.plan, communicates, label, task.communication)
+    waited = task.plan.waited.read().in_trace_order()
+    label = label_kernels(trace.kernels, communicates, waited.endpoint, task.plan)
+    communication = Communication(waited, *task.calls.of_rank(task.plan.rank))
+    scene = Scene(trace, task.plan, communicates, label, communication)
     if context.options.perfetto and context.parts:
         write_trace_events(scene, context.parts)
     return detail(scene, task.wanted) if task.wanted else None
+
+
+class Writing(NamedTuple):
+    """One large file of the bundle."""
+
+    write: Callable[[Path], None]
+    path: Path
+
+
+def finish(context: Context, task: Drawing | Writing) -> bytes | None:
+    """The last pass, once the findings are known. A drawing gives its detail, if one is wanted."""
+    if isinstance(task, Drawing):
+        return _draw(context, task)
+    task.write(task.path)
+    return None

@@ -28,6 +28,7 @@ from ..report.display import Comparison, Result, load
 from ..report.exports.bundle import write_bundle
 from ..report.exports.destination import Destination
 from ..report.exports.page import plotly_js
+from ..results.large import Tables
 from ..results.loading import bundle_kind
 from ..results.outcome import amended
 from ..results.summary import Inputs
@@ -99,7 +100,14 @@ def _unlabelled(runs: list[Run], options: Options) -> Iterator[Notice]:
 class _Runner:
     """Analyses runs with one set of options and workers."""
 
-    def __init__(self, options: Options, mapper: Mapper, chosen: dict[str, metrics.Metric]) -> None:
+    def __init__(
+        self,
+        options: Options,
+        mapper: Mapper,
+        chosen: dict[str, metrics.Metric],
+        parts: Path | None,
+    ) -> None:
+        self._parts = parts
         self._options = options
         self._mapper = mapper
         self._chosen = chosen
@@ -108,10 +116,9 @@ class _Runner:
         given = self._options.nsys_path
         return [named_nsys(given)] if given else candidates()
 
-    def _analyse(
-        self, options: Options, recipe: str | None = None, parts: Path | None = None
-    ) -> Result:
-        data = pipeline.run(options, self._mapper, self._find_nsys, recipe, parts)
+    def _analyse(self, options: Options, recipe: str | None = None) -> Result:
+        """`recipe` is given if its bundle is to be written."""
+        data = pipeline.run(options, self._mapper, self._find_nsys, self._parts, recipe)
         return Result(data.summary, data.tables)
 
     def _obtain(self, source: RunSource) -> Result:
@@ -128,9 +135,9 @@ class _Runner:
             )
         return loaded
 
-    def one_run(self, recipe: str, baseline: RunSource | None, parts: Path | None) -> Result:
+    def one_run(self, recipe: str, baseline: RunSource | None) -> Result:
         before = self._obtain(baseline) if baseline else None
-        result = self._analyse(self._options, recipe, parts)
+        result = self._analyse(self._options, recipe if self._parts else None)
         runs = [result] if before is None else [result, before]
         patterns_used([run.communicators for run in runs], self._options)
         if before is not None:
@@ -174,6 +181,14 @@ class _Runner:
         return Comparison(data.summary, data.tables)
 
 
+def _in_memory(result: Result) -> Result:
+    """With its large tables read, and its baseline's."""
+    baseline = result.baseline
+    if baseline and isinstance(baseline.tables, Tables):
+        baseline = replace(baseline, tables=dict(baseline.tables))
+    return replace(result, tables=dict(result.tables), baseline=baseline)
+
+
 @contextmanager
 def _explaining_failures() -> Iterator[None]:
     """Turn what the machine refuses into errors with a remedy."""
@@ -200,11 +215,14 @@ def run(
     options: Options,
     *,
     write: bool = True,
+    keeps_tables: bool = False,
     progress: Progress | None = None,
     runs: Sequence[RunSource] | None = None,
     baseline: Result | None = None,
 ) -> Result | Comparison:
     """`runs` and `baseline` stand in for --input and --baseline where the library has results.
+
+    Only with `keeps_tables` can the outcome's large tables be read afterwards.
 
     What can be refused without any work, such as a metric's name or the output, is checked first.
     """
@@ -217,13 +235,16 @@ def run(
         if write:
             plotly_js()
             destination = stack.enter_context(Destination(recipe, options))
-        runner = _Runner(options, stack.enter_context(Mapper(options, progress)), chosen)
+        mapper = stack.enter_context(Mapper(options, progress))
+        runner = _Runner(options, mapper, chosen, destination.parts if destination else None)
 
         outcome: Result | Comparison
         if recipe == COMPARE:
             outcome = runner.comparison([*([against] if against else []), *(runs or options.input)])
         else:
-            outcome = runner.one_run(recipe, against, destination.parts if destination else None)
+            outcome = runner.one_run(recipe, against)
+            if keeps_tables:
+                outcome = _in_memory(outcome)
         if destination is None:
             return outcome
 

@@ -15,7 +15,8 @@ import tempfile
 import time
 import typing
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -190,6 +191,14 @@ class Cache(NamedTuple):
                     if is_ours and time.time() - path.stat().st_mtime > seconds:
                         shutil.rmtree(path)
 
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A private folder that is not kept."""
+        self.root.mkdir(parents=True, exist_ok=True)  # a Dask worker's host may not have it yet
+        with Draft.signed(self.root, _DRAFT_PREFIX) as draft:
+            draft.path.mkdir(_PRIVATE)
+            yield draft.path
+
     def _folder(self, path: Path, reader: Reader, variant: str) -> Path:
         marks = list(map(_marks, reader.files(path)))
         identity = (str(path.resolve()), marks, type(reader).__name__, reader.version, variant)
@@ -205,14 +214,9 @@ class Cache(NamedTuple):
         return self._fill(folder, path, reader)
 
     def _fill(self, folder: Path, path: Path, reader: Reader) -> Entry:
-        """The reader's scratch folder is private and not kept: an export holds secrets."""
-        self.root.mkdir(parents=True, exist_ok=True)  # a Dask worker's host may not have it yet
-        with (
-            Draft.signed(self.root, _DRAFT_PREFIX) as scratch,
-            Draft.signed(self.root, _DRAFT_PREFIX) as draft,
-        ):
-            scratch.path.mkdir(_PRIVATE)
-            traces = reader.read(path, scratch.path)
+        """The reader gets a scratch folder, as an export holds secrets."""
+        with self.scratch() as scratch, Draft.signed(self.root, _DRAFT_PREFIX) as draft:
+            traces = reader.read(path, scratch)
             draft.path.mkdir()
             checksums: list[int] = []
             for trace in traces:

@@ -19,6 +19,11 @@ Entry = int | str
 # In what `relabel` gives, the rows of the steady steps have this in place of a sub-range's number.
 STEADY_STEPS = -1
 
+# A rank on which too many streams overlap has a member of this kind for each label. It stands for
+# the members that are listed under this number of a set.
+POOLED = "pooled"
+SET_OF_THE_POOLED = -1
+
 
 def _list_name(label: str) -> str:
     return "Other_ID" if label == "other" else f"{label.upper()}_ID"
@@ -73,6 +78,7 @@ def _labels(activity: pd.DataFrame, ids: Mapping[str, list[str]]) -> pd.Series:
     takes_compute = computes | (communicates & ~place.isin(place[computes]))
 
     label = activity["kind"].replace({"communication": "unknown"}).astype(object)
+    label = label.mask(label == POOLED, activity["label"])
     # What is assigned later wins.
     compute_first = sorted(ids, key=lambda name: name != "compute")
     for column, may_be_compute in (
@@ -84,6 +90,16 @@ def _labels(activity: pd.DataFrame, ids: Mapping[str, list[str]]) -> pd.Series:
             is_listed = column.isin(ids[name])
             label[is_listed & (may_be_compute if name == "compute" else takes_a_role)] = name
     return label
+
+
+def _refuse_pooled(activity: pd.DataFrame, labels: pd.Series) -> None:
+    changed = activity[(activity["set"] == SET_OF_THE_POOLED) & (labels != activity["label"])]
+    for rank, stream, label in changed[["rank", "stream", "label"]].itertuples(index=False):
+        raise RecipeError(
+            f"stream {stream} of rank {rank} can only count as {label} here: so many streams "
+            "overlap on that rank that the bundle pools them. Run the recipe again with a flag "
+            "such as --tp-streams."
+        )
 
 
 def _divided(activity: pd.DataFrame, labels: pd.Series) -> pd.DataFrame:
@@ -120,7 +136,9 @@ def relabel(activity: pd.DataFrame, ids: Mapping[str, object]) -> pd.DataFrame:
     """
     lists = _checked(ids, activity)
     rows = pd.concat([activity, _in_steady_steps(activity)], ignore_index=True)
-    return _divided(rows, _labels(rows, lists))
+    labels = _labels(rows, lists)
+    _refuse_pooled(rows, labels)
+    return _divided(rows, labels)
 
 
 def stream_ids(activity: pd.DataFrame) -> dict[str, list[Entry]]:

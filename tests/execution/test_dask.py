@@ -84,7 +84,7 @@ def test_an_existing_cluster_that_loses_a_worker(launcher, cluster, tmp_path):
         [*words, "first"], env=os.environ | {"DASK_SCHEDULER_ADDRESS": address}, check=True
     )
     process = subprocess.Popen([*words, "second", "--scheduler", file])
-    while len(written := list(Path().glob(".nsys*/parts/*"))) < 3:
+    while len(written := [*Path().glob(".nsys*/parts/?"), *Path().glob(".nsys*/parts/??")]) < 3:
         assert process.poll() is None
         time.sleep(0.005)
     workers[1].kill()

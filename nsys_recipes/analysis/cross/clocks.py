@@ -1,55 +1,25 @@
-"""Estimate each host's clock from the ends of collectives, which finish on all members at once.
+"""Each host's clock, as the ends of collectives show it: those finish on all members at once.
 
-Matching needs clocks, and exact clocks need matches. So `rough_clocks` gets near enough for
-matching, and `fit_clocks` then gives every matched collective its say. A clock has an
-offset and a drift: 20 parts in a million, which is usual, make more than a millisecond in a minute.
+Matching needs clocks, and exact clocks need matches. So islands.py gets near enough for matching,
+and clock_fit.py then gives every matched collective its say. A clock has an offset and a drift:
+20 parts in a million, which is usual, make more than a millisecond in a minute.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from ...classify.communicators import Communicator, Member
+from ...classify.communicators import Communicator
 from ...classify.job import Job
 from ...classify.rank import Rank
-from ...common.arrays import Array, connected
-from ...intervals import containing
-from ...model import NONE, SYNCHRONISING, is_among
-from .matching import on_all_members
-from .offsets import FINEST_NS, Offset, Side, blind_offset, drift_of, drifted
-from .sequences import OnSharedClock, collective_rows, sequence_of
+from ...common.arrays import Array
+from .parties import Clock
 
 # How far timestamps on one clock may disagree: those of GPUs are converted to it, and drift.
 SLACK_NS = 200_000
 
-# More slack is given for this many times an estimate's own error. The rough one is a mean over a
-# few probes, and the fitted one already an upper quartile.
-_SCATTERS_OF_SLACK = 5
-_RESIDUALS_OF_SLACK = 3
-_RESIDUAL_PERCENTILE = 75
-
-# The ends of a collective can differ systematically by several times their scatter.
-_RESIDUALS_OF_A_REAL_OFFSET = 10
-
 # Two clocks that nothing keeps together hardly differ in rate by more.
 _USUAL_DRIFT = 100e-6
-
-# A link that shows no drift may only have too few collectives. It counts where no other link does.
-_TRUST_WITHOUT_A_DRIFT = 1e-6
-
-
-def _corrected(rank: Rank, offset_ns: int, drift: float, anchor_ns: int) -> OnSharedClock:
-    """The three numbers are as in `Clocks`."""
-    epoch_ns = rank.recording.epoch_ns
-
-    def on_shared_clock(times: Array) -> Array:
-        shifted = times + (epoch_ns + offset_ns)
-        if drift:
-            shifted += drifted(drift, times + (epoch_ns - anchor_ns))
-        return np.asarray(shifted)
-
-    return on_shared_clock
 
 
 class Clocks(NamedTuple):
@@ -81,22 +51,10 @@ class Clocks(NamedTuple):
         """What to add to a rank's own times to put them on its island's clock, but for drift."""
         return rank.recording.epoch_ns + self.offset_ns[rank.number]
 
-    def of(self, rank: Rank) -> OnSharedClock:
+    def of(self, rank: Rank) -> Clock:
         """What puts a rank's own times on its island's clock."""
         number = rank.number
-        return _corrected(rank, self.offset_ns[number], self.drift[number], self.anchor_ns[number])
-
-
-class _Link(NamedTuple):
-    """What one communicator's collectives say of two hosts, on top of the rough clocks."""
-
-    first: int
-    second: int
-    moments: Array  # for each collective, its end on the first
-    distances: Array  # for each collective, its end on the first less that on the second
-    # With the second's whole offset less the first's between these, all ran together.
-    lowest_ns: int
-    highest_ns: int
+        return Clock.of(rank, self.offset_ns[number], self.drift[number], self.anchor_ns[number])
 
 
 class Hosts:
@@ -147,160 +105,3 @@ class Hosts:
         """For each of its hosts, the index of the first member there."""
         members = list(enumerate(communicator.recorded))
         return {self.of_rank[rank]: index for index, rank in reversed(members)}
-
-
-class _Islands:
-    """Hosts whose clocks are being tied to each other, one link at a time."""
-
-    def __init__(self, hosts: Hosts) -> None:
-        self._hosts = hosts
-        self.offset = np.zeros(hosts.count, np.int64)
-        self.drift = np.zeros(hosts.count)
-        self.island = np.arange(hosts.count)
-
-    def side(self, member: Member) -> Side:
-        """Only collectives that synchronise show the clock. A send can be buffered."""
-        rank = member.rank
-        host = self._hosts.of_rank[rank.number]
-        rows = collective_rows(member)
-        rows = rows[is_among(rank.traffic.collectives.op[rows], SYNCHRONISING)]
-        step = containing(rank.steps.spans, rank.traffic.collectives.start[rows])
-        counter = np.append(rank.steps.counter, NONE)[step]
-        anchor_ns = int(self._hosts.anchor_ns[host])
-        so_far = _corrected(rank, int(self.offset[host]), float(self.drift[host]), anchor_ns)
-        return Side(sequence_of(member, rows, so_far), counter)
-
-    def join(self, first: int, second: int, found: Offset) -> None:
-        """Move the second host's whole island onto the first's clock."""
-        joining = self.island == self.island[second]
-        self.offset[joining] += found.at((self._hosts.anchor_ns + self.offset)[joining])
-        self.drift[joining] += found.drift
-        self.island[joining] = self.island[first]
-
-
-def rough_clocks(hosts: Hosts, between_hosts: list[Communicator]) -> Clocks:
-    """Join hosts into islands along a spanning tree, by the longest sequences first."""
-    islands = _Islands(hosts)
-    scatters = [0.0]
-    by_length = sorted(between_hosts, key=lambda each: -len(collective_rows(each.members[0])))
-    for communicator in by_length:
-        (first, first_member), *others = hosts.delegates(communicator).items()
-        reference = None
-        for host, member in others:
-            if islands.island[host] == islands.island[first]:
-                continue
-            reference = reference or islands.side(communicator.members[first_member])
-            if found := blind_offset(reference, islands.side(communicator.members[member])):
-                islands.join(first, host, found)
-                scatters.append(found.scatter_ns)
-    slack_ns = SLACK_NS + int(_SCATTERS_OF_SLACK * max(scatters))
-    return hosts.clocks(islands.offset, islands.drift, islands.island, slack_ns)
-
-
-def _links(communicator: Communicator, rows: Array, hosts: Hosts, rough: Clocks) -> Iterator[_Link]:
-    """From one host to each other one. `rows` are the communicator's matched collectives."""
-    delegates = hosts.delegates(communicator)
-    members = [communicator.members[index] for index in delegates.values()]
-    rows = on_all_members(rows[list(delegates.values())])
-    rows = rows[:, is_among(members[0].rank.traffic.collectives.op[rows[0]], SYNCHRONISING)]
-    if not rows.size:
-        return
-    (first, a), *others = (
-        (member.rank.number, sequence_of(member, own_rows, rough.of(member.rank)))
-        for member, own_rows in zip(members, rows)
-    )
-    for second, b in others:
-        rough_offset = rough.offset_ns[second] - rough.offset_ns[first]
-        yield _Link(
-            first=hosts.of_rank[first],
-            second=hosts.of_rank[second],
-            moments=a.end,
-            distances=a.end - b.end,
-            lowest_ns=(a.start - b.end).max() + rough_offset,
-            highest_ns=(a.end - b.start).min() + rough_offset,
-        )
-
-
-def _least_squares(links: list[_Link], wanted: Array, trust: Array, roots: Array) -> Array:
-    """A value for each host, so that the second's less the first's best meets what each link wants.
-
-    Each island's root gets 0. A link weighs more the more it is trusted, the more collectives it
-    has, and the less their distances scatter.
-    """
-    laplacian = np.zeros((len(roots), len(roots)))
-    pull = np.zeros(len(roots))
-    for link, difference, factor in zip(links, wanted, trust):
-        scatter = max(float(np.abs(link.distances - np.median(link.distances)).mean()), FINEST_NS)
-        weight = factor * np.sqrt(len(link.distances)) * FINEST_NS / scatter
-        a, b = link.first, link.second
-        laplacian[[a, b, a, b], [a, b, b, a]] += (weight, weight, -weight, -weight)
-        pull[[a, b]] += (-weight * difference, weight * difference)
-    laplacian[roots] = 0
-    laplacian[roots, roots] = 1
-    pull[roots] = 0
-    return np.asarray(np.linalg.solve(laplacian, pull))
-
-
-def _fit_drift(links: list[_Link], rough_drift: Array, roots: Array) -> Array:
-    """Each host's whole drift. Unless some link shows one, there is none."""
-    wanted = []
-    for link in links:
-        already = rough_drift[link.second] - rough_drift[link.first]
-        elapsed = link.moments - link.moments[0]
-        distances = link.distances + already * elapsed
-        wanted.append(float(drift_of(elapsed, distances, np.array(len(distances)))))
-    if not any(wanted):
-        return np.zeros(len(roots))
-    trust = np.where(wanted, 1, _TRUST_WITHOUT_A_DRIFT)
-    return _least_squares(links, np.array(wanted), trust, roots)
-
-
-def _residual(links: list[_Link], correction: Array) -> int:
-    errors = [link.distances - correction[link.second] + correction[link.first] for link in links]
-    return max(int(np.percentile(np.abs(np.concatenate(errors)), _RESIDUAL_PERCENTILE)), FINEST_NS)
-
-
-def _without_noise(offset: Array, is_unnamed: Array, links: list[_Link], residual_ns: int) -> Array:
-    """Traces that name no host may well share one. Their offsets must stand out from the noise.
-
-    They must stand far out if the clocks, as they are, let all matched collectives run together.
-    """
-    is_small = np.abs(offset) <= _RESIDUALS_OF_A_REAL_OFFSET * residual_ns
-    trial = np.where(is_unnamed & is_small, 0, offset)
-    if all(
-        link.lowest_ns - SLACK_NS
-        <= trial[link.second] - trial[link.first]
-        <= link.highest_ns + SLACK_NS
-        for link in links
-    ):
-        return trial
-    return np.where(is_unnamed & (np.abs(offset) <= residual_ns), 0, offset)
-
-
-def fit_clocks(hosts: Hosts, rough: Clocks, matched: list[tuple[Communicator, Array]]) -> Clocks:
-    """`matched` has what `match_collectives` gave for communicators between hosts."""
-
-    def links_on(clocks: Clocks) -> list[_Link]:
-        return [link for each, rows in matched for link in _links(each, rows, hosts, clocks)]
-
-    links = links_on(rough)
-    root_of = connected(range(hosts.count), ((link.first, link.second) for link in links))
-    roots = np.array(list(root_of.values()))
-    if not links:
-        return hosts.clocks(np.zeros(hosts.count), np.zeros(hosts.count), roots, SLACK_NS)
-
-    offset = hosts.by_host(rough.offset_ns)
-    rough_drift = np.zeros(hosts.count)
-    rough_drift[list(hosts.of_rank.values())] = [rough.drift[rank] for rank in hosts.of_rank]
-    drift = _fit_drift(links, rough_drift, roots)
-    if (drift != rough_drift).any():
-        links = links_on(hosts.clocks(offset, drift, roots, rough.slack_ns))
-
-    medians = np.array([np.median(link.distances) for link in links])
-    correction = _least_squares(links, medians, np.ones(len(links)), roots).round().astype(np.int64)
-    residual_ns = _residual(links, correction)
-    offset += correction
-    offset -= offset[roots]
-    offset = _without_noise(offset, hosts.is_unnamed & (drift == 0), links, residual_ns)
-    slack_ns = SLACK_NS + _RESIDUALS_OF_SLACK * residual_ns
-    return hosts.clocks(offset, drift, roots, slack_ns)._replace(residual_ns=residual_ns)

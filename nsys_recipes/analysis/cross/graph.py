@@ -1,13 +1,13 @@
 """Join the ranks' parts of the dependency graph, by their matched collectives and messages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ...classify.communicators import Member
-from ...classify.job import Job
-from ...common.arrays import Array, Rows, combinations
+from ...common.arrays import Array, Rows, combinations, joined_rows, pair_key
+from ...intervals import last_at_or_before
 from ...model import NONE
 from ...results.replay.graph import (
     NO_SET,
@@ -20,91 +20,96 @@ from ...results.replay.graph import (
     Ranks,
     StepsOfGraph,
 )
-from .matches import MatchedJob, Matches
+from ...store import Shelf, Stored
+from .meetings import UNMATCHED, last_to_start_in_time
 from .replayed import Replayed
+from .slabs import CollectiveSlab, MessageSlab, Series, Slab
 from .timeline import Timeline
-from .waits import UNMATCHED, Waits, last_to_start_in_time
+from .waits import Waited, Waits
 
-# What the workers give, by rank.
-RankParts = list[dict[str, list[Rows]]]
+
+class RankGraph(NamedTuple):
+    """One rank's part, as its worker left it."""
+
+    rank: Stored[Rows]
+    nodes: Stored[Rows]
+    edges: Stored[Rows]
+    contents: Stored[Rows]
+    kinds: Rows
+
+    @classmethod
+    def taken_from(cls, tables: dict[str, list[Rows]], shelf: Shelf) -> "RankGraph | None":
+        """From what the rank's analyses gave. None if no step is replayed."""
+        if "graph_nodes" not in tables:
+            return None
+        rank, nodes, edges, contents = (
+            shelf.put_rows(tables.pop(f"graph_{name}")[0])
+            for name in ("ranks", "nodes", "edges", "contents")
+        )
+        return cls(rank, nodes, edges, contents, tables.pop("graph_kinds")[0])
+
 
 # Some meetings of one size, as members x meetings: the nodes, and whether each waits.
 _Batch = tuple[Array, Array]
 
 
-def _joined(parts: list[Rows]) -> Rows:
-    """The parts are emptied on the way."""
-    return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
-
-
 class _Matcher:
     """Finds the nodes of matched kernels."""
 
-    def __init__(self, job: Job, matched: MatchedJob, waits: Waits, calls: list[Array]) -> None:
-        """`calls` has for each rank's nodes their rows among its communication kernels."""
-        self._clocks, self._waits = matched.clocks, waits
-        self._node: dict[int, Array] = {}
-        wait_ns = []
-        first_node = 0
-        for rank, call in zip(job.ranks, calls):
+    def __init__(self, waits: Waits, calls: list[Array]) -> None:
+        """`calls` has for each rank's nodes their rows among its communication kernels, or NONE."""
+        ids, wait_ns = [], []
+        for (rank, stored), call in zip(waits.by_rank.items(), calls):
+            own = stored.columns("row", "wait_ns")
             # One more row at the end takes what is NONE.
-            node = np.full(len(rank.traffic.collectives) + 1, NONE, np.int32)
-            node[call] = first_node + np.arange(len(call))
-            self._node[rank.number] = node[:-1]
-            wait_ns.append(np.append(waits.by_rank[rank.number].wait_ns, UNMATCHED)[call])
-            first_node += len(call)
+            by_row = np.full(len(stored) + 1, UNMATCHED)
+            by_row[own["row"]] = own["wait_ns"]
+            wait_ns.append(by_row[call])
+            ids.append(np.where(call == NONE, NONE, pair_key(np.array(rank), call)))
         self.wait_ns = np.concatenate(wait_ns)  # by node
+        id_of_node = np.concatenate(ids)
+        self._by_id = np.argsort(id_of_node, kind="stable").astype(np.int32)
+        self._sorted_ids = id_of_node[self._by_id]
 
-    def _of(self, member: Member, rows: Array) -> tuple[Array, Array, Array, Array]:
-        """Those kernels' nodes, starts and ends, and whether they ran apart from the others."""
-        rank, shared = member.rank, self._clocks.of(member.rank)
-        kernels = rank.traffic.collectives
-        return (
-            self._node[rank.number][rows],
-            shared(kernels.start[rows]),
-            shared(kernels.end[rows]),
-            self._waits.by_rank[rank.number].buffered[rows],
-        )
+    def _in_graph(self, series: Series[Waited]) -> tuple[Array, Series[Waited]]:
+        """The calls that lie wholly in the graph, with their nodes.
 
-    def _whole(self, nodes: Array) -> Array:
-        """Which meetings lie wholly in the graph. The others' members count as unmatched."""
+        The members of those that lie there in part count as unmatched.
+        """
+        ids = pair_key(series.ranks[:, None], series.kernels.row)
+        found = last_at_or_before(self._sorted_ids, ids)
+        nodes = np.where(self._sorted_ids[found] == ids, self._by_id[found], NONE)
         is_whole = (nodes != NONE).all(axis=0)
         cut = nodes[:, ~is_whole]
         self.wait_ns[cut[cut != NONE]] = UNMATCHED
-        return np.asarray(is_whole)
+        return nodes[:, is_whole], series.take(is_whole)
 
-    def collectives(self, matches: Matches) -> Iterator[_Batch]:
+    def collectives(self, slab: CollectiveSlab[Waited]) -> Iterator[_Batch]:
         """A member that ended before the last had started only waits for one that came in time."""
-        members = matches.communicator.members
-        rows = matches.collectives
-        in_graph = [self._node[each.rank.number][own] != NONE for each, own in zip(members, rows)]
-        rows = rows[:, np.any(in_graph, axis=0)]
-        node, start, end, apart = map(np.array, zip(*map(self._of, members, rows)))
-        is_whole = self._whole(node)
-        node, start, end, apart = (each[:, is_whole] for each in (node, start, end, apart))
-        left_early = apart & (end < start.max(axis=0))
+        node, series = self._in_graph(slab.read())
+        start, end = series.start, series.end
+        left_early = series.kernels.buffered & (end < start.max(axis=0))
         yield node, ~left_early
         if left_early.any():
             awaited = np.take_along_axis(node, last_to_start_in_time(start, end), axis=0)
             pairs = np.array([awaited[left_early], node[left_early]])
             yield pairs, np.broadcast_to([[False], [True]], pairs.shape)
 
-    def messages(self, matches: Matches) -> Iterator[_Batch]:
+    def messages(self, slab: MessageSlab[Waited]) -> Iterator[_Batch]:
         """A buffered send waits for nobody."""
-        members = matches.communicator.members
-        for pairs in matches.messages:
-            send, _, sent, apart = self._of(members[pairs.sender], pairs.sent)
-            receive, posted, _, _ = self._of(members[pairs.receiver], pairs.received)
-            nodes = np.array([send, receive])
-            waits = np.array([~(apart & (sent < posted)), np.ones(len(send), bool)])
-            is_whole = self._whole(nodes)
-            yield nodes[:, is_whole], waits[:, is_whole]
+        exchanged = slab.read()
+        for route in exchanged.routes:
+            nodes, series = self._in_graph(exchanged.on(route))
+            left_early = series.kernels.buffered[0] & (series.end[0] < series.start[1])
+            yield nodes, np.array([~left_early, np.ones_like(left_early)])
 
 
-def _meetings(matcher: _Matcher, matched: MatchedJob) -> Meetings:
+def _meetings(matcher: _Matcher, slabs: Iterable[Slab[Waited]]) -> Meetings:
     batches = [(np.zeros((1, 0), np.int32), np.zeros((1, 0), bool))]
-    for matches in matched.matches:
-        batches += [*matcher.collectives(matches), *matcher.messages(matches)]
+    for slab in slabs:
+        batches += (
+            matcher.messages(slab) if isinstance(slab, MessageSlab) else matcher.collectives(slab)
+        )
     sizes = np.concatenate([np.full(nodes.shape[1], len(nodes)) for nodes, _ in batches])
     node, waits = (np.concatenate([each.T.ravel() for each in side]) for side in zip(*batches))
     meeting = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
@@ -131,24 +136,24 @@ def _ranks(
 
 
 def join_graph(
-    job: Job,
-    matched: MatchedJob,
+    slabs: Iterable[Slab[Waited]],
     waits: Waits,
     timeline: Timeline,
     replayed: Replayed,
     stages: dict[int, int],
     peer_sets: list[list[int]],
-    by_rank: RankParts,
+    by_rank: list[RankGraph],
 ) -> tuple[Graph, bool]:
-    """The graph, and whether all ranks have recorded events. Its parts are taken from `by_rank`."""
-    ranks, nodes, edges, contents, kinds = (
-        [own.pop(f"graph_{name}")[0] for own in by_rank]
-        for name in ("ranks", "nodes", "edges", "contents", "kinds")
-    )
+    """The graph, and whether all ranks have recorded events."""
+    ranks = [own.rank.read() for own in by_rank]
+    nodes = [own.nodes.read() for own in by_rank]
+    edges = [own.edges.read() for own in by_rank]
+    contents = [own.contents.read() for own in by_rank]
+    kinds = [dict(own.kinds) for own in by_rank]
     node_counts = [len(part["step"]) for part in nodes]
     first_nodes = np.cumsum([0, *node_counts]).tolist()
     first_kinds = np.cumsum([0, *(len(part["name"]) for part in kinds)]).tolist()
-    all_kinds = _joined(kinds)
+    all_kinds = joined_rows(kinds)
     kind, example = combinations(*all_kinds.values())
     for own_edges, own_contents, first_node, first_kind in zip(
         edges, contents, first_nodes, first_kinds
@@ -157,10 +162,10 @@ def join_graph(
             columns[name] = columns[name] + np.int32(first_node)
         own_contents["kind"] = kind[own_contents["kind"] + first_kind].astype(np.int32)
 
-    matcher = _Matcher(job, matched, waits, [part.pop("call") for part in nodes])
-    meetings = _meetings(matcher, matched)
+    matcher = _Matcher(waits, [part.pop("call") for part in nodes])
+    meetings = _meetings(matcher, slabs)
     rank = np.repeat(np.arange(len(nodes), dtype=np.int32), node_counts)
-    joined = Nodes(rank, **_joined(nodes))
+    joined = Nodes(rank, **joined_rows(nodes))
     graph = Graph(
         ranks=_ranks(ranks, replayed, timeline, stages, peer_sets),
         steps=StepsOfGraph(replayed.numbers, replayed.counts),
@@ -169,9 +174,9 @@ def join_graph(
             opaque=joined.opaque & (matcher.wait_ns == UNMATCHED),
             work_ns=(joined.work_ns - matcher.wait_ns.clip(0)).clip(0),
         ),
-        edges=Edges(**_joined(edges)),
+        edges=Edges(**joined_rows(edges)),
         meetings=meetings,
-        contents=Contents(**_joined(contents)),
+        contents=Contents(**joined_rows(contents)),
         kinds=Kinds(**{name: values[example] for name, values in all_kinds.items()}),
     )
     return graph, all(part["has_events"][0] for part in ranks)

@@ -7,23 +7,28 @@ import numpy as np
 from ...classify.communicators import BY_ID, PAIR, Communicator
 from ...classify.job import Job
 from ...classify.timing import USUAL_CLOCK_ERROR_NS
-from ...common.arrays import Array
-from ...model import NONE, SYNCHRONISING, is_among
-from .clocks import Clocks, Hosts, fit_clocks, rough_clocks
-from .matching import MessagePairs, match_collectives, match_messages, on_all_members
-from .sequences import collective_rows, correspondent_of, sequence_of
+from ...model import SYNCHRONISING, is_among
+from ...store import Shelf, Stored
+from ...workers import Workers
+from .aligned import Aligned, Paired, ToAlign, ToPair, align_all, pair_all
+from .clock_fit import fit_clocks
+from .clocks import Clocks, Hosts
+from .islands import rough_clocks
+from .parties import Party, senders_of
 
 # Each report ties its times to the host's clock by itself, and can be off by a millisecond or so.
 # That is suspected if more than this part of the collectives seem not to have met.
 _MOST_MISSED_SHARE = 0.02
 
+_NOTHING = Aligned(0, [])
+
 
 class Matches(NamedTuple):
-    """Of one communicator. Kernels are given by their rows in their own rank's `Collectives`."""
+    """Of one communicator. slabs.py reads the kernels that they name."""
 
     communicator: Communicator
-    collectives: Array  # members x collectives, for those that were found on all members
-    messages: list[MessagePairs]
+    aligned: Aligned
+    messages: Stored[Paired] | None
 
 
 class MatchedJob(NamedTuple):
@@ -33,76 +38,91 @@ class MatchedJob(NamedTuple):
     matches: list[Matches]
 
 
-def _collectives(communicator: Communicator, clocks: Clocks) -> Array:
-    sequences = [
-        sequence_of(member, collective_rows(member), clocks.of(member.rank))
-        for member in communicator.members
-    ]
-    return match_collectives(sequences, clocks.slack_ns)
+def _to_align(communicator: Communicator, clocks: Clocks) -> ToAlign:
+    parties = [Party.of(member, clocks.of(member.rank)) for member in communicator.members]
+    return ToAlign(parties, clocks.slack_ns)
 
 
-def _messages(communicator: Communicator, clocks: Clocks) -> list[MessagePairs]:
-    if not any(len(member.messages) for member in communicator.members):
-        return []
-    correspondents = [
-        correspondent_of(communicator, member, clocks.of(member.rank))
-        for member in communicator.members
-    ]
-    return match_messages(correspondents, clocks.slack_ns + clocks.unfitted_drift_ns(communicator))
+def _to_pair(communicator: Communicator, clocks: Clocks) -> ToPair:
+    senders = senders_of(communicator, [clocks.of(each.rank) for each in communicator.members])
+    return ToPair(senders, clocks.slack_ns + clocks.unfitted_drift_ns(communicator))
 
 
-def _matches(communicator: Communicator, clocks: Clocks, on_rough_clocks: Array | None) -> Matches:
-    """What the rough clocks matched completely stands. Otherwise the better clocks try again."""
-    is_anonymous_pipeline = communicator.role == "pp" and communicator.found_by != BY_ID
-    if is_anonymous_pipeline and (communicator.size or len(communicator.ranks)) != PAIR:
-        # Its exchanges are with either neighbour, and nothing says which.
-        rows = np.zeros((len(communicator.members), 0), np.int32)
-    elif on_rough_clocks is not None and (on_rough_clocks != NONE).all():
-        rows = on_rough_clocks
-    else:
-        rows = on_all_members(_collectives(communicator, clocks))
-    return Matches(communicator, rows, _messages(communicator, clocks))
+def _is_anonymous_pipeline(communicator: Communicator) -> bool:
+    """Its exchanges are with either neighbour, and nothing says which."""
+    is_pair = (communicator.size or len(communicator.ranks)) == PAIR
+    return communicator.role == "pp" and communicator.found_by != BY_ID and not is_pair
 
 
-def _match_with(hosts: Hosts, shared: list[Communicator]) -> MatchedJob:
-    """Match the communicators between hosts, fit the clocks to those, and then match the rest."""
-    between_hosts = {
-        index: each for index, each in enumerate(shared) if len(hosts.delegates(each)) > 1
-    }
-    rough = rough_clocks(hosts, list(between_hosts.values()))
-    early = {
-        index: _collectives(each, rough)
-        for index, each in between_hosts.items()
+def _clocks(
+    hosts: Hosts, shared: dict[int, Communicator], workers: Workers
+) -> tuple[Clocks, dict[int, Aligned]]:
+    """And how the rough clocks aligned the communicators between hosts."""
+    between_hosts = {key: each for key, each in shared.items() if len(hosts.delegates(each)) > 1}
+    rough = rough_clocks(hosts, list(between_hosts.values()), workers)
+    to_align = {
+        key: _to_align(each, rough)._replace(delegates=frozenset(hosts.delegates(each).values()))
+        for key, each in between_hosts.items()
         if rough.comparable(each)
     }
-    clocks = fit_clocks(hosts, rough, [(shared[index], rows) for index, rows in early.items()])
-    matches = [
-        _matches(each, clocks, early.pop(index, None))
-        for index, each in enumerate(shared)
-        if clocks.comparable(each)
-    ]
+    early = dict(zip(to_align, align_all(list(to_align.values()), workers)))
+    matched = [(shared[key], aligned) for key, aligned in early.items()]
+    return fit_clocks(hosts, rough, matched, workers), early
+
+
+def _match_with(hosts: Hosts, shared: dict[int, Communicator], workers: Workers) -> MatchedJob:
+    """What the rough clocks matched completely stands. The rest is matched by the fitted ones."""
+    clocks, early = _clocks(hosts, shared, workers)
+    shared = {key: each for key, each in shared.items() if clocks.comparable(each)}
+    aligned = {key: each for key, each in early.items() if each.is_whole}
+    aligned |= {key: _NOTHING for key, each in shared.items() if _is_anonymous_pipeline(each)}
+    to_align = {key: _to_align(each, clocks) for key, each in shared.items() if key not in aligned}
+    aligned.update(zip(to_align, align_all(list(to_align.values()), workers)))
+    to_pair = {
+        key: _to_pair(each, clocks)
+        for key, each in shared.items()
+        if any(len(member.messages) for member in each.members)
+    }
+    paired = dict(zip(to_pair, pair_all(list(to_pair.values()), workers)))
+    matches = [Matches(each, aligned[key], paired.get(key)) for key, each in shared.items()]
     return MatchedJob(clocks, matches)
 
 
-def _matched_collectives(matched: MatchedJob) -> int:
-    return sum(matches.collectives.size for matches in matched.matches)
+class _Count(NamedTuple):
+    """Of collectives."""
+
+    matched: int
+    # Those whose members must meet, between matched ones or on a communicator without any.
+    missed: int
+
+    @property
+    def is_whole(self) -> bool:
+        return self.missed <= _MOST_MISSED_SHARE * self.matched
 
 
-def _missed_collectives(matched: MatchedJob) -> int:
-    """Those whose members must meet, between matched ones or on a communicator without any."""
-    missed = 0
-    for communicator, found, _ in matched.matches:
-        member = communicator.members[0]
-        rows = collective_rows(member)
-        if found.size:
-            rows = np.setdiff1d(rows[(rows > found[0].min()) & (rows < found[0].max())], found[0])
-        ops = member.rank.traffic.collectives.op[rows]
-        missed += int(is_among(ops, SYNCHRONISING).sum()) * len(communicator.members)
-    return missed
+def _count_on_first_member(_: Shelf, task: tuple[Party, Aligned]) -> _Count:
+    party, aligned = task
+    is_missed = is_among(party.collectives.columns("op")["op"], SYNCHRONISING)
+    found = np.zeros(0, np.int32)
+    if aligned.collectives:
+        places = aligned.shares[0].places.part(0, aligned.collectives).read()["place"]
+        found = places[aligned.found_on_all("members")]
+    if len(found):
+        is_missed[found] = False
+        is_missed = is_missed[found.min() : found.max()]
+    return _Count(len(found), int(is_missed.sum()))
 
 
-def _is_whole(matched: MatchedJob) -> bool:
-    return _missed_collectives(matched) <= _MOST_MISSED_SHARE * _matched_collectives(matched)
+def _count(matched: MatchedJob, workers: Workers) -> _Count:
+    """Over all members."""
+    firsts = [each.communicator.members[0] for each in matched.matches]
+    tasks = [
+        (Party.of(first, matched.clocks.of(first.rank)), each.aligned)
+        for first, each in zip(firsts, matched.matches)
+    ]
+    counts = workers.each(_count_on_first_member, tasks, lambda task: task[0].size)
+    members = np.array([len(each.communicator.members) for each in matched.matches], np.int64)
+    return _Count(*(members @ np.array(counts, np.int64).reshape(-1, 2)).tolist())
 
 
 def _hosts_stay_together(hosts: Hosts, clocks: Clocks) -> bool:
@@ -112,14 +132,16 @@ def _hosts_stay_together(hosts: Hosts, clocks: Clocks) -> bool:
     return all(max(own) - min(own) <= USUAL_CLOCK_ERROR_NS for own in offsets.values())
 
 
-def match_job(job: Job, communicators: list[Communicator]) -> MatchedJob:
+def match_job(job: Job, communicators: list[Communicator], workers: Workers) -> MatchedJob:
     """The ranks of a host share a clock, unless it takes one for each report to match them."""
-    shared = [each for each in communicators if job.coherent and len(each.members) > 1]
+    shared = dict(
+        enumerate(each for each in communicators if job.coherent and len(each.members) > 1)
+    )
     hosts, reports = Hosts(job), Hosts(job, by_report=True)
-    matched = _match_with(hosts, shared)
-    if reports.count == hosts.count or _is_whole(matched):
+    matched = _match_with(hosts, shared, workers)
+    if reports.count == hosts.count or (count := _count(matched, workers)).is_whole:
         return matched
-    by_report = _match_with(reports, shared)
-    matches_more = _matched_collectives(by_report) > _matched_collectives(matched)
-    is_better = matches_more and _is_whole(by_report)
+    by_report = _match_with(reports, shared, workers)
+    other_count = _count(by_report, workers)
+    is_better = other_count.matched > count.matched and other_count.is_whole
     return by_report if is_better and _hosts_stay_together(hosts, by_report.clocks) else matched

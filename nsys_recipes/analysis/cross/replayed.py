@@ -8,11 +8,11 @@ import numpy as np
 from ...classify.job import Job
 from ...common.arrays import Array
 from ...common.text import rank_list
-from ...intervals import containing
 from ...results.replay.graph import Unpredictable
 from .clocks import Clocks
 from .steady import is_damaged
 from .timeline import Placement, Timeline
+from .waits import Waits
 
 # More steps than this change a mean little.
 _MOST_STEPS = 9
@@ -59,12 +59,11 @@ def _on_all_ranks(numbers: list[Array]) -> Array:
     return np.asarray(reduce(np.intersect1d, numbers))
 
 
-def _affordable_steps(job: Job, timeline: Timeline) -> int:
+def _affordable_steps(job: Job, timeline: Timeline, waits: Waits) -> int:
     calls, kernels = [], []
     for rank in job.ranks:
         placement = timeline.placements[rank.number]
-        in_steps = containing(placement.scope, rank.traffic.collectives.start) >= 0
-        calls.append(in_steps.sum() / max(len(placement.scope.start), 1))
+        calls.append(waits.calls_in_scope[rank.number] / max(len(placement.scope.start), 1))
         kernels.append(rank.recording.kernels / len(rank.steps))
     if sum(calls) > _MOST_CALLS_OF_THE_JOB:
         raise Unpredictable(
@@ -96,7 +95,7 @@ def _edges(placement: Placement, numbers: Array) -> Array:
     return np.append(steps.start[0], steps.end)
 
 
-def choose_steps(job: Job, clocks: Clocks, timeline: Timeline) -> Replayed:
+def choose_steps(job: Job, clocks: Clocks, timeline: Timeline, waits: Waits) -> Replayed:
     """Raises Unpredictable if the job cannot be replayed."""
     _require_whole_job(job, clocks)
     if timeline.shown_step is None:
@@ -111,7 +110,8 @@ def choose_steps(job: Job, clocks: Clocks, timeline: Timeline) -> Replayed:
     steady = _on_all_ranks([usable, *(own.step_numbers[own.steady] for own in placements)])
     if not len(steady):
         raise Unpredictable("no steady step is recorded whole on all ranks")
-    numbers = _best_series(usable, steady, _affordable_steps(job, timeline), timeline.shown_step)
+    most = _affordable_steps(job, timeline, waits)
+    numbers = _best_series(usable, steady, most, timeline.shown_step)
     counts = np.isin(numbers, steady)
     counts[0] = len(numbers) == 1
 

@@ -1,17 +1,19 @@
 """How long transfers take on each route: within a group, or between a sender and a receiver."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ...classify.communicators import Communicator, Member
 from ...common.arrays import Array, groups, pair_key, renumber
-from ...intervals import containing
-from ...model import SYNCHRONISING, Op, is_among
-from .matches import MatchedJob, Matches
+from ...model import SYNCHRONISING, Columns, Op, is_among
+from ...store import Shelf, Stored
+from ...workers import MEMBER_SIZE, Workers
+from .matches import MatchedJob
+from .meetings import UNMATCHED
+from .slabs import MessageSlab, Slab, cut_slabs, size_of
 from .timeline import Timeline
-from .waits import UNMATCHED, Waits
+from .waits import Waited, Waits
 
 # Of one route's operations and sizes, those that take most time are enough.
 _MOST_KINDS_OF_CALL = 8
@@ -31,66 +33,89 @@ class Transfers(NamedTuple):
     high_ns: float  # the upper quartile
 
 
-class _Calls(NamedTuple):
-    """Of one route, as one of its members has them."""
+@dataclass(frozen=True, eq=False, repr=False)
+class _Calls(Columns):
+    """Of one route within the steady steps, as the first of its members has them."""
 
-    ranks: tuple[int, ...]
-    member: Member
-    rows: Array
+    op: Array
+    size: Array
     transfer_ns: Array
 
+    @classmethod
+    def of(cls, kernels: Waited, transfer_ns: Array, kept: Array) -> "_Calls":
+        """`kernels` are members x calls."""
+        return cls(kernels.op[0], kernels.size[0], transfer_ns).take(kept & kernels.in_scope[0])
 
-def _collectives(communicator: Communicator, rows: Array) -> _Calls:
+
+class _Route(NamedTuple):
+    """Its calls are in a part for each slab."""
+
+    role: str
+    ranks: tuple[int, ...]
+    steps: int  # in the scope of its first member
+    parts: list[Stored[_Calls]]
+
+
+def _collectives(kernels: Waited) -> _Calls:
     """The last to arrive waits for nobody, so the shortest kernel is the transfer, by any clock."""
-    kernels = [
-        member.rank.traffic.collectives.take(own) for member, own in zip(communicator.members, rows)
-    ]
-    sizes = np.array([own.size for own in kernels])
-    op = kernels[0].op
-    is_even = (sizes == sizes[0]).all(axis=0) & ((sizes[0] > 0) | (op != Op.ALL_TO_ALL))
-    kept = is_among(op, SYNCHRONISING) & is_even
-    shortest_ns = np.min([own.duration for own in kernels], axis=0)
-    return _Calls(communicator.ranks, communicator.members[0], rows[0][kept], shortest_ns[kept])
+    op, size = kernels.op[0], kernels.size[0]
+    is_even = (kernels.size == size).all(axis=0) & ((size > 0) | (op != Op.ALL_TO_ALL))
+    return _Calls.of(kernels, kernels.duration.min(axis=0), is_among(op, SYNCHRONISING) & is_even)
 
 
-def _messages(matches: Matches, waits: Waits) -> Iterator[_Calls]:
+def _messages(kernels: Waited) -> _Calls:
     """A kernel with two peers is as slow as the slower, so of the two ends the faster counts."""
-    for pairs in matches.messages:
-        sender, receiver = (matches.communicator.members[i] for i in (pairs.sender, pairs.receiver))
-        kept = np.ones(len(pairs.sent), bool)
-        transfers = []
-        for member, rows in ((sender, pairs.sent), (receiver, pairs.received)):
-            own = waits.by_rank[member.rank.number]
-            kept &= (own.wait_ns[rows] != UNMATCHED) & ~own.buffered[rows]
-            transfers.append(member.rank.traffic.collectives.duration[rows] - own.wait_ns[rows])
-        ranks = tuple(sorted((sender.rank.number, receiver.rank.number)))
-        yield _Calls(ranks, sender, pairs.sent[kept], np.minimum(*transfers)[kept])
+    kept = ((kernels.wait_ns != UNMATCHED) & ~kernels.buffered).all(axis=0)
+    return _Calls.of(kernels, (kernels.duration - kernels.wait_ns).min(axis=0), kept)
 
 
-def _summed_up(role: str, calls: _Calls, timeline: Timeline) -> Iterator[Transfers]:
-    rank = calls.member.rank
-    scope = timeline.placements[rank.number].scope
-    kernels = rank.traffic.collectives.take(calls.rows)
-    in_scope = containing(scope, kernels.start) >= 0
-    kernels, transfer_ns = kernels.take(in_scope), calls.transfer_ns[in_scope]
-    kind, _ = renumber(pair_key(renumber(kernels.size)[0], kernels.op))
-    costliest = np.argsort(-np.bincount(kind, transfer_ns))[:_MOST_KINDS_OF_CALL]
+def _time_calls(shelf: Shelf, slab: Slab[Waited]) -> list[tuple[list[int], Stored[_Calls]]]:
+    """For each route, its sender and receiver if it has such, and its calls."""
+    if not isinstance(slab, MessageSlab):
+        return [([], shelf.put(_collectives(slab.read().kernels)))]
+    exchanged = slab.read()
+    return [
+        (series.ranks.tolist(), shelf.put(_messages(series.kernels)))
+        for series in map(exchanged.on, exchanged.routes)
+    ]
+
+
+def _sum_up(_: Shelf, route: _Route) -> list[Transfers]:
+    calls = _Calls.concat([part.read() for part in route.parts])
+    kind = renumber(pair_key(renumber(calls.size)[0], calls.op))[0]
+    costliest = np.argsort(-np.bincount(kind, calls.transfer_ns))[:_MOST_KINDS_OF_CALL]
     rows_of_kind = groups(kind)
+    transfers = []
     for rows in (rows_of_kind[each] for each in costliest.tolist()):
-        op, size = int(kernels.op[rows[0]]), int(kernels.size[rows[0]])
-        low, median, high = np.percentile(transfer_ns[rows], (25, 50, 75))
-        per_step = len(rows) / len(scope.start)
-        yield Transfers(role, calls.ranks, op, size, len(rows), per_step, low, median, high)
-
-
-def time_routes(matched: MatchedJob, waits: Waits, timeline: Timeline) -> list[Transfers]:
-    """Within the steady steps. With a member unrecorded, waiting could pass for transfer."""
-    transfers: list[Transfers] = []
-    for matches in matched.matches:
-        communicator = matches.communicator
-        routes = list(_messages(matches, waits))
-        if communicator.complete and matches.collectives.size:
-            routes.append(_collectives(communicator, matches.collectives))
-        for calls in routes:
-            transfers += _summed_up(communicator.role, calls, timeline)
+        op, size = int(calls.op[rows[0]]), int(calls.size[rows[0]])
+        quartiles = np.percentile(calls.transfer_ns[rows], (25, 50, 75)).tolist()
+        per_step = len(rows) / route.steps
+        transfers.append(
+            Transfers(route.role, route.ranks, op, size, len(rows), per_step, *quartiles)
+        )
     return transfers
+
+
+def time_routes(
+    matched: MatchedJob, waits: Waits, timeline: Timeline, workers: Workers
+) -> list[Transfers]:
+    """Within the steady steps. With a member unrecorded, waiting could pass for transfer."""
+    communicators = [each.communicator for each in matched.matches]
+    slabs = [
+        slab
+        for slab in cut_slabs(matched, waits.by_rank, workers)
+        if isinstance(slab, MessageSlab) or communicators[slab.crew.number].complete
+    ]
+    routes: dict[tuple[int, ...], _Route] = {}
+    for slab, timed in zip(slabs, workers.each(_time_calls, slabs, size_of)):
+        communicator = communicators[slab.crew.number]
+        for pair, calls in timed:
+            first = pair[0] if pair else communicator.members[0].rank.number
+            ranks = tuple(sorted(pair)) or communicator.ranks
+            steps = len(timeline.placements[first].scope.start)
+            route = _Route(communicator.role, ranks, steps, [])
+            routes.setdefault((slab.crew.number, *pair), route).parts.append(calls)
+    summed = workers.each(
+        _sum_up, routes.values(), lambda route: sum(map(len, route.parts)) + MEMBER_SIZE
+    )
+    return [transfers for of_route in summed for transfers in of_route]

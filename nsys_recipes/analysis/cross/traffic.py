@@ -1,20 +1,22 @@
-"""The tables of communicators and of their bandwidth."""
+"""The tables of communicators and of their bandwidth, from sums that workers make over members."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ...classify.communicators import Communicator, Member
-from ...common.arrays import Array, groups, pair_key, split_key
+from ...classify.communicators import Communicator
+from ...common.arrays import Array, pair_key, sums
 from ...common.text import number_list
-from ...intervals import containing
 from ...model import Columns, Op
 from ...results.tables import RunTables
+from ...store import Shelf, Stored
+from ...workers import MEMBER_SIZE, Workers
 from .clocks import Clocks
-from .timeline import Timeline
-from .waits import UNMATCHED, Waits
+from .meetings import UNMATCHED
+from .waits import Waited, Waits
 
 # Beyond this many sizes, as with tokens routed to experts, they are pooled by powers of two.
 _MOST_SIZES = 16
@@ -23,27 +25,71 @@ Row = dict[str, object]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Calls(Columns):
-    """A communicator's kernels within the window, of all members."""
+class _BySize(Columns):
+    """Sums over the kernels that show the bandwidth."""
 
     op: Array
-    size: Array
-    duration: Array
-    wait_ns: Array
-    shows_bandwidth: Array  # it lies within a sound step, and its size and transfer time are known
+    size: Array  # of one; if they are pooled, of any one
+    calls: Array
+    bytes: Array
+    transfer_ns: Array
+
+    def summed(self, is_pooled: bool) -> tuple["_BySize", bool]:
+        """With a row for each size and operation, and whether the sizes are now pooled."""
+        sizes, size_class = np.unique(self.size, return_inverse=True)
+        if is_pooled := is_pooled or len(sizes) > _MOST_SIZES:
+            size_class = np.log2(self.size).astype(np.int64)
+        key = pair_key(size_class, self.op)
+        _, first, code = np.unique(key, return_index=True, return_inverse=True)
+        totals = (
+            sums(code, each, len(first)) for each in (self.calls, self.bytes, self.transfer_ns)
+        )
+        return _BySize(self.op[first], self.size[first], *totals), is_pooled
 
 
-def _calls_of(member: Member, waits: Waits, timeline: Timeline) -> _Calls:
-    rows = member.rows
-    kernels = member.rank.traffic.collectives.take(rows)
-    placement = timeline.placements[member.rank.number]
-    rank_waits = waits.by_rank[member.rank.number]
-    wait_ns = rank_waits.wait_ns[rows]
-    shows_bandwidth = containing(placement.sound, kernels.start) >= 0
-    shows_bandwidth &= (wait_ns != UNMATCHED) & ~rank_waits.buffered[rows] & (kernels.size > 0)
-    calls = _Calls(kernels.op, kernels.size, kernels.duration, wait_ns, shows_bandwidth)
-    low_ns, high_ns = placement.window
-    return calls.take((kernels.end >= low_ns) & (kernels.start <= high_ns))
+class _Sums(NamedTuple):
+    """Over some members' kernels within the window."""
+
+    of_operation: Array  # how many kernels each has
+    matched: int
+    duration_ns: int
+    sized: int  # how many have a size
+    bytes: int
+    by_size: _BySize
+    is_pooled: bool
+
+
+def _add_up(_: Shelf, members: list[Stored[Waited]]) -> _Sums:
+    """A kernel shows the bandwidth in a sound step, if its size and transfer time are known."""
+    kernels = Waited.concat([stored.read() for stored in members])
+    in_window, duration = kernels.in_window, kernels.duration
+    is_matched = in_window & (kernels.wait_ns != UNMATCHED)
+    shows = is_matched & kernels.is_sound & ~kernels.buffered & (kernels.size > 0)
+    size, transfer_ns = kernels.size[shows], (duration - kernels.wait_ns)[shows]
+    singly = _BySize(kernels.op[shows], size, np.ones(len(size)), size, transfer_ns)
+    sizes = kernels.size[in_window & (kernels.size >= 0)]
+    return _Sums(
+        np.bincount(kernels.op[in_window], minlength=len(Op)),
+        int(is_matched.sum()),
+        int(duration[in_window].sum()),
+        len(sizes),
+        int(sizes.sum()),
+        *singly.summed(is_pooled=False),
+    )
+
+
+def _total(parts: list[_Sums]) -> _Sums:
+    if len(parts) == 1:
+        return parts[0]
+    by_size = _BySize.concat([part.by_size for part in parts])
+    return _Sums(
+        np.sum([part.of_operation for part in parts], axis=0),
+        sum(part.matched for part in parts),
+        sum(part.duration_ns for part in parts),
+        sum(part.sized for part in parts),
+        sum(part.bytes for part in parts),
+        *by_size.summed(any(part.is_pooled for part in parts)),
+    )
 
 
 def _factors(op: Op, members: int) -> tuple[float, float]:
@@ -63,18 +109,14 @@ def _clock_error_ns(communicator: Communicator, clocks: Clocks) -> int:
     return (clocks.residual_ns or 0) if is_between_hosts else 0
 
 
-def _bandwidth_rows(communicator: Communicator, calls: _Calls, clocks: Clocks) -> Iterator[Row]:
-    calls = calls.take(calls.shows_bandwidth)
-    transfer_ns = calls.duration - calls.wait_ns
+def _bandwidth_rows(communicator: Communicator, by_size: _BySize, clocks: Clocks) -> Iterator[Row]:
     clock_error_ns = _clock_error_ns(communicator, clocks)
-    sizes, size_class = np.unique(calls.size, return_inverse=True)
-    if len(sizes) > _MOST_SIZES:
-        size_class = np.log2(calls.size).astype(np.int64)
-    for key, rows in groups(pair_key(size_class, calls.op)).items():
-        op = Op(split_key(key)[1])
+    columns = (by_size.op, by_size.calls, by_size.bytes, by_size.transfer_ns)
+    for code, calls, total_bytes, total_ns in zip(*(each.tolist() for each in columns)):
+        op = Op(code)
         to_moved, to_bus = _factors(op, communicator.size or len(communicator.members))
-        moved_bytes = to_moved * calls.size[rows].mean()
-        mean_ns = transfer_ns[rows].mean()
+        moved_bytes = to_moved * (total_bytes / calls)
+        mean_ns = total_ns / calls
         # Waiting can hide in the transfer if a member is unrecorded, or the clocks are too coarse.
         is_sound = (communicator.complete or op == Op.SEND_RECV) and mean_ns > clock_error_ns
         gb_per_s = moved_bytes / mean_ns if is_sound else np.nan
@@ -83,16 +125,16 @@ def _bandwidth_rows(communicator: Communicator, calls: _Calls, clocks: Clocks) -
             "role": communicator.role,
             "operation": op.name.lower(),
             "bytes": round(moved_bytes),
-            "calls": len(rows),
+            "calls": calls,
             "transfer_ns": round(mean_ns),
             "algbw_gb_s": gb_per_s,
             "busbw_gb_s": gb_per_s * to_bus,
         }
 
 
-def _communicator_row(communicator: Communicator, calls: _Calls) -> Row:
-    ops, counts = np.unique(calls.op, return_counts=True)
-    sizes = calls.size[calls.size >= 0]
+def _communicator_row(communicator: Communicator, total: _Sums) -> Row:
+    ops = np.flatnonzero(total.of_operation)
+    counts = total.of_operation[ops]
     streams = {stream for member in communicator.members for stream in member.endpoint.streams}
     return {
         "name": communicator.name,
@@ -103,26 +145,33 @@ def _communicator_row(communicator: Communicator, calls: _Calls) -> Row:
         "members_by": communicator.found_by,
         "operations": ", ".join(Op(op).name.lower() for op in ops[np.argsort(-counts)]),
         "streams": number_list(streams),
-        "kernels": len(calls),
-        "matched": int((calls.wait_ns != UNMATCHED).sum()),
-        "duration_ns": int(calls.duration.sum()),
-        "bytes": int(sizes.sum()) if len(sizes) else None,
+        "kernels": int(counts.sum()),
+        "matched": total.matched,
+        "duration_ns": total.duration_ns,
+        "bytes": total.bytes if total.sized else None,
     }
 
 
+def _size(kernels: Stored[Waited]) -> int:
+    return len(kernels) + MEMBER_SIZE
+
+
 def traffic_tables(
-    communicators: list[Communicator],
-    waits: Waits,
-    timeline: Timeline,
-    clocks: Clocks,
+    communicators: list[Communicator], waits: Waits, clocks: Clocks, workers: Workers
 ) -> dict[str, pd.DataFrame]:
     """`communicators` and `bandwidth`, by name."""
+    tasks = [
+        workers.batches(
+            (member.own(waits.by_rank[member.rank.number]) for member in each.members), _size
+        )
+        for each in communicators
+    ]
+    parts = workers.each_in_parts(_add_up, tasks, lambda members: sum(map(_size, members)))
     communicator_rows = []
     bandwidth_rows: list[Row] = []
-    for each in communicators:
-        calls = _Calls.concat([_calls_of(member, waits, timeline) for member in each.members])
-        communicator_rows.append(_communicator_row(each, calls))
-        bandwidth_rows += _bandwidth_rows(each, calls, clocks)
+    for each, total in zip(communicators, map(_total, parts)):
+        communicator_rows.append(_communicator_row(each, total))
+        bandwidth_rows += _bandwidth_rows(each, total.by_size, clocks)
     table = pd.DataFrame(communicator_rows, columns=RunTables.communicators.names)
     return {
         "communicators": table.astype({"size": "Int64", "bytes": "Int64"}),

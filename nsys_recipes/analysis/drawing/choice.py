@@ -8,6 +8,7 @@ import pandas as pd
 
 from ...classify.job import Job
 from ...intervals import Spans, spans
+from ...results.large import longest_waits
 from ...results.outcome import RunData
 from ...results.periods import step_extents
 
@@ -31,11 +32,7 @@ class Wanted(NamedTuple):
 
 
 def _longest_waits(run: RunData) -> pd.DataFrame:
-    return (
-        run.collectives.nlargest(_FEW, "longest_wait_ns")
-        if len(run.collectives)
-        else run.collectives
-    )
+    return longest_waits(run).calls.head(_FEW)
 
 
 def _stretches_that_matter(

@@ -44,13 +44,13 @@ def _used(codes: Array, *lists: list[str]) -> tuple[Array, list[list[str]]]:
 def _of_communication(scene: Scene, work: Work) -> Rows:
     """A row for each communication kernel. `event` is its row in `work`."""
     event = np.flatnonzero(work.row != NONE)
-    rows, known = work.row[event], scene.communication
+    rows, known = work.row[event], scene.communication.kernels
     return {
         "event": event,
-        "endpoint": scene.plan.endpoint[rows],
+        "endpoint": known.endpoint[rows],
         "operation": known.op[rows],
         "bytes": known.size[rows],
-        "wait": scene.plan.wait_ns[rows],
+        "wait": known.wait_ns[rows],
         "cause": known.cause[rows],
     }
 
@@ -58,7 +58,7 @@ def _of_communication(scene: Scene, work: Work) -> Rows:
 def _of_calls(scene: Scene, work: Work) -> Rows:
     """A row for each call that one of the kernels is in."""
     memberships, calls = scene.communication.memberships, scene.communication.calls
-    event_of_row = np.full(len(scene.plan.endpoint), NONE)
+    event_of_row = np.full(len(scene.communication.kernels), NONE)
     event_of_row[work.row[work.row != NONE]] = np.flatnonzero(work.row != NONE)
     event = event_of_row[memberships.row]
     kept = event != NONE

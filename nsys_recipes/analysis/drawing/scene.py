@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...classify.rank import Rank
 from ...classify.work.kernel_names import telling_name
 from ...classify.work.purposes import launch_rows
 from ...classify.work.range_tree import RangeTree
@@ -14,31 +13,19 @@ from ...common.vocabulary import COMPUTE
 from ...intervals import Spans, containing, covered
 from ...model import COPY_WORDS, NONE, CopyKind, Events, Trace, at
 from ...results.drawing import FIRST_ROLE_INK, INKS
-from ..cross.collectives import MatchedCalls, Memberships
-from ..cross.waits import Waits
+from ..cross.collectives import Memberships
+from ..cross.waits import Waited
 from ..rank.plan import Plan
 
 _GRAPH_NAME = "CUDA graph, traced whole"
 
 
 class Communication(NamedTuple):
-    """What only the whole job could tell of a rank's communication kernels, beyond its plan."""
+    """What only the whole job could tell of a rank's communication kernels."""
 
-    op: Array
-    size: Array
-    cause: Array  # as in RankWaits
+    kernels: Waited  # in the trace's order
     memberships: Memberships
     calls: Rows  # for each membership, some columns of its call
-
-    @classmethod
-    def of(cls, rank: Rank, waits: Waits, matched: MatchedCalls) -> "Communication":
-        """Gather it, on the coordinator."""
-        kernels, memberships = rank.traffic.collectives, matched.of_rank(rank.number)
-        calls = {
-            name: matched.table[name].to_numpy(np.int64)[memberships.call]
-            for name in ("start_ns", "end_ns", "last_rank", "late_ns")
-        }
-        return cls(kernels.op, kernels.size, waits.by_rank[rank.number].cause, memberships, calls)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -21,8 +21,8 @@ from ...common.vocabulary import MEMORY_LEVELS, NS_PER_US
 from ...intervals import first_fit, spans
 from ...model import NONE, Events, Op, RangeKind, Ranges
 from ...results.drawing import INKS, QUICK_COMPRESSION, process_of
+from ..cross.meetings import UNMATCHED
 from ..cross.timeline import Extent
-from ..cross.waits import UNMATCHED
 from ..rank.memory import in_window
 from .scene import Scene, Work, touching
 
@@ -126,12 +126,12 @@ class _Writer:
 
     def _about_communication(self, work: Work, last_rank: Array) -> list[_Piece]:
         """The further arguments of communication kernels."""
-        plan, known, rows = self._scene.plan, self._scene.communication, work.row
-        wait_ns = plan.wait_ns[rows]
+        plan, known, rows = self._scene.plan, self._scene.communication.kernels, work.row
+        wait_ns = known.wait_ns[rows]
         is_matched = wait_ns != UNMATCHED
         return [
             *(',"role":', _texts(work.ink, INKS)),
-            *(',"communicator":', _texts(plan.endpoint[rows], plan.communicators)),
+            *(',"communicator":', _texts(known.endpoint[rows], plan.communicators)),
             *(',"operation":', _texts(known.op[rows], _OPERATIONS)),
             _field("bytes", known.size[rows], known.size[rows] != NONE),
             _field("wait_ns", wait_ns, is_matched),
@@ -154,7 +154,7 @@ class _Writer:
 
     def _waits(self, track: int, work: Work) -> bytes:
         """Each lies within its kernel."""
-        arrived = work.start + self._scene.plan.wait_ns[work.row]
+        arrived = work.start + self._scene.communication.kernels.wait_ns[work.row]
         waits = Events(work.start, arrived).take(arrived > work.start.clip(self._window[0]))
         return self._slices(track, waits, '"waiting"', ',"cat":"wait"')
 
@@ -181,7 +181,7 @@ class _Writer:
 
     def kernels(self) -> Iterator[bytes]:
         kernels, known = self._scene.trace.kernels, self._scene.communication
-        last_rank, track_of_row, start_of_row = np.full((3, len(known.op)), NONE)
+        last_rank, track_of_row, start_of_row = np.full((3, len(known.kernels)), NONE)
         last_rank[known.memberships.row] = known.calls["last_rank"]
         shown = touching(kernels.spans, spans([self._placement.window]))
         for stream, places in groups(kernels.stream[shown]).items():

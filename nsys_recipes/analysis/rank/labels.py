@@ -8,15 +8,16 @@ from ...model import Kernels
 from .plan import Plan
 
 
-def label_kernels(kernels: Kernels, communicates: Array, plan: Plan) -> Array:
+def label_kernels(kernels: Kernels, communicates: Array, endpoint: Array, plan: Plan) -> Array:
     """An index into LABELS for each: by its name and communicator, unless its stream has a flag.
 
     A flag labels the stream's kernels of the flag's own kind, or all of them if it has none such.
     So --tp-streams on a stream that also computes leaves its compute kernels alone.
+    `endpoint` has a value for each communication kernel.
     """
     label = np.full(len(kernels), COMPUTE, np.int8)
     label_of_endpoint = np.array([LABELS.index(role) for role in plan.roles], np.int8)
-    label[communicates] = label_of_endpoint[plan.endpoint]
+    label[communicates] = label_of_endpoint[endpoint]
     for stream, given in plan.stream_labels.items():
         on_stream = kernels.stream == stream
         of_its_kind = on_stream & (communicates == (given != "compute"))

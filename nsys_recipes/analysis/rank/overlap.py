@@ -85,6 +85,7 @@ class _Overlaps:
 
     def __init__(self, subject: Subject) -> None:
         self._kernels = subject.trace.kernels
+        self._latest_end = np.maximum.accumulate(self._kernels.end)
         self._computes = subject.label == COMPUTE
         self.names = Names.of(subject.trace)
         self._compute = _Cover(self._kernels, self._computes)
@@ -93,7 +94,8 @@ class _Overlaps:
     def batches(self, low_ns: int, high_ns: int) -> Iterator[_Batch]:
         """The kernels that touch that range. One of no length counts where it starts."""
         stop = int(np.searchsorted(self._kernels.start, high_ns, side="right"))
-        for rows in batches(stop):
+        first = int(np.searchsorted(self._latest_end, low_ns))
+        for rows in batches(stop, first):
             kernels = self._kernels.take(rows)
             overlaps_range = (kernels.end > low_ns) & (kernels.start < high_ns)
             touches = np.where(kernels.end > kernels.start, overlaps_range, kernels.start >= low_ns)

@@ -12,9 +12,10 @@ from ...common.arrays import Array
 from ...common.vocabulary import FORWARD_PASS
 from ...intervals import Spans, spans
 from ...options import Options
+from ...store import Stored
 from ..cross.replayed import Replayed
 from ..cross.timeline import Extent, Placement, Timeline
-from ..cross.waits import Waits
+from ..cross.waits import Waited, Waits
 
 
 class _Budget(NamedTuple):
@@ -52,8 +53,7 @@ class Plan(NamedTuple):
     stream_labels: dict[int, str]  # from the flags
     communicators: list[str]  # by endpoint
     roles: list[str]  # by endpoint
-    endpoint: Array  # for each communication kernel
-    wait_ns: Array  # likewise
+    waited: Stored[Waited]  # its communication kernels
     replayed: Array | None  # the edges of the steps to replay, in its own time
 
     def in_own_time(self, moments: Array) -> Array:
@@ -106,8 +106,7 @@ def make_plans(
             stream_labels=stream_labels(options, rank.number),
             communicators=[communicator.name for communicator in communicators],
             roles=[communicator.role for communicator in communicators],
-            endpoint=rank.traffic.collectives.endpoint,
-            wait_ns=waits.by_rank[rank.number].wait_ns,
+            waited=waits.by_rank[rank.number],
             replayed=replayed.edges[rank.number] if replayed else None,
         )
         plans.append(plan)

@@ -8,6 +8,7 @@ from ...classify.work.purposes import Purposes
 from ...common.arrays import Array, Rows
 from ...common.plugins import import_all
 from ...model import Trace
+from ..cross.waits import Waited
 from .plan import Plan
 
 
@@ -17,6 +18,7 @@ class Subject(NamedTuple):
     trace: Trace
     plan: Plan
     communicates: Array  # for each kernel, whether its name says so
+    waited: Waited  # those kernels, in the trace's order
     label: Array  # for each kernel, what it counts as: an index into LABELS
     purposes: Purposes
     # Where to write the rank's part of a large table, if the recipe has that table.

@@ -9,11 +9,11 @@ import pyarrow as pa
 from ... import intervals
 from ...classify.steps import StepKind
 from ...common.arrays import BATCH_ROWS, Rows
-from ...common.vocabulary import LABELS, ROLES, STATES, title
+from ...common.vocabulary import ROLES, STATES, title
 from ...intervals import Spans, last_at_or_before
-from ...model import NONE
 from ...results import parts, shares
 from ...results.drawing import STRIPS
+from .activity import activity
 from .empty import divide_empty
 from .plan import Plan
 from .registry import Subject, rank_analysis
@@ -26,44 +26,6 @@ def _over_time(sweep: RankSweep, plan: Plan) -> Rows:
     duration = intervals.tally(sweep.swept, Spans(edges[:-1], edges[1:]))
     extent = {"start_ns": plan.slice_edges[:-1], "end_ns": plan.slice_edges[1:]}
     return extent | shares.state_times(duration, sweep.present)
-
-
-def _activity(sweep: RankSweep, plan: Plan) -> Rows:
-    """How long each set of lanes ran in each range: all that is needed to relabel streams later.
-
-    The phases of a communicator count as one member here. The set of no lanes gets a member of its
-    own, "empty", so that it has a row.
-    """
-    member_of_lane = [
-        (lane.kind, lane.stream, lane.communicator, LABELS[lane.label]) for lane in sweep.lanes
-    ]
-    members = list(dict.fromkeys(member_of_lane))
-    is_member = np.zeros((len(sweep.lanes), len(members)), bool)
-    is_member[np.arange(len(sweep.lanes)), list(map(members.index, member_of_lane))] = True
-    active = sweep.swept.active @ is_member
-    members.append(("empty", NONE, "", "empty"))
-    active = np.column_stack([active, ~active.any(axis=1)])
-
-    sets, merged_into = np.unique(active, axis=0, return_inverse=True)
-    in_steps = intervals.tally(sweep.swept, plan.placement.scope).sum(axis=0)
-    by_set_of_lanes = np.vstack([intervals.tally(sweep.swept, plan.ranges), in_steps])
-    merged = np.zeros((len(by_set_of_lanes), len(sets)), np.int64)
-    np.add.at(merged.T, merged_into.ravel(), by_set_of_lanes.T)
-    duration, step_ns = merged[:-1], merged[-1]
-    is_listed = duration > 0
-    is_listed[0] = True  # the window lists every set, so that all kinds on a stream are known
-    subrange, which_set, member = np.nonzero(is_listed[:, :, None] & sets)
-    kind, stream, communicator, label = zip(*members)
-    return {
-        "subrange": subrange,
-        "set": which_set,
-        "duration_ns": duration[subrange, which_set],
-        "kind": np.array(kind, object)[member],
-        "stream": np.array(stream)[member],
-        "communicator": np.array(communicator, object)[member],
-        "label": np.array(label, object)[member],
-        "step_ns": np.where(subrange == 0, step_ns[which_set], 0),
-    }
 
 
 def _sampled(segments: Segments, count: int) -> Segments:
@@ -132,7 +94,7 @@ def states(subject: Subject) -> Iterator[tuple[str, Rows]]:
     yield "steps", numbered | _take(figures, slice(range_count, None))
     yield "over_time", _over_time(sweep, plan)
     yield "timeline", _timeline(sweep, plan)
-    yield "activity", _activity(sweep, plan)
+    yield "activity", activity(sweep.by_lane, plan)
     if plan.strip_samples:
         yield STRIPS, strips(sweep, plan)
     if subject.state_parts:

@@ -1,37 +1,16 @@
 """One rank's sweep: how long each set of lanes was active, and the figures that follow."""
 
-from collections.abc import Iterator
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from ... import intervals
-from ...common.arrays import Array, Rows, groups, pair_key, split_key, starts_run
-from ...common.vocabulary import COMPUTE, GRAPH, LABELS, ROLES
-from ...intervals import Spans, last_at_or_before, union
-from ...model import NONE
+from ...common.arrays import Array, Rows, renumber, starts_run
+from ...common.vocabulary import COMPUTE, LABELS, ROLES
+from ...intervals import Spans, last_at_or_before
 from ...results import shares
-from ..cross.waits import UNMATCHED
+from .lanes import Phase, sweep_lanes
 from .registry import Subject
-
-
-class Phase(IntEnum):
-    """The part of a kernel that a lane holds."""
-
-    WAITING = 0
-    TRANSFER = 1
-    WHOLE = 2  # it computes, or could not be matched
-
-
-class Lane(NamedTuple):
-    """Kernels that the sweep need not tell apart."""
-
-    kind: str  # by their names: compute, communication or graph
-    label: int  # index into LABELS
-    stream: int = NONE
-    communicator: str = ""
-    phase: Phase = Phase.WHOLE
 
 
 class Segments(NamedTuple):
@@ -46,55 +25,30 @@ class Segments(NamedTuple):
         return Segments(self.edges[np.append(changes, True)], self.value[changes])
 
 
-def _compute_lanes(subject: Subject) -> Iterator[tuple[Lane, Spans]]:
-    kernels, computes = subject.trace.kernels, ~subject.communicates
-    for stream in np.unique(kernels.stream[computes]).tolist():
-        rows = computes & (kernels.stream == stream)
-        label = int(subject.label[rows.argmax()])
-        yield Lane("compute", label, stream), union(kernels.start[rows], kernels.end[rows])
-
-
-def _communication_lanes(subject: Subject) -> Iterator[tuple[Lane, Spans]]:
-    kernels, plan = subject.trace.kernels, subject.plan
-    all_rows = np.flatnonzero(subject.communicates)
-    for key, places in groups(pair_key(kernels.stream[all_rows], plan.endpoint)).items():
-        stream, endpoint = split_key(key)
-        rows = all_rows[places]
-        lane = Lane(
-            "communication", int(subject.label[rows[0]]), stream, plan.communicators[endpoint]
-        )
-        start, end, wait_ns = kernels.start[rows], kernels.end[rows], plan.wait_ns[places]
-        matched = wait_ns != UNMATCHED
-        all_arrived = (start + wait_ns)[matched]
-        parts = {
-            Phase.WAITING: Spans(start[matched], all_arrived),
-            Phase.TRANSFER: Spans(all_arrived, end[matched]),
-            Phase.WHOLE: Spans(start[~matched], end[~matched]),
-        }
-        for phase, part in parts.items():
-            if len(part.start):
-                yield lane._replace(phase=phase), union(*part)
-
-
 class RankSweep:
-    """Any spans that are asked about later must have their edges among the `cuts`."""
+    """Any spans that are asked about later must have their edges among the `cuts`.
+
+    `by_lane` tells all lanes apart. `swept` only tells labels and phases apart, so its sets are few
+    however many streams there are.
+    """
 
     def __init__(self, subject: Subject, cuts: Array) -> None:
         self._subject = subject
-        lanes = dict([*_compute_lanes(subject), *_communication_lanes(subject)])
-        if len(graphs := subject.trace.graphs):
-            lanes[Lane("graph", GRAPH)] = union(*graphs.spans)
-        self.lanes = list(lanes)
-        self.swept = intervals.sweep(list(lanes.values()), cuts)
+        self.by_lane = sweep_lanes(subject, cuts)
+        lanes, swept, pairs, _ = self.by_lane
+        bit_of_lane = [lane.label * len(Phase) + lane.phase for lane in lanes]
+        mask_of_set = np.zeros(swept.set_count, np.int64)
+        np.bitwise_or.at(mask_of_set, pairs.set, 1 << np.array(bit_of_lane, np.int64)[pairs.lane])
+        number_of_set, masks = renumber(mask_of_set)
+        self.swept = swept.merged(number_of_set)
+        bits = np.arange(len(LABELS) * len(Phase)).reshape(len(LABELS), len(Phase))
+        self._active = masks[:, None, None] >> bits & 1 > 0  # sets x labels x phases
         self.present = self._present(*Phase)
         self.state = shares.state_of(self.present).astype(np.int8)  # for each set
 
     def _present(self, *phases: Phase) -> Array:
         """Sets x labels, counting only the lanes in these phases."""
-        has_label = np.zeros((len(self.lanes), len(LABELS)), bool)
-        for row, lane in enumerate(self.lanes):
-            has_label[row, lane.label] = lane.phase in phases
-        return np.asarray(self.swept.active @ has_label)
+        return np.asarray(self._active[:, :, list(phases)].any(axis=2))
 
     @property
     def waiting(self) -> Array:

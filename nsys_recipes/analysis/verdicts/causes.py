@@ -12,7 +12,7 @@ from .health import matched_share
 from .reasons import Work
 from .slow_links import Route, slow_link
 from .slow_stages import slow_stage
-from .stragglers import Compared, Evidence, blame, compare_peers
+from .stragglers import Compared, Evidence, compare_peers
 
 
 class Causes(NamedTuple):
@@ -39,7 +39,7 @@ def _compare(
         measured=measured,
         timeline=decided.timeline,
         basis=basis,
-        blame_ns=blame(decided.job, decided.waits, decided.timeline),
+        blame_ns=decided.blame_ns,
         scatter_ns=decided.waits.scatter_ns,
         clock_error_ns=decided.clocks.residual_ns or 0,
     )

@@ -14,13 +14,14 @@ from ..cross.waits import Waits
 
 
 class Decided(NamedTuple):
-    """What the coordinator worked out between the two passes."""
+    """What was worked out between the two passes."""
 
     job: Job
     roles: Roles
     clocks: Clocks
     timeline: Timeline
     waits: Waits
+    blame_ns: dict[int, float]  # by rank
     transfers: list[Transfers]
     matched: MatchedJob
     replayed: Replayed | Unpredictable  # the steps to replay, or why there are none

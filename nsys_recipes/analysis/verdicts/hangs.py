@@ -16,7 +16,7 @@ from ...common.text import duration, rank_list
 from ...common.vocabulary import NS_PER_S, title
 from ...model import NONE, Op
 from ...results.summary import Finding
-from ..cross.waits import UNMATCHED
+from ..cross.meetings import UNMATCHED
 from .decided import Decided
 
 # A hang lasts this long and so many steps; without steps to go by, it lasts longer.
@@ -80,10 +80,11 @@ class _Search:
                     self._by_key.setdefault(group.key, communicator)
 
     def _in_a_kernel(self, rank: Rank) -> _Stuck | None:
-        kernels, last_ns = rank.traffic.collectives, rank.recording.last_ns
-        long_rows = np.flatnonzero(kernels.duration >= _SHORTEST_NS)
-        if not len(long_rows):
+        if rank.traffic.longest_ns < _SHORTEST_NS:
             return None
+        kernels = self._decided.waits.by_rank[rank.number].read().in_trace_order()
+        last_ns = rank.recording.last_ns
+        long_rows = np.flatnonzero(kernels.duration >= _SHORTEST_NS)
         row = long_rows[kernels.end[long_rows].argmax()]
         since_ns, length_ns = int(kernels.start[row]), int(kernels.duration[row])
         least_ns = _least_length_ns(rank, since_ns)
@@ -93,7 +94,7 @@ class _Search:
         went_on |= last_ns - kernels.end[row] > (_usual_step_ns(rank, since_ns) or _SHORTEST_NS)
         if length_ns < least_ns or went_on:
             return None
-        wait_ns = self._decided.waits.by_rank[rank.number].wait_ns[row]
+        wait_ns = kernels.wait_ns[row]
         return _Stuck(
             rank=rank,
             communicator=self._communicators[rank.number, int(kernels.endpoint[row])],
@@ -139,9 +140,8 @@ class _Search:
         since_ns = self._shared(stuck.rank, stuck.since_ns)
         shortly_before_ns = since_ns - _least_length_ns(stuck.rank, stuck.since_ns)
         well_into_it_ns = since_ns + (stuck.length_ns or _SHORTEST_NS) // 2
-        last_call_ns = int(rank.traffic.collectives.end.max(initial=0))
         was_recorded = self._shared(rank, rank.recording.last_ns) >= shortly_before_ns
-        return was_recorded and self._shared(rank, last_call_ns) < well_into_it_ns
+        return was_recorded and self._shared(rank, rank.traffic.last_end_ns) < well_into_it_ns
 
     def absent(self, stuck: _Stuck, free: dict[int, Rank]) -> list[int]:
         """Of the ranks that are stuck nowhere. Where the members are unknown, any could be one."""

@@ -11,8 +11,10 @@ from ...common.scenarios import Scenario
 from ...results.replay.graph import Unpredictable
 from ...results.replay.predictor import MOST_UNEXPLAINED, Predictor, refused
 from ...results.summary import Replay, Schedule, WhatIf
+from ...workers import Workers
 from ..cross.critical_path import critical_path, typical_step
-from ..cross.graph import RankParts, join_graph
+from ..cross.graph import RankGraph, join_graph
+from ..cross.slabs import cut_slabs
 from .decided import Decided
 from .peers import same_work
 
@@ -71,14 +73,13 @@ def _judge(
     return JobReplay(record, path, predictor)
 
 
-def replay_job(decided: Decided, by_rank: RankParts) -> JobReplay:
-    """The ranks' parts of the graph are taken out of `by_rank`."""
+def replay_job(decided: Decided, by_rank: list[RankGraph]) -> JobReplay:
+    """From the ranks' parts of the graph."""
     job, roles, replayed = decided.job, decided.roles, decided.replayed
     if isinstance(replayed, Unpredictable):
         return JobReplay(Replay(reason=str(replayed)), {})
     graph, has_events = join_graph(
-        job,
-        decided.matched,
+        cut_slabs(decided.matched, decided.waits.by_rank, Workers()),
         decided.waits,
         decided.timeline,
         replayed,

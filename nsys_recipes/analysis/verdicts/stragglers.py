@@ -7,21 +7,16 @@ trace's noise, and the others wait for it. Its own time is that of its compute k
 A rank that computes longer because it was given more data is no straggler. That is imbalance.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ...classify.job import Job
 from ...common.arrays import Array
 from ...common.vocabulary import ROLES
-from ...intervals import containing
-from ...model import NONE
 from ...results.summary import Straggler
 from ..cross.timeline import Timeline
-from ..cross.waits import Waits
 from ..tables import Measured
 from .basis import Basis
 from .excess import Excess, Kin, find_excess, mean_over_steps, over_healthy
@@ -50,7 +45,7 @@ class Evidence(NamedTuple):
     measured: Measured
     timeline: Timeline
     basis: Basis
-    blame_ns: dict[int, float]  # see `blame`
+    blame_ns: dict[int, float]  # see cross/blame.py
     scatter_ns: int  # of the ends of one collective
     clock_error_ns: int
 
@@ -69,20 +64,6 @@ class Compared(NamedTuple):
     stragglers: tuple[Straggler, ...]
     imbalances: tuple[Imbalance, ...]
     ranks: frozenset[int]  # those that could be compared
-
-
-def blame(job: Job, waits: Waits, timeline: Timeline) -> dict[int, float]:
-    """By rank: the most that any one other rank waited because of it, per step."""
-    most_ns: dict[int, float] = defaultdict(float)
-    for rank in job.ranks:
-        scope = timeline.placements[rank.number].scope
-        wait_ns, cause, _ = waits.by_rank[rank.number]
-        in_scope = containing(scope, rank.traffic.collectives.start) >= 0
-        rows = in_scope & (cause != NONE) & (cause != rank.number)
-        culprits, which = np.unique(cause[rows], return_inverse=True)
-        for culprit, waited_ns in zip(culprits.tolist(), np.bincount(which, wait_ns[rows])):
-            most_ns[culprit] = max(most_ns[culprit], waited_ns / len(scope.start))
-    return most_ns
 
 
 def _own_times(evidence: Evidence) -> pd.DataFrame:

@@ -7,10 +7,12 @@ from dataclasses import asdict, replace
 from datetime import datetime
 from pathlib import Path
 
+from ...common.atomic import rename
 from ...common.text import some
 from ...common.version import VERSION
 from ...options import RECIPES, Options
 from ...results.outcome import Outcome, RunData
+from ...results.parts import FINISHED
 from ...results.replay.graph import GRAPH_TABLES
 from ..sections import TITLES, in_full
 from . import notebook
@@ -28,19 +30,22 @@ _FROM_FIRST_WILDCARD = re.compile(r"[^/\\]*[*?].*")
 def _write_tables(
     outcome: Outcome, recipe: str, destination: Destination, options: Options
 ) -> None:
+    """The workers have written the large ones."""
     folder = destination.draft
-    for name in outcome.TABLES:
-        write_parquet(outcome.tables[name], folder / f"{name}.parquet")
+    for file in (destination.parts / FINISHED).glob("*.parquet"):
+        rename(file, folder / file.name)
+    for name in {*outcome.TABLES, *GRAPH_TABLES}.intersection(outcome.tables):
+        if not (path := folder / f"{name}.parquet").exists():
+            write_parquet(outcome.tables[name], path)
     if isinstance(outcome, RunData):
-        write_predecessor_tables(folder, outcome, recipe, destination.parts)
+        write_predecessor_tables(folder, outcome, recipe)
         if options.perfetto:
             write_perfetto(folder, outcome, destination.parts)
     shutil.rmtree(destination.parts, ignore_errors=True)
     if options.csv:
         for path in list(folder.glob("*.parquet")):
-            write_csv_beside(path)
-    for name in outcome.tables.keys() & GRAPH_TABLES:  # only `what_if` reads them, so never as CSV
-        write_parquet(outcome.tables[name], folder / f"{name}.parquet")
+            if path.stem not in GRAPH_TABLES:  # only `what_if` reads those
+                write_csv_beside(path)
 
 
 def _subtitle(options: Options, began: datetime) -> str:

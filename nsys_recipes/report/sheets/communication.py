@@ -6,12 +6,12 @@ import pandas as pd
 
 from ...common.text import size
 from ...common.vocabulary import NS_PER_S, ROLES, title
+from ...results import large
 from ...results.outcome import RunData
 from ..links import to_timeline
 from ..views import Cell, Numeric, Sheet
 from .cells import MOST_ROWS, milliseconds, numeric, or_blank, or_unknown, paging
 
-_MOST_WAITS = 1_000
 _MARGIN_AROUND_A_CALL = 0.5  # of its length
 _MOST_REASONS = 2
 _FROM_THE_SUREST = ("given", "high", "medium", "low", "none")
@@ -155,11 +155,9 @@ def _time_in_report(call: Any) -> Cell:
 
 def longest_waits(run: RunData, most: int = 10) -> Sheet:
     """Of each call, the member that waited longest."""
-    calls = run.collectives
-    if calls.empty:
+    shown, waiting = large.longest_waits(run)
+    if not large.row_count(run.tables, "collectives"):
         return Sheet([], [])
-    waiting = calls[calls["longest_wait_ns"] > 0]
-    shown = waiting.nlargest(_MOST_WAITS, "longest_wait_ns")
     files = dict(zip(run.ranks["rank"], run.ranks["file"]))
     rows = [
         [
@@ -183,5 +181,5 @@ def longest_waits(run: RunData, most: int = 10) -> Sheet:
     )
     if partly_recorded(run).intersection(shown["communicator"]):
         remark += " A rank that was not recorded may have come later still."
-    pages = paging(most, "collectives", len(waiting))
+    pages = paging(most, "collectives", waiting)
     return Sheet(head, rows, remark if rows else "", shown["role"].tolist(), paging=pages)

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from ...common.text import some
+from ...results.large import row_count
 from ...results.outcome import Outcome
 from ..titles import value_text
 from ..views import Numeric, Sheet
@@ -13,16 +14,13 @@ _COLUMNS_NAMED = 8
 
 def dataframes(outcome: Outcome) -> Sheet:
     """Those that have rows."""
-    rows = [
-        [
-            f"run.{name}",
-            f"{len(table):,}",
-            getattr(type(outcome), name).row.partition(". ")[0],
-            some(list(table), _COLUMNS_NAMED),
-        ]
-        for name in outcome.TABLES
-        if len(table := outcome.tables[name])
-    ]
+    rows = []
+    for name in outcome.TABLES:
+        if count := row_count(outcome.tables, name):
+            table = getattr(type(outcome), name)
+            columns = list(outcome.tables[name]) if table.more_columns else table.names
+            row = table.row.partition(". ")[0]
+            rows.append([f"run.{name}", f"{count:,}", row, some(columns, _COLUMNS_NAMED)])
     return Sheet(["DataFrame", Numeric("Rows"), "A row per", "Columns"], rows)
 
 

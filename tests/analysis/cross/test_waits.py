@@ -18,8 +18,19 @@ from helpers import (
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
 from nsys_recipes.analysis.cross.matches import match_job
+from nsys_recipes.analysis.cross.timeline import build_timeline
 from nsys_recipes.analysis.cross.waits import split_waits
 from nsys_recipes.classify.communicators import by_identity
+from nsys_recipes.options import Options
+from nsys_recipes.workers import Workers
+
+
+def waits_of(path):
+    """With a batch for each rank, so that every chain leads from one block to another."""
+    job, workers = job_of(path), Workers(path, batch_size=1)
+    matched = match_job(job, by_identity(job), workers)
+    waits = split_waits(job, matched, build_timeline(job, matched.clocks, Options()), workers)
+    return {rank: stored.read().in_trace_order() for rank, stored in waits.by_rank.items()}
 
 
 @pytest.mark.parametrize(
@@ -92,8 +103,7 @@ def test_blame_is_passed_on_by_a_rank_that_mostly_waited_itself(own_wait, culpri
     all_reduces(0, [(1, 0, 11 * MS)])
     all_reduces(1, [(2, (9 - own_wait) * MS, 9 * MS + 500), (1, 10 * MS, 11 * MS)])
     all_reduces(2, [(2, 9 * MS, 9 * MS + 500)])
-    job = job_of(tmp_path)
-    waits = split_waits(job, match_job(job, by_identity(job))).by_rank
+    waits = waits_of(tmp_path)
     assert (waits[0].wait_ns.tolist(), waits[0].cause.tolist()) == ([10 * MS], [culprit])
     assert (waits[1].wait_ns.tolist(), waits[1].cause.tolist()) == ([own_wait * MS, 0], [2, -1])
 
@@ -102,8 +112,7 @@ def test_waiting_before_the_previous_call_is_no_excuse(tmp_path):
     all_reduces(0, [(1, 20 * MS, 21 * MS), (1, 30 * MS, 41 * MS)])
     all_reduces(1, [(2, 0, 16 * MS), (1, 20 * MS, 21 * MS), (1, 40 * MS, 41 * MS)])
     all_reduces(2, [(2, 15 * MS, 16 * MS)])
-    job = job_of(tmp_path)
-    waits = split_waits(job, match_job(job, by_identity(job))).by_rank
+    waits = waits_of(tmp_path)
     assert waits[0].cause.tolist() == [-1, 1]
 
 
@@ -113,8 +122,7 @@ def test_blame_follows_a_long_chain(tmp_path):
         meets_next = [(rank + 1, 0, (105 - rank) * MS)] if rank < 5 else []
         meets_previous = [(rank, (105 - rank) * MS + 10, (106 - rank) * MS)] if rank else []
         all_reduces(rank, meets_next + meets_previous)
-    job = job_of(tmp_path)
-    waits = split_waits(job, match_job(job, by_identity(job))).by_rank
+    waits = waits_of(tmp_path)
     assert [waits[rank].cause[0] for rank in range(5)] == [5] * 5
 
 

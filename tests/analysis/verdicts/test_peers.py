@@ -3,8 +3,9 @@ from helpers import DEMO, job_of
 from nsys_recipes.analysis.verdicts.peers import same_work
 from nsys_recipes.classify.roles import assign_roles
 from nsys_recipes.options import Options
+from nsys_recipes.workers import Workers
 
 
 def test_only_ranks_of_one_stage_do_the_same_work():
     job = job_of(DEMO)
-    assert same_work(job, assign_roles(job, Options())) == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    assert same_work(job, assign_roles(job, Options(), Workers())) == [[0, 1, 2, 3], [4, 5, 6, 7]]
