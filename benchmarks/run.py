@@ -1,8 +1,15 @@
-"""Run us and the peers in turn on the same input, and print medians and their ratios.
+"""Run us and the peers in turn on the same input, and print the costs and their ratios.
 
 python -m benchmarks.run reports DIR --nsys NSYS   against NVIDIA's recipe and a bare export
 python -m benchmarks.run pytorch DIR --hta PYTHON  against HolisticTraceAnalysis, in that Python
-python -m benchmarks.run kernels | ranges | ranks | json   on generated jobs, kept in --work
+python -m benchmarks.run reading DIR               the PyTorch reader alone, in MB/s
+
+These run on generated jobs, which are kept in --work:
+
+python -m benchmarks.run kernels | ranges | ranks | json
+python -m benchmarks.run axes                      each way in which a job can grow, tenfold
+python -m benchmarks.run coordinator               256 ranks, with ten times the communication
+python -m benchmarks.run cluster                   4,096 ranks on Dask, once
 
 --against CHECKOUT also runs another checkout of this project on each standalone case.
 """
@@ -15,14 +22,17 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 from nsys_recipes.common.atomic import written_whole
 from nsys_recipes.readers.nsys.tables import TABLES
 
 from .annotated import annotated_rank
+from .axes import AXES, Shape, write_shape
+from .cluster import on_cluster
 from .measure import Case, Contest, compete
+from .reading import reading_rates
 from .simulate import Job
 from .synthetic import Capture, write_export, write_pytorch_trace, write_ranks
 
@@ -83,8 +93,9 @@ def _reports(flags: argparse.Namespace) -> Contest:
         "NVIDIA, first": Case(nvidia, ["reports/*_pqtdir"]),
         "NVIDIA, repeat": Case(nvidia),
         "bare export": Case(["bash", "-c", export_all, flags.nsys]),
+        "importing pandas": Case([sys.executable, "-c", "import pandas"]),
     }
-    ratios = []
+    ratios = [("NVIDIA, repeat", "importing pandas")]
     for host, first in {
         "nsys recipe": _ours(flags, reports, host=(flags.nsys, "recipe")),
         "standalone": _ours(flags, reports, "--nsys-path", flags.nsys),
@@ -127,16 +138,41 @@ def _ranges(flags: argparse.Namespace) -> Contest:
     return Contest(cases, [("a million ranges and kernels", "100,000 ranges and kernels")])
 
 
-def _ranks(flags: argparse.Namespace) -> Contest:
+def _many_ranks(flags: argparse.Namespace, dp: int) -> Case:
     """Each host's clock is off by another amount, and one GPU is slow."""
-    errors = {host: host * 7_654_321 for host in range(128)}
+    job = replace(_JOB, tp=8, pp=4, dp=dp, slow_gpu={77: 1.05})
+    errors = {host: host * 7_654_321 for host in range(job.world // Capture.ranks_per_host)}
     capture = Capture(clock_error_ns=errors, form=flags.form)
-    cases = {}
-    for dp in (32, 4):
-        job = replace(_JOB, tp=8, pp=4, dp=dp, slow_gpu={77: 1.05})
-        folder = _generated_job(flags.work / f"{job.world}r-{flags.form}", job, capture)
-        cases[f"{job.world} ranks"] = _ours(flags, folder)
+    return _ours(flags, _generated_job(flags.work / f"{job.world}r-{flags.form}", job, capture))
+
+
+def _ranks(flags: argparse.Namespace) -> Contest:
+    cases = {"1024 ranks": _many_ranks(flags, dp=32), "128 ranks": _many_ranks(flags, dp=4)}
     return Contest(cases, [("1024 ranks", "128 ranks")])
+
+
+def _of_shape(flags: argparse.Namespace, shape: Shape) -> Case:
+    folder = flags.work / "-".join(["shape", *map(str, astuple(shape))])
+    if not folder.exists():
+        with written_whole(folder) as draft:
+            write_shape(shape, draft)
+    return _ours(flags, folder, *shape.flags)
+
+
+def _tenfold(flags: argparse.Namespace, axes: dict[str, tuple[Shape, tuple[str, ...]]]) -> Contest:
+    cases: dict[str, Case] = {}
+    ratios = []
+    for axis, (shape, fields) in axes.items():
+        shapes = (shape.tenfold(fields), shape)
+        larger, smaller = (f"{getattr(each, fields[0]):,} {axis}" for each in shapes)
+        cases |= {name: _of_shape(flags, each) for name, each in zip((larger, smaller), shapes)}
+        ratios.append((larger, smaller))
+    return Contest(cases, ratios)
+
+
+def _coordinator(flags: argparse.Namespace) -> Contest:
+    shape = Shape(ranks=256, kernels=10_000, collectives=3_000)
+    return _tenfold(flags, {"communication kernels": (shape, ("collectives",))})
 
 
 def _json(flags: argparse.Namespace) -> Contest:
@@ -166,6 +202,8 @@ _BENCHMARKS = {
     "ranges": _ranges,
     "ranks": _ranks,
     "json": _json,
+    "axes": lambda flags: _tenfold(flags, AXES),
+    "coordinator": _coordinator,
 }
 
 
@@ -175,25 +213,30 @@ def main() -> None:
         description=__doc__,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("benchmark", choices=_BENCHMARKS)
+    parser.add_argument("benchmark", choices=[*_BENCHMARKS, "reading", "cluster"])
     parser.add_argument("input", nargs="?", type=Path)
     parser.add_argument("--nsys", default="nsys")
     parser.add_argument("--hta", metavar="PYTHON")
     parser.add_argument("--against", metavar="CHECKOUT", type=Path)
     parser.add_argument("--recipe", default="compute_comm_trace")
     parser.add_argument("--form", default="parquet", choices=["parquet", "sqlite"])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     default_work = Path(tempfile.gettempdir(), "nsys-recipes-benchmarks")
     parser.add_argument("--work", type=Path, default=default_work)
     flags = parser.parse_args()
-    if flags.benchmark in ("reports", "pytorch") and not flags.input:
+    if flags.benchmark in ("reports", "pytorch", "reading") and not flags.input:
         parser.error(f"{flags.benchmark} needs a folder")
     flags.work = flags.work.absolute()
     flags.work.mkdir(parents=True, exist_ok=True)
-    contest = _BENCHMARKS[flags.benchmark](flags)
-    if flags.against:
-        contest = _also_with(flags.against, contest)
-    compete(contest, flags.work, flags.rounds)
+    if flags.benchmark == "reading":
+        reading_rates(flags.input, flags.work, flags.rounds)
+    elif flags.benchmark == "cluster":
+        on_cluster(_many_ranks(flags, dp=128), flags.work)
+    else:
+        contest = _BENCHMARKS[flags.benchmark](flags)
+        if flags.against:
+            contest = _also_with(flags.against, contest)
+        compete(contest, flags.work, flags.rounds)
 
 
 if __name__ == "__main__":

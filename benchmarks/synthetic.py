@@ -260,7 +260,9 @@ _KERNEL_EVENTS = """,
   {{
     "ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 1, "tid": 1,
     "ts": {called:.3f}, "dur": 0.5,
-    "args": {{"External id": {id}, "Record function id": 0, "Ev Idx": {id}}}}},
+    "args": {{"External id": {id}, "Record function id": 0, "Concrete Inputs": ["", ""],
+    "Input type": ["c10::BFloat16", "c10::BFloat16"], "Input Strides": [[2048, 1], [1024, 1]],
+    "Input Dims": [[4096, 2048], [2048, 1024]], "Ev Idx": {id}}}}},
   {{
     "ph": "X", "cat": "cuda_runtime", "name": "cudaLaunchKernel", "pid": 1, "tid": 1,
     "ts": {launched:.3f}, "dur": 0.2,

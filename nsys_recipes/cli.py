@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from .common.errors import RecipeError
+from .common.machine import keep_freed_memory
 from .common.paths import ENGINE
 from .common.text import printable
 from .common.version import VERSION
@@ -109,6 +110,7 @@ def _run(recipe: str, values: Mapping[str, Any], prints_answer: bool = True) -> 
     options = Options.of(values)
     if options.list_metrics:
         return _list_metrics(options)
+    keep_freed_memory()
     with _importing_the_engine():
         from .analysis.verdicts.gates import failed_conditions
         from .hosts import recipes

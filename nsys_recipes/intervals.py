@@ -102,7 +102,11 @@ def last_at_or_before(sorted_times: Array, time: Array) -> Array:
 
 def covered(cover: Spans, start: Array, end: Array) -> Array:
     """How much of each interval lies under a union: the cover before its end, less its start's."""
-    if not len(cover.start):
+    if len(start) and len(cover.start) > 1:
+        first = np.searchsorted(cover.end, min(start.min(), end.min()))
+        stop = np.searchsorted(cover.start, max(start.max(), end.max()))
+        cover = Spans(cover.start[first:stop], cover.end[first:stop])
+    if not len(cover.start) or not len(start):
         return np.zeros(len(start), np.int64)
     if len(cover.start) == 1:
         low, high = cover.start[0], cover.end[0]

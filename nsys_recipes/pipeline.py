@@ -54,7 +54,8 @@ def _refuse_omissions(notices: list[Notice]) -> None:
 
 def _scan(sources: list[Source], context: Context, mapper: Mapper) -> tuple[Job, list[Notice]]:
     """The job, and the warnings about its reports. Those that cannot be read are left out."""
-    scanned = mapper.map(scan, context, sources, "Reading")
+    reading = context.reports._replace(cores=mapper.cores_for(len(sources)))
+    scanned = mapper.map(scan, context._replace(reports=reading), sources, "Reading")
     failures = [report.failure for report in scanned if report.failure]
     if len(failures) == len(sources):
         first, *others = failures
@@ -112,6 +113,7 @@ def _measure(
     parts = traffic_tables(roles.communicators, waits, clocks, workers)
     tasks = [(rank.recording.address, plan) for rank, plan in zip(job.ranks, plans)]
     rank_analyses()  # imported once here, rather than in each forked worker
+    context = context._replace(threads=mapper.cores_for(len(tasks)).threads)
     by_rank = mapper.map(measure, context, tasks, "Measuring")
     parts |= tables.stack(job, [own.tables for own in by_rank])
     measured = tables.combine(job, tables.identities(job, roles, clocks, timeline), parts)

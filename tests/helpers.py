@@ -155,6 +155,12 @@ def nsys_export(nsys, report, target, *flags):
     )
 
 
+def assert_same(result, other):
+    assert result.summary == other.summary
+    for name in result.TABLES:
+        pd.testing.assert_frame_equal(result.tables[name], other.tables[name], check_exact=True)
+
+
 def tree(folder):
     return {
         str(path.relative_to(folder)): path.read_bytes()

@@ -1,5 +1,6 @@
 """What differs between Linux, macOS and Windows, and between users with and without a home."""
 
+import ctypes
 import math
 import os
 import shlex
@@ -9,6 +10,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .errors import RecipeError
+
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_MOST_KEPT_BYTES = 2**30
 
 
 def home() -> Path | None:
@@ -58,6 +63,18 @@ def memory_bytes() -> float:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     except (AttributeError, ValueError, OSError):
         return math.inf
+
+
+def keep_freed_memory() -> None:
+    """Have glibc use freed memory again. It would return each large array's pages to the system.
+
+    The next array must then fault in new ones, which takes a sixth of a run. This holds for the
+    whole process, so it is for the command, and not for the library.
+    """
+    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
+        set_option(_M_MMAP_MAX, 0)
+        set_option(_M_TRIM_THRESHOLD, _MOST_KEPT_BYTES)
+        set_option(_M_ARENA_MAX, 1)  # so that threads share it
 
 
 def is_running(pid: int) -> bool:

@@ -2,11 +2,13 @@
 
 import multiprocessing
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
+from ..common.cores import Cores
 from ..options import Options
 from ..workers import run_here
 from . import resources
@@ -21,11 +23,19 @@ Progress = Callable[[str, int, int], None]
 _CHUNKS_OF_A_WORKER = 32
 _LARGEST_CHUNK = 8
 
+# Each thread of a task needs memory, and more than these gain little.
+_MOST_THREADS = 8
+_ITEMS_WITHOUT_POOL = 4
+
 # NVIDIA's recipes take their number of workers from these, by mode.
 _WORKER_VARIABLES = {
     "concurrent": "NSYS_CONCURRENT_MAX_WORKERS",
     "dask-futures": "NSYS_DASK_N_WORKERS",
 }
+
+
+def _call(task: Callable[[Item], Answer], item: Item) -> Answer:
+    return task(item)
 
 
 class Mapper(ExitStack):
@@ -80,6 +90,35 @@ class Mapper(ExitStack):
                 self._progress(label, done, len(items))
         return [answer for index in range(len(chunks)) for answer in answers[index]]
 
+    def cores_for(self, tasks: int) -> Cores:
+        """For each of that many. One that is alone runs in this process, so it gets the pool."""
+        if not self._has_pool:
+            return Cores()
+        threads = min(max(self._pool.size // tasks, 1), _MOST_THREADS)
+        return Cores(threads, self._in_order) if tasks == 1 else Cores(threads)
+
+    @property
+    def _has_pool(self) -> bool:
+        may_start_processes = not multiprocessing.current_process().daemon
+        return self._options.mode == "concurrent" and self._pool.size > 1 and may_start_processes
+
+    def _in_order(
+        self, task: Callable[[Item], Answer], items: Iterable[Item]
+    ) -> Generator[Answer, None, None]:
+        """A `Stream` on the pool, which is not started for a few items."""
+        waiting = iter(items)
+        yield from map(task, islice(waiting, _ITEMS_WITHOUT_POOL))
+        if not (first := list(islice(waiting, 1))):
+            return
+        ready: dict[int, Answer] = {}
+        due = 0
+        with closing(self._pool.map(_call, task, chain(first, waiting))) as finished:
+            for index, answer in finished:
+                ready[index] = answer
+                while due in ready:
+                    yield ready.pop(due)
+                    due += 1
+
     def _workers_asked_for(self) -> int:
         """0 if the user left it open."""
         variable = _WORKER_VARIABLES.get(self._options.mode, "")
@@ -93,11 +132,9 @@ class Mapper(ExitStack):
         items: Sequence[Item],
         keeps_out: bool,
     ) -> Generator[tuple[int, Answer], None, None]:
-        needs_pool = self._pool.size > 1 and (keeps_out or len(items) > 1)
-        may_start_processes = not multiprocessing.current_process().daemon
         if self._cluster:
             yield from self._cluster.map(task, shared, items)
-        elif self._options.mode == "concurrent" and needs_pool and may_start_processes:
+        elif self._has_pool and (keeps_out or len(items) > 1):
             yield from self._pool.map(task, shared, items)
         else:
             for index, item in enumerate(items):

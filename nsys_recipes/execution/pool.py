@@ -11,9 +11,10 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import wait
+from operator import length_hint
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -149,8 +150,8 @@ class Pool:
         self,
         task: Callable[[Shared, Item], Answer],
         shared: Shared,
-        items: Sequence[Item],
-    ) -> Iterator[tuple[int, Answer]]:
+        items: Iterable[Item],
+    ) -> Generator[tuple[int, Answer], None, None]:
         """Yield each item's index and answer as it is ready. Any failure stops all workers."""
         waiting = iter(enumerate(items))
         busy: dict[Any, tuple[_Worker, int]] = {}  # by pipe
@@ -161,7 +162,7 @@ class Pool:
                 worker.ask(task, shared, item)
                 busy[worker.pipe] = worker, index
 
-        count = min(self.size, len(items), _MOST_WORKERS)
+        count = min(self.size, length_hint(items, self.size), _MOST_WORKERS)
         try:
             while len(self._workers) < count:
                 self._workers.append(_Worker())

@@ -34,6 +34,7 @@ class Context(NamedTuple):
     store: Path | None = None  # the folder in which workers leave tables for each other
     recipe: str | None = None  # whose large table to write
     parts: Path | None = None  # and where
+    threads: int = 1  # that measuring a rank may use
 
 
 class Scanned(NamedTuple):
@@ -101,7 +102,7 @@ def measure(context: Context, task: tuple[Address, Plan]) -> RankMeasured:
         kernel_parts=context.parts if context.recipe == TRACE else None,
         state_parts=context.parts if context.recipe == PACE else None,
     )
-    tables = measure_rank(subject)
+    tables = measure_rank(subject, context.threads)
     return RankMeasured(tables, RankGraph.taken_from(tables, Shelf(context.store)))
 
 

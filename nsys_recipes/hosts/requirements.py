@@ -20,6 +20,8 @@ REQUIRED = (
     "pyyaml>=6.0.1",
     "jinja2>=3.1",
 )
+# Likewise. Without these, PyTorch traces and SQLite exports are read more slowly, and that is all.
+FASTER = ("msgspec>=0.18.6", "adbc-driver-sqlite>=1.2")
 # Before NumPy 2, a plain integer has 32 bits there, which nanoseconds overflow in two seconds.
 REQUIRED_ON_WINDOWS = ("numpy>=2", "psutil>=5.9")
 _REQUIRED_BY_NSYS = ("psutil",)
@@ -63,6 +65,14 @@ def python_of(nsys: Path | None) -> str | None:
     return next(filter(None, map(shutil.which, names)), None)
 
 
+def _lacking(least_versions: dict[str, str], found: dict[str, str]) -> list[str]:
+    return [
+        f"{name}>={least}"
+        for name, least in least_versions.items()
+        if name not in found or numbers(found[name]) < numbers(least)
+    ]
+
+
 def check_python(python: str | None) -> str:
     """Say whether that Python can run the recipes, and if not, how to mend it."""
     if python is None:
@@ -70,21 +80,21 @@ def check_python(python: str | None) -> str:
     needs = dict(requirement.split(">=") for requirement in required())
     for name in _REQUIRED_BY_NSYS:
         needs.setdefault(name, "0")
+    faster = dict(requirement.split(">=") for requirement in FASTER)
     try:
-        probe = subprocess.run([python, "-c", _PROBE, *needs], capture_output=True, cwd="/")
-        found = json.loads(probe.stdout)
+        words = [python, "-c", _PROBE, *needs, *faster]
+        found = json.loads(subprocess.run(words, capture_output=True, cwd="/").stdout)
     except (OSError, ValueError):
         return f"{python} does not run. Put a working Python 3.10 or newer first on PATH."
 
     will_run = f"nsys will run {python}"
     if numbers(found["python"]) < _OLDEST_PYTHON:
         return f"{will_run}, which is Python {found['python']}. Put 3.10 or newer first on PATH."
-    lacking = [
-        f"{name}>={least}"
-        for name, least in needs.items()
-        if name not in found or numbers(found[name]) < numbers(least)
-    ]
-    if lacking:
+    verdict = f"{will_run}, which has all that the recipes need."
+    if lacking := _lacking(needs, found):
         command = pip_command(python, lacking)
-        return f"{will_run}, which lacks some packages. Add them with:\n    {command}"
-    return f"{will_run}, which has all that the recipes need."
+        verdict = f"{will_run}, which lacks some packages. Add them with:\n    {command}"
+    if lacking := _lacking(faster, found):
+        command = pip_command(python, lacking)
+        verdict += f"\nTo read PyTorch traces and SQLite exports twice as fast:\n    {command}"
+    return verdict

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import ClassVar
 
+from ..common.cores import Cores
 from ..common.plugins import import_all
 from ..model import Trace
 
@@ -26,6 +27,8 @@ class Reader(ABC):
     descriptions: ClassVar[tuple[str, ...]]
     # An estimate of a worker's peak memory for each byte of the file.
     memory_per_byte: ClassVar[int] = 2
+    # What `read` may use.
+    cores = Cores()
 
     @abstractmethod
     def read(self, path: Path, scratch: Path) -> Iterator[Trace]:

@@ -2,9 +2,11 @@
 
 import os
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from typing import NamedTuple
 
+from ..common.cores import Cores
 from ..common.errors import RecipeError, Unreadable
 from ..model import Trace
 from .archives import unpacking
@@ -29,6 +31,7 @@ class Reports(NamedTuple):
 
     cache: Cache
     equipped: dict[type[Reader], Reader]
+    cores: Cores = Cores()
 
     @classmethod
     def open(cls, sources: list[Source], cache_folder: str | None, nsys: NsysFinder) -> "Reports":
@@ -81,4 +84,6 @@ class Reports(NamedTuple):
             raise Unreadable(f"it is an archive. Unpack it first: {command}")
         if reader is None:
             raise Unreadable(f"it is not a report. Give a {readable_forms()}.")
+        reader = copy(reader)
+        reader.cores = self.cores
         return self.cache.entry(path, reader)

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import DEMO, TRACE, analyze, summary
+from helpers import DEMO, JOB, TRACE, analyze, assert_same, summary
 
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
@@ -63,6 +63,14 @@ def test_a_local_cluster(launcher, demo):
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 0 and "Traceback" not in done.stderr
     assert summary("out") == demo.summary == analyze(DEMO).summary
+
+
+def test_a_cluster_that_has_no_folder_to_share(cluster, monkeypatch):
+    """The library writes no bundle here, so the tables travel with the tasks."""
+    write_job(JOB, Path("in"))
+    expected = analyze("in")
+    monkeypatch.setattr("nsys_recipes.workers._LEAST_BATCH_SIZE", 1500)
+    assert_same(analyze("in", mode="dask-futures", scheduler=cluster[1]), expected)
 
 
 def test_an_existing_cluster_that_loses_a_worker(launcher, cluster, tmp_path):

@@ -17,7 +17,7 @@ from ..cross.meetings import UNMATCHED
 from .registry import Subject
 
 # Where dozens of streams overlap freely, nearly every moment has a set of its own. Beyond this many
-# pairs of a set and a lane, only a few streams are told apart. Real jobs have some hundred pairs.
+# pairs of a set and a lane, only a few streams are told apart. Real jobs have about 100.
 _MOST_MEMBERSHIPS = 500_000
 _MEMBERS_KEPT_APART = 10
 

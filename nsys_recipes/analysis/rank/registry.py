@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ...classify.work.purposes import Purposes
 from ...common.arrays import Array, Rows
+from ...common.cores import in_threads
 from ...common.plugins import import_all
 from ...model import Trace
 from ..cross.waits import Waited
@@ -31,6 +32,11 @@ RankAnalysis = Callable[[Subject], Iterator[tuple[str, Rows]]]
 
 _ANALYSES: list[RankAnalysis] = []
 
+# On a smaller rank, most time is spent in Python, which runs one thread at a time. A few analyses
+# take most of the time, so more threads than those would only need memory.
+_KERNELS_WORTH_THREADS = 500_000
+_MOST_THREADS = 4
+
 
 def rank_analysis(analysis: RankAnalysis) -> RankAnalysis:
     """A decorator. The rows go to the coordinator, so there must not be one for each kernel."""
@@ -44,10 +50,12 @@ def rank_analyses() -> list[RankAnalysis]:
     return _ANALYSES
 
 
-def measure_rank(subject: Subject) -> dict[str, list[Rows]]:
-    """The rows of each table. One analysis frees its large arrays before the next begins."""
+def measure_rank(subject: Subject, threads: int = 1) -> dict[str, list[Rows]]:
+    """The rows of each table. An analysis frees its large arrays before the next begins."""
+    is_large = len(subject.trace.kernels) >= _KERNELS_WORTH_THREADS
+    threads = min(threads, _MOST_THREADS) if is_large else 1
     tables: dict[str, list[Rows]] = {}
-    for analysis in rank_analyses():
-        for name, rows in analysis(subject):
+    for parts in in_threads(lambda analysis: list(analysis(subject)), rank_analyses(), threads):
+        for name, rows in parts:
             tables.setdefault(name, []).append(rows)
     return tables

@@ -27,6 +27,19 @@ _MOSTLY = 0.5
 _WIDEST_QUARTILE_RANGE = 0.25
 
 
+def _quantiles(key: Array, values: Array, parts: tuple[float, ...]) -> list[Array]:
+    """For each part, that quantile of each key's values, in the order of the keys."""
+    ordered = values[np.lexsort((values, key))]
+    _, count = np.unique(key, return_counts=True)
+    first = np.cumsum(count) - count
+    quantiles = []
+    for part in parts:
+        place = first + (count - 1) * part
+        below, above = ordered[np.floor(place).astype(int)], ordered[np.ceil(place).astype(int)]
+        quantiles.append(below + (above - below) * (place % 1))
+    return quantiles
+
+
 def _slowdown(kernels: Kernels, communication: Spans, name: Array, name_count: int) -> Rows:
     """Compare the kernels of one name and grid that ran alone with those beside communication."""
     duration = kernels.duration
@@ -38,19 +51,18 @@ def _slowdown(kernels: Kernels, communication: Spans, name: Array, name_count: i
         np.bincount(shape, is_alone, len(shapes)),
         np.bincount(shape, is_beside, len(shapes)),
     )
-    table = {
-        column: np.zeros(name_count) for column in ("beside_count", "beside_ns", "if_alone_ns")
+    is_comparable = (samples >= _FEWEST_SAMPLES)[shape]
+    alone, beside = is_comparable & is_alone, is_comparable & is_beside
+    low, median, high = _quantiles(shape[alone], duration[alone], (0.25, 0.5, 0.75))
+    (slowed,) = _quantiles(shape[beside], duration[beside], (0.5,))
+    _, example, count = np.unique(shape[beside], return_index=True, return_counts=True)
+    count = count * (high - low <= _WIDEST_QUARTILE_RANGE * median)
+    row = name[beside][example]
+    table = {"beside_count": count, "beside_ns": count * slowed, "if_alone_ns": count * median}
+    return {
+        column: np.bincount(row, values, name_count).astype(np.int64)
+        for column, values in table.items()
     }
-    for comparable in np.flatnonzero(samples >= _FEWEST_SAMPLES):
-        has_shape = shape == comparable
-        low, median, high = np.percentile(duration[has_shape & is_alone], (25, 50, 75))
-        if high - low <= _WIDEST_QUARTILE_RANGE * median:
-            slowed = duration[has_shape & is_beside]
-            row = name[has_shape.argmax()]
-            table["beside_count"][row] += len(slowed)
-            table["beside_ns"][row] += len(slowed) * np.median(slowed)
-            table["if_alone_ns"][row] += len(slowed) * median
-    return {column: values.astype(np.int64) for column, values in table.items()}
 
 
 def _occurrence(key: Array) -> Array:

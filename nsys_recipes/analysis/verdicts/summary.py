@@ -4,6 +4,7 @@ from dataclasses import fields, replace
 
 import pandas as pd
 
+from ...common.arrays import groups
 from ...common.errors import Notice
 from ...common.version import BUNDLE_FORMAT, VERSION
 from ...common.vocabulary import ROLES
@@ -55,8 +56,9 @@ def _subranges(measured: Measured, options: Options) -> tuple[Subrange, ...]:
         return ()
     identity_columns = measured.ranks.columns.difference(measured.subranges.columns)
     rows = measured.subranges.merge(measured.ranks[["rank", *identity_columns]], on="rank")
+    entries, rows_of = _rank_entries(rows), groups(rows["subrange"].to_numpy())
     return tuple(
-        Subrange(start_ns, end_ns, _rank_entries(rows[rows["subrange"] == number]))
+        Subrange(start_ns, end_ns, tuple(entries[row] for row in rows_of[number]))
         for number, (start_ns, end_ns) in enumerate(options.subtimerange, 1)
     )
 

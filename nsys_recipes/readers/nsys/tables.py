@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +13,7 @@ import pyarrow.parquet as pq
 from ...common.arrays import BATCH_ROWS, Array, Rows
 from ...common.errors import Unreadable
 from ...model import NEVER
+from .sqlite import Database
 
 # All that we read. Exporting only these saves most of an export's time.
 TABLES = (
@@ -125,46 +125,20 @@ class Strings:
 
 
 class _Sqlite(Tables):
-    def __init__(self, connection: Any) -> None:
-        self._query = connection.execute
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
     def columns(self, table: str) -> list[str]:
-        return [name for _, name, *_ in self._query(f'PRAGMA table_info("{table}")')]
+        return self._database.columns(table)
 
     def count(self, table: str) -> int:
-        if not self.columns(table):
-            return 0
-        return int(self._query(f'SELECT count(*) FROM "{table}"').fetchone()[0])
+        return self._database.count(table)
 
     def _integers(self, table: str, columns: list[str]) -> Iterator[list[Array]]:
-        """SQLite joins each column of a batch into one string, which NumPy then parses.
-
-        That is several times faster than a Python object for every value.
-        """
-        cells = ", ".join(
-            f'ifnull(CAST("{column}" AS INTEGER), {NEVER}) AS c{place}'
-            for place, column in enumerate(columns)
-        )
-        joined = ", ".join(f"group_concat(c{place})" for place in range(len(columns)))
-        batch = (
-            f'SELECT rowid AS r, {cells} FROM "{table}" '
-            f"WHERE rowid > ? ORDER BY rowid LIMIT {BATCH_ROWS}"
-        )
-        query = f"SELECT max(r), {joined} FROM ({batch})"
-        last_row = NEVER
-        while True:
-            last_row, *texts = self._query(query, (last_row,)).fetchone()
-            if last_row is None:
-                return
-            yield [np.fromstring(text, np.int64, sep=",") for text in texts]
+        return self._database.integers(table, columns)
 
     def _text(self, table: str, column: str) -> pa.Array:
-        cursor = self._query(f'SELECT CAST("{column}" AS BLOB) FROM "{table}" ORDER BY rowid')
-        row_type = pa.struct([("value", pa.large_binary())])
-        batches = [pa.array([], pa.large_binary())]
-        while rows := cursor.fetchmany(BATCH_ROWS):
-            batches.append(pa.array(rows, row_type).field(0))
-        return pa.concat_arrays(batches)
+        return self._database.text(table, column)
 
 
 class _Parquet(Tables):
@@ -200,16 +174,8 @@ class _Parquet(Tables):
         return values.cast(pa.large_binary()).combine_chunks()
 
 
-def _read_only_address(path: Path) -> str:
-    """Without `mode`, SQLite makes a missing file, and without `immutable`, a lock or a journal."""
-    address = path.absolute().as_uri()
-    if not address.startswith("file:///"):  # a Windows share, whose host it wants in the path
-        address = address.replace("file://", "file:////", 1)
-    return f"{address}?mode=ro&immutable=1"
-
-
 @contextmanager
-def open_tables(path: Path) -> Iterator[Tables]:
+def open_tables(path: Path, threads: int = 1) -> Iterator[Tables]:
     """Open an export. Whatever goes wrong with it inside the block is raised as `Unreadable`."""
     # Imported late: some nsys versions put a copy first on the path that newer Pythons cannot load.
     import sqlite3
@@ -219,8 +185,7 @@ def open_tables(path: Path) -> Iterator[Tables]:
             with closing(_Parquet(path)) as folder:
                 yield folder
         else:
-            with closing(sqlite3.connect(_read_only_address(path), uri=True)) as connection:
-                yield _Sqlite(connection)
+            yield _Sqlite(Database(path, threads))
     except MemoryError:  # Arrow's is an ArrowException too, but no fault of the file
         raise
     except (sqlite3.Error, pa.ArrowException, OSError) as error:

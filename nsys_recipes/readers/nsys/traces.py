@@ -34,9 +34,9 @@ _SAYS_LOST = re.compile(r"\b(lost|dropped|overflow)")
 _IS_ABOUT_CUDA = re.compile("CUDA|CUPTI|[Kk]ernel (record|event)|[Aa]ctivity")
 
 
-def read_export(path: Path) -> Iterator[Trace]:
+def read_export(path: Path, threads: int = 1) -> Iterator[Trace]:
     """Ordered by GPU, then by process. The export is not needed once this has returned."""
-    with open_tables(path) as export:
+    with open_tables(path, threads) as export:
         report = _Report(export)
     return (screened(report.trace(owner)) for owner in report.owners)
 

@@ -44,7 +44,7 @@ class PytorchTrace(Reader):
                 "--perfetto wrote it, to be looked at. Give the reports that it was made of."
             )
         try:
-            yield from read_traces(path)
+            yield from read_traces(path, self.cores.in_processes)
         except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
             is_about_a_time = isinstance(error, ArithmeticError) or "decimal" in str(error)
             cause = "a time is not a number" if is_about_a_time else error

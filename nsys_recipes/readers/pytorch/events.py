@@ -1,5 +1,6 @@
 """Keep the little that is needed of a PyTorch trace's events, as arrays, batch by batch."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...common.arrays import Array, Rows
+from ...common.arrays import Array, Rows, which_names
+from ...common.cores import Stream
 from ...model import NEVER, NONE, Inputs, RangeKind, Skipped
 from ..assemble import LARGEST_INT32
 from .collectives import ARGUMENT_TYPES, Arguments
+from .fields import OF_MEMORY, TO_THE_NANOSECOND, Decoded
 from .jsonstream import EventStream
 from .text import RANK_LABEL
 
@@ -22,44 +25,13 @@ _COPIES = ("gpu_memcpy", "gpu_memset", "memcpy", "memset")
 _ANNOTATION = "user_annotation"
 _RANGES = (_ANNOTATION, "cpu_op", "operator")
 
-# The name of an allocation or release, and its arguments.
+# The name of an allocation or release.
 _MEMORY = ("[memory]",)
-_OF_MEMORY = ("Device Type", "Device Id", "Bytes", "Total Allocated", "Total Reserved")
 
 # Only these operators' FLOPs depend on their other arguments. Those of the rest, such as a learning
 # rate, can differ in every call.
-_NEEDS_VALUES = "attention|attn|convolution"
+_NEEDS_VALUES = re.compile("attention|attn|convolution")
 
-# A timestamp has more digits than a float holds.
-_MICROSECONDS = pa.decimal128(38, 18)
-_TO_THE_NANOSECOND = pa.decimal128(38, 3)
-_ARGS = {
-    "correlation": pa.int64(),
-    "device": pa.int64(),
-    "stream": pa.int64(),
-    "grid": pa.list_(pa.int64()),
-    "Seq": pa.int64(),
-    "Sequence number": pa.int64(),
-    "Input Dims": pa.string(),
-    "Input Strides": pa.string(),
-    "Input type": pa.list_(pa.string()),
-    "Concrete Inputs": pa.list_(pa.string()),
-    **dict.fromkeys(_OF_MEMORY, pa.int64()),
-    **ARGUMENT_TYPES,
-}
-_EVENT = pa.struct(
-    {
-        "cat": pa.string(),
-        "name": pa.string(),
-        "pid": pa.int64(),
-        "pid text": pa.string(),
-        "tid": pa.int64(),
-        "tid text": pa.string(),
-        "ts": _MICROSECONDS,
-        "dur": _MICROSECONDS,
-        "args": pa.struct(_ARGS),
-    }
-)
 _LABEL_AND_PID = f"^(?P<label>{RANK_LABEL}) (?P<pid>[0-9]{{1,18}}$)?"
 _SEPARATOR = "\x1f"  # no name holds one, as control bytes were replaced
 _NO_EVENT_YET = -NEVER
@@ -103,9 +75,12 @@ class _Codes:
 
     def encode(self, texts: pa.Array) -> Array:
         encoded = texts.dictionary_encode()
+        return np.take(self.codes(encoded.dictionary.to_pylist()), np.asarray(encoded.indices))
+
+    def codes(self, texts: list[str]) -> Array:
+        """With NONE as one more, so that the index NONE gives NONE."""
         known = self._code_of
-        codes = [known.setdefault(text, len(known)) for text in encoded.dictionary.to_pylist()]
-        return np.take(np.array(codes, np.int32), np.asarray(encoded.indices))
+        return np.array([*(known.setdefault(text, len(known)) for text in texts), NONE], np.int32)
 
     def encode_together(self, columns: list[pa.Array]) -> Array:
         """One code for each combination of values."""
@@ -118,17 +93,15 @@ class _Codes:
 
 def _nanoseconds(microseconds: pa.Array) -> Array:
     """A decimal with three places is stored as a count of thousandths, in 128 bits."""
-    rounded = pc.cast(pc.round(microseconds, 3), _TO_THE_NANOSECOND)
+    rounded = microseconds
+    if rounded.type != TO_THE_NANOSECOND:
+        rounded = pc.cast(pc.round(microseconds, 3), TO_THE_NANOSECOND)
     halves = np.frombuffer(rounded.buffers()[1], np.int64)
     return halves[: 2 * len(rounded) : 2].copy()
 
 
-def _argument(events: pa.RecordBatch, key: str) -> pa.Array:
-    return pc.struct_field(events["args"], key)
-
-
-def _integer_arguments(events: pa.RecordBatch, *keys: str) -> Rows:
-    return {key: _argument(events, key).fill_null(0).to_numpy() for key in keys}
+def _integer_arguments(events: Decoded, *keys: str) -> Rows:
+    return {key: events[key].fill_null(0).to_numpy() for key in keys}
 
 
 def _as_json(lists: pa.Array) -> pa.Array:
@@ -136,19 +109,38 @@ def _as_json(lists: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise('["', pc.binary_join(lists, '", "'), '"]', "")
 
 
-def _counter(events: pa.RecordBatch, key: str) -> Array:
+def _counter(events: Decoded, key: str) -> Array:
     """Autograd counts its operators, and newer profilers each process group's collectives."""
-    numbers = _argument(events, key).fill_null(NONE).to_numpy()
+    numbers = events[key].fill_null(NONE).to_numpy()
     return np.where((numbers < 0) | (numbers > LARGEST_INT32), NONE, numbers).astype(np.int32)
 
 
-def _blocks(events: pa.RecordBatch) -> Array:
+def _blocks(events: Decoded) -> Array:
     """The product of each kernel's grid."""
-    grid = _argument(events, "grid")
+    grid = events["grid"]
     blocks = np.ones(len(events), np.int64)
     kernel_of_axis = np.asarray(pc.list_parent_indices(grid))
     np.multiply.at(blocks, kernel_of_axis, grid.flatten().fill_null(1).to_numpy())
     return blocks.clip(1, LARGEST_INT32).astype(np.int32)
+
+
+def _is_among(texts: pa.Array, values: tuple[str, ...]) -> Array:
+    return np.asarray(pc.is_in(texts, pa.array(values)), bool)
+
+
+def _labels_and_pids(texts: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """In a merged file, a pid is a rank's label and then the number."""
+    if not len(texts):
+        return texts, pa.nulls(0, pa.int64())
+    parts = pc.extract_regex(texts, _LABEL_AND_PID)
+    labels, pids = (pc.struct_field(parts, name).fill_null("") for name in ("label", "pid"))
+    return labels, pc.utf8_lpad(pids, 1, "0").cast(pa.int64())
+
+
+def _pids(events: Decoded) -> Array:
+    texts = events["pid text"].dictionary_encode()
+    _, pids = _labels_and_pids(texts.dictionary)
+    return np.asarray(pc.coalesce(events["pid"], pids.take(texts.indices)).fill_null(0))
 
 
 class _Collector:
@@ -165,110 +157,134 @@ class _Collector:
         self._first_ns = _NO_EVENT_YET  # leaving out times of 0
         self._has_time_zero = False
 
-    def _with_labels(self, events: pa.RecordBatch) -> pa.RecordBatch:
-        """With the column `label`, and the PID from behind each label."""
-        texts = events["pid text"].dictionary_encode()
-        parts = pc.extract_regex(texts.dictionary, _LABEL_AND_PID)
-        labels, pids = (pc.struct_field(parts, name).fill_null("") for name in ("label", "pid"))
-        codes = pa.array(self.labels.encode(labels)).take(texts.indices).fill_null(NONE)
-        pids = pc.utf8_lpad(pids, 1, "0").cast(pa.int64()).take(texts.indices)
-        pid = pc.coalesce(events["pid"], pids)
-        return events.drop_columns("pid").append_column("pid", pid).append_column("label", codes)
+    @classmethod
+    def of(cls, events: Decoded) -> "_Collector":
+        """With one batch in it."""
+        collector = cls()
+        collector._add(events)
+        return collector
 
-    def add(self, events: pa.RecordBatch) -> None:
-        events = self._with_labels(events)
-        label = events["label"].to_numpy()
-        start = _nanoseconds(events["ts"])
-        end = start + _nanoseconds(events["dur"])
-        is_timed = np.asarray(pc.and_(events["ts"].is_valid(), events["dur"].is_valid()))
-        self._add_memory(events, start)
+    def absorb(self, other: "_Collector") -> None:
+        """Append its events, with their codes changed to this one's."""
+        self._first_ns = min(self._first_ns, other._first_ns)
+        self._has_time_zero |= other._has_time_zero
+        codes = {
+            "label": self.labels.codes(other.labels.texts()),
+            "name": self.names.codes(other.names.texts()),
+            "thread": self._threads.codes(other._threads.texts()),
+            "call": self.calls.codes(other.calls.texts()),
+            "inputs": self.inputs.codes(other.inputs.texts()),
+        }
+        of_ranges = codes | {"name": self.range_names.codes(other.range_names.texts())}
+        for categories, batches in other._batches.items():
+            changed = of_ranges if categories == _RANGES else codes
+            for rows in batches:
+                recoded = {name: changed[name][rows[name]] for name in rows.keys() & changed}
+                self._batches[categories].append(rows | recoded)
+
+    def _add(self, events: Decoded) -> None:
+        texts = events["pid text"].dictionary_encode()
+        labels, _ = _labels_and_pids(texts.dictionary)
+        label = pa.array(self.labels.encode(labels)).take(texts.indices).fill_null(NONE).to_numpy()
+        moment, length = events["ts"], events["dur"]
+        start = _nanoseconds(moment)
+        end = start + _nanoseconds(length)
+        has_moment = np.asarray(moment.is_valid())
+        is_timed = has_moment & np.asarray(length.is_valid())
+
+        # These are instants, and older profilers give them no category.
+        rows = np.flatnonzero(_is_among(events["name"], _MEMORY) & has_moment)
+        common = {"start": start[rows], "end": start[rows], "label": label[rows]}
+        self._batches[_MEMORY].append(common | self._of_memory(events.take(rows)))
+
         start[~is_timed] = NEVER
         self._first_ns = int(start[is_timed & (start != 0)].min(initial=self._first_ns))
         self._has_time_zero |= bool((start == 0).any())
-
-        category = pc.utf8_lower(pc.utf8_trim_whitespace(events["cat"]))
-        events = events.append_column("category", category)
+        written = events["cat"].fill_null("").dictionary_encode()
+        category = pc.utf8_lower(pc.utf8_trim_whitespace(written.dictionary))
+        code = np.asarray(written.indices)
         for categories, columns_of in (
             (_KERNELS, self._of_kernels),
             (_LAUNCHES, self._of_launches),
             (_COPIES, self._of_copies),
             (_RANGES, self._of_ranges),
         ):
-            rows = np.flatnonzero(pc.is_in(category, pa.array(categories)))
+            rows = np.flatnonzero(_is_among(category, categories)[code])
             common = {"start": start[rows], "end": end[rows], "label": label[rows]}
+            if categories == _RANGES:
+                is_annotation = _is_among(category, (_ANNOTATION,))[code[rows]]
+                kind = np.where(is_annotation, RangeKind.ANNOTATION, RangeKind.OPERATOR)
+                common["kind"] = kind.astype(np.int8)
             self._batches[categories].append(common | columns_of(events.take(rows)))
 
-    def _add_memory(self, events: pa.RecordBatch, time: Array) -> None:
-        """These are instants, and older profilers give them no category."""
-        is_memory = pc.and_(pc.is_in(events["name"], pa.array(_MEMORY)), events["ts"].is_valid())
-        rows = np.flatnonzero(is_memory)
-        events = events.take(rows)
-        columns = {"start": time[rows], "end": time[rows], "thread": self._thread(events)}
-        columns["label"] = events["label"].to_numpy()
-        self._batches[_MEMORY].append(columns | _integer_arguments(events, *_OF_MEMORY))
+    def _of_memory(self, events: Decoded) -> Rows:
+        return {"thread": self._thread(events), **_integer_arguments(events, *OF_MEMORY)}
 
-    def _of_kernels(self, events: pa.RecordBatch) -> Rows:
+    def _of_kernels(self, events: Decoded) -> Rows:
         return {
             "name": self.names.encode(events["name"].fill_null("unnamed")),
             "blocks": _blocks(events),
-            "call": self._call(events),
-            "number": _counter(events, "Seq"),
+            **self._of_calls(events),
             **_integer_arguments(events, "correlation", "device", "stream"),
         }
 
-    def _of_launches(self, events: pa.RecordBatch) -> Rows:
+    def _of_launches(self, events: Decoded) -> Rows:
         return {
             "name": self.names.encode(events["name"].fill_null("unnamed")),
-            "pid": events["pid"].fill_null(0).to_numpy(),
+            "pid": _pids(events),
             "thread": self._thread(events),
             **_integer_arguments(events, "correlation"),
         }
 
-    def _of_copies(self, events: pa.RecordBatch) -> Rows:
+    def _of_copies(self, events: Decoded) -> Rows:
         return {
             "name": self.names.encode(events["name"].fill_null("unnamed")),
             **_integer_arguments(events, "correlation", "device", "stream"),
         }
 
-    def _of_ranges(self, events: pa.RecordBatch) -> Rows:
-        is_annotation = np.asarray(pc.equal(events["category"], _ANNOTATION), bool)
-        kind = np.where(is_annotation, RangeKind.ANNOTATION, RangeKind.OPERATOR)
+    def _of_ranges(self, events: Decoded) -> Rows:
+        name = self.range_names.encode(events["name"].fill_null("unnamed"))
+        needs_values = which_names(self.range_names.texts(), _NEEDS_VALUES.search)[name]
         return {
-            "name": self.range_names.encode(events["name"].fill_null("unnamed")),
+            "name": name,
             "thread": self._thread(events),
-            "kind": kind.astype(np.int8),
-            "call": self._call(events),
-            "number": _counter(events, "Seq"),
-            "inputs": self._inputs(events),
+            **self._of_calls(events),
+            "inputs": self._inputs(events, needs_values),
             "sequence": _counter(events, "Sequence number"),
         }
 
-    def _inputs(self, events: pa.RecordBatch) -> Array:
+    def _inputs(self, events: Decoded, needs_values: Array) -> Array:
         """The code of each operator's inputs, or NONE."""
-        shapes = _argument(events, "Input Dims")
-        needs_values = pc.match_substring_regex(events["name"], _NEEDS_VALUES)
+        shapes = events["Input Dims"]
+        if shapes.null_count == len(shapes):
+            return np.full(len(shapes), NONE, np.int32)
+        values = _as_json(events.take(np.flatnonzero(needs_values))["Concrete Inputs"])
+        place_of_values = pa.array(np.cumsum(needs_values) - 1, mask=~needs_values)
+        types = _as_json(events["Input type"])
         code = self.inputs.encode_together(
-            [
-                shapes,
-                _argument(events, "Input Strides"),
-                _as_json(_argument(events, "Input type")),
-                _as_json(pc.if_else(needs_values, _argument(events, "Concrete Inputs"), None)),
-            ]
+            [shapes, events["Input Strides"], types, values.take(place_of_values)]
         )
         return np.where(np.asarray(shapes.is_valid()), code, NONE)
 
-    def _thread(self, events: pa.RecordBatch) -> Array:
-        return self._threads.encode_together([events["tid"], events["tid text"]])
-
-    def _call(self, events: pa.RecordBatch) -> Array:
-        """The code of each event's collective arguments, or NONE."""
-        rows = np.flatnonzero(_argument(events, "Collective name").is_valid())
-        collectives = events.take(rows)
-        call = np.full(len(events), NONE, np.int32)
-        call[rows] = self.calls.encode_together(
-            [_argument(collectives, key) for key in ARGUMENT_TYPES]
+    def _thread(self, events: Decoded) -> Array:
+        number, text = events["tid"], events["tid text"]
+        if number.null_count or text.null_count < len(text):
+            return self._threads.encode_together([number, text])
+        encoded = number.dictionary_encode()
+        distinct = self._threads.encode_together(
+            [encoded.dictionary, text[: len(encoded.dictionary)]]
         )
-        return call
+        return np.take(distinct, np.asarray(encoded.indices))
+
+    def _of_calls(self, events: Decoded) -> Rows:
+        """The code of each event's collective arguments, and its number; or NONE."""
+        rows = np.flatnonzero(events["Collective name"].is_valid())
+        collectives = events.take(rows)
+        call, number = np.full((2, len(events)), NONE, np.int32)
+        if len(rows):
+            number[rows] = _counter(collectives, "Seq")
+            call[rows] = self.calls.encode_together([collectives[key] for key in ARGUMENT_TYPES])
+        return {"call": call, "number": number}
 
     @property
     def zero_ns(self) -> int:
@@ -290,12 +306,12 @@ class _Collector:
         return rows
 
 
-def read_events(path: Path) -> Recorded:
-    """Read the whole file, with one batch of its text in memory at a time."""
-    stream = EventStream(path, _EVENT)
+def read_events(path: Path, in_processes: Stream) -> Recorded:
+    """Read the whole file, with a few batches of its text in memory at a time."""
+    stream = EventStream(path, _Collector.of, in_processes)
     collector = _Collector()
-    for batch in stream:
-        collector.add(batch)
+    for of_batch in stream:
+        collector.absorb(of_batch)
     return Recorded(
         kernels=collector.table(_KERNELS),
         launches=collector.table(_LAUNCHES),

@@ -10,7 +10,8 @@ from bisect import bisect_right
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-_NEXT_EVENT = re.compile(r',\s*(?=\{\s*"(?:ph|name|cat|args|pid|tid|ts|dur)"\s*:)')
+EVENT_OPENING = r'\{\s*"(?:ph|name|cat|args|pid|tid|ts|dur)"\s*:'
+_NEXT_EVENT = re.compile(rf",\s*(?={EVENT_OPENING})")
 _AFTER_COMMAS = re.compile(r"[^\s,]")
 _MAY_END_THE_LIST = re.compile(r'\}[\s,]*(?=\]\s*(?:,\s*"|\}\s*$))')
 _DECODER = json.JSONDecoder(strict=False)

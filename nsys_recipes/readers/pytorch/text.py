@@ -22,6 +22,7 @@ MAX_EXPANSION = 200  # real traces expand 10 to 40 times
 MAX_PIECE = 64 * 2**20  # one event, or all that is not an event
 
 CHUNK_BYTES = 4 * 2**20
+_OPENING_BYTES = 4096
 COMPRESSED_ENDINGS = (".gz", ".zst")
 
 # In SGLang's merged trace, each pid begins with its rank's label.
@@ -55,11 +56,11 @@ def _decompressed(file: BufferedReader) -> Any:
     return _Zstd(file) if beginning.startswith(_ZSTD_MAGICS) else file
 
 
-def chunks_of(path: Path) -> Generator[bytes, None, None]:
-    """The text as UTF-8, whatever its compression and byte-order mark."""
+def chunks_of(path: Path, size: int | None = None) -> Generator[bytes, None, None]:
+    """The text as UTF-8, whatever its compression and byte-order mark. `size` is of the first."""
     with path.open("rb") as file:
         stream = _decompressed(file)
-        data = stream.read(CHUNK_BYTES)
+        data = stream.read(size or CHUNK_BYTES)
         encoding = json.detect_encoding(data)
         decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
         total = 0
@@ -76,10 +77,10 @@ def chunks_of(path: Path) -> Generator[bytes, None, None]:
             data = stream.read(CHUNK_BYTES)
 
 
-def _head(path: Path) -> bytes | None:
+def _head(path: Path, size: int | None = None) -> bytes | None:
     """None if it cannot be read."""
     try:
-        with closing(chunks_of(path)) as chunks:
+        with closing(chunks_of(path, size)) as chunks:
             return next(chunks, b"")
     except (OSError, EOFError, zlib.error):
         return None
@@ -87,7 +88,7 @@ def _head(path: Path) -> bytes | None:
 
 def is_our_own(path: Path) -> bool:
     """Whether --perfetto wrote it."""
-    return (_head(path) or b"").startswith(OWN_TRACE_OPENING)
+    return (_head(path, _OPENING_BYTES) or b"").startswith(OWN_TRACE_OPENING)
 
 
 def looks_like_trace(path: Path) -> bool:

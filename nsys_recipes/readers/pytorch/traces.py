@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array, Rows, renumber, which_names
+from ...common.cores import Stream, in_threads
 from ...common.errors import Unreadable
 from ...common.symbols import unqualified
 from ...model import (
@@ -45,9 +46,9 @@ _COPY_KINDS = {
 }
 
 
-def read_traces(path: Path) -> Iterator[Trace]:
+def read_traces(path: Path, in_processes: Stream = in_threads) -> Iterator[Trace]:
     """Those of one process, or in a merged file, of each in turn."""
-    recorded = read_events(path)
+    recorded = read_events(path, in_processes)
     kernels = int(has_valid_times(recorded.kernels["start"], recorded.kernels["end"]).sum())
     if recorded.skipped and not kernels:
         raise Unreadable(

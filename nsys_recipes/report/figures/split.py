@@ -37,6 +37,8 @@ _MOST_STEP_BARS = 1000
 _USUAL_SLICES_PER_BAR = 4
 # The window and the first sub-range are drawn however many ranks there are.
 _FEWEST_RANGES = 2
+# Each button lists the bars of all others.
+_MOST_RANGES = 100
 
 
 def _by_range(run: RunData, split: pd.DataFrame | None) -> pd.DataFrame:
@@ -152,10 +154,11 @@ def rank_bars(run: RunData, split: pd.DataFrame | None = None) -> Figure:
     table = _by_range(run, split)
     ranks = run.ranks["rank"]
     most_ranges = max(MOST_CELLS // _USUAL_SLICES_PER_BAR // len(ranks), _FEWEST_RANGES)
+    most_ranges = min(most_ranges, _MOST_RANGES)
     names = list(enumerate(range_titles(run)))
     covers = f"{over_window(run)}."
     if left_out := names[most_ranges:]:
-        covers += f" With so many ranks, the last {len(left_out)} sub-ranges are not drawn."
+        covers += f" The last {len(left_out)} sub-ranges are too many to draw."
     names = names[:most_ranges]
     if not run.steps.empty and (table["subrange"] == STEADY_STEPS).any():
         names.insert(1, (STEADY_STEPS, "Steady steps"))
