@@ -11,7 +11,7 @@ import psutil
 from .measure import Case, peak_mb, watched
 
 _DASK = (sys.executable, "-m", "dask")
-_ON_LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard")
+_ON_LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 _WORKER = ("worker", "--nthreads", "1", "--memory-limit", "0", "--no-nanny")
 
 

@@ -53,6 +53,7 @@ def _running(case: Case, folder: Path) -> Iterator[subprocess.Popen[bytes]]:
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "NSYS_RECIPE_PATH": str(folder / "nsys-recipes/recipes"),
     }
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or each run would compile its sources
     words = [str(word) for word in case.command]
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(words, cwd=folder, env=environment, stdout=log, stderr=log)
@@ -103,8 +104,8 @@ def with_range(values: Sequence[float]) -> str:
 def compete(contest: Contest, folder: Path, rounds: int) -> None:
     """Print the costs. The cases take turns, so that a change in the machine's load hits all.
 
-    A first round measures memory, and fills the system's file cache. A ratio of times is taken
-    within each later round.
+    A first round measures memory, and fills the caches of files and bytecode. A ratio of times is
+    taken within each later round.
     """
     memory = {name: watched(case, folder) for name, case in contest.cases.items()}
     seconds: dict[str, list[float]] = {name: [] for name in contest.cases}

@@ -37,6 +37,8 @@ from .simulate import Job
 from .synthetic import Capture, write_export, write_pytorch_trace, write_ranks
 
 _STANDALONE = (sys.executable, "-m", "nsys_recipes")
+# As where packages were installed without compiling them, into a place that cannot be written.
+_WITHOUT_BYTECODE = ("env", "PYTHONDONTWRITEBYTECODE=1", "PYTHONPYCACHEPREFIX=no-bytecode")
 _HTA = """
 import sys
 from hta.trace_analysis import TraceAnalysis
@@ -92,6 +94,7 @@ def _reports(flags: argparse.Namespace) -> Contest:
     cases = {
         "NVIDIA, first": Case(nvidia, ["reports/*_pqtdir"]),
         "NVIDIA, repeat": Case(nvidia),
+        "NVIDIA, repeat without bytecode": Case([*_WITHOUT_BYTECODE, *nvidia]),
         "bare export": Case(["bash", "-c", export_all, flags.nsys]),
         "importing pandas": Case([sys.executable, "-c", "import pandas"]),
     }

@@ -1,6 +1,6 @@
 """However the work is cut up, and wherever it runs, the numbers are the same."""
 
-import tracemalloc
+import pickle
 from pathlib import Path
 
 import pytest
@@ -10,7 +10,8 @@ from benchmarks.axes import Shape, write_shape
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
 from nsys_recipes import load, workers
-from nsys_recipes.analysis.rank import registry
+from nsys_recipes.analysis.rank import plan, registry
+from nsys_recipes.execution.mapper import Mapper
 
 JOBS = {
     "clocks and a straggler": (
@@ -50,15 +51,22 @@ def test_the_analyses_of_a_rank_on_threads(monkeypatch):
     assert_same(analyze(report, mode="concurrent", workers=4), analyze(report))
 
 
-def test_the_coordinator_holds_nothing_for_each_kernel(command, monkeypatch):
-    monkeypatch.setattr(workers, "_LEAST_BATCH_SIZE", 40_000)
-    monkeypatch.setattr("nsys_recipes.hosts.recipes.write_bundle", lambda *_: Path("out"))
-    peaks = {}
-    for collectives in (5_000, 5_001, 50_000):  # the first run imports
+def test_nothing_for_each_kernel_passes_through_the_coordinator(monkeypatch):
+    """Not even where each communicator spans the job. Only the handles of more batches do."""
+    monkeypatch.setattr(workers, "_LEAST_BATCH_SIZE", 20_000)
+    monkeypatch.setattr(plan, "_TIMELINE_SEGMENTS", plan._Budget(100, 100, 100))
+    sizes = []
+    run = Mapper.map
+
+    def weighed(mapper, task, shared, items, *more, **named):
+        answers = run(mapper, task, shared, items, *more, **named)
+        sizes[-1] += len(pickle.dumps((items, answers)))
+        return answers
+
+    monkeypatch.setattr(Mapper, "map", weighed)
+    for collectives in (5_000, 50_000):
         write_shape(Shape(ranks=8, kernels=1000, collectives=collectives), Path(str(collectives)))
-        tracemalloc.start()
-        done = command("compute_comm_trace", "--input", collectives, "--workers", 2)
-        peaks[collectives] = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert done.status == 0
-    assert peaks[50_000] - peaks[5_001] < 4 * 8 * 45_000  # four bytes a kernel
+        sizes.append(0)
+        assert len(analyze(str(collectives)).collectives) == collectives
+    more_kernels = 8 * 45_000
+    assert 0 < sizes[1] - sizes[0] < 3 * more_kernels
