@@ -1,14 +1,14 @@
-"""How fast one core reads PyTorch traces, beside the libraries that only decode them."""
+"""How fast one core reads PyTorch traces, beside only decoding them."""
 
 import json
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
-
+from nsys_recipes.common.cores import in_threads
 from nsys_recipes.common.machine import keep_freed_memory
-from nsys_recipes.readers.pytorch.text import chunks_of
+from nsys_recipes.readers.pytorch.jsonstream import EventStream
+from nsys_recipes.readers.pytorch.text import chunks_of, looks_like_trace
 from nsys_recipes.readers.pytorch.traces import read_traces
 
 from .measure import with_range
@@ -19,13 +19,13 @@ _BYTES_PER_MB = 1e6
 def reading_rates(folder: Path, work: Path, rounds: int) -> None:
     """Print them, for decompressed copies of the folder's traces."""
     copies = []
-    for number, path in enumerate(sorted(folder.glob("*.json*"))):
+    for number, path in enumerate(filter(looks_like_trace, sorted(folder.glob("*.json*")))):
         copies.append(work / f"plain{number}.json")
         copies[-1].write_bytes(b"".join(chunks_of(path)))
     megabytes = sum(path.stat().st_size for path in copies) / _BYTES_PER_MB
     readers: dict[str, Callable[[Path], object]] = {
         "our reader": lambda path: list(read_traces(path)),
-        "msgspec, to dicts": lambda path: msgspec.json.decode(path.read_bytes()),
+        "its decoding alone": lambda path: list(EventStream(path, len, in_threads)),
         "json, to dicts": lambda path: json.loads(path.read_bytes()),
     }
     keep_freed_memory()

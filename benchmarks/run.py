@@ -9,7 +9,7 @@ These run on generated jobs, which are kept in --work:
 python -m benchmarks.run kernels | ranges | ranks | json
 python -m benchmarks.run axes                      each way in which a job can grow, tenfold
 python -m benchmarks.run coordinator               256 ranks, with ten times the communication
-python -m benchmarks.run cluster                   4,096 ranks on Dask, once
+python -m benchmarks.run cluster                   128 and 4,096 ranks on Dask, once
 
 --against CHECKOUT also runs another checkout of this project on each standalone case.
 """
@@ -234,7 +234,8 @@ def main() -> None:
     if flags.benchmark == "reading":
         reading_rates(flags.input, flags.work, flags.rounds)
     elif flags.benchmark == "cluster":
-        on_cluster(_many_ranks(flags, dp=128), flags.work)
+        for dp in (4, 128):
+            on_cluster(_many_ranks(flags, dp), flags.work)
     else:
         contest = _BENCHMARKS[flags.benchmark](flags)
         if flags.against:

@@ -180,7 +180,8 @@ def run(
     calls = CallTable.of(decided.matched, decided.waits, decided.timeline, workers)
     plans = _plans(decided, context)
     measured, graphs = _measure(decided, plans, context, mapper, workers)
-    (conclusion,) = workers.map(conclude, [Known(decided, measured, graphs, options, notices)])
+    known = Known(decided, measured.without_drawings(), graphs, options, notices)
+    (conclusion,) = workers.map(conclude, [known])
 
     small = {**measured.tables, **conclusion.small}
     large = {"collectives": calls, **conclusion.large}

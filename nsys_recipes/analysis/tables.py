@@ -1,7 +1,7 @@
 """Make a run's tables of what the workers measured on each rank."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from .cross.timeline import Timeline
 
 _SUMS = [column.name for column in SUMS]
 _PPM = 1e6
+_ONLY_DRAWN = ("timeline", "over_time", STRIPS)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -30,6 +31,11 @@ class Measured(RunTables):
     jitter: float  # of single kernels, relative to their length
     operator_sums: pd.DataFrame | None  # by rank: see analysis/rank/operators.py
     formats: pd.DataFrame  # by rank and number format, likewise
+
+    def without_drawings(self) -> "Measured":
+        """Those tables are the largest, and no verdict reads them."""
+        kept = {name: table for name, table in self.tables.items() if name not in _ONLY_DRAWN}
+        return replace(self, tables=kept)
 
 
 def stack(job: Job, by_rank: list[dict[str, list[Rows]]]) -> dict[str, pd.DataFrame]:
@@ -111,7 +117,7 @@ def _kernels(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
 
 
 def combine(job: Job, who: pd.DataFrame, parts: dict[str, pd.DataFrame]) -> Measured:
-    """`parts` are the stacked tables and those of the coordinator, and `who` is `identities`.
+    """`parts` are the stacked tables and those about communicators, and `who` is `identities`.
 
     A declared table is taken as it is, unless it is worked out here.
     """

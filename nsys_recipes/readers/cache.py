@@ -2,7 +2,7 @@
 
 An entry is a folder whose name is a digest of the report's path, size and times and of its reader's
 version. So a changed report, or a changed reader, never finds the old entry. The entry lists a
-checksum for each file, which is tested whenever the file is loaded.
+checksum for each file, which is tested before the file is loaded.
 """
 
 import hashlib
@@ -52,6 +52,11 @@ _TABLES: dict[str, type[Columns]] = {
     if typing.get_origin(kind) is None and issubclass(kind, Columns)
 }
 
+# By the state of a file. A small one is checked in no time, and could be rewritten within one tick
+# of the file system's clock.
+_CHECKSUMS: dict[tuple[int, ...], int] = {}
+_LEAST_BYTES_REMEMBERED = 2**26
+
 
 class Damaged(Exception):
     """An entry cannot be read. It has been removed."""
@@ -92,12 +97,21 @@ def load_trace(path: Path) -> Trace:
 
 
 def _checksum(path: Path) -> int:
-    """It is read in blocks, as mapping it would count all of it as this process's memory."""
-    checksum = 0
-    with path.open("rb", buffering=0) as file:
-        while block := file.read(_BLOCK_BYTES):
-            checksum = zlib.crc32(block, checksum)
-    return checksum
+    """It is read in blocks, as mapping it would count all of it as this process's memory.
+
+    Each pass loads the file again. A process reads it once, unless it has changed since.
+    """
+    status = path.stat()
+    state = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    if state not in _CHECKSUMS:
+        checksum = 0
+        with path.open("rb", buffering=0) as file:
+            while block := file.read(_BLOCK_BYTES):
+                checksum = zlib.crc32(block, checksum)
+        if status.st_size < _LEAST_BYTES_REMEMBERED:
+            return checksum
+        _CHECKSUMS[state] = checksum
+    return _CHECKSUMS[state]
 
 
 def _marks(file: Path) -> tuple[str, int, int, int]:

@@ -19,6 +19,7 @@ from helpers import (
 
 from benchmarks.synthetic import KERNEL
 from nsys_recipes.model import Columns, Inputs, Trace
+from nsys_recipes.readers import cache
 from nsys_recipes.readers.cache import load_trace, save_trace
 
 
@@ -40,7 +41,9 @@ def test_a_damaged_cache_is_rebuilt(damaged):
     assert states(analyze(path, export_dir="cache")) == {"compute": 10}
 
 
-def test_no_zeroed_block_changes_the_answer():
+@pytest.mark.parametrize("remembered_from", [0, cache._LEAST_BYTES_REMEMBERED])
+def test_no_zeroed_block_changes_the_answer(remembered_from, monkeypatch):
+    monkeypatch.setattr(cache, "_LEAST_BYTES_REMEMBERED", remembered_from)
     expected = analyze(DEMO / "rank0.sqlite", export_dir="cache").summary
     (entry,) = Path("cache").glob("*/0.arrow")
     whole = entry.read_bytes()

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -122,7 +123,10 @@ class Database:
     def integers(self, table: str, columns: list[str]) -> Iterator[list[Array]]:
         """Batches of columns that exist, with NEVER for null."""
         read = partial(self._integers, columns)
-        for arrays in in_threads(read, self._batches(table), self._threads):
+        batches = self._batches(table)
+        # Some callers only want the first, so no thread reads ahead of that.
+        first, others = map(read, batches[:1]), in_threads(read, batches[1:], self._threads)
+        for arrays in chain(first, others):
             if len(arrays[0]):
                 yield arrays
 

@@ -12,7 +12,7 @@ from .tasks import gpu_tasks
 
 @rank_analysis
 def graph(subject: Subject) -> Iterator[tuple[str, Rows]]:
-    """Its nodes and kinds are numbered from 0. The coordinator joins the ranks."""
+    """Its nodes and kinds are numbered from 0. `cross/graph.py` joins the ranks."""
     if subject.plan.replayed is None:
         return
     on_gpu, kinds = gpu_tasks(subject, subject.plan.replayed)
