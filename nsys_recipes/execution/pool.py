@@ -25,7 +25,7 @@ Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-# How often a worker looks whether its coordinator is still alive.
+# How often a worker looks whether its coordinator is still alive, and the other way round.
 _WATCH_SECONDS = 0.5
 
 # A forked worker starts with pandas already imported, which saves most of a second. Windows cannot
@@ -47,9 +47,10 @@ def _start_worker(coordinator: int) -> None:
         return os.getppid() == coordinator
 
     def watch() -> None:
-        while has_coordinator():
+        while True:
+            if not has_coordinator():
+                os.kill(os.getpid(), signal.SIGTERM)
             time.sleep(_WATCH_SECONDS)
-        os.kill(os.getpid(), signal.SIGTERM)
 
     for name in ("SIGINT", "SIGHUP", "SIGBREAK"):
         if hasattr(signal, name):
@@ -138,12 +139,18 @@ class Pool:
         self._workers: list[_Worker] = []
 
     def close(self) -> None:
-        """Stop the workers at once, whatever they are doing."""
+        """Stop the workers at once, whatever they are doing.
+
+        The signal is repeated, as the exit that it raises is lost if it lands in a finalizer.
+        """
         workers, self._workers = self._workers, []
         for worker in workers:
             worker.process.terminate()
         for worker in workers:
-            worker.process.join()
+            worker.process.join(_WATCH_SECONDS)
+            while worker.process.is_alive():
+                worker.process.terminate()
+                worker.process.join(_WATCH_SECONDS)
             worker.pipe.close()
 
     def map(

@@ -1,8 +1,11 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -57,3 +60,23 @@ def test_a_worker_killed_in_the_middle_of_an_answer():
         time.sleep(0.01)
     with pytest.raises(RecipeError, match="a worker was killed"):
         next(answers)
+
+
+def deaf_once(folder, is_deaf):
+    """The other task ends once this one is ready to lose a signal."""
+    ready = Path(folder, "ready")
+    if is_deaf:
+        with suppress(SystemExit):
+            ready.touch()
+            time.sleep(60)
+    while not ready.exists():
+        time.sleep(0.01)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="its task is not importable when spawned")
+def test_a_worker_that_loses_the_signal_is_stopped_all_the_same(tmp_path):
+    pool = Pool(2)
+    answers = pool.map(deaf_once, tmp_path, [False, True])
+    assert next(answers) == (0, None)
+    answers.close()
+    assert not multiprocessing.active_children()
