@@ -1,19 +1,21 @@
 """Cut recordings down to what the readers use, as was done for the demo and the tests' data.
 
-    python examples/cut_recording.py OUT_DIR FILE...
+    python examples/cut_recording.py [--parquet] OUT_DIR FILE...
 
 A file is an SQLite export, a Parquet export or a compressed PyTorch trace. Of an export's
-environment, at most the rank and the world size are kept.
+environment, at most the rank and the world size are kept. With --parquet, what is left of an SQLite
+export is saved as a Parquet export, which takes a third of the space.
 """
 
+import argparse
 import gzip
 import re
 import shutil
 import sqlite3
-import sys
 from contextlib import closing
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
@@ -123,8 +125,33 @@ def cut_pytorch_trace(trace: Path, target: Path) -> None:
     target.write_bytes(gzip.compress(text.encode(), mtime=0))
 
 
+def replace_by_parquet(export: Path) -> None:
+    """A folder with the name that nsys would give it, and a file for each table that has rows."""
+    folder = export.with_name(f"{export.stem}_pqtdir")
+    folder.mkdir()
+    with closing(sqlite3.connect(export)) as database:
+        database.row_factory = sqlite3.Row
+        for table in _KEPT:
+            if rows := list(map(dict, database.execute(f"SELECT * FROM {table}"))):
+                file = folder / f"{table}.parquet"
+                pq.write_table(pa.Table.from_pylist(rows), file, compression="zstd")
+    export.unlink()
+
+
+def main() -> None:
+    """Cut each file into the folder."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parquet", action="store_true")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("files", nargs="+", type=Path)
+    flags = parser.parse_args()
+    cuts = {".gz": cut_pytorch_trace, ".sqlite": cut_sqlite_export}
+    for path in flags.files:
+        target = flags.folder / path.name
+        cuts.get(path.suffix, cut_parquet_export)(path, target)
+        if flags.parquet and path.suffix == ".sqlite":
+            replace_by_parquet(target)
+
+
 if __name__ == "__main__":
-    folder, *paths = map(Path, sys.argv[1:])
-    for path in paths:
-        cuts = {".gz": cut_pytorch_trace, ".sqlite": cut_sqlite_export}
-        cuts.get(path.suffix, cut_parquet_export)(path, folder / path.name)
+    main()

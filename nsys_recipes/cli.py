@@ -17,10 +17,8 @@ from typing import Any
 
 from .common.errors import RecipeError
 from .common.machine import keep_freed_memory
-from .common.paths import ENGINE
 from .common.text import printable
 from .common.version import VERSION
-from .common.vocabulary import PACE, TRACE
 from .options import RECIPES, Options, Parser
 
 # Exit statuses. argparse has 2 for a wrong command line.
@@ -106,7 +104,11 @@ def _list_metrics(options: Options) -> int:
     return 0
 
 
-def _run(recipe: str, values: Mapping[str, Any], prints_answer: bool = True) -> int:
+def _generated(bundle: Path | None) -> str:
+    return f"Generated: {bundle} (open report.html)"
+
+
+def _run(recipe: str, values: Mapping[str, Any]) -> int:
     options = Options.of(values)
     if options.list_metrics:
         return _list_metrics(options)
@@ -120,9 +122,9 @@ def _run(recipe: str, values: Mapping[str, Any], prints_answer: bool = True) -> 
     failures = failed_conditions(outcome, options.fail_if)
     screen = terminal.Screen(sys.stdout)
     try:
-        for view in sections.in_brief(outcome, recipe) if prints_answer else ():
+        for view in sections.in_brief(outcome, recipe):
             screen.show(view)
-        screen.line(f"Generated: {outcome.path} (open report.html)")
+        screen.line(_generated(outcome.path))
         sys.stdout.flush()
     except BrokenPipeError:
         if not failures:  # a closed pipe must not hide a failed gate
@@ -146,14 +148,18 @@ def _demo(arguments: Sequence[str]) -> int:
         help="gets a bundle for each recipe",
     )
     folder = Path(parser.parse_args(arguments).output)
-    print(
-        "8 ranks of a TP x PP x DP job; rank 5 was given extra work. "
-        "They shared one GPU, so times are not a cluster's.\n"
-    )
-    values = {"input": ENGINE / "demo", "force_overwrite": True}
-    first = _run(TRACE, values | {"output": folder / TRACE})
-    second = _run(PACE, values | {"output": folder / PACE}, prints_answer=False)
-    return max(first, second)
+    keep_freed_memory()
+    with _importing_the_engine():
+        from .hosts.demo import make_bundles
+        from .report import terminal
+
+    bundles = make_bundles(folder, terminal.progress)
+    screen = terminal.Screen(sys.stdout)
+    for view in bundles[0].views:
+        screen.show(view)
+    for bundle in bundles:
+        screen.line(_generated(bundle.path))
+    return 0
 
 
 def _command_parser() -> argparse.ArgumentParser:

@@ -1,12 +1,13 @@
 import contextlib
 import io
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from helpers import COMPARE, DEMO, NSYS, PACE, TRACE, Done
+from helpers import COMPARE, NSYS, PACE, SAMPLE, TRACE, Done
 
 from nsys_recipes import analyze, cli
 from nsys_recipes.hosts import payload
@@ -61,6 +62,24 @@ def any_nsys(request):
     return NSYS[request.param]
 
 
+@pytest.fixture
+def installation(any_nsys, tmp_path, monkeypatch):
+    """A private copy of a real nsys, where NVIDIA's package would put it."""
+    home = tmp_path / "opt/nvidia/nsight-systems/2024.3.1"
+
+    def link(source, target):
+        try:
+            os.link(source, target)
+        except OSError:
+            shutil.copy2(source, target)
+
+    shutil.copytree(any_nsys.parent.parent, home, symlinks=True, copy_function=link)
+    monkeypatch.setenv("NSYS_RECIPES_SYSROOT", str(tmp_path))
+    monkeypatch.delenv("NSYS_RECIPE_PATH")
+    yield home / any_nsys.parent.name
+    shutil.rmtree(home)
+
+
 @pytest.fixture(params=["standalone", "nsys"])
 def launcher(request):
     """The words before a recipe's name, for each host."""
@@ -98,8 +117,8 @@ def host(launcher, command):
 
 
 @pytest.fixture(scope="session")
-def demo():
-    return analyze(DEMO)
+def sample():
+    return analyze(SAMPLE)
 
 
 @pytest.fixture(scope="session")
@@ -107,10 +126,15 @@ def bundles(tmp_path_factory, command):
     folder = tmp_path_factory.mktemp("bundles")
     for recipe in (TRACE, PACE):
         flags = ["--subtimerange", "1-2.5,2-4", "--csv", "--divisor", "4"]
-        assert command(recipe, "--input", DEMO, "--output", folder / recipe, *flags).status == 0
+        assert command(recipe, "--input", SAMPLE, "--output", folder / recipe, *flags).status == 0
     assert (
         command(
-            COMPARE, "--input", folder / TRACE, DEMO / "rank0.sqlite", "--output", folder / COMPARE
+            COMPARE,
+            "--input",
+            folder / TRACE,
+            SAMPLE / "rank0.sqlite",
+            "--output",
+            folder / COMPARE,
         ).status
         == 0
     )

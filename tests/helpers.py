@@ -29,7 +29,7 @@ from nsys_recipes.results.tables import RunTables
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests/data"
-DEMO = ROOT / "nsys_recipes/demo"
+SAMPLE = DATA / "tp2_pp2_dp2"  # a small real job, in which rank 5 was given extra work
 OLD_REPORT, NEW_REPORT = (
     ROOT / "tests/data/nsys2024.nsys-rep",
     ROOT / "tests/data/nsys2025_graph.nsys-rep",
@@ -138,11 +138,12 @@ def sql(path, script):
         database.executescript(script)
 
 
-def demo_copy(folder, script="", ranks=range(8)):
+def sample_copy(folder, script="", ranks=range(8)):
     Path(folder).mkdir(parents=True, exist_ok=True)
     for rank in ranks:
         sql(
-            shutil.copyfile(DEMO / f"rank{rank}.sqlite", Path(folder, f"rank{rank}.sqlite")), script
+            shutil.copyfile(SAMPLE / f"rank{rank}.sqlite", Path(folder, f"rank{rank}.sqlite")),
+            script,
         )
     return Path(folder)
 

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import DEMO, ROOT, TRACE, summary
+from helpers import ROOT, SAMPLE, TRACE, summary
 
 # Stand-ins for what needs GPUs or a cluster. The launchers start one process on this machine.
 PROGRAMS = {
@@ -50,12 +50,18 @@ def test_a_capture_line_makes_its_folder_and_replaces_its_report(launcher, shell
     assert list(Path("reports").iterdir()) == [report] and report.stat().st_size > 1000
 
 
-def test_the_slurm_script_ends_as_its_recipe_does(shell, demo):
+def test_the_walk_throughs_capture(shell):
+    line = re.sub(r"--capture-range[\w=-]+", "", block("walk-through.md", "torchrun"))
+    Path("train.py").touch()
+    assert shell(line) == 0 and Path("before/rank0.nsys-rep").stat().st_size > 1000
+
+
+def test_the_slurm_script_ends_as_its_recipe_does(shell, sample):
     script = block("clusters.md", "#SBATCH").replace(
         "--no-dashboard", "--no-dashboard --dashboard-address 127.0.0.1:0 --host 127.0.0.1"
     )
     script = script.replace("dask scheduler", "dask scheduler --port 0")
     assert shell(f"SLURM_JOB_ID=1\n{script}") == 1
-    shutil.copytree(DEMO, "reports")
-    assert shell(f"SLURM_JOB_ID=2\n{script}") == 0 and summary(f"{TRACE}-1") == demo.summary
+    shutil.copytree(SAMPLE, "reports")
+    assert shell(f"SLURM_JOB_ID=2\n{script}") == 0 and summary(f"{TRACE}-1") == sample.summary
     assert shell(f"SLURM_JOB_ID=3\n{script.replace('--port 0', '--no-such-flag')}") == 1

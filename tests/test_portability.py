@@ -7,7 +7,18 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import COMPARE, DEMO, GEMM, PACE, ROOT, TRACE, demo_copy, export, leftovers, summary
+from helpers import (
+    COMPARE,
+    GEMM,
+    PACE,
+    ROOT,
+    SAMPLE,
+    TRACE,
+    export,
+    leftovers,
+    sample_copy,
+    summary,
+)
 
 from nsys_recipes import load
 from nsys_recipes.common import machine
@@ -46,17 +57,17 @@ def python(*words, without=(), **variables):
 
 
 @pytest.mark.parametrize("mode", ["concurrent", "dask-futures"])
-def test_spawned_workers_do_not_run_the_users_script_again(mode, demo):
+def test_spawned_workers_do_not_run_the_users_script_again(mode, sample):
     if mode == "dask-futures":
         pytest.importorskip("distributed")
     Path("script.py").write_text(SPAWNING)
-    assert python("script.py", DEMO, mode).stdout == "The script runs.\n"
-    assert summary("out") == demo.summary
+    assert python("script.py", SAMPLE, mode).stdout == "The script runs.\n"
+    assert summary("out") == sample.summary
 
 
-def test_without_what_windows_lacks(demo):
-    assert python("-c", WITHOUT_POSIX, TRACE, "--input", DEMO, "--output", "out").returncode == 0
-    assert summary("out") == demo.summary
+def test_without_what_windows_lacks(sample):
+    assert python("-c", WITHOUT_POSIX, TRACE, "--input", SAMPLE, "--output", "out").returncode == 0
+    assert summary("out") == sample.summary
 
 
 @pytest.mark.parametrize("recipe", [TRACE, PACE, COMPARE])
@@ -75,14 +86,14 @@ def test_nothing_depends_on_the_systems_encoding(recipe):
 def test_bundles_replace_empty_folders_and_each_other(command):
     Path("out").mkdir()
     for rank in (0, 1):
-        words = ["--input", DEMO / f"rank{rank}.sqlite", "--output", "out", "--force-overwrite"]
+        words = ["--input", SAMPLE / f"rank{rank}.sqlite", "--output", "out", "--force-overwrite"]
         assert command(TRACE, *words).status == 0
         assert load("out").ranks["rank"].tolist() == [rank] and os.listdir() == ["out"]
 
 
 def test_an_export_is_not_kept_open(command):
     assert (
-        command(TRACE, "--input", demo_copy("in", ranks=[0]), "--export-dir", "cache").status == 0
+        command(TRACE, "--input", sample_copy("in", ranks=[0]), "--export-dir", "cache").status == 0
     )
     for folder in ("in", "cache", f"{TRACE}-1"):
         shutil.rmtree(folder)
@@ -113,7 +124,7 @@ def test_without_a_home(tmp_path_factory):
         unset = ("HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME")
         return python("-c", WITHOUT_A_HOME, *words, without=unset, TMPDIR=str(spare))
 
-    flags = [TRACE, "--input", DEMO / "rank0.sqlite"]
+    flags = [TRACE, "--input", SAMPLE / "rank0.sqlite"]
     assert run(*flags, "--output", "out").returncode == 0 and list(spare.glob("*/trace-*"))
     for words in (
         [*flags, "--output", "~/a"],

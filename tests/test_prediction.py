@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from helpers import (
     DATA,
-    DEMO,
     GEMM,
     MS,
     ONE,
+    SAMPLE,
     TRACE,
     analyze,
     export,
@@ -121,17 +121,17 @@ def test_slack_beside_the_path_does_not_pass_for_a_limit():
     assert "waits for nothing that is recorded" in result.what_if("gemm=0.1")["reason"]
 
 
-def test_the_path_is_one_whole_step_and_passes_the_straggler(demo):
-    path = demo.critical_path
+def test_the_path_is_one_whole_step_and_passes_the_straggler(sample):
+    path = sample.critical_path
     assert (path["start_ns"][1:].to_numpy() == path["end_ns"][:-1].to_numpy()).all()
     ns = path["end_ns"] - path["start_ns"]
-    assert ns.sum() == pytest.approx(demo.summary["replay"]["step_ns"], rel=0.05)
+    assert ns.sum() == pytest.approx(sample.summary["replay"]["step_ns"], rel=0.05)
     assert ns.groupby(path["rank"]).sum().idxmax() == 5
-    assert demo.figure("timeline").data[-1].name == "Critical path"
+    assert sample.figure("timeline").data[-1].name == "Critical path"
 
 
 def test_the_command_and_a_loaded_bundle_agree(host):
-    done = host(TRACE, "--input", DEMO, "--output", "out", "--what-if", "no-straggler=5", "ep=0")
+    done = host(TRACE, "--input", SAMPLE, "--output", "out", "--what-if", "no-straggler=5", "ep=0")
     mended, lacking = summary("out")["what_if"]
     assert mended["gain_ns"] > 900 * MS and lacking["step_ns"] is None
     assert "no-straggler=5" in done.out and lacking["reason"] in done.out
@@ -139,11 +139,11 @@ def test_the_command_and_a_loaded_bundle_agree(host):
     assert not list(Path("out").glob("replay_*.csv"))
 
 
-def test_a_mistyped_scenario_is_an_error_before_any_work(host, demo):
+def test_a_mistyped_scenario_is_an_error_before_any_work(host, sample):
     done = host(TRACE, "--input", "no-such-folder", "--what-if", "microbatches=8")
     assert done.status != 0 and "Did you mean micro-batches?" in done.err
     with pytest.raises(RecipeError, match="needs a factor"):
-        demo.what_if("tp")
+        sample.what_if("tp")
 
 
 def test_other_reasons():

@@ -3,7 +3,7 @@
 import errno
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from datetime import datetime
@@ -219,10 +219,12 @@ def run(
     progress: Progress | None = None,
     runs: Sequence[RunSource] | None = None,
     baseline: Result | None = None,
+    preface: Callable[[Result], Sequence[str]] | None = None,
 ) -> Result | Comparison:
     """`runs` and `baseline` stand in for --input and --baseline where the library has results.
 
-    Only with `keeps_tables` can the outcome's large tables be read afterwards.
+    Only with `keeps_tables` can the outcome's large tables be read afterwards. `preface` gives
+    paragraphs with which one run's page and notebook open.
 
     What can be refused without any work, such as a metric's name or the output, is checked first.
     """
@@ -250,4 +252,6 @@ def run(
 
         if notices := destination.notices:
             outcome = amended(outcome, warnings=(*notices, *outcome.record.warnings))
-        return replace(outcome, path=write_bundle(outcome, recipe, options, destination, began))
+        opening = preface(outcome) if preface and isinstance(outcome, Result) else ()
+        path = write_bundle(outcome, recipe, options, destination, began, opening)
+        return replace(outcome, path=path)

@@ -10,13 +10,12 @@ from pathlib import Path
 from ..common.machine import command_line
 from ..common.nsys import nsys_version, numbers
 
-# The dependencies in pyproject.toml; a test keeps the two equal.
+# Those of the dependencies in pyproject.toml that the recipes import; a test keeps the two in step.
 REQUIRED = (
     "numpy>=1.26",
     "pandas>=2.2",
     "pyarrow>=17",
     "plotly>=5.24",
-    "nbformat>=5.9",
     "pyyaml>=6.0.1",
     "jinja2>=3.1",
 )

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from helpers import ALL_REDUCE, DEMO, GEMM, analyze, codes, export, messages, states
+from helpers import ALL_REDUCE, GEMM, SAMPLE, analyze, codes, export, messages, states
 
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
@@ -26,14 +26,14 @@ def test_stream_flags():
         analyze(path, tp_streams=7, dp_streams=7)
 
 
-def test_override_by_communicator(demo):
-    name = demo.communicators.query("role == 'tp'")["name"].iloc[0]
+def test_override_by_communicator(sample):
+    name = sample.communicators.query("role == 'tp'")["name"].iloc[0]
     for spelling in (name[:6], str(int(name, 16))):
-        result = analyze(DEMO, comm_role={spelling: "cp"})
-        assert result.ranks["cp_total_ns"].tolist() == [*demo.ranks["tp_total_ns"][:2], *[0] * 6]
+        result = analyze(SAMPLE, comm_role={spelling: "cp"})
+        assert result.ranks["cp_total_ns"].tolist() == [*sample.ranks["tp_total_ns"][:2], *[0] * 6]
         assert result.communicators.set_index("name").loc[name, "confidence"] == "given"
     with pytest.raises(RecipeError, match=f"There are: .*{name}"):
-        analyze(DEMO, comm_role="nobody=tp")
+        analyze(SAMPLE, comm_role="nobody=tp")
 
 
 def test_comm_role_beside_runs_whose_ids_differ():

@@ -6,7 +6,7 @@ import typing
 from pathlib import Path
 
 import pytest
-from helpers import AUTOGRAD, DEMO, MAIN, analyze, codes, scripted, training
+from helpers import AUTOGRAD, MAIN, SAMPLE, analyze, codes, scripted, training
 
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
@@ -23,11 +23,11 @@ from nsys_recipes.report.panels import layout_text
         ({"layout": "tp=2,pp=2,dp=2", "rank_order": "dp-tp-pp"}, "but the trace says TP"),
     ],
 )
-def test_a_contradicted_layout(options, words, demo):
-    result = analyze(DEMO, **options)
+def test_a_contradicted_layout(options, words, sample):
+    result = analyze(SAMPLE, **options)
     assert [w["code"] for w in result.warnings] == ["layout-contradiction"]
     assert words in result.warnings[0]["message"]
-    assert result.layout == demo.layout
+    assert result.layout == sample.layout
 
 
 def test_layout_from_the_recorded_command_with_rank_0_alone(tmp_path):

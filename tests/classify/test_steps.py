@@ -3,10 +3,10 @@ import pytest
 from helpers import (
     ALL_REDUCE,
     AUTOGRAD,
-    DEMO,
     GEMM,
     MAIN,
     MS,
+    SAMPLE,
     analyze,
     codes,
     export,
@@ -88,10 +88,10 @@ def test_name():
         analyze(export("once", loop([GEMM, "adam"], 1)), name="adam")
 
 
-def test_name_leaves_the_roles_alone(demo):
-    result = analyze(DEMO, name="vectorized_layer_norm_kernel")
+def test_name_leaves_the_roles_alone(sample):
+    result = analyze(SAMPLE, name="vectorized_layer_norm_kernel")
     assert result.ranks["steps"].tolist() == [31] * 8
-    assert result.communicators["role"].tolist() == demo.communicators["role"].tolist()
+    assert result.communicators["role"].tolist() == sample.communicators["role"].tolist()
 
 
 def in_ms(result, rank=0):

@@ -4,7 +4,7 @@ import pickle
 from pathlib import Path
 
 import pytest
-from helpers import DEMO, JOB, analyze, assert_same, unpacked
+from helpers import JOB, SAMPLE, analyze, assert_same, unpacked
 
 from benchmarks.axes import Shape, write_shape
 from benchmarks.simulate import Job
@@ -41,13 +41,13 @@ def test_generated_jobs_in_small_batches(name):
 
 
 def test_real_jobs_in_small_batches(tmp_path_factory):
-    for path in (DEMO, *sorted(unpacked("frameworks", tmp_path_factory).iterdir())[:3]):
+    for path in (SAMPLE, *sorted(unpacked("frameworks", tmp_path_factory).iterdir())[:3]):
         check(path, pytest.MonkeyPatch(), batch_size=900)
 
 
 def test_the_analyses_of_a_rank_on_threads(monkeypatch):
     monkeypatch.setattr(registry, "_KERNELS_WORTH_THREADS", 0)
-    report = DEMO / "rank0.sqlite"
+    report = SAMPLE / "rank0.sqlite"
     assert_same(analyze(report, mode="concurrent", workers=4), analyze(report))
 
 

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import DEMO, JOB, TRACE, analyze, assert_same, summary
+from helpers import JOB, SAMPLE, TRACE, analyze, assert_same, summary
 
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
@@ -58,11 +58,11 @@ def cluster(tmp_path):
             process.wait()
 
 
-def test_a_local_cluster(launcher, demo):
-    words = [*launcher, TRACE, "--input", DEMO, "--output", "out", "--mode", "dask-futures"]
+def test_a_local_cluster(launcher, sample):
+    words = [*launcher, TRACE, "--input", SAMPLE, "--output", "out", "--mode", "dask-futures"]
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 0 and "Traceback" not in done.stderr
-    assert summary("out") == demo.summary == analyze(DEMO).summary
+    assert summary("out") == sample.summary == analyze(SAMPLE).summary
 
 
 def test_a_cluster_that_has_no_folder_to_share(cluster, monkeypatch):
@@ -106,7 +106,7 @@ def test_an_existing_cluster_that_loses_a_worker(launcher, cluster, tmp_path):
 
 
 def test_no_such_cluster(command):
-    done = command(TRACE, "--input", DEMO, "--scheduler", "missing.json")
+    done = command(TRACE, "--input", SAMPLE, "--scheduler", "missing.json")
     assert done.status == 1 and "neither a file nor an address" in done.err
 
 
@@ -115,5 +115,5 @@ def test_a_cluster_without_workers(command, monkeypatch):
 
     monkeypatch.setattr(dask_cluster, "_FIRST_WORKER_SECONDS", 0.2)
     with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as empty:
-        done = command(TRACE, "--input", DEMO, "--scheduler", empty.scheduler_address)
+        done = command(TRACE, "--input", SAMPLE, "--scheduler", empty.scheduler_address)
     assert done.status == 1 and "Start it and its workers" in done.err

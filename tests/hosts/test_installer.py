@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import DEMO, OLD_REPORT, ROOT, TRACE, summary, tree
+from helpers import OLD_REPORT, ROOT, SAMPLE, TRACE, summary, tree
 
 from nsys_recipes.hosts import payload, requirements
 from nsys_recipes.options import RECIPES
@@ -22,24 +22,6 @@ def install(*words):
     )
     assert "Traceback" not in done.stderr
     return done
-
-
-@pytest.fixture
-def installation(any_nsys, tmp_path, monkeypatch):
-    """A private copy of a real nsys, where NVIDIA's package would put it."""
-    home = tmp_path / "opt/nvidia/nsight-systems/2024.3.1"
-
-    def link(source, target):
-        try:
-            os.link(source, target)
-        except OSError:
-            shutil.copy2(source, target)
-
-    shutil.copytree(any_nsys.parent.parent, home, symlinks=True, copy_function=link)
-    monkeypatch.setenv("NSYS_RECIPES_SYSROOT", str(tmp_path))
-    monkeypatch.delenv("NSYS_RECIPE_PATH")
-    yield home / any_nsys.parent.name
-    shutil.rmtree(home)
 
 
 def test_install_use_update_and_uninstall(installation, monkeypatch):
@@ -148,7 +130,7 @@ def test_user_install_names_what_python_lacks(tmp_path, monkeypatch):
 
 
 def test_a_python_without_the_dependencies_gets_the_remedy():
-    words = [sys.executable, "-S", "-m", "nsys_recipes", TRACE, "--input", DEMO]
+    words = [sys.executable, "-S", "-m", "nsys_recipes", TRACE, "--input", SAMPLE]
     done = subprocess.run(
         words, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True, text=True
     )
@@ -168,6 +150,7 @@ def test_facts_that_stand_in_two_files_agree():
         *requirements.REQUIRED,
         *requirements.FASTER,
         *on_windows,
+        "nbformat>=5.9",
     ]
     for name, about in RECIPES.items():
         metadata = json.loads((ROOT / "recipes" / name / "metadata.json").read_text())

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 from helpers import (
     ALL_REDUCE,
-    DEMO,
     GEMM,
     OLD_REPORT,
     PACE,
+    SAMPLE,
     TRACE,
     codes,
     export,
@@ -28,10 +28,10 @@ from nsys_recipes import load
         (["--input", "."], "holds no .nsys-rep"),
         (["--input", __file__], "is not a report"),
         (
-            ["--input", DEMO, "--subtimerange", "20", "–", "3e1"],
+            ["--input", SAMPLE, "--subtimerange", "20", "–", "3e1"],
             "20-30 lies outside the capture: kernels run from 0.0",
         ),
-        (["--input", DEMO, "--start", "60s"], "leave nothing: kernels run from"),
+        (["--input", SAMPLE, "--start", "60s"], "leave nothing: kernels run from"),
     ],
 )
 def test_errors_leave_nothing_behind(host, words, message):
@@ -82,7 +82,7 @@ def test_awkward_paths_and_a_read_only_folder(host, newest_nsys):
     folder = Path("""my 'run' "1" ünï%h [x]""")
     folder.mkdir()
     shutil.copy(OLD_REPORT, folder / "a b%p?#.nsys-rep")
-    shutil.copy(DEMO / "rank1.sqlite", folder / "c d?#%41.sqlite")
+    shutil.copy(SAMPLE / "rank1.sqlite", folder / "c d?#%41.sqlite")
     folder.chmod(0o555)
     before = tree(folder)
     flags = [

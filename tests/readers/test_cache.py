@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import (
-    DEMO,
     ONE,
+    SAMPLE,
     analyze,
     export,
     sql,
@@ -44,12 +44,12 @@ def test_a_damaged_cache_is_rebuilt(damaged):
 @pytest.mark.parametrize("remembered_from", [0, cache._LEAST_BYTES_REMEMBERED])
 def test_no_zeroed_block_changes_the_answer(remembered_from, monkeypatch):
     monkeypatch.setattr(cache, "_LEAST_BYTES_REMEMBERED", remembered_from)
-    expected = analyze(DEMO / "rank0.sqlite", export_dir="cache").summary
+    expected = analyze(SAMPLE / "rank0.sqlite", export_dir="cache").summary
     (entry,) = Path("cache").glob("*/0.arrow")
     whole = entry.read_bytes()
     for place in range(0, len(whole) - 4096, len(whole) // 8):
         entry.write_bytes(whole[:place] + bytes(4096) + whole[place + 4096 :])
-        assert analyze(DEMO / "rank0.sqlite", export_dir="cache").summary == expected
+        assert analyze(SAMPLE / "rank0.sqlite", export_dir="cache").summary == expected
         assert entry.read_bytes() == whole
 
 
@@ -76,7 +76,7 @@ def test_only_our_own_old_entries_are_pruned():
 
 def test_all_that_a_trace_can_hold_survives_the_cache(tmp_path):
     random = np.random.default_rng(0)
-    content = vars(trace_of(DEMO / "rank0.sqlite"))
+    content = vars(trace_of(SAMPLE / "rank0.sqlite"))
     content |= {"thread_names": {7: "pt_autograd_0"}, "inputs": [Inputs("[[512, 512]]")]}
     tables = [name for name, value in content.items() if isinstance(value, Columns)]
     for rows, name in enumerate(tables, 1):

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import COMPARE, ONE, TRACE, analyze, codes, demo_copy, export, messages, summary
+from helpers import COMPARE, ONE, TRACE, analyze, codes, export, messages, sample_copy, summary
 
 from nsys_recipes import RecipeError, compare
 
@@ -56,7 +56,7 @@ def test_links_that_lead_in_circles(nodes):
 
 @needs_links
 def test_a_dangling_link_makes_no_file():
-    demo_copy("in", ranks=[0])
+    sample_copy("in", ranks=[0])
     Path("in/rank1.sqlite").symlink_to("../gone.sqlite")
     Path("in/rank0.db").symlink_to("../gone.db")
     for given in ("in", sorted(Path("in").iterdir())):
@@ -80,7 +80,7 @@ def test_a_locked_subfolder(nodes, mode, given):
 
 @pytest.mark.parametrize("form", ["gztar", "zip"])
 def test_an_archive_gets_the_command_that_unpacks_it(form, command):
-    demo_copy("job", ranks=[0, 1])
+    sample_copy("job", ranks=[0, 1])
     archive = shutil.make_archive("my files/job", form, ".", "job")
     errors = [command(TRACE, "--input", given).err for given in ("my files", archive)]
     (unpacking,) = {error.partition(" first: ")[2].strip() for error in errors}
@@ -92,7 +92,7 @@ def test_an_archive_gets_the_command_that_unpacks_it(form, command):
 
 def test_a_sweep_with_a_folder_of_logs(command):
     for run in "ab":
-        demo_copy(f"sweep/{run}", ranks=[0])
+        sample_copy(f"sweep/{run}", ranks=[0])
     Path("sweep/logs").mkdir()
     comparison = compare("sweep/*")
     assert comparison.runs["run"].tolist() == ["a", "b"] and "no-reports" in codes(comparison)

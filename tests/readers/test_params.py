@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from helpers import COMPARE, analyze, demo_copy, tree
+from helpers import COMPARE, analyze, sample_copy, tree
 
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
@@ -64,7 +64,7 @@ def test_what_a_number_would_change_stays_as_typed(name, text, tmp_path):
 
 def test_amounts_that_stay_as_typed_still_count():
     for name, rate in (("a", "0.10"), ("b", "0.25")):
-        demo_copy(name, ranks=[0])
+        sample_copy(name, ranks=[0])
         Path(name, "params.yaml").write_text(f"tokens_per_step: 4096.00\ndropout: {rate}")
     comparison = compare("a", "b")
     assert comparison.runs["params.dropout"].tolist() == ["0.10", "0.25"]
@@ -75,7 +75,7 @@ def test_amounts_that_stay_as_typed_still_count():
 
 def test_no_secret_reaches_a_bundle(command):
     for run in "ab":
-        demo_copy(run, ranks=[0])
+        sample_copy(run, ranks=[0])
         Path(run, "params.yaml").write_text(
             f"""
             hf-token: hunter2{run}

@@ -3,19 +3,19 @@ from pathlib import Path
 
 import pandas as pd
 from helpers import (
-    DEMO,
     GEMM,
     NEW_REPORT,
     OLD_REPORT,
     ONE,
     PACE,
+    SAMPLE,
     TRACE,
     analyze,
     codes,
-    demo_copy,
     export,
     leftovers,
     nsys_export,
+    sample_copy,
     sql,
     summary,
     tree,
@@ -34,7 +34,7 @@ def test_each_report_counts_once_in_its_richest_form(newest_nsys, old_nsys, comm
     Path("in/config.json").write_text('{"rank": 3}')
     Path("in/._r.nsys-rep").write_text("resource fork")
     sql("in/mlflow.sqlite", "CREATE TABLE runs (id)")
-    command("compute_comm_trace", "--input", DEMO / "rank0.sqlite", "--output", "in/old-bundle")
+    command("compute_comm_trace", "--input", SAMPLE / "rank0.sqlite", "--output", "in/old-bundle")
     assert codes(analyze("in", nsys_path=old_nsys, export_dir="c", strict=True)) == {
         "missing-ranks",
         "no-payloads",
@@ -49,10 +49,10 @@ def test_each_report_counts_once_in_its_richest_form(newest_nsys, old_nsys, comm
 
 
 def test_broken_files_among_good_ones(host):
-    folder = demo_copy("in", ranks=[0, 1])
+    folder = sample_copy("in", ranks=[0, 1])
     causes = {
         "empty.nsys-rep": (b"", "is empty"),
-        "cut.sqlite": ((DEMO / "rank2.sqlite").read_bytes()[:50_000], "cut short"),
+        "cut.sqlite": ((SAMPLE / "rank2.sqlite").read_bytes()[:50_000], "cut short"),
         "text.sqlite": (b"hello" * 100, "not an nsys export"),
         "raw.qdstrm": (b"data", "QdstrmImporter"),
         "cut.pt.trace.json": (b'{"traceEvents": [{"na', "cut short"),

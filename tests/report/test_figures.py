@@ -59,11 +59,11 @@ def test_the_slow_one_of_many_ranks_is_listed_first():
 
 
 @pytest.mark.parametrize("recipe", [TRACE, PACE])
-def test_sections_without_content_are_left_out(recipe, demo):
+def test_sections_without_content_are_left_out(recipe, sample):
     def titles(result):
         return {shown.section.title for shown in sections.in_full(result, recipe)}
 
-    assert {"Steps", "Ranges", "Critical path", "Communicators"} < titles(demo)
+    assert {"Steps", "Ranges", "Critical path", "Communicators"} < titles(sample)
     bare = analyze(export("r", [(GEMM, 0, 10), (GEMM, 20, 30)]))
     assert not titles(bare) & {"Steps", "Ranges", "Critical path", "Communicators", "Memory"}
     first, *_ = sections.in_full(bare, recipe)

@@ -4,7 +4,7 @@ import re
 import subprocess
 
 import pytest
-from helpers import DEMO, TRACE
+from helpers import SAMPLE, TRACE
 
 
 def on_a_terminal(command, **environment):
@@ -25,7 +25,7 @@ def on_a_terminal(command, **environment):
 
 
 def test_colour_and_progress_only_on_a_terminal(launcher):
-    command = [*launcher, TRACE, "--input", DEMO]
+    command = [*launcher, TRACE, "--input", SAMPLE]
     seen = on_a_terminal(command)
     assert "\x1b[1m" in seen and re.search(r"Measuring \[#+ +\] \d/8", seen)
     assert "\x1b" not in on_a_terminal(command, NO_COLOR="1")

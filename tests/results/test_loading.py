@@ -10,9 +10,9 @@ from helpers import (
     ROOT,
     TRACE,
     analyze,
-    demo_copy,
     export,
     later_table,
+    sample_copy,
 )
 
 import nsys_recipes
@@ -28,7 +28,7 @@ from nsys_recipes.results.tables import RunTables
 def test_released_bundles_still_open(bundle, command):
     """Nothing that a release wrote may go missing from what is written now."""
     shutil.unpack_archive(bundle, "old")
-    demo_copy("in", ranks=[4, 5])
+    sample_copy("in", ranks=[4, 5])
     command(TRACE, "--input", "in", "--output", "new/run", "--subtimerange", "1-2")
     command(COMPARE, "--input", "old/run", "new/run", "--output", "new/comparison")
     for name in ("run", "comparison"):
@@ -41,12 +41,12 @@ def test_released_bundles_still_open(bundle, command):
     )
 
 
-def test_an_old_bundle_is_not_said_to_lack_time_that_it_never_divided(demo):
+def test_an_old_bundle_is_not_said_to_lack_time_that_it_never_divided(sample):
     shutil.unpack_archive(DATA / "format1.zip", "old")
     old = load("old/run")
     assert "older than this view" in sheets.idle_causes(old).remark
     assert sections.in_full(old, TRACE) and sections.in_brief(old, TRACE)
-    comparison = nsys_recipes.compare(old, demo)
+    comparison = nsys_recipes.compare(old, sample)
     assert comparison.changes.empty
     assert not comparison.kernels["name"].str.contains("<").any()
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import DEMO, analyze
+from helpers import SAMPLE, analyze
 
 from nsys_recipes import RecipeError
 from nsys_recipes.results.relabel import STEADY_STEPS, relabel, stream_ids
@@ -11,7 +11,7 @@ from nsys_recipes.results.relabel import STEADY_STEPS, relabel, stream_ids
     "flags", [{}, {"dp_streams": "1:7,2:28", "compute_streams": "4:16"}, {"other_streams": 7}]
 )
 def test_the_filled_in_lists_give_the_analysis_back(flags):
-    result = analyze(DEMO, **flags)
+    result = analyze(SAMPLE, **flags)
     again = relabel(result.activity, stream_ids(result.activity))
     window = again[again["subrange"] == 0].drop(columns="subrange").reset_index(drop=True)
     pd.testing.assert_frame_equal(window, result.ranks[window.columns])
@@ -21,10 +21,10 @@ def test_the_filled_in_lists_give_the_analysis_back(flags):
 
 
 @pytest.mark.parametrize("given", ["28", 28, ["28"], (np.int64(28),), "28, 28", np.array([28])])
-def test_a_list_may_be_written_as_its_flag_is(given, demo):
-    expected = relabel(demo.activity, {"tp": [28]})
+def test_a_list_may_be_written_as_its_flag_is(given, sample):
+    expected = relabel(sample.activity, {"tp": [28]})
     assert expected["tp_total_ns"].any()
-    pd.testing.assert_frame_equal(relabel(demo.activity, {"tp": given}), expected)
+    pd.testing.assert_frame_equal(relabel(sample.activity, {"tp": given}), expected)
 
 
 @pytest.mark.parametrize(
@@ -37,6 +37,6 @@ def test_a_list_may_be_written_as_its_flag_is(given, demo):
         ({"dp": [7.5]}, "DP_ID: '7.5' is not a stream."),
     ],
 )
-def test_a_mistake_in_a_list_is_refused(ids, message, demo):
+def test_a_mistake_in_a_list_is_refused(ids, message, sample):
     with pytest.raises(RecipeError, match=message):
-        relabel(demo.activity, ids)
+        relabel(sample.activity, ids)

@@ -22,9 +22,9 @@ def test_the_manual_is_the_schema():
     assert reference.PAGE.read_text() == reference.current_page(), "run python -m docs.reference"
 
 
-def test_tables_have_the_declared_columns_kinds_and_units(demo):
+def test_tables_have_the_declared_columns_kinds_and_units(sample):
     for table in declared(RunTables):
-        frame = demo.tables[table.name]
+        frame = sample.tables[table.name]
         assert list(frame) == table.names
         for column in table.columns:
             values = frame[column.name]
@@ -33,20 +33,20 @@ def test_tables_have_the_declared_columns_kinds_and_units(demo):
             assert (column.unit == "ns") == column.name.endswith("_ns")
 
 
-def test_summaries_have_the_declared_keys_and_no_others(demo, bundles):
-    for outcome in (demo, load(bundles / COMPARE)):
+def test_summaries_have_the_declared_keys_and_no_others(sample, bundles):
+    for outcome in (sample, load(bundles / COMPARE)):
         assert to_json(outcome.record) == outcome.summary
 
 
-def test_an_undeclared_or_absent_column_is_refused(demo):
+def test_an_undeclared_or_absent_column_is_refused(sample):
     with pytest.raises(ValueError, match="undeclared .'extra'"):
-        RunTables.streams.checked(demo.streams.assign(extra=1))
+        RunTables.streams.checked(sample.streams.assign(extra=1))
     with pytest.raises(ValueError, match="lacks .'count'"):
-        RunTables.streams.checked(demo.streams.drop(columns="count"))
+        RunTables.streams.checked(sample.streams.drop(columns="count"))
 
 
-def test_a_result_is_frozen(demo):
+def test_a_result_is_frozen(sample):
     with pytest.raises(FrozenInstanceError):
-        demo.summary = {}
+        sample.summary = {}
     with pytest.raises(FrozenInstanceError):
-        demo.record.findings[0].cost_ns = 0
+        sample.record.findings[0].cost_ns = 0

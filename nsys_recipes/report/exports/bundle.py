@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from datetime import datetime
 from pathlib import Path
@@ -11,13 +12,13 @@ from ...common.atomic import rename
 from ...common.text import some
 from ...common.version import VERSION
 from ...options import RECIPES, Options
-from ...results.outcome import Outcome, RunData
+from ...results.outcome import ComparisonData, Outcome, RunData
 from ...results.parts import FINISHED
 from ...results.replay.graph import GRAPH_TABLES
 from ..sections import TITLES, in_full
 from . import notebook
 from .destination import Destination
-from .page import write_page
+from .page import Heading, write_page
 from .perfetto import write_perfetto
 from .predecessor import write_predecessor_tables
 from .tables import write_csv_beside, write_parquet
@@ -48,9 +49,11 @@ def _write_tables(
                 write_csv_beside(path)
 
 
-def _subtitle(options: Options, began: datetime) -> str:
+def _subtitle(outcome: Outcome, options: Options, began: datetime) -> str:
     """The inputs' names without their folders, as a page gets passed around."""
     names = [Path(_FROM_FIRST_WILDCARD.sub("", path)).absolute().name for path in options.input]
+    if isinstance(outcome, ComparisonData):  # an input may have been passed over, or be many runs
+        names = [entry.run for entry in outcome.record.runs]
     return f"{some(names, _INPUTS_IN_SUBTITLE)} · {began:%Y-%m-%d %H:%M}"
 
 
@@ -76,6 +79,7 @@ def write_bundle(
     options: Options,
     destination: Destination,
     began: datetime,
+    preface: Sequence[str],
 ) -> Path:
     """Fill the destination's draft and publish it. Returns where the bundle went."""
     folder = destination.draft
@@ -84,6 +88,7 @@ def write_bundle(
     (folder / outcome.SUMMARY_FILE).write_text(summary, "utf-8")
 
     sections = in_full(replace(outcome, path=folder), recipe)
-    notebook.write_notebook(folder, outcome, recipe, sections)
-    write_page(folder / "report.html", TITLES[recipe], _subtitle(options, began), outcome, sections)
+    notebook.write_notebook(folder, outcome, recipe, preface, sections)
+    heading = Heading(TITLES[recipe], _subtitle(outcome, options, began), preface)
+    write_page(folder / "report.html", heading, outcome, sections)
     return destination.publish(_manifest(folder, recipe, options, began))

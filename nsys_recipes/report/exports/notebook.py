@@ -89,8 +89,10 @@ def _example(outcome: Outcome) -> list[View]:
     return [sheets.of_frame(table.round(3)), figures.frame_bars(table, "ms")]
 
 
-def _cells(outcome: Outcome, recipe: str, sections: list[Shown]) -> Iterator[Cell]:
-    yield _markdown("opening.md", title=TITLES[recipe])
+def _cells(
+    outcome: Outcome, recipe: str, preface: Sequence[str], sections: list[Shown]
+) -> Iterator[Cell]:
+    yield _markdown("opening.md", title=TITLES[recipe], preface=preface)
     yield _code("setup.py")
     for section, views in sections:
         names = [_name_in_notebook(maker) for maker in section.views]
@@ -118,9 +120,11 @@ def _write_helper(folder: Path) -> None:
     (folder / "__init__.py").write_text(_source("helper.py") + "\n", "utf-8")
 
 
-def write_notebook(folder: Path, outcome: Outcome, recipe: str, sections: list[Shown]) -> None:
+def write_notebook(
+    folder: Path, outcome: Outcome, recipe: str, preface: Sequence[str], sections: list[Shown]
+) -> None:
     """With its helper beside it, so that it runs where this package is not installed."""
-    cells = list(_cells(outcome, recipe, sections))
+    cells = list(_cells(outcome, recipe, preface, sections))
     for number, cell in enumerate(cells):
         cell["id"] = f"cell-{number}"
     code_cells = [cell for cell in cells if cell["cell_type"] == "code"]

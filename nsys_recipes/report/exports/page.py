@@ -6,8 +6,9 @@ The first rows of each table stand in it as HTML. All else is packed, and `page_
 import base64
 import html
 import importlib.util
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
@@ -23,6 +24,14 @@ from ..views import COLOURS, PATH_COLOURS, Figure, Sheet
 from .page_timeline import details, overview
 
 _ASSETS = Path(__file__).resolve().parent / "page_assets"
+
+
+class Heading(NamedTuple):
+    """What stands above the sections."""
+
+    title: str
+    subtitle: str
+    preface: Sequence[str]  # paragraphs
 
 
 def plotly_js() -> Path:
@@ -86,9 +95,7 @@ class _Contents:
         return _as_text(packed(contents))
 
 
-def write_page(
-    path: Path, title: str, subtitle: str, outcome: Outcome, sections: list[Shown]
-) -> None:
+def write_page(path: Path, heading: Heading, outcome: Outcome, sections: list[Shown]) -> None:
     """A run's page also has its timeline."""
     timeline = None
     if isinstance(outcome, RunData):
@@ -100,8 +107,7 @@ def write_page(
         templates(_ASSETS)
         .get_template("page.html")
         .generate(
-            title=title,
-            subtitle=subtitle,
+            **heading._asdict(),
             sections=sections,
             contents=_Contents(),
             timeline=timeline,

@@ -3,7 +3,7 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from helpers import DEMO, JOB, MS, all_reduces, analyze, calls_export, shared
+from helpers import JOB, MS, SAMPLE, all_reduces, analyze, calls_export, shared
 
 from benchmarks.synthetic import KERNEL, write_job
 
@@ -56,13 +56,13 @@ def test_the_calls_add_up_to_the_true_waits(more, tmp_path):
     assert sorted(calls["step"].unique()) == list(range(job.steps))
 
 
-def test_a_wait_is_found_in_its_own_report(demo):
-    call = demo.collectives.nlargest(1, "longest_wait_ns").iloc[0]
-    with closing(sqlite3.connect(DEMO / f"rank{call['waiting_rank']}.sqlite")) as report:
+def test_a_wait_is_found_in_its_own_report(sample):
+    call = sample.collectives.nlargest(1, "longest_wait_ns").iloc[0]
+    with closing(sqlite3.connect(SAMPLE / f"rank{call['waiting_rank']}.sqlite")) as report:
         query = f"SELECT end - start FROM {KERNEL} WHERE start = ?"
         ((duration,),) = report.execute(query, [int(call["report_ns"])])
     assert 0 < duration - call["longest_wait_ns"] < 50 * MS
-    zero_ns = demo.ranks.set_index("rank")["zero_ns"][call["waiting_rank"]]
+    zero_ns = sample.ranks.set_index("rank")["zero_ns"][call["waiting_rank"]]
     assert call["report_ns"] + zero_ns == call["start_ns"]
 
 

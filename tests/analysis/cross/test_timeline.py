@@ -1,14 +1,14 @@
 import pytest
-from helpers import DEMO, GEMM, analyze, export, named, stepped
+from helpers import GEMM, SAMPLE, analyze, export, named, stepped
 
 from nsys_recipes import RecipeError
 
 
-def test_warmup_and_window(demo):
-    assert analyze(DEMO, warmup=3).steps["step"].tolist() == [3] * 8
-    assert set(analyze(DEMO, start="1s", end="7s").steps["step"]) == {1, 2}
+def test_warmup_and_window(sample):
+    assert analyze(SAMPLE, warmup=3).steps["step"].tolist() == [3] * 8
+    assert set(analyze(SAMPLE, start="1s", end="7s").steps["step"]) == {1, 2}
     with pytest.raises(RecipeError, match="has 4 steps"):
-        analyze(DEMO, warmup=4)
+        analyze(SAMPLE, warmup=4)
 
 
 def test_timeline_zero_is_the_earliest_session():
@@ -26,5 +26,5 @@ def test_the_step_of_median_length_is_shown():
 
 
 def test_a_step_that_the_flags_cut_on_one_rank_counts_on_none():
-    result = analyze(DEMO, start="2.1s", end="4.181s")
+    result = analyze(SAMPLE, start="2.1s", end="4.181s")
     assert result.steps.empty and named(result) == [(5, "gpu")]

@@ -14,16 +14,16 @@ def test_overlap_slowdown(tmp_path):
     )
 
 
-def test_findings_of_the_demo(demo):
-    gains = [finding["gain_ns"] for finding in demo.findings]
+def test_findings_of_the_sample(sample):
+    gains = [finding["gain_ns"] for finding in sample.findings]
     assert len(gains) == 5 and gains == sorted(gains, reverse=True) and gains[-1] > 0
     assert (
-        demo.findings[0]["text"].startswith("Rank 5")
-        and demo.stragglers[0]["kind"] == "more kernels"
+        sample.findings[0]["text"].startswith("Rank 5")
+        and sample.stragglers[0]["kind"] == "more kernels"
     )
     # No fix of communication can beat the 1.5 s that rank 5 computes of a 2.05 s step.
-    assert max(finding["ceiling_ns"] for finding in demo.findings[1:]) < 600 * MS
-    assert {(entry["rank"], entry["state"]) for entry in demo.summary["outliers"]} == {
+    assert max(finding["ceiling_ns"] for finding in sample.findings[1:]) < 600 * MS
+    assert {(entry["rank"], entry["state"]) for entry in sample.summary["outliers"]} == {
         (5, "compute"),
         (5, "communicate"),
     }

@@ -1,11 +1,11 @@
 import json
 from pathlib import Path
 
-from helpers import DATA, DEMO, GEMM, ONE, analyze, codes, export
+from helpers import DATA, GEMM, ONE, SAMPLE, analyze, codes, export
 
 
-def test_unmatched_kernels_are_reported(demo):
-    assert "unmatched" in codes(analyze(DATA / "pytorch")) - codes(demo)
+def test_unmatched_kernels_are_reported(sample):
+    assert "unmatched" in codes(analyze(DATA / "pytorch")) - codes(sample)
 
 
 def test_only_nsys_users_are_told_to_record_nvtx():
@@ -15,5 +15,5 @@ def test_only_nsys_users_are_told_to_record_nvtx():
 
 
 def test_with_ranks_missing_the_size_of_the_job_is_only_known_if_recorded():
-    assert analyze(DEMO / "rank3.sqlite").summary["world_size"] == 8
+    assert analyze(SAMPLE / "rank3.sqlite").summary["world_size"] == 8
     assert analyze(export("rank3", ONE)).summary["world_size"] is None

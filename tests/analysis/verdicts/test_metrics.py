@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from helpers import DATA, DEMO, GEMM, TRACE, analyze, demo_copy, export, stepped, summary
+from helpers import DATA, GEMM, SAMPLE, TRACE, analyze, export, sample_copy, stepped, summary
 
 from benchmarks.synthetic import KERNEL, RUNTIME
 from nsys_recipes import RecipeError, compare
@@ -29,7 +29,7 @@ def doubled(tmp_path_factory):
         "CUPTI_ACTIVITY_KIND_MEMCPY",
         "CUPTI_ACTIVITY_KIND_MEMSET",
     )
-    return demo_copy(
+    return sample_copy(
         tmp_path_factory.mktemp("doubled"),
         "".join(f"UPDATE {t} SET start = 2 * start, end = 2 * end;" for t in tables),
     )
@@ -68,13 +68,13 @@ def test_built_in_metrics():
 
 
 def test_doubled_timestamps_halve_the_speed_and_fail_the_gate(host, doubled):
-    flags = ["--input", doubled, "--baseline", DEMO, "--metrics", "latency"]
+    flags = ["--input", doubled, "--baseline", SAMPLE, "--metrics", "latency"]
     done = host(TRACE, *flags, "--output", "out", "--fail-if", "speedup<0.97")
     assert done.status != 0 and "speedup<0.97 holds" in done.err
     assert summary("out")["metrics"] == {"latency": pytest.approx(4103, abs=1), "speedup": 0.5}
     assert (
         host(
-            TRACE, "--input", DEMO, "--baseline", "out", "--fail-if", "speedup<0.97", "speedup!=2"
+            TRACE, "--input", SAMPLE, "--baseline", "out", "--fail-if", "speedup<0.97", "speedup!=2"
         ).status
         == 0
     )
@@ -88,12 +88,12 @@ def test_a_gate_that_cannot_be_checked_fails(command):
     )
 
 
-def test_a_users_metrics(host, demo):
+def test_a_users_metrics(host, sample):
     Path("mine.py").write_text(USER_METRICS)
     done = host(
         TRACE,
         "--input",
-        DEMO,
+        SAMPLE,
         "--output",
         "out",
         "--metrics-file",
@@ -102,7 +102,7 @@ def test_a_users_metrics(host, demo):
         "tp_ms_per_step,walltime",
     )
     assert summary("out")["metrics"] == {
-        "tp_ms_per_step": demo.steps["tp_exposed_ns"].mean() / 1e6,
+        "tp_ms_per_step": sample.steps["tp_exposed_ns"].mean() / 1e6,
         "walltime": None,
     }
     assert "ZeroDivisionError" in done.out
@@ -112,7 +112,7 @@ def test_a_users_metrics(host, demo):
     Path("mine.py").write_text("\nimport nothing_such")
     assert (
         "mine.py, line 2: ModuleNotFoundError"
-        in host(TRACE, "--input", DEMO, "--metrics-file", "mine.py").err
+        in host(TRACE, "--input", SAMPLE, "--metrics-file", "mine.py").err
     )
 
 

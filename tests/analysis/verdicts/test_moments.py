@@ -10,15 +10,15 @@ def moment_of(result, kind):
     return findings_of(result, kind)[0]["moment"]
 
 
-def test_a_steady_straggler_is_shown_in_the_typical_step(demo):
-    moment = moment_of(demo, "straggler")
-    (step,) = demo.steps.query(
-        f"rank == 5 and step == {demo.summary['timeline_step']}"
+def test_a_steady_straggler_is_shown_in_the_typical_step(sample):
+    moment = moment_of(sample, "straggler")
+    (step,) = sample.steps.query(
+        f"rank == 5 and step == {sample.summary['timeline_step']}"
     ).itertuples()
     expected = {"rank": 5, "step": step.step, "start_ns": step.start_ns, "end_ns": step.end_ns}
     assert moment == expected | {"role": None}
-    exposed = demo.steps.groupby("rank")["pp_exposed_ns"].mean()
-    assert (moment_of(demo, "pp")["rank"], moment_of(demo, "pp")["role"]) == (
+    exposed = sample.steps.groupby("rank")["pp_exposed_ns"].mean()
+    assert (moment_of(sample, "pp")["rank"], moment_of(sample, "pp")["role"]) == (
         exposed.idxmax(),
         "pp",
     )

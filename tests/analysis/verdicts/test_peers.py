@@ -1,4 +1,4 @@
-from helpers import DEMO, job_of
+from helpers import SAMPLE, job_of
 
 from nsys_recipes.analysis.verdicts.peers import same_work
 from nsys_recipes.classify.roles import assign_roles
@@ -7,5 +7,5 @@ from nsys_recipes.workers import Workers
 
 
 def test_only_ranks_of_one_stage_do_the_same_work():
-    job = job_of(DEMO)
+    job = job_of(SAMPLE)
     assert same_work(job, assign_roles(job, Options(), Workers())) == [[0, 1, 2, 3], [4, 5, 6, 7]]

@@ -7,10 +7,10 @@ from helpers import (
     ONE,
     analyze,
     codes,
-    demo_copy,
     export,
     nsys_export,
     role_times,
+    sample_copy,
     states,
     tree,
 )
@@ -44,16 +44,16 @@ def test_kernels_replayed_from_a_graph_find_their_communicator(newest_nsys):
     ]
 
 
-def test_row_order_does_not_matter(demo):
+def test_row_order_does_not_matter(sample):
     shuffle = (
         "CREATE TABLE t AS SELECT * FROM {0} ORDER BY rowid * 7919 % 1009; "
         "DROP TABLE {0}; ALTER TABLE t RENAME TO {0};"
     )
-    folder = demo_copy(
+    folder = sample_copy(
         "in",
         "".join(shuffle.format(table) for table in (KERNEL, RUNTIME, "NVTX_EVENTS", "StringIds")),
     )
-    assert analyze(folder).summary == demo.summary
+    assert analyze(folder).summary == sample.summary
 
 
 def test_graphs_and_copies():
@@ -78,13 +78,13 @@ def test_graphs_and_copies():
     )
 
 
-def test_lost_records(demo):
+def test_lost_records(sample):
     assert "lost-records" in codes(
-        analyze(demo_copy("in", f"DELETE FROM {KERNEL} WHERE start > 4e9", [0]))
+        analyze(sample_copy("in", f"DELETE FROM {KERNEL} WHERE start > 4e9", [0]))
     )
     said = {"text": ["CUPTI buffer overflow: 120 records were dropped"]}
     assert "lost-records" in codes(analyze(export("r", ONE, DIAGNOSTIC_EVENT=said)))
-    assert not codes(demo)
+    assert not codes(sample)
 
 
 def test_secrets_are_written_nowhere(command):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import DEMO, analyze, assert_same, sql
+from helpers import SAMPLE, analyze, assert_same, sql
 
 from nsys_recipes.model import NEVER
 from nsys_recipes.readers.nsys import sqlite
@@ -46,7 +46,7 @@ def test_text_after_nulls_and_among_gaps(driver, threads):
     assert found == [None] * 7 + ["é".encode(), b"", b"\xff\0", b"12"]
 
 
-def test_a_real_export(driver, demo, monkeypatch):
+def test_a_real_export(driver, sample, monkeypatch):
     monkeypatch.setattr(sqlite, "_BATCH_ROWS", 1000)
     monkeypatch.setattr(sqlite, "_ADBC_OPTIONS", dict.fromkeys(sqlite._ADBC_OPTIONS, "100"))
     answers = []
@@ -54,5 +54,5 @@ def test_a_real_export(driver, demo, monkeypatch):
     monkeypatch.setattr(
         sqlite.Database, "_by_adbc", lambda *given: answers.append(ask(*given)) or answers[-1]
     )
-    assert_same(analyze(DEMO, export_dir="cache"), demo)
+    assert_same(analyze(SAMPLE, export_dir="cache"), sample)
     assert {answer is not None for answer in answers} == {driver == "adbc"}

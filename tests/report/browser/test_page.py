@@ -9,10 +9,10 @@ import pytest
 from helpers import (
     ALL_REDUCE,
     COMPARE,
-    DEMO,
     GEMM,
     NOTEBOOKS,
     PACE,
+    SAMPLE,
     TRACE,
     export,
     outputs,
@@ -151,7 +151,7 @@ def test_names_stay_text(command, visit):
         + [(f"FSDP::gather ({NASTY})", 0, 20), (f"{NASTY}, seq = 1, sizes = {NASTY}", 0, 10)],
     )
     (folder / "params.json").write_text(json.dumps({NASTY: NASTY}))
-    for recipe, more in ((TRACE, []), (PACE, []), (COMPARE, [DEMO / "rank0.sqlite"])):
+    for recipe, more in ((TRACE, []), (PACE, []), (COMPARE, [SAMPLE / "rank0.sqlite"])):
         done = command(recipe, "--input", folder, *more, "--output", recipe, "--csv")
         assert done.status == 0 and "\x1b" not in done.out and "\\x1b" in done.out
         page = visit(recipe)

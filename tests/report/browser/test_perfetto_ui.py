@@ -8,7 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from helpers import DEMO, GEMM, analyze, export
+from helpers import GEMM, SAMPLE, analyze, export
 
 from nsys_recipes import load
 
@@ -60,7 +60,7 @@ def perfetto(on_loopback):
 
 
 def test_all_ranks_with_roles_waits_steps_and_flows(perfetto):
-    run = analyze(DEMO, output="out", perfetto=True, mode="concurrent")
+    run = analyze(SAMPLE, output="out", perfetto=True, mode="concurrent")
     ask = perfetto("out")
     of_ranks = "from slice s join thread_track t on s.track_id = t.id join thread using (utid) "
     of_ranks += "join process p using (upid)"

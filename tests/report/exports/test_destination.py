@@ -9,14 +9,14 @@ from pathlib import Path
 import psutil
 import pytest
 from helpers import (
-    DEMO,
     ONE,
     PACE,
+    SAMPLE,
     TRACE,
     analyze,
-    demo_copy,
     export,
     leftovers,
+    sample_copy,
     summary,
     tree,
 )
@@ -32,12 +32,12 @@ def many_ranks(tmp_path_factory):
 
 
 def test_force_overwrite_replaces_only_a_bundle(host):
-    reports = demo_copy("reports", ranks=[0])
+    reports = sample_copy("reports", ranks=[0])
     Path("notes").mkdir()
     Path("notes/a.txt").write_text("mine")
     assert host(TRACE, "--input", reports, "--output", "out").status == 0
     shutil.copytree("out", "mixed")
-    demo_copy("mixed/deep", ranks=[1])
+    sample_copy("mixed/deep", ranks=[1])
     for target, cause in (
         ("reports", "holds the report"),
         ("notes", "not a bundle"),
@@ -68,10 +68,10 @@ def test_output_names(command, monkeypatch):
 @pytest.mark.parametrize("limit", [20_000, 2_000_000], ids=["in the cache", "in the bundle"])
 def test_a_full_disk(launcher, command, limit):
     """A limit on the size of files fails writes as a full disk does, and needs no root."""
-    command(TRACE, "--input", DEMO / "rank0.sqlite", "--output", "out")
+    command(TRACE, "--input", SAMPLE / "rank0.sqlite", "--output", "out")
     before, words = (
         tree("out"),
-        [TRACE, "--input", DEMO, "--output", "out", "--force-overwrite", "--export-dir", "cache"],
+        [TRACE, "--input", SAMPLE, "--output", "out", "--force-overwrite", "--export-dir", "cache"],
     )
 
     def restrict():
@@ -92,7 +92,7 @@ def test_a_full_disk(launcher, command, limit):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_stopped_mid_run(launcher, command, many_ranks, stop):
-    command(TRACE, "--input", DEMO / "rank0.sqlite", "--output", "out")
+    command(TRACE, "--input", SAMPLE / "rank0.sqlite", "--output", "out")
     before = tree("out")
     words = [
         TRACE,
@@ -123,13 +123,13 @@ def test_stopped_mid_run(launcher, command, many_ranks, stop):
     assert summary("out")["ranks"] == analyze(many_ranks).summary["ranks"]
 
 
-def test_two_runs_at_once(launcher, demo):
+def test_two_runs_at_once(launcher, sample):
     runs = [
-        subprocess.Popen([*launcher, TRACE, "--input", DEMO, "--export-dir", "cache"])
+        subprocess.Popen([*launcher, TRACE, "--input", SAMPLE, "--export-dir", "cache"])
         for _ in range(2)
     ]
     assert [run.wait() for run in runs] == [0, 0]
     for name in (f"{TRACE}-1", f"{TRACE}-2"):
-        assert summary(name) == demo.summary
+        assert summary(name) == sample.summary
         assert [path.stem for path in Path(name).glob("*.nsys-analysis")] == [name]
     assert len(list(Path("cache").iterdir())) == 8

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from helpers import DEMO, NOTEBOOKS, TRACE, analyze, outputs
+from helpers import NOTEBOOKS, SAMPLE, TRACE, analyze, outputs
 from nbclient import NotebookClient
 
 PLOTLY = "application/vnd.plotly.v1+json"
@@ -51,7 +51,7 @@ def test_editing_the_stream_lists_redraws_the_pies_exactly(bundles):
         return source.replace("CP_ID = []", "CP_ID = [28]").replace("EP_ID = []", 'EP_ID = ["3:7"]')
 
     edited = pies(execute(Path(shutil.copytree(bundles / TRACE, "moved"), "trace.ipynb"), edit))
-    analyze(DEMO, cp_streams=28, ep_streams="3:7", subtimerange="1-2.5,2-4", output="flagged")
+    analyze(SAMPLE, cp_streams=28, ep_streams="3:7", subtimerange="1-2.5,2-4", output="flagged")
     assert len(edited) == 4 and {"CP", "EP"} < edited[0].keys()
     assert edited == pies(nbformat.read("flagged/trace.ipynb", 4))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import DEMO, MS, PACE, TRACE, analyze, demo_copy, summary
+from helpers import MS, PACE, SAMPLE, TRACE, analyze, sample_copy, summary
 
 from nsys_recipes import RecipeError
 
@@ -16,7 +16,7 @@ def events(bundle):
 
 
 def test_it_has_each_kernel_as_cut_by_the_time_flags():
-    analyze(DEMO, output="out", perfetto=True, filter_time="2s/3.5s")
+    analyze(SAMPLE, output="out", perfetto=True, filter_time="2s/3.5s")
     found = events("out")
     assert found["ts"].min() == 2e6 and (found["ts"] + found["dur"]).max() == pytest.approx(3.5e6)
     kernels = found[found["cat"].isin(["compute", "tp", "pp", "dp", "other"])]
@@ -30,7 +30,7 @@ def test_it_has_each_kernel_as_cut_by_the_time_flags():
 
 
 def test_it_is_no_input_and_no_obstacle(host):
-    reports = demo_copy("reports", ranks=[0, 1])
+    reports = sample_copy("reports", ranks=[0, 1])
     words = [PACE, "--input", reports, "--output", "out", "--force-overwrite"]
     assert host(*words, "--perfetto").status == 0
     assert events("out")["dur"].max() > MS
@@ -43,4 +43,4 @@ def test_it_is_no_input_and_no_obstacle(host):
 
 def test_the_library_needs_a_bundle_for_it():
     with pytest.raises(RecipeError, match="with output="):
-        analyze(DEMO, perfetto=True)
+        analyze(SAMPLE, perfetto=True)

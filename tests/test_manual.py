@@ -1,0 +1,109 @@
+"""The manual's links, commands and sample output. Its scripts for clusters are tested apart."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ALL_REDUCE, GEMM, ROOT, SAMPLE, TRACE, analyze, export, sample_copy, summary
+from manual import assert_shows, examples, run_example
+
+from benchmarks.synthetic import KERNEL, RUNTIME
+from nsys_recipes import load
+
+README, WALK_THROUGH = ROOT / "README.md", ROOT / "docs/walk-through.md"
+PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def name_of(page):
+    return page.name
+
+
+@pytest.fixture
+def installer():
+    Path("install.py").write_text(
+        f"import runpy; runpy.run_path({str(ROOT / 'install.py')!r}, run_name='__main__')"
+    )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], target
+
+
+@pytest.mark.parametrize("page", sorted(set(PAGES) - {README, WALK_THROUGH}), ids=name_of)
+def test_the_commands_of_a_page_run(page, installer):
+    for name in ("reports", "before", "after"):
+        Path(name).symlink_to(SAMPLE)
+    for language, block in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL):
+        if named := re.match(r"# (\w+\.py)\n", block):
+            Path(named[1]).write_text(block)
+        elif language == "python" and "nsys_recipes" in block:
+            subprocess.run([sys.executable, "-c", block], check=True)
+        for line in block.splitlines():
+            if line.startswith(("nsys-recipes ", "python install.py")):
+                run_example(line)
+
+
+def test_the_readme_shows_what_the_demo_prints():
+    """test_package.py runs the whole line, which also installs."""
+    first = examples(README)[0]
+    assert_shows(run_example(first.script.rpartition(".venv/bin/")[2]), first.output)
+
+
+def test_ci_runs_the_readmes_tests():
+    command = examples(README)[1].script.rpartition("&& ")[2]
+    assert f"\n{command}" in (ROOT / ".ci/run").read_text()
+
+
+def test_the_readme_installs_into_nsys_and_runs_there(installation, installer, monkeypatch):
+    later = "SET start = start + 8000000000, end = end + 8000000000;"
+    sample_copy(
+        "DIR", "".join(f"UPDATE {table} {later}" for table in (KERNEL, RUNTIME, "NVTX_EVENTS"))
+    )
+    monkeypatch.setenv("PATH", f"{installation}{os.pathsep}{os.environ['PATH']}")
+    run_example(examples(README)[2].script)
+    alone, hosted = summary(f"{TRACE}-1"), summary(f"{TRACE}-2")
+    assert hosted["ranks"] == alone["ranks"] and hosted["layout"] == {"tp": 2, "pp": 2, "dp": 2}
+    (subrange,) = hosted["subranges"]
+    assert [rank["window_ns"] for rank in subrange["ranks"]] == [100_000_000] * 8
+
+
+def test_the_walk_through():
+    """Its capture needs GPUs, so that line runs in test_documented_scripts.py."""
+    Path("examples").symlink_to(ROOT / "examples")
+    _, *steps = examples(WALK_THROUGH)
+    assert [bool(step.output) for step in steps] == [False, True, True, True, True]
+    for step in steps:
+        assert_shows(run_example(step.script), step.output or "...")
+
+    # What its text and its picture say.
+    slow = load("slow")
+    assert "See step 2 on rank 5" in Path("slow/report.html").read_text()
+    assert round(slow.summary["replay"]["measured_step_ns"] / 1e6) == 968
+    late = slow.collectives.query("step == 2 and role == 'dp' and last_rank == 5")
+    assert round(late["longest_wait_ns"].max() / 1e6) == 157
+
+
+@pytest.mark.parametrize("shown", ["a\nb\n", "b\n...\n", "...\nc\n...\na\n...\n", "a\nB\nc\n"])
+def test_a_wrong_sample_would_fail(shown):
+    with pytest.raises(AssertionError):
+        assert_shows("a\nb\nc\n", shown)
+
+
+def test_the_worked_example():
+    kernels = [(GEMM, 0, 4), (GEMM, 9, 10), (ALL_REDUCE, 2, 7, 20), (ALL_REDUCE, 5, 8, 21)]
+    row = analyze(export("r", kernels), dp_streams=20, tp_streams=21).ranks.iloc[0]
+    head, values = re.findall(
+        r"^\| (?:ms )?\| (.*) \|$", (ROOT / "docs/definitions.md").read_text(), re.MULTILINE
+    )
+    assert [
+        str(row[name.lower().replace(" ", "_") + "_ns"]) for name in head.split(" | ")
+    ] == values.split(" | ")
