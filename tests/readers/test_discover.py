@@ -96,5 +96,7 @@ def test_a_sweep_with_a_folder_of_logs(command):
     Path("sweep/logs").mkdir()
     comparison = compare("sweep/*")
     assert comparison.runs["run"].tolist() == ["a", "b"] and "no-reports" in codes(comparison)
+    command(COMPARE, "--input", "sweep/a", "sweep/b", "sweep/logs", "--output", "out")
+    assert "<p>a, b · " in Path("out/report.html").read_text("utf-8")
     gated = command(COMPARE, "--input", "sweep/*", "--fail-if", "speedup<0.9")
     assert gated.status == 1 and "logs holds no" in gated.err
