@@ -1,9 +1,11 @@
+import compileall
 import contextlib
 import io
 import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,26 @@ from helpers import COMPARE, NSYS, PACE, SAMPLE, TRACE, Done
 
 from nsys_recipes import analyze, cli
 from nsys_recipes.hosts import payload
+
+CASES_FOR_EACH_FIRST = 3
+
+
+def pytest_collection_modifyitems(config, items):
+    """NSYS_RECIPES_TEST_CASES=first takes a test's last case and every third before it.
+
+    `rest` takes the others. The last case is the one with the newest nsys, where a test has both.
+    """
+    part = os.environ.get("NSYS_RECIPES_TEST_CASES")
+    if not part:
+        return
+    seen = Counter()
+    parts = {"first": [], "rest": []}
+    for item in reversed(items):
+        test = item.nodeid.partition("[")[0]
+        parts["rest" if seen[test] % CASES_FOR_EACH_FIRST else "first"].insert(0, item)
+        seen[test] += 1
+    items[:] = parts.pop(part)
+    config.hook.pytest_deselected(items=parts.popitem()[1])
 
 
 @pytest.hookimpl(wrapper=True)
@@ -33,6 +55,7 @@ def environment(tmp_path_factory):
         patch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
         patch.setenv("COLUMNS", "120")
         payload.sync(home / "recipes", payload.payload(), dry_run=False)
+        compileall.compile_dir(home / "recipes", quiet=1)  # as the installer does
         yield
 
 

@@ -35,6 +35,7 @@ def test_the_example_notebook_runs_without_a_straggler(healthy, tmp_path):
 def test_installed_as_the_readme_says_and_from_a_git_url(tmp_path, newest_nsys, monkeypatch):
     if not os.environ.get("NSYS_RECIPES_TEST_INSTALL"):
         pytest.skip("set NSYS_RECIPES_TEST_INSTALL to install with pip")
+    monkeypatch.setenv("PIP_NO_COMPILE", "0")  # to pip, that means no bytecode, which is quicker
     subprocess.run(["git", "clone", "-q", ROOT, "clone"], check=True)
     first = examples(ROOT / "README.md")[0]
     assert_shows(run_example(f"cd clone; {first.script}"), first.output)
