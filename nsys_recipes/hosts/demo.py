@@ -18,7 +18,7 @@ from . import recipes
 
 _SCENARIO = "no-straggler=5"
 
-# The mean step of the same job on the same machine, when rank 5 had as much of the GPU as the rest.
+# The mean step of the same job, run again when rank 5 had as much of the GPU as the rest.
 _REAL_RERUN_NS = 870 * NS_PER_MS
 
 _CAVEAT = (

@@ -51,9 +51,10 @@ def _write_tables(
 
 def _subtitle(outcome: Outcome, options: Options, began: datetime) -> str:
     """The inputs' names without their folders, as a page gets passed around."""
-    names = [Path(_FROM_FIRST_WILDCARD.sub("", path)).absolute().name for path in options.input]
     if isinstance(outcome, ComparisonData):  # an input may have been passed over, or be many runs
         names = [entry.run for entry in outcome.record.runs]
+    else:
+        names = [Path(_FROM_FIRST_WILDCARD.sub("", path)).absolute().name for path in options.input]
     return f"{some(names, _INPUTS_IN_SUBTITLE)} · {began:%Y-%m-%d %H:%M}"
 
 
