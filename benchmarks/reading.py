@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from nsys_recipes.common.cores import in_threads
 from nsys_recipes.common.machine import keep_freed_memory
-from nsys_recipes.readers.pytorch.jsonstream import EventStream
-from nsys_recipes.readers.pytorch.text import chunks_of, looks_like_trace
-from nsys_recipes.readers.pytorch.traces import read_traces
+from nsys_recipes.parallel.cores import in_threads
+from nsys_recipes.trace.pytorch.jsonstream import EventStream
+from nsys_recipes.trace.pytorch.text import chunks_of, looks_like_trace
+from nsys_recipes.trace.pytorch.traces import read_traces
 
 from .measure import with_range
 

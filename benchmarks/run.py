@@ -26,7 +26,7 @@ from dataclasses import astuple, replace
 from pathlib import Path
 
 from nsys_recipes.common.atomic import written_whole
-from nsys_recipes.readers.nsys.tables import TABLES
+from nsys_recipes.trace.nsys.export.tables import TABLES
 
 from .annotated import annotated_rank
 from .axes import AXES, Shape, write_shape

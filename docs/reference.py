@@ -9,10 +9,10 @@ from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
+from nsys_recipes.bundle.schema import FIRST_RELEASE, Column
+from nsys_recipes.bundle.summary import ComparisonSummary, Summary
+from nsys_recipes.bundle.tables import FIGURES, SUMS, ComparisonTables, RunTables, declared
 from nsys_recipes.common.vocabulary import ROLES
-from nsys_recipes.results.schema import FIRST_RELEASE, Column
-from nsys_recipes.results.summary import ComparisonSummary, Summary
-from nsys_recipes.results.tables import FIGURES, SUMS, ComparisonTables, RunTables, declared
 
 PAGE = Path(__file__).with_name("bundle.md")
 _MARK = "<!-- The rest is written by `python -m docs.reference`. -->\n"

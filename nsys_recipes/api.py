@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterable
 from typing import Any, cast
 
-from .analysis.verdicts.gates import failed_conditions
-from .analysis.verdicts.metrics import register_metric
 from .common.errors import RecipeError
 from .common.vocabulary import COMPARE, TRACE
-from .hosts import recipes
+from .findings.gates import failed_conditions
+from .findings.metrics import register_metric
 from .options import Options
-from .report.display import Comparison, Result, load
+from .pipeline import recipes
+from .views.display import Comparison, Result, load
 
 __all__ = ["Comparison", "RecipeError", "Result", "analyze", "compare", "load", "register_metric"]
 

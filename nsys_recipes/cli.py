@@ -83,7 +83,7 @@ def _importing_the_engine() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        from .hosts.requirements import pip_command, required
+        from .install.requirements import pip_command, required
 
         remedy = pip_command(sys.executable, required())
         raise RecipeError(f"this Python lacks {error.name}. Run: {remedy}") from None
@@ -94,9 +94,9 @@ def _importing_the_engine() -> Iterator[None]:
 
 def _list_metrics(options: Options) -> int:
     with _importing_the_engine():
-        from .analysis.verdicts.metrics import available
-        from .report.terminal import Screen
-        from .report.views import Sheet
+        from .findings.metrics import available
+        from .views.elements import Sheet
+        from .views.terminal import Screen
 
     metrics = available(options.metrics_file)
     rows = [[name, metric.unit, metric.description] for name, metric in metrics.items()]
@@ -114,9 +114,9 @@ def _run(recipe: str, values: Mapping[str, Any]) -> int:
         return _list_metrics(options)
     keep_freed_memory()
     with _importing_the_engine():
-        from .analysis.verdicts.gates import failed_conditions
-        from .hosts import recipes
-        from .report import sections, terminal
+        from .findings.gates import failed_conditions
+        from .pipeline import recipes
+        from .views import sections, terminal
 
     outcome = recipes.run(recipe, options, progress=terminal.progress)
     failures = failed_conditions(outcome, options.fail_if)
@@ -150,8 +150,8 @@ def _demo(arguments: Sequence[str]) -> int:
     folder = Path(parser.parse_args(arguments).output)
     keep_freed_memory()
     with _importing_the_engine():
-        from .hosts.demo import make_bundles
-        from .report import terminal
+        from .pipeline.demo import make_bundles
+        from .views import terminal
 
     bundles = make_bundles(folder, terminal.progress)
     screen = terminal.Screen(sys.stdout)
@@ -181,7 +181,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     first, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     command = _command_parser().parse_args([first]).command
     if command == "install":
-        from .hosts.installer import main as install
+        from .install.installer import main as install
 
         return _guarded(lambda: install(rest))
     if command == "demo":

@@ -12,7 +12,7 @@ import pytest
 from helpers import COMPARE, NSYS, PACE, SAMPLE, TRACE, Done
 
 from nsys_recipes import analyze, cli
-from nsys_recipes.hosts import payload
+from nsys_recipes.install import payload
 
 CASES_FOR_EACH_FIRST = 3
 

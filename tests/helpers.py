@@ -16,16 +16,16 @@ import pytest
 import nsys_recipes
 from benchmarks.simulate import Job
 from benchmarks.synthetic import EPOCH_NS, KERNEL, RUNTIME, write_export
-from nsys_recipes.classify.job import assemble_job
+from nsys_recipes.bundle.schema import Table, integer, nanoseconds
+from nsys_recipes.bundle.tables import RunTables
 from nsys_recipes.common.nsys import nsys_version
-from nsys_recipes.execution.tasks import Context, scan
-from nsys_recipes.hosts import locate
-from nsys_recipes.model import Ranges
+from nsys_recipes.install import locate
+from nsys_recipes.label.ranks.job import assemble_job
 from nsys_recipes.options import Options
-from nsys_recipes.readers.discover import discover
-from nsys_recipes.readers.reports import Reports
-from nsys_recipes.results.schema import Table, integer, nanoseconds
-from nsys_recipes.results.tables import RunTables
+from nsys_recipes.pipeline.tasks import Context, scan
+from nsys_recipes.trace.inputs.discover import discover
+from nsys_recipes.trace.inputs.reports import Reports
+from nsys_recipes.trace.model import Ranges
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests/data"

@@ -8,9 +8,9 @@ import pytest
 from helpers import MS, analyze, check_breakdowns, findings_of, score, shared, trace_of
 
 import nsys_recipes
-from nsys_recipes.classify.ranges import enclosing_name
-from nsys_recipes.classify.work.classes import class_of
-from nsys_recipes.model import NONE
+from nsys_recipes.label.kernels.classes import class_of
+from nsys_recipes.label.kernels.open_ranges import enclosing_name
+from nsys_recipes.trace.model import NONE
 
 NANOGPT = "public/modded-nanogpt"
 PRODUCT = re.compile(r"^aten::(mm|addmm|bmm|baddbmm|_scaled_mm)$")

@@ -15,7 +15,7 @@ from helpers import (
     wrong_labels,
 )
 
-from nsys_recipes.report import sheets
+from nsys_recipes.views import sheets
 
 SHARED = [
     "ddp_slow_host2_kineto",

@@ -101,7 +101,7 @@ def test_an_interleaved_schedule_is_refused(tmp_path_factory, monkeypatch):
     """Its ranks took turns on a GPU, which is a first reason."""
     folder = unpacked("frameworks", tmp_path_factory) / "megatron_interleaved"
     assert "30% of the step" in analyze(folder).what_if("gemm=0.5")["reason"]
-    for module in ("analysis.verdicts.replay", "results.replay.predictor"):
+    for module in ("replay.building.validation", "replay.predictor"):
         monkeypatch.setattr(f"nsys_recipes.{module}.MOST_UNEXPLAINED", 1)
     result = analyze(folder)
     assert result.what_if("gemm=0.5")["gain_ns"] > 0

@@ -8,8 +8,8 @@ from importlib import import_module
 @cache
 def import_all(package: str) -> None:
     """Import a package's modules and subpackages, in alphabetical order."""
-    for module in pkgutil.iter_modules(import_module(package).__path__):
-        import_module(f"{package}.{module.name}")
+    for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
+        import_module(module.name)
 
 
 @cache

@@ -1,0 +1,64 @@
+"""What counts of a rank's events: the part in its window, and the part in its steady steps."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..common.arrays import Array, Rows
+from ..label.timeline.timeline import Placement
+from ..trace.intervals import Spans, covered, union
+from ..trace.model import NEVER, Trace
+
+
+class Clipped(NamedTuple):
+    """A value for each event."""
+
+    counts: Array  # whether it touches the window. One of no length counts where it starts
+    window_ns: Array
+    step_ns: Array
+
+    @classmethod
+    def of(cls, events: Spans, placement: Placement) -> "Clipped":
+        """Without steps, the window stands in for them."""
+        low_ns, high_ns = placement.window
+        window_ns = (events.end.clip(None, high_ns) - events.start.clip(low_ns)).clip(0)
+        starts_inside = (events.start >= low_ns) & (events.start <= high_ns)
+        counts = np.where(events.end > events.start, window_ns > 0, starts_inside)
+        return cls(counts, window_ns, covered(union(*placement.scope), *events))
+
+
+class HostClock:
+    """The host runs ahead of its GPU. This gives the host's moment for a moment on the GPU."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._work = [work for work in trace.gpu_work if len(work)]
+        self._latest = [np.maximum.accumulate(work.launch) for work in self._work]
+        self._first_ns = min(
+            int(work.launch.min(where=work.launch > NEVER, initial=work.start[0]))
+            for work in self._work
+        )
+
+    def at(self, moments: Array) -> Array:
+        """When the host had launched all that starts before each. At first, its first launch."""
+        host = np.full(len(moments), self._first_ns)
+        for work, latest in zip(self._work, self._latest):
+            started = np.searchsorted(work.start, moments)
+            host = np.maximum(host, np.where(started > 0, latest[started - 1], NEVER))
+        return host
+
+
+def at_most(rows: Rows, count: int, weight: Array, pooled: dict[str, str]) -> Rows:
+    """Beyond the heaviest `count` rows, some columns get the texts of `pooled`, and rows merge.
+
+    Columns of text are keys, and the others are sums. So totals stay as they are.
+    """
+    if len(weight) <= count:
+        return rows
+    table = pd.DataFrame(rows)
+    lightest = np.argsort(-weight, kind="stable")[count:]
+    for column, text in pooled.items():
+        table.loc[lightest, column] = text
+    keys = [name for name, values in rows.items() if values.dtype == object]
+    merged = table.groupby(keys, as_index=False, sort=False).sum()
+    return {name: merged[name].to_numpy(values.dtype) for name, values in rows.items()}

@@ -1,0 +1,155 @@
+"""The table `collectives`, which stays in the parts that the workers made of it.
+
+Each part is in the order of time. In the whole table, calls that start together are in the order of
+their parts. So a call's row is a sum of binary searches, and nothing needs the whole in memory.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ...bundle.large import MOST_WAITS, LargeTable, LongestWaits
+from ...bundle.tables import RunTables
+from ...common.arrays import BATCH_ROWS, Array, Rows, joined_rows
+from ...label.matching.batches import cut_slabs, size_of
+from ...label.matching.matches import MatchedJob
+from ...label.matching.waits import Waits
+from ...label.timeline.timeline import Timeline
+from ...parallel.workers import Workers
+from ...trace.model import NONE, Op
+from .collectives import Batch, Memberships, Part, list_calls
+
+_OPERATIONS = [op.name.lower() for op in Op]
+_MAY_BE_UNKNOWN = ("bytes", "step", "cause_rank")
+
+# Every so many calls of a part are looked at, to cut the table into batches of about one size.
+_SAMPLED_EVERY = 1_000
+
+
+def _schema() -> pa.Schema:
+    """With what makes pandas restore the integers that can be null."""
+    example = {
+        column.name: ["" if column.kind == "text" else 0]
+        for column in RunTables.collectives.columns
+    }
+    frame = pd.DataFrame(example).astype(dict.fromkeys(_MAY_BE_UNKNOWN, "Int64"))
+    return pa.Schema.from_pandas(frame, preserve_index=False)
+
+
+@dataclass(frozen=True, eq=False)
+class CallTable(LargeTable):
+    """The calls of a job that touch its window."""
+
+    parts: list[Part]
+    names: list[str]  # of the communicators
+    roles: list[str]
+
+    @classmethod
+    def of(
+        cls, matched: MatchedJob, waits: Waits, timeline: Timeline, workers: Workers
+    ) -> "CallTable":
+        """Have the workers list them."""
+        batches = []
+        for slabs in workers.batches(cut_slabs(matched, waits.by_rank, workers), size_of):
+            ranks = {rank for slab in slabs for rank in slab.crew.ranks.tolist()}
+            shift_ns = {rank: timeline.placements[rank].shift_ns for rank in ranks}
+            batches.append(Batch(slabs, shift_ns, timeline.window))
+        communicators = [each.communicator for each in matched.matches]
+        return cls(
+            parts=list(filter(None, workers.map(list_calls, batches))),
+            names=[each.name for each in communicators],
+            roles=[each.role for each in communicators],
+        )
+
+    def __len__(self) -> int:
+        return sum(len(part.calls) for part in self.parts)
+
+    def _as_arrow(self, rows: Rows) -> pa.Table:
+        schema = _schema()
+        texts = {
+            "communicator": (self.names, rows["communicator"]),
+            "role": (self.roles, rows["communicator"]),
+            "operation": (_OPERATIONS, rows["operation"]),
+        }
+        columns = []
+        for name, kind in zip(schema.names, schema.types):
+            if name in texts:
+                words, codes = texts[name]
+                columns.append(pa.array(words, kind).take(codes))
+            else:
+                is_null = rows[name] == NONE if name in _MAY_BE_UNKNOWN else None
+                columns.append(pa.array(rows[name].astype(np.int64), mask=is_null))
+        return pa.table(columns, schema=schema)
+
+    def batches(self) -> Iterator[pa.Table]:
+        """A stretch of time from all parts, and then the next."""
+        if not self.parts:
+            yield pa.Table.from_pandas(RunTables.collectives.empty(), preserve_index=False)
+            return
+        samples = [part.calls.mapped("start_ns")[::_SAMPLED_EVERY].copy() for part in self.parts]
+        step = BATCH_ROWS // _SAMPLED_EVERY
+        cuts = np.unique(np.sort(np.concatenate(samples))[step::step])
+        edges = [
+            [0, *np.searchsorted(part.calls.mapped("start_ns"), cuts), len(part.calls)]
+            for part in self.parts
+        ]
+        for stretch in zip(*map(pairwise, edges)):
+            parts = [part.calls.part(*own).read() for part, own in zip(self.parts, stretch)]
+            rows = joined_rows(parts)
+            order = np.argsort(rows["start_ns"], kind="stable")
+            yield self._as_arrow({name: values[order] for name, values in rows.items()})
+
+    def _rows_in_table(self, part: Array, call: Array, start_ns: Array) -> Array:
+        """Of those calls of those parts."""
+        rows = call.astype(np.int64)
+        for number, other in enumerate(self.parts):
+            starts = other.calls.mapped("start_ns")
+            rows[part > number] += np.searchsorted(starts, start_ns[part > number], side="right")
+            rows[part < number] += np.searchsorted(starts, start_ns[part < number], side="left")
+        return rows
+
+    def _gathered(self, part: Array, call: Array, names: list[str]) -> Rows:
+        """Those columns of those calls of those parts."""
+        rows = {name: np.empty(len(call), np.int64) for name in names}
+        for number in np.unique(part).tolist():
+            for name in names:
+                values = self.parts[number].calls.mapped(name)
+                rows[name][part == number] = values[call[part == number]]
+        return rows
+
+    def of_rank(self, rank: int) -> tuple[Memberships, Rows]:
+        """The calls that its kernels are in, and for each of those some of its columns."""
+        found = []
+        for each in self.parts:
+            ranks = each.memberships.mapped("rank")
+            first, stop = np.searchsorted(ranks, np.array([rank, rank + 1], ranks.dtype))
+            found.append(each.memberships.part(first, stop).read())
+        own = Memberships.concat(found) if found else Memberships.empty()
+        part = np.repeat(np.arange(len(found)), np.array(list(map(len, found)), int))
+        calls = self._gathered(part, own.call, ["start_ns", "end_ns", "last_rank", "late_ns"])
+        return replace(own, call=self._rows_in_table(part, own.call, calls["start_ns"])), calls
+
+    def longest_waits(self) -> LongestWaits:
+        """They are among the longest of their parts."""
+        if not self.parts:
+            return LongestWaits(RunTables.collectives.empty(), 0)
+        best = {name: np.zeros(0, np.int64) for name in ("part", "call", "start_ns", "wait_ns")}
+        count = 0
+        for number, each in enumerate(self.parts):
+            own = each.calls.columns("start_ns", "longest_wait_ns")
+            wait_ns = own["longest_wait_ns"]
+            count += int((wait_ns > 0).sum())
+            least_ns = best["wait_ns"][-1] if len(best["call"]) == MOST_WAITS else 1
+            call = np.flatnonzero(wait_ns >= least_ns)
+            more = (np.full(len(call), number), call, own["start_ns"][call], wait_ns[call])
+            best = joined_rows([best, dict(zip(best, more))])
+            kept = np.lexsort((best["start_ns"], -best["wait_ns"]))[:MOST_WAITS]
+            best = {name: values[kept] for name, values in best.items()}
+        stored = [name for name in RunTables.collectives.names if name != "role"]
+        calls = self._as_arrow(self._gathered(best["part"], best["call"], stored)).to_pandas()
+        calls.index = self._rows_in_table(best["part"], best["call"], best["start_ns"])
+        return LongestWaits(calls, count)

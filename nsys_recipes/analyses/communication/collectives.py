@@ -1,0 +1,179 @@
+"""The rows of the table `collectives`, one for each matched call, and the kernels that are in each.
+
+A call is a collective with a kernel on every recorded member, or the messages between two kernels.
+A kernel that exchanges with two peers is in two calls. Its waiting counts for the one that it
+waited for, so the calls' waits add up to the kernels'.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...common.arrays import Array, Rows, joined_rows, pair_key, split_key, sums
+from ...label.alignment.collectives import MessagePairs
+from ...label.groups.communicators import PAIR
+from ...label.matching.arrivals import UNMATCHED
+from ...label.matching.batches import MessageSlab, Series, Slab
+from ...label.matching.waits import Waited
+from ...label.timeline.timeline import Extent
+from ...trace.model import NONE, Columns
+from ...trace.scratch import Shelf, Stored
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Memberships(Columns):
+    """A row for each call that a kernel is in."""
+
+    rank: Array
+    row: Array  # among its rank's communication kernels
+    call: Array  # a row of the table, or while they are stored, of their part of it
+    peer: Array  # the other rank, if the call has two; else NONE
+    starts_first: Array  # on the timeline; of equals, the lowest rank
+    starts_last: Array  # likewise, the highest
+
+
+class Batch(NamedTuple):
+    """A worker's task."""
+
+    slabs: list[Slab[Waited]]
+    shift_ns: dict[int, int]  # by rank: from its own time to the timeline
+    window: Extent
+
+
+class Part(NamedTuple):
+    """The calls of a batch that touch the window."""
+
+    calls: Stored[Rows]  # in the order of time. Texts are numbers here, and NONE stands for null
+    memberships: Stored[Memberships]  # by rank
+
+
+class _Placed(NamedTuple):
+    """Calls between the same members. The arrays, too, are members x calls."""
+
+    series: Series[Waited]
+    start: Array  # on the timeline
+    end: Array
+
+    @classmethod
+    def of(cls, series: Series[Waited], batch: Batch) -> tuple["_Placed", Array]:
+        """Those that touch the window and whose waits are all known, and which those are."""
+        shift_ns = np.array([[batch.shift_ns[rank]] for rank in series.ranks.tolist()])
+        start, end = series.kernels.start + shift_ns, series.kernels.end + shift_ns
+        low_ns, high_ns = batch.window
+        counts = (end.max(axis=0) >= low_ns) & (start.min(axis=0) <= high_ns)
+        counts &= (series.kernels.wait_ns != UNMATCHED).all(axis=0)
+        if counts.all():
+            return cls(series, start, end), counts
+        return cls(series.take(counts), start[:, counts], end[:, counts]), counts
+
+    def rows(self, communicator: int, size: Array, wait_ns: Array) -> Rows:
+        """`wait_ns` is what counts for these calls."""
+        kernels, ranks, arrival = self.series.kernels, self.series.ranks, self.series.start
+        calls = np.arange(len(size))
+        last = arrival.argmax(axis=0)
+        last_but_one_ns, last_ns = np.sort(arrival, axis=0)[-2:]
+        longest = wait_ns.argmax(axis=0)
+        longest_ns = wait_ns[longest, calls]
+        transfer_ns = (kernels.duration - kernels.wait_ns).clip(0)
+        return {
+            "communicator": np.full(len(calls), communicator, np.int32),
+            "operation": kernels.op[0],
+            "bytes": size,
+            "members": np.full(len(calls), len(ranks)),
+            "step": kernels.step[last, calls],
+            "start_ns": self.start.min(axis=0),
+            "end_ns": self.end.max(axis=0),
+            "last_rank": ranks[last],
+            "late_ns": last_ns - last_but_one_ns,
+            "wait_ns": wait_ns.sum(axis=0),
+            "transfer_ns": transfer_ns.mean(axis=0).round().astype(np.int64),
+            "longest_wait_ns": longest_ns,
+            "waiting_rank": ranks[longest],
+            "report_ns": kernels.start[longest, calls],
+            "cause_rank": np.where(longest_ns > 0, kernels.cause[longest, calls], NONE),
+        }
+
+    def memberships(self, first_call: int) -> Memberships:
+        """Member after member."""
+        ranks, calls = self.series.ranks.astype(np.int32), self.series.calls
+        peers = ranks[::-1] if len(ranks) == PAIR else np.full_like(ranks, NONE)
+        member = np.arange(len(ranks))[:, None]
+        return Memberships(
+            rank=np.repeat(ranks, calls),
+            row=self.series.kernels.row.ravel(),
+            call=np.tile(first_call + np.arange(calls), len(ranks)),
+            peer=np.repeat(peers, calls),
+            starts_first=(member == self.start.argmin(axis=0)).ravel(),
+            starts_last=(member[::-1] == self.start[::-1].argmax(axis=0)).ravel(),
+        )
+
+
+def _by_two_members(routes: list[MessagePairs]) -> Iterator[tuple[list[int], Array, Array]]:
+    """For two members, the 2 x calls places of their kernels, and each call's bytes both ways."""
+    keys: dict[tuple[int, int], list[Array]] = {}
+    sizes: dict[tuple[int, int], list[Array]] = {}
+    for pairs in routes:
+        places = {pairs.sender: pairs.sent, pairs.receiver: pairs.received}
+        lower, higher = sorted(places)
+        keys.setdefault((lower, higher), []).append(pair_key(places[lower], places[higher]))
+        sizes.setdefault((lower, higher), []).append(pairs.size)
+    for both in keys:
+        distinct, call = np.unique(np.concatenate(keys[both]), return_inverse=True)
+        size = np.concatenate(sizes[both])
+        total = sums(call, size, len(distinct))
+        total[call[size == NONE]] = NONE
+        yield list(both), np.array(split_key(distinct)), total
+
+
+def _waits_for_the_peer(series: Series[Waited], places: Array, uncounted: list[Array]) -> Array:
+    """Of two members' kernels, the waits that end when the other starts.
+
+    `uncounted` has each one's waits that no call has taken yet, and is kept up to date.
+    """
+    until_peer_ns = np.minimum(series.start[::-1], series.end) - series.start
+    wait_ns = np.zeros_like(until_peer_ns)
+    for member, (left_ns, own) in enumerate(zip(uncounted, places)):
+        fitting = np.flatnonzero(left_ns[own] == until_peer_ns[member])
+        taken, first = np.unique(own[fitting], return_index=True)
+        wait_ns[member, fitting[first]] = left_ns[taken]
+        left_ns[taken] = 0
+    return wait_ns
+
+
+def _calls(slab: Slab[Waited], batch: Batch) -> Iterator[tuple[_Placed, Rows]]:
+    number = slab.crew.number
+    if not isinstance(slab, MessageSlab):
+        placed, _ = _Placed.of(slab.read(), batch)
+        kernels = placed.series.kernels
+        yield placed, placed.rows(number, kernels.size.max(axis=0), kernels.wait_ns)
+        return
+    exchanged = slab.read()
+    uncounted = [kernels.wait_ns.copy() for kernels in exchanged.kernels]
+    for both, places, size in _by_two_members(exchanged.routes):
+        placed, counts = _Placed.of(exchanged.between(both, places), batch)
+        of_both = [uncounted[member] for member in both]
+        wait_ns = _waits_for_the_peer(placed.series, places[:, counts], of_both)
+        yield placed, placed.rows(number, size[counts], wait_ns)
+
+
+def list_calls(shelf: Shelf, batch: Batch) -> Part | None:
+    """None if there are none."""
+    tables, memberships = [], []
+    count = 0
+    for slab in batch.slabs:
+        for placed, rows in _calls(slab, batch):
+            tables.append(rows)
+            memberships.append(placed.memberships(count))
+            count += placed.series.calls
+    if not count:
+        return None
+    table = joined_rows(tables)
+    order = np.argsort(table["start_ns"], kind="stable")
+    members = Memberships.concat(memberships)
+    members = replace(members, call=np.argsort(order)[members.call])
+    return Part(
+        shelf.put_rows({name: values[order] for name, values in table.items()}),
+        shelf.put(members.take(np.argsort(members.rank, kind="stable"))),
+    )

@@ -1,0 +1,143 @@
+"""Name the groups and links that transfer more slowly than others do the same, and what they share.
+
+Routes are alike if they have one role, as many members and as many hosts. Each kind of call is held
+against the median of the alike routes that carry it; of two, the faster.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...bundle.summary import Finding
+from ...common.text import ms, number_list, rank_list, significant, some
+from ...common.vocabulary import title
+from ...replay.ideal_fixes import USUAL_LINKS
+from ...trace.model import NONE
+from ..basis import Basis
+from .routes import Transfers
+
+# A network's noise makes calls slower, never faster. So even a route's quick calls (its lower
+# quartile) must take this many times as long as the others' slow ones.
+_LEAST_FACTOR = 1.5
+
+# With fewer calls, quartiles say nothing.
+_FEWEST_CALLS = 3
+
+# Of a step.
+_SMALLEST_COST = 0.02
+
+# A rank or host is at fault if this part of the compared routes through it are slow.
+_MOSTLY = 0.5
+
+_ROUTES_IN_A_SENTENCE = 3
+
+
+class Route(NamedTuple):
+    """Per step, over the kinds of call that could be compared."""
+
+    role: str
+    ranks: tuple[int, ...]
+    calls: int
+    low_ns: float
+    median_ns: float
+    usual_ns: float  # what the others' median would take
+    usual_high_ns: float  # and their upper quartile
+
+    @property
+    def cost_ns(self) -> float:
+        """Beyond the usual."""
+        return self.median_ns - self.usual_ns
+
+
+def _likeness(transfers: Transfers, basis: Basis) -> Hashable:
+    """Calls of unknown size are taken to be equal only within a stage, and if equally many."""
+    hosts = {basis.hosts[rank] for rank in transfers.ranks}
+    size: Hashable = transfers.size
+    if transfers.size == NONE:
+        size = basis.stages.get(transfers.ranks[0]), transfers.calls
+    return transfers.role, len(transfers.ranks), len(hosts), transfers.op, size
+
+
+def _compared_routes(all_transfers: list[Transfers], basis: Basis) -> Iterator[Route]:
+    alike: dict[Hashable, list[Transfers]] = defaultdict(list)
+    for transfers in all_transfers:
+        alike[_likeness(transfers, basis)].append(transfers)
+    times: dict[tuple[str, tuple[int, ...]], list[list[float]]] = defaultdict(list)
+    calls = Counter[tuple[str, tuple[int, ...]]]()
+    for kind in alike.values():
+        if len({each.ranks for each in kind}) == 1:
+            continue
+        usual = sorted(kind, key=lambda each: each.median_ns)[(len(kind) - 1) // 2]
+        for each in kind:
+            of_one_call = (each.low_ns, each.median_ns, usual.median_ns, usual.high_ns)
+            times[each.role, each.ranks].append([each.calls_per_step * ns for ns in of_one_call])
+            calls[each.role, each.ranks] += each.calls
+    for (role, ranks), own in times.items():
+        yield Route(role, ranks, calls[role, ranks], *np.sum(own, axis=0))
+
+
+def _shared(slow: list[Route], routes: list[Route], basis: Basis) -> tuple[list[int], str]:
+    """The ranks at fault, and the sentence that says why. By default they are all the members."""
+    members = sorted({rank for route in slow for rank in route.ranks})
+    if len({route.ranks for route in slow}) == 1:
+        return members, ""
+    in_all = sorted(set.intersection(*(set(route.ranks) for route in slow)))
+    if in_all:
+        return in_all, f" They share {rank_list(in_all)}."
+
+    def hosts_of(route: Route) -> set[str | None]:
+        return {basis.hosts[rank] for rank in route.ranks}
+
+    hosts = set.intersection(*map(hosts_of, slow)) - {None}
+    if len(hosts) == 1 and basis.has_several_hosts:
+        host = hosts.pop()
+        kinds = {(route.role, len(hosts_of(route))) for route in slow}
+        through_it = [
+            route
+            for route in routes
+            if host in hosts_of(route) and (route.role, len(hosts_of(route))) in kinds
+        ]
+        if len(slow) >= _MOSTLY * len(through_it):
+            on_it = [rank for rank in members if basis.hosts[rank] == host]
+            return on_it, f" They share the host {host}."
+    return members, ""
+
+
+def _name(route: Route) -> str:
+    return f"{title(route.role)} between ranks {number_list(route.ranks)}"
+
+
+def _factor(route: Route) -> str:
+    return significant(route.median_ns / max(route.usual_ns, 1))
+
+
+def slow_link(transfers: list[Transfers], basis: Basis) -> tuple[Finding | None, list[Route]]:
+    """One finding for all slow routes, about the costliest; and those routes."""
+    routes = list(_compared_routes(transfers, basis))
+    slow = [
+        route
+        for route in routes
+        if route.calls >= _FEWEST_CALLS and route.low_ns > _LEAST_FACTOR * route.usual_high_ns
+    ]
+    slow.sort(key=lambda route: -route.cost_ns)
+    if not slow or slow[0].cost_ns < _SMALLEST_COST * basis.step_ns:
+        return None, []
+    worst, *others = slow
+    text = (
+        f"{_name(worst)} takes {_factor(worst)} times as long to transfer as the same calls "
+        f"elsewhere: {ms(worst.cost_ns)} {basis.per} longer."
+    )
+    if others:
+        names = [f"{_name(route)} ({_factor(route)} times)" for route in others]
+        text += f" Also slow: {some(names, _ROUTES_IN_A_SENTENCE)}."
+    ranks, what_they_share = _shared(slow, routes, basis)
+    text += what_they_share
+    if None in basis.hosts.values():
+        text += " The hosts are not recorded, so it may merely cross between two."
+    ceiling_ns = round(min(sum(route.cost_ns for route in slow), basis.room_ns))
+    finding = Finding(
+        "slow-link", round(worst.cost_ns), ceiling_ns, text, tuple(ranks), scenario=USUAL_LINKS
+    )
+    return finding, slow

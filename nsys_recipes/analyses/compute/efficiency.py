@@ -1,0 +1,142 @@
+"""What the compute kernels achieve, and the findings about them."""
+
+from collections.abc import Collection, Iterator
+
+import pandas as pd
+
+from ...bundle.periods import per_period, per_rank
+from ...bundle.summary import Arithmetic, Finding
+from ...common import scenarios
+from ...common.text import ms, shapes, shorten
+from ...common.vocabulary import (
+    ARITHMETIC_CLASSES,
+    CLASS_WORDS,
+    FLOP_PER_NS_AT_ONE_TFLOPS,
+    MEMORY_BOUND_CLASSES,
+)
+from ..basis import Basis
+from ..tables import Measured
+
+# Every model has some such kernels. From this part of a step on, they are worth a finding.
+_NOTABLE = 0.1
+
+# Large products in BF16 reach 70 to 80% of the data sheet's peak on an H100. What lies below that
+# is a finding if it costs this part of a step.
+_ATTAINABLE = 0.7
+_NOTABLE_SHORTFALL = 0.05
+
+# A peak for the whole needs one for this part of the FLOPs, or of the matrix products' time.
+_MOSTLY = 0.75
+
+_LONGEST_NAME = 70
+
+# What fusing kernels or using tensor cores gains is in no trace. So this factor is supposed.
+_SUPPOSED_FACTOR = 0.5
+
+
+def _gemm_peak(formats: pd.DataFrame) -> tuple[str | None, float | None]:
+    """Where formats are mixed, it is not clear which peak a given count of FLOPs is meant for."""
+    times = formats.groupby("format")["step_ns"].sum()
+    if not times.any() or not (main := times.idxmax()):
+        return None, None
+    peaks = formats.loc[formats["format"] == main, "peak_tflops"]
+    return main, peaks.mean(skipna=False) if times[main] >= _MOSTLY * times.sum() else None
+
+
+def arithmetic(measured: Measured) -> Arithmetic:
+    """A graph that was traced whole may hold any work, so its time counts as not covered."""
+    flops = share = peak = None
+    rows = measured.operator_sums
+    if rows is not None and (total := rows.sum(numeric_only=True))["step_flops"]:
+        classes = measured.classes[measured.classes["class"].isin(ARITHMETIC_CLASSES)]
+        all_ns = classes["step_ns"].sum() + measured.periods["graph_ns"].sum()
+        flops = total["step_flops"] / len(measured.periods)
+        share = total["step_counted_ns"] / max(all_ns, 1)
+        if total["step_flops_with_peak"] >= _MOSTLY * total["step_flops"]:
+            per_ns = total["step_flops_with_peak"] / total["step_at_peak_ns"]
+            peak = per_ns / FLOP_PER_NS_AT_ONE_TFLOPS
+    return Arithmetic(flops, share, peak, *_gemm_peak(measured.formats))
+
+
+def _ceiling_ns(by_rank: pd.DataFrame, basis: Basis) -> int:
+    return round(min(basis.on_any_path(by_rank.sum(axis=1)), basis.step_ns))
+
+
+def _saving(measured: Measured, saved_ns: float, classes: Collection[str]) -> str | None:
+    """The scenario in which those classes together take so much less."""
+    times = per_period(measured, measured.classes[measured.classes["class"].isin(classes)], "class")
+    if times.empty:
+        return None
+    return scenarios.of_factor(times.index, max(1 - saved_ns / times.sum(), 0))
+
+
+def _memory_bound(measured: Measured, basis: Basis) -> Iterator[Finding]:
+    rows = measured.classes[measured.classes["class"].isin(MEMORY_BOUND_CLASSES)]
+    times = per_period(measured, rows, "class")
+    if times.sum() < _NOTABLE * basis.step_ns or times.empty:
+        return
+    parts = ", ".join(f"{CLASS_WORDS[name]} {ms(ns)}" for name, ns in times.items())
+    text = f"Kernels that mostly move data take {basis.amount(times.sum())}: {parts}."
+    kernels = measured.kernels[measured.kernels["class"].isin(MEMORY_BOUND_CLASSES)]
+    for name, ns in per_period(measured, kernels, "name").head(1).items():
+        text += f" The largest is {shorten(name, _LONGEST_NAME)} ({ms(ns)})."
+    yield Finding(
+        "compute",
+        round(times.sum()),
+        _ceiling_ns(per_rank(measured, rows, "class"), basis),
+        text,
+        scenario=scenarios.of_factor(times.index, _SUPPOSED_FACTOR),
+        remedy="Fuse them, with torch.compile or fused norms, activations and attention.",
+    )
+
+
+def _without_tensor_cores(measured: Measured, basis: Basis) -> Iterator[Finding]:
+    rows = measured.formats[measured.formats["format"] == "fp32"]
+    cost_ns = per_period(measured, rows, "format").sum()
+    if cost_ns and cost_ns >= _NOTABLE * basis.step_ns:
+        text = f"Matrix products in FP32 take {basis.amount(cost_ns)}, and use no tensor cores."
+        yield Finding(
+            "compute",
+            round(cost_ns),
+            _ceiling_ns(per_rank(measured, rows, "format"), basis),
+            text,
+            scenario=_saving(measured, (1 - _SUPPOSED_FACTOR) * cost_ns, ["gemm"]),
+            remedy="Use BF16, or allow TF32 (torch.set_float32_matmul_precision).",
+        )
+
+
+def _far_from_the_peak(
+    measured: Measured, by_rank: pd.DataFrame, basis: Basis
+) -> Iterator[Finding]:
+    """A small product is bound by memory, so each counts with the nearer of its two peaks."""
+    rows = measured.operators.dropna(subset="peak_share")
+    share = rows[["peak_share", "bandwidth_share"]].astype(float).max(axis=1)
+    time_ns = rows["step_ns"] / len(measured.periods)
+    shortfall_ns = time_ns * (1 - share / _ATTAINABLE).clip(0)
+    if rows.empty or shortfall_ns.sum() <= _NOTABLE_SHORTFALL * basis.step_ns:
+        return
+    worst = rows.loc[shortfall_ns.idxmax()]
+    text = (
+        f"Operators that stay below {_ATTAINABLE:.0%} of the GPU's peak lose "
+        f"{basis.amount(shortfall_ns.sum())} by that. Most is lost in {worst['operator']} "
+        f"({shapes(worst['shapes'])}), which reaches {worst['peak_share']:.0%} in "
+        f"{ms(time_ns[worst.name])}."
+    )
+    known = by_rank[by_rank["peak_known_ns"] > 0]
+    above_peak = known.assign(step_ns=(known["step_ns"] - known["step_at_peak_ns"]).clip(0))
+    yield Finding(
+        "compute",
+        round(shortfall_ns.sum()),
+        _ceiling_ns(per_rank(measured, above_peak, "class"), basis),
+        text,
+        scenario=_saving(measured, shortfall_ns.sum(), ARITHMETIC_CLASSES),
+        remedy="Give them larger shapes, in multiples of 64, as with larger micro-batches.",
+    )
+
+
+def of_compute(measured: Measured, basis: Basis) -> Iterator[Finding]:
+    """Costs are sums of durations."""
+    yield from _memory_bound(measured, basis)
+    yield from _without_tensor_cores(measured, basis)
+    if measured.operator_sums is not None:
+        yield from _far_from_the_peak(measured, measured.operator_sums, basis)

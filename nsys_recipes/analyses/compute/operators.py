@@ -1,0 +1,184 @@
+"""A rank's compute by operator and shapes, with the FLOPs and bytes of those that have formulas."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ...common.arrays import Array, Rows, combinations, sums, which_names
+from ...common.vocabulary import ARITHMETIC_CLASSES, CLASSES, COMPUTE, FLOP_PER_NS_AT_ONE_TFLOPS
+from ...label.kernels.kernel_names import arithmetic_format, tensor_type
+from ...label.kernels.open_ranges import innermost_open
+from ...label.kernels.range_tree import nearest
+from ...trace.model import NONE, Gpu, Inputs, at
+from ..clipping import Clipped, at_most
+from ..registry import Subject, rank_analysis
+from .arguments import Arguments
+from .bytes_moved import count_bytes
+from .flops import FIRST_FACTOR, FORMULAS, count_flops
+from .peaks import peak_gb_s, peak_tflops
+
+_ARITHMETIC = [CLASSES.index(word) for word in ARITHMETIC_CLASSES]
+
+# PyTorch's name for the type of tensors that are multiplied in each format.
+_TYPE_OF_FORMAT = {"bf16": "c10::BFloat16", "fp16": "c10::Half", "fp8": "c10::Float8"}
+_TYPE_OF_FORMAT |= {"tf32": "float", "fp32": "float"}
+
+
+class _Call(NamedTuple):
+    """What one call of an operator does. NaN stands for unknown."""
+
+    operator: str
+    shapes: str
+    dtype: str
+    flops: float
+    bytes: float
+    at_peak_ns: float  # how long its FLOPs would take at the peak
+    at_bandwidth_ns: float  # likewise its bytes
+
+
+class _Machine(NamedTuple):
+    """What a rank's peaks follow from."""
+
+    gpu: Gpu
+    given_tflops: float | None
+
+    @classmethod
+    def of(cls, subject: Subject) -> "_Machine":
+        return cls(subject.trace.origin.gpu, subject.plan.peak_tflops)
+
+    def peak(self, number_format: str | None) -> float:
+        return self.given_tflops or peak_tflops(self.gpu, number_format) or np.nan
+
+
+@lru_cache(maxsize=65536)  # all ranks that a worker reads make much the same calls
+def _describe(machine: _Machine, operator: str, inputs: Inputs | None, kernel: str) -> _Call:
+    """`kernel` is the call's main one. It tells TF32 from FP32, and under nsys the type."""
+    if inputs is None:
+        return _Call(operator, "", "", *[np.nan] * 4)
+    multiplies = operator in FORMULAS
+    by_kernel = arithmetic_format(kernel) if multiplies else None
+    stand_in = _TYPE_OF_FORMAT.get(by_kernel or "") if multiplies else tensor_type(kernel)
+    arguments = Arguments(inputs, stand_in)
+    dtype = number_format = arguments.type_name(FIRST_FACTOR.get(operator.removeprefix("aten::")))
+    if multiplies and dtype == "fp32":
+        number_format = by_kernel if by_kernel in ("tf32", "fp32") else None
+    flops = count_flops(operator, arguments, kernel) or np.nan
+    size = count_bytes(operator, arguments) or np.nan
+    return _Call(
+        operator=operator,
+        shapes=arguments.shapes_text,
+        dtype=number_format or dtype or "",
+        flops=float(flops),
+        bytes=float(size),
+        at_peak_ns=flops / machine.peak(number_format) / FLOP_PER_NS_AT_ONE_TFLOPS,
+        at_bandwidth_ns=size / (peak_gb_s(machine.gpu) or np.nan),
+    )
+
+
+def _owners(subject: Subject) -> Array:
+    """For each range, the operator that its kernels count for. One with FLOPs takes all within."""
+    ranges, tree = subject.trace.ranges, subject.purposes.tree
+    has_formula = which_names(subject.trace.range_names, FORMULAS.__contains__)[ranges.name]
+    with_formula = nearest(ranges.parent, has_formula)
+    return np.where(with_formula == NONE, tree.inner_operator, with_formula)
+
+
+def _calls(subject: Subject, rows: Array) -> pd.DataFrame:
+    """A row for each call that launched those kernels. Each replay of a graph is a call.
+
+    Its main kernel is the longest of those that multiply, or else of all.
+    """
+    trace, purposes = subject.trace, subject.purposes
+    kernels, owners = trace.kernels.take(rows), _owners(subject)
+    owner = owners[purposes.operator_row[rows]]
+    call, example = combinations(owner, np.where(kernels.in_graph, kernels.launch, 0))
+    main = np.zeros(len(example), np.int64)
+    is_arithmetic = np.isin(purposes.kernel_class[rows], _ARITHMETIC)
+    least_first = np.lexsort((kernels.duration, is_arithmetic))
+    main[call[least_first]] = least_first
+
+    clipped = Clipped.of(kernels.spans, subject.plan.placement)
+    whole_ns, window_ns, step_ns, step_arithmetic_ns = (
+        sums(call, ns, len(example))
+        for ns in (kernels.duration, *clipped[1:], clipped.step_ns * is_arithmetic)
+    )
+    # A call that lost a kernel would seem to do all its work in the rest.
+    lost = innermost_open(trace.ranges, trace.unanswered.thread, trace.unanswered.time)
+    is_whole = ~np.isin(owner[example], at(owners, lost)) & (whole_ns > 0)
+    return pd.DataFrame(
+        {
+            "operator": trace.ranges.name[owner[example]],
+            "inputs": trace.ranges.inputs[owner[example]],
+            "kernel": kernels.name[main],
+            "class": purposes.kernel_class[rows[main]],
+            "is_whole": is_whole,
+            "count": sums(call, clipped.counts, len(example)) > 0,
+            "duration_ns": window_ns,
+            "step_ns": step_ns,
+            "step_arithmetic_ns": step_arithmetic_ns,
+            # A call that an edge cuts counts with the same part of its work as of its time.
+            "calls": window_ns / whole_ns.clip(1),
+            "step_calls": step_ns / whole_ns.clip(1),
+        }
+    )
+
+
+def _with_work(subject: Subject, calls: pd.DataFrame) -> Rows:
+    """Sums for calls that are alike. Each amount comes with the time of the calls that have it."""
+    trace = subject.trace
+    keys = ["operator", "inputs", "kernel", "class", "is_whole"]
+    alike = calls[calls["count"]].groupby(keys, as_index=False).sum()
+    described = [
+        _describe(
+            _Machine.of(subject),
+            trace.range_names[operator],
+            None if inputs == NONE else trace.inputs[inputs],
+            trace.kernel_names[kernel],
+        )
+        for operator, inputs, kernel in alike[keys[:3]].to_numpy().tolist()
+    ]
+    each = pd.DataFrame(described, columns=_Call._fields)
+    rows = {name: each[name].to_numpy(object) for name in ("operator", "shapes", "dtype")}
+    rows["class"] = np.array(CLASSES, object)[alike["class"]]
+    rows |= {name: alike[name].to_numpy(float) for name in ("count", "duration_ns", "step_ns")}
+    for amount, time in (
+        ("flops", "flops_ns"),
+        ("bytes", "bytes_ns"),
+        ("at_peak_ns", "peak_known_ns"),
+        ("at_bandwidth_ns", "bandwidth_known_ns"),
+    ):
+        per_call = each[amount].astype(float).where(alike["is_whole"]).fillna(0).to_numpy()
+        rows[amount] = per_call * alike["calls"].to_numpy()
+        rows[f"step_{amount}"] = per_call * alike["step_calls"].to_numpy()
+        rows[time] = rows["duration_ns"] * (per_call > 0)
+    rows["step_counted_ns"] = alike["step_arithmetic_ns"].to_numpy(float) * (rows["flops"] > 0)
+    rows["step_flops_with_peak"] = rows["step_flops"] * (rows["at_peak_ns"] > 0)
+    return rows
+
+
+def _formats(subject: Subject) -> Rows:
+    """The time of matrix products by the format that their names give, and the peak for that."""
+    kernels = subject.trace.kernels
+    rows = np.flatnonzero(subject.purposes.kernel_class == CLASSES.index("gemm"))
+    step_ns = Clipped.of(kernels.spans.take(rows), subject.plan.placement).step_ns
+    names = np.array([arithmetic_format(name) or "" for name in subject.trace.kernel_names], object)
+    code, formats = pd.factorize(names)
+    return {
+        "format": formats,
+        "step_ns": sums(code[kernels.name[rows]], step_ns, len(formats)),
+        "peak_tflops": np.array([_Machine.of(subject).peak(each) for each in formats], float),
+    }
+
+
+@rank_analysis
+def operators(subject: Subject) -> Iterator[tuple[str, Rows]]:
+    """The coordinator adds up the ranks, and works out the rates."""
+    yield "formats", _formats(subject)
+    rows = np.flatnonzero((subject.purposes.operator_row != NONE) & (subject.label == COMPUTE))
+    if len(rows):
+        table = _with_work(subject, _calls(subject, rows))
+        most = subject.plan.most_named_rows
+        yield "operators", at_most(table, most, table["duration_ns"], {"shapes": "(others)"})

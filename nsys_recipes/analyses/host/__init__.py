@@ -1,0 +1,1 @@
+"""Why does a GPU sit empty, and what does its host do meanwhile?"""

@@ -1,0 +1,1 @@
+"""How full is each GPU, and does its memory grow?"""

@@ -1,0 +1,1 @@
+"""Where does the time go, and how much communication does compute hide?"""

@@ -1,0 +1,105 @@
+"""How long each set of streams ran in each range: all that is needed to relabel streams later."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ...bundle.relabel import SET_OF_THE_POOLED
+from ...common.arrays import (
+    Array,
+    Rows,
+    distinct,
+    joined_rows,
+    pair_key,
+    ranges_of,
+    split_key,
+    sums,
+)
+from ...common.vocabulary import LABELS
+from ...trace import intervals
+from ...trace.intervals import Spans
+from ...trace.model import NONE
+from ..plan import Plan
+from .tracks import Lane, SweptLanes
+
+
+class _Sets(NamedTuple):
+    """Set i of members is members[offsets[i] : offsets[i + 1]]."""
+
+    of_lanes: Array  # for each set of lanes, the number of its set of members
+    offsets: Array
+    members: Array
+
+
+def _sets_of_members(by_lane: SweptLanes, member_of_lane: Array, empty: int) -> _Sets:
+    """Sets that differ only in phases become one. That of no lanes gets the member `empty`."""
+    pairs, count = by_lane.memberships, by_lane.swept.set_count
+    without_lanes = np.setdiff1d(np.arange(count), pairs.set)
+    which_set, member = split_key(
+        distinct(
+            pair_key(pairs.set, member_of_lane[pairs.lane]),
+            pair_key(without_lanes, np.full(len(without_lanes), empty)),
+        )
+    )
+    offsets = np.searchsorted(which_set, np.arange(count + 1))
+    # Arrow numbers equal texts, so each list of members is given to it as its bytes.
+    buffers = [None, pa.py_buffer(offsets * member.itemsize), pa.py_buffer(member)]
+    encoded = pa.Array.from_buffers(pa.large_binary(), count, buffers).dictionary_encode()
+    number = np.asarray(encoded.indices)
+    _, example = np.unique(number, return_index=True)
+    first, stop = offsets[example], offsets[example + 1]
+    return _Sets(number, np.append(0, np.cumsum(stop - first)), member[ranges_of(first, stop)])
+
+
+def _rows(sets: _Sets, subrange: int, duration: Array, step_ns: Array) -> Rows:
+    """The window lists every set, so that all kinds on a stream are known."""
+    listed = np.flatnonzero((duration > 0) | (subrange == 0))
+    first, stop = sets.offsets[listed], sets.offsets[listed + 1]
+    which_set = np.repeat(listed, stop - first)
+    return {
+        "subrange": np.full(len(which_set), subrange),
+        "set": which_set,
+        "duration_ns": duration[which_set],
+        "step_ns": step_ns[which_set] * (subrange == 0),
+        "member": sets.members[ranges_of(first, stop)],
+    }
+
+
+def _rows_of_the_pooled(members: Array) -> Rows:
+    zeros = dict.fromkeys(("subrange", "duration_ns", "step_ns"), np.zeros_like(members))
+    return zeros | {"set": np.full(len(members), SET_OF_THE_POOLED), "member": members}
+
+
+def _described(members: list[Lane]) -> Rows:
+    """With one more row, for "empty"."""
+    rows = [(each.kind, each.stream, each.communicator, LABELS[each.label]) for each in members]
+    kind, stream, communicator, label = zip(*rows, ("empty", NONE, "", "empty"))
+    return {
+        "kind": np.array(kind, object),
+        "stream": np.array(stream),
+        "communicator": np.array(communicator, object),
+        "label": np.array(label, object),
+    }
+
+
+def activity(by_lane: SweptLanes, plan: Plan) -> Rows:
+    """The rank's rows of that table. The phases of a communicator count as one member here."""
+    members = list(dict.fromkeys([*(lane.member for lane in by_lane.lanes), *by_lane.pooled]))
+    number_of = {member: number for number, member in enumerate(members)}
+    member_of_lane = np.array([number_of[lane.member] for lane in by_lane.lanes], np.int64)
+    sets = _sets_of_members(by_lane, member_of_lane, empty=len(members))
+
+    def time_in(over: Spans) -> Array:
+        of_lanes = intervals.time_by_set(by_lane.swept, over)
+        return sums(sets.of_lanes, of_lanes, len(sets.offsets) - 1)
+
+    ranges, step_ns = plan.ranges, time_in(plan.placement.scope)
+    parts = [
+        _rows(sets, subrange, time_in(ranges.take(np.array([subrange]))), step_ns)
+        for subrange in range(len(ranges.start))
+    ]
+    pooled = np.array([number_of[member] for member in by_lane.pooled], np.int64)
+    rows = joined_rows([*parts, _rows_of_the_pooled(pooled)])
+    member = rows.pop("member")
+    return rows | {name: values[member] for name, values in _described(members).items()}

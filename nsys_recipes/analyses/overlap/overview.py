@@ -1,0 +1,40 @@
+"""A rank's strips for the page's timeline: of its window, and more finely of the typical step."""
+
+import numpy as np
+
+from ...bundle.drawing import FIRST_ROLE_INK, FIRST_WAITING_INK, INKS
+from ...common.arrays import Array, Rows
+from ...common.vocabulary import COMPUTE, GRAPH, ROLES
+from ...trace.intervals import last_at_or_before
+from ..plan import Plan
+from .sweep import RankSweep
+
+
+def _inks(sweep: RankSweep) -> Array:
+    """2 x sets: what computes, and the first role that communicates."""
+    present = sweep.present
+    computing = np.select(
+        [present[:, COMPUTE], present[:, GRAPH]], [INKS.index("compute"), INKS.index("graph")]
+    )
+    roles = present[:, : len(ROLES)]
+    role = roles.argmax(axis=1)
+    waits = sweep.waiting[np.arange(len(role)), role]
+    communicating = role + np.where(waits, FIRST_WAITING_INK, FIRST_ROLE_INK)
+    return np.array([computing, communicating * roles.any(axis=1)], np.uint8)
+
+
+def strips(sweep: RankSweep, plan: Plan) -> Rows:
+    """Each sample is what runs in the middle of its interval, which keeps shares unbiased."""
+    shown = tuple(plan.in_own_time(np.array(plan.shown)).tolist())
+    stretches = [
+        each for each in dict.fromkeys([plan.placement.window, shown]) if each[0] < each[1]
+    ]
+    inks = _inks(sweep)
+    middles = (np.arange(plan.strip_samples) + 0.5) / plan.strip_samples
+    samples = np.empty(len(stretches), object)
+    for row, (low_ns, high_ns) in enumerate(stretches):
+        moments = low_ns + (middles * (high_ns - low_ns)).astype(np.int64)
+        sets = sweep.swept.sets[last_at_or_before(sweep.swept.edges, moments)]
+        samples[row] = inks[:, sets].tobytes()
+    start, end = np.array(stretches, np.int64).reshape(-1, 2).T + plan.placement.shift_ns
+    return {"start_ns": start, "end_ns": end, "samples": samples}

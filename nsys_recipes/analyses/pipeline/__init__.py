@@ -1,0 +1,1 @@
+"""How large is a pipeline's bubble, and is one stage too slow?"""

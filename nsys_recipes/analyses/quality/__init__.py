@@ -1,0 +1,1 @@
+"""What does the capture lack, and which option would record it?"""

@@ -1,0 +1,142 @@
+"""What the ranks' captures do not cover: damaged records, missing steps, and different ones."""
+
+from collections.abc import Iterator
+
+from ...common.errors import Notice
+from ...common.text import plural, rank_list, some
+from ...label.job import Decided
+from ...label.ranks.job import Job, silent_processes
+from ...label.ranks.rank import Rank
+from ...label.timeline.steady import is_damaged
+
+# A launch can fail without a kernel. So few mean nothing, unless they leave a step in doubt.
+_FEWEST_LOST_KERNELS = 10
+
+# Timed captures differ by a step or so. A short one has at most this part of the longest one's.
+_SHORT = 0.5
+
+_AGAINST_LOSS = (
+    "Record fewer steps with --capture-range=cudaProfilerApi, or add --cuda-flush-interval=1000."
+)
+_AGAINST_UNEVEN_CAPTURES = (
+    "Record all ranks over the same steps, as with --capture-range=cudaProfilerApi."
+)
+
+
+def _numbers(ranks: list[Rank]) -> str:
+    return rank_list([rank.number for rank in ranks])
+
+
+def _has_lost_kernels(rank: Rank) -> bool:
+    lost = rank.recording.origin.lost_kernels
+    spoils_a_step = is_damaged(rank.steps.spans, rank.recording.doubtful.spans).any()
+    return lost >= _FEWEST_LOST_KERNELS or bool(lost and spoils_a_step)
+
+
+def _lost_records(job: Job, stuck: frozenset[int]) -> Iterator[Notice]:
+    """A hang explains why a rank's last launches have no kernels."""
+    ranks = [rank for rank in job.ranks if rank.number not in stuck]
+    if with_holes := list(filter(_has_lost_kernels, ranks)):
+        count = sum(rank.recording.origin.lost_kernels for rank in with_holes)
+        yield Notice(
+            "lost-records",
+            f"The launches of {plural(count, 'kernel')} on {_numbers(with_holes)} are recorded, "
+            "but not the kernels. The window has too much Empty there, and those steps are left "
+            f"out of the findings. {_AGAINST_LOSS}",
+        )
+    if with_signs := [rank for rank in ranks if rank.recording.origin.lost_records]:
+        sign = with_signs[0].recording.origin.lost_records
+        yield Notice(
+            "lost-records",
+            f"Records seem lost on {_numbers(with_signs)} ({sign}), so Empty may be too large. "
+            f"{_AGAINST_LOSS}",
+        )
+    if silent := [f"{pid} in {path.name}" for path, pid in silent_processes(job.ranks)]:
+        yield Notice(
+            "lost-records",
+            f"The process {some(silent)} launches kernels, but none is recorded, so it counts as a "
+            f"missing rank. {_AGAINST_LOSS}",
+        )
+
+
+def _malformed_events(job: Job) -> Iterator[Notice]:
+    files = {rank.recording.path: rank.recording.origin.skipped for rank in job.ranks}
+    if places := [f"{path.name} has {skipped}" for path, skipped in files.items() if skipped]:
+        further = f" So do {len(places) - 1:,} more files." if places[1:] else ""
+        yield Notice(
+            "bad-events",
+            f"{places[0]}.{further} Such events were skipped. Look at that place: if it held "
+            "kernels, they are missing from the figures.",
+        )
+
+
+def _bad_events(job: Job) -> Iterator[Notice]:
+    yield from _malformed_events(job)
+    if ranks := [rank for rank in job.ranks if rank.recording.origin.dropped_kernels]:
+        kernels = plural(sum(rank.recording.origin.dropped_kernels for rank in ranks), "kernel")
+        yield Notice(
+            "bad-events",
+            f"Left out {kernels} on {_numbers(ranks)} with a missing time, or ending before "
+            "starting.",
+        )
+    if ranks := [rank for rank in job.ranks if rank.recording.origin.cut_kernels]:
+        kernels = plural(sum(rank.recording.origin.cut_kernels for rank in ranks), "kernel")
+        yield Notice(
+            "bad-events",
+            f"Later kernels on the same stream contradict the duration of {kernels} on "
+            f"{_numbers(ranks)}. Each was given its usual length, and a step in which that "
+            "matters is left out of the findings.",
+        )
+
+
+def recorded_apart(decided: Decided) -> frozenset[int]:
+    """The ranks that share no step with the one that has most.
+
+    Where nothing ties their clocks, that is all that their captures do not overlap.
+    """
+    placements, island = decided.timeline.placements, decided.clocks.island
+    reference = max(decided.job.ranks, key=lambda rank: len(placements[rank.number].steps))
+
+    def extent(rank: Rank) -> tuple[int, int]:
+        shift_ns = decided.clocks.shift_ns(rank)
+        return rank.recording.first_ns + shift_ns, rank.recording.last_ns + shift_ns
+
+    def is_apart(rank: Rank) -> bool:
+        own, others = (placements[each.number].step_numbers for each in (rank, reference))
+        if len(own) and (own[0] > others[-1] or own[-1] < others[0]):
+            return True
+        has_counters = len(own) and min(rank.steps.counter[0], reference.steps.counter[0]) >= 0
+        if has_counters or island[rank.number] == island[reference.number]:
+            return False
+        firsts, lasts = zip(extent(rank), extent(reference))
+        return bool(max(firsts) > min(lasts))
+
+    return frozenset(rank.number for rank in decided.job.ranks if is_apart(rank))
+
+
+def _uneven_captures(decided: Decided, apart: frozenset[int]) -> Iterator[Notice]:
+    if apart:
+        yield Notice(
+            "different-steps",
+            f"The capture of {rank_list(sorted(apart))} seems to hold other steps than the rest, "
+            "unless its host's clock is far off. The two sides are not compared or matched. "
+            f"{_AGAINST_UNEVEN_CAPTURES}",
+        )
+    counts = {rank: len(own.steps) for rank, own in decided.timeline.placements.items()}
+    most = max(counts.values())
+    short = [rank for rank, count in counts.items() if count < most and count <= _SHORT * most]
+    short = [rank for rank in short if not counts[rank] or counts[rank] < most - 1]
+    if short:
+        fewest = min(counts[rank] for rank in short)
+        yield Notice(
+            "short-capture",
+            f"Others have {plural(most, 'whole step')}, but {rank_list(short)} as few as {fewest}. "
+            "A rank is judged only in the steps that it has, and waiting for it is unknown in the "
+            f"rest. {_AGAINST_UNEVEN_CAPTURES}",
+        )
+
+
+def check_coverage(decided: Decided, stuck: frozenset[int], apart: frozenset[int]) -> list[Notice]:
+    """`stuck` are the ranks in a hang, and `apart` those of `recorded_apart`."""
+    notices = [*_lost_records(decided.job, stuck), *_bad_events(decided.job)]
+    return [*notices, *_uneven_captures(decided, apart)] if decided.job.coherent else notices

@@ -1,0 +1,1 @@
+"""Which rank holds up the others, and why?"""

@@ -1,0 +1,227 @@
+"""Name the ranks that hold up the others.
+
+A straggler needs more time of its own than the ranks that do the same work, by more than this
+trace's noise, and the others wait for it. Its own time is that of its compute kernels (the cause
+"gpu"), or that of an empty GPU that waits for launches or copies (the cause "host").
+
+A rank that computes longer because it was given more data is no straggler. That is imbalance.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ...bundle.summary import Straggler
+from ...common.arrays import Array
+from ...common.vocabulary import ROLES
+from ...label.timeline.timeline import Timeline
+from ..basis import Basis
+from ..tables import Measured
+from .excess import Excess, Kin, find_excess, mean_over_steps, over_healthy
+from .reasons import LARGER, Hints, Reason, Work
+
+# Every rank stumbles now and then. It must be slow in this part of the steps, by this part of its
+# threshold; or far too slow repeatedly, at a cost of this part of a step.
+_PERSISTENT = 0.75
+_SLOW_IN_A_STEP = 0.5
+_REPEATEDLY = 2
+_COSTLY = 0.05
+
+# Slack in the schedule absorbs some of a delay, but the others must feel this part of it.
+_LEAST_FELT = 0.25
+
+# With equal work, a rank's compute varies by less than this from step to step.
+_LEAST_UNEVENNESS = 0.04
+
+# A slow GPU's excess is the same part of each step, to about this.
+_STEADY_EXCESS = 0.005
+
+
+class Evidence(NamedTuple):
+    """What is the same for all sets of peers."""
+
+    measured: Measured
+    timeline: Timeline
+    basis: Basis
+    blame_ns: dict[int, float]  # see cross/blame.py
+    scatter_ns: int  # of the ends of one collective
+    clock_error_ns: int
+
+
+class Imbalance(NamedTuple):
+    """Work that is shared out unevenly. Without a rank, none is the busiest beyond chance."""
+
+    cost_ns: float  # per step, beyond the peers
+    rank: int | None
+    reason: str
+
+
+class Compared(NamedTuple):
+    """What holding ranks against their peers shows. Both lists have the costliest first."""
+
+    stragglers: tuple[Straggler, ...]
+    imbalances: tuple[Imbalance, ...]
+    ranks: frozenset[int]  # those that could be compared
+
+
+def _own_times(evidence: Evidence) -> pd.DataFrame:
+    """The periods to compare, with the columns gpu, host and copies.
+
+    They are the steady steps, and the stalls that some rank causes again and again. Without
+    launches, all of Empty counts as the host's. Work that was launched but does not run waits for
+    something else, such as its turn on the GPU.
+    """
+    measured, timeline = evidence.measured, evidence.timeline
+    placements = timeline.placements
+    periods = measured.periods.assign(unseen_ns=0)
+    if not measured.steps.empty:
+        unseen_ns = np.concatenate(
+            [placements[rank].steps.unseen_ns for rank in sorted(placements)]
+        )
+        steps = measured.steps.assign(unseen_ns=unseen_ns)
+        recurring = [stall.step for stall in timeline.stalls if stall.recurs and stall.ranks]
+        periods = steps[steps["steady"] | steps["step"].isin(recurring)]
+    periods = periods[periods["window_ns"] > 0]
+    periods = periods[~periods["rank"].map(lambda rank: placements[rank].is_doubtful).astype(bool)]
+    copies = periods["copy_ns"] + periods["peer_copy_ns"]
+    return periods.assign(
+        gpu=periods["compute_ns"] + periods["overlap_ns"],
+        host=(periods["starved_ns"] + copies).fillna(periods["empty_ns"]) + periods["unseen_ns"],
+        copies=copies,
+    )
+
+
+class _Peers:
+    """Ranks that do the same work, in the steps that two or more of them have."""
+
+    def __init__(self, periods: pd.DataFrame, evidence: Evidence, work: Work) -> None:
+        self._periods = periods = periods[periods.duplicated("step", keep=False)]
+        self._evidence = evidence
+        self._work = work
+        ranks, row = np.unique(periods["rank"], return_inverse=True)
+        steps, column = np.unique(periods["step"], return_inverse=True)
+        self.ranks: list[int] = ranks.tolist()
+        self._time: dict[str, Array] = {}  # ranks x steps
+        for name in ("gpu", "host", "copies", "window_ns", "communicate_ns"):
+            self._time[name] = np.full((len(ranks), len(steps)), np.nan)
+            self._time[name][row, column] = periods[name].to_numpy(float)
+
+    @property
+    def comparable(self) -> bool:
+        """A graph that was traced whole hides whether it computes or waits."""
+        periods = self._periods
+        return not periods.empty and bool(periods["graph_ns"].sum() <= periods["gpu"].sum())
+
+    def _excess(self, cause: str) -> Excess:
+        """Compute counts in proportion. A host's delay does not grow with the step."""
+        evidence = self._evidence
+        scale_ns = max(float(np.nanmedian(self._time["gpu"] + self._time["host"])), 1)
+        floor = evidence.measured.jitter
+        if cause == "gpu":
+            scale_ns = max(float(np.nanmedian(self._time["gpu"])), 1)
+            # Each collective lets its members go at slightly different times: a random walk.
+            calls = self._periods[[f"{role}_kernels" for role in ROLES]].sum(axis=1).mean()
+            floor += 2 * evidence.scatter_ns * np.sqrt(calls) / scale_ns
+        floor = max(floor, evidence.clock_error_ns / scale_ns, evidence.scatter_ns / scale_ns)
+        basis = evidence.basis
+        kin = Kin(
+            host=pd.factorize(np.array([basis.hosts[rank] for rank in self.ranks], object))[0],
+            batch=np.array([basis.batches[rank] for rank in self.ranks]),
+        )
+        return find_excess(self._time[cause], kin, None if cause == "gpu" else scale_ns, floor)
+
+    def _felt_ns(self, healthy: Array) -> Array:
+        """For each rank, how much of its delay is felt: its blame beyond the healthy ranks'.
+
+        In a pipeline every stage is blamed for some bubble, which can drown a small delay. Slow
+        ranks share their blame. Then, and where calls are not matched, the delay shows as a rank
+        waiting less than its peers.
+        """
+        blame_ns = np.array([self._evidence.blame_ns.get(rank, 0) for rank in self.ranks], float)
+        blame_ns -= np.median(blame_ns[healthy])
+        waits_less_ns = -mean_over_steps(over_healthy(self._time["communicate_ns"], healthy))
+        return np.asarray(np.maximum(blame_ns, waits_less_ns / 2))
+
+    def _slow_ranks(self, cause: str, excess: Excess) -> Iterator[Straggler]:
+        felt_ns = self._felt_ns(excess.healthy)
+        peers = np.array(self.ranks)[excess.healthy].tolist()
+        copies_ns = mean_over_steps(over_healthy(self._time["copies"], excess.healthy))
+        has_experts = bool(self._periods["ep_kernels"].any())
+        for row in np.flatnonzero(~excess.healthy).tolist():
+            has_step = np.isfinite(excess.ns[row])
+            relative, threshold = excess.relative[row, has_step], excess.threshold[row]
+            cost_ns = float(excess.ns[row, has_step].mean())
+            step_ns = self._time["window_ns"][row, has_step].mean()
+            slow_steps = int((relative > _SLOW_IN_A_STEP * threshold).sum())
+            persistent = slow_steps >= _PERSISTENT * len(relative)
+            if not persistent:
+                slow_steps = int((relative > max(threshold, excess.step_threshold[row])).sum())
+            recurs_at_a_cost = slow_steps >= _REPEATEDLY and cost_ns >= _COSTLY * step_ns
+            if not (persistent or recurs_at_a_cost) or felt_ns[row] < _LEAST_FELT * cost_ns:
+                continue
+            rank, kernels = self.ranks[row], None
+            if cause == "gpu":
+                hints = Hints(has_experts, varies=bool(relative.std() > _STEADY_EXCESS))
+                reason = self._work.reason([rank], peers, hints)
+                kernels = self._work.kernels_at_fault(rank, peers)
+            else:
+                kind = "copies" if copies_ns[row] > cost_ns / 2 else "late launches"
+                reason = Reason(kind, kind)
+            yield Straggler(
+                rank=rank,
+                cause=cause,
+                cost_ns=round(cost_ns),
+                threshold_ns=round(excess.threshold_ns[row]),
+                ceiling_ns=round(min(cost_ns, step_ns)),
+                peers=len(self.ranks) - 1,
+                slow_steps=slow_steps,
+                steps=len(relative),
+                persistent=persistent,
+                kind=reason.kind,
+                kernels=kernels,
+                reason=reason.text,
+            )
+
+    def _changing_load(self, excess: Excess) -> Iterator[Imbalance]:
+        """Whole steps that differ between healthy ranks by more than their single kernels do."""
+        time = self._time["gpu"][excess.healthy]
+        time = time[:, np.isfinite(time).sum(axis=0) > 1]
+        least_noise = max(_LEAST_UNEVENNESS, self._evidence.measured.jitter)
+        if excess.step_noise > least_noise and time.size:
+            cost_ns = float((np.nanmax(time, axis=0) - np.nanmean(time, axis=0)).mean())
+            reason = f"a rank's compute varies by {excess.step_noise:.0%} from step to step"
+            busiest = np.unique(np.array(self.ranks)[excess.healthy][np.nanargmax(time, axis=0)])
+            if len(busiest) == 1:
+                reason += f"; that it is always rank {busiest[0]} could be chance"
+            yield Imbalance(cost_ns, None, reason)
+
+    def faults(self, cause: str) -> Iterator[Straggler | Imbalance]:
+        """Those of that cause."""
+        excess = self._excess(cause)
+        for slow in self._slow_ranks(cause, excess):
+            is_given_more = slow.kind == LARGER
+            yield Imbalance(slow.cost_ns, slow.rank, slow.reason or "") if is_given_more else slow
+        if cause == "gpu":
+            yield from self._changing_load(excess)
+
+
+def compare_peers(peer_sets: list[list[int]], evidence: Evidence, work: Work) -> Compared:
+    """Each straggler is listed once, with its costlier cause."""
+    periods = _own_times(evidence)
+    sets = [_Peers(periods[periods["rank"].isin(ranks)], evidence, work) for ranks in peer_sets]
+    sets = [peers for peers in sets if peers.comparable]
+    # Without steps, start-up would pass for a slow host.
+    causes = ("gpu",) if evidence.measured.steps.empty else ("gpu", "host")
+    found = [each for peers in sets for cause in causes for each in peers.faults(cause)]
+    found.sort(key=lambda each: -each.cost_ns)
+    stragglers: dict[int, Straggler] = {}
+    for each in found:
+        if isinstance(each, Straggler):
+            stragglers.setdefault(each.rank, each)
+    return Compared(
+        stragglers=tuple(stragglers.values()),
+        imbalances=tuple(each for each in found if isinstance(each, Imbalance)),
+        ranks=frozenset(rank for peers in sets for rank in peers.ranks),
+    )

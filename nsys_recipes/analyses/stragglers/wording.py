@@ -1,0 +1,129 @@
+"""The findings for stragglers, imbalance and stalls, in words."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pandas as pd
+
+from ...bundle.summary import Finding, Stall, Straggler
+from ...common import scenarios
+from ...common.text import duration, ms_range, plural, rank_list, some
+from ...replay.ideal_fixes import EVEN_WORK
+from ..basis import Basis
+from .comparison import Imbalance
+
+# Further ones are only counted. The summary lists them all.
+_MOST_STRAGGLER_FINDINGS = 3
+_STALLS_IN_A_SENTENCE = 3
+
+# Where the host tells nothing, ranks that are slow within this factor of each other go together.
+_ABOUT_AS_SLOW = 1.5
+
+# Of a step; for stalls, of the time of all steps.
+_SMALLEST_IMBALANCE = 0.03
+_SMALLEST_STALLS = 0.01
+
+
+def _grouped(stragglers: tuple[Straggler, ...], basis: Basis) -> list[list[Straggler]]:
+    """Ranks that share a host and a fault, the costliest first."""
+    has_several_hosts = basis.has_several_hosts
+    groups: list[list[Straggler]] = []
+    latest: dict[tuple[str | None, str], list[Straggler]] = {}
+    for straggler in stragglers:
+        key = basis.hosts[straggler.rank], straggler.kind
+        group = latest.get(key)
+        if group and (has_several_hosts or _ABOUT_AS_SLOW * straggler.cost_ns >= group[0].cost_ns):
+            group.append(straggler)
+        else:
+            latest[key] = [straggler]
+            groups.append(latest[key])
+    return groups
+
+
+def _of_group(group: list[Straggler], basis: Basis) -> Finding:
+    worst = group[0]
+    ranks = sorted(each.rank for each in group)
+    subject = f"Rank {worst.rank} holds up the job: it"
+    longer = ms_range(group[-1].cost_ns, worst.cost_ns)
+    if len(group) > 1:
+        host = basis.hosts[worst.rank]
+        where = f", all on {host}," if host else ""
+        subject = f"{rank_list(ranks).capitalize()}{where} hold up the job: each"
+    does = "computes" if worst.cause == "gpu" else "leaves its GPU empty"
+    text = (
+        f"{subject} {does} {longer} {basis.per} longer than healthy ranks with the same work "
+        f"({worst.reason})"
+    )
+    if worst.steps > 1:
+        text += f", in {worst.slow_steps} of {worst.steps} steps"
+    ceiling_ns = basis.on_any_path(pd.Series({each.rank: each.ceiling_ns for each in group}))
+    return Finding(
+        "straggler",
+        worst.cost_ns,
+        round(ceiling_ns),
+        f"{text}.",
+        tuple(ranks),
+        scenario=scenarios.of_stragglers(ranks),
+    )
+
+
+def of_stragglers(
+    stragglers: tuple[Straggler, ...], basis: Basis, all_are_recorded: bool
+) -> Iterator[Finding]:
+    """One for each rank or host, with its own reason."""
+    groups = _grouped(stragglers, basis)
+    findings = [_of_group(group, basis) for group in groups[:_MOST_STRAGGLER_FINDINGS]]
+    further = sum(map(len, groups[_MOST_STRAGGLER_FINDINGS:]))
+    for finding in findings:
+        text = finding.text
+        if finding is findings[0] and not all_are_recorded:
+            text += " A rank that was not recorded may be slower still."
+        if finding is findings[-1] and further:
+            text += f" summary.json has {plural(further, 'more slow rank')}."
+        yield replace(finding, text=text)
+
+
+def of_imbalance(imbalances: tuple[Imbalance, ...], basis: Basis) -> Iterator[Finding]:
+    """At most one, about the costliest. No rank is at fault for what it is given."""
+    if not imbalances or imbalances[0].cost_ns < _SMALLEST_IMBALANCE * basis.step_ns:
+        return
+    cost_ns, rank, reason = imbalances[0]
+    who = "each step's busiest rank computes"
+    ranks: tuple[int, ...] = ()
+    if rank is not None:
+        who, ranks = f"rank {rank} computes", (rank,)
+    text = (
+        f"Work is shared out unevenly: {who} {basis.amount(cost_ns)} longer than its peers "
+        f"({reason}). Sequences of different lengths do that, and so does a hot expert."
+    )
+    yield Finding("imbalance", round(cost_ns), round(cost_ns), text, ranks, scenario=EVEN_WORK)
+
+
+def _what_happened(stall: Stall) -> str:
+    who = rank_list(stall.ranks) if stall.ranks else "all ranks"
+    return {
+        "host": f"the GPU sits empty on {who}",
+        "gpu": f"kernels run that much longer on {who}",
+        "start": f"the first kernel of {who} comes only then, as when a profiler is slow to start",
+        "communication": "all recorded ranks spend it in communication",
+    }[stall.cause]
+
+
+def _in_short(stall: Stall) -> str:
+    who = f"{rank_list(stall.ranks)}, " if stall.ranks else ""
+    return f"step {stall.step} ({who}{duration(stall.length_ns)})"
+
+
+def of_stalls(stalls: tuple[Stall, ...], basis: Basis, step_count: int) -> Iterator[Finding]:
+    """At most one, about the longest."""
+    total_ns = sum(stall.length_ns for stall in stalls)
+    if not stalls or total_ns < _SMALLEST_STALLS * step_count * basis.step_ns:
+        return
+    worst, *others = stalls
+    text = f"Step {worst.step} stalls for {duration(worst.length_ns)}: {_what_happened(worst)}."
+    if others:
+        text += f" Also {some(list(map(_in_short, others)), _STALLS_IN_A_SENTENCE)}."
+        text += f" That is {len(stalls)} of {step_count} steps, and {duration(total_ns)} in all."
+    text += " The other figures leave stalls out."
+    ranks = tuple(sorted({rank for stall in stalls for rank in stall.ranks}))
+    yield Finding("stall", worst.length_ns, total_ns, text, ranks)

@@ -1,1 +1,0 @@
-"""Conclusions from the tables: stragglers, findings, warnings, metrics and comparisons."""

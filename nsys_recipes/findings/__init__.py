@@ -1,0 +1,1 @@
+"""From the analyses to the summary: findings with gains and remedies, metrics, comparisons."""

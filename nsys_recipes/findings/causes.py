@@ -1,0 +1,105 @@
+"""Gather the findings that name a cause: a hang, stalls, stragglers, a stage or a link."""
+
+from typing import NamedTuple
+
+from ..analyses.basis import Basis
+from ..analyses.communication.hangs import find_hang
+from ..analyses.communication.slow_links import Route, slow_link
+from ..analyses.pipeline.slow_stages import slow_stage
+from ..analyses.quality.limits import matched_share
+from ..analyses.stragglers import wording as culprits
+from ..analyses.stragglers.comparison import Compared, Evidence, compare_peers
+from ..analyses.stragglers.reasons import Work
+from ..analyses.tables import Measured
+from ..bundle.summary import Finding, Stall, Straggler
+from ..label.job import Decided
+
+
+class Causes(NamedTuple):
+    """What is wrong with a run, as opposed to where its time goes."""
+
+    findings: list[Finding]
+    stragglers: tuple[Straggler, ...] | None  # None if that is unknown
+    stalls: tuple[Stall, ...]
+    stuck: frozenset[int]  # the ranks in a hang
+    slow_routes: list[Route]
+    hang_ns: int | None  # when it begins
+
+
+def _compare(
+    decided: Decided, measured: Measured, sets: list[list[int]], basis: Basis, work: Work
+) -> Compared:
+    """Ranks that recorded different steps are no peers."""
+    sides = [
+        [rank for rank in ranks if (rank in basis.apart) == is_apart]
+        for ranks in sets
+        for is_apart in (False, True)
+    ]
+    evidence = Evidence(
+        measured=measured,
+        timeline=decided.timeline,
+        basis=basis,
+        blame_ns=decided.blame_ns,
+        scatter_ns=decided.waits.scatter_ns,
+        clock_error_ns=decided.clocks.residual_ns or 0,
+    )
+    return compare_peers([ranks for ranks in sides if ranks], evidence, work)
+
+
+def _known_stragglers(
+    compared: Compared, peer_sets: list[list[int]], measured: Measured
+) -> tuple[Straggler, ...] | None:
+    """To say that there is none, all peers must have been compared, and some waiting traced."""
+    if compared.stragglers:
+        return compared.stragglers
+    all_were_compared = bool(peer_sets) and all(map(compared.ranks.issuperset, peer_sets))
+    all_were_compared &= measured.periods["rank"].nunique() == len(measured.ranks)
+    return () if all_were_compared and matched_share(measured.communicators) else None
+
+
+def _of_stages(
+    decided: Decided, measured: Measured, compared: Compared, basis: Basis, work: Work
+) -> Finding | None:
+    """A slow one. Ranks that are named already, or in doubt, do not count."""
+    placements = decided.timeline.placements
+    left_out = {each.rank for each in compared.stragglers if each.cause == "gpu"}
+    left_out |= {rank for rank, placement in placements.items() if placement.is_doubtful}
+    left_out |= basis.apart
+    periods = measured.periods[~measured.periods["rank"].isin(left_out)]
+    # Without steps, stages are cut at different points of the schedule.
+    return None if measured.steps.empty else slow_stage(periods, basis, work)
+
+
+def find_causes(
+    decided: Decided,
+    measured: Measured,
+    peer_sets: list[list[int]],
+    basis: Basis,
+    all_are_recorded: bool,
+) -> Causes:
+    """Between reports of different jobs, only each one's stalls can be told."""
+    hang = find_hang(decided)
+    stalls = tuple(
+        stall
+        for stall in decided.timeline.stalls
+        if not (hang and stall.end_ns - stall.length_ns // 2 > hang.since_ns)
+    )
+    findings = [hang.finding] if hang else []
+    findings += culprits.of_stalls(stalls, basis, measured.steps["step"].nunique())
+    stuck = hang.stuck if hang else frozenset()
+    hang_ns = hang.since_ns if hang else None
+    if not decided.job.coherent:
+        return Causes(findings, None, stalls, stuck, [], hang_ns)
+
+    work = Work(measured)
+    compared = _compare(decided, measured, peer_sets, basis, work)
+    stalling = {rank for stall in stalls if stall.recurs for rank in stall.ranks}
+    not_yet_named = tuple(
+        each for each in compared.stragglers if each.persistent or each.rank not in stalling
+    )
+    findings += culprits.of_stragglers(not_yet_named, basis, all_are_recorded)
+    findings += culprits.of_imbalance(compared.imbalances, basis)
+    of_links, slow_routes = slow_link(decided.transfers, basis)
+    findings += filter(None, (_of_stages(decided, measured, compared, basis, work), of_links))
+    stragglers = _known_stragglers(compared, peer_sets, measured)
+    return Causes(findings, stragglers, stalls, stuck, slow_routes, hang_ns)

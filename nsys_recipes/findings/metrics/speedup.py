@@ -1,0 +1,51 @@
+"""How much faster a run is than its baseline, or why a median step cannot tell."""
+
+from ...bundle.outcome import RunData
+from ...common.text import significant
+from ...label.steps import SERVING_KINDS
+from ..comparison.comparable import mismatch
+from .registry import Unknown
+
+# Where medians and means disagree by more than this factor, the medians miss a part of the steps.
+_AGREEMENT = 1.15
+
+_OF_A_SERVER = {kind.name.lower() for kind in SERVING_KINDS}
+
+
+def _by_kind(baseline: RunData, run: RunData) -> float | None:
+    """For servers: the baseline's mix of steps, at each run's median for each kind."""
+    now = {each.kind: each.median_ns for each in run.record.step_kinds}
+    shared = [each for each in baseline.record.step_kinds if each.kind in now.keys() & _OF_A_SERVER]
+    if not shared:
+        return None
+    before_ns = sum(each.steps * each.median_ns for each in shared)
+    return before_ns / sum(each.steps * now[each.kind] for each in shared)
+
+
+def _pace_ns(run: RunData) -> float:
+    """The mean step, with the stalls that are no one-offs."""
+    recurring = [stall.length_ns for stall in run.record.stalls if stall.recurs]
+    step_count = run.periods["step"].nunique() + len(recurring)
+    return float(run.periods["window_ns"].mean() + sum(recurring) / step_count)
+
+
+def speedup_over(baseline: RunData, run: RunData) -> float:
+    """Raises Unknown, so that a gate fails where the figure would mislead."""
+    if baseline.steps.empty:
+        raise Unknown("the baseline has no steps")
+    if run.steps.empty:
+        raise Unknown("no steps were found")
+    if reason := mismatch(baseline, run):
+        raise Unknown(f"the runs' steps are not the same thing: {reason}")
+    if any(finding.kind == "hang" for finding in run.record.findings):
+        raise Unknown("the job hangs")
+    if (of_a_server := _by_kind(baseline, run)) is not None:
+        return of_a_server
+    by_medians = float(baseline.periods["window_ns"].median() / run.periods["window_ns"].median())
+    by_means = _pace_ns(baseline) / _pace_ns(run)
+    if not 1 / _AGREEMENT <= by_medians / by_means <= _AGREEMENT:
+        raise Unknown(
+            f"the median steps give {significant(by_medians)} but the mean steps "
+            f"{significant(by_means)}, as long steps recur"
+        )
+    return by_medians

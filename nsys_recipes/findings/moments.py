@@ -1,0 +1,122 @@
+"""For each finding, a rank and a stretch of time in which it can be seen."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from ..bundle.summary import Finding, Moment
+from ..bundle.tables import RunTables
+from ..common.arrays import as_floats
+from ..common.vocabulary import ROLES
+from ..label.timeline.timeline import Timeline
+from ..trace.model import NONE
+from .causes import Causes
+
+# The typical step is the example, unless it has less than this part of the rank's mean.
+_TYPICAL_ENOUGH = 0.5
+
+# The columns of `steps` whose sum is what a finding is about. For other kinds, that is compute.
+_COMPUTE = ["compute_ns", "overlap_ns"]
+_COLUMNS = {role: [f"{role}_exposed_ns"] for role in ROLES} | {
+    "empty": ["empty_ns"],
+    "host-bound": ["empty_ns"],
+    "graph": ["graph_ns"],
+    "overlap": ["overlap_ns"],
+}
+
+# These are about what a rank has more of than the others in the same step.
+_AGAINST_PEERS = ("straggler", "imbalance")
+
+
+class _Moments:
+    """Of one run's findings."""
+
+    def __init__(self, tables: RunTables, causes: Causes, timeline: Timeline) -> None:
+        self._tables = tables
+        self._causes = causes
+        self._timeline = timeline
+        self._slow_hosts = {each.rank for each in causes.stragglers or () if each.cause == "host"}
+
+    def _of_period(self, period: pd.Series, role: str | None = None) -> Moment:
+        step = None if self._tables.steps.empty else int(period["step"])
+        start_ns, end_ns = int(period["start_ns"]), int(period["end_ns"])
+        return Moment(int(period["rank"]), step, start_ns, end_ns, role)
+
+    def _of_hang(self, finding: Finding, since_ns: int) -> Moment:
+        """From a usual step before it, which shows where the absent rank stopped."""
+        low_ns, high_ns = self._timeline.window
+        kinds = self._timeline.step_kinds
+        start_ns = max(since_ns - kinds[0].median_ns, low_ns) if kinds else low_ns
+        end_ns = min(since_ns + finding.cost_ns, high_ns) if finding.cost_ns else high_ns
+        rank = min(finding.ranks or self._causes.stuck)
+        return Moment(rank, None, start_ns, max(end_ns, start_ns), None)
+
+    def _of_stall(self) -> Moment:
+        stall = self._causes.stalls[0]
+        steps = self._tables.steps
+        rank = min(stall.ranks or steps["rank"][steps["step"] == stall.step].tolist())
+        return Moment(rank, stall.step, stall.start_ns, stall.end_ns, None)
+
+    def _of_memory(self, finding: Finding) -> Moment:
+        """The step for which the fullest rank reaches its peak, or failing that its window.
+
+        The host allocates, and it can be steps ahead. So the kernel that it launches next counts.
+        """
+        peaks = self._tables.memory_peaks
+        peak = peaks[peaks["rank"].isin(finding.ranks)].sort_values("headroom_bytes").iloc[0]
+        steps = self._tables.steps[self._tables.steps["rank"] == peak["rank"]]
+        if pd.notna(kernel_ns := peak["kernel_ns"]):
+            around = steps[(steps["start_ns"] <= kernel_ns) & (kernel_ns < steps["end_ns"])]
+            if len(around):
+                return self._of_period(around.iloc[0])
+        windows = self._tables.windows
+        return replace(self._of_period(windows[windows["rank"] == peak["rank"]].iloc[0]), step=None)
+
+    def _role(self, finding: Finding) -> str | None:
+        if finding.kind == "slow-link":
+            return self._causes.slow_routes[0].role
+        return finding.kind if finding.kind in ROLES else None
+
+    def _amounts(self, finding: Finding) -> pd.Series:
+        """For each period of the ranks in question, how much it has of what the finding says."""
+        periods = self._tables.periods
+        columns = _COLUMNS.get(finding.kind, _COMPUTE)
+        if finding.kind == "slow-link":
+            columns = [f"{self._role(finding)}_transfer_ns"]
+        elif finding.kind == "straggler" and self._slow_hosts.intersection(finding.ranks):
+            columns = _COLUMNS["empty"]
+        amounts = as_floats(periods[columns]).sum(axis=1)
+        if finding.kind in _AGAINST_PEERS:
+            stages = self._tables.ranks.set_index("rank")["stage"].fillna(NONE)
+            peers = [periods["rank"].map(stages), periods["step"]]
+            amounts = (amounts - amounts.groupby(peers).transform("median")).clip(lower=0)
+        is_named = periods["rank"].isin(finding.ranks)
+        return amounts[is_named] if is_named.any() else amounts
+
+    def _of_steady_steps(self, finding: Finding) -> Moment:
+        """The rank that has most of it, in the typical step if that shows it, else in its worst."""
+        periods = self._tables.periods
+        amounts = self._amounts(finding)
+        ranks = periods["rank"][amounts.index]
+        own = amounts[ranks == amounts.groupby(ranks).mean().idxmax()]
+        typical = own[periods["step"][own.index] == self._timeline.shown_step]
+        shows_it = (typical > _TYPICAL_ENOUGH * own.mean()).any()
+        row = typical.index[0] if shows_it else own.idxmax()
+        return self._of_period(periods.loc[row], self._role(finding))
+
+    def of(self, finding: Finding) -> Moment:
+        if finding.kind == "hang" and self._causes.hang_ns is not None:
+            return self._of_hang(finding, self._causes.hang_ns)
+        if finding.kind == "stall":
+            return self._of_stall()
+        if finding.kind == "memory":
+            return self._of_memory(finding)
+        return self._of_steady_steps(finding)
+
+
+def with_moments(
+    findings: tuple[Finding, ...], tables: RunTables, causes: Causes, timeline: Timeline
+) -> tuple[Finding, ...]:
+    """The same findings, each with its moment."""
+    moments = _Moments(tables, causes, timeline)
+    return tuple(replace(finding, moment=moments.of(finding)) for finding in findings)

@@ -1,0 +1,1 @@
+"""Lining up the calls of two members of a communicator."""

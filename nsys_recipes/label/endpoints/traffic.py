@@ -1,0 +1,71 @@
+"""A rank's communication as the coordinator has it: the endpoints, and handles to their kernels."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...common.arrays import Array
+from ...trace.scratch import Shelf, Stored
+from .endpoints import Collectives, Endpoint, FoundTraffic
+from .operations import Messages, Unanswered
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sorted(Collectives):
+    """By endpoint. Within each, its collectives come before its exchanges with known peers.
+
+    A kernel's *place* is its row among those of its endpoint.
+    """
+
+    row: Array  # among the rank's communication kernels, in the trace's order
+
+
+class Stretch(NamedTuple):
+    """The rows of one endpoint."""
+
+    first: int
+    first_exchange: int
+    stop: int
+    first_message: int
+    stop_message: int
+
+
+class Traffic(NamedTuple):
+    """One rank's communication."""
+
+    kernels: Stored[Sorted]
+    messages: Stored[Messages]  # by endpoint, with their kernels' places as rows
+    endpoints: tuple[Endpoint, ...]
+    stretches: tuple[Stretch, ...]  # for each endpoint
+    has_fused_kernels: bool
+    unanswered: tuple[Unanswered, ...]
+    longest_ns: int  # of a kernel
+    last_end_ns: int
+
+
+def store_traffic(found: FoundTraffic, shelf: Shelf) -> Traffic:
+    """Sort the kernels and messages so that any endpoint's can be read at once."""
+    kernels, messages = found.collectives, found.messages
+    endpoints = np.arange(len(found.endpoints) + 1)
+    key = 2 * kernels.endpoint.astype(np.int64)
+    key[messages.row[messages.peer >= 0]] += 1
+    order = np.argsort(key, kind="stable").astype(np.int32)
+    first, first_exchange = np.searchsorted(key[order], [2 * endpoints, 2 * endpoints + 1])
+
+    place = np.empty_like(order)
+    place[order] = np.arange(len(order)) - first[kernels.endpoint[order]]
+    of_message = kernels.endpoint[messages.row]
+    message_order = np.argsort(of_message, kind="stable")
+    first_message = np.searchsorted(of_message[message_order], endpoints)
+    edges = (first, first_exchange, first[1:], first_message, first_message[1:])
+    return Traffic(
+        kernels=shelf.put(Sorted(**kernels.take(order).columns(), row=order)),
+        messages=shelf.put(replace(messages, row=place[messages.row]).take(message_order)),
+        endpoints=found.endpoints,
+        stretches=tuple(map(Stretch, *(each.tolist() for each in edges))),
+        has_fused_kernels=found.has_fused_kernels,
+        unanswered=found.unanswered,
+        longest_ns=int(kernels.duration.max(initial=0)),
+        last_end_ns=int(kernels.end.max(initial=0)),
+    )

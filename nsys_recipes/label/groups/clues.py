@@ -1,0 +1,304 @@
+"""What an endpoint's behaviour says of its role.
+
+No clue decides alone. Each names the roles that it allows, and a role is settled when all clues
+together leave just one. "other" stands for all that is none of the five parallelisms, so ruling
+roles out never settles one: some clue must speak for it.
+
+Each threshold is what the kind of parallelism gives in theory, with a margin for the calls at the
+edges of a model, such as those of the embedding and the loss.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from ...common.vocabulary import PARALLELISMS
+from ...trace.model import Op
+from ..endpoints.behaviour import Behaviour
+
+ANY_ROLE = frozenset((*PARALLELISMS, "other"))
+
+# The roles that can use each kind of traffic. Tied embeddings are reduced between pipeline stages.
+ROLES_BY_TRAFFIC = {
+    Op.ALL_REDUCE: ("tp", "dp", "cp", "ep", "pp"),
+    Op.SEND_RECV: ("pp", "cp", "ep"),
+    Op.ALL_TO_ALL: ("ep", "cp"),
+    Op.UNKNOWN: PARALLELISMS,
+}
+
+# Shares of an endpoint's calls, where theory says all or none.
+_NEARLY_ALL = 0.9
+_MOST = 0.75
+_HALF = 0.5
+_FEW = 0.25
+_NEARLY_NONE = 0.05
+
+# Half of TP's reductions are in the forward pass, or a third with recomputation.
+_TP_FORWARD = 0.2
+
+# Statistics, such as the experts' load or FP8's scales, are smaller than this. Training's
+# activations and gradients are not.
+_LEAST_TENSOR_BYTES = 4096
+
+# CP exchanges come in bursts around each attention kernel, so only some have a product after them.
+_CP_INTERLEAVED = 0.2
+
+# Dispatch and combine alternate, so about half of the stretches are experts and half the rest of
+# a layer. Dense layers and the backward pass shift that.
+_EP_AROUND_EXPERTS = 0.3
+_EP_AROUND_LAYERS = 0.2
+
+# A pipeline stage has one neighbour on each side.
+_PP_PEERS = 2
+
+# The word and the position embeddings are each reduced once a step.
+_MOST_EMBEDDING_REDUCTIONS = 2
+
+# TP's forward reductions block, and its backward ones may overlap: half, less a margin.
+_TP_BLOCKING = 0.4
+
+# A single layer under TP is reduced twice in each pass.
+_FEWEST_FORWARD_REDUCTIONS = 2
+_FEWEST_REDUCTIONS = 4
+
+# Layers are alike, so under TP only the head makes a long stretch.
+_EVEN = 0.15
+
+# The forward pass is a third of a step, or a quarter with recomputation.
+_FORWARD_SHARE = 0.24
+
+# Sharded weights are gathered for the forward and again for the backward pass, so twice for each
+# reduction. Sequence parallelism reaches 1.5.
+_GATHERS_TWICE = 1.8
+
+# Activations have a size or two. Weights have more: the embedding's, a layer's, the last norm's.
+_SIZES_OF_WEIGHTS = 3
+
+
+class Clue(NamedTuple):
+    """`why` is shown to the user as evidence. A clue that only rules a role out has no words."""
+
+    allows: frozenset[str]
+    why: str = ""
+
+
+def one_of(roles: str, why: str) -> Clue:
+    """A clue for the roles in that text, such as "dp cp"."""
+    return Clue(frozenset(roles.split()), why)
+
+
+def not_one_of(roles: str) -> Clue:
+    """A clue against them."""
+    return Clue(ANY_ROLE - set(roles.split()))
+
+
+class Case(NamedTuple):
+    """The roles that are still possible, and the evidence that has narrowed them."""
+
+    roles: frozenset[str]
+    reasons: tuple[str, ...] = ()
+
+    @property
+    def role(self) -> str | None:
+        """The role, once it is settled."""
+        return min(self.roles) if len(self.roles) == 1 and self.reasons else None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether further clues can settle it. If the clues conflict, no role is left."""
+        return len(self.roles) > 1
+
+    def given(self, clues: Iterable[Clue]) -> "Case":
+        """Narrowed by those clues."""
+        roles, reasons = self
+        for allows, why in clues:
+            if why and not roles <= allows:
+                reasons = (*reasons, why)
+            roles &= allows
+        return Case(roles, reasons)
+
+
+def _moves_tensors(seen: Behaviour) -> bool:
+    is_large = seen.largest_bytes is None or seen.largest_bytes >= _LEAST_TENSOR_BYTES
+    return seen.op == Op.ALL_REDUCE and is_large
+
+
+def _could_be_a_loss(seen: Behaviour) -> bool:
+    return not seen.sized and (seen.per_step or 0) <= 1
+
+
+def reduces_in_forward(seen: Behaviour) -> bool:
+    """Before the backward pass there are no gradients, so it reduces activations."""
+    return (
+        _moves_tensors(seen)
+        and seen.reductions > 0
+        and (seen.forward or 0) >= _TP_FORWARD
+        and seen.forward_calls >= _FEWEST_FORWARD_REDUCTIONS
+        and seen.interleaved >= _FEW
+    )
+
+
+def _reduces_after_forward(seen: Behaviour) -> bool:
+    return (
+        _moves_tensors(seen)
+        and seen.reductions > 0
+        and seen.forward is not None
+        and seen.forward <= _NEARLY_NONE
+        and not _could_be_a_loss(seen)
+    )
+
+
+def reduces_gradients(seen: Behaviour) -> bool:
+    """TP cannot do without reductions in the forward pass."""
+    return _reduces_after_forward(seen) and not seen.may_be_tp
+
+
+def mirrors_in_every_pass(seen: Behaviour) -> bool:
+    """Megatron's TP reduces on a second stream in the backward pass, for each micro-batch."""
+    return _reduces_after_forward(seen) and seen.mirrors_forward and seen.in_every_pass
+
+
+def reduces_beside_tp(seen: Behaviour) -> bool:
+    """Gradients, or a part of TP: only its members can tell."""
+    return _reduces_after_forward(seen) and seen.may_be_tp and not mirrors_in_every_pass(seen)
+
+
+def in_every_layer(seen: Behaviour) -> bool:
+    """Without phases, as in serving: TP reduces at even distances, and the next product waits."""
+    is_often = seen.per_step is None or seen.per_step >= _FEWEST_REDUCTIONS or not seen.training
+    return (
+        seen.op == Op.ALL_REDUCE
+        and seen.forward is None
+        and is_often
+        and seen.reductions >= _FEWEST_REDUCTIONS
+        and seen.interleaved >= _HALF
+        and seen.uneven < _EVEN
+        and not absent_for_long(seen)
+        and seen.blocking >= _TP_BLOCKING
+        and seen.gathers < _GATHERS_TWICE * seen.reductions
+    )
+
+
+def absent_for_long(seen: Behaviour) -> bool:
+    """Without phases, the forward pass shows as a long stretch without gradients to reduce."""
+    return (
+        _moves_tensors(seen)
+        and seen.forward is None
+        and seen.reductions > 0
+        and (seen.longest_stretch or 0) >= _FORWARD_SHARE
+        and seen.training
+        and not _could_be_a_loss(seen)
+    )
+
+
+def around_attention(seen: Behaviour) -> bool:
+    """CP exchanges keys and values, or heads, right at the attention kernels.
+
+    A collective in the background can land there by chance, at the same point of every layer. So
+    collectives must also block.
+    """
+    if seen.at_attention < _MOST:
+        return False
+    blocks_in_layers = seen.blocking >= _HALF and seen.interleaved >= _CP_INTERLEAVED
+    return seen.op != Op.ALL_REDUCE or blocks_in_layers
+
+
+def beside_fsdp_copies(seen: Behaviour) -> bool:
+    """FSDP2 packs and unpacks its buffers with kernels of its own."""
+    return seen.op == Op.ALL_REDUCE and seen.gathers > 0 and seen.at_fsdp_copy >= _NEARLY_ALL
+
+
+def _only_gathers(seen: Behaviour) -> bool:
+    is_in_training = seen.training and not around_attention(seen)
+    return _moves_tensors(seen) and seen.gathers > 0 and not seen.reductions and is_in_training
+
+
+def gathers_weights(seen: Behaviour) -> bool:
+    """Weights can be fetched ahead of their use, and they come in many sizes."""
+    is_prefetched = seen.blocking < _HALF and not seen.may_be_tp
+    return _only_gathers(seen) and (is_prefetched or seen.recurring_sizes >= _SIZES_OF_WEIGHTS)
+
+
+def after_optimizer(seen: Behaviour) -> bool:
+    """A sharded optimizer gathers the weights that it has just updated."""
+    return _only_gathers(seen) and seen.after_optimizer >= _NEARLY_ALL
+
+
+def unlike_tied_embeddings(seen: Behaviour) -> bool:
+    """Those are a pipeline's only collective: an all-reduce or two after the backward pass."""
+    is_rare = (seen.per_step or 0) <= _MOST_EMBEDDING_REDUCTIONS
+    is_alike = seen.ops == {Op.ALL_REDUCE} and is_rare and not seen.backward_calls
+    return seen.op == Op.ALL_REDUCE and not is_alike
+
+
+def one_way_between_neighbours(seen: Behaviour) -> bool:
+    """A pipeline fills and drains by one-way messages. CP's ring always goes both ways."""
+    return (
+        seen.op == Op.SEND_RECV
+        and bool(seen.one_way)
+        and seen.peers <= _PP_PEERS
+        and seen.interleaved > 0
+        and seen.at_attention < _HALF
+    )
+
+
+def around_experts(seen: Behaviour) -> bool:
+    """Between dispatch and combine lie matrix products, but no norm and no attention."""
+    return (
+        seen.op in (Op.SEND_RECV, Op.ALL_TO_ALL)  # without calls, an all-to-all is SendRecv too
+        and seen.around_experts >= _EP_AROUND_EXPERTS
+        and seen.around_layers >= _EP_AROUND_LAYERS
+        and not (around_attention(seen) or one_way_between_neighbours(seen))
+    )
+
+
+def between_layer_stacks(seen: Behaviour) -> bool:
+    """A pipeline whose calls are not recorded: whole layers lie between its exchanges."""
+    return (
+        seen.op == Op.SEND_RECV
+        and seen.around_layers >= _NEARLY_ALL
+        and seen.at_attention < _FEW
+        and (seen.blocking >= _HALF or (seen.forward or 0) >= _FEW)
+    )
+
+
+def _of_activations(seen: Behaviour) -> bool:
+    return reduces_in_forward(seen) or in_every_layer(seen)
+
+
+_CLUES: dict[Callable[[Behaviour], bool], Clue] = {
+    around_attention: one_of("cp", "it sits next to the attention kernels"),
+    reduces_in_forward: one_of("tp ep", "it reduces activations in the forward pass"),
+    in_every_layer: one_of(
+        "tp ep", "compute waits for reductions spread evenly through the layers"
+    ),
+    mirrors_in_every_pass: one_of("tp", "each backward pass reduces as often as a forward pass"),
+    reduces_beside_tp: one_of(
+        "tp dp cp pp", "this stream reduces only in or after the backward pass"
+    ),
+    reduces_gradients: one_of("dp cp pp", "it reduces only in or after the backward pass"),
+    absent_for_long: one_of("dp cp pp", "it reduces in one part of the step only"),
+    beside_fsdp_copies: one_of("dp", "it gathers next to FSDP's copy kernels"),
+    after_optimizer: one_of("dp", "it gathers right after the optimizer, as for a sharded one"),
+    gathers_weights: one_of("dp", "it gathers in the background or in many sizes, as for weights"),
+    one_way_between_neighbours: one_of("pp", "one-way sends and receives with one or two peers"),
+    around_experts: one_of("ep", "exchanges before and after bare matrix products (experts)"),
+    between_layer_stacks: one_of("pp", "exchanges between whole stacks of layers"),
+    lambda seen: seen.may_be_mixed: one_of("", "TP and another role may share this stream"),
+    unlike_tied_embeddings: not_one_of("pp"),
+    lambda seen: not around_attention(seen): not_one_of("cp"),
+    lambda seen: _of_activations(seen) and not seen.only_around_experts: not_one_of("ep"),
+}
+_HOUSEKEEPING = one_of("other", "only messages of a few bytes (loss, norm or barrier)")
+
+
+def open_case(op: Op) -> Case:
+    """Before any clue, for that kind of traffic."""
+    return Case(frozenset((*ROLES_BY_TRAFFIC[op], "other")))
+
+
+def clues_in(seen: Behaviour) -> list[Clue]:
+    """All that hold."""
+    if seen.tiny:
+        # A loss over a divided vocabulary is reduced for each token, yet fits one block too.
+        return [] if seen.may_be_larger else [_HOUSEKEEPING]
+    return [clue for holds, clue in _CLUES.items() if holds(seen)]

@@ -1,0 +1,82 @@
+"""Give each communicator a role, by the strongest evidence at hand.
+
+In falling order, that is: the user's flags; what the framework states; a declared layout; and how
+the communicators behave and lie in the grid of ranks. docs/roles.md describes each for users.
+"""
+
+from typing import NamedTuple
+
+from ...common.errors import Notice
+from ...options import Options
+from ...parallel.workers import Workers
+from ..endpoints.endpoints import Implied
+from ..kernels.framework_names import role_of_group
+from ..ranks.job import Job
+from . import layout_check
+from .communicators import Communicator, Verdict, by_identity
+from .flags import apply_comm_roles, by_stream_flags
+from .grid import decide_together
+from .joining import join_anonymous, with_timed_sizes
+from .layout import Contradiction, Layout, declared_layout
+from .shape import job_shape
+
+
+class Roles(NamedTuple):
+    """A job's communicators with their verdicts, and what those add up to."""
+
+    communicators: list[Communicator]
+    layout: dict[str, int]  # the group size of each role that is established
+    stages: dict[int, int]  # by rank, where known
+    notices: list[Notice]
+
+
+def _if_undisputed(by_member: list[Implied | None], words: str) -> Verdict | None:
+    """The role that members imply, unless they imply several."""
+    source_by_role = {implied.role: implied.by for implied in by_member if implied}
+    if len(source_by_role) != 1:
+        return None
+    role, source = source_by_role.popitem()
+    return Verdict(role, "high", words.format(source))
+
+
+def _by_statement(communicator: Communicator) -> Verdict | None:
+    """The group's name, a library's own kernels, or a framework's ranges."""
+    endpoints = [member.endpoint for member in communicator.members]
+    if all(each.behaviour.tiny for each in endpoints):
+        return None  # losses and norms are summed over groups of any name
+    for description in dict.fromkeys(each.group.description for each in endpoints if each.group):
+        if description and (role := role_of_group(description)):
+            return Verdict(role, "high", f"the group is named {description}")
+    libraries = [endpoint.library for endpoint in endpoints]
+    ranges = [endpoint.ranges for endpoint in endpoints]
+    by_library = _if_undisputed(libraries, "these are {} kernels")
+    return by_library or _if_undisputed(ranges, "launched inside the range {}")
+
+
+def _decide(
+    job: Job, stated: list[Communicator], layout: Layout | None, workers: Workers
+) -> tuple[list[Communicator], list[Notice]]:
+    """Raises `Contradiction` if the layout does not fit."""
+    communicators = decide_together(job, join_anonymous(job, stated, layout, workers))
+    communicators = with_timed_sizes(job, communicators)
+    return layout_check.apply_layout(communicators, layout) if layout else (communicators, [])
+
+
+def assign_roles(job: Job, options: Options, workers: Workers) -> Roles:
+    """Find the job's communicators, and decide their roles."""
+    stated = [
+        each.judged(by_stream_flags(each, options) or _by_statement(each))
+        for each in by_identity(job)
+    ]
+    try:
+        layout = declared_layout(job, options)
+        communicators, notices = _decide(job, stated, layout, workers)
+    except Contradiction as contradiction:
+        layout = None
+        communicators, _ = _decide(job, stated, layout, workers)
+        message = f"{contradiction}. The layout was not used. {layout_check.REMEDY}"
+        notices = [Notice(layout_check.CODE, message)]
+    # Joining gives the names that the user has seen, so --comm-role comes after it.
+    communicators = apply_comm_roles(communicators, options)
+    shape = job_shape(job, communicators, layout)
+    return Roles(communicators, shape.sizes, shape.stages, notices)

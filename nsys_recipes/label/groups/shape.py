@@ -1,0 +1,144 @@
+"""What the communicators show of the job's shape: each role's size, and the pipelines' stages."""
+
+import math
+from typing import NamedTuple
+
+from ...common.arrays import connected_sets
+from ...common.vocabulary import PARALLELISMS
+from ...trace.model import Op
+from ..kernels.framework_names import is_embedding_group, is_expert_group
+from ..ranks.job import Job
+from .communicators import Communicator
+from .layout import Layout
+
+
+class Shape(NamedTuple):
+    """What is established of the job's parallelism."""
+
+    sizes: dict[str, int]  # of each role's groups
+    stages: dict[int, int]  # by rank
+
+
+def _description(communicator: Communicator) -> str:
+    group = communicator.members[0].endpoint.group
+    return group.description if group else ""
+
+
+def _links_stages(communicator: Communicator) -> bool:
+    """Tied embeddings join just the first and the last stage, and so say nothing of the others."""
+    description = _description(communicator)
+    is_named = communicator.verdict.confidence == "high" and not is_embedding_group(description)
+    return communicator.role == "pp" and (communicator.op != Op.ALL_REDUCE or is_named)
+
+
+def pipelines_of(job: Job, communicators: list[Communicator]) -> dict[int, list[int]]:
+    """The ranks of each rank's pipeline, where its communicators show them."""
+    links = [each.ranks for each in communicators if _links_stages(each) and len(each.ranks) > 1]
+    # The world's communicator carries many pipelines, so it counts only if there is no other.
+    links = [ranks for ranks in links if len(ranks) < len(job.ranks)] or links
+    chains = connected_sets({rank for ranks in links for rank in ranks}, links)
+    return {rank: chain for chain in chains for rank in chain}
+
+
+def _shows_whole_pipeline(job: Job, link: Communicator) -> bool:
+    """With ranks missing it may be one link of a longer pipeline, unless it is named as one."""
+    all_are_known = link.size == len(link.ranks)
+    return all_are_known and (not job.missing or link.verdict.confidence == "high")
+
+
+def _dense(communicators: list[Communicator], role: str) -> list[Communicator]:
+    """Those of that role, but for the experts' own, which have a grid of their own."""
+    return [
+        each
+        for each in communicators
+        if each.role == role
+        and not is_expert_group(_description(each))
+        and not (role == "tp" and each.behaviour.only_around_experts)
+    ]
+
+
+def _replicas_times_shards(own: list[Communicator]) -> int | None:
+    """Of one rank's DP groups, those that lie within no other multiply, as under HSDP.
+
+    None if their members are not known well enough to tell.
+    """
+    if len({each.name.partition("/")[0] for each in own}) == 1:
+        return own[0].size
+    if any(each.size != len(each.ranks) for each in own):
+        return None
+    groups = {frozenset(each.ranks) for each in own}
+    widest = [group for group in groups if not any(group < other for other in groups)]
+    share_one_rank = sum(map(len, widest)) - len(widest) + 1 == len(frozenset.union(*widest))
+    return math.prod(map(len, widest)) if share_one_rank else None
+
+
+def _dp_size(communicators: list[Communicator], room: int | None) -> int | None:
+    """`room` is what TP and PP leave of the world, if that is known."""
+    groups = _dense(communicators, "dp")
+    if not groups:
+        return None
+    rank = groups[0].recorded[0]
+    own = [each for each in communicators if rank in each.ranks]
+    tp_partners = {other for each in _dense(own, "tp") for other in each.ranks} - {rank}
+    # Experts can be replicated across a TP group too.
+    groups = [each for each in _dense(own, "dp") if tp_partners.isdisjoint(each.ranks)]
+    if room and room in {each.size for each in groups}:
+        return room
+    size = _replicas_times_shards(groups) if groups else None
+    may_lack_a_part = any(each.may_hide_an_axis and each.op == Op.ALL_REDUCE for each in own)
+    return size if size == room or (room is None and not may_lack_a_part) else None
+
+
+def _seen_pipelines(job: Job, communicators: list[Communicator], ranks_per_stage: int) -> Shape:
+    pipelines = pipelines_of(job, communicators)
+    lengths = {len(chain) for chain in pipelines.values()}
+    links = [each for each in communicators if _links_stages(each)]
+    if (
+        len(lengths) == 1
+        and all(_shows_whole_pipeline(job, link) for link in links)
+        and min(lengths) * ranks_per_stage <= job.least_size
+    ):
+        stages = {rank: chain.index(rank) for rank, chain in pipelines.items()}
+        return Shape({"pp": min(lengths)}, stages)
+    return Shape({}, {})
+
+
+def _largest(communicators: list[Communicator]) -> int | None:
+    return max((each.size for each in communicators if each.size), default=None)
+
+
+def _room_for_dp(job: Job, communicators: list[Communicator], sizes: dict[str, int]) -> int | None:
+    """The world over TP and PP. None unless each of those is of a known size, or surely absent."""
+    world_size = job.world_size or (None if job.missing else len(job.ranks))
+    roles = {each.role for each in communicators}
+    is_in_doubt = any(each.may_hide_an_axis for each in communicators)
+    may_be_present = {"tp", "pp"} if is_in_doubt else roles & {"tp", "pp"}
+    if world_size is None or not may_be_present <= sizes.keys():
+        return None
+    room, rest = divmod(world_size, sizes.get("tp", 1) * sizes.get("pp", 1))
+    return None if rest else room
+
+
+def job_shape(job: Job, communicators: list[Communicator], layout: Layout | None) -> Shape:
+    """What the communicators show goes before what was declared."""
+    if not job.coherent:
+        return Shape({}, {})
+    sizes = dict(layout.group_sizes) if layout else {}
+    for role in ("tp", "cp"):
+        if size := _largest(_dense(communicators, role)):
+            sizes[role] = size
+    if size := _largest([each for each in communicators if each.role == "ep"]):
+        sizes["ep"] = size
+
+    least_dp = _largest(_dense(communicators, "dp")) if "ep" not in sizes else None
+    ranks_per_stage = sizes.get("tp", 1) * (least_dp or sizes.get("dp", 1))
+    pp_size, stages = _seen_pipelines(job, communicators, ranks_per_stage)
+    sizes |= pp_size
+    if not stages and layout and "pp" in sizes:
+        for rank in job.ranks:
+            for group in layout.groups("pp", rank.number):
+                stages[rank.number] = group.index(rank.number)
+    room = _room_for_dp(job, communicators, sizes)
+    if (size := _dp_size(communicators, room)) and (room or "dp" not in sizes):
+        sizes["dp"] = size
+    return Shape({role: sizes[role] for role in PARALLELISMS if role in sizes}, stages)

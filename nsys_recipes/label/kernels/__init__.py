@@ -1,0 +1,1 @@
+"""What each kernel is: its kind, phase, class, range and operator."""

@@ -1,0 +1,41 @@
+"""Which range was open on the host when a kernel was issued."""
+
+import re
+
+import numpy as np
+
+from ...common.arrays import Array, groups, which_names
+from ...trace.intervals import last_at_or_before
+from ...trace.model import NONE, Kernels, Nested, Trace, at
+
+
+def innermost_open(ranges: Nested, thread: Array, time: Array) -> Array:
+    """For each moment, the row of the innermost range that is open on its thread, or NONE.
+
+    The search begins at the range that started last. If that has ended, any range that is still
+    open started earlier and ends later, and so is one of its ancestors.
+    """
+    found = np.full(len(time), NONE)
+    if not len(ranges):
+        return found
+    for number, moments in groups(thread).items():
+        if (rows := ranges.by_thread.get(number)) is not None:
+            last = last_at_or_before(ranges.start[rows], time[moments])
+            found[moments] = np.where(last == NONE, NONE, rows[last])
+
+    searching = np.flatnonzero(found != NONE)
+    while len(searching):
+        searching = searching[ranges.end[found[searching]] <= time[searching]]
+        found[searching] = ranges.parent[found[searching]]
+        searching = searching[found[searching] != NONE]
+    return found
+
+
+def enclosing_name(trace: Trace, kernels: Kernels, pattern: re.Pattern[str]) -> Array:
+    """For each kernel, the name of the innermost matching range around its launch, or NONE."""
+    matches = which_names(trace.range_names, pattern.search)
+    if not matches.any():
+        return np.full(len(kernels), NONE)
+    ranges = trace.ranges.take(matches[trace.ranges.name])
+    rows = innermost_open(ranges, kernels.thread, kernels.issued)
+    return at(ranges.name, rows)

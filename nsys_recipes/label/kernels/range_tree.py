@@ -1,0 +1,167 @@
+"""One tree of all that a process's threads annotate, and where in it any moment lies.
+
+Two things join the threads' own trees. What autograd runs for an operator goes below the range in
+which that operator ran forward, where sequence numbers link the two. Whatever else a helper thread
+does goes below the range that the main thread is in.
+"""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from ...common.arrays import Array, groups, pair_key, renumber, split_key, which_names
+from ...common.vocabulary import NO_RANGE, PATH_SEPARATOR
+from ...trace.intervals import last_at_or_before, union
+from ...trace.model import NONE, RangeKind, Ranges, Trace, at
+from . import framework_names as names
+from .open_ranges import innermost_open
+from .range_names import layer_of, path_of
+
+# Real trees are a dozen annotations deep. What lies below this depth counts for its ancestor.
+_DEEPEST = 32
+
+OUTSIDE = 0  # the path of what lies in no annotation
+
+
+def nearest(parent: Array, is_wanted: Array) -> Array:
+    """For each row, itself or its nearest ancestor that is wanted, or NONE.
+
+    A pointer to an unwanted row takes over that row's pointer, which doubles its reach each round.
+    """
+    found = np.where(is_wanted, np.arange(len(parent)), parent)
+    searching = np.flatnonzero(found != NONE)
+    while len(searching := searching[~is_wanted[found[searching]]]):
+        found[searching] = found[found[searching]]
+        searching = searching[found[searching] != NONE]
+    return found
+
+
+def outermost(parent: Array, is_wanted: Array) -> Array:
+    """For each row, the wanted one nearest the root among itself and its ancestors, or NONE."""
+    has_wanted_above = at(nearest(parent, is_wanted), parent) != NONE
+    return nearest(parent, is_wanted & ~has_wanted_above)
+
+
+def _main_thread(trace: Trace) -> int:
+    """Of the threads that launch, the one that is longest in annotations; NONE without any.
+
+    If only graphs run, or helpers do all the launching, any thread will do.
+    """
+    annotations = trace.ranges.take(trace.ranges.kind == RangeKind.ANNOTATION)
+    launching = set(pd.unique(trace.kernels.thread).tolist())
+
+    def weight(thread_and_rows: tuple[int, Array]) -> tuple[bool, int]:
+        thread, rows = thread_and_rows
+        cover = union(annotations.start[rows], annotations.end[rows])
+        return thread in launching, int((cover.end - cover.start).sum())
+
+    return max(groups(annotations.thread).items(), key=weight, default=(NONE,))[0]
+
+
+def _forward_rows(ranges: Ranges, is_node: Array) -> tuple[Array, Array]:
+    """The outermost ranges of autograd's nodes, and the forward operator of each, or NONE.
+
+    An operator that makes no node has the number that the next one will get, so the last with a
+    number is the right one. Recomputation counts on another thread, and is left out. Under nsys,
+    only the range inside a node's has the number.
+    """
+    node = outermost(ranges.parent, is_node)
+    nodes = np.flatnonzero(node == np.arange(len(ranges)))
+    is_numbered = ranges.sequence >= 0
+    number = np.full(len(ranges), NONE)
+    just_inside = np.flatnonzero(is_numbered & (node != NONE) & (ranges.parent == node))[::-1]
+    number[node[just_inside]] = ranges.sequence[just_inside]
+    number = np.where(is_numbered, ranges.sequence, number)[nodes]
+
+    forward = np.flatnonzero(is_numbered & (node == NONE))
+    keys = np.sort(pair_key(ranges.sequence[forward], forward))
+    found = last_at_or_before(keys, pair_key(number, nodes))
+    found_number, row = split_key(at(keys, found))
+    return nodes, np.where((found != NONE) & (found_number == number), row, NONE)
+
+
+class RangeTree:
+    """A *row* is one of the trace's ranges. A *path* is an index into `paths`."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._names = trace.range_names
+        self._ranges = ranges = trace.ranges
+        self.main_thread = _main_thread(trace)
+        is_operator = (ranges.kind == RangeKind.OPERATOR) | self._named(names.AUTOGRAD_RANGE)
+        self.is_annotation = ~is_operator & ~self._named(names.ANY_MODULE)
+        self._parent = self._joined_parents()
+        self.paths = [NO_RANGE]
+        self.path = self._paths_of_rows()
+
+        self.has_operators = bool(is_operator.any())
+        self.inner_operator = nearest(ranges.parent, is_operator)
+        # The outermost one within the innermost annotation.
+        opens_a_run = is_operator & ~at(is_operator, ranges.parent, False)
+        self.outer_operator = np.where(is_operator, nearest(ranges.parent, opens_a_run), NONE)
+
+    def _joined_parents(self) -> Array:
+        """Each parent comes before its child, so no link can close a cycle."""
+        ranges = self._ranges
+        parent = ranges.parent.copy()
+        roots = np.flatnonzero((parent == NONE) & (ranges.thread != self.main_thread))
+        on_main = np.full(len(roots), self.main_thread)
+        around = innermost_open(ranges, on_main, ranges.start[roots])
+        parent[roots] = np.where(around < roots, around, NONE)
+
+        is_node = self._named(names.AUTOGRAD_RANGE)
+        if is_node.any():
+            nodes, forward = _forward_rows(ranges, is_node)
+            around = at(nearest(ranges.parent, self.is_annotation), forward)
+            is_linked = (forward != NONE) & ~at(self._named(names.FSDP_HOOK), around, False)
+            parent[nodes[is_linked]] = forward[is_linked]
+
+        is_thunk = self._named(names.XLA_THUNK)
+        parent[is_thunk] = at(nearest(parent, ~is_thunk), parent[is_thunk])
+        return parent
+
+    def _named(self, pattern: re.Pattern[str]) -> Array:
+        return np.asarray(which_names(self._names, pattern.search)[self._ranges.name])
+
+    def _paths_of_rows(self) -> Array:
+        """Level by level, each distinct pair of a parent's path and a folded name is a new path."""
+        annotation = nearest(self._parent, self.is_annotation)
+        waiting = np.flatnonzero(self.is_annotation)
+        above = at(annotation, self._parent)
+        name, used_names = renumber(self._ranges.name[waiting])
+        folded = np.array([path_of(self._names[index]) for index in used_names], object)
+        label_of_name, labels = pd.factorize(folded)
+        label = label_of_name[name]
+
+        path = np.full(len(annotation), NONE, np.int32)
+        for _ in range(_DEEPEST):
+            outer_path = at(path, above[waiting], OUTSIDE)
+            is_ready = outer_path != NONE
+            code, keys = renumber(pair_key(outer_path[is_ready], label[is_ready]))
+            path[waiting[is_ready]] = len(self.paths) + code
+            for outer, own in map(split_key, keys.tolist()):
+                prefix = "" if outer == OUTSIDE else self.paths[outer] + PATH_SEPARATOR
+                self.paths.append(prefix + labels[own])
+            waiting, label = waiting[~is_ready], label[~is_ready]
+        return at(path, nearest(self._parent, path != NONE), OUTSIDE)
+
+    def rows_at(self, thread: Array, time: Array) -> Array:
+        """The innermost range that is open on each thread, or else on the main one; or NONE."""
+        rows = innermost_open(self._ranges, thread, time)
+        others = np.flatnonzero((rows == NONE) & (thread != self.main_thread))
+        on_main = np.full(len(others), self.main_thread)
+        rows[others] = innermost_open(self._ranges, on_main, time[others])
+        return rows
+
+    def path_at(self, rows: Array) -> Array:
+        """The path of each of those rows, which may be NONE."""
+        return at(self.path, rows, OUTSIDE)
+
+    def layers_at(self, rows: Array) -> Array:
+        """For each of those rows, the innermost layer that a range around it names, or ""."""
+        used_names = np.unique(self._ranges.name[self.is_annotation])
+        layers = np.full(len(self._names) + 1, "", object)
+        layers[used_names] = [layer_of(self._names[index]) for index in used_names]
+        names_one = self.is_annotation & (layers != "")[self._ranges.name]
+        naming = at(nearest(self._parent, names_one), rows)
+        return np.asarray(layers[at(self._ranges.name, naming)])

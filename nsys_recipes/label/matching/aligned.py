@@ -1,0 +1,152 @@
+"""Match communicators' collectives and messages on the workers, and store what was found.
+
+Every member is aligned to the one with most collectives, so a large communicator is shared out by
+its members.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ...common.arrays import Array, Rows, groups, pair_key
+from ...parallel.workers import MEMBER_SIZE, Workers
+from ...trace.model import NONE, Columns
+from ...trace.scratch import Shelf, Stored
+from ..alignment.collectives import MessagePairs, match_collectives, match_messages
+from .members import Party, Sender, correspondents_of
+
+
+class ToAlign(NamedTuple):
+    """A communicator's members."""
+
+    parties: list[Party]
+    slack_ns: int
+    delegates: frozenset[int] = frozenset()  # the members that stand for their hosts
+
+
+class _Task(NamedTuple):
+    reference: Party
+    parties: list[Party]
+    are_delegates: Array
+    slack_ns: int
+
+
+class _Share(NamedTuple):
+    """What was found on some consecutive members."""
+
+    members: int
+    places: Stored[Rows]  # members x collectives, row after row
+    found: Stored[Rows]  # for each collective, whether all `members` and all `delegates` have it
+    is_whole: bool
+
+
+class Aligned(NamedTuple):
+    """Where each member has each collective of the member with most, or NONE."""
+
+    collectives: int
+    shares: list[_Share]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether all have all."""
+        return all(share.is_whole for share in self.shares)
+
+    def of_members(self) -> list[Stored[Rows]]:
+        """The column `place` of each."""
+        count = self.collectives
+        return [
+            share.places.part(member * count, (member + 1) * count)
+            for share in self.shares
+            for member in range(share.members)
+        ]
+
+    def found_on_all(self, of: str) -> Array:
+        """For each collective. `of` is "members" or "delegates"."""
+        return np.asarray(np.all([share.found.columns(of)[of] for share in self.shares], axis=0))
+
+    def places(self, calls: slice) -> Array:
+        """Members x those collectives."""
+        return np.vstack(
+            [
+                np.array(share.places.mapped("place").reshape(share.members, -1)[:, calls])
+                for share in self.shares
+            ]
+        )
+
+
+def _align_share(shelf: Shelf, task: _Task) -> _Share:
+    reference = task.reference.sequence()
+    sequences = [reference if each is task.reference else each.sequence() for each in task.parties]
+    places = match_collectives([reference, *sequences], task.slack_ns)[1:]
+    is_found = places != NONE
+    found = {"members": is_found.all(axis=0), "delegates": is_found[task.are_delegates].all(axis=0)}
+    stored = shelf.put_rows({"place": places.ravel()})
+    return _Share(len(places), stored, shelf.put_rows(found), bool(is_found.all()))
+
+
+def _tasks(communicator: ToAlign, workers: Workers) -> list[_Task]:
+    parties = communicator.parties
+    reference = max(parties, key=lambda party: party.size)
+    if not len(reference.collectives):
+        return []
+    are_delegates = np.array([member in communicator.delegates for member in range(len(parties))])
+    return [
+        _Task(reference, parties[members], are_delegates[members], communicator.slack_ns)
+        for members in workers.slices(len(parties), reference.size)
+    ]
+
+
+def align_all(communicators: list[ToAlign], workers: Workers) -> list[Aligned]:
+    """For each."""
+    tasks = [_tasks(each, workers) for each in communicators]
+    shares = workers.each_in_parts(
+        _align_share, tasks, lambda task: task.reference.size * len(task.parties)
+    )
+    return [Aligned(len(own[0].found) if own else 0, own) for own in shares]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Paired(Columns):
+    """The `MessagePairs` of a communicator, one route after another."""
+
+    sender: Array
+    receiver: Array
+    sent: Array
+    received: Array
+    size: Array
+
+    def routes(self) -> list[MessagePairs]:
+        """In the order in which they were stored."""
+        by_route = groups(pair_key(self.sender, self.receiver)).values()
+        routes = (self.take(rows) for rows in sorted(by_route, key=lambda rows: rows[0]))
+        return [
+            MessagePairs(int(own.sender[0]), int(own.receiver[0]), own.sent, own.received, own.size)
+            for own in routes
+        ]
+
+
+class ToPair(NamedTuple):
+    """A communicator that has messages."""
+
+    senders: list[Sender]
+    slack_ns: int
+
+
+def _pair(shelf: Shelf, task: ToPair) -> Stored[Paired] | None:
+    routes = [
+        Paired(np.full(len(sent), sender), np.full(len(sent), receiver), sent, received, size)
+        for sender, receiver, sent, received, size in match_messages(
+            correspondents_of(task.senders), task.slack_ns
+        )
+    ]
+    return shelf.put(Paired.concat(routes)) if routes else None
+
+
+def pair_all(communicators: list[ToPair], workers: Workers) -> list[Stored[Paired] | None]:
+    """For each; None if no route could be paired."""
+    return workers.each(
+        _pair,
+        communicators,
+        lambda task: sum(len(sender.kernels) + MEMBER_SIZE for sender in task.senders),
+    )

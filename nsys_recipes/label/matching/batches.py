@@ -1,0 +1,168 @@
+"""Cut a job's matches into pieces for the workers, and read the kernels that met in each.
+
+A *slab* has all members of a communicator, and as many of its consecutive collectives as fit a
+batch. So a communicator that spans the job is shared out by time. Its messages are a slab of their
+own, as a kernel with several peers ties their routes together.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from ...common.arrays import Array
+from ...parallel.workers import MEMBER_SIZE, Workers
+from ...trace.scratch import Stored
+from ..alignment.collectives import MessagePairs, on_all_members
+from ..endpoints.operations import Messages
+from ..endpoints.traffic import Sorted
+from .aligned import Aligned, Paired
+from .matches import MatchedJob
+from .members import Clock
+
+# The ranks' tables: as they were scanned, or later with their waits.
+Kernels = TypeVar("Kernels", bound=Sorted)
+
+
+@dataclass(frozen=True, eq=False)
+class Series(Generic[Kernels]):
+    """Calls between the same members. All arrays of `kernels` are members x calls."""
+
+    ranks: Array
+    clocks: Sequence[Clock]
+    kernels: Kernels
+
+    @classmethod
+    def of(cls, ranks: Array, clocks: Sequence[Clock], kernels: list[Kernels]) -> "Series[Kernels]":
+        """From each member's kernels."""
+        stacked = {
+            name: np.array([getattr(own, name) for own in kernels]) for name in kernels[0].columns()
+        }
+        return cls(ranks, clocks, type(kernels[0])(**stacked))
+
+    @property
+    def calls(self) -> int:
+        """How many there are."""
+        return int(self.kernels.start.shape[1])
+
+    def take(self, calls: Array) -> "Series[Kernels]":
+        """Those calls."""
+        columns = {name: values[:, calls] for name, values in self.kernels.columns().items()}
+        return Series(self.ranks, self.clocks, type(self.kernels)(**columns))
+
+    def _shared(self, times: Array) -> Array:
+        return np.array([clock.shared(own) for clock, own in zip(self.clocks, times)])
+
+    @cached_property
+    def start(self) -> Array:
+        """On the shared clock."""
+        return self._shared(self.kernels.start)
+
+    @cached_property
+    def end(self) -> Array:
+        """Likewise."""
+        return self._shared(self.kernels.end)
+
+
+@dataclass(frozen=True, eq=False)
+class Crew(Generic[Kernels]):
+    """A communicator's members."""
+
+    number: int  # among the job's matches
+    ranks: Array
+    clocks: list[Clock]
+    kernels: list[Stored[Kernels]]
+
+
+@dataclass(frozen=True, eq=False)
+class CollectiveSlab(Generic[Kernels]):
+    """Some of a communicator's collectives."""
+
+    crew: Crew[Kernels]
+    aligned: Aligned
+    calls: slice
+
+    @property
+    def size(self) -> int:
+        """For a batch."""
+        return len(self.crew.ranks) * int(self.calls.stop - self.calls.start + MEMBER_SIZE)
+
+    def read(self) -> Series[Kernels]:
+        """Those that were found on all members."""
+        kernels = []
+        for stored, places in zip(
+            self.crew.kernels, on_all_members(self.aligned.places(self.calls))
+        ):
+            first, stop = (places.min(), places.max() + 1) if len(places) else (0, 0)
+            kernels.append(stored.part(first, stop).read().take(places - first))
+        return Series.of(self.crew.ranks, self.crew.clocks, kernels)
+
+
+class Exchanged(Generic[Kernels]):
+    """A communicator's paired messages, and all kernels of each of its members."""
+
+    def __init__(self, crew: Crew[Kernels], paired: Paired) -> None:
+        self._crew = crew
+        self.kernels = [stored.read() for stored in crew.kernels]
+        self.routes: list[MessagePairs] = paired.routes()
+
+    def between(self, members: Sequence[int], places: Sequence[Array] | Array) -> Series[Kernels]:
+        """Those members' kernels at those places."""
+        return Series.of(
+            self._crew.ranks[list(members)],
+            [self._crew.clocks[member] for member in members],
+            [self.kernels[member].take(own) for member, own in zip(members, places)],
+        )
+
+    def on(self, route: MessagePairs) -> Series[Kernels]:
+        """The sender's kernels and the receiver's."""
+        return self.between((route.sender, route.receiver), (route.sent, route.received))
+
+
+@dataclass(frozen=True, eq=False)
+class MessageSlab(Generic[Kernels]):
+    """All of a communicator's messages."""
+
+    crew: Crew[Kernels]
+    paired: Stored[Paired]
+    messages: list[Stored[Messages]]  # of each member, paired or not
+    unfitted_drift_ns: int
+
+    @property
+    def size(self) -> int:
+        """For a batch."""
+        return sum(len(stored) + MEMBER_SIZE for stored in self.crew.kernels)
+
+    def read(self) -> Exchanged[Kernels]:
+        """Its kernels."""
+        return Exchanged(self.crew, self.paired.read())
+
+
+Slab = CollectiveSlab[Kernels] | MessageSlab[Kernels]
+
+
+def cut_slabs(
+    matched: MatchedJob, of_rank: Mapping[int, Stored[Kernels]], workers: Workers
+) -> Iterator[Slab[Kernels]]:
+    """One communicator after another: its collectives in their order, and then its messages."""
+    clocks = matched.clocks
+    for number, (communicator, aligned, paired) in enumerate(matched.matches):
+        members = communicator.members
+        crew = Crew(
+            number=number,
+            ranks=np.array(communicator.recorded),
+            clocks=[clocks.of(each.rank) for each in members],
+            kernels=[each.own(of_rank[each.rank.number]) for each in members],
+        )
+        for calls in workers.slices(aligned.collectives, len(members)):
+            yield CollectiveSlab(crew, aligned, calls)
+        if paired is not None:
+            messages = [each.messages for each in members]
+            yield MessageSlab(crew, paired, messages, clocks.unfitted_drift_ns(communicator))
+
+
+def size_of(slab: Slab[Kernels]) -> int:
+    """For a batch."""
+    return slab.size

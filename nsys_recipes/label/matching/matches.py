@@ -1,0 +1,147 @@
+"""Which kernel met which, for the whole job. The clocks and the waits both rest on this."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...parallel.workers import Workers
+from ...trace.model import SYNCHRONISING, is_among
+from ...trace.scratch import Shelf, Stored
+from ..groups.communicators import BY_ID, PAIR, Communicator
+from ..groups.timing import USUAL_CLOCK_ERROR_NS
+from ..ranks.job import Job
+from .aligned import Aligned, Paired, ToAlign, ToPair, align_all, pair_all
+from .clock_fit import fit_clocks
+from .clocks import Clocks, Hosts
+from .members import Party, senders_of
+from .rough_clocks import rough_clocks
+
+# Each report ties its times to the host's clock by itself, and can be off by a millisecond or so.
+# That is suspected if more than this part of the collectives seem not to have met.
+_MOST_MISSED_SHARE = 0.02
+
+_NOTHING = Aligned(0, [])
+
+
+class Matches(NamedTuple):
+    """Of one communicator. slabs.py reads the kernels that they name."""
+
+    communicator: Communicator
+    aligned: Aligned
+    messages: Stored[Paired] | None
+
+
+class MatchedJob(NamedTuple):
+    """The clocks, and the matches of each communicator whose members can be compared."""
+
+    clocks: Clocks
+    matches: list[Matches]
+
+
+def _to_align(communicator: Communicator, clocks: Clocks) -> ToAlign:
+    parties = [Party.of(member, clocks.of(member.rank)) for member in communicator.members]
+    return ToAlign(parties, clocks.slack_ns)
+
+
+def _to_pair(communicator: Communicator, clocks: Clocks) -> ToPair:
+    senders = senders_of(communicator, [clocks.of(each.rank) for each in communicator.members])
+    return ToPair(senders, clocks.slack_ns + clocks.unfitted_drift_ns(communicator))
+
+
+def _is_anonymous_pipeline(communicator: Communicator) -> bool:
+    """Its exchanges are with either neighbour, and nothing says which."""
+    is_pair = (communicator.size or len(communicator.ranks)) == PAIR
+    return communicator.role == "pp" and communicator.found_by != BY_ID and not is_pair
+
+
+def _clocks(
+    hosts: Hosts, shared: dict[int, Communicator], workers: Workers
+) -> tuple[Clocks, dict[int, Aligned]]:
+    """And how the rough clocks aligned the communicators between hosts."""
+    between_hosts = {key: each for key, each in shared.items() if len(hosts.delegates(each)) > 1}
+    rough = rough_clocks(hosts, list(between_hosts.values()), workers)
+    to_align = {
+        key: _to_align(each, rough)._replace(delegates=frozenset(hosts.delegates(each).values()))
+        for key, each in between_hosts.items()
+        if rough.comparable(each)
+    }
+    early = dict(zip(to_align, align_all(list(to_align.values()), workers)))
+    matched = [(shared[key], aligned) for key, aligned in early.items()]
+    return fit_clocks(hosts, rough, matched, workers), early
+
+
+def _match_with(hosts: Hosts, shared: dict[int, Communicator], workers: Workers) -> MatchedJob:
+    """What the rough clocks matched completely stands. The rest is matched by the fitted ones."""
+    clocks, early = _clocks(hosts, shared, workers)
+    shared = {key: each for key, each in shared.items() if clocks.comparable(each)}
+    aligned = {key: each for key, each in early.items() if each.is_whole}
+    aligned |= {key: _NOTHING for key, each in shared.items() if _is_anonymous_pipeline(each)}
+    to_align = {key: _to_align(each, clocks) for key, each in shared.items() if key not in aligned}
+    aligned.update(zip(to_align, align_all(list(to_align.values()), workers)))
+    to_pair = {
+        key: _to_pair(each, clocks)
+        for key, each in shared.items()
+        if any(len(member.messages) for member in each.members)
+    }
+    paired = dict(zip(to_pair, pair_all(list(to_pair.values()), workers)))
+    matches = [Matches(each, aligned[key], paired.get(key)) for key, each in shared.items()]
+    return MatchedJob(clocks, matches)
+
+
+class _Count(NamedTuple):
+    """Of collectives."""
+
+    matched: int
+    # Those whose members must meet, between matched ones or on a communicator without any.
+    missed: int
+
+    @property
+    def is_whole(self) -> bool:
+        return self.missed <= _MOST_MISSED_SHARE * self.matched
+
+
+def _count_on_first_member(_: Shelf, task: tuple[Party, Aligned]) -> _Count:
+    party, aligned = task
+    is_missed = is_among(party.collectives.columns("op")["op"], SYNCHRONISING)
+    found = np.zeros(0, np.int32)
+    if aligned.collectives:
+        places = aligned.shares[0].places.part(0, aligned.collectives).read()["place"]
+        found = places[aligned.found_on_all("members")]
+    if len(found):
+        is_missed[found] = False
+        is_missed = is_missed[found.min() : found.max()]
+    return _Count(len(found), int(is_missed.sum()))
+
+
+def _count(matched: MatchedJob, workers: Workers) -> _Count:
+    """Over all members."""
+    firsts = [each.communicator.members[0] for each in matched.matches]
+    tasks = [
+        (Party.of(first, matched.clocks.of(first.rank)), each.aligned)
+        for first, each in zip(firsts, matched.matches)
+    ]
+    counts = workers.each(_count_on_first_member, tasks, lambda task: task[0].size)
+    members = np.array([len(each.communicator.members) for each in matched.matches], np.int64)
+    return _Count(*(members @ np.array(counts, np.int64).reshape(-1, 2)).tolist())
+
+
+def _hosts_stay_together(hosts: Hosts, clocks: Clocks) -> bool:
+    offsets: dict[int, list[int]] = {}
+    for rank, host in hosts.of_rank.items():
+        offsets.setdefault(host, []).append(clocks.offset_ns[rank])
+    return all(max(own) - min(own) <= USUAL_CLOCK_ERROR_NS for own in offsets.values())
+
+
+def match_job(job: Job, communicators: list[Communicator], workers: Workers) -> MatchedJob:
+    """The ranks of a host share a clock, unless it takes one for each report to match them."""
+    shared = dict(
+        enumerate(each for each in communicators if job.coherent and len(each.members) > 1)
+    )
+    hosts, reports = Hosts(job), Hosts(job, by_report=True)
+    matched = _match_with(hosts, shared, workers)
+    if reports.count == hosts.count or (count := _count(matched, workers)).is_whole:
+        return matched
+    by_report = _match_with(reports, shared, workers)
+    other_count = _count(by_report, workers)
+    is_better = other_count.matched > count.matched and other_count.is_whole
+    return by_report if is_better and _hosts_stay_together(hosts, by_report.clocks) else matched

@@ -1,0 +1,204 @@
+"""Split each communication kernel into waiting and transfer, and trace each wait to its cause.
+
+Workers find the waits slab by slab (meetings.py), gather them by blocks of ranks, follow their
+chains (chains.py), and store each rank's kernels again with all that is then known of them.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ...common.arrays import Array, Rows, percentile_of_parts, split_key
+from ...parallel.workers import MEMBER_SIZE, Workers
+from ...trace.intervals import containing, last_at_or_before
+from ...trace.model import NONE, at
+from ...trace.scratch import Shelf, Stored, discard
+from ..endpoints.traffic import Sorted
+from ..ranks.job import Job
+from ..timeline.timeline import Placement, Timeline
+from .arrivals import Met, in_collectives, in_messages
+from .batches import MessageSlab, Slab, cut_slabs, size_of
+from .chains import Ledger, after_previous_calls, far_ends, look_up
+from .matches import MatchedJob
+
+_MEDIAN = 50
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Waited(Sorted):
+    """A rank's communication kernels, with what only the whole job could tell of them."""
+
+    wait_ns: Array  # UNMATCHED if that is unknown
+    cause: Array  # the rank at the far end of the chain of waits, or NONE
+    buffered: Array  # as in Met
+    step: Array  # in which it starts; NONE outside those that count
+    in_scope: Array  # it starts there: see Placement
+    is_sound: Array  # likewise
+    in_window: Array  # it touches the window
+
+    def in_trace_order(self) -> "Waited":
+        """As the trace has them."""
+        order = np.empty_like(self.row)
+        order[self.row] = np.arange(len(order))
+        return self.take(order)
+
+
+class Waits(NamedTuple):
+    """Of the whole job."""
+
+    by_rank: dict[int, Stored[Waited]]
+    calls_in_scope: dict[int, int]  # by rank
+    scatter_ns: int  # how far the ends of one collective usually differ: the noise of these figures
+
+
+class _Numbering(NamedTuple):
+    """Of all the job's kernels: see chains.py."""
+
+    ranks: Array
+    first_of_rank: Array
+    first_of_block: Array  # and then their count
+
+    def of_ids(self, ids: Array) -> Array:
+        """From those in `Met`. NONE stays."""
+        rank, row = split_key(ids)
+        return np.where(
+            ids == NONE, NONE, self.first_of_rank[np.searchsorted(self.ranks, rank)] + row
+        )
+
+    def rank_of(self, numbers: Array) -> Array:
+        """NONE stays."""
+        ranks = self.ranks[last_at_or_before(self.first_of_rank, numbers)]
+        return np.where(numbers == NONE, NONE, ranks).astype(np.int32)
+
+
+class _Found(NamedTuple):
+    """In a batch of slabs."""
+
+    met: Stored[Met]  # with the kernels' numbers, and sorted by those
+    first_of_block: Array  # its rows
+    spreads: Stored[Rows]
+
+
+def _find(numbering: _Numbering, shelf: Shelf, slabs: list[Slab[Sorted]]) -> _Found:
+    parts, spreads = [], [np.zeros(0, np.int64)]
+    for slab in slabs:
+        if isinstance(slab, MessageSlab):
+            parts.append(in_messages(slab))
+        else:
+            part, spread = in_collectives(slab.read())
+            parts.append(part)
+            spreads.append(spread)
+    met = Met.concat(parts)
+    met = met.take(np.argsort(met.kernel, kind="stable"))
+    met = Met(
+        numbering.of_ids(met.kernel), met.wait_ns, numbering.of_ids(met.waited_for), met.buffered
+    )
+    return _Found(
+        met=shelf.put(met),
+        first_of_block=np.searchsorted(met.kernel, numbering.first_of_block),
+        spreads=shelf.put_rows({"ns": np.concatenate(spreads)}),
+    )
+
+
+class _ToGather(NamedTuple):
+    """A block."""
+
+    first: int  # the number of its first kernel
+    kernels: list[Stored[Sorted]]  # of each of its ranks
+    found: list[Stored[Met]]
+
+
+def _gather(shelf: Shelf, block: _ToGather) -> Stored[Ledger]:
+    since = []
+    count = 0
+    for stored in block.kernels:
+        own = stored.columns("endpoint", "row")
+        endpoint = np.empty_like(own["endpoint"])
+        endpoint[own["row"]] = own["endpoint"]
+        since.append(count + after_previous_calls(endpoint))
+        count += len(stored)
+    met = Met.unmatched(np.arange(count))
+    for found in (stored.read() for stored in block.found):
+        rows = found.kernel - block.first
+        met.wait_ns[rows] = found.wait_ns
+        met.waited_for[rows] = found.waited_for
+        met.buffered[rows] = found.buffered
+    waited_ns = met.wait_ns.clip(0)
+    waited_before = np.cumsum(waited_ns) - waited_ns
+    return shelf.put(
+        Ledger(met.wait_ns, met.waited_for, met.buffered, waited_before, np.concatenate(since))
+    )
+
+
+class _ToSettle(NamedTuple):
+    """A block."""
+
+    ledger: Stored[Ledger]
+    far_ends: Stored[Rows]
+    ranks: list[tuple[Stored[Sorted], Placement]]
+
+
+def _settle(
+    numbering: _Numbering, ledgers: list[Stored[Ledger]], shelf: Shelf, block: _ToSettle
+) -> list[tuple[Stored[Waited], int]]:
+    """For each rank its kernels, and how many of them are in its scope."""
+    ledger = block.ledger.columns("wait_ns", "buffered")
+    cause = numbering.rank_of(look_up(ledgers, "waited_for", block.far_ends.read()["kernel"]))
+    settled = []
+    first_row = 0
+    for stored, placement in block.ranks:
+        kernels = stored.read()
+        rows = first_row + kernels.row.astype(np.int64)
+        first_row += len(kernels)
+        low_ns, high_ns = placement.window
+        waited = Waited(
+            **kernels.columns(),
+            wait_ns=ledger["wait_ns"][rows],
+            cause=cause[rows],
+            buffered=ledger["buffered"][rows],
+            step=at(placement.step_numbers, containing(placement.steps.spans, kernels.start)),
+            in_scope=containing(placement.scope, kernels.start) != NONE,
+            is_sound=containing(placement.sound, kernels.start) != NONE,
+            in_window=(kernels.end >= low_ns) & (kernels.start <= high_ns),
+        )
+        settled.append((shelf.put(waited), int(waited.in_scope.sum())))
+    return settled
+
+
+def _parts_in_block(found: list[_Found], block: int) -> list[Stored[Met]]:
+    parts = (each.met.part(*each.first_of_block[block : block + 2]) for each in found)
+    return [part for part in parts if len(part)]
+
+
+def split_waits(job: Job, matched: MatchedJob, timeline: Timeline, workers: Workers) -> Waits:
+    """The waits of all matched kernels."""
+    kernels = {rank.number: rank.traffic.kernels for rank in job.ranks}
+    blocks = workers.batches(kernels, lambda rank: len(kernels[rank]) + MEMBER_SIZE)
+    numbering = _Numbering(
+        ranks=np.array(list(kernels)),
+        first_of_rank=np.cumsum([0, *map(len, kernels.values())])[:-1],
+        first_of_block=np.cumsum([0, *(sum(len(kernels[rank]) for rank in own) for own in blocks)]),
+    )
+    slabs = workers.batches(cut_slabs(matched, kernels, workers), size_of)
+    found = workers.map(partial(_find, numbering), slabs)
+    spreads = [each.spreads for each in found]
+    scatter_ns = percentile_of_parts(lambda: (each.read()["ns"] for each in spreads), _MEDIAN)
+
+    to_gather = [
+        _ToGather(int(first), [kernels[rank] for rank in ranks], _parts_in_block(found, block))
+        for block, (first, ranks) in enumerate(zip(numbering.first_of_block, blocks))
+    ]
+    ledgers = workers.map(_gather, to_gather)
+    discard(spreads)
+    ends = far_ends(ledgers, workers)
+
+    to_settle = [
+        _ToSettle(ledger, own, [(kernels[rank], timeline.placements[rank]) for rank in ranks])
+        for ledger, own, ranks in zip(ledgers, ends, blocks)
+    ]
+    of_blocks = workers.map(partial(_settle, numbering, ledgers), to_settle)
+    discard([*ledgers, *ends])
+    waited, in_scope = zip(*(settled for of_block in of_blocks for settled in of_block))
+    return Waits(dict(zip(kernels, waited)), dict(zip(kernels, in_scope)), int(scatter_ns))

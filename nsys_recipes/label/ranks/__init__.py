@@ -1,0 +1,1 @@
+"""Which recordings make one job, and the rank number of each."""

@@ -1,0 +1,102 @@
+"""What the coordinator knows of a rank. Times count from the rank's own session start."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ...options import Options
+from ...trace.inputs.discover import Source
+from ...trace.model import Events, Origin, Trace
+from ...trace.scratch import Shelf
+from ..endpoints.endpoints import find_traffic
+from ..endpoints.pending import Pending, find_pending
+from ..endpoints.traffic import Traffic, store_traffic
+from ..kernels.kinds import Kinds
+from ..kernels.phases import read_program
+from ..steps import FoundSteps, Steps, find_steps
+
+
+class Address(NamedTuple):
+    """Where a worker finds a trace again."""
+
+    path: Path  # the form of the report that was read
+    position: int  # among that report's ranks
+    fingerprint: int  # shows whether the file has changed since
+
+
+class Recording(NamedTuple):
+    """Where a trace is, and what it covers."""
+
+    source: Source
+    address: Address
+    origin: Origin
+    first_ns: int  # the start of its first GPU work
+    last_ns: int  # the end of its last
+    kernels: int
+    has_ranges: bool
+    has_launches: bool
+    doubtful: Events  # as in Trace
+    pending: Pending | None
+
+    @property
+    def path(self) -> Path:
+        """The file to name in a message."""
+        return self.address.path
+
+    @property
+    def epoch_ns(self) -> int:
+        """Its session start by its host's clock; 0 if that was not recorded."""
+        return self.origin.session_start_ns or 0
+
+    @property
+    def report(self) -> str:
+        """Equal for ranks that one profiler recorded."""
+        return f"{self.path}{self.origin.label}"
+
+    @property
+    def clock(self) -> str:
+        """Equal for ranks that share a clock. A report that names no host has its own."""
+        return self.origin.host or self.report
+
+
+class Scan(NamedTuple):
+    """What a worker keeps of a trace in the first pass."""
+
+    recording: Recording
+    found: FoundSteps
+    traffic: Traffic
+
+
+class Rank(NamedTuple):
+    """A scan, once all ranks together have settled its number and its steps."""
+
+    number: int
+    number_source: str
+    recording: Recording
+    steps: Steps
+    step_source: str | None
+    step_unit: str | None
+    traffic: Traffic
+
+
+def scan_trace(
+    trace: Trace, source: Source, path: Path, position: int, options: Options, shelf: Shelf
+) -> Scan:
+    """Find a trace's steps and communication. What has a row per kernel is stored."""
+    kinds = Kinds.of(trace.kernel_names, options.comm_pattern)
+    program = read_program(trace, kinds)
+    found, steps_for_roles = find_steps(trace, program, options.name)
+    traffic = find_traffic(trace, program, steps_for_roles.spans)
+    work = [part for part in trace.gpu_work if len(part)]
+    recording = Recording(
+        source=source,
+        address=Address(path, position, trace.fingerprint),
+        origin=trace.origin,
+        first_ns=min(int(part.start[0]) for part in work),
+        last_ns=max(int(part.end.max()) for part in work),
+        kernels=len(trace.kernels),
+        has_ranges=bool(len(trace.ranges) or len(trace.calls)),
+        has_launches=trace.has_launches,
+        doubtful=Events(trace.doubtful.start.copy(), trace.doubtful.end.copy()),
+        pending=find_pending(trace, program, traffic, steps_for_roles),
+    )
+    return Scan(recording, found, store_traffic(traffic, shelf))

@@ -1,0 +1,42 @@
+"""Find one rank's steps: by --name, by step ranges, by what its kernels do, or by their pattern."""
+
+from ...trace.model import Trace
+from ..kernels.phases import Program
+from .by_name import agree_on_name, steps_by_name
+from .by_pattern import steps_by_pattern
+from .by_program import steps_by_passes, steps_by_updates
+from .by_ranges import RangeSteps
+from .content import update_times, with_content
+from .found import SERVING_KINDS, FoundSteps, StepKind, Steps, agree_on_lead_in, agree_on_unit
+
+__all__ = [
+    "SERVING_KINDS",
+    "FoundSteps",
+    "StepKind",
+    "Steps",
+    "agree_on_lead_in",
+    "agree_on_name",
+    "agree_on_unit",
+    "find_steps",
+]
+
+
+def find_steps(trace: Trace, program: Program, name: str | None) -> tuple[FoundSteps, Steps]:
+    """The steps to report, and those by which to judge roles.
+
+    The two differ only with --name, which may cut the run into layers or micro-batches.
+    """
+    ranges = RangeSteps(trace)
+    updates = update_times(trace, program)
+    unaided = (
+        ranges.likeliest(program, updates)
+        or steps_by_updates(trace, program)
+        or steps_by_passes(trace, program)
+        or steps_by_pattern(trace, program)
+        or FoundSteps(Steps.empty())
+    )
+    if name is None:
+        return with_content(unaided, trace, program, updates), unaided.steps
+    named = steps_by_name(trace, program.kinds, ranges, name)
+    named = with_content(named, trace, program, updates)
+    return named, unaided.steps if len(unaided.steps) else named.steps

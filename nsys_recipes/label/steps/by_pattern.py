@@ -1,0 +1,158 @@
+"""Steps from the order of kernels alone: the longest exact repetition of their names."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...common.arrays import Array
+from ...trace.model import NEVER, Kernels, Trace
+from ..kernels.kinds import Kinds, Trait
+from ..kernels.phases import Phase, Program
+from .found import ITERATIONS_OF_A_PHASE, FoundSteps, Steps, doubted
+
+# A repetition must cover this part of the sequence. The rest is for start-up and a cut-off step.
+_LEAST_COVERAGE = 0.7
+
+# The search's effort: how many rare names are tried as anchors, and how many distances for each.
+# A name that occurs up to that many times a step still gives the step's length.
+_MOST_ANCHORS = 12
+_MOST_DISTANCES = 8
+
+# Distinct names in one step. With fewer, what repeats is a loop over one kernel or, for
+# communication, the gather and scatter of one layer.
+_FEWEST_COMPUTE_NAMES = 2
+_FEWEST_COMMUNICATION_NAMES = 3
+
+# A phase of the run is a loop, and has at most this part of its kernels outside that.
+_OUTSIDE_THE_LOOP = 0.01
+
+# Three graphs are the fewest that have two gaps to compare.
+_FEWEST_GRAPHS = 3
+
+_BY_KERNELS = "the repeating pattern of kernels"
+
+
+class Repetition(NamedTuple):
+    """`times` copies of a run of `length` symbols, from index `first` on."""
+
+    first: int
+    length: int
+    times: int
+
+
+def _candidate_lengths(symbols: Array) -> list[int]:
+    """The distances between occurrences of the rarest symbols, in the middle and at the end."""
+    counts = np.bincount(symbols)
+    rarest_first = np.argsort(counts, kind="stable")
+    # Symbols that occur equally often mostly belong together, so one of them is enough.
+    anchors = {counts[symbol]: symbol for symbol in rarest_first if counts[symbol] > 1}
+    lengths: set[int] = set()
+    for symbol in list(anchors.values())[:_MOST_ANCHORS]:
+        places = np.flatnonzero(symbols == symbol)
+        places = places[np.append(True, np.diff(places) > 1)]  # a run counts once
+        middle = max(len(places) // 2 - 1, 0)
+        lengths.update((places[middle + 1 :][:_MOST_DISTANCES] - places[middle]).tolist())
+        lengths.update((places[-1] - places[:-1][-_MOST_DISTANCES:]).tolist())
+    return sorted(lengths)
+
+
+def repetition(symbols: Array) -> Repetition | None:
+    """The exact repetition that covers most; of equal ones, that with the shortest run.
+
+    For each candidate length, the sequence is compared with itself shifted by that length. The
+    longest stretch without a difference is the repetition, less its last copy.
+    """
+    best = None
+    coverage_to_beat = _LEAST_COVERAGE * len(symbols) - 1
+    for length in _candidate_lengths(symbols):
+        differences = np.flatnonzero(symbols[length:] != symbols[:-length])
+        bounds = np.concatenate([[-1], differences, [len(symbols) - length]])
+        longest = int(np.diff(bounds).argmax())
+        first = int(bounds[longest]) + 1
+        equal = int(bounds[longest + 1]) - first
+        if equal >= length and equal + length > coverage_to_beat:
+            coverage_to_beat = equal + length
+            best = Repetition(first, length, equal // length + 1)
+            if coverage_to_beat == len(symbols):
+                break
+    return best
+
+
+def _by_graphs(trace: Trace) -> FoundSteps | None:
+    """Whole graphs hide their kernels. With equally many kernels between them, each is a step."""
+    graphs = trace.graphs
+    kernels_between = np.diff(np.searchsorted(trace.kernels.start, graphs.start))
+    if len(graphs) < _FEWEST_GRAPHS or (kernels_between != kernels_between[0]).any():
+        return None
+    return FoundSteps(Steps.between(graphs.start, graphs.launch), "the repeating CUDA graph")
+
+
+def _is_a_phase(names: Array, is_optimizer: Array) -> bool:
+    """Whether this run of kernels is a long loop. One that ends with an update is a step."""
+    is_outside = np.bincount(names)[names] < ITERATIONS_OF_A_PHASE
+    return (
+        bool(is_outside.mean() <= _OUTSIDE_THE_LOOP) and not is_optimizer[names[is_outside]].any()
+    )
+
+
+def _repeating_steps(kernels: Kernels, rows: Array, fewest_names: int, kinds: Kinds) -> Steps:
+    """The steps in which the kernels at `rows` repeat, if any. In phases, they are sought anew."""
+    names = kernels.name[rows]
+    found = repetition(names)
+    if not found:
+        return Steps.empty()
+    run = names[found.first :][: found.length]
+    if _is_a_phase(run, kinds.having(Trait.OPTIMIZER)):
+        phases = np.split(rows[found.first :][: found.length * found.times], found.times)
+        parts = [
+            _repeating_steps(kernels.take(slice(phase[-1] + 1)), phase, fewest_names, kinds)
+            for phase in phases
+        ]
+        return Steps.concat(parts)
+    if len(np.unique(run)) < fewest_names:
+        return Steps.empty()
+    openers = rows[found.first :: found.length][: found.times + 1]
+    edges, launch = kernels.start[openers], kernels.launch[openers]
+    if len(openers) == found.times:  # nothing follows the last step
+        edges = np.append(edges, kernels.end[rows[-1] :].max())
+        launch = np.append(launch, NEVER)
+    return Steps.between(edges, launch)
+
+
+def _on_busiest_stream(kernels: Kernels, computes: Array) -> Array:
+    """Only within a stream is the order of kernels the same in every step."""
+    streams, counts = np.unique(kernels.stream[computes], return_counts=True)
+    if not len(streams):
+        return np.zeros(0, int)
+    return np.flatnonzero(kernels.stream == streams[counts.argmax()])
+
+
+def _holds_both_passes(kernels: Kernels, program: Program, steps: Steps) -> bool:
+    in_first_step = (kernels.start >= steps.start[0]) & (kernels.start < steps.end[0])
+    phases = program.phase[in_first_step[program.row]]
+    return bool((phases == Phase.FORWARD).any() and (phases == Phase.BACKWARD).any())
+
+
+def steps_by_pattern(trace: Trace, program: Program) -> FoundSteps | None:
+    """Try the busiest compute stream, and then the communication kernels."""
+    if len(trace.graphs):
+        return _by_graphs(trace)
+    kernels, kinds = trace.kernels, program.kinds
+    computes = ~kinds.communicates[kernels.name]
+    optimizer = kernels.start[kinds.having(Trait.OPTIMIZER)[kernels.name]]
+    for rows, fewest_names in (
+        (_on_busiest_stream(kernels, computes), _FEWEST_COMPUTE_NAMES),
+        (np.flatnonzero(~computes), _FEWEST_COMMUNICATION_NAMES),
+    ):
+        steps = _repeating_steps(kernels, rows, fewest_names, kinds)
+        if not len(steps):
+            continue
+        if not len(optimizer):
+            part = "micro-batch" if _holds_both_passes(kernels, program, steps) else "layer"
+            return FoundSteps(steps, doubted(_BY_KERNELS, f"a {part}", "optimizer"))
+        # What repeats without the optimizer is a layer or a micro-batch. The last repetition does
+        # not count, as the optimizer follows the last of those too.
+        all_but_last_end = steps.end[max(len(steps) - 2, 0)]
+        if ((optimizer >= steps.start[0]) & (optimizer < all_but_last_end)).any():
+            return FoundSteps(steps, _BY_KERNELS)
+    return None

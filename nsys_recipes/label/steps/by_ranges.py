@@ -1,0 +1,180 @@
+"""Steps from ranges on the host, projected onto the GPU through the launches inside them."""
+
+import re
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ...common.arrays import Array
+from ...trace.model import NEVER, NONE, Ranges, Trace, launch_times
+from ..kernels.kinds import Trait
+from ..kernels.phases import Program
+from . import accumulation
+from .content import holds_many_updates
+from .found import ITERATIONS_OF_A_PHASE, FoundSteps, Steps, doubted
+from .serving import read_name
+
+_STEP_WORD = re.compile(
+    r"(?<![a-z])(step|iter|iteration|batch)(?![a-z])"
+    r"|^execute_.*(context|generation|model)"  # vLLM's
+    r"|^xla_module:"  # one call of a function that JAX has compiled
+)
+_PART_OF_A_STEP = re.compile(
+    r"optim|schedul|micro|forward|backward|fwd|bwd|load|norm|::|eval|valid|scaler"
+)
+_COUNTER_OR_ARGUMENTS = re.compile(r"\([^()]*[0-9][^()]*\)|(?<![A-Za-z])[0-9]+|[0-9]+$|\[.*")
+
+# The profiler is stepped wherever its user's loop turns, and that is often for each micro-batch.
+_OF_THE_PROFILER = "ProfilerStep"
+
+# Steps hold most of the launches around them. The rest is for loading data and logging.
+_LEAST_SHARE_OF_WORK = 0.6
+
+# The capture cut its first or last step short if that has less than this part of the launches of
+# the smallest step between them. Whole steps differ a little, by logging for example.
+_WHOLE_STEP = 0.8
+
+
+class _Launched(NamedTuple):
+    """All GPU work in the order of its launches."""
+
+    launch: Array
+    start: Array
+    latest_end: Array  # of this work and all that was launched before it
+
+
+class Projection(NamedTuple):
+    """The steps that some ranges give."""
+
+    steps: Steps
+    share_of_work: float  # the part of the launches around them that they hold
+
+
+def family(name: str) -> str:
+    """A range's name without its counter or arguments: train_step 3 is a train_step."""
+    return _COUNTER_OR_ARGUMENTS.sub("", name).strip(" _#:=-()/") or name
+
+
+def _sounds_like_a_step(name: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()  # splits CamelCase
+    return bool(_STEP_WORD.search(words)) and not _PART_OF_A_STEP.search(words)
+
+
+def _outermost(ranges: Ranges) -> Ranges:
+    """Without those that lie inside another, on any thread, or began before the capture."""
+    latest_end_before = np.maximum.accumulate(np.append(NEVER, ranges.end))[:-1]
+    return ranges.take((ranges.end > latest_end_before) & (ranges.start >= 0))
+
+
+def _whole_steps(launch_count: Array) -> Array:
+    """Which ranges hold launches, and were not cut short by the capture."""
+    is_whole = launch_count > 0
+    rows = np.flatnonzero(is_whole)
+    if len(inner := rows[1:-1]):
+        outer = rows[[0, -1]]
+        is_whole[outer] = launch_count[outer] >= _WHOLE_STEP * launch_count[inner].min()
+    return is_whole
+
+
+class RangeSteps:
+    """Finds steps among one trace's ranges."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self.families: dict[str, list[int]] = {}  # indices into Trace.range_names
+        for index, name in enumerate(trace.range_names):
+            self.families.setdefault(family(name), []).append(index)
+
+    @cached_property
+    def _launched(self) -> _Launched:
+        """Without any recorded launch, work counts as launched when it starts."""
+        work = self._trace.gpu_work
+        start = np.concatenate([part.start for part in work])
+        launch = start
+        if self._trace.has_launches:
+            launch = np.concatenate([launch_times(part.launch) for part in work])
+        order = np.argsort(launch, kind="stable")
+        latest_end = np.maximum.accumulate(np.concatenate([part.end for part in work])[order])
+        return _Launched(launch[order], start[order], latest_end)
+
+    def _counters(self, ranges: Ranges) -> Array:
+        """The last number in each name, if those mostly count up by one. Lost steps skip some."""
+        numbers = [
+            re.findall(r"[0-9]{1,12}", self._trace.range_names[name]) for name in ranges.name
+        ]
+        counters = np.array([int(found[-1]) if found else NONE for found in numbers])
+        rises = np.diff(counters)
+        counts_up = (rises > 0).all() and (rises > 1).sum() <= (rises == 1).sum()
+        return counters if counts_up else np.full(len(counters), NONE)
+
+    def _as_named(self, steps: Steps, ranges: Ranges) -> Steps:
+        """The numbers in a server's names are sizes, and count nothing."""
+        distinct, which = np.unique(ranges.name, return_inverse=True)
+        named = np.array([read_name(self._trace.range_names[name]) for name in distinct])
+        kind, tokens = named[which].T
+        if kind.any():
+            return replace(steps, kind=kind, tokens=tokens)
+        return replace(steps, counter=self._counters(ranges))
+
+    def project(self, names: list[int]) -> Projection:
+        """The steps on the GPU for the ranges that have those names.
+
+        A step ends with the last work that any thread launched inside its range, and begins where
+        the work launched before it ended. So the time that the GPU waits for the host counts.
+        But nothing shows that the GPU was idle before its first recorded kernel.
+        """
+        work = self._launched
+        ranges = _outermost(self._trace.ranges.take(np.isin(self._trace.ranges.name, names)))
+        stop = np.searchsorted(work.launch, ranges.end, side="right")
+        previous_stop = np.append(0, stop)[:-1]
+        first = np.maximum(np.searchsorted(work.launch, ranges.start), previous_stop)
+        is_whole = _whole_steps(stop - first)
+        ranges, first, stop = ranges.take(is_whole), first[is_whole], stop[is_whole]
+        if not len(ranges):
+            return Projection(Steps.empty(), 0)
+
+        begins = np.where(first > 0, work.latest_end[first - 1], NEVER)
+        # What precedes the first range is start-up, not that step's waiting.
+        begins[0] = max(begins[0], min(ranges.start[0], work.start[first[0]]))
+        first_work_ns = work.start.min()
+        unseen_ns = (min(work.launch[0], first_work_ns) - begins).clip(0)
+        steps = Steps.of(begins.clip(first_work_ns), work.latest_end[stop - 1], ranges.duration)
+        steps = self._as_named(replace(steps, unseen_ns=unseen_ns), ranges)
+        launches_around = stop[-1] - first[0] if len(ranges) > 1 else len(work.launch)
+        share = float((stop - first).sum() / launches_around)
+        return Projection(steps.take(steps.duration > 0), share)
+
+    def _candidates(self, program: Program, updates: Array) -> dict[str, Steps]:
+        """The ranges that are named like steps and hold most work, but are no phases of the run."""
+        candidates = {}
+        for name in filter(_sounds_like_a_step, self.families):
+            steps, share_of_work = self.project(self.families[name])
+            if share_of_work >= _LEAST_SHARE_OF_WORK and len(steps):
+                candidates[name] = steps
+        most_steps = max(map(len, candidates.values()), default=0)
+        return {
+            name: steps
+            for name, steps in candidates.items()
+            if most_steps < ITERATIONS_OF_A_PHASE * len(steps)
+            and not holds_many_updates(steps, program, updates)
+        }
+
+    def likeliest(self, program: Program, updates: Array) -> FoundSteps | None:
+        """The longest candidate that repeats. If an update takes several, they make one step."""
+        candidates = self._candidates(program, updates)
+        if not candidates:
+            return None
+        *_, name = max(
+            (len(steps) > 1, float(steps.duration.mean()), name)
+            for name, steps in candidates.items()
+        )
+        steps, source = candidates[name], f"the range {name}"
+        if not steps.kind.any() and accumulation.are_micro_batches(steps, updates):
+            source = f"{source}, joined from one optimizer update to the next"
+            return FoundSteps(accumulation.joined(steps, updates), source)
+        has_optimizer = len(updates) or program.kinds.having(Trait.OPTIMIZER).any()
+        if name == _OF_THE_PROFILER and program.has_phases and not has_optimizer:
+            source = doubted(source, "a micro-batch", "optimizer")
+        return FoundSteps(accumulation.without_unfinished(steps, updates), source)

@@ -1,0 +1,90 @@
+"""What a rank's steps hold: their work, their kind, and whether each is one update or one pass."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...common.arrays import Array, which_names
+from ...common.vocabulary import FORWARD_PASS, UPDATE
+from ...trace.intervals import Spans, covered, join
+from ...trace.model import Trace, launch_times
+from ..kernels.framework_names import OPTIMIZER_RANGE
+from ..kernels.kinds import Trait
+from ..kernels.phases import Program
+from .found import FoundSteps, StepKind, Steps
+from .serving import kinds_by_kernels
+
+# Some jobs have several optimizers, as a GAN does, and run each in every step.
+_MOST_UPDATES_IN_A_STEP = 4
+
+
+def count_within(steps: Steps, sorted_times: Array) -> Array:
+    """How many of those moments each step holds."""
+    return np.asarray(
+        np.searchsorted(sorted_times, steps.end) - np.searchsorted(sorted_times, steps.start)
+    )
+
+
+def update_times(trace: Trace, program: Program) -> Array:
+    """When the weights are updated: by PyTorch's ranges, or else by the kernels.
+
+    Without phases, every kernel of an optimizer counts.
+    """
+    kernels = trace.kernels
+    places = program.updates if program.has_phases else program.places(Trait.OPTIMIZER)
+    is_update = which_names(trace.range_names, OPTIMIZER_RANGE.search)
+    if is_update.any():
+        ranges = trace.ranges.take(is_update[trace.ranges.name])
+        launch = launch_times(kernels.launch)[program.row]
+        first, stop = (np.searchsorted(launch, edges) for edges in ranges.spans)
+        if (stop > first).any():
+            places = np.unique(stop[stop > first] - 1)
+    return np.sort(kernels.start[program.row[places]])
+
+
+def holds_many_updates(steps: Steps, program: Program, updates: Array) -> bool:
+    """Whether they are too long to be steps."""
+    return program.has_phases and bool(
+        np.median(count_within(steps, updates)) > _MOST_UPDATES_IN_A_STEP
+    )
+
+
+def _with_work(steps: Steps, trace: Trace, program: Program) -> Steps:
+    kernels = trace.kernels
+    communicates = program.kinds.communicates[kernels.name]
+    duration = kernels.duration
+    duration[communicates] = 0
+    running_ns = np.append(0, np.cumsum(duration, out=duration))
+    first, stop = (np.searchsorted(kernels.start, edges) for edges in steps.spans)
+    communication = Spans(kernels.start[communicates], kernels.end[communicates])
+    shared_ns = covered(join(communication, trace.graphs.spans), *steps.spans)
+    compute_ns = running_ns[stop] - running_ns[first]
+    return replace(steps, compute_ns=compute_ns, own_ns=steps.duration - shared_ns)
+
+
+def _holding(steps: Steps, trace: Trace, program: Program, trait: Trait) -> Array:
+    """Which steps hold a kernel with that trait."""
+    kernels = trace.kernels
+    return count_within(steps, kernels.start[program.kinds.having(trait)[kernels.name]]) > 0
+
+
+def with_content(found: FoundSteps, trace: Trace, program: Program, updates: Array) -> FoundSteps:
+    """Fill in all that the search for the steps left open. `updates` are `update_times`."""
+    if not len(found.steps):
+        return found
+    steps = _with_work(found.steps, trace, program)
+    if steps.kind.any():  # by their names
+        return found._replace(steps=steps, unit=FORWARD_PASS)
+
+    has_update = count_within(steps, updates) > 0
+    if program.has_phases or has_update.any():
+        is_update = np.median(has_update) == 1 and not holds_many_updates(steps, program, updates)
+        steps = replace(steps, kind=np.full(len(steps), StepKind.TRAIN))
+        return found._replace(steps=steps, unit=UPDATE if is_update else None)
+
+    attends = _holding(steps, trace, program, Trait.ATTENTION)
+    has_tokens = _holding(steps, trace, program, Trait.TOKENS)
+    if found.unit == FORWARD_PASS or np.median(attends & has_tokens) == 1:
+        decodes = _holding(steps, trace, program, Trait.DECODING)
+        steps = replace(steps, kind=kinds_by_kernels(steps.compute_ns, decodes))
+    return found._replace(steps=steps)

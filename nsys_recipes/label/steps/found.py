@@ -1,0 +1,108 @@
+"""The table of a rank's steps."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from ...common.arrays import Array
+from ...common.vocabulary import STEP_DOUBT
+from ...trace.model import NEVER, NONE, Events
+
+# No model repeats a layer so often. What holds that many repetitions is a phase of the run.
+ITERATIONS_OF_A_PHASE = 500
+
+# Ranks keep in step, so what takes less than this part of the others' steps is something smaller.
+_PART_OF_A_WHOLE_STEP = 0.6
+
+
+class StepKind(IntEnum):
+    """Only steps of one kind can be held against each other."""
+
+    UNKNOWN = 0
+    TRAIN = 1
+    PREFILL = 2
+    DECODE = 3
+    MIXED = 4
+
+
+SERVING_KINDS = (StepKind.PREFILL, StepKind.DECODE, StepKind.MIXED)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Steps(Events):
+    """Start and end are on the GPU."""
+
+    host_ns: Array  # NONE where the host's side was not recorded
+    counter: Array  # the 12 of ProfilerStep#12; NONE where the names do not count up
+    kind: Array  # a StepKind
+    tokens: Array  # NONE unless its name says
+    unseen_ns: Array  # how long its range had been open when the rank's first kernel was launched
+    compute_ns: Array  # the sum of its compute kernels' durations
+    own_ns: Array  # its time outside communication and whole graphs
+
+    @classmethod
+    def of(cls, start: Array, end: Array, host_ns: Array) -> "Steps":
+        """With nothing else known of them yet."""
+        none, zero = np.full(len(start), NONE), np.zeros(len(start), np.int64)
+        return cls(
+            start,
+            end,
+            host_ns,
+            counter=none,
+            kind=np.full(len(start), StepKind.UNKNOWN),
+            tokens=none,
+            unseen_ns=zero,
+            compute_ns=zero,
+            own_ns=zero,
+        )
+
+    @classmethod
+    def between(cls, edges: Array, launch: Array) -> "Steps":
+        """From each moment on the GPU to the next. `launch` has the same moments on the host."""
+        both_recorded = (launch[:-1] > NEVER) & (launch[1:] > NEVER)
+        steps = cls.of(edges[:-1], edges[1:], np.where(both_recorded, np.diff(launch), NONE))
+        return steps.take(steps.duration > 0)
+
+
+class FoundSteps(NamedTuple):
+    """The outcome of a search for steps."""
+
+    steps: Steps
+    source: str | None = None  # what delimits them, in words
+    near_names: tuple[str, ...] = ()  # unless --name matched exactly, the names that come close
+    has_lead_in: bool = False  # the first step is what precedes the first update or pass's end
+    unit: str | None = None  # UPDATE or FORWARD_PASS, if each is known to be one
+
+
+def doubted(source: str, could_be: str, unseen: str) -> str:
+    """A source of steps, with the reason why they may be something smaller."""
+    return f"{source} {STEP_DOUBT} {could_be}, as no {unseen} is seen)"
+
+
+def agree_on_lead_in(found: list[FoundSteps]) -> list[FoundSteps]:
+    """Where all ranks saw the same updates, the stretch before the first counts on all or none."""
+    later_steps = {(rank.source, len(rank.steps) - rank.has_lead_in) for rank in found}
+    if len(later_steps) > 1 or all(rank.has_lead_in for rank in found):
+        return found
+    return [
+        rank._replace(steps=rank.steps.take(slice(int(rank.has_lead_in), None)), has_lead_in=False)
+        for rank in found
+    ]
+
+
+def agree_on_unit(found: list[FoundSteps]) -> list[FoundSteps]:
+    """Where some ranks have whole steps, far shorter ones on another are no steps.
+
+    That is so on a rank whose capture is too short for a step, and has only layers that repeat.
+    """
+    whole_ns = [np.median(rank.steps.duration) for rank in found if rank.unit]
+    if not whole_ns:
+        return found
+    least_ns = _PART_OF_A_WHOLE_STEP * np.median(whole_ns)
+
+    def has_only_parts(rank: FoundSteps) -> bool:
+        return bool(not rank.unit and len(rank.steps) and np.median(rank.steps.duration) < least_ns)
+
+    return [FoundSteps(Steps.empty()) if has_only_parts(rank) else rank for rank in found]

@@ -1,0 +1,225 @@
+"""Sort the steps into steady ones, stalls, those with damaged records and those of another kind.
+
+Each step is held against the usual one of its kind on its own rank. All verdicts rest on the
+steady steps, and each stall is reported by itself.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ...bundle.summary import Stall, StepsOfKind
+from ...common.arrays import SIGMA_PER_MEDIAN_DEVIATION, Array
+from ...trace.intervals import Spans, covered
+from ..steps import SERVING_KINDS, StepKind, Steps
+
+# A stall takes so many times the usual step, and lies so many robust deviations above it.
+_STALL_FACTOR = 2
+_STALL_SIGMAS = 4
+
+# A step whose compute grew with it may just have had more to do. Batches vary by less than this in
+# training, and without bound in a server.
+_STALL_FACTOR_WITH_MORE_WORK = 4
+
+# What makes up this part of a delay explains it, and so many of the ranks speak for all.
+_MOST = 0.5
+
+# Stalls by the same ranks in this part of the steps are no one-offs.
+_RECURRING_SHARE = 0.2
+_FEWEST_FOR_A_RHYTHM = 3
+
+# Damage to less of a step than this changes no verdict.
+_HARMLESS_DAMAGE = 0.01
+
+
+class RankSteps(NamedTuple):
+    """What is needed of one rank. Its times plus `shift_ns` are those of the timeline."""
+
+    steps: Steps
+    numbers: Array
+    doubtful: Spans
+    first_ns: int  # its first recorded work
+    shift_ns: int
+
+
+class Judged(NamedTuple):
+    """The masks have a value for each of a rank's steps."""
+
+    sound: dict[int, Array]  # neither stalled nor damaged
+    steady: dict[int, Array]  # sound, and of the commonest kind
+    stalls: tuple[Stall, ...]  # the longest first
+    kinds: tuple[StepsOfKind, ...]  # the commonest first
+
+
+def is_damaged(over: Spans, doubtful: Spans) -> Array:
+    """Which spans have too much of their records in doubt.
+
+    A step whose last kernels are lost seems to end where the damage begins, so look past that.
+    """
+    harmless_ns = (_HARMLESS_DAMAGE * (over.end - over.start)).astype(np.int64)
+    return np.asarray(covered(doubtful, over.start, over.end + 2 * harmless_ns) > harmless_ns)
+
+
+def with_shared_kinds(ranks: dict[int, RankSteps]) -> dict[int, RankSteps]:
+    """A rank whose kernels show no kind at all, such as a middle stage, takes the others'."""
+    count = max(int(own.numbers.max(initial=-1)) for own in ranks.values()) + 1
+    votes = np.zeros((count, len(StepKind)), np.int64)
+    for own in ranks.values():
+        votes[own.numbers, own.steps.kind] += 1
+    votes[:, StepKind.UNKNOWN] = 0
+    kind_by_number = votes.argmax(axis=1)
+    return {
+        rank: own
+        if own.steps.kind.any()
+        else own._replace(steps=replace(own.steps, kind=kind_by_number[own.numbers]))
+        for rank, own in ranks.items()
+    }
+
+
+def _table(ranks: dict[int, RankSteps]) -> pd.DataFrame:
+    """A row for each rank and step."""
+    counts = [len(own.steps) for own in ranks.values()]
+    steps = Steps.concat([own.steps for own in ranks.values()])
+    shift_ns = np.repeat([own.shift_ns for own in ranks.values()], counts)
+    damaged = [is_damaged(own.steps.spans, own.doubtful) for own in ranks.values()]
+    return pd.DataFrame(
+        {
+            "rank": np.repeat(list(ranks), counts),
+            "step": np.concatenate([own.numbers for own in ranks.values()]),
+            "kind": steps.kind,
+            "tokens": steps.tokens,
+            "start": steps.start + shift_ns,
+            "end": steps.end + shift_ns,
+            "duration": steps.duration,
+            "compute": steps.compute_ns,
+            "own": steps.own_ns,
+            "damaged": np.concatenate(damaged),
+        }
+    )
+
+
+def _usual(values: pd.Series, rows: pd.DataFrame) -> pd.Series:
+    """The median over each row's rank and kind. Of two in the middle, it is the lower."""
+    by_rank_and_kind = values.groupby([rows["rank"], rows["kind"]])
+    medians = by_rank_and_kind.quantile(0.5, interpolation="lower").to_numpy()
+    return pd.Series(medians[by_rank_and_kind.ngroup()], rows.index)
+
+
+def _with_excess(rows: pd.DataFrame) -> pd.DataFrame:
+    """With the columns NAME_excess for three times, and `stalled`."""
+    usual = {name: _usual(rows[name], rows) for name in ("duration", "compute", "own")}
+    rows = rows.assign(**{f"{name}_excess": rows[name] - usual[name] for name in usual})
+    factor = rows["duration"] / usual["duration"]
+    sigma = SIGMA_PER_MEDIAN_DEVIATION * _usual(np.log(factor).abs(), rows)
+
+    work_grew = rows["compute_excess"] > _MOST * (factor - 1) * usual["compute"]
+    work_grew = (work_grew & (factor > _STALL_FACTOR)).groupby(rows["step"]).transform("any")
+    with_more_work = np.where(
+        rows["kind"].isin(SERVING_KINDS), np.inf, _STALL_FACTOR_WITH_MORE_WORK
+    )
+    least_factor = np.where(work_grew, with_more_work, _STALL_FACTOR)
+    is_long = (factor > least_factor) & (np.log(factor) > _STALL_SIGMAS * sigma)
+    is_long_on_most = is_long.groupby(rows["step"]).transform("mean") >= _MOST
+    return rows.assign(long=is_long, stalled=is_long | is_long_on_most)
+
+
+def _events(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """The rows of each stall. One near a step's edge falls into the next step on some ranks."""
+    event = None
+    for _, own in rows[rows["stalled"]].groupby("step"):
+        if event is not None:
+            long_before, long_now = (each[each["long"]] for each in (event, own))
+            on_other_ranks = not long_now["rank"].isin(long_before["rank"]).any()
+            if on_other_ranks and long_now["start"].min() < long_before["end"].max():
+                event = pd.concat([event, own])
+                continue
+            yield event
+        event = own
+    if event is not None:
+        yield event
+
+
+def _stall(rows: pd.DataFrame, first_ns: pd.Series) -> Stall:
+    """At fault is who spent the time outside communication, or was not yet recorded."""
+    long = rows[rows["long"]]
+    length_ns = long["duration_excess"].median()
+    start_ns, end_ns = long["start"].median(), long["end"].median()
+    at_fault = rows[rows["own_excess"] >= _MOST * length_ns]
+    ranks, cause = at_fault["rank"].unique(), "host"
+    if at_fault.empty:
+        ranks = first_ns.index[first_ns.between(start_ns + _MOST * length_ns, end_ns)]
+        cause = "start" if len(ranks) else "communication"
+    elif at_fault["compute_excess"].sum() >= _MOST * at_fault["own_excess"].sum():
+        cause = "gpu"
+    is_everyone = len(ranks) == len(first_ns) > 1
+    return Stall(
+        step=int(long["step"].mode().min()),
+        ranks=() if is_everyone else tuple(sorted(ranks.tolist())),
+        cause=cause,
+        length_ns=round(length_ns),
+        start_ns=round(start_ns),
+        end_ns=round(end_ns),
+        recurs=False,
+    )
+
+
+def _stalls(rows: pd.DataFrame, ranks: dict[int, RankSteps]) -> list[tuple[Stall, pd.Index]]:
+    """Each with its rows, the longest first.
+
+    Long steps that all ranks have again and again are the job's rhythm, and no stalls.
+    """
+    first_ns = pd.Series({rank: own.first_ns + own.shift_ns for rank, own in ranks.items()})
+    found = [(_stall(event, first_ns), event.index) for event in _events(rows)]
+    counts = Counter((stall.ranks, stall.cause) for stall, _ in found)
+    many = _RECURRING_SHARE * rows["step"].nunique()
+    stalls = []
+    for stall, index in found:
+        count = counts[stall.ranks, stall.cause]
+        is_of_all = len(stall.ranks) in (0, len(ranks))
+        if not (is_of_all and count >= max(many, _FEWEST_FOR_A_RHYTHM)):
+            stalls.append((replace(stall, recurs=count > 1 and count >= many), index))
+    return sorted(stalls, key=lambda each: -each[0].length_ns)
+
+
+def _of_kind(kind: int, rows: pd.DataFrame) -> StepsOfKind:
+    """The median is of the sound steps. The 99th percentile is there to show the stalls."""
+    whole = rows[~rows["damaged"]] if not rows["damaged"].all() else rows
+    sound = whole[~whole["stalled"]] if not whole["stalled"].all() else whole
+    tokens = rows.groupby("step")["tokens"].max()
+    return StepsOfKind(
+        kind=StepKind(kind).name.lower(),
+        steps=len(tokens),
+        median_ns=round(sound["duration"].median()),
+        p99_ns=round(whole["duration"].quantile(0.99)),
+        tokens=int(tokens.sum()) if (tokens >= 0).all() else None,
+    )
+
+
+def judge_steps(ranks: dict[int, RankSteps]) -> Judged:
+    """If no step at all is sound, the damaged ones have to serve as steady."""
+    rows = _table(ranks)
+    stalls = _stalls(_with_excess(rows[~rows["damaged"]]), ranks)
+    rows["stalled"] = rows.index.isin([row for _, index in stalls for row in index])
+    kinds = [_of_kind(kind, own) for kind, own in rows.groupby("kind")]
+    kinds.sort(key=lambda each: (-each.steps, -each.median_ns))
+
+    sound = ~(rows["stalled"] | rows["damaged"])
+    steady = sound
+    if kinds:
+        is_commonest = rows["kind"] == StepKind[kinds[0].kind.upper()]
+        steady = is_commonest & sound if (is_commonest & sound).any() else is_commonest
+    edges = np.cumsum([len(own.steps) for own in ranks.values()])[:-1]
+
+    def by_rank(mask: pd.Series) -> dict[int, Array]:
+        return dict(zip(ranks, np.split(mask.to_numpy(bool), edges)))
+
+    return Judged(
+        sound=by_rank(sound),
+        steady=by_rank(steady),
+        stalls=tuple(stall for stall, _ in stalls),
+        kinds=tuple(kinds),
+    )

@@ -1,0 +1,1 @@
+"""The order of the work: from the flags to a finished bundle."""

@@ -1,0 +1,184 @@
+"""Make one node of each run of tasks on a stream that nothing else waits for or holds up.
+
+The host still matters within a run, as it launches each task. The run ends no sooner than any
+launch plus all the work from there on. Which launch binds depends on how fast host and GPU are, so
+a run keeps an edge from each launch that binds at one of a few such ratios.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...common.arrays import Array, Rows, pair_key, split_key, starts_run, sums
+from ...common.vocabulary import COMPUTE, GRAPH
+from ...trace.model import NEVER, NONE, at
+from ..graph import BEGIN, BLOCK, COPY
+from .dependencies import Dependencies
+from .host import Host
+from .tasks import Tasks
+
+# What an edge that did not bind would have taken: from a launch, and from the end of another task.
+_USUAL_LAUNCH_NS = 10_000
+_USUAL_GAP_NS = 2_000
+
+# Factors on the host's time, against the GPU's. A run's first and last launch are always kept.
+_HOST_FACTORS = (0.25, 0.5, 1, 2, 4)
+
+
+class _Delays(NamedTuple):
+    """For each task, why it starts later than it could."""
+
+    ready: Array  # when the last of what it depends on ends
+    launch_ns: Array  # latency after its launch
+    further_ns: Array  # latency after `ready`, beyond the usual
+    slack_ns: Array  # what is too long for a latency
+
+    @classmethod
+    def of(cls, tasks: Tasks, host: Host, dependencies: Dependencies) -> "_Delays":
+        """Latency belongs to the edge that binds. Slack has no known cause, so it delays all."""
+        ready = at(tasks.end, dependencies.previous, NEVER)
+        np.maximum.at(ready, dependencies.target, tasks.end[dependencies.source])
+        launched = np.minimum(tasks.launch + _USUAL_LAUNCH_NS, tasks.start)
+        freed = np.minimum(ready + _USUAL_GAP_NS, tasks.start)
+        late_ns = tasks.start - np.maximum(launched, freed)
+        latency_ns = np.where(tasks.part == BEGIN, late_ns, late_ns.clip(max=host.most_latency_ns))
+        launch_binds = launched > freed
+        launch_ns = launched - tasks.launch + latency_ns * launch_binds
+        return cls(ready, launch_ns, latency_ns * ~launch_binds, late_ns - latency_ns)
+
+    def after(self, tasks: Tasks, source: Array, target: Array) -> Array:
+        """The latency from the end of each source to the start of its target."""
+        end = tasks.end[source]
+        usual_ns = (tasks.start[target] - end).clip(0, _USUAL_GAP_NS)
+        return np.asarray(usual_ns + self.further_ns[target] * (end == self.ready[target]))
+
+
+def _opens_a_run(tasks: Tasks, dependencies: Dependencies) -> Array:
+    """Runs also end with a step, a phase and each call to communicate, to be compared by those."""
+    previous = dependencies.previous
+    stands_alone = tasks.communicates | ~np.isin(tasks.part, (COMPUTE, COPY))
+    closes = stands_alone.copy()
+    closes[dependencies.source] = True
+    opens = stands_alone | closes[previous]
+    opens[dependencies.target] = True
+    for column in (tasks.step, tasks.phase, np.cumsum(tasks.communicates)):
+        opens |= column != column[previous]
+    return opens
+
+
+class _Runs:
+    """Holds the tasks by stream, where each run is contiguous. A *place* is a position there."""
+
+    def __init__(self, tasks: Tasks, opens: Array) -> None:
+        self.first_tasks = np.flatnonzero(opens)  # by node
+        self.task = np.argsort(tasks.stream, kind="stable")  # by place
+        self._first = np.flatnonzero(opens[self.task])  # by run
+        self._last = np.append(self._first[1:], len(tasks)) - 1
+        self._run = np.cumsum(opens[self.task]) - 1  # by place
+        self.node = np.empty(len(tasks), np.int32)  # by task
+        self.node[self.task] = (np.cumsum(opens) - 1)[self.task[self._first]][self._run]
+
+    def rest(self, values: Array) -> Array:
+        """For each task, the sum of the values of the later ones in its run."""
+        so_far = np.cumsum(values[self.task])
+        rest = np.empty_like(so_far)
+        rest[self.task] = so_far[self._last][self._run] - so_far
+        return rest
+
+    def highest(self, values: Array) -> Array:
+        """For each run, its first task with the highest value."""
+        values = values[self.task]
+        places = np.flatnonzero(values == np.maximum.reduceat(values, self._first)[self._run])
+        return np.asarray(self.task[places[starts_run(self._run[places])]])
+
+    @property
+    def last_tasks(self) -> Array:
+        """In no order."""
+        return np.asarray(self.task[self._last])
+
+
+def _contents(tasks: Tasks, node: Array, work_ns: Array) -> Rows:
+    rows = np.flatnonzero(tasks.kind != NONE)
+    keys, which = np.unique(pair_key(node[rows], tasks.kind[rows]), return_inverse=True)
+    nodes, kinds = split_key(keys)
+    return {
+        "node": nodes.astype(np.int32),
+        "kind": kinds.astype(np.int32),
+        "count": np.bincount(which).astype(np.int32),
+        "share": (np.bincount(which, tasks.duration[rows]) / work_ns[nodes].clip(1)).astype("f4"),
+    }
+
+
+def _edges(
+    tasks: Tasks,
+    runs: _Runs,
+    dependencies: Dependencies,
+    delays: _Delays,
+    own_time: Array,
+    nodes: Rows,
+) -> Rows:
+    """Each enters a run at some task, and holds all that follows there."""
+    previous, node = dependencies.previous, runs.node
+    duration = np.where(tasks.communicates, 0, tasks.duration)
+    work_ns = duration + runs.rest(duration)
+    gaps_ns = runs.rest(delays.after(tasks, previous, np.arange(len(tasks))))
+    slack_ns = delays.slack_ns + runs.rest(delays.slack_ns)
+
+    is_fed = np.zeros(len(tasks), bool)
+    is_fed[runs.first_tasks] = is_fed[runs.last_tasks] = True
+    after_launch_ns = delays.launch_ns + work_ns + gaps_ns + slack_ns
+    launched = tasks.launch - tasks.launch[0]
+    is_fed[runs.highest(launched + after_launch_ns)] = True
+    for factor in _HOST_FACTORS:
+        is_fed[runs.highest(factor * (own_time - own_time[0]) + after_launch_ns)] = True
+    fed = np.flatnonzero(is_fed)
+    anchor = np.searchsorted(runs.first_tasks, fed, side="right") - 1
+    host_ns = own_time[fed] - own_time[runs.first_tasks[anchor]]
+    # A block is fed by its launch, but the host only goes on from its return.
+    is_block = tasks.part[fed] == BLOCK
+    anchor -= is_block
+    host_share = np.where(is_block, 1, host_ns / nodes["host_ns"][anchor].clip(1))
+
+    followers = runs.first_tasks[previous[runs.first_tasks] != NONE]
+    source = np.append(dependencies.source, previous[followers])
+    target = np.append(dependencies.target, followers)
+    entered = np.append(target, fed)
+    latency_ns = np.append(delays.after(tasks, source, target), delays.launch_ns[fed])
+    return {
+        "source": np.append(node[source], anchor).astype(np.int32),
+        "target": node[entered],
+        "from_host": np.arange(len(entered)) >= len(target),
+        "host_share": np.append(np.zeros(len(target)), host_share).astype("f4"),
+        "work_share": (work_ns[entered] / nodes["work_ns"][node[entered]].clip(1)).astype("f4"),
+        "latency_ns": (latency_ns + gaps_ns[entered]).astype("f4"),
+        "slack_ns": slack_ns[entered].astype("f4"),
+    }
+
+
+def contract(tasks: Tasks, host: Host, dependencies: Dependencies) -> Iterator[tuple[str, Rows]]:
+    """The rank's nodes, edges and contents. A node's `work_ns` still includes its waiting."""
+    runs = _Runs(tasks, _opens_a_run(tasks, dependencies))
+    first = tasks.take(runs.first_tasks)
+    count = len(first)
+    own_time = host.own_time(tasks.launch)
+    work_ns = sums(runs.node, tasks.duration, count)
+    mostly_copies = 2 * sums(runs.node, tasks.duration * (tasks.part == COPY), count) > work_ns
+    part = np.where(first.part == COPY, COMPUTE, first.part)
+    nodes = {
+        "step": first.step,
+        "part": np.where(mostly_copies, COPY, part).astype(np.int8),
+        "phase": first.phase.astype(np.int8),
+        "tasks": np.bincount(runs.node).astype(np.int32),
+        "communicates": first.communicates,
+        "opaque": first.communicates | (first.part == GRAPH),
+        "work_ns": work_ns,
+        "host_ns": np.diff(own_time[runs.first_tasks], append=own_time[-1]),
+        "call": first.call,
+    }
+    delays = _Delays.of(tasks, host, dependencies)
+    yield "graph_nodes", nodes
+    yield "graph_edges", _edges(tasks, runs, dependencies, delays, own_time, nodes)
+    yield "graph_contents", _contents(tasks, runs.node, work_ns)
+    facts = {"begin_ns": tasks.launch[:1], "has_events": np.array([dependencies.are_recorded])}
+    yield "graph_ranks", facts

@@ -1,0 +1,208 @@
+"""Which task of a rank waits for which on another stream: recorded, or else inferred.
+
+Every dependency leads from a task to one that was launched later and started after it had ended.
+So they make no cycle, and none contradicts the recording.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...common.arrays import Array, groups, pair_key, renumber, split_key, starts_run
+from ...common.vocabulary import COMPUTE, LABELS
+from ...label.kernels.phases import Phase
+from ...trace.intervals import last_at_or_before
+from ...trace.model import NEVER, NONE, StreamWaits, Trace, at
+from ..graph import BLOCK
+from .host import MOST_LATENCY_NS
+from .tasks import BEGINNING, HOST, Sort, Tasks
+
+# How much later than the start of a task the end of what it waited for can seem. A call returns by
+# the host's clock, which a PyTorch trace ties less exactly to the GPU's.
+_GPU_TOLERANCE_NS = 2_000
+_HOST_TOLERANCE_NS = 50_000
+
+# A task that starts so much later than it could have has waited for something else.
+_LATE_AFTER_A_TASK_NS = 10_000
+_LATE_AFTER_A_LAUNCH_NS = 50_000
+
+# An event on a stream without work stands for what that stream has waited for. Such chains are
+# followed this far. NCCL's own are two or three long.
+_LONGEST_CHAIN = 6
+
+_DP = LABELS.index("dp")
+
+Pairs = tuple[Array, Array]  # sources and their targets, as rows of the tasks
+
+
+class Dependencies(NamedTuple):
+    """Of one rank's tasks."""
+
+    previous: Array  # for each, the one before it on its stream; or the beginning; or NONE
+    source: Array  # those between streams
+    target: Array
+    are_recorded: bool  # whether the trace has the events that streams wait for
+
+
+def _latest(is_chosen: Array) -> Array:
+    """For each row, the last chosen one before it, or NONE."""
+    rows = np.where(is_chosen, np.arange(len(is_chosen)), NONE)
+    return np.append(NONE, np.maximum.accumulate(rows)[:-1])
+
+
+def _previous(tasks: Tasks, by_stream: dict[int, Array]) -> Array:
+    previous = np.full(len(tasks), NONE)
+    for stream, rows in by_stream.items():
+        if stream not in (HOST, BEGINNING):
+            previous[rows] = np.append(0, rows[:-1])
+    return previous
+
+
+def _latest_on(streams: Array, moments: Array, times: Array, by_stream: dict[int, Array]) -> Array:
+    """For each stream and moment, the row with the last of the times before it, or NONE."""
+    found = np.full(len(streams), NONE)
+    for stream, asking in groups(streams).items():
+        if (rows := by_stream.get(stream)) is not None:
+            found[asking] = at(rows, np.searchsorted(times[rows], moments[asking]) - 1)
+    return found
+
+
+def _by_events(tasks: Tasks, by_stream: dict[int, Array], waits: StreamWaits) -> Iterator[Pairs]:
+    """An event stands for its stream's last task, and for the waits on that stream since."""
+    waits_by_stream = groups(waits.stream)
+    target = np.full(len(waits), NONE)
+    for stream, asking in waits_by_stream.items():
+        if (rows := by_stream.get(stream)) is not None:
+            following = np.searchsorted(tasks.launch[rows], waits.issued[asking])
+            target[asking] = np.append(rows, NONE)[following]
+
+    def on(streams: Array, moments: Array) -> tuple[Array, Array]:
+        task = _latest_on(streams, moments, tasks.launch, by_stream)
+        wait = _latest_on(streams, moments, waits.issued, waits_by_stream)
+        return task, np.where(at(waits.issued, wait) > at(tasks.launch, task), wait, NONE)
+
+    awaited_task, awaited_wait = on(waits.source, waits.recorded)
+    _, earlier_wait = on(waits.stream, waits.issued)
+    wait = np.flatnonzero(target != NONE)
+    target = target[wait]
+    for depth in range(_LONGEST_CHAIN):
+        yield awaited_task[wait], target
+        further = [awaited_wait, earlier_wait] if depth else [awaited_wait]
+        wait = np.concatenate([each[wait] for each in further])
+        target = np.tile(target, len(further))
+        target, wait = split_key(np.unique(pair_key(target, wait)[wait != NONE]))
+
+
+def _just_ended(tasks: Tasks, rows: Array, tolerance_ns: int) -> Array:
+    """For each of those tasks, the one that ended last before its start, if just before."""
+    on_gpu = np.flatnonzero(tasks.part != BLOCK)
+    by_end = on_gpu[np.argsort(tasks.end[on_gpu], kind="stable")]
+    start = tasks.start[rows]
+    latest_ns = np.minimum(start + tolerance_ns, np.maximum(tasks.end[rows] - 1, start))
+    is_block = tasks.part[rows] == BLOCK
+    place = last_at_or_before(
+        tasks.end[by_end], np.where(is_block, start + tolerance_ns, latest_ns)
+    )
+    ended = at(by_end, place)
+    # What the host launches after a call can end within the tolerance too.
+    ended = np.where(ended > rows, at(by_end, last_at_or_before(tasks.end[by_end], start)), ended)
+    return np.where(start - at(tasks.end, ended) <= MOST_LATENCY_NS, ended, NONE)
+
+
+def _of_blocks(tasks: Tasks, by_stream: dict[int, Array]) -> Iterator[Pairs]:
+    """A call for one stream is taken to be for that of the last launch."""
+    blocks = np.flatnonzero(tasks.part == BLOCK)
+    yield _just_ended(tasks, blocks, _HOST_TOLERANCE_NS), blocks
+    of_a_stream = np.flatnonzero(tasks.sort == Sort.WAITS_FOR_A_STREAM)
+    yield _latest(tasks.part != BLOCK)[of_a_stream], of_a_stream
+    of_all = np.flatnonzero(tasks.sort == Sort.WAITS_FOR_ALL)
+    for stream, rows in by_stream.items():
+        if stream != HOST:
+            yield at(rows, np.searchsorted(rows, of_all) - 1), of_all
+
+
+def _are_gradients(tasks: Tasks) -> Array:
+    """Their reductions are not needed before the backward pass is over."""
+    is_reduction = (tasks.sort == Sort.COMMUNICATION) & (tasks.part == _DP)
+    return np.asarray(is_reduction & (tasks.phase == Phase.BACKWARD))
+
+
+def _by_program_order(tasks: Tasks, rows: Array) -> Pairs:
+    """A task usually needs the one that was launched just before it."""
+    source = _latest(tasks.part != BLOCK)[rows]
+    return np.where(_are_gradients(tasks)[source], NONE, source), rows
+
+
+def _by_habit(tasks: Tasks, by_stream: dict[int, Array]) -> Iterator[Pairs]:
+    """As frameworks use their streams. This also finds waits that cost nothing when recorded.
+
+    Communication needs the compute that was launched before it. It is needed in turn by the time
+    the next call on its stream is made; gradients, when the backward pass ends.
+    """
+    code, streams = renumber(tasks.stream)
+    main_stream = streams[np.bincount(code, tasks.duration * (tasks.part == COMPUTE)).argmax()]
+    is_main = tasks.stream == main_stream
+    main = by_stream[int(main_stream)]
+    calls = np.flatnonzero(tasks.communicates & ~is_main)
+    yield _latest(is_main)[calls], calls
+
+    due = calls.copy()
+    for own in groups(tasks.stream[calls]).values():
+        due[own[:-1]] = calls[own[1:]]
+    after_backward = np.append(main[tasks.phase[main] != Phase.BACKWARD], len(tasks))
+    pass_ends = after_backward[np.searchsorted(after_backward, calls)]
+    due = np.where(_are_gradients(tasks)[calls], pass_ends, due)
+    first_after = np.searchsorted(tasks.start[main], tasks.end[calls])
+    yield calls, np.append(main, NONE)[np.maximum(np.searchsorted(main, due), first_after)]
+
+
+def _possible(tasks: Tasks, found: list[Pairs]) -> Pairs:
+    source, target = map(np.concatenate, zip(*found))
+    tolerance_ns = np.where(tasks.part[target] == BLOCK, _HOST_TOLERANCE_NS, _GPU_TOLERANCE_NS)
+    rows = (source != NONE) & (source < target) & (tasks.stream[source] != tasks.stream[target])
+    rows &= tasks.end[source] <= tasks.start[target] + tolerance_ns
+    return source[rows], target[rows]
+
+
+def _by_timing(tasks: Tasks, previous: Array, known: Pairs) -> Pairs:
+    """A task that starts late, just as another ends, has waited for that one."""
+    source, target = known
+    ready = at(tasks.end, previous, NEVER)
+    np.maximum.at(ready, target, tasks.end[source])
+    is_late = tasks.start - ready > _LATE_AFTER_A_TASK_NS
+    is_late &= tasks.start - tasks.launch > _LATE_AFTER_A_LAUNCH_NS
+    rows = np.flatnonzero(is_late & (tasks.part != BLOCK))
+    ended = _just_ended(tasks, rows, _GPU_TOLERANCE_NS)
+    return np.where(at(tasks.end, ended, NEVER) > ready[rows], ended, NONE), rows
+
+
+def _without_implied(tasks: Tasks, source: Array, target: Array) -> Pairs:
+    """A stream that has waited for a task need not wait for it again, nor for an earlier one."""
+    code, streams = renumber(tasks.stream)
+    route = code[source].astype(np.int64) * len(streams) + code[target]
+    order = np.lexsort((-source, target, route))
+    reached = np.maximum.accumulate(route[order] * len(tasks) + source[order])
+    kept = order[starts_run(reached)]
+    return source[kept], target[kept]
+
+
+def find_dependencies(trace: Trace, tasks: Tasks) -> Dependencies:
+    """Recorded events say nothing of CUDA graphs, so there the edges are always inferred."""
+    by_stream = groups(tasks.stream)
+    previous = _previous(tasks, by_stream)
+    found = list(_of_blocks(tasks, by_stream))
+    waits = trace.stream_waits
+    is_recorded = waits.recorded > NEVER
+    on_gpu = np.flatnonzero(tasks.part != BLOCK)
+    source, target = _by_program_order(tasks, on_gpu)
+    if is_recorded.any():
+        is_replayed = (waits.issued >= tasks.launch[0]) & (waits.issued <= tasks.launch[-1])
+        found += _by_events(tasks, by_stream, waits.take(is_recorded & is_replayed))
+        in_a_graph = tasks.sort == Sort.IN_A_GRAPH
+        source = np.where(in_a_graph[source] | in_a_graph[target], source, NONE)
+    else:
+        found += _by_habit(tasks, by_stream)
+    known = _possible(tasks, [*found, (source, target)])
+    source, target = _possible(tasks, [known, _by_timing(tasks, previous, known)])
+    return Dependencies(previous, *_without_implied(tasks, source, target), bool(is_recorded.any()))

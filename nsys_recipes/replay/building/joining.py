@@ -1,0 +1,172 @@
+"""Join the ranks' parts of the dependency graph, by their matched collectives and messages."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...common.arrays import Array, Rows, combinations, joined_rows, pair_key
+from ...label.matching.arrivals import UNMATCHED, last_to_start_in_time
+from ...label.matching.batches import CollectiveSlab, MessageSlab, Series, Slab
+from ...label.matching.waits import Waited, Waits
+from ...label.timeline.timeline import Timeline
+from ...trace.intervals import last_at_or_before
+from ...trace.model import NONE
+from ...trace.scratch import Shelf, Stored
+from ..graph import NO_SET, Contents, Edges, Graph, Kinds, Meetings, Nodes, Ranks, StepsOfGraph
+from .steps import Replayed
+
+
+class RankGraph(NamedTuple):
+    """One rank's part, as its worker left it."""
+
+    rank: Stored[Rows]
+    nodes: Stored[Rows]
+    edges: Stored[Rows]
+    contents: Stored[Rows]
+    kinds: Rows
+
+    @classmethod
+    def taken_from(cls, tables: dict[str, list[Rows]], shelf: Shelf) -> "RankGraph | None":
+        """From what the rank's analyses gave. None if no step is replayed."""
+        if "graph_nodes" not in tables:
+            return None
+        rank, nodes, edges, contents = (
+            shelf.put_rows(tables.pop(f"graph_{name}")[0])
+            for name in ("ranks", "nodes", "edges", "contents")
+        )
+        return cls(rank, nodes, edges, contents, tables.pop("graph_kinds")[0])
+
+
+# Some meetings of one size, as members x meetings: the nodes, and whether each waits.
+_Batch = tuple[Array, Array]
+
+
+class _Matcher:
+    """Finds the nodes of matched kernels."""
+
+    def __init__(self, waits: Waits, calls: list[Array]) -> None:
+        """`calls` has for each rank's nodes their rows among its communication kernels, or NONE."""
+        ids, wait_ns = [], []
+        for (rank, stored), call in zip(waits.by_rank.items(), calls):
+            own = stored.columns("row", "wait_ns")
+            # One more row at the end takes what is NONE.
+            by_row = np.full(len(stored) + 1, UNMATCHED)
+            by_row[own["row"]] = own["wait_ns"]
+            wait_ns.append(by_row[call])
+            ids.append(np.where(call == NONE, NONE, pair_key(np.array(rank), call)))
+        self.wait_ns = np.concatenate(wait_ns)  # by node
+        id_of_node = np.concatenate(ids)
+        self._by_id = np.argsort(id_of_node, kind="stable").astype(np.int32)
+        self._sorted_ids = id_of_node[self._by_id]
+
+    def _in_graph(self, series: Series[Waited]) -> tuple[Array, Series[Waited]]:
+        """The calls that lie wholly in the graph, with their nodes.
+
+        The members of those that lie there in part count as unmatched.
+        """
+        ids = pair_key(series.ranks[:, None], series.kernels.row)
+        found = last_at_or_before(self._sorted_ids, ids)
+        nodes = np.where(self._sorted_ids[found] == ids, self._by_id[found], NONE)
+        is_whole = (nodes != NONE).all(axis=0)
+        cut = nodes[:, ~is_whole]
+        self.wait_ns[cut[cut != NONE]] = UNMATCHED
+        return nodes[:, is_whole], series.take(is_whole)
+
+    def collectives(self, slab: CollectiveSlab[Waited]) -> Iterator[_Batch]:
+        """A member that ended before the last had started only waits for one that came in time."""
+        node, series = self._in_graph(slab.read())
+        start, end = series.start, series.end
+        left_early = series.kernels.buffered & (end < start.max(axis=0))
+        yield node, ~left_early
+        if left_early.any():
+            awaited = np.take_along_axis(node, last_to_start_in_time(start, end), axis=0)
+            pairs = np.array([awaited[left_early], node[left_early]])
+            yield pairs, np.broadcast_to([[False], [True]], pairs.shape)
+
+    def messages(self, slab: MessageSlab[Waited]) -> Iterator[_Batch]:
+        """A buffered send waits for nobody."""
+        exchanged = slab.read()
+        for route in exchanged.routes:
+            nodes, series = self._in_graph(exchanged.on(route))
+            left_early = series.kernels.buffered[0] & (series.end[0] < series.start[1])
+            yield nodes, np.array([~left_early, np.ones_like(left_early)])
+
+
+def _meetings(matcher: _Matcher, slabs: Iterable[Slab[Waited]]) -> Meetings:
+    batches = [(np.zeros((1, 0), np.int32), np.zeros((1, 0), bool))]
+    for slab in slabs:
+        batches += (
+            matcher.messages(slab) if isinstance(slab, MessageSlab) else matcher.collectives(slab)
+        )
+    sizes = np.concatenate([np.full(nodes.shape[1], len(nodes)) for nodes, _ in batches])
+    node, waits = (np.concatenate([each.T.ravel() for each in side]) for side in zip(*batches))
+    meeting = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+    return Meetings(meeting, node, waits & (matcher.wait_ns[node] != UNMATCHED))
+
+
+def _ranks(
+    parts: list[Rows],
+    replayed: Replayed,
+    timeline: Timeline,
+    stages: dict[int, int],
+    peer_sets: list[list[int]],
+) -> Ranks:
+    numbers = list(replayed.edges)
+    set_of = {rank: index for index, ranks in enumerate(peer_sets) for rank in ranks}
+    shift_ns = np.array([replayed.shift_ns[rank] for rank in numbers])
+    return Ranks(
+        number=np.array(numbers),
+        stage=np.array([stages.get(rank, NO_SET) for rank in numbers]),
+        peers=np.array([set_of.get(rank, NO_SET) for rank in numbers]),
+        begin_ns=np.concatenate([part["begin_ns"] for part in parts]) + shift_ns,
+        shift_ns=np.array([timeline.placements[rank].shift_ns for rank in numbers]) - shift_ns,
+    )
+
+
+def join_graph(
+    slabs: Iterable[Slab[Waited]],
+    waits: Waits,
+    timeline: Timeline,
+    replayed: Replayed,
+    stages: dict[int, int],
+    peer_sets: list[list[int]],
+    by_rank: list[RankGraph],
+) -> tuple[Graph, bool]:
+    """The graph, and whether all ranks have recorded events."""
+    ranks = [own.rank.read() for own in by_rank]
+    nodes = [own.nodes.read() for own in by_rank]
+    edges = [own.edges.read() for own in by_rank]
+    contents = [own.contents.read() for own in by_rank]
+    kinds = [dict(own.kinds) for own in by_rank]
+    node_counts = [len(part["step"]) for part in nodes]
+    first_nodes = np.cumsum([0, *node_counts]).tolist()
+    first_kinds = np.cumsum([0, *(len(part["name"]) for part in kinds)]).tolist()
+    all_kinds = joined_rows(kinds)
+    kind, example = combinations(*all_kinds.values())
+    for own_edges, own_contents, first_node, first_kind in zip(
+        edges, contents, first_nodes, first_kinds
+    ):
+        for columns, name in ((own_edges, "source"), (own_edges, "target"), (own_contents, "node")):
+            columns[name] = columns[name] + np.int32(first_node)
+        own_contents["kind"] = kind[own_contents["kind"] + first_kind].astype(np.int32)
+
+    matcher = _Matcher(waits, [part.pop("call") for part in nodes])
+    meetings = _meetings(matcher, slabs)
+    rank = np.repeat(np.arange(len(nodes), dtype=np.int32), node_counts)
+    joined = Nodes(rank, **joined_rows(nodes))
+    graph = Graph(
+        ranks=_ranks(ranks, replayed, timeline, stages, peer_sets),
+        steps=StepsOfGraph(replayed.numbers, replayed.counts),
+        nodes=replace(
+            joined,
+            opaque=joined.opaque & (matcher.wait_ns == UNMATCHED),
+            work_ns=(joined.work_ns - matcher.wait_ns.clip(0)).clip(0),
+        ),
+        edges=Edges(**joined_rows(edges)),
+        meetings=meetings,
+        contents=Contents(**joined_rows(contents)),
+        kinds=Kinds(**{name: values[example] for name, values in all_kinds.items()}),
+    )
+    return graph, all(part["has_events"][0] for part in ranks)

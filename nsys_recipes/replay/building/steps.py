@@ -1,0 +1,121 @@
+"""Choose the consecutive steps that are replayed, or say why none can be."""
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from ...common.arrays import Array
+from ...common.text import rank_list
+from ...label.matching.clocks import Clocks
+from ...label.matching.waits import Waits
+from ...label.ranks.job import Job
+from ...label.timeline.steady import is_damaged
+from ...label.timeline.timeline import Placement, Timeline
+from ..graph import Unpredictable
+
+# More steps than this change a mean little.
+_MOST_STEPS = 9
+
+# The replay's time follows the calls of one rank, and the workers' time its kernels. Beyond these,
+# only two steps are taken.
+_CALLS_OF_A_RANK = 1_000
+_KERNELS_OF_A_RANK = 50_000
+
+# Its memory follows the calls of all ranks, at about 1 kB each. Beyond the first figure only one
+# step is taken, and beyond the second none.
+_CALLS_OF_THE_JOB = 250_000
+_MOST_CALLS_OF_THE_JOB = 4_000_000
+
+
+class Replayed(NamedTuple):
+    """The ranks enter the first step as they were recorded, whatever a scenario changes.
+
+    So that step only leads in, unless there is no other.
+    """
+
+    numbers: Array
+    counts: Array  # for each step, whether the figures are means over it
+    edges: dict[int, Array]  # by rank, in its own time: the first step's start, and each one's end
+    shift_ns: dict[int, int]  # by rank: from its own time to the graph's clock
+
+    @property
+    def measured_step_ns(self) -> float:
+        """The mean of those that count. A step ends when its last rank ends it."""
+        ends = np.max([edges + self.shift_ns[rank] for rank, edges in self.edges.items()], axis=0)
+        return float(np.diff(ends)[self.counts].mean())
+
+
+def _require_whole_job(job: Job, clocks: Clocks) -> None:
+    if not job.coherent:
+        raise Unpredictable("the reports are of different jobs")
+    if job.missing:
+        raise Unpredictable(f"there is no report for {rank_list(job.missing)}")
+    if apart := [rank.number for rank in job.ranks if not clocks.known(rank.number)]:
+        raise Unpredictable(f"nothing ties the clock of {rank_list(apart)} to the others")
+
+
+def _on_all_ranks(numbers: list[Array]) -> Array:
+    return np.asarray(reduce(np.intersect1d, numbers))
+
+
+def _affordable_steps(job: Job, timeline: Timeline, waits: Waits) -> int:
+    calls, kernels = [], []
+    for rank in job.ranks:
+        placement = timeline.placements[rank.number]
+        calls.append(waits.calls_in_scope[rank.number] / max(len(placement.scope.start), 1))
+        kernels.append(rank.recording.kernels / len(rank.steps))
+    if sum(calls) > _MOST_CALLS_OF_THE_JOB:
+        raise Unpredictable(
+            f"a step has {sum(calls):,.0f} communication kernels, and the replay takes "
+            f"{_MOST_CALLS_OF_THE_JOB:,} at most"
+        )
+    quick = min(_CALLS_OF_A_RANK / max(*calls, 1), _KERNELS_OF_A_RANK / max(*kernels, 1))
+    fitting = _CALLS_OF_THE_JOB / max(sum(calls), 1)
+    return max(int(min(max(quick, 2), fitting, _MOST_STEPS)), 1)
+
+
+def _best_series(usable: Array, steady: Array, most: int, shown: int | None) -> Array:
+    """The consecutive steps of which most would count; of equals, those with the typical step."""
+    candidates = []
+    for series in np.split(usable, np.flatnonzero(np.diff(usable) > 1) + 1):
+        length = min(most, len(series))
+        steady_so_far = np.append(0, np.cumsum(np.isin(series, steady)))
+        first = np.arange(len(series) - length + 1)
+        counting = steady_so_far[first + length] - steady_so_far[first + min(length - 1, 1)]
+        shows = np.isin(series[first + length - 1] - (shown or 0), np.arange(length))
+        score = 2 * counting + shows * (counting > 0) + (length > 1) * (counting > 0) / 2
+        candidates.append((score.max(), series[score.argmax() :][:length]))
+    score, best = max(candidates, key=lambda candidate: candidate[0])
+    return np.asarray(best if score else steady[:1])
+
+
+def _edges(placement: Placement, numbers: Array) -> Array:
+    steps = placement.steps.take(np.isin(placement.step_numbers, numbers))
+    return np.append(steps.start[0], steps.end)
+
+
+def choose_steps(job: Job, clocks: Clocks, timeline: Timeline, waits: Waits) -> Replayed:
+    """Raises Unpredictable if the job cannot be replayed."""
+    _require_whole_job(job, clocks)
+    if timeline.shown_step is None:
+        raise Unpredictable("no steps were found; --name says what delimits them")
+    placements = [timeline.placements[rank.number] for rank in job.ranks]
+    usable = _on_all_ranks(
+        [
+            own.step_numbers[~is_damaged(own.steps.spans, rank.recording.doubtful.spans)]
+            for rank, own in zip(job.ranks, placements)
+        ]
+    )
+    steady = _on_all_ranks([usable, *(own.step_numbers[own.steady] for own in placements)])
+    if not len(steady):
+        raise Unpredictable("no steady step is recorded whole on all ranks")
+    most = _affordable_steps(job, timeline, waits)
+    numbers = _best_series(usable, steady, most, timeline.shown_step)
+    counts = np.isin(numbers, steady)
+    counts[0] = len(numbers) == 1
+
+    edges = {rank.number: _edges(own, numbers) for rank, own in zip(job.ranks, placements)}
+    shift_ns = {rank.number: clocks.shift_ns(rank) for rank in job.ranks}
+    zero_ns = min(int(edges[rank][0]) + shift for rank, shift in shift_ns.items())
+    return Replayed(numbers, counts, edges, {rank: ns - zero_ns for rank, ns in shift_ns.items()})

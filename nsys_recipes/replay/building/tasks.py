@@ -1,0 +1,155 @@
+"""A rank's kernels, copies and whole graphs in the replayed steps, as one table."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import numpy as np
+
+from ...analyses.overlap.kernels import Names
+from ...analyses.registry import Subject
+from ...common.arrays import Array, Rows, combinations, groups, which_names
+from ...common.vocabulary import CLASSES, COMPUTE, GRAPH
+from ...trace.model import NEVER, NONE, Events, Op, launch_times, unrecorded
+from ..graph import BEGIN, COPY
+
+# In place of a stream.
+WHOLE_GRAPHS, HOST, BEGINNING = -2, -3, -4
+
+
+class Sort(IntEnum):
+    """What matters of a task for its dependencies."""
+
+    PLAIN = 0
+    COMMUNICATION = 1
+    GATHER = 2  # communication that fetches what is needed soon
+    IN_A_GRAPH = 3  # the streams and events of a CUDA graph are not recorded
+    WAITS_FOR_ALL = 4  # these three are the host's
+    WAITS_FOR_A_STREAM = 5
+    WAITS_FOR_ONE = 6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tasks(Events):
+    """Sorted by launch. A blocking call is launched as it begins; it starts and ends on return."""
+
+    launch: Array
+    stream: Array
+    sort: Array  # a Sort
+    part: Array  # index into NODE_PARTS
+    phase: Array
+    step: Array
+    kind: Array  # its row of `graph_kinds`, or NONE
+    communicates: Array
+    call: Array  # its row among the rank's communication kernels, or NONE
+
+    @classmethod
+    def of(cls, start: Array, end: Array, launch: Array, **given: Array | int) -> "Tasks":
+        """The other columns can be given as one value for all, and are otherwise 0 or NONE."""
+        usual = {"sort": 0, "phase": 0, "step": 0, "kind": NONE, "call": NONE}
+        columns = {
+            name: np.broadcast_to(values, len(start)).astype(np.int32)
+            for name, values in (usual | given).items()
+        }
+        communicates = columns.pop("communicates", np.zeros(len(start))).astype(bool)
+        return cls(start, end, launch, communicates=communicates, **columns)
+
+
+def _kernels(subject: Subject, rows: Array) -> tuple[Tasks, Rows]:
+    trace = subject.trace
+    kernels = trace.kernels.take(rows)
+    names = Names.of(trace)
+    name, kernel_class = names.code[kernels.name], subject.purposes.kernel_class[rows]
+    kind, example = combinations(name, kernel_class)
+    kinds = {
+        "name": names.telling[name[example]],
+        "kernel_class": np.array(CLASSES, object)[kernel_class[example]],
+    }
+    is_call = subject.communicates[rows]
+    call = unrecorded(len(rows)).astype(np.int32)
+    call[is_call] = np.searchsorted(np.flatnonzero(subject.communicates), rows[is_call])
+    communicates = is_call | (subject.label[rows] != COMPUTE)
+    gathers = which_names(trace.short_names, lambda name: Op.named_in(name) == Op.ALL_GATHER)
+    sort = np.select(
+        [kernels.in_graph, communicates & gathers[kernels.name], communicates],
+        [Sort.IN_A_GRAPH, Sort.GATHER, Sort.COMMUNICATION],
+    )
+    tasks = Tasks.of(
+        *kernels.spans,
+        kernels.launch,
+        stream=kernels.stream,
+        sort=sort,
+        part=subject.label[rows],
+        phase=subject.purposes.phase[rows],
+        kind=kind,
+        communicates=communicates,
+        call=call,
+    )
+    return tasks, kinds
+
+
+def _launch_returns(subject: Subject, tasks: Tasks) -> Array:
+    """A slow launch, as of a large graph, is the host's time. Its work begins by its return."""
+    calls = subject.trace.cuda_calls
+    calls = calls.take(~calls.blocks.astype(bool))
+    if not len(calls):
+        return tasks.launch
+    call = np.searchsorted(calls.start, tasks.launch).clip(max=len(calls) - 1)
+    returns = np.where(calls.start[call] == tasks.launch, calls.end[call], tasks.launch)
+    # All kernels of a graph count as launched when the first starts, if that is sooner.
+    first_start = calls.end.copy()
+    is_slow = returns != tasks.launch
+    np.minimum.at(first_start, call[is_slow], tasks.start[is_slow])
+    return np.where(is_slow, first_start[call], tasks.launch)
+
+
+def _in_stream_order(tasks: Tasks, launch: Array, first_ns: int) -> Tasks:
+    """Make each stream a strict queue, whose tasks are launched in order and before they start.
+
+    Kernels can overlap their predecessors (programmatic dependent launch), and clocks can be a
+    little off. A launch that is not recorded goes with the latest of the tasks that start earlier.
+    """
+    start, end = tasks.start.copy(), tasks.end.copy()
+    earliest_ns = launch.min(where=launch > NEVER, initial=first_ns)
+    launch = np.minimum(launch_times(launch).clip(earliest_ns), start)
+    for rows in groups(tasks.stream).values():
+        end[rows] = np.maximum.accumulate(end[rows])
+        start[rows[1:]] = np.maximum(start[rows[1:]], end[rows[:-1]])
+        launch[rows] = np.maximum.accumulate(launch[rows])
+    return replace(tasks, start=start, end=end, launch=launch)
+
+
+def gpu_tasks(subject: Subject, step_edges: Array) -> tuple[Tasks, Rows]:
+    """Those that end within the steps, after one for the beginning; and the table of kinds."""
+    trace = subject.trace
+    low_ns, high_ns = step_edges[[0, -1]]
+
+    def within(events: Events) -> Array:
+        return np.flatnonzero((events.end > low_ns) & (events.end <= high_ns))
+
+    kernels, kinds = _kernels(subject, within(trace.kernels))
+    copies = trace.copies.take(within(trace.copies))
+    graphs = trace.graphs.take(within(trace.graphs))
+    kind = len(kinds["name"])
+    kinds = {
+        "name": np.append(kinds["name"], ["(copies and memsets)", "(a whole CUDA graph)"]),
+        "kernel_class": np.append(kinds["kernel_class"], ["", ""]),
+    }
+    of_copies = Tasks.of(*copies.spans, copies.launch, stream=copies.stream, part=COPY, kind=kind)
+    of_graphs = Tasks.of(
+        *graphs.spans,
+        graphs.launch,
+        stream=WHOLE_GRAPHS,
+        sort=Sort.IN_A_GRAPH,
+        part=GRAPH,
+        kind=kind + 1,
+    )
+    tasks = Tasks.concat([kernels, of_copies, of_graphs])
+    tasks = tasks.take(np.argsort(tasks.start, kind="stable"))
+    tasks = _in_stream_order(tasks, _launch_returns(subject, tasks), low_ns)
+    step = (np.searchsorted(step_edges, tasks.end) - 1).astype(np.int32)
+    tasks = replace(tasks, step=step).take(np.argsort(tasks.launch, kind="stable"))
+
+    moment = np.array([low_ns])
+    first_launch = np.array([tasks.launch.min(initial=low_ns)])
+    beginning = Tasks.of(moment, moment, first_launch, stream=BEGINNING, part=BEGIN)
+    return Tasks.concat([beginning, tasks]), kinds

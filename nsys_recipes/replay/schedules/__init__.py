@@ -1,0 +1,1 @@
+"""Pipeline schedules, for scenarios that change the micro-batches or the stages' layers."""

@@ -1,1 +1,0 @@
-"""Write an outcome to disk, as a bundle."""

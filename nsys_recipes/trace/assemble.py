@@ -1,0 +1,40 @@
+"""The last steps that all readers share."""
+
+import numpy as np
+
+from ..common.arrays import Array
+from ..common.errors import Unreadable
+from .model import NEVER
+
+# Streams and grid sizes are stored in 32 bits.
+LARGEST_INT32 = 2**31 - 1
+
+
+def has_valid_times(start: Array, end: Array) -> Array:
+    """Which events have both times, in the right order."""
+    return np.asarray((start > NEVER) & (end >= start))
+
+
+def in_time_order(rows: Array, start: Array, *tie_breakers: Array) -> Array:
+    """`rows` sorted by start.
+
+    Ties are broken by content (the last column given counts most), so that the order of rows in
+    the file never shows in a result. Few events tie, so only those are sorted again.
+    """
+    rows = rows[np.argsort(start[rows], kind="stable")]
+    same_as_next = np.diff(start[rows]) == 0
+    is_tied = np.append(same_as_next, False) | np.append(False, same_as_next)
+    tied = np.flatnonzero(is_tied)
+    keys = [column[rows[tied]] for column in (*tie_breakers, start)]
+    rows[tied] = rows[tied][np.lexsort(keys)]
+    return rows
+
+
+def require_work(count: int) -> None:
+    """Refuse a report in which no GPU did anything."""
+    if not count:
+        raise Unreadable(
+            "it holds no CUDA kernels. Record with `nsys profile -t cuda,nvtx` (or "
+            "ProfilerActivity.CUDA), and check that the capture covers time when the GPU works. "
+            "A process that is killed loses its records: end the capture with --duration."
+        )

@@ -1,0 +1,1 @@
+"""From the words of --input to reports, and from a report to its traces."""

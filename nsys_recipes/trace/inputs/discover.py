@@ -1,0 +1,215 @@
+"""From --input to the list of reports, each with all the forms in which it was found."""
+
+import os
+import re
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from ...common.errors import Notice, RecipeError
+from ...common.machine import absolute, expand_user
+from ...common.text import natural, printable, some
+from ..registry import readable_forms, reader_of
+from .archives import unpacking
+from .folders import is_broken_link, matching, real, walk
+
+# Labels become file names. Those may have 255 bytes, and some are needed for an ending.
+_LONGEST_LABEL_BYTES = 200
+
+# DIR:N stands for the first N reports in DIR.
+_FOLDER_WITH_COUNT = re.compile(r"(.+):([1-9][0-9]{0,8})")
+
+# How far below a folder without reports they are looked for. It spares a walk of a whole disk.
+_MOST_LEVELS = 4
+
+_CHECK_THE_PATH = "Check the path given to --input."
+
+
+class Source(NamedTuple):
+    """One report."""
+
+    stem: str
+    label: str  # the stem, made unique and fit for a file name
+    forms: tuple[Path, ...]  # the report itself, its exports, or both
+
+
+def is_report(path: Path) -> bool:
+    """Whether something in a folder is a report, perhaps a broken one."""
+    reader = reader_of(path)
+    return reader is not None and not path.name.startswith(".") and reader.holds_trace(path)
+
+
+def _stem(path: Path) -> str:
+    reader = reader_of(path)
+    return reader.stem(path) if reader else path.name
+
+
+def _by_recording(paths: list[Path]) -> list[list[Path]]:
+    """The paths in natural order, with the forms of one recording together."""
+
+    def order(path: Path) -> tuple[object, ...]:
+        return natural(str(path.parent)), natural(_stem(path)), path.name
+
+    recordings: dict[tuple[object, ...], list[Path]] = {}
+    for path in sorted(paths, key=order):
+        reader = reader_of(path)
+        key = (real(path.parent), _stem(path), reader and reader.family)
+        recordings.setdefault(key, []).append(path)
+    return list(recordings.values())
+
+
+def _is_plain_folder(path: Path) -> bool:
+    """Some formats are folders themselves."""
+    return os.path.isdir(path) and reader_of(path) is None
+
+
+def folder_of(path: Path) -> Path:
+    """The folder that a word of --input names, or that holds the report which it names."""
+    counted = _FOLDER_WITH_COUNT.fullmatch(str(path))
+    if counted and not os.path.exists(path):
+        return Path(counted[1])
+    return path if _is_plain_folder(path) else path.parent
+
+
+class _Empty(RecipeError):
+    """A word of --input names a folder without reports."""
+
+
+class _Search:
+    """Finds what the words of --input stand for, and notes the folders that it cannot look into."""
+
+    def __init__(self) -> None:
+        self.locked: list[Path] = []
+        self._archives: list[str] = []  # the command that unpacks each one seen
+
+    def _listed(self, folder: Path) -> list[Path]:
+        try:
+            os.stat(os.path.join(folder, os.curdir))  # a folder can be listed and yet not entered
+            return sorted(folder.iterdir())
+        except OSError:
+            self.locked.append(folder)
+            return []
+
+    def _among(self, paths: list[Path]) -> list[Path]:
+        self._archives += filter(None, map(unpacking, paths))
+        return list(filter(is_report, paths))
+
+    def _in_folder(self, top: Path) -> list[Path]:
+        """Its own reports. If it has none, those of its subfolders, by the same rule."""
+        found: dict[Path, list[Path]] = {}
+
+        def goes_below(folder: Path) -> bool:
+            has_none = all(map(is_broken_link, found[folder]))
+            return has_none and len(folder.relative_to(top).parts) < _MOST_LEVELS
+
+        for folder in walk(top, goes_below):
+            found[folder] = self._among(self._listed(folder))
+        return [path for reports in found.values() for path in reports]
+
+    def _remedy(self, otherwise: str) -> str:
+        if self._archives:
+            return f"Unpack the archive first: {self._archives[0]}"
+        if self.locked:
+            return f"{self.locked[0]} cannot be opened. Check its permissions."
+        return otherwise
+
+    def expand(self, text: str) -> list[Path]:
+        """The reports that one word stands for: a report, a folder, DIR:N or a pattern."""
+        path = absolute(text)
+        if _is_plain_folder(path):
+            if found := self._in_folder(path):
+                return found
+            remedy = self._remedy(f"Nor do its subfolders, {_MOST_LEVELS} deep. {_CHECK_THE_PATH}")
+            raise _Empty(f"{text} holds no {readable_forms()}. {remedy}")
+        if os.path.isfile(path) or os.path.isdir(path) or is_broken_link(path):
+            return [path]
+        counted = _FOLDER_WITH_COUNT.fullmatch(text)
+        if counted and os.path.isdir(absolute(counted[1])):
+            first = _by_recording(self.expand(counted[1]))[: int(counted[2])]
+            return [form for forms in first for form in forms]
+        return self._matching(text)
+
+    def _matching(self, pattern: str) -> list[Path]:
+        """Folders among the matches are searched deeply, unless reports match too."""
+        matches = [Path(os.path.abspath(match)) for match in matching(expand_user(pattern))]
+        folders = list(filter(_is_plain_folder, matches))
+        if found := self._among(matches):
+            found += [path for folder in folders for path in self._among(self._listed(folder))]
+        else:
+            found = [path for folder in folders for path in self._in_folder(folder)]
+        if found:
+            return found
+        if os.path.exists(absolute(pattern)):
+            cause = "is not a file or folder"
+        elif matches:
+            cause = "matches no report"
+        else:
+            cause = "does not exist"
+        raise RecipeError(f"{pattern} {cause}. {self._remedy(_CHECK_THE_PATH)}")
+
+
+def holds_reports(path: Path) -> bool:
+    """Whether it is a report, or a folder in which some would be found."""
+    try:
+        return any(map(is_report, _Search().expand(str(path))))
+    except RecipeError:
+        return False
+
+
+def _without_merged(paths: list[Path]) -> list[Path]:
+    """A file that only joins other files is passed over where some of those are beside it."""
+    readers = {path: reader_of(path) for path in paths}
+    merged = {path for path, reader in readers.items() if reader and reader.is_merged(path)}
+    of_parts = {(path.parent, readers[path]) for path in paths if path not in merged}
+    return [
+        path for path in paths if path not in merged or (path.parent, readers[path]) not in of_parts
+    ]
+
+
+def _labels(paths: list[Path]) -> list[str]:
+    """Stems that repeat get their folder's name, and labels that still repeat a number."""
+    stems = [_stem(path) for path in paths]
+    stem_count = Counter(stems)
+    taken = Counter[str]()
+    labels = []
+    for path, stem in zip(paths, stems):
+        label = stem if stem_count[stem] == 1 else f"{path.parent.name}_{stem}"
+        label = printable(label).encode()[-_LONGEST_LABEL_BYTES:].decode(errors="ignore")
+        taken[label] += 1
+        labels.append(label if taken[label] == 1 else f"{label}~{taken[label]}")
+    return labels
+
+
+def discover(inputs: tuple[str, ...]) -> tuple[list[Source], list[Notice]]:
+    """The reports that --input names, in natural order, and warnings about its folders.
+
+    A file reached twice counts once. A shell makes many words of `dir/*`, so one of them may be a
+    folder without reports.
+    """
+    if not inputs:
+        raise RecipeError("--input is needed: reports, or a folder that holds them.")
+    search = _Search()
+    distinct: dict[Path, Path] = {}
+    empty: dict[str, _Empty] = {}
+    for text in inputs:
+        try:
+            distinct |= {real(path): path for path in search.expand(text)}
+        except _Empty as error:
+            empty[text] = error
+    if not distinct:
+        raise next(iter(empty.values()))
+
+    notices = []
+    if locked := list(dict.fromkeys(search.locked)):
+        message = f"{some(locked)} cannot be opened, so any reports there are left out."
+        notices.append(Notice("unreadable-report", f"{message} Check the permissions."))
+    if passed_over := [text for text in empty if absolute(text) not in locked]:
+        notices.append(
+            Notice("no-reports", f"Passed over {some(passed_over)}: no report is there.")
+        )
+    recordings = _by_recording(_without_merged(list(distinct.values())))
+    labels = _labels([forms[0] for forms in recordings])
+    sources = [
+        Source(_stem(forms[0]), label, tuple(forms)) for forms, label in zip(recordings, labels)
+    ]
+    return sources, notices

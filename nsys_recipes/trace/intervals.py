@@ -1,0 +1,252 @@
+"""Arithmetic on half-open intervals of integer nanoseconds. Arrays in, arrays out.
+
+A *union* is a `Spans` whose intervals are sorted and do not touch, as `union` returns it. All of
+this is checked against an oracle that looks at every nanosecond, in tests/test_intervals.py.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..common.arrays import FEW_DISTINCT, Array, distinct, pair_key, ranges_of, starts_run
+
+# A set of up to this many lanes is a bit mask in an int64.
+_LANES_IN_A_MASK = 62
+
+
+class Spans(NamedTuple):
+    """Interval i runs from start[i] up to, but not including, end[i]."""
+
+    start: Array
+    end: Array
+
+    def take(self, rows: Array) -> "Spans":
+        """The intervals at these positions, or under this mask."""
+        return Spans(self.start[rows], self.end[rows])
+
+
+class Sweep(NamedTuple):
+    """Time cut into segments, during each of which the same set of lanes is active."""
+
+    edges: Array  # segment i runs from edges[i] to edges[i + 1]
+    sets: Array  # for each segment, the number of its set
+    set_count: int
+
+    def merged(self, number_of_set: Array) -> "Sweep":
+        """With other numbers for the sets, of which several may get the same."""
+        count = int(number_of_set.max(initial=-1)) + 1
+        return Sweep(self.edges, number_of_set.astype(np.min_scalar_type(count))[self.sets], count)
+
+
+class Memberships(NamedTuple):
+    """A pair for each lane in each set."""
+
+    set: Array
+    lane: Array
+
+
+class TooManyError(Exception):
+    """There are more memberships than were allowed."""
+
+
+def spans(pairs: Sequence[tuple[int, int]]) -> Spans:
+    """From pairs of start and end."""
+    table = np.array(pairs, dtype=np.int64).reshape(-1, 2)
+    return Spans(table[:, 0], table[:, 1])
+
+
+def concatenate(*many: Spans) -> Spans:
+    """All the intervals, in the order given."""
+    return Spans(
+        np.concatenate([part.start for part in many]),
+        np.concatenate([part.end for part in many]),
+    )
+
+
+def union(start: Array, end: Array, depth: int = 1) -> Spans:
+    """Where at least `depth` of the intervals run.
+
+    With starts and ends sorted apart, that is so from start number i + depth - 1 to end number i.
+    Pieces that touch are then merged.
+    """
+    low = np.sort(start, kind="stable")[depth - 1 :]
+    high = np.sort(end, kind="stable")[: len(low)]
+    has_length = high > low
+    if not has_length.all():
+        low, high = low[has_length], high[has_length]
+    if not len(low):
+        return Spans(low, high)
+    gap = low[1:] > high[:-1]
+    return Spans(low[np.append(True, gap)], high[np.append(gap, True)])
+
+
+def join(*many: Spans) -> Spans:
+    """The union of several sets of intervals."""
+    return union(*concatenate(*many))
+
+
+def complement(inside: Spans, low: int, high: int) -> Spans:
+    """The parts of low..high that lie outside a union."""
+    gap_start = np.append(low, inside.end)
+    gap_end = np.append(inside.start, high)
+    return union(gap_start.clip(low, high), gap_end.clip(low, high))
+
+
+def last_at_or_before(sorted_times: Array, time: Array) -> Array:
+    """For each moment, the index of the last of `sorted_times` that is not later, or -1."""
+    return np.asarray(np.searchsorted(sorted_times, time, side="right") - 1)
+
+
+def covered(cover: Spans, start: Array, end: Array) -> Array:
+    """How much of each interval lies under a union: the cover before its end, less its start's."""
+    if len(start) and len(cover.start) > 1:
+        first = np.searchsorted(cover.end, min(start.min(), end.min()))
+        stop = np.searchsorted(cover.start, max(start.max(), end.max()))
+        cover = Spans(cover.start[first:stop], cover.end[first:stop])
+    if not len(cover.start) or not len(start):
+        return np.zeros(len(start), np.int64)
+    if len(cover.start) == 1:
+        low, high = cover.start[0], cover.end[0]
+        return np.asarray(end.clip(low, high) - start.clip(low, high))
+    running_total = np.cumsum(cover.end - cover.start)
+
+    def covered_before(time: Array) -> Array:
+        last = last_at_or_before(cover.start, time)
+        still_to_come = np.maximum(cover.end[last] - time, 0)
+        return np.where(last < 0, 0, running_total[last] - still_to_come)
+
+    return np.asarray(covered_before(end) - covered_before(start))
+
+
+def containing(cover: Spans, time: Array) -> Array:
+    """The index of the span that holds each moment, or -1. The spans are sorted and disjoint."""
+    if not len(cover.start):
+        return np.full(len(time), -1)
+    last = last_at_or_before(cover.start, time)
+    return np.where((last >= 0) & (time < cover.end[last]), last, -1)
+
+
+def nearest(sorted_times: Array, time: Array) -> Array:
+    """The index of the closest of `sorted_times` to each moment; of two, the earlier."""
+    after = np.minimum(np.searchsorted(sorted_times, time), len(sorted_times) - 1)
+    before = np.maximum(after - 1, 0)
+    before_is_closer = time - sorted_times[before] <= sorted_times[after] - time
+    return np.where(before_is_closer, before, after)
+
+
+def split(pieces: Spans, cuts: Array) -> tuple[Array, Spans]:
+    """Cut intervals at sorted, distinct moments. Also gives the interval that each part is of."""
+    first = np.searchsorted(cuts, pieces.start, side="right")
+    inside = np.maximum(np.searchsorted(cuts, pieces.end) - first, 0)
+    whole = np.repeat(np.arange(len(first)), inside + 1)
+    start, end = pieces.start[whole], pieces.end[whole]
+    later_parts = np.flatnonzero(~starts_run(whole))
+    cuts_before = np.cumsum(inside) - inside
+    cut = (first - cuts_before)[whole[later_parts]] + np.arange(len(later_parts))
+    start[later_parts] = end[later_parts - 1] = cuts[cut]
+    return whole, Spans(start, end)
+
+
+def sweep(lanes: Sequence[Spans], cuts: Array) -> Sweep:
+    """Cut time wherever a lane starts or stops, and at `cuts`, of which there must be some.
+
+    Each lane is a union. Real traces have millions of segments but few distinct sets of active
+    lanes, so each set is stored once and a segment only has its number.
+    """
+    edges, sets = _number_sets(lanes, cuts)
+    sets = sets[:-1]
+    return Sweep(edges, sets, int(sets.max(initial=-1)) + 1)
+
+
+def _number_sets(lanes: Sequence[Spans], cuts: Array) -> tuple[Array, Array]:
+    """The edges, and the number of the set that is active from each on.
+
+    Each lane has a bit, which is added where it starts and subtracted where it ends. The running
+    sum is then the mask of the active lanes. With too many lanes for that, a set is the pair of
+    the sets in their two halves.
+    """
+    if len(lanes) <= _LANES_IN_A_MASK:
+        edges = distinct(cuts, *(side for lane in lanes for side in lane))
+        key = np.zeros(len(edges), np.int64)
+        for bit, lane in enumerate(lanes):
+            key[np.searchsorted(edges, lane.start)] += 1 << bit
+            key[np.searchsorted(edges, lane.end)] -= 1 << bit
+        np.cumsum(key, out=key)
+    else:
+        middle = len(lanes) // 2
+        halves = [_number_sets(half, cuts[:1]) for half in (lanes[:middle], lanes[middle:])]
+        edges = distinct(cuts, *(own_edges for own_edges, _ in halves))
+        # Before its first edge, a half has the set that follows its last: the empty one.
+        key = pair_key(*(sets[last_at_or_before(own_edges, edges)] for own_edges, sets in halves))
+    return edges, pd.factorize(key, size_hint=FEW_DISTINCT)[0].astype(np.int32)
+
+
+def memberships(swept: Sweep, lanes: Sequence[Spans], most: float = np.inf) -> Memberships:
+    """Raises `TooManyError` beyond `most` pairs. One moment of a set shows its lanes."""
+    moment_of_set = np.zeros(swept.set_count, np.int64)
+    moment_of_set[swept.sets] = swept.edges[:-1]
+    in_time_order = np.argsort(moment_of_set)
+    moments = moment_of_set[in_time_order]
+    sets_of_lane, count = [], 0
+    for lane in lanes:
+        first, stop = np.searchsorted(moments, lane.start), np.searchsorted(moments, lane.end)
+        holds_some = stop > first
+        sets_of_lane.append(in_time_order[ranges_of(first[holds_some], stop[holds_some])])
+        count += len(sets_of_lane[-1])
+        if count > most:
+            raise TooManyError
+    lane_numbers = np.repeat(np.arange(len(lanes)), list(map(len, sets_of_lane)) or 0)
+    return Memberships(np.concatenate([in_time_order[:0], *sets_of_lane]), lane_numbers)
+
+
+def time_by_set(swept: Sweep, over: Spans) -> Array:
+    """The sum of the rows of `tally`, for sets that are too many for its table."""
+    total = np.zeros(swept.set_count, np.int64)
+    for first, last in zip(*(np.searchsorted(swept.edges, side) for side in over)):
+        np.add.at(total, swept.sets[first:last], np.diff(swept.edges[first : last + 1]))
+    return total
+
+
+def tally(swept: Sweep, over: Spans) -> Array:
+    """Spans x sets: how long each set was active. The spans' edges must have been among the cuts.
+
+    The spans may overlap. So a running total is kept at every edge of one, and a span's time is
+    the difference of two totals.
+    """
+    cuts = np.unique(np.concatenate(over))
+    running = np.zeros((len(cuts), swept.set_count), np.int64)
+    for row, (first, last) in enumerate(pairwise(np.searchsorted(swept.edges, cuts)), 1):
+        lengths = np.diff(swept.edges[first : last + 1])
+        np.add.at(running[row], swept.sets[first:last], lengths)
+    np.cumsum(running, axis=0, out=running)
+    at_start = running[np.searchsorted(cuts, over.start)]
+    at_end = running[np.searchsorted(cuts, over.end)]
+    return np.asarray(at_end - at_start)
+
+
+def _chain(start: Array, end: Array) -> Array:
+    """Whether each is on the chain from the first interval to the next that is clear of it, and on.
+
+    Each round follows the pointers from all that are reached, and then doubles their length.
+    """
+    count = len(start)
+    following = np.maximum(np.searchsorted(start, end), np.arange(1, count + 1))
+    pointer = np.append(following, count)
+    is_reached = np.arange(count + 1) == 0
+    while not is_reached[count]:
+        is_reached[pointer[is_reached]] = True
+        pointer = pointer[pointer]
+    return np.asarray(is_reached[:count])
+
+
+def first_fit(start: Array, end: Array) -> Array:
+    """For intervals sorted by start, the lowest lane that is free when each starts."""
+    lane = np.zeros(len(start), np.int64)
+    left = np.arange(len(start))
+    while (start[left[1:]] < end[left[:-1]]).any():
+        left = left[~_chain(start[left], end[left])]
+        lane[left] += 1
+    return lane

@@ -1,0 +1,420 @@
+"""One rank's trace, as every reader gives it.
+
+Times are nanoseconds after the report's session start. Events are held as tables of arrays, as a
+rank can have tens of millions. A reader leaves empty what its format, or the capture, lacks.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..common.arrays import Array, Rows, groups, starts_run
+from .intervals import Spans
+
+NEVER = -(2**62)  # in place of a time that was not recorded
+NONE = -1  # in place of an index, an ID or a size that was not recorded
+
+T = TypeVar("T", bound="Columns")
+
+
+class Op(IntEnum):
+    """What a communication kernel or a call to NCCL does."""
+
+    UNKNOWN = 0
+    ALL_REDUCE = 1
+    ALL_GATHER = 2
+    REDUCE_SCATTER = 3
+    ALL_TO_ALL = 4
+    BROADCAST = 5
+    REDUCE = 6
+    SEND_RECV = 7
+    # These are only ever calls, not the names of kernels:
+    GATHER = 8
+    SCATTER = 9
+    SEND = 10
+    RECV = 11
+    GROUP_START = 12
+    GROUP_END = 13
+
+    @classmethod
+    def named_in(cls, text: str) -> "Op":
+        """The operation in a name such as ncclAllReduce or _reduce_scatter_base."""
+        plain = text.lower().replace("_", "")
+        return next((op for word, op in _OP_WORDS if word in plain), cls.UNKNOWN)
+
+
+# Longest first, so that "allreduce" is not taken for "reduce".
+_OP_WORDS = [
+    (op.name.lower().replace("_", ""), op)
+    for op in sorted(Op, key=lambda op: -len(op.name))
+    if op != Op.UNKNOWN
+]
+
+# No member can finish one of these before all have started it.
+SYNCHRONISING = (Op.ALL_REDUCE, Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.ALL_TO_ALL)
+
+
+def is_among(op: Array, wanted: Sequence[Op]) -> Array:
+    """Whether each operation is one of those. A look-up, which is much quicker than `np.isin`."""
+    table = np.zeros(len(Op), bool)
+    table[list(wanted)] = True
+    return np.asarray(table[op])
+
+
+def waits_for_all(op: Array) -> Array:
+    """Whether such a kernel must run together with its counterparts.
+
+    An exchange whose peers are not recorded counts as a collective only if it behaves like one.
+    """
+    return is_among(op, (*SYNCHRONISING, Op.SEND_RECV, Op.UNKNOWN))
+
+
+def unrecorded(count: int, value: int = NONE) -> Array:
+    """A column that says "not recorded" in every row, in the smallest type that can."""
+    return np.full(count, value, np.min_scalar_type(value))
+
+
+def at(values: Array, rows: Array, absent: int = NONE) -> Array:
+    """The value of each row, and `absent` where the row is NONE."""
+    if not len(values):
+        return np.full(len(rows), absent, values.dtype)
+    return np.where(rows == NONE, np.array(absent, values.dtype), values[rows])
+
+
+class Columns:
+    """A frozen table whose fields are arrays of one length. Subclasses only declare the fields."""
+
+    __dataclass_fields__: Any
+
+    def columns(self) -> Rows:
+        """The arrays by name."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def __len__(self) -> int:
+        first = next(iter(self.__dataclass_fields__))
+        return len(getattr(self, first))
+
+    def take(self: T, rows: Array | slice) -> T:
+        """The rows at these positions, or under this mask."""
+        return type(self)(**{name: values[rows] for name, values in self.columns().items()})
+
+    @classmethod
+    def concat(cls: type[T], parts: Sequence[T]) -> T:
+        """One table with the rows of all parts, of which there must be some."""
+        columns = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in parts[0].columns()
+        }
+        return cls(**columns)
+
+    @classmethod
+    def empty(cls: type[T]) -> T:
+        """A table without rows."""
+        return cls(**{name: np.zeros(0, np.int64) for name in cls.__dataclass_fields__})
+
+
+# Tables are compared and printed by identity: `==` on arrays gives no answer to "are they equal?".
+@dataclass(frozen=True, eq=False, repr=False)
+class Events(Columns):
+    """A table of things that take time."""
+
+    start: Array
+    end: Array
+
+    @property
+    def spans(self) -> Spans:
+        """Their times alone."""
+        return Spans(self.start, self.end)
+
+    @property
+    def duration(self) -> Array:
+        """How long each takes."""
+        return np.asarray(self.end - self.start)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Kernels(Events):
+    """Sorted by start."""
+
+    stream: Array
+    name: Array  # index into Trace.kernel_names
+    blocks: Array  # the size of its grid
+    launch: Array  # when the host launched it or its graph
+    issued: Array  # as `launch`, but for a kernel of a graph, when it was captured
+    thread: Array  # the thread that issued it
+
+    @property
+    def in_graph(self) -> Array:
+        """Whether a CUDA graph replayed each."""
+        return np.asarray((self.issued != self.launch) & (self.launch > NEVER))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graphs(Events):
+    """CUDA graphs traced as a whole, sorted by start."""
+
+    launch: Array
+
+
+class CopyKind(IntEnum):
+    """Where a copy goes."""
+
+    WITHIN_GPU = 0
+    TO_GPU = 1
+    TO_HOST = 2
+    BETWEEN_GPUS = 3
+    MEMSET = 4
+
+
+COPY_WORDS = {
+    CopyKind.WITHIN_GPU: "copy within the GPU",
+    CopyKind.TO_GPU: "copy to the GPU",
+    CopyKind.TO_HOST: "copy to the host",
+    CopyKind.BETWEEN_GPUS: "copy between GPUs",
+    CopyKind.MEMSET: "memset",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Copies(Events):
+    """Copies and memsets."""
+
+    kind: Array  # a CopyKind
+    stream: Array
+    launch: Array
+    thread: Array  # that launched it
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Launches(Columns):
+    """Calls that launch a kernel, sorted by time."""
+
+    time: Array
+    thread: Array
+
+
+class RangeKind(IntEnum):
+    """Who made a range."""
+
+    ANNOTATION = 1  # the application or its framework, to name a part of the program
+    OPERATOR = 2  # PyTorch's dispatcher, for one call such as aten::mm
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Nested(Events):
+    """Stretches of the host's time: a tree for each thread.
+
+    They are sorted by start, and of two that start together the longer comes first.
+    """
+
+    thread: Array
+
+    @cached_property
+    def by_thread(self) -> dict[int, Array]:
+        """Each thread's rows."""
+        return groups(self.thread)
+
+    @cached_property
+    def parent(self) -> Array:
+        """The row of the innermost range on the same thread that holds each one whole, or NONE.
+
+        It is worked out on first use, so any selection of ranges is a tree of its own.
+
+        That range is the nearest earlier one that ends no sooner. Each range first points at its
+        predecessor. While that ends too soon, it takes over that one's pointer, which skips only
+        ranges that end sooner still.
+        """
+        order = np.argsort(self.thread, kind="stable")
+        end = self.end[order]
+        pointer = np.arange(len(self)) - 1
+        pointer[starts_run(self.thread[order])] = NONE
+        searching = np.flatnonzero(pointer != NONE)
+        while len(searching):
+            searching = searching[end[pointer[searching]] < end[searching]]
+            pointer[searching] = pointer[pointer[searching]]
+            searching = searching[pointer[searching] != NONE]
+        parent = np.empty(len(self), np.int64)
+        parent[order] = np.where(pointer == NONE, NONE, order[pointer])
+        return parent
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ranges(Nested):
+    """The process's NVTX ranges, annotations and operators."""
+
+    name: Array  # index into Trace.range_names
+    kind: Array  # a RangeKind
+    inputs: Array  # of an operator: index into Trace.inputs, or NONE
+    sequence: Array  # autograd's number, which an operator shares with its backward; or NONE
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CudaCalls(Nested):
+    """The process's calls to CUDA that wait for the GPU or take long."""
+
+    name: Array  # index into Trace.cuda_call_names
+    blocks: Array  # whether it waits for the GPU
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calls(Events):
+    """The process's calls to NCCL, sorted by start."""
+
+    thread: Array
+    op: Array
+    group: Array  # index into Origin.groups
+    size: Array  # bytes; per rank for a gather or scatter, per peer for an all-to-all
+    peer: Array  # counted within the group
+    number: Array  # its place among its group's calls, which is the same on all members; or NONE
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StreamWaits(Columns):
+    """Orders to a stream to wait for an event, sorted by time."""
+
+    issued: Array  # when the host gave it
+    stream: Array
+    recorded: Array  # when the host put the event into a stream, or NEVER if that is not known
+    source: Array  # that stream
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MemoryEvents(Columns):
+    """The process's memory on its GPU after each allocation or release, sorted by time.
+
+    A level that the profiler does not see is NONE throughout.
+    """
+
+    time: Array
+    thread: Array  # that caused it, or NONE
+    allocated_bytes: Array  # in use
+    reserved_bytes: Array  # the allocator's pool
+    device_bytes: Array  # all that the process holds
+
+
+class Inputs(NamedTuple):
+    """What an operator was given, as recorded. Each is a JSON list, or else empty."""
+
+    shapes: str
+    strides: str = ""
+    types: str = ""
+    values: str = ""  # of the arguments that are no tensors
+
+
+class Gpu(NamedTuple):
+    """As the process saw it."""
+
+    name: str = ""
+    multiprocessors: int | None = None
+    capacity_bytes: int | None = None
+
+
+class Group(NamedTuple):
+    """What one rank's trace says of a communicator."""
+
+    key: str  # the same on all members
+    description: str = ""
+    size: int | None = None
+    position: int | None = None  # this rank's number within it
+    members: tuple[int, ...] = ()
+
+
+class Skipped(NamedTuple):
+    """How many malformed events a file has, and where the first begins in its text."""
+
+    events: int
+    line: int
+    byte: int
+
+    def __str__(self) -> str:
+        place = f"line {self.line:,} (byte {self.byte:,})"
+        if self.events == 1:
+            return f"a malformed event at {place}"
+        return f"{self.events:,} malformed events, the first at {place}"
+
+
+class RankClaim(NamedTuple):
+    """One piece of evidence for a rank's number."""
+
+    number: int
+    source: str
+    # A scheduler sets such a variable for each task. The processes that one task starts inherit
+    # it, so it can be the same on many ranks.
+    per_task: bool = False
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a trace comes from, and what it says of its job."""
+
+    pid: int
+    device: int
+    session_start_ns: int | None  # since 1970, by the host's clock
+    host: str | None = None
+    gpu: Gpu = Gpu()
+    has_cuda_calls: bool = False  # other than launches, so any that block would be recorded
+    claims: tuple[RankClaim, ...] = ()  # strongest first
+    world_size: int | None = None
+    declared: Mapping[str, int] = field(default_factory=dict)  # sizes in the recorded command
+    declared_order: tuple[str, ...] = ()  # of the grid's axes, fastest first
+    groups: tuple[Group, ...] = ()
+    needs_nvtx: bool = False  # ranges and communicator IDs reach it only if NVTX was recorded
+    dropped_kernels: int = 0  # left out for a missing time, or for ending before they start
+    cut_kernels: int = 0  # shortened, as later ones on their stream contradict their duration
+    skipped: Skipped | None = None  # in its file
+    label: str = ""  # within a file that merges the reports of several ranks
+    lost_kernels: int = 0  # launched between recorded ones, but not recorded themselves
+    lost_records: str | None = None  # what else suggests that the profiler lost some
+    silent_pids: tuple[int, ...] = ()  # of the report's processes that launch but have no kernels
+    # These two are only needed, and may only be given, where launches are unanswered:
+    last_call_ns: int = NEVER  # when the host's last call to CUDA began
+    recorded_until_ns: int = NEVER  # its last sign of life
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trace:
+    """All that is known of one process on one GPU. The cache stores whatever is declared here."""
+
+    origin: Origin
+    kernels: Kernels
+    kernel_names: list[str]  # in full, demangled
+    short_names: list[str]  # for the same indices
+    graphs: Graphs = field(default_factory=Graphs.empty)
+    copies: Copies = field(default_factory=Copies.empty)
+    calls: Calls = field(default_factory=Calls.empty)
+    ranges: Ranges = field(default_factory=Ranges.empty)
+    range_names: list[str] = field(default_factory=list)
+    inputs: list[Inputs] = field(default_factory=list)
+    thread_names: Mapping[int, str] = field(default_factory=dict)
+    stream_waits: StreamWaits = field(default_factory=StreamWaits.empty)
+    cuda_calls: CudaCalls = field(default_factory=CudaCalls.empty)
+    cuda_call_names: list[str] = field(default_factory=list)
+    memory: MemoryEvents = field(default_factory=MemoryEvents.empty)
+    unanswered: Launches = field(default_factory=Launches.empty)  # their kernels are not recorded
+    doubtful: Events = field(default_factory=Events.empty)  # a union of time with damaged records
+
+    @property
+    def gpu_work(self) -> tuple[Kernels, Graphs]:
+        """What makes a GPU busy. Copies do not."""
+        return self.kernels, self.graphs
+
+    @property
+    def has_launches(self) -> bool:
+        """Whether the host's side of any of that work was recorded."""
+        return any((work.launch > NEVER).any() for work in self.gpu_work)
+
+    @property
+    def fingerprint(self) -> int:
+        """A number that differs between recordings."""
+        return sum(int(work.end.sum()) for work in self.gpu_work)
+
+
+def launch_times(launch: Array) -> Array:
+    """Work whose launch was not recorded goes with the latest launch of the work before it."""
+    if launch.min(initial=0) > NEVER:
+        return launch
+    return np.where(launch > NEVER, launch, np.maximum.accumulate(launch))

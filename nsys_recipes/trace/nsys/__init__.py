@@ -1,0 +1,144 @@
+"""The readers of Nsight Systems' reports and of their exports."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ...common.errors import Unreadable
+from ..model import Trace
+from ..registry import NsysFinder, Reader, register
+from . import nvtx
+from .export import tables
+from .export.exporter import Exporter
+from .traces import read_export
+
+_WITH_PAYLOADS = "payloads"
+
+
+class _Richness(NamedTuple):
+    """What a form has to offer, the most important first.
+
+    So a report beats its exports, which may be stale, unless only they have NCCL's payloads.
+    """
+
+    payloads: bool = False
+    is_report: bool = False
+    gpu_work: bool = False
+    launches: bool = False
+    ranges: bool = False
+
+
+class _NsysReader(Reader):
+    """All forms end up in `read_export`, so they share a version."""
+
+    version = 6
+    family = "nsys"
+
+
+@register
+class Report(_NsysReader):
+    """What `nsys profile` writes. Only nsys can read it, so it is exported first."""
+
+    endings = (".nsys-rep", ".qdrep")
+    descriptions = endings
+    memory_per_byte = 25
+
+    def __init__(self, exporter: Exporter | None = None) -> None:
+        self._exporter = exporter
+        self._gets_payloads = bool(exporter and exporter.payloads)
+
+    def equipped(self, find_nsys: NsysFinder) -> Reader:
+        """Without an nsys, it can still serve what is in the cache."""
+        return type(self)(Exporter.first_of(find_nsys()))
+
+    def richness(self, path: Path) -> tuple[bool, ...]:
+        """A report has all there is, but only a newer nsys can export the payloads."""
+        return _Richness(payloads=self._gets_payloads, is_report=True)
+
+    def variants(self) -> tuple[str, ...]:
+        """An old nsys is glad of what a new one exported, but not the other way round."""
+        return (_WITH_PAYLOADS,) if self._gets_payloads else (_WITH_PAYLOADS, "")
+
+    def read(self, path: Path, scratch: Path) -> Iterator[Trace]:
+        """The export goes into the scratch folder."""
+        if self._exporter is None:
+            raise Unreadable(
+                "reading it needs nsys, and none that runs is on PATH or in the usual folders. "
+                "Give --nsys-path, or export it where it was recorded with "
+                "`nsys export --type sqlite --include-json=true`."
+            )
+        with self._exporter.export(path, scratch) as export:
+            return read_export(export, self.cores.threads)
+
+
+class _Export(_NsysReader):
+    """What `nsys export` writes. It holds only the tables that its user asked for."""
+
+    def richness(self, path: Path) -> tuple[bool, ...]:
+        try:
+            with tables.open_tables(path) as export:
+                gpu_work = export.count(tables.KERNELS) + export.count(tables.GRAPHS) > 0
+                launches = gpu_work and export.count(tables.RUNTIME) > 0
+                return _Richness(
+                    payloads=launches and nvtx.has_payloads(export),
+                    gpu_work=gpu_work,
+                    launches=launches,
+                    ranges=export.count(tables.NVTX) > 0,
+                )
+        except Unreadable:
+            return _Richness()
+
+    def read(self, path: Path, scratch: Path) -> Iterator[Trace]:
+        return read_export(path, self.cores.threads)
+
+
+@register
+class SqliteExport(_Export):
+    """A database with a table for each kind of event."""
+
+    endings = (".sqlite", ".sqlite3", ".db")
+    descriptions = ("nsys SQLite export",)
+
+    def holds_trace(self, path: Path) -> bool:
+        """Other tools leave databases too. One that cannot be read is judged by its ending."""
+        try:
+            with tables.open_tables(path) as export:
+                has_tables = export.columns(tables.STRINGS) or export.columns(tables.KERNELS)
+                if path.stat().st_size:
+                    return bool(has_tables)
+        except Unreadable:
+            pass
+        return path.suffix.lower() == ".sqlite"
+
+
+@register
+class ParquetExport(_Export):
+    """A folder with a file for each table."""
+
+    endings = ("_pqtdir",)
+    descriptions = ("nsys Parquet export",)
+    memory_per_byte = 15
+
+    def recognises(self, path: Path) -> bool:
+        """By the name that NVIDIA's recipes give it, or by a table that every export has."""
+        has_table = os.path.isfile(path / f"{tables.STRINGS}.parquet")
+        return has_table or (path.name.endswith(self.endings) and os.path.isdir(path))
+
+    def files(self, path: Path) -> list[Path]:
+        """Its tables."""
+        return sorted(path.glob("*.parquet"))
+
+
+@register
+class UnfinishedReport(_NsysReader):
+    """What nsys leaves where it cannot finish a report. It is recognised to tell the remedy."""
+
+    endings = (".qdstrm",)
+    descriptions = ()
+
+    def read(self, path: Path, scratch: Path) -> Iterator[Trace]:
+        """Always fails."""
+        raise Unreadable(
+            "it is an unfinished recording. Convert it first: QdstrmImporter -i FILE.qdstrm"
+        )

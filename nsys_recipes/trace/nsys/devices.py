@@ -1,0 +1,77 @@
+"""The GPUs of an nsys export, and each process's memory on them."""
+
+import numpy as np
+
+from ...common.arrays import Array, Rows, groups, starts_run
+from ..model import NEVER, Gpu, MemoryEvents, unrecorded
+from .export.tables import CUDA_DEVICES, GPUS, MEMORY, Tables
+from .ids import owner_of, split_owner
+
+# The values of memKind that lie on the GPU: allocations, and the static variables of loaded code.
+_ON_THE_GPU = (2, 5)
+_RELEASE = 1  # of memoryOperationType
+_OF_AN_EVENT = (
+    *("start", "globalPid", "deviceId", "correlationId"),
+    *("bytes", "memKind", "memoryOperationType", "localMemoryPoolAddress", "localMemoryPoolSize"),
+)
+
+
+def _positive(value: int) -> int | None:
+    return value if value > 0 else None
+
+
+def _changes(events: Rows) -> Array:
+    """What each event adds to the memory that the process holds.
+
+    What cudaMallocAsync frees stays in CUDA's pool. So there, the change of the pool's size counts.
+    """
+    change = np.where(events["memoryOperationType"] == _RELEASE, -1, 1) * events["bytes"]
+    pooled = np.flatnonzero(events["localMemoryPoolSize"] >= 0)
+    for places in groups(events["localMemoryPoolAddress"][pooled]).values():
+        rows = pooled[places]
+        change[rows] = np.diff(events["localMemoryPoolSize"][rows], prepend=0)
+    return np.asarray(change)
+
+
+class Devices:
+    """Read once for all of a report's processes."""
+
+    def __init__(self, export: Tables) -> None:
+        numbers = export.integers(GPUS, ["id", "smCount", "totalMemory"])
+        names = export.text(GPUS, "name").fill_null("").to_pylist()
+        self._gpus = {
+            number: Gpu(name, _positive(multiprocessors), _positive(capacity))
+            for name, number, multiprocessors, capacity in zip(
+                names, *(column.tolist() for column in numbers.values())
+            )
+        }
+        visible = export.integers(CUDA_DEVICES, ["cudaId", "pid", "gpuId"])
+        self._gpu_number = {
+            (device, pid): number
+            for device, pid, number in zip(*(column.tolist() for column in visible.values()))
+        }
+        self._events = export.integers(MEMORY, _OF_AN_EVENT)
+
+    def gpu(self, owner: int) -> Gpu:
+        """A process numbers only the GPUs that it may see, so its number is not the host's.
+
+        Where the export does not tie the two, the GPU is only known if the host's are all alike.
+        """
+        number = self._gpu_number.get(split_owner(owner))
+        if number in self._gpus:
+            return self._gpus[number]
+        kinds = set(self._gpus.values())
+        return kinds.pop() if len(kinds) == 1 else Gpu()
+
+    def memory(self, owner: int) -> MemoryEvents:
+        """What was allocated before the capture is listed at time 0, so the sum is all there is."""
+        events = self._events
+        rows = (owner_of(events) == owner) & np.isin(events["memKind"], _ON_THE_GPU)
+        rows = np.flatnonzero(rows & (events["start"] > NEVER) & (events["bytes"] > 0))
+        rows = rows[np.lexsort((events["correlationId"][rows], events["start"][rows]))]
+        events = {name: values[rows] for name, values in events.items()}
+        held = np.cumsum(_changes(events)).clip(0)
+        is_last_of_its_moment = np.flip(starts_run(np.flip(events["start"])))
+        time = events["start"][is_last_of_its_moment]
+        none = unrecorded(len(time))
+        return MemoryEvents(time, none, none, none, device_bytes=held[is_last_of_its_moment])

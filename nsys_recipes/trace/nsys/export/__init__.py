@@ -1,0 +1,1 @@
+"""Having nsys export a report, and reading the tables of an export."""

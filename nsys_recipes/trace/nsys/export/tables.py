@@ -1,0 +1,194 @@
+"""One way to read the tables of an nsys export, be it SQLite or a Parquet folder."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ....common.arrays import BATCH_ROWS, Array, Rows
+from ....common.errors import Unreadable
+from ...model import NEVER
+from .sqlite import Database
+
+# All that we read. Exporting only these saves most of an export's time.
+TABLES = (
+    KERNELS := "CUPTI_ACTIVITY_KIND_KERNEL",
+    GRAPHS := "CUPTI_ACTIVITY_KIND_GRAPH_TRACE",
+    RUNTIME := "CUPTI_ACTIVITY_KIND_RUNTIME",
+    MEMCPY := "CUPTI_ACTIVITY_KIND_MEMCPY",
+    MEMSET := "CUPTI_ACTIVITY_KIND_MEMSET",
+    SYNCHRONISATIONS := "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION",
+    EVENTS := "CUPTI_ACTIVITY_KIND_CUDA_EVENT",
+    MEMORY := "CUDA_GPU_MEMORY_USAGE_EVENTS",
+    GPUS := "TARGET_INFO_GPU",
+    CUDA_DEVICES := "TARGET_INFO_CUDA_DEVICE",
+    GRAPH_NODES := "CUDA_GRAPH_NODE_EVENTS",
+    SESSION_START := "TARGET_INFO_SESSION_START_TIME",
+    DIAGNOSTICS := "DIAGNOSTIC_EVENT",
+    STRINGS := "StringIds",
+    NVTX := "NVTX_EVENTS",
+    THREAD_NAMES := "ThreadNames",
+    MPI_RANKS := "MPI_RANKS",
+    CAPTURE_SETTINGS := "META_DATA_CAPTURE",
+    SYSTEM := "TARGET_INFO_SYSTEM_ENV",
+)
+# Only a user's own export needs this one.
+EXPORT_SETTINGS = "META_DATA_EXPORT"
+
+_TIME_COLUMNS = ("start", "end")
+
+
+class Tables(ABC):
+    """A table or column that is absent reads as empty or null, and a null integer as NEVER.
+
+    That hides the differences between the schemas of nsys's versions.
+    """
+
+    shift_ns = 0  # is taken off all times
+
+    @abstractmethod
+    def columns(self, table: str) -> list[str]:
+        """The names of a table's columns."""
+
+    @abstractmethod
+    def count(self, table: str) -> int:
+        """The number of a table's rows."""
+
+    @abstractmethod
+    def _integers(self, table: str, columns: list[str]) -> Iterator[list[Array]]:
+        """Batches of columns that exist."""
+
+    @abstractmethod
+    def _text(self, table: str, column: str) -> pa.Array:
+        """A column that exists, as bytes."""
+
+    def batches(self, table: str, columns: Sequence[str]) -> Iterator[Rows]:
+        """Columns of integers, a batch of rows at a time."""
+        existing = self.columns(table)
+        present = [column for column in columns if column in existing]
+        if not present:
+            return
+        for arrays in self._integers(table, present):
+            absent = np.broadcast_to(np.int64(NEVER), len(arrays[0]))
+            rows = dict.fromkeys(columns, absent) | dict(zip(present, arrays))
+            for name in rows.keys() & _TIME_COLUMNS if self.shift_ns else ():
+                rows[name] = np.where(rows[name] == NEVER, NEVER, rows[name] - self.shift_ns)
+            yield rows
+
+    def integers(self, table: str, columns: Sequence[str]) -> Rows:
+        """Columns of integers, whole."""
+        no_rows = dict.fromkeys(columns, np.zeros(0, np.int64))
+        batches = [no_rows, *self.batches(table, columns)]
+        return {column: np.concatenate([batch[column] for batch in batches]) for column in columns}
+
+    def text(self, table: str, column: str) -> pa.Array:
+        """A column of text. Applications put arbitrary bytes into names; those are replaced."""
+        if column not in self.columns(table):
+            return pa.nulls(self.count(table), pa.large_string())
+        raw = self._text(table, column)
+        try:
+            return raw.cast(pa.large_string())
+        except pa.ArrowInvalid:
+            mended = [value and value.decode(errors="replace") for value in raw.to_pylist()]
+            return pa.array(mended, pa.large_string())
+
+    def pairs(self, table: str, names: str, values: str = "") -> list[tuple[str, str]]:
+        """The rows of a name-and-value table that match two patterns."""
+        name = self.text(table, "name")
+        value = self.text(table, "value")
+        matches = pc.and_(
+            pc.match_substring_regex(name, names),
+            pc.match_substring_regex(value, values),
+        )
+        return list(zip(name.filter(matches).to_pylist(), value.filter(matches).to_pylist()))
+
+
+class Strings:
+    """The export's table of strings, to which the other tables refer by ID."""
+
+    def __init__(self, export: Tables) -> None:
+        self._ids = pa.array(export.integers(STRINGS, ["id"])["id"])
+        self._values = export.text(STRINGS, "value")
+
+    def __getitem__(self, ids: Array) -> pa.Array:
+        """Null for an ID that is not in the table."""
+        return self._values.take(pc.index_in(pa.array(ids, pa.int64()), value_set=self._ids))
+
+    def ids_matching(self, pattern: str) -> Array:
+        """The IDs of the strings in which a regular expression is found."""
+        return np.asarray(self._ids.filter(pc.match_substring_regex(self._values, pattern)))
+
+
+class _Sqlite(Tables):
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def columns(self, table: str) -> list[str]:
+        return self._database.columns(table)
+
+    def count(self, table: str) -> int:
+        return self._database.count(table)
+
+    def _integers(self, table: str, columns: list[str]) -> Iterator[list[Array]]:
+        return self._database.integers(table, columns)
+
+    def _text(self, table: str, column: str) -> pa.Array:
+        return self._database.text(table, column)
+
+
+class _Parquet(Tables):
+    """Arrow's threads are off throughout: the workers already use every core."""
+
+    def __init__(self, folder: Path) -> None:
+        self._paths = {path.stem: path for path in folder.glob("*.parquet")}
+        self._opened: dict[str, pq.ParquetFile] = {}
+
+    def _file(self, table: str) -> pq.ParquetFile:
+        if table not in self._opened:
+            self._opened[table] = pq.ParquetFile(self._paths[table].open("rb"))
+        return self._opened[table]
+
+    def close(self) -> None:
+        for file in self._opened.values():
+            file.close(force=True)
+
+    def columns(self, table: str) -> list[str]:
+        return list(self._file(table).schema.names) if table in self._paths else []
+
+    def count(self, table: str) -> int:
+        return int(self._file(table).metadata.num_rows) if table in self._paths else 0
+
+    def _integers(self, table: str, columns: list[str]) -> Iterator[list[Array]]:
+        file = self._file(table)
+        for batch in file.iter_batches(BATCH_ROWS, columns=columns, use_threads=False):
+            as_integers = (batch[column].cast(pa.int64(), safe=False) for column in columns)
+            yield [values.fill_null(NEVER).to_numpy() for values in as_integers]
+
+    def _text(self, table: str, column: str) -> pa.Array:
+        values = self._file(table).read([column], use_threads=False)[column]
+        return values.cast(pa.large_binary()).combine_chunks()
+
+
+@contextmanager
+def open_tables(path: Path, threads: int = 1) -> Iterator[Tables]:
+    """Open an export. Whatever goes wrong with it inside the block is raised as `Unreadable`."""
+    # Imported late: some nsys versions put a copy first on the path that newer Pythons cannot load.
+    import sqlite3
+
+    try:
+        if path.is_dir():
+            with closing(_Parquet(path)) as folder:
+                yield folder
+        else:
+            yield _Sqlite(Database(path, threads))
+    except MemoryError:  # Arrow's is an ArrowException too, but no fault of the file
+        raise
+    except (sqlite3.Error, pa.ArrowException, OSError) as error:
+        raise Unreadable(
+            f"it is damaged, cut short or not an nsys export ({error}). Export the report again."
+        ) from None

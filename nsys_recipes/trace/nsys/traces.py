@@ -1,0 +1,236 @@
+"""Traces from an nsys export: one for each process on each GPU."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ...common.arrays import Array, Rows, renumber, split_key
+from ...common.errors import Unreadable
+from ..assemble import has_valid_times, in_time_order, require_work
+from ..damage import screened
+from ..model import NEVER, Copies, CopyKind, Graphs, Kernels, Origin, RankClaim, Trace, unrecorded
+from .clock import read_clock
+from .command import read_command
+from .devices import Devices
+from .export import tables
+from .export.tables import Strings, Tables, open_tables
+from .host import HostSide
+from .ids import launch_key, owner_of, pid_of, split_owner, thread_of
+from .nvtx import Annotations, Nvtx
+from .work import GraphNodes, add_launches, read_work
+
+# By CUPTI's copyKind.
+_COPY_KINDS = {1: CopyKind.TO_GPU, 2: CopyKind.TO_HOST, 10: CopyKind.BETWEEN_GPUS}
+
+# A helper process may launch a kernel or two that fail. A rank launches far more.
+_FEWEST_LAUNCHES_OF_A_RANK = 10
+
+# "Not all CUDA events might have been collected" is no sign: nsys says so whenever a capture
+# range ends.
+_SAYS_LOST = re.compile(r"\b(lost|dropped|overflow)")
+_IS_ABOUT_CUDA = re.compile("CUDA|CUPTI|[Kk]ernel (record|event)|[Aa]ctivity")
+
+
+def read_export(path: Path, threads: int = 1) -> Iterator[Trace]:
+    """Ordered by GPU, then by process. The export is not needed once this has returned."""
+    with open_tables(path, threads) as export:
+        report = _Report(export)
+    return (screened(report.trace(owner)) for owner in report.owners)
+
+
+def _diagnosed_loss(export: Tables) -> str | None:
+    """Only the word that was looked for is kept: a diagnostic can quote the command line."""
+    for text in export.text(tables.DIAGNOSTICS, "text").drop_null().to_pylist():
+        found = _SAYS_LOST.search(text.lower())
+        if found and _IS_ABOUT_CUDA.search(text):
+            return f"nsys's diagnostics say '{found[0]}'"
+    return None
+
+
+def _read_copies(export: Tables) -> Rows:
+    """Copies and memsets, with the columns start, end, kind, stream, owner and launch_key."""
+    columns = ["start", "end", "globalPid", "deviceId", "streamId", "correlationId", "copyKind"]
+    copies = export.integers(tables.MEMCPY, columns)
+    memsets = export.integers(tables.MEMSET, columns)
+    rows = {name: np.concatenate([copies[name], memsets[name]]) for name in columns}
+    kind = np.full(len(rows["start"]), CopyKind.WITHIN_GPU, np.int8)
+    for code, meaning in _COPY_KINDS.items():
+        kind[rows["copyKind"] == code] = meaning
+    kind[len(copies["start"]) :] = CopyKind.MEMSET
+    return {
+        "start": rows["start"],
+        "end": rows["end"],
+        "kind": kind,
+        "stream": rows["streamId"].clip(0),
+        "owner": owner_of(rows),
+        "launch_key": launch_key(rows["globalPid"], rows["correlationId"]),
+    }
+
+
+def _last_call(export: Tables) -> tuple[int, int]:
+    """The latest start and end. The stated duration would not do: an export of a part keeps it."""
+    batches = export.batches(tables.RUNTIME, ["start", "end"])
+    latest = np.max([(calls["start"].max(), calls["end"].max()) for calls in batches], axis=0)
+    return int(latest[0]), int(latest.max())
+
+
+class _Report:
+    """The tables of one export, from which each rank's trace is cut, in the order of `owners`."""
+
+    def __init__(self, export: Tables) -> None:
+        self._session_start_ns, export.shift_ns = read_clock(export)
+        self._kernels = kernels = read_work(export, tables.KERNELS)
+        self._graphs = graphs = read_work(export, tables.GRAPHS)
+        self._valid_kernels = has_valid_times(kernels["start"], kernels["end"])
+        self._valid_graphs = has_valid_times(graphs["start"], graphs["end"])
+        _, with_kernels = renumber(kernels["owner"][self._valid_kernels])
+        with_graphs = graphs["owner"][self._valid_graphs]
+        self.owners: list[int] = np.union1d(with_kernels, with_graphs).tolist()
+        require_work(len(self.owners))
+        if not export.count(tables.STRINGS):
+            raise Unreadable(
+                f"it lacks the table {tables.STRINGS}, which names the kernels. Export all tables."
+            )
+
+        self._kernel_count = {
+            owner: int((kernels["owner"] == owner).sum()) for owner in self.owners
+        }
+        self._owners_of_process: dict[int, list[int]] = {}
+        for owner in self.owners:
+            _, pid = split_owner(owner)
+            self._owners_of_process.setdefault(pid, []).append(owner)
+
+        self._strings = Strings(export)
+        self._copies = copies = _read_copies(export)
+        self._host = host = HostSide(export, self._strings)
+        self._other_calls = add_launches(export, self._strings, host, kernels, graphs, copies)
+        self._silent_pids = self._processes_without_kernels()
+        self._last_call_ns = self._recorded_until_ns = NEVER
+        if len(self._other_calls.launches["start"]):  # only then can a kernel have hung
+            self._last_call_ns, self._recorded_until_ns = _last_call(export)
+        kernels["name"], self._name_pairs = renumber(kernels["name"])
+        self._nvtx = Nvtx(export, self._strings)
+        self._nodes = GraphNodes(export)
+        self._devices = Devices(export)
+        self._threads = export.integers(tables.THREAD_NAMES, ["globalTid", "nameId"])
+        self._mpi = export.integers(tables.MPI_RANKS, ["globalTid", "rank"])
+        processes = len(self._owners_of_process) + len(self._silent_pids)
+        self._command = read_command(export, processes)
+        self._diagnosed_loss = _diagnosed_loss(export)
+
+    def _processes_without_kernels(self) -> tuple[int, ...]:
+        launching = np.unique(pid_of(self._other_calls.launches["globalTid"])).tolist()
+        return tuple(
+            pid
+            for pid in launching
+            if pid not in self._owners_of_process
+            and len(self._other_calls.unanswered(pid)) >= _FEWEST_LAUNCHES_OF_A_RANK
+        )
+
+    def trace(self, owner: int) -> Trace:
+        """The trace of one process on one GPU."""
+        device, pid = split_owner(owner)
+        kernels, name_pairs = self._kernels_of(owner)
+        full_names, short_names = split_key(name_pairs)
+        graphs = self._graphs_of(owner)
+        annotations = self._annotations_of(pid)
+        copies = self._copies_of(owner)
+        cuda_calls, cuda_call_names = self._host.cuda_calls(pid, copies)
+        origin = Origin(
+            pid=pid,
+            device=device,
+            session_start_ns=self._session_start_ns,
+            host=self._command.host,
+            gpu=self._devices.gpu(owner),
+            has_cuda_calls=self._host.has_other_calls,
+            claims=self._claims_of(owner),
+            world_size=self._command.world_size,
+            declared=self._command.declared,
+            declared_order=self._command.declared_order,
+            groups=tuple(annotations.groups),
+            needs_nvtx=True,
+            dropped_kernels=self._kernel_count[owner] - len(kernels),
+            lost_records=self._diagnosed_loss,
+            silent_pids=self._silent_pids,
+            last_call_ns=self._last_call_ns,
+            recorded_until_ns=self._recorded_until_ns,
+        )
+        return Trace(
+            origin=origin,
+            kernels=kernels,
+            kernel_names=self._strings[full_names].fill_null("unnamed").to_pylist(),
+            short_names=self._strings[short_names].fill_null("unnamed").to_pylist(),
+            graphs=graphs,
+            copies=copies,
+            calls=annotations.calls,
+            ranges=annotations.ranges,
+            range_names=annotations.range_names,
+            inputs=annotations.inputs,
+            stream_waits=self._host.stream_waits(owner),
+            cuda_calls=cuda_calls,
+            cuda_call_names=cuda_call_names,
+            memory=self._devices.memory(owner),
+            thread_names=self._thread_names_of(pid),
+            unanswered=self._other_calls.unanswered(pid),
+        )
+
+    def _thread_names_of(self, pid: int) -> dict[int, str]:
+        in_process = pid_of(self._threads["globalTid"]) == pid
+        threads = thread_of(self._threads["globalTid"][in_process]).tolist()
+        names = self._strings[self._threads["nameId"][in_process]].fill_null("")
+        return dict(zip(threads, names.to_pylist()))
+
+    def _kernels_of(self, owner: int) -> tuple[Kernels, Array]:
+        """The kernels, and the pair of string IDs for each of their name codes."""
+        table = self._kernels
+        rows = np.flatnonzero((table["owner"] == owner) & self._valid_kernels)
+        rows = in_time_order(rows, table["start"], table["name"], table["stream"], table["end"])
+        columns = {}
+        for name in ("start", "end", "name", "node", "stream", "blocks", "launch", "thread"):
+            columns[name] = table[name][rows]
+            if owner == self.owners[-1]:
+                del table[name]  # so that a large report is never in memory twice
+        columns["name"], used_names = renumber(columns["name"])
+
+        _, pid = split_owner(owner)
+        node = columns.pop("node")
+        replayed = np.flatnonzero(node)
+        captured, capturing_thread = self._nodes.captured(pid, node[replayed])
+        columns["issued"] = columns["launch"].copy()
+        columns["issued"][replayed] = captured
+        columns["thread"][replayed] = capturing_thread
+        return Kernels(**columns), self._name_pairs[used_names]
+
+    def _graphs_of(self, owner: int) -> Graphs:
+        table = self._graphs
+        rows = np.flatnonzero((table["owner"] == owner) & self._valid_graphs)
+        rows = in_time_order(rows, table["start"])
+        return Graphs(table["start"][rows], table["end"][rows], table["launch"][rows])
+
+    def _copies_of(self, owner: int) -> Copies:
+        table = self._copies
+        rows = (table["owner"] == owner) & has_valid_times(table["start"], table["end"])
+        rows = in_time_order(np.flatnonzero(rows), table["start"], table["end"])
+        return Copies(**{name: table[name][rows] for name in Copies.__dataclass_fields__})
+
+    def _annotations_of(self, pid: int) -> Annotations:
+        """Calls do not say which GPU they are for. With several, what differs by GPU is unknown."""
+        annotations = self._nvtx.of(pid)
+        if len(self._owners_of_process[pid]) == 1:
+            return annotations
+        unknown = unrecorded(len(annotations.calls)).astype(np.int64)
+        return annotations._replace(
+            calls=replace(annotations.calls, size=unknown, peer=unknown),
+            groups=[group._replace(position=None) for group in annotations.groups],
+        )
+
+    def _claims_of(self, owner: int) -> tuple[RankClaim, ...]:
+        """A process on several GPUs has one rank number at most. The GPU it uses most gets it."""
+        _, pid = split_owner(owner)
+        if owner != max(self._owners_of_process[pid], key=self._kernel_count.__getitem__):
+            return ()
+        by_mpi = self._mpi["rank"][pid_of(self._mpi["globalTid"]) == pid].tolist()
+        return (*(RankClaim(number, "MPI") for number in by_mpi[:1]), *self._command.claims)

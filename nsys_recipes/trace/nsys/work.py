@@ -1,0 +1,156 @@
+"""The kernels and graphs of an nsys export, with the calls that launched them.
+
+There can be tens of millions. So they are narrowed batch by batch, and held in plain dicts of
+columns, from which each column can be freed as soon as it has served.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...common.arrays import Array, Rows, pair_key
+from ...common.errors import Unreadable
+from .. import damage
+from ..assemble import LARGEST_INT32
+from ..model import NEVER, NONE, Launches
+from .export.tables import GRAPH_NODES, RUNTIME, Strings, Tables
+from .host import HostSide
+from .ids import launch_key, owner_of, pid_of, thread_of
+
+_GRID = ("gridX", "gridY", "gridZ")
+_COLUMNS = (
+    *("start", "end", "globalPid", "deviceId", "streamId", "correlationId"),
+    *("shortName", "demangledName", "graphNodeId", *_GRID),
+)
+
+# A node is cloned once for each instantiation and each graph around it. The limit ends a cycle.
+_MOST_CLONINGS = 8
+
+
+class OtherCalls(NamedTuple):
+    """What the runtime calls that have no kernel in the report still tell."""
+
+    launches: Rows  # `start` and `globalTid`, as in the next two
+    capture_begins: Rows
+    capture_ends: Rows
+
+    def unanswered(self, pid: int) -> Launches:
+        """A process's launches that should have a kernel."""
+        launches, begins, ends = (
+            {name: values[pid_of(calls["globalTid"]) == pid] for name, values in calls.items()}
+            for calls in (self.launches, self.capture_begins, self.capture_ends)
+        )
+        own = Launches(launches["start"], thread_of(launches["globalTid"]))
+        return damage.outside_graph_captures(own, begins["start"], ends["start"])
+
+
+def read_work(export: Tables, table: str) -> Rows:
+    """The kernels, or the graphs, of all ranks.
+
+    The columns are start, end, stream and blocks as in `Kernels`, and:
+      owner       see `owner_of`
+      launch_key  see `launch_key`
+      name        the IDs of its full and its short name, as a pair
+      node        its ID within a graph, or 0
+    """
+    count = export.count(table)
+    if count and (absent := {"start", "end"} - set(export.columns(table))):
+        raise Unreadable(
+            f"its table {table} has no column '{min(absent)}'. Export the report again."
+        )
+    wide = ("start", "end", "owner", "launch_key", "name", "node")
+    work = {name: np.zeros(count, np.int64) for name in wide}
+    work |= {name: np.zeros(count, np.int32) for name in ("stream", "blocks")}
+    done = 0
+    for rows in export.batches(table, _COLUMNS):
+        part = slice(done, done + len(rows["start"]))
+        done = part.stop
+        work["start"][part] = rows["start"]
+        work["end"][part] = rows["end"]
+        work["owner"][part] = owner_of(rows)
+        work["launch_key"][part] = launch_key(rows["globalPid"], rows["correlationId"])
+        work["name"][part] = _name_pair(rows["demangledName"], rows["shortName"])
+        work["stream"][part] = rows["streamId"].clip(0, LARGEST_INT32)
+        blocks = np.prod([rows[axis].clip(1) for axis in _GRID], axis=0)
+        work["blocks"][part] = blocks.clip(1, LARGEST_INT32)
+        # Zeros that are never written take no memory, and most jobs use no graphs.
+        if (rows["graphNodeId"] > 0).any():
+            work["node"][part] = rows["graphNodeId"].clip(0)
+    return work
+
+
+def _name_pair(full: Array, short: Array) -> Array:
+    """Where one of the two names is missing, the other stands in."""
+    short = np.where(short >= 0, short, full).clip(0)
+    return pair_key(np.where(full >= 0, full, short), short)
+
+
+def add_launches(export: Tables, strings: Strings, host: HostSide, *tables: Rows) -> OtherCalls:
+    """Replace the column `launch_key` of each table by `launch` and `thread`.
+
+    A runtime call and the driver call inside it can share a key. The earlier one is the launch.
+    `host` is shown all calls on the way, as their table is too large to read twice.
+    """
+    never_found = NONE - 1  # a key to search among even where there is no work
+    keys = np.concatenate([*(work["launch_key"] for work in tables), [never_found]])
+    keys.sort(kind="stable")
+    later_than_any = -NEVER
+    launch = np.full(len(keys), later_than_any)
+    thread = np.zeros(len(keys), np.int32)
+    patterns = (damage.LAUNCHES_A_KERNEL, damage.BEGINS_A_CAPTURE, damage.ENDS_A_CAPTURE)
+    name_ids = [strings.ids_matching(pattern) for pattern in patterns]
+    others = [np.zeros((3, 0), np.int64)]
+
+    for calls in export.batches(RUNTIME, ["start", "end", "globalTid", "correlationId", "nameId"]):
+        host.note(calls)
+        key = launch_key(calls["globalTid"], calls["correlationId"])
+        place = np.searchsorted(keys, key).clip(0, len(keys) - 1)
+        has_work = (keys[place] == key) & (key != NONE)
+        np.minimum.at(launch, place[has_work], calls["start"][has_work])
+        is_earliest = has_work & (launch[place] == calls["start"])
+        thread[place[is_earliest]] = thread_of(calls["globalTid"][is_earliest])
+
+        is_kept = ~has_work & (key != NONE) & np.isin(calls["nameId"], np.concatenate(name_ids))
+        others.append(np.stack([calls[name][is_kept] for name in ("start", "globalTid", "nameId")]))
+
+    launch[launch == later_than_any] = NEVER
+    for work in tables:
+        place = np.searchsorted(keys, work.pop("launch_key"))
+        work["launch"] = launch[place]
+        work["thread"] = thread[place]
+    start, caller, name_id = np.concatenate(others, axis=1)
+    launches, begins, ends = (
+        {"start": start[rows], "globalTid": caller[rows]}
+        for rows in (np.isin(name_id, ids) for ids in name_ids)
+    )
+    return OtherCalls(launches, begins, ends)
+
+
+class GraphNodes:
+    """When the nodes of CUDA graphs were made. That ties a replayed kernel to its NCCL call."""
+
+    def __init__(self, export: Tables) -> None:
+        columns = ["start", "globalTid", "graphNodeId", "originalGraphNodeId"]
+        self._table = export.integers(GRAPH_NODES, columns)
+
+    def captured(self, pid: int, node: Array) -> tuple[Array, Array]:
+        """When, and on which thread, each node was first made; NEVER if before the capture.
+
+        Instantiating a graph clones its nodes, so each is followed back to its original.
+        """
+        table = self._table
+        rows = np.flatnonzero(pid_of(table["globalTid"]) == pid)
+        if not len(rows):
+            return np.full(len(node), NEVER), np.zeros(len(node), np.int32)
+        # Of a node's rows, one that names an original comes first.
+        rows = rows[np.lexsort((-table["originalGraphNodeId"][rows], table["graphNodeId"][rows]))]
+        ids = table["graphNodeId"][rows]
+        original = table["originalGraphNodeId"][rows]
+        for _ in range(_MOST_CLONINGS):
+            place = np.searchsorted(ids, node).clip(0, len(ids) - 1)
+            is_clone = (ids[place] == node) & (original[place] > 0)
+            if not is_clone.any():
+                break
+            node = np.where(is_clone, original[place], node)
+        made = np.where(ids[place] == node, table["start"][rows[place]], NEVER)
+        return made, thread_of(table["globalTid"][rows[place]])

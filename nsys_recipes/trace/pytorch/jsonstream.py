@@ -1,0 +1,190 @@
+"""Read a trace's JSON a few megabytes at a time, so that its size does not matter.
+
+The quick way cuts the text where an event seems to end, and has the pieces decoded, on any number
+of cores. A piece that begins between two events and proves valid also ends between two. From the
+first that does not, the careful way counts every bracket, and `salvage` drops what is malformed.
+"""
+
+import gzip
+import json
+import re
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from ...common.errors import Unreadable
+from ...common.plugins import is_installed
+from ...parallel.cores import Stream
+from ..model import Skipped
+from . import with_arrow
+from .fields import Decoded
+from .salvage import EVENT_OPENING, parse_header, sort_out
+from .text import CHUNK_BYTES, MAX_PIECE, chunks_of
+from .with_arrow import find_brackets
+
+Digest = TypeVar("Digest")
+
+# What a malformed event can cause. After a stray quote, even the depth is wrong.
+_MALFORMED = (ValueError, TypeError, AttributeError, ArithmeticError, Unreadable)
+
+_EVENTS_OPEN = re.compile(rb'"traceEvents"\s*:\s*\[')
+_UP_TO_LAST_EVENT = re.compile(rf"(?s).*\}}(?=\s*,\s*{EVENT_OPENING})".encode())
+_REMEDY = "Export the trace again."
+
+
+def _decoders() -> Iterator[Callable[[bytes], Decoded]]:
+    """The fastest first."""
+    if is_installed("msgspec"):
+        from . import with_msgspec
+
+        yield with_msgspec.decode
+    yield with_arrow.decode
+
+
+def _digest_piece(digest: Callable[[Decoded], Digest], piece: bytes) -> Digest | None:
+    """None unless it is a run of whole and sound events."""
+    for decode in _decoders():
+        with suppress(*_MALFORMED):
+            return digest(decode(piece))
+    return None
+
+
+class EventStream(Generic[Digest]):
+    """A digest of each batch of `traceEvents`. After the last, `header` holds the other keys."""
+
+    def __init__(self, path: Path, digest: Callable[[Decoded], Digest], stream: Stream) -> None:
+        self.header: dict[str, Any] = {}
+        self.skipped: Skipped | None = None
+        self._digest = digest
+        self._stream = stream
+        self._chunks: Iterator[bytes] = chunks_of(path)
+        self._unparsed = b""
+        self._bytes_taken = 0
+        self._lines_taken = 0  # only counted until something is skipped
+
+    def __iter__(self) -> Iterator[Digest]:
+        try:
+            before_events = self._skip_to_events()
+            yield from self._quickly()
+            yield from map(self._digest, self._carefully())
+            while self._read_more():
+                pass
+            without_events = before_events + self._unparsed
+            find_brackets(without_events)  # refuses a nesting that would exhaust Python's stack
+            self.header.update(parse_header(without_events))
+        except EOFError:
+            raise Unreadable(
+                f"it is cut short; the job may have ended while writing it. {_REMEDY}"
+            ) from None
+        except (json.JSONDecodeError, zlib.error, gzip.BadGzipFile) as error:
+            cause = getattr(error, "msg", error)
+            raise Unreadable(f"it is not valid JSON ({cause}). {_REMEDY}") from None
+
+    def _read_more(self) -> bool:
+        """False at the end of the file."""
+        chunk = next(self._chunks, None)
+        if chunk is None:
+            return False
+        self._unparsed += chunk
+        if len(self._unparsed) > MAX_PIECE:
+            raise Unreadable(
+                f"one event, or its header, is larger than the limit of {MAX_PIECE >> 20} MiB. "
+                f"{_REMEDY}"
+            )
+        return True
+
+    def _take(self, count: int) -> bytes:
+        taken = self._unparsed[:count]
+        self._unparsed = self._unparsed[count:]
+        self._count(taken)
+        return taken
+
+    def _count(self, taken: bytes) -> None:
+        self._bytes_taken += len(taken)
+        if not self.skipped:
+            self._lines_taken += int(np.count_nonzero(np.frombuffer(taken, np.uint8) == ord("\n")))
+
+    def _skip_to_events(self) -> bytes:
+        """Returns the text up to and with the bracket that opens the list."""
+        while not (opening := _EVENTS_OPEN.search(self._unparsed)):
+            if not self._read_more():
+                raise Unreadable(
+                    "it has no traceEvents. Give a file that export_chrome_trace() wrote."
+                )
+        return self._take(opening.end())
+
+    def _pieces(self, given_out: deque[bytes]) -> Iterator[bytes]:
+        """Each ends where an event seems to. If none does for long, there are no more."""
+        while True:
+            if found := _UP_TO_LAST_EVENT.match(self._unparsed):
+                given_out.append(found[0])
+                self._unparsed = self._unparsed[found.end() :]
+                yield given_out[-1]
+            if len(self._unparsed) > CHUNK_BYTES or not self._read_more():
+                return
+
+    def _quickly(self) -> Iterator[Digest]:
+        """What is not digested is put back, to be read again."""
+        given_out: deque[bytes] = deque()
+        task = partial(_digest_piece, self._digest)
+        with closing(self._stream(task, self._pieces(given_out))) as digests:
+            for digest in digests:
+                if digest is None:
+                    break
+                self._count(given_out.popleft())
+                yield digest
+        self._unparsed, *ahead = *given_out, self._unparsed
+        self._chunks = chain(ahead, self._chunks)
+
+    def _whole_events(self) -> tuple[Decoded | None, bool]:
+        """Take those that have been read, if any. The second value says whether the list ends."""
+        brackets = find_brackets(self._unparsed)
+        list_ends = brackets.position[brackets.depth < 0]
+        cut = int(list_ends[0] if len(list_ends) else brackets.ends_of_events.max(initial=0))
+        batch = None
+        if brackets.before(cut).position.size:
+            batch = with_arrow.decode(self._unparsed[:cut], brackets.before(cut))
+        self._take(cut)
+        return batch, bool(len(list_ends))
+
+    def _sound_events(self, is_the_rest: bool) -> Decoded | None:
+        """The slow way, for text in which something is malformed."""
+        events, malformed, length = sort_out(self._unparsed, is_the_rest)
+        if self.skipped:
+            self.skipped = self.skipped._replace(events=self.skipped.events + len(malformed))
+        elif malformed:
+            line = self._lines_taken + self._unparsed.count(b"\n", 0, malformed[0]) + 1
+            self.skipped = Skipped(len(malformed), line, self._bytes_taken + malformed[0])
+        self._take(length)
+        return with_arrow.decode(b",".join(events)) if events else None
+
+    def _carefully(self) -> Iterator[Decoded]:
+        """Parse the events that are whole, and read on, until the bracket that closes the list.
+
+        After a stray quote no event seems to end, which shows once a whole chunk has gone by.
+        """
+        has_more = True
+        while True:
+            length = len(self._unparsed)
+            batch, ends_list, failure = None, False, None
+            try:
+                batch, ends_list = self._whole_events()
+            except _MALFORMED as error:
+                failure = error
+            is_stuck = not ends_list and len(self._unparsed) == length
+            if is_stuck and (failure or length > CHUNK_BYTES or not has_more):
+                batch = self._sound_events(is_the_rest=not has_more)
+            if batch is not None:
+                yield batch
+            if ends_list:
+                return
+            if not has_more and len(self._unparsed) == length:
+                raise failure or EOFError
+            has_more = self._read_more()

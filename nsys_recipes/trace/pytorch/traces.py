@@ -1,0 +1,251 @@
+"""Traces from the events of a PyTorch profiler's file: one for each GPU."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ...common.arrays import Array, Rows, renumber, which_names
+from ...common.errors import Unreadable
+from ...common.symbols import unqualified
+from ...parallel.cores import Stream, in_threads
+from .. import cuda_calls, damage
+from ..assemble import has_valid_times, in_time_order, require_work
+from ..model import (
+    NEVER,
+    NONE,
+    Calls,
+    Copies,
+    CopyKind,
+    CudaCalls,
+    Kernels,
+    Launches,
+    Op,
+    Origin,
+    Ranges,
+    RankClaim,
+    Trace,
+)
+from .collectives import Described, describe, whole_number
+from .devices import gpu_of, memory_of
+from .events import Recorded, read_events
+from .merged import by_rank
+
+# The thread of the kernels whose launch is unknown. It is not NONE, so that they can have calls.
+_STAND_IN_THREAD = -2
+
+# By a word in the event's name.
+_COPY_KINDS = {
+    "HtoD": CopyKind.TO_GPU,
+    "DtoH": CopyKind.TO_HOST,
+    "PtoP": CopyKind.BETWEEN_GPUS,
+    "Memset": CopyKind.MEMSET,
+}
+
+
+def read_traces(path: Path, in_processes: Stream = in_threads) -> Iterator[Trace]:
+    """Those of one process, or in a merged file, of each in turn."""
+    recorded = read_events(path, in_processes)
+    kernels = int(has_valid_times(recorded.kernels["start"], recorded.kernels["end"]).sum())
+    if recorded.skipped and not kernels:
+        raise Unreadable(
+            f"it has {recorded.skipped}, and no kernel besides. That is not valid JSON, or not as "
+            "the PyTorch profiler writes it. Export the trace again."
+        )
+    require_work(kernels)
+    for label, own in by_rank(recorded):
+        yield from _of_process(own, label)
+
+
+def _of_process(recorded: Recorded, label: str) -> Iterator[Trace]:
+    """Ordered by GPU. The host's ranges and calls are the same in all."""
+    is_valid = has_valid_times(recorded.kernels["start"], recorded.kernels["end"])
+    if not is_valid.any():
+        return
+    info = recorded.header.get("distributedInfo") or {}
+    described, groups = describe(recorded.calls, info)
+    kernels = _launched_kernels(recorded, described)
+    calls = _calls(recorded, kernels, described)
+    ranges = _ranges(recorded)
+    unanswered = _unanswered(recorded, is_valid)
+    recorded_until_ns = int(np.append(recorded.launches["end"], ranges.end).max(initial=NEVER))
+
+    devices, kernel_counts = np.unique(recorded.kernels["device"][is_valid], return_counts=True)
+    # A process on several GPUs has one rank number. The GPU that it uses most gets it.
+    main_device = devices[kernel_counts.argmax()]
+    rank = whole_number(info.get("rank"))
+    claims = () if rank == NONE else (RankClaim(rank, "trace metadata"),)
+    base_ns = whole_number(recorded.header.get("baseTimeNanoseconds"), 0)
+    host = recorded.header.get("host_name")
+    has_cuda_calls = any(map(re.compile(cuda_calls.IS_NO_LAUNCH).search, recorded.names))
+
+    for device in devices.tolist():
+        on_device = recorded.kernels["device"] == device
+        rows = np.flatnonzero(on_device & is_valid)
+        mine = kernels.take(in_time_order(rows, kernels.start, kernels.stream, kernels.end))
+        name, used_names = renumber(mine.name)
+        names = [recorded.names[index] for index in used_names]
+        copies = _copies(recorded, device)
+        kept_calls, call_names = _cuda_calls(recorded, copies)
+        origin = Origin(
+            pid=int(next(iter(recorded.launches["pid"]), 0)),
+            device=device,
+            session_start_ns=base_ns + recorded.zero_ns,
+            host=str(host) if host else None,
+            gpu=gpu_of(recorded, device),
+            has_cuda_calls=has_cuda_calls,
+            claims=claims if device == main_device else (),
+            world_size=whole_number(info.get("world_size"), 0) or None,
+            groups=groups,
+            dropped_kernels=int(on_device.sum()) - len(mine),
+            skipped=recorded.skipped,
+            label=label,
+            last_call_ns=int(recorded.launches["start"].max(initial=NEVER)),
+            recorded_until_ns=recorded_until_ns,
+        )
+        trace = Trace(
+            origin=origin,
+            kernels=replace(mine, name=name),
+            kernel_names=names,
+            short_names=[unqualified(name) for name in names],
+            copies=copies,
+            calls=calls,
+            ranges=ranges,
+            range_names=recorded.range_names,
+            inputs=recorded.inputs,
+            cuda_calls=kept_calls,
+            cuda_call_names=call_names,
+            memory=memory_of(recorded, device),
+            unanswered=unanswered,
+        )
+        yield damage.screened(trace)
+
+
+def _unanswered(recorded: Recorded, is_valid: Array) -> Launches:
+    """The launches that have no kernel with sound times on any GPU."""
+    calls = recorded.launches
+
+    def is_named(pattern: str) -> Array:
+        matches = which_names(recorded.names, re.compile(pattern).search)
+        return np.asarray(matches[calls["name"]] & (calls["start"] > NEVER))
+
+    rows = is_named(damage.LAUNCHES_A_KERNEL) & (calls["correlation"] != 0)
+    rows &= ~np.isin(calls["correlation"], recorded.kernels["correlation"][is_valid])
+    return damage.outside_graph_captures(
+        Launches(calls["start"][rows], calls["thread"][rows]),
+        begins=calls["start"][is_named(damage.BEGINS_A_CAPTURE)],
+        ends=calls["start"][is_named(damage.ENDS_A_CAPTURE)],
+    )
+
+
+class _Launched(NamedTuple):
+    """For each piece of work, the call that launched it."""
+
+    time: Array
+    thread: Array
+    is_of_graph: Array
+
+
+def _launches_of(recorded: Recorded, correlation: Array) -> _Launched:
+    """That is the earliest call with the work's correlation ID."""
+    launches = recorded.launches
+    order = np.lexsort((launches["start"], launches["correlation"]))
+    place = np.searchsorted(launches["correlation"][order], correlation)
+
+    def at_launch(column: Array, absent: int) -> Array:
+        """A launch's value for each. One more row at the end stands for "none"."""
+        return np.asarray(np.append(column[order], absent)[place])
+
+    has_launch = at_launch(launches["correlation"], NONE) == correlation
+    has_launch &= correlation != 0
+    place[~has_launch] = len(order)
+    launches_graph = which_names(recorded.names, lambda name: "GraphLaunch" in name)
+    return _Launched(
+        time=at_launch(launches["start"], NEVER),
+        thread=at_launch(launches["thread"], _STAND_IN_THREAD),
+        is_of_graph=at_launch(launches_graph[launches["name"]], False),
+    )
+
+
+def _launched_kernels(recorded: Recorded, described: Described) -> Kernels:
+    """The kernels of all GPUs, in the file's order.
+
+    When a kernel of a graph was captured is not recorded.
+    """
+    kernels = recorded.kernels
+    launch, thread, is_of_graph = _launches_of(recorded, kernels["correlation"])
+    issued = np.where(is_of_graph, NEVER, launch)
+
+    # A kernel that carries its call's arguments needs a moment at which to meet that call.
+    needs_moment = (described.op[kernels["call"]] != Op.UNKNOWN) & (issued == NEVER)
+    issued[needs_moment] = kernels["start"][needs_moment]
+    thread[needs_moment] = _STAND_IN_THREAD
+    return Kernels(
+        start=kernels["start"],
+        end=kernels["end"],
+        stream=kernels["stream"],
+        name=kernels["name"],
+        blocks=kernels["blocks"],
+        launch=launch,
+        issued=issued,
+        thread=thread,
+    )
+
+
+def _calls(recorded: Recorded, kernels: Kernels, described: Described) -> Calls:
+    """Arguments stand on an operator, on its kernel, or on both.
+
+    Those on a kernel become a call that lasts one nanosecond, at the moment of its launch.
+    """
+
+    def those_described(start: Array, end: Array, thread: Array, events: Rows) -> Calls:
+        rows = np.flatnonzero(described.op[events["call"]] != Op.UNKNOWN)
+        op, group, size, peer = (column[events["call"][rows]] for column in described)
+        number = events["number"][rows]
+        return Calls(start[rows], end[rows], thread[rows], op, group, size, peer, number)
+
+    ranges = recorded.ranges
+    issued = kernels.issued
+    of_kernels = those_described(issued, issued + 1, kernels.thread, recorded.kernels)
+    of_operators = those_described(ranges["start"], ranges["end"], ranges["thread"], ranges)
+    calls = Calls.concat([of_kernels, of_operators])
+    return calls.take(np.argsort(calls.start, kind="stable"))
+
+
+def _ranges(recorded: Recorded) -> Ranges:
+    table = recorded.ranges
+    rows = np.flatnonzero(has_valid_times(table["start"], table["end"]))
+    rows = in_time_order(rows, table["start"], -table["end"])
+    return Ranges(**{name: table[name][rows] for name in Ranges.__dataclass_fields__})
+
+
+def _copies(recorded: Recorded, device: int) -> Copies:
+    table = recorded.copies
+    rows = (table["device"] == device) & has_valid_times(table["start"], table["end"])
+    rows = in_time_order(np.flatnonzero(rows), table["start"], table["end"])
+    kind_of_name = np.full(len(recorded.names), CopyKind.WITHIN_GPU, np.int8)
+    for word, kind in _COPY_KINDS.items():
+        kind_of_name[which_names(recorded.names, re.compile(word).search)] = kind
+    launched = _launches_of(recorded, table["correlation"][rows])
+    return Copies(
+        start=table["start"][rows],
+        end=table["end"][rows],
+        kind=kind_of_name[table["name"][rows]],
+        stream=table["stream"][rows],
+        launch=launched.time,
+        thread=launched.thread,
+    )
+
+
+def _cuda_calls(recorded: Recorded, copies: Copies) -> tuple[CudaCalls, list[str]]:
+    calls = recorded.launches
+    blocks = which_names(recorded.names, re.compile(cuda_calls.BLOCKS).search)[calls["name"]]
+    rows = cuda_calls.is_worth_keeping(calls["start"], calls["end"], blocks)
+    name, used_names = renumber(calls["name"][rows])
+    kept = CudaCalls(
+        calls["start"][rows], calls["end"][rows], calls["thread"][rows], name, blocks[rows]
+    )
+    return cuda_calls.finished(kept, copies), [recorded.names[index] for index in used_names]

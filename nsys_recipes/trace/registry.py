@@ -1,0 +1,106 @@
+"""What a reader must do, and the list of them. Nothing else knows which formats exist."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import ClassVar
+
+from ..common.plugins import import_all
+from ..parallel.cores import Cores
+from .model import Trace
+
+# Finds each nsys that may be used, the preferred first. It is only called when one is needed.
+NsysFinder = Callable[[], list[Path]]
+
+
+class Reader(ABC):
+    """One form in which a recording can arrive. `register` makes a subclass known."""
+
+    # Raise it whenever the traces that it gives change. Cached ones are then read again.
+    version: ClassVar[int]
+    # Of the names of its files, in lower case.
+    endings: ClassVar[tuple[str, ...]]
+    # Files with one stem whose readers are of one family are forms of the same recording.
+    family: ClassVar[str]
+    # For messages that list what can be read.
+    descriptions: ClassVar[tuple[str, ...]]
+    # An estimate of a worker's peak memory for each byte of the file.
+    memory_per_byte: ClassVar[int] = 2
+    # What `read` may use.
+    cores = Cores()
+
+    @abstractmethod
+    def read(self, path: Path, scratch: Path) -> Iterator[Trace]:
+        """A trace for each rank in the file. Raises `Unreadable`. `scratch` is a private folder."""
+
+    def recognises(self, path: Path) -> bool:
+        """Whether the path is this reader's to read, if a user names it."""
+        return path.name.lower().endswith(self.endings) and not os.path.isdir(path)
+
+    def holds_trace(self, path: Path) -> bool:
+        """Whether a recognised path found in a folder is a report, rather than a log or a setting.
+
+        A broken report counts, so that the user hears of it.
+        """
+        return True
+
+    def is_merged(self, path: Path) -> bool:
+        """Whether a tool made it by joining other files of this form."""
+        return False
+
+    def stem(self, path: Path) -> str:
+        """The name without its ending."""
+        ending = next((ending for ending in self.endings if path.name.lower().endswith(ending)), "")
+        return path.name[: len(path.name) - len(ending)]
+
+    def files(self, path: Path) -> list[Path]:
+        """The files whose content decides the traces."""
+        return [path]
+
+    def memory_need(self, path: Path) -> int:
+        """About how many bytes a worker needs to read and analyse it."""
+        return self.memory_per_byte * sum(file.stat().st_size for file in self.files(path))
+
+    def equipped(self, find_nsys: NsysFinder) -> "Reader":
+        """This reader with the tools that it needs. It is asked once, and then sent to workers."""
+        return self
+
+    def richness(self, path: Path) -> tuple[bool, ...]:
+        """Of several forms of one recording, the one with the highest value is tried first."""
+        return ()
+
+    def variants(self) -> tuple[str, ...]:
+        """The kinds of cache entry that will do, the best first. `read` makes the last.
+
+        There are several only where the tools at hand decide how much can be read.
+        """
+        return ("",)
+
+
+_READERS: list[Reader] = []
+
+
+def register(reader: type[Reader]) -> type[Reader]:
+    """A class decorator. Of two readers that recognise a path, the earlier one gets it."""
+    _READERS.append(reader())
+    # By their modules, so that the order does not depend on who imported what first.
+    _READERS.sort(key=lambda registered: type(registered).__module__)
+    return reader
+
+
+def readers() -> list[Reader]:
+    """All of them. Importing this package's folders is what registers them."""
+    import_all(__name__.rpartition(".")[0])
+    return _READERS
+
+
+def reader_of(path: Path) -> Reader | None:
+    """None if the path is of no known format."""
+    return next((reader for reader in readers() if reader.recognises(path)), None)
+
+
+def readable_forms() -> str:
+    """What can be read, in words: "A, B or C"."""
+    *others, last = (text for reader in readers() for text in reader.descriptions)
+    return f"{', '.join(others)} or {last}"

@@ -1,0 +1,153 @@
+"""Shorter forms of some views, so that the terminal's answer fits one screen."""
+
+from ..bundle.outcome import ComparisonData, RunData
+from ..bundle.periods import per_period
+from ..common.text import ms, percent, shorten
+from . import panels, sheets
+from .elements import UNKNOWN, Note, Numeric, Paragraph, Sheet, View
+from .sheets.memory_peaks import fullest_rank
+from .titles import change_title, class_title
+
+_MOST_RANKS = 8
+_MOST_OUTLIERS = 3
+_MOST_KERNELS = 5
+_MOST_CLASSES = 5
+_MOST_CHANGES = 2
+_MOST_PATH_PARTS = 3
+_WORTH_KNOWING = 0.005  # of a step, or of its compute
+_CHANGED = {"class": "Class", "range": "Range", "idle": "Empty"}
+_OPERATIONS_WIDTH = 28
+_IN_THE_MEMORY_LINE = (
+    "peak_allocated",
+    "peak_reserved",
+    "peak_device",
+    "memory_headroom",
+    "memory_growth",
+)
+
+
+def states(run: RunData) -> Sheet:
+    """A row for each rank if they are few; otherwise their mean."""
+    return sheets.ranks(run) if len(run.ranks) <= _MOST_RANKS else sheets.states_per_step(run)
+
+
+def outliers(run: RunData) -> list[View]:
+    """The farthest few."""
+    left_out = len(run.record.outliers) - _MOST_OUTLIERS
+    sheet = sheets.outliers(run, _MOST_OUTLIERS)
+    return [sheet, Paragraph(f"and {left_out} more")] if left_out > 0 else [sheet]
+
+
+def roles(run: RunData) -> Sheet:
+    """With the operations cut short, to leave room for the evidence."""
+    sheet = sheets.roles(run)
+    rows = [
+        [role, groups, size, shorten(operations, _OPERATIONS_WIDTH), *rest]
+        for role, groups, size, operations, *rest in sheet.rows
+    ]
+    return Sheet(sheet.head, rows)
+
+
+def compute(run: RunData) -> list[View]:
+    """The largest classes, on one line."""
+    times = per_period(run, run.classes, "class").drop("communication", errors="ignore")
+    phrases = [
+        f"{class_title(name).lower()} {percent(ns, times.sum())}"
+        for name, ns in times.head(_MOST_CLASSES).items()
+        if ns >= _WORTH_KNOWING * times.sum()
+    ]
+    return [Paragraph(), Paragraph(", ".join(phrases), lead="Compute: ")] if phrases else []
+
+
+def launches(run: RunData) -> list[View]:
+    """How far ahead the hosts run. The causes of Empty are in its finding."""
+    leads = run.launches["lead_ns"].dropna()
+    if leads.empty:
+        return []
+    text = f"{ms(leads.median())} ahead of their kernels"
+    if leads.min() < leads.median():
+        text += f" (least on rank {run.launches['rank'][leads.idxmin()]}: {ms(leads.min())})"
+    if (in_graphs := run.launches["in_graphs_share"].mean()) > 0:
+        text += f"; {in_graphs:.0%} of the work is in CUDA graphs"
+    return [Paragraph(text, lead="Launches: ")]
+
+
+def critical_path(run: RunData) -> list[View]:
+    """Its largest parts on one line, with how close the replay is; or why nothing is predicted."""
+    replay = run.record.replay
+    if replay is None or run.steps.empty:
+        return []
+    if replay.reason or not replay.step_ns or not replay.measured_step_ns:
+        return [Paragraph(f"none, as {replay.reason}", lead="Prediction: ")]
+    parts = [
+        f"{name} {share}" for name, _, share, _ in sheets.path_parts(run).rows[:_MOST_PATH_PARTS]
+    ]
+    error = percent(abs(replay.step_ns - replay.measured_step_ns), replay.measured_step_ns)
+    unexplained = percent(replay.unexplained_ns or 0, replay.measured_step_ns)
+    text = f"{', '.join(parts)} (replay within {error}; {unexplained} unexplained)"
+    return [Paragraph(text, lead="Critical path: ")]
+
+
+def memory(run: RunData) -> list[View]:
+    """Of the fullest rank."""
+    return [] if run.memory_peaks.empty else [Paragraph(fullest_rank(run), lead="Memory: ")]
+
+
+def metrics(run: RunData) -> list[View]:
+    """On one line. Those that are unknown are only mentioned if the user picked them."""
+    phrases = []
+    for name, value, unit_or_reason in sheets.metrics(run).rows:
+        if name in _IN_THE_MEMORY_LINE and not sheets.were_picked(run.record.metrics):
+            continue
+        if value != UNKNOWN:
+            phrases.append(f"{name} {value} {unit_or_reason}".strip())
+        elif sheets.were_picked(run.record.metrics):
+            phrases.append(f"{name} {UNKNOWN} ({unit_or_reason})")
+    return [Paragraph(), Paragraph(", ".join(phrases), lead="Metrics: ")]
+
+
+def _is_of_two(comparison: ComparisonData) -> bool:
+    """A sweep has only its table of runs on the screen."""
+    _, _, *more = comparison.record.runs
+    return not more
+
+
+def _are_two_alike(comparison: ComparisonData) -> bool:
+    return _is_of_two(comparison) and not comparison.record.runs[1].mismatch
+
+
+def verdict(comparison: ComparisonData) -> list[View]:
+    """How the second of two runs differs."""
+    return [panels.verdicts(comparison)] if _is_of_two(comparison) else []
+
+
+def part_changes(comparison: ComparisonData) -> list[View]:
+    """In which parts of a step it does."""
+    return [sheets.part_changes(comparison)] if _are_two_alike(comparison) else []
+
+
+def main_changes(comparison: ComparisonData) -> list[View]:
+    """In which classes, ranges and causes of Empty, where those explain a part worth knowing."""
+    if not _are_two_alike(comparison):
+        return []
+    table = comparison.changes
+    least_ms = _WORTH_KNOWING * comparison.record.runs[0].step_ms
+    table = (
+        table[table["change_ms"].abs() >= least_ms].groupby("by", sort=False).head(_MOST_CHANGES)
+    )
+    rows = [
+        [_CHANGED[row.by], f"{row.change_ms:+,.3f}", change_title(row.by, row.name, row.place)]
+        for row in table.itertuples()
+    ]
+    return [Sheet(["By", Numeric("Change"), ""], rows)]
+
+
+def kernel_changes(comparison: ComparisonData) -> list[View]:
+    """And in which kernels."""
+    return [sheets.kernel_changes(comparison, _MOST_KERNELS)] if _are_two_alike(comparison) else []
+
+
+def runs(comparison: ComparisonData) -> list[View]:
+    """With its remark, which says what does not fit."""
+    sheet = sheets.runs(comparison)
+    return [sheet, *([Note(sheet.remark)] if sheet.remark else []), Paragraph()]

@@ -1,0 +1,208 @@
+"""Heatmaps with a row for each rank.
+
+Where ranks are compared, a cell's colour is how far it lies from its peers, on a scale of fixed
+reach. So a healthy job is pale throughout, however its small differences fall.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...bundle.outcome import RunData
+from ...common.vocabulary import NS_PER_MS, NS_PER_S, ROLES, STATES, title
+from ..elements import Figure, Note
+from ..titles import over_window
+from .frames import MOST_CELLS, NO_STEPS, as_percent, each_step, state_columns, step_groups
+from .style import INK, PALEST, Part, axis, figure, height_for_ranks, index_axis, numbers, switch
+
+_SHARE_SCALE = [[0, PALEST], [1, "#4470D8"]]
+_DEVIATION_SCALE = [[0, "#2F7FC4"], [0.5, PALEST], [1, "#D55E00"]]
+
+# In percent of a step or window: the scale reaches as far as the cells do, but within these.
+_LEAST_REACH = 10
+_MOST_REACH = 50
+
+# Up to so many rows and columns, cells have room for a gap between them, and for their value.
+_MOST_WITH_GAPS = 40
+_MOST_WITH_TEXT = 16
+_GAP = 2
+_MOST_NAMED = 3
+
+_FEWEST_STEP_COLUMNS = 8
+_MOST_STEP_COLUMNS = 400
+
+_ALL_COMPUTE = "All compute"
+_STEP = "Step"
+
+# The view that shows a cause: by a straggler's or stall's `cause`, or else by the finding's kind.
+_VIEW_OF_CAUSE = {
+    "gpu": _ALL_COMPUTE,
+    "host": "Empty",
+    "start": _STEP,
+    "communication": _STEP,
+    "imbalance": _ALL_COMPUTE,
+    "slow-stage": _ALL_COMPUTE,
+    "slow-link": "Transfer",
+    "host-bound": "Empty",
+}
+
+
+def _view_of_the_cause(run: RunData) -> str:
+    """For the first finding that one of the views shows."""
+    record = run.record
+    for finding in record.findings:
+        cause = finding.kind
+        if cause == "stall" and record.stalls:
+            cause = record.stalls[0].cause if record.stalls[0].ranks else "communication"
+        elif cause == "straggler":
+            causes = (each.cause for each in record.stragglers or () if each.rank in finding.ranks)
+            cause = next(causes, "gpu")
+        if cause in _VIEW_OF_CAUSE:
+            return _VIEW_OF_CAUSE[cause]
+    return _ALL_COMPUTE
+
+
+def _heatmap(table: pd.DataFrame, digits: int, bar: str, **more: Any) -> Part:
+    """`bar` is the title of its colour bar, and `more` are Plotly's attributes."""
+    return {
+        "type": "heatmap",
+        "x": table.columns.tolist(),
+        "y": table.index.tolist(),
+        "z": numbers(table, digits),
+        "xgap": _GAP if max(table.shape) <= _MOST_WITH_GAPS else 0,
+        "ygap": _GAP if len(table) <= _MOST_WITH_GAPS else 0,
+        "hoverongaps": False,
+        "colorbar": {"title": {"text": bar, "side": "right"}, "thickness": 12, "outlinewidth": 0},
+    } | more
+
+
+def _against_peers(
+    values: pd.DataFrame, deviation: pd.DataFrame, unit: str, bar: str, base: str = "peers"
+) -> Part:
+    """Coloured by `deviation` from `base`, whose unit is `bar`. A cell's text is its value."""
+    reach = float(np.clip(np.ceil(deviation.abs().max(axis=None)), _LEAST_REACH, _MOST_REACH))
+    has_room = max(values.shape) <= _MOST_WITH_TEXT
+    value = f"%{{text:,.4~r}} {unit}"
+    distance = f"%{{z:+.1f}} {bar} from {base}"
+    return _heatmap(
+        deviation,
+        1,
+        bar,
+        text=numbers(values, 3),
+        colorscale=_DEVIATION_SCALE,
+        zmin=-reach,
+        zmax=reach,
+        texttemplate=value if has_room else "",
+        hovertemplate=f"Rank %{{y}}, %{{x}}: {value}<br>{distance}<extra></extra>",
+    )
+
+
+def _named_stragglers(run: RunData, ranks: list[int]) -> Part:
+    """Where rows are too thin to be found by the axis, the worst stragglers' get a label."""
+    worst = [each.rank for each in run.record.stragglers or () if each.rank in ranks][:_MOST_NAMED]
+    if len(ranks) <= _MOST_WITH_GAPS or not worst:
+        return {}
+    arrow = {"x": 0, "xref": "paper", "ax": 50, "ay": 16, "arrowwidth": 1, "arrowcolor": INK}
+    return {
+        "annotations": [arrow | {"y": ranks.index(rank), "text": f"Rank {rank}"} for rank in worst]
+    }
+
+
+def _figure(
+    run: RunData, heatmaps: dict[str, Part], covers: str, xaxis: Part, first: str | None = None
+) -> Figure:
+    """With a button for each."""
+    data, buttons = switch({name: [heatmap] for name, heatmap in heatmaps.items()}, first=first)
+    ranks = len(data[0]["y"])
+    yaxis = index_axis("Rank", ranks, autorange="reversed")
+    layout = buttons | _named_stragglers(run, data[0]["y"])
+    return figure(data, covers, height_for_ranks(ranks), xaxis=xaxis, yaxis=yaxis, **layout)
+
+
+def _peer_sets(run: RunData) -> tuple[pd.Series, str]:
+    """For each rank a key that its peers share, and who those are in words.
+
+    They are its stage's ranks, unless stages have only one, or a stage as a whole is slow.
+    """
+    stage = run.ranks.set_index("rank")["stage"].fillna(-1)
+    has_slow_stage = any(finding.kind == "slow-stage" for finding in run.record.findings)
+    if stage.nunique() == 1 or stage.value_counts().min() == 1 or has_slow_stage:
+        return stage * 0, "all ranks"
+    return stage, "its pipeline stage"
+
+
+def _from_peers(table: pd.DataFrame, peers: pd.Series) -> pd.DataFrame:
+    """Each rank's row less the median of its peers' rows."""
+    return table - table.groupby(peers[table.index].to_numpy()).transform("median")
+
+
+def state_heatmap(run: RunData) -> Figure:
+    """Ranks against states."""
+    table = state_columns(run.ranks.set_index("rank")).rename(columns=title)
+    table = table.loc[:, table.any() | (table.columns != "Graph")]
+    percent = as_percent(table)
+    peers, who = _peer_sets(run)
+    deviation = _from_peers(percent, peers).fillna(0)
+    heatmaps = {
+        name: _against_peers(values, deviation, unit, "points") | {"xgap": _GAP}
+        for name, unit, values in (("Percent", "%", percent), ("Seconds", "s", table / NS_PER_S))
+    }
+    covers = f"{over_window(run)}. Colour holds each rank against the median of {who}."
+    return _figure(run, heatmaps, covers, axis(showgrid=False))
+
+
+def over_time(run: RunData) -> Figure:
+    """The share of each state, by rank, in equal slices of the window."""
+    slices = run.over_time
+    middle_seconds = ((slices["start_ns"] + slices["end_ns"]) / (2 * NS_PER_S)).round(9)
+    percent = as_percent(state_columns(slices).groupby([slices["rank"], middle_seconds]).sum())
+    style = {"colorscale": _SHARE_SCALE, "zmin": 0, "zmax": 100, "xgap": 0}
+    hover = "Rank %{y}, %{x} s: %{z}%<extra></extra>"
+    heatmaps = {
+        title(state): _heatmap(percent[state].unstack(), 0, "%", hovertemplate=hover, **style)
+        for state in STATES
+        if state != "graph" or percent[state].any()
+    }
+    xaxis = axis("Seconds", showgrid=False)
+    return _figure(run, heatmaps, f"{over_window(run)}.", xaxis, _view_of_the_cause(run))
+
+
+def _step_times(steps: pd.DataFrame) -> pd.DataFrame:
+    """A column of milliseconds for each view."""
+    columns = {_ALL_COMPUTE: steps["compute_ns"] + steps["overlap_ns"]}
+    columns |= {title(state): steps[f"{state}_ns"] for state in STATES if state != "compute"}
+    for name, ending in (("Waiting", "exposed_wait_ns"), ("Transfer", "transfer_ns")):
+        columns[name] = steps[[f"{role}_{ending}" for role in ROLES]].astype(float).sum(axis=1)
+    columns[_STEP] = steps["window_ns"]
+    return pd.DataFrame(columns) / NS_PER_MS
+
+
+def step_heatmap(run: RunData) -> Figure | Note:
+    """Ranks against steps, for each state, for waiting and transfer, and for the whole step.
+
+    Ranks end their steps together, so those are held against the usual step. So is a lone rank.
+    """
+    steps = run.steps
+    if steps.empty:
+        return NO_STEPS
+    most = min(max(MOST_CELLS // len(run.ranks), _FEWEST_STEP_COLUMNS), _MOST_STEP_COLUMNS)
+    step = step_groups(run, most)
+    means = _step_times(steps).groupby([steps["rank"], step]).mean()
+    usual_ms = max(run.steady_steps["window_ns"].median(), 1) / NS_PER_MS
+    peers, who = _peer_sets(run)
+    heatmaps = {}
+    for name in means.columns[means.any() | (means.columns == _STEP)]:
+        table = means[name].unstack()
+        if name == _STEP or len(table) == 1:
+            beyond_ms, base = table - table.median(axis=None), "the usual"
+        else:
+            beyond_ms, base = _from_peers(table, peers), "peers"
+        heatmaps[name] = _against_peers(
+            table, 100 * beyond_ms / usual_ms, "ms", "% of a step", base
+        )
+    against = "the usual step" if len(run.ranks) == 1 else f"the median of {who} in that step"
+    covers = f"{each_step(run, step.nunique())}. Colour holds each cell against {against}."
+    return _figure(
+        run, heatmaps, covers, index_axis("Step", step.nunique()), _view_of_the_cause(run)
+    )

@@ -1,0 +1,143 @@
+"""The notebook: for each section, a cell that calls its views, with their output already in place.
+
+No cell is run here. Its source names the same functions that made the output, and a test runs it in
+a real kernel to see that the two agree. The cells' templates are in `notebooks/`.
+"""
+
+import json
+import shutil
+import textwrap
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ...bundle.outcome import Outcome, RunData
+from ...bundle.relabel import Entry, stream_ids
+from ...common.paths import ENGINE, shipped
+from ...common.vocabulary import COMPARE, NS_PER_MS, PACE, TRACE
+from .. import figures, panels, sheets
+from ..elements import View
+from ..html import mime_bundle
+from ..sections import TITLES, Shown, ViewMaker
+
+NAMES = {TRACE: "trace.ipynb", PACE: "pace.ipynb", COMPARE: "compare.ipynb"}
+
+# The copy of our code in each bundle. import-linter sees to it that it needs nothing else of ours.
+HELPER = "nsys_view"
+_HELPER_PACKAGES = ("common", "bundle", "replay", "views")
+_NOT_IN_HELPER = ("writing", "building", "files", "timeline", "__pycache__")
+
+_LISTING_WIDTH = 96
+
+Cell = dict[str, Any]
+
+
+def _listing(entries: Sequence[Entry]) -> str:
+    """As a Python list. JSON's quoting keeps a name from a trace from becoming code."""
+    items = ", ".join(json.dumps(entry) for entry in entries)
+    lines = textwrap.wrap(items, _LISTING_WIDTH, break_long_words=False, break_on_hyphens=False)
+    if len(lines) <= 1:
+        return f"[{items}]"
+    return "[\n" + textwrap.indent("\n".join(lines), "    ") + "\n]"
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    """They make Python and Markdown, so nothing is escaped for HTML."""
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(shipped("notebooks")))
+    environment.globals["helper"] = HELPER
+    environment.filters["listing"] = _listing
+    return environment
+
+
+def _source(template: str, **values: object) -> str:
+    return _templates().get_template(f"{template}.jinja").render(**values)
+
+
+def _markdown(template: str, **values: object) -> Cell:
+    source = _source(template, **values)
+    return {"cell_type": "markdown", "metadata": {}, "source": source.splitlines(keepends=True)}
+
+
+def _code(template: str, views: Sequence[View] = (), **values: object) -> Cell:
+    outputs = [
+        {"output_type": "display_data", "metadata": {}, "data": mime_bundle(view)} for view in views
+    ]
+    return _markdown(template, **values) | {"cell_type": "code", "outputs": outputs}
+
+
+def _name_in_notebook(maker: ViewMaker) -> str:
+    for module in (panels, sheets, figures):
+        if getattr(module, maker.__name__, None) is maker:
+            return f"{module.__name__.rpartition('.')[2]}.{maker.__name__}"
+    raise LookupError(f"{maker.__name__} must be exported by panels, sheets or figures")
+
+
+def _example(outcome: Outcome) -> list[View]:
+    """What the cell `own.py` shows."""
+    if isinstance(outcome, RunData):
+        states = ["compute_ns", "overlap_ns", "communicate_ns", "empty_ns"]
+        table = outcome.ranks.set_index("rank")[states]
+        return [
+            sheets.of_frame(table.head()),
+            figures.frame_bars(table / NS_PER_MS, "ms in the whole window"),
+        ]
+    table = outcome.tables["runs"].set_index("run")[["step_ms"]]
+    return [sheets.of_frame(table.round(3)), figures.frame_bars(table, "ms")]
+
+
+def _cells(
+    outcome: Outcome, recipe: str, preface: Sequence[str], sections: list[Shown]
+) -> Iterator[Cell]:
+    yield _markdown("opening.md", title=TITLES[recipe], preface=preface)
+    yield _code("setup.py")
+    for section, views in sections:
+        names = [_name_in_notebook(maker) for maker in section.views]
+        yield _markdown("heading.md", section=section)
+        if section.follows_stream_lists and isinstance(outcome, RunData):
+            yield _markdown("relabel.md")
+            yield _code("stream_ids.py", ids=stream_ids(outcome.activity))
+            yield _code("relabel.py", views, names=names)
+        else:
+            yield _code("views.py", views, names=names)
+    is_run = isinstance(outcome, RunData)
+    yield _markdown("own.md", unit="nanoseconds" if is_run else "milliseconds")
+    yield _code("views.py", [sheets.dataframes(outcome)], names=["sheets.dataframes"])
+    yield _code("own.py", _example(outcome), is_run=is_run)
+
+
+def _write_helper(folder: Path) -> None:
+    """Only the content is copied: an installation's files can be read-only."""
+    for package in _HELPER_PACKAGES:
+        for source in (ENGINE / package).rglob("*"):
+            name = source.relative_to(ENGINE)
+            if source.is_file() and not set(name.parts) & set(_NOT_IN_HELPER):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, folder / name)
+    (folder / "__init__.py").write_text(_source("helper.py") + "\n", "utf-8")
+
+
+def write_notebook(
+    folder: Path, outcome: Outcome, recipe: str, preface: Sequence[str], sections: list[Shown]
+) -> None:
+    """With its helper beside it, so that it runs where this package is not installed."""
+    cells = list(_cells(outcome, recipe, preface, sections))
+    for number, cell in enumerate(cells):
+        cell["id"] = f"cell-{number}"
+    code_cells = [cell for cell in cells if cell["cell_type"] == "code"]
+    for count, cell in enumerate(code_cells, 1):
+        cell["execution_count"] = count
+    notebook = {
+        "cells": cells,
+        "metadata": {
+            "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+            "language_info": {"name": "python"},
+        },
+        "nbformat": 4,
+        "nbformat_minor": 5,
+    }
+    (folder / NAMES[recipe]).write_text(json.dumps(notebook, allow_nan=False), "utf-8")
+    _write_helper(folder / HELPER)

@@ -1,0 +1,123 @@
+"""report.html: all sections as one page that needs no network.
+
+The first rows of each table stand in it as HTML. All else is packed, and `page_assets` draws it.
+"""
+
+import base64
+import html
+import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from markupsafe import Markup
+
+from ...bundle.drawing import packed
+from ...bundle.outcome import Outcome, RunData
+from ...common.errors import RecipeError
+from ...common.text import printable
+from ...common.version import VERSION
+from ..elements import COLOURS, PATH_COLOURS, Figure, Sheet
+from ..figures.style import INK, PALEST, TITLE_HEIGHT
+from ..html import LONGEST_UNWRAPPED, as_html, asset, folded, templates
+from ..sections import Shown
+from .page_timeline import details, overview
+
+_ASSETS = Path(__file__).resolve().parent / "page_assets"
+
+
+class Heading(NamedTuple):
+    """What stands above the sections."""
+
+    title: str
+    subtitle: str
+    preface: Sequence[str]  # paragraphs
+
+
+def plotly_js() -> Path:
+    """Found without importing plotly, which takes longer than making the page."""
+    spec = importlib.util.find_spec("plotly")
+    if spec is None or spec.origin is None:
+        raise RecipeError("this Python lacks plotly, which draws the figures: pip install plotly")
+    return Path(spec.origin).parent / "package_data" / "plotly.min.js"
+
+
+def _as_text(data: bytes) -> Markup:
+    return Markup(base64.b64encode(data).decode())
+
+
+def _cell(cell: str) -> str | list[str]:
+    """Most are only text. The others are [text, full, link]."""
+    text, full, link = folded(cell)
+    return [printable(text), printable(full), link] if full or link else printable(text)
+
+
+class _Contents:
+    """Gathers the figures and tables while the template places them."""
+
+    def __init__(self) -> None:
+        self._figures: list[Figure] = []
+        self._tables: list[dict[str, Any]] = []
+
+    def add_figure(self, figure: Figure) -> dict[str, Any]:
+        """Its title and buttons become the page's own, which can wrap on a narrow screen."""
+        layout = dict(figure["layout"])
+        caption = html.unescape(layout.pop("title")["text"])
+        (menu,) = layout.pop("updatemenus", [{"buttons": [], "active": 0}])
+        layout["height"] -= TITLE_HEIGHT
+        layout["margin"] = layout["margin"] | {"t": layout["margin"]["t"] - TITLE_HEIGHT}
+        choices = [button["args"] for button in menu["buttons"]]
+        self._figures.append({"data": figure["data"], "layout": layout, "choices": choices})
+        return {
+            "number": len(self._figures) - 1,
+            "height": layout["height"],
+            "caption": caption,
+            "buttons": [html.unescape(button["label"]) for button in menu["buttons"]],
+            "active": menu["active"],
+        }
+
+    def add_table(self, sheet: Sheet) -> int:
+        """Returns its number."""
+        table = {
+            "rows": [list(map(_cell, row)) for row in sheet.rows],
+            "colours": [PATH_COLOURS[name] for name in sheet.colours],
+            "indents": list(sheet.indents),
+            "pageSize": len(sheet.first_rows),
+            "longestUnwrapped": LONGEST_UNWRAPPED,
+        }
+        self._tables.append(table)
+        return len(self._tables) - 1
+
+    def packed(self) -> Markup:
+        """All that was added, and the colours of the figures that a theme replaces."""
+        themed = {"ink": INK, "palest": PALEST, "empty": COLOURS["empty"]}
+        contents = {"figures": self._figures, "tables": self._tables, "themed": themed}
+        return _as_text(packed(contents))
+
+
+def write_page(path: Path, heading: Heading, outcome: Outcome, sections: list[Shown]) -> None:
+    """A run's page also has its timeline."""
+    timeline = None
+    if isinstance(outcome, RunData):
+        timeline = {
+            "overview": _as_text(overview(outcome)),
+            "details": {rank: _as_text(detail) for rank, detail in details(outcome).items()},
+        }
+    pieces = (
+        templates(_ASSETS)
+        .get_template("page.html")
+        .generate(
+            **heading._asdict(),
+            sections=sections,
+            contents=_Contents(),
+            timeline=timeline,
+            version=VERSION,
+            plotly_js=Markup(plotly_js().read_text("utf-8")),
+            views_css=asset("views.css"),
+            asset=lambda name: asset(name, _ASSETS),
+            as_html=as_html,
+            has_rows=lambda view: isinstance(view, Sheet) and bool(view.rows),
+        )
+    )
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(pieces)

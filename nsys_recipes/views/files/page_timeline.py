@@ -1,0 +1,75 @@
+"""What the page's timeline knows of the whole job. page_assets/timeline_data.js reads it."""
+
+from typing import Any
+
+import numpy as np
+
+from ...bundle.drawing import DETAILS, INKS, STRIPS, packed
+from ...bundle.outcome import RunData
+from ...common.records import to_json
+from ...common.text import printable
+from ...common.vocabulary import ROLES, title
+from ..elements import COLOURS, PATH_COLOURS
+from ..sheets.communication import partly_recorded
+from ..titles import path_part_title
+
+
+def _ink(name: str) -> dict[str, Any]:
+    part, _, waiting = name.partition(" ")
+    return {
+        "name": part,
+        "title": title(part),
+        "colour": PATH_COLOURS.get(part, COLOURS["empty"]),
+        "isRole": part in ROLES,
+        "waits": bool(waiting),
+        "waiting": INKS.index(f"{part} waiting") if part in ROLES else None,
+    }
+
+
+def _steps(run: RunData) -> list[dict[str, Any]]:
+    """`start` and `end` hold it on all ranks, and `middleStart` and `middleEnd` are the medians."""
+    steps = run.steps.groupby("step", as_index=False).agg(
+        start=("start_ns", "min"),
+        end=("end_ns", "max"),
+        middleStart=("start_ns", "median"),
+        middleEnd=("end_ns", "median"),
+        kind=("kind", "first"),
+    )
+    return list(to_json(steps.to_dict("records")))
+
+
+def _path(run: RunData) -> dict[str, list[Any]]:
+    path = run.critical_path
+    return {
+        "rank": path["rank"].tolist(),
+        "start": path["start_ns"].tolist(),
+        "end": path["end_ns"].tolist(),
+        "part": list(map(path_part_title, path["part"])),
+    }
+
+
+def overview(run: RunData) -> bytes:
+    """Packed: the ranks, steps, stalls and critical path, and then all strips' samples in turn."""
+    record, ranks, strips = run.record, run.ranks, run.tables[STRIPS]
+    samples = b"".join(strips["samples"])
+    lengths = strips["samples"].map(len)
+    communicators = zip(run.communicators["name"], run.communicators["ranks"])
+    header = {
+        "window": [int(ranks["start_ns"].min()), int(ranks["end_ns"].max())],
+        "inks": list(map(_ink, INKS)),
+        "usedInks": np.flatnonzero(np.bincount(np.frombuffer(samples, np.uint8))).tolist(),
+        "ranks": ranks[["rank", "zero_ns"]].to_numpy().tolist(),
+        "strips": strips[["rank", "start_ns", "end_ns"]].assign(bytes=lengths).to_numpy().tolist(),
+        "members": [[printable(name), list(members)] for name, members in communicators],
+        "partlyRecorded": sorted(map(printable, partly_recorded(run))),
+        "steps": _steps(run),
+        "stalls": to_json(record.stalls),
+        "typicalStep": record.timeline_step,
+        "path": _path(run),
+    }
+    return packed(header, samples)
+
+
+def details(run: RunData) -> dict[int, bytes]:
+    """By rank, as the workers packed them."""
+    return dict(zip(run.tables[DETAILS]["rank"], run.tables[DETAILS]["detail"]))

@@ -1,0 +1,38 @@
+"""timeline.json.gz: the workers' parts, which are compressed already, between a head and an end."""
+
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+from ...bundle.drawing import process_of
+from ...bundle.outcome import RunData
+from ...common.text import printable
+from ...common.vocabulary import OWN_TRACE_OPENING
+
+NAME = "timeline.json.gz"
+
+
+def _process_names(run: RunData) -> str:
+    events = []
+    for rank, file in zip(run.ranks["rank"].tolist(), run.ranks["file"]):
+        about = {
+            "process_name": {"name": f"Rank {rank} ({printable(file)})"},
+            "process_sort_index": {"sort_index": rank},
+        }
+        for key, arguments in about.items():
+            events.append({"ph": "M", "pid": process_of(rank), "name": key, "args": arguments})
+    return ",\n".join(map(json.dumps, events))
+
+
+def write_perfetto(folder: Path, run: RunData, parts: Path) -> None:
+    """Each part is deleted once it is copied, so that the disk never holds the trace twice."""
+    head = OWN_TRACE_OPENING + b',"displayTimeUnit":"ns","traceEvents":[\n'
+    with (folder / NAME).open("wb") as file:
+        file.write(gzip.compress(head, mtime=0))
+        for rank in run.ranks["rank"]:
+            part = parts / f"{rank}.gz"
+            with part.open("rb") as source:
+                shutil.copyfileobj(source, file)
+            part.unlink()
+        file.write(gzip.compress(f"{_process_names(run)}\n]}}\n".encode(), mtime=0))

@@ -1,0 +1,221 @@
+"""The views that are sentences: the headline, findings, verdicts and warnings."""
+
+from ..bundle.outcome import ComparisonData, Outcome, RunData
+from ..bundle.summary import Finding, Moment, RunEntry
+from ..common.scenarios import scenario
+from ..common.text import duration, ms, percent, plural, rank_list, some
+from ..common.vocabulary import NS_PER_MS, NS_PER_S, ROLES, title
+from .elements import UNKNOWN, Card, Findings, Headline, Note, Verdicts, View, Warnings
+from .links import to_finding
+from .titles import varied_columns
+
+# With more of the time inside graphs that were traced whole, communication there could matter.
+_MOST_GRAPH_SHARE = 0.05
+
+# With less of the overlap measured, its slowdown says nothing of the rest.
+_LEAST_OVERLAP_COVERAGE = 0.1
+
+# How many runs of a sweep get a sentence and a waterfall of their own.
+MOST_COMPARED_RUNS = 5
+
+NO_PARAMETERS = Note(
+    "No layout size or parameter differs between the runs. "
+    "Put a params.yaml beside each run's reports."
+)
+
+
+def layout_text(layout: dict[str, int]) -> str:
+    """Such as "TP 2 × DP 4 (EP 4 within)". The factors multiply to the ranks.
+
+    DP's size includes CP, and EP shares out ranks that are already counted.
+    """
+    words = {role: f"{title(role)} {count}" for role, count in layout.items()}
+    inner = ("cp", "ep") if "dp" in words else ("ep",)
+    factors = " × ".join(text for role, text in words.items() if role not in inner)
+    within = " and ".join(words[role] for role in inner if role in words)
+    return f"{factors} ({within} within)" if factors and within else factors or within or UNKNOWN
+
+
+def _straggler_text(run: RunData) -> str:
+    stragglers = run.record.stragglers
+    if stragglers is None:
+        return UNKNOWN
+    if stragglers:
+        worst = stragglers[0]
+        together = (each.ranks for each in run.record.findings if each.kind == "straggler")
+        ranks = next((ranks for ranks in together if worst.rank in ranks), (worst.rank,))
+        return f"{rank_list(ranks)} ({worst.cause})"
+    return "none found" if run.record.world_size == len(run.ranks) else "none of those recorded"
+
+
+def headline(run: RunData) -> Headline:
+    """The job's size, layout and pace, and its main problems."""
+    ranks, world_size = len(run.ranks), run.record.world_size
+    facts = {
+        "Ranks": f"{ranks:,}" if world_size in (None, ranks) else f"{ranks:,} of {world_size:,}",
+        "Layout": layout_text(run.layout),
+    }
+    if run.steps.empty:
+        facts["Window"] = ms(run.ranks["window_ns"].median())
+    else:
+        steady = run.steady_steps
+        kinds = run.record.step_kinds
+        name = f"{kinds[0].kind.capitalize()} step" if len(kinds) > 1 else "Step"
+        facts[name] = f"{ms(steady['window_ns'].mean())} × {steady['step'].nunique()}"
+    total = run.periods[["window_ns", "communicate_ns", "graph_ns"]].sum()
+    is_hidden = total["graph_ns"] > _MOST_GRAPH_SHARE * total["window_ns"]
+    exposed = percent(total["communicate_ns"], total["window_ns"])
+    facts["Exposed communication"] = UNKNOWN if is_hidden else exposed
+    facts["Straggler"] = _straggler_text(run)
+    for hang in (each for each in run.record.findings if each.kind == "hang"):
+        facts["Hang"] = f"at {rank_list(hang.ranks)}" if hang.ranks else "yes"
+    return Headline(facts)
+
+
+def basis(run: RunData) -> Note:
+    """What the figures rest on."""
+    record = run.record
+    clauses = [f"steps come from {record.step_source}"] if record.step_source else []
+    if not run.steps.empty:
+        steady, total = (steps["step"].nunique() for steps in (run.steady_steps, run.steps))
+        of_all = "all of them" if steady == total else f"the {steady:,} steady ones of {total:,}"
+        clauses[-1] += f", and figures are means over {of_all}"
+    clauses.append(f"rank numbers from {some(run.ranks['rank_source'].unique().tolist())}")
+    if record.matched_share is not None:
+        share = f"{record.matched_share:.1%}"
+        clauses.append(f"{share} of communication kernels are matched between ranks")
+    if record.clock_residual_ns is not None:
+        clauses.append(f"clocks agree to {ms(record.clock_residual_ns)}")
+    if (drift_ppm := run.ranks["clock_drift_ppm"].abs().max()) > 0:
+        clauses[-1] += f" after a drift of up to {drift_ppm:.1f} ppm"
+    text = "; ".join(clauses)
+    return Note(f"{text[0].upper()}{text[1:]}.")
+
+
+def _supposing(finding: Finding) -> str:
+    """A fault can be mended wholly. Of other costs, the remedy will leave some."""
+    if finding.kind == "compute" and finding.scenario:
+        return f" at {scenario(finding.scenario).factors[0].value:.0%} of their time"
+    return " if it were all gone" if finding.kind in (*ROLES, "empty", "host-bound") else ""
+
+
+def _gain(finding: Finding, run: RunData) -> str:
+    """Without a replay of it, only its ceiling is known."""
+    replay = run.record.replay
+    if finding.gain_ns is not None and replay and replay.step_ns:
+        share = finding.gain_ns / replay.step_ns
+        return f"Gain{_supposing(finding)}: {ms(finding.gain_ns)} ({share:.0%})."
+    per = "" if run.steps.empty else " per step"
+    ceiling = UNKNOWN if finding.ceiling_ns is None else ms(finding.ceiling_ns) + per
+    return f"Ceiling on the gain: {ceiling}."
+
+
+def _place(moment: Moment) -> str:
+    if moment.step is not None:
+        return f"step {moment.step} on rank {moment.rank}"
+    start, end = moment.start_ns / NS_PER_S, moment.end_ns / NS_PER_S
+    return f"{start:.3f} to {end:.3f} s on rank {moment.rank}"
+
+
+def _card(finding: Finding, run: RunData) -> Card:
+    """A hang and a stall are events, and no part of a step. Memory costs no time."""
+    card = Card(finding.kind, UNKNOWN, finding.text, remedy=finding.remedy or "")
+    if finding.moment:
+        card = card._replace(place=_place(finding.moment), link=to_finding(finding))
+    if finding.kind == "memory":
+        return card._replace(cost="Memory")
+    if finding.cost_ns is None:
+        return card
+    if finding.kind in ("hang", "stall"):
+        return card._replace(cost=duration(finding.cost_ns))
+    gain = _gain(finding, run)
+    return card._replace(cost=ms(finding.cost_ns), gain=gain, scenario=finding.scenario or "")
+
+
+def findings(run: RunData) -> Findings:
+    """Each with its cost, its remedy, and what that gains."""
+    return Findings([_card(finding, run) for finding in run.record.findings])
+
+
+def not_recorded(run: RunData) -> list[View]:
+    """What the capture lacks, each with the option that records it, on one line."""
+    lacking = run.record.not_recorded or {}
+    phrases = [f"{name} ({option})" for name, option in lacking.items()]
+    return [Note(f"Not recorded: {', '.join(phrases)}.")] if phrases else []
+
+
+def no_prediction(run: RunData) -> list[View]:
+    """Why the findings have no gains, if they have none."""
+    replay = run.record.replay
+    return [Note(f"No prediction: {replay.reason}.")] if replay and replay.reason else []
+
+
+def replay(run: RunData) -> Note:
+    """How far predictions can be trusted, or why there are none."""
+    record = run.record.replay
+    if record is None:
+        return Note("This bundle is older than the replay. Run the recipe again.")
+    sentences = [f"No prediction: {record.reason}."] if record.reason else []
+    if record.step_ns and record.measured_step_ns:
+        unexplained = percent(record.unexplained_ns or 0, record.measured_step_ns)
+        sentences.append(
+            f"The replay of {plural(len(record.steps), 'step')} gives {ms(record.step_ns)} against "
+            f"{ms(record.measured_step_ns)} measured, of which {unexplained} is unexplained. "
+            f"Edges between streams are {record.stream_edges}."
+        )
+    if schedule := record.schedule:
+        layers = f", and {', '.join(map(str, schedule.layers))} layers" if schedule.layers else ""
+        batches = plural(schedule.micro_batches, "micro-batch")
+        sentences.append(f"The schedule is {schedule.name} with {batches}{layers}.")
+    if record.path_step is not None:
+        sentences.append(f"The path is that of step {record.path_step}.")
+    return Note(" ".join(sentences))
+
+
+def overlap(run: RunData) -> Note:
+    """Whether running beside communication slows compute."""
+    effect = run.record.overlap
+    if effect is None or effect.coverage < _LEAST_OVERLAP_COVERAGE:
+        return Note(
+            "Whether overlap slows compute is unknown: too few kernels ran both alone and beside "
+            "communication."
+        )
+    return Note(
+        f"Beside communication, {plural(effect.kernels, 'kernel')} ran {effect.slowdown:.2f} times "
+        f"as long as the same kernels alone. That costs {ms(max(effect.cost_ns, 0))}, against "
+        f"{ms(effect.hidden_ns)} of communication hidden. These kernels make up "
+        f"{effect.coverage:.0%} of the overlap."
+    )
+
+
+def warnings(outcome: Outcome) -> Warnings:
+    """Of a run or of a comparison."""
+    return Warnings(outcome.record.warnings, outcome.SUMMARY_FILE)
+
+
+def _verdict(baseline: RunEntry, run: RunEntry, period: str) -> str:
+    if run.mismatch:
+        return f"{run.run} cannot be compared with {baseline.run}: {run.mismatch}."
+    change_ms = run.change_ms or 0
+    direction = "more" if change_ms > 0 else "less"
+    text = (
+        f"{run.run} takes {ms(run.step_ms * NS_PER_MS)} per {period} against "
+        f"{ms(baseline.step_ms * NS_PER_MS)} for {baseline.run}: {ms(abs(change_ms) * NS_PER_MS)} "
+        f"{direction} ({percent(abs(change_ms), baseline.step_ms)})."
+    )
+    if run.noise_ms is None:
+        return f"{text} Whether that exceeds noise is unknown: it takes two steps in each run."
+    relation = "exceeds" if run.exceeds_noise else "is within"
+    return f"{text} That {relation} the step-to-step noise of ±{ms(run.noise_ms * NS_PER_MS)}."
+
+
+def no_parameters(comparison: ComparisonData) -> list[View]:
+    """How to get a figure of parameters, if there is none."""
+    return [] if varied_columns(comparison) else [NO_PARAMETERS]
+
+
+def verdicts(comparison: ComparisonData) -> Verdicts:
+    """How each of the first runs differs from the baseline."""
+    baseline, *others = comparison.record.runs
+    period = comparison.record.basis
+    return Verdicts([_verdict(baseline, run, period) for run in others[:MOST_COMPARED_RUNS]])

@@ -1,0 +1,222 @@
+"""What each recipe shows, and in which order. The terminal, the page and the notebook follow it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..bundle.outcome import Outcome
+from ..common.vocabulary import COMPARE, PACE, TRACE
+from . import brief, figures, panels, sheets
+from .elements import View, flatten, is_an_excuse
+
+# Is given the run or the comparison.
+ViewMaker = Callable[[Any], View | list[View]]
+
+TITLES = {
+    TRACE: "Where the time goes",
+    PACE: "Overlap by rank and step",
+    COMPARE: "What changed",
+}
+
+
+class Section(NamedTuple):
+    """A notebook calls `views` by name, so they must be in `panels`, `sheets` or `figures`."""
+
+    title: str
+    recipes: tuple[str, ...]
+    views: tuple[ViewMaker, ...] = ()  # on the page and in the notebook
+    caption: str = ""
+    terminal: tuple[ViewMaker, ...] = ()  # the terminal has one screen, and no figures
+    # The notebook puts its editable lists of streams first, and hands their outcome to the views.
+    follows_stream_lists: bool = False
+    is_timeline: bool = False  # the page has a timeline of its own in place of the views
+
+
+class Shown(NamedTuple):
+    """A section with its views made, for the page and the notebook to share."""
+
+    section: Section
+    views: list[View]
+
+
+_ONE_RUN = (TRACE, PACE)
+_ABOUT_SLICES = (
+    "Compute includes communication hidden under it. "
+    "Each role's slice is the part that no compute hides."
+)
+_ABOUT_STRAGGLERS = (
+    "A straggler is an orange row under All compute or Empty, and a blue one under Waiting."
+)
+
+SECTIONS = (
+    Section(
+        "Findings",
+        _ONE_RUN,
+        (
+            panels.headline,
+            panels.basis,
+            panels.findings,
+            sheets.what_if,
+            panels.no_prediction,
+            panels.not_recorded,
+            panels.warnings,
+        ),
+        terminal=(panels.headline, panels.findings, sheets.what_if, sheets.step_kinds),
+    ),
+    Section("Timeline", _ONE_RUN, (figures.timeline,), is_timeline=True),
+    Section(
+        "Time split",
+        (TRACE,),
+        (figures.pie, sheets.subranges, figures.rank_bars),
+        _ABOUT_SLICES,
+        terminal=(sheets.breakdown, sheets.subranges),
+        follows_stream_lists=True,
+    ),
+    Section("Time split", (PACE,), (figures.pie, sheets.subranges), _ABOUT_SLICES),
+    Section("Roles", _ONE_RUN, (sheets.breakdown,)),
+    Section(
+        "States by rank",
+        (PACE,),
+        (
+            sheets.states_per_step,
+            figures.state_bars,
+            figures.state_heatmap,
+            sheets.ranks,
+            sheets.outliers,
+        ),
+        "Compute: only compute kernels run. Communicate: only communication kernels. "
+        "Overlap: both. Empty: neither.",
+        terminal=(brief.states, brief.outliers, sheets.subranges),
+    ),
+    Section(
+        "Over time",
+        (PACE,),
+        (figures.over_time,),
+        "The share of one state in each slice of the window.",
+    ),
+    Section(
+        "Steps",
+        (TRACE,),
+        (sheets.step_kinds, figures.step_heatmap),
+        _ABOUT_STRAGGLERS,
+    ),
+    Section(
+        "Steps",
+        (PACE,),
+        (sheets.step_kinds, figures.step_bars, figures.step_heatmap),
+        _ABOUT_STRAGGLERS,
+    ),
+    Section(
+        "Critical path",
+        _ONE_RUN,
+        (
+            panels.replay,
+            sheets.path_parts,
+            figures.path_bars,
+            sheets.path_segments,
+            sheets.path_kernels,
+        ),
+        "The chain of work that makes a typical step as long as it is. "
+        "Only what is on it can shorten the step.",
+    ),
+    Section(
+        "Compute",
+        _ONE_RUN,
+        (sheets.classes, figures.class_bars, sheets.operators),
+        "What the kernels do. Times are sums of durations, as means over ranks and steady steps.",
+        terminal=(brief.compute,),
+    ),
+    Section(
+        "Ranges",
+        _ONE_RUN,
+        (sheets.ranges, sheets.communication_by_layer),
+        "Kernels count for the range that launched them, or whose backward pass did. "
+        "A range includes those below it, and * stands for any number.",
+    ),
+    Section(
+        "Empty time",
+        _ONE_RUN,
+        (sheets.idle_causes, sheets.idle_places, figures.idle_bars, sheets.launches),
+        "Why no kernel runs, and where the host is then.",
+        terminal=(brief.launches, brief.critical_path),
+    ),
+    Section("Memory", _ONE_RUN, (sheets.memory, figures.memory), terminal=(brief.memory,)),
+    Section(
+        "Communicators",
+        _ONE_RUN,
+        (figures.rank_grid, sheets.communicators),
+        "Each group's role and the evidence for it.",
+        terminal=(brief.roles,),
+    ),
+    Section(
+        "Waiting and transfer",
+        _ONE_RUN,
+        (sheets.longest_waits, sheets.bubbles, sheets.bandwidth, panels.overlap),
+        "A kernel waits until the last member of its group has started. The rest is transfer.",
+    ),
+    Section("Streams", (TRACE,), (sheets.streams,)),
+    Section(
+        "Kernels",
+        (TRACE,),
+        (sheets.kernel_names, sheets.kernel_launches),
+        "By name, and then the first ones singly.",
+    ),
+    Section("Metrics", _ONE_RUN, (sheets.metrics,), terminal=(brief.metrics,)),
+    # A terminal is read from its last line up, so there the small print and warnings come last.
+    Section("Closing", _ONE_RUN, terminal=(panels.basis, panels.not_recorded, panels.warnings)),
+    Section(
+        "Runs",
+        (COMPARE,),
+        (panels.verdicts, sheets.runs, panels.no_parameters, panels.warnings),
+        "The first run is the baseline.",
+        terminal=(brief.verdict,),
+    ),
+    Section(
+        "Waterfall",
+        (COMPARE,),
+        (figures.waterfalls,),
+        "From the baseline's mean step time to each other run's. "
+        "The parts add up to the difference.",
+    ),
+    Section(
+        "Parts of a step",
+        (COMPARE,),
+        (figures.run_bars,),
+        "Each role counts with its exposed time. "
+        "Unsplit is what could not be matched between ranks.",
+        terminal=(brief.part_changes,),
+    ),
+    Section(
+        "Classes, ranges and empty time",
+        (COMPARE,),
+        (sheets.class_changes, sheets.range_changes, sheets.idle_changes),
+        "Classes divide compute, causes divide Empty, and ranges the whole step.",
+        terminal=(brief.main_changes,),
+    ),
+    Section("Parameters", (COMPARE,), (figures.against_parameters, sheets.parameters)),
+    Section("Metrics", (COMPARE,), (sheets.run_metrics,)),
+    Section(
+        "Kernels",
+        (COMPARE,),
+        (sheets.kernel_changes,),
+        "Those whose time changed most.",
+        terminal=(brief.kernel_changes,),
+    ),
+    Section("Closing", (COMPARE,), terminal=(brief.runs, panels.warnings)),
+)
+
+
+def _make(makers: tuple[ViewMaker, ...], outcome: Outcome) -> list[View]:
+    return flatten([maker(outcome) for maker in makers])
+
+
+def in_full(outcome: Outcome, recipe: str) -> list[Shown]:
+    """The sections of a recipe's page and notebook, without those that have nothing to show."""
+    sections = [section for section in SECTIONS if recipe in section.recipes and section.views]
+    made = [Shown(section, _make(section.views, outcome)) for section in sections]
+    return [shown for shown in made if not all(map(is_an_excuse, shown.views))]
+
+
+def in_brief(outcome: Outcome, recipe: str) -> list[View]:
+    """What a recipe prints."""
+    sections = [section for section in SECTIONS if recipe in section.recipes]
+    return [view for section in sections for view in _make(section.terminal, outcome)]

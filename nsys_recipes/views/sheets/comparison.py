@@ -1,0 +1,183 @@
+"""The tables of a comparison."""
+
+import pandas as pd
+
+from ...bundle.outcome import ComparisonData
+from ...bundle.summary import RunEntry
+from ...common.text import significant, some
+from ..elements import UNKNOWN, Cell, Paging, Sheet
+from ..panels import layout_text
+from ..titles import change_title, column_title, part_title, value_text, varied_columns
+from .cells import MOST_ROWS, numeric, or_unknown, paging
+from .metrics import were_picked
+
+# What fits beside the other columns.
+_MOST_METRICS = 6
+_MOST_PARAMS = 4
+
+_MAIN_METRICS = ("latency", "speedup", "throughput", "mfu")
+
+_FEWEST_ROWS_PER_RUN = 2
+_ANSWERS = {True: "yes", False: "no", None: UNKNOWN}
+
+
+def _signed(change_ms: float) -> str:
+    return f"{change_ms:+,.3f}"
+
+
+def _change(run: RunEntry) -> list[str]:
+    if run.change_ms is None:
+        return ["", ""]
+    if run.mismatch:
+        return [UNKNOWN, UNKNOWN]
+    return [_signed(run.change_ms), _ANSWERS[run.exceeds_noise]]
+
+
+def _known_metrics(comparison: ComparisonData) -> list[str]:
+    """Those that any run has. Unless they were picked, the main ones come first and no shares."""
+    units = comparison.record.metric_units
+    if were_picked(units):
+        return list(units)
+    names = dict.fromkeys([*(name for name in _MAIN_METRICS if name in units), *units])
+    return [
+        name
+        for name in names
+        if not name.endswith("_share") and comparison.runs[name].notna().any()
+    ]
+
+
+def _varied_params(comparison: ComparisonData) -> list[str]:
+    columns = (column for column in varied_columns(comparison) if column.startswith("params."))
+    return [column.removeprefix("params.") for column in columns]
+
+
+def runs(comparison: ComparisonData) -> Sheet:
+    """With the first parameters that vary, and the first metrics of those picked or the main."""
+    units = comparison.record.metric_units
+    all_metrics, all_params = _known_metrics(comparison), _varied_params(comparison)
+    if not were_picked(units):
+        all_metrics = [name for name in all_metrics if name in _MAIN_METRICS]
+    metric_names, params = all_metrics[:_MOST_METRICS], all_params[:_MOST_PARAMS]
+    rows = [
+        [
+            run.run,
+            layout_text(dict(run.layout)),
+            *(str(run.params.get(name, "")) for name in params),
+            significant(run.step_ms),
+            *_change(run),
+            *(or_unknown(run.metrics[name]) for name in metric_names),
+        ]
+        for run in comparison.record.runs
+    ]
+    head = ["Run", "Layout", *params, *numeric("Mean, ms", "Change"), "Over noise"]
+    head += numeric(*(f"{name} {units[name]}" for name in metric_names))
+    left_out = [*all_params[_MOST_PARAMS:], *all_metrics[_MOST_METRICS:]]
+    remark = f"Not in this table: {some(left_out)}. The page's Parameters and Metrics have all."
+    return Sheet(head, rows, remark if left_out else "")
+
+
+def parameters(comparison: ComparisonData, most: int = 16) -> Sheet:
+    """Each size and parameter that varies, with its value in each run."""
+    table = comparison.runs
+    rows = [
+        [column_title(column), *(or_unknown(value, value_text) for value in table[column])]
+        for column in varied_columns(comparison)
+    ]
+    head = ["Parameter", *table["run"]]
+    return Sheet(head, rows[:MOST_ROWS], paging=paging(most, "runs", len(rows)))
+
+
+def run_metrics(comparison: ComparisonData) -> Sheet:
+    """Each metric that any run has, with the reason where one lacks it."""
+    record = comparison.record
+    rows = [
+        [
+            f"{name} {record.metric_units[name]}",
+            *(
+                Cell(or_unknown(run.metrics[name]), full=run.metric_reasons.get(name, ""))
+                for run in record.runs
+            ),
+        ]
+        for name in _known_metrics(comparison)
+    ]
+    return Sheet(["Metric", *numeric(*(run.run for run in record.runs))], rows)
+
+
+def part_changes(comparison: ComparisonData) -> Sheet:
+    """The parts of a step, in the baseline and in the second run."""
+    name = comparison.record.runs[1].run
+    table = comparison.parts[comparison.parts["run"] == name]
+    rows = [
+        [
+            part_title(row.part),
+            significant(row.ms - row.change_ms),
+            significant(row.ms),
+            _signed(row.change_ms),
+        ]
+        for row in table.itertuples()
+    ]
+    colours = [part.partition(" ")[0] for part in table["part"]]
+    return Sheet(["ms", *numeric("Baseline", name, "Change")], rows, colours=colours)
+
+
+def _shared_out(
+    comparison: ComparisonData, table: pd.DataFrame, name: str, most: int
+) -> tuple[pd.DataFrame, Paging]:
+    """The rows of the table `name`, led by the first of each run: about `most` in all."""
+    per_run = max(most // (len(comparison.runs) - 1), _FEWEST_ROWS_PER_RUN)
+    leads = table.groupby("run", sort=False).cumcount() < per_run
+    ordered = pd.concat([table[leads], table[~leads]]).head(MOST_ROWS)
+    return ordered, paging(int(leads.sum()), name, len(table))
+
+
+def kernel_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
+    """The kernels whose time changed most. The rows are shared out among the runs."""
+    table, pages = _shared_out(comparison, comparison.kernels, "kernels", most)
+    rows = [
+        [
+            row.name,
+            row.run,
+            significant(row.baseline_ms),
+            significant(row.ms),
+            _signed(row.change_ms),
+            f"{row.baseline_count:.4g} → {row.count:.4g}",
+        ]
+        for row in table.itertuples()
+    ]
+    head = ["Kernel", "Run", *numeric("Baseline, ms", "ms", "Change", "Launches")]
+    remark = f"Summed durations per rank and {comparison.record.basis}."
+    return Sheet(head, rows, remark, paging=pages)
+
+
+def _changes(comparison: ComparisonData, by: str, heading: str, most: int) -> Sheet:
+    """The largest rows of one kind in the table `changes`, shared out among the runs."""
+    table = comparison.changes[comparison.changes["by"] == by]
+    table, pages = _shared_out(comparison, table, "changes", most)
+    rows = [
+        [
+            Cell(change_title(by, row.name, row.place), full=row.name if by == "range" else ""),
+            row.run,
+            significant(row.baseline_ms),
+            significant(row.ms),
+            _signed(row.change_ms),
+        ]
+        for row in table.itertuples()
+    ]
+    remark = "" if rows else f"{heading}: unknown, as the runs do not both record it."
+    head = [heading, "Run", *numeric("Baseline, ms", "ms", "Change")]
+    return Sheet(head, rows, remark, paging=pages)
+
+
+def class_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
+    """Compute by class of kernel."""
+    return _changes(comparison, "class", "Class", most)
+
+
+def range_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
+    """Each range's own compute, exposed communication and empty time together."""
+    return _changes(comparison, "range", "Range", most)
+
+
+def idle_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
+    """Empty time by cause."""
+    return _changes(comparison, "idle", "Cause of Empty", most)

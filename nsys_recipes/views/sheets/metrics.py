@@ -1,0 +1,27 @@
+"""The table of a run's metrics."""
+
+from collections.abc import Container
+
+from ...bundle.outcome import RunData
+from ...common.vocabulary import ROLES, STATES
+from ..elements import Numeric, Sheet
+from .cells import or_unknown
+
+_SHARES = [f"{part}_share" for part in (*STATES, *ROLES)]
+
+
+def were_picked(names: Container[str]) -> bool:
+    """Whether these metrics are a user's choice. Without --metrics, all shares are among them."""
+    return not all(share in names for share in _SHARES)
+
+
+def metrics(run: RunData) -> Sheet:
+    """Each with its unit, or why it is unknown. Unless picked, shares are left to other views."""
+    record = run.record
+    left_out = [] if were_picked(record.metrics) else [*_SHARES, "stall_share"]
+    rows = [
+        [name, or_unknown(value), record.metric_reasons.get(name) or record.metric_units[name]]
+        for name, value in record.metrics.items()
+        if name not in left_out
+    ]
+    return Sheet(["Metric", Numeric("Value"), ""], rows)

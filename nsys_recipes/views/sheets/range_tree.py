@@ -1,0 +1,59 @@
+"""Tables of time by the program's own ranges."""
+
+from ...bundle.outcome import RunData
+from ...bundle.periods import per_period
+from ...common.text import percent
+from ...common.vocabulary import title
+from ..elements import Sheet
+from ..titles import unit_per_period
+from .cells import MOST_ROWS, milliseconds, numeric, paging, path_cell, why_absent
+
+_PARTS = ["step_duration_ns", "step_exposed_ns", "step_empty_ns"]
+_NAMES_OUTSIDE_THE_TREE = 2
+
+
+def ranges(run: RunData, most: int = 30) -> Sheet:
+    """The heaviest as a tree, which is whole as no range weighs less than one below it.
+
+    The others follow by weight.
+    """
+    total_ns = run.ranges[_PARTS].sum(axis=1).astype(float)
+    by_weight = total_ns[total_ns > 0].sort_values(ascending=False, kind="stable").index
+    order = [*sorted(by_weight[:most]), *by_weight[most:MOST_ROWS]]
+    table = run.ranges.assign(total_ns=total_ns).loc[order]
+    all_ns = total_ns[run.ranges["depth"] == 0].sum()
+    columns = [_PARTS[0], "step_backward_ns", *_PARTS[1:]]
+    periods = len(run.periods)
+    rows = [
+        [
+            path_cell(row["path"], 1 if place < most else _NAMES_OUTSIDE_THE_TREE),
+            percent(row["total_ns"], all_ns),
+            *(milliseconds(row[name] / periods) if row[name] else "" for name in columns),
+        ]
+        for place, row in enumerate(table.to_dict("records"))
+    ]
+    unit = unit_per_period(run)
+    head = ["Range", *numeric("Share", f"Compute, {unit}", "Of that, backward", "Exposed", "Empty")]
+    remark = why_absent(run, "ranges") or ("" if rows else "There are none.")
+    indents = table["depth"].head(most).tolist()
+    return Sheet(head, rows, remark, indents=indents, paging=paging(most, "ranges", len(by_weight)))
+
+
+def communication_by_layer(run: RunData, most: int = 12) -> Sheet:
+    """Where ranges name layers: those with most exposed communication."""
+    table = run.communication_ranges.dropna(subset="layer")
+    by_layer = per_period(run, table, "layer", "step_exposed_ns")
+    by_role = {
+        role: per_period(run, rows, "layer", "step_exposed_ns")
+        for role, rows in table.groupby("role")
+    }
+    rows = [
+        [
+            layer,
+            milliseconds(ns),
+            *(milliseconds(own[layer]) if layer in own else "" for own in by_role.values()),
+        ]
+        for layer, ns in by_layer.head(MOST_ROWS).items()
+    ]
+    head = ["Layer", *numeric(f"Exposed, {unit_per_period(run)}", *map(title, by_role))]
+    return Sheet(head, rows, paging=paging(most, "communication_ranges", len(by_layer)))

@@ -1,0 +1,150 @@
+"""Tables of where the time goes."""
+
+import numpy as np
+import pandas as pd
+
+from ...bundle import shares
+from ...bundle.outcome import RunData
+from ...common.arrays import as_floats
+from ...common.text import ms, percent
+from ...common.vocabulary import NS_PER_S, ROLES, STATES, title
+from ..elements import Paging, Sheet
+from ..titles import over_periods, partly_captured, range_titles, unit_per_period
+from .cells import MOST_ROWS, milliseconds, numeric, or_unknown, paging
+
+_SPREAD_QUANTILES = [0.05, 0.95]
+_OUTLIER_RULE = (
+    "over 3.5 robust deviations and 5 points from the median of its peers (three ranks at least)"
+)
+
+
+def _head_per_period(run: RunData) -> list[str]:
+    return ["", *numeric(unit_per_period(run), "Share", "Spread")]
+
+
+def _row_per_period(name: str, times: pd.Series, periods: pd.DataFrame) -> list[str]:
+    spread = "-".join(map(milliseconds, np.quantile(times.to_numpy(), _SPREAD_QUANTILES)))
+    share = percent(times.mean(), periods["window_ns"].mean())
+    return [title(name), milliseconds(times.mean()), share, spread]
+
+
+def _states_in(figures: pd.DataFrame) -> list[str]:
+    """Graph is only listed where it occurs."""
+    return [state for state in STATES if state != "graph" or figures["graph_ns"].any()]
+
+
+def breakdown(run: RunData) -> Sheet:
+    """The pie's slices per step, with what is behind each role's."""
+    periods = run.periods
+    slices = shares.pie(periods)
+    mean = as_floats(periods).mean()
+    parts = [part for part in slices if slices[part].any() or mean.get(f"{part}_total_ns")]
+    rows = []
+    for part in parts:
+        details = ["", "", ""]
+        if part in ROLES:
+            details = [
+                milliseconds(mean[f"{part}_{name}_ns"]) for name in ("total", "wait", "transfer")
+            ]
+        rows.append(_row_per_period(part, slices[part], periods) + details)
+    remark = (
+        f"{over_periods(run)}, and over ranks. The spread is the 5th to 95th percentile. "
+        "A role's slice is its exposed time; its total includes what is hidden."
+    )
+    if mean["copy_ns"] + mean["peer_copy_ns"]:
+        remark += (
+            f" Of Empty, {ms(mean['copy_ns'])} is copies and memsets"
+            f" and {ms(mean['peer_copy_ns'])} peer-to-peer copies."
+        )
+    return Sheet(
+        [*_head_per_period(run), *numeric("Total", "Waiting", "Transfer")], rows, remark, parts
+    )
+
+
+def states_per_step(run: RunData) -> Sheet:
+    """The mean of each state, over ranks and steps."""
+    periods = run.periods
+    states = _states_in(periods)
+    rows = [_row_per_period(state, periods[f"{state}_ns"], periods) for state in states]
+    return Sheet(_head_per_period(run), rows, f"{over_periods(run)}, and over ranks.", states)
+
+
+def step_kinds(run: RunData) -> Sheet:
+    """Only where steps differ in kind, or are a server's."""
+    kinds = run.record.step_kinds
+    rows = [
+        [
+            each.kind.capitalize(),
+            f"{each.steps:,}",
+            milliseconds(each.median_ns),
+            milliseconds(each.p99_ns),
+            or_unknown(each.tokens, "{:,}".format),
+        ]
+        for each in kinds
+    ]
+    head = ["Kind", *numeric("Steps", "Median, ms", "p99, ms", "Tokens")]
+    if [each.kind for each in kinds] in ([], ["train"], ["unknown"]):
+        return Sheet(head, [])
+    return Sheet(head, rows, "The other figures per step are for the first kind.")
+
+
+def subranges(run: RunData, split: pd.DataFrame | None = None) -> Sheet:
+    """The pie's slices for each sub-range. `split` is what `relabel` gives."""
+    if not run.record.subranges:
+        return Sheet([], [])
+    table = run.subranges if split is None else split[split["subrange"] > 0]
+    slices = shares.pie(table).groupby(table["subrange"]).sum()
+    slices = slices.loc[:, slices.any()]
+    titles = range_titles(run)
+    rows = [
+        [titles[number], *(percent(ns, row.sum()) for ns in row)]
+        for number, row in slices.iterrows()
+    ]
+    head = ["Sub-range", *numeric(*map(title, slices))]
+    captured = partly_captured(run)
+    if not captured:
+        return Sheet(head, rows)
+    for number, row in zip(slices.index, rows):
+        row.append(f"only {captured[number]:.1%} is captured" if number in captured else "")
+    remark = "Shares are of the captured part: from each rank's first kernel to its last."
+    return Sheet([*head, ""], rows, remark)
+
+
+def _ranks_of_note(run: RunData) -> list[int]:
+    """Those at fault, and then the outliers."""
+    record = run.record
+    ranks = [each.rank for each in record.stragglers or ()]
+    ranks += [rank for finding in record.findings for rank in finding.ranks]
+    return list(dict.fromkeys([*ranks, *(each.rank for each in record.outliers)]))
+
+
+def ranks(run: RunData, most: int = 16) -> Sheet:
+    """Each rank's states over its window. Of many ranks, those of note come first."""
+    states = _states_in(run.ranks)
+    table = run.ranks.set_index("rank", drop=False)
+    remark = "Over each rank's whole window."
+    if len(table) > most and (
+        of_note := [rank for rank in _ranks_of_note(run) if rank in table.index]
+    ):
+        table = pd.concat([table.loc[of_note], table.drop(of_note)])
+        remark += " The ranks that findings name, and outliers, come first."
+    rows = []
+    columns = ["rank", "window_ns", *(f"{state}_ns" for state in states)]
+    for rank, window_ns, *times in table[columns].head(MOST_ROWS).to_numpy().tolist():
+        cells = [f"{ns / NS_PER_S:.3f} s {percent(ns, window_ns):>6}" for ns in times]
+        rows.append([str(rank), *cells])
+    head = numeric("Rank", *map(title, states))
+    return Sheet(head, rows, remark, paging=paging(most, "ranks", len(table)))
+
+
+def outliers(run: RunData, most: int = 12) -> Sheet:
+    """The ranks that stand out, the farthest first, with the rule for that."""
+    found = run.record.outliers
+    rows = [
+        [title(each.state), str(each.rank), f"{each.percent:.1f}%", f"{each.median_percent:.1f}%"]
+        for each in found
+    ]
+    remark = f"An outlier is {_OUTLIER_RULE}." if rows else f"No rank is {_OUTLIER_RULE}."
+    head = ["Outlier in", *numeric("Rank", "Share", "Median")]
+    colours = [each.state for each in found]
+    return Sheet(head, rows, remark, colours, paging=Paging(most, run.SUMMARY_FILE))

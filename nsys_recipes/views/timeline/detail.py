@@ -1,0 +1,130 @@
+"""A rank's detail for the page's timeline, packed. Its timeline_data.js reads it."""
+
+import numpy as np
+
+from ...bundle.drawing import packed
+from ...common.arrays import Array, Rows, renumber
+from ...common.text import printable
+from ...trace.intervals import Spans, spans, union
+from ...trace.model import NONE, Op
+from .choice import Wanted
+from .scene import Scene, Work
+
+# In characters. Names of templates reach tens of thousands.
+_LONGEST_TEXT = 4_000
+
+
+def _affordable(scene: Scene, wanted: Wanted) -> Spans:
+    """The window if it fits, or else the first stretches that do. If none does, a part of one."""
+    trace, plan = scene.trace, scene.plan
+    starts = np.sort(
+        np.concatenate([each.start for each in (*trace.gpu_work, trace.copies)]), kind="stable"
+    )
+    first, last = np.searchsorted(starts, plan.placement.window)
+    if last - first <= wanted.most_events:
+        return spans([plan.placement.window])
+    start, end = map(plan.in_own_time, wanted.stretches)
+    counts = np.searchsorted(starts, end) - np.searchsorted(starts, start)
+    fitting = np.cumsum(counts) <= wanted.most_events
+    if fitting[0]:
+        return union(start[fitting], end[fitting])
+    cut_ns = starts[np.searchsorted(starts, start[0]) + wanted.most_events]
+    return spans([(start[0], cut_ns)])
+
+
+def _used(codes: Array, *lists: list[str]) -> tuple[Array, list[list[str]]]:
+    """New codes, and of each list the texts that they stand for. NONE stands for an empty text."""
+    new_codes, used = renumber(codes)
+    return new_codes, [
+        [printable(texts[code][:_LONGEST_TEXT]) if code != NONE else "" for code in used.tolist()]
+        for texts in lists
+    ]
+
+
+def _of_communication(scene: Scene, work: Work) -> Rows:
+    """A row for each communication kernel. `event` is its row in `work`."""
+    event = np.flatnonzero(work.row != NONE)
+    rows, known = work.row[event], scene.communication.kernels
+    return {
+        "event": event,
+        "endpoint": known.endpoint[rows],
+        "operation": known.op[rows],
+        "bytes": known.size[rows],
+        "wait": known.wait_ns[rows],
+        "cause": known.cause[rows],
+    }
+
+
+def _of_calls(scene: Scene, work: Work) -> Rows:
+    """A row for each call that one of the kernels is in."""
+    memberships, calls = scene.communication.memberships, scene.communication.calls
+    event_of_row = np.full(len(scene.communication.kernels), NONE)
+    event_of_row[work.row[work.row != NONE]] = np.flatnonzero(work.row != NONE)
+    event = event_of_row[memberships.row]
+    kept = event != NONE
+    own_start = work.start[event[kept]]
+    return {
+        "event": event[kept],
+        "call": memberships.call[kept],
+        "peer": memberships.peer[kept],
+        "last": calls["last_rank"][kept],
+        "late": calls["late_ns"][kept],
+        "start": calls["start_ns"][kept] - own_start,
+        "end": calls["end_ns"][kept] - own_start,
+    }
+
+
+def _in_planes(values: Array) -> tuple[dict[str, int], bytes]:
+    """Whole numbers above their least: all lowest bytes, then all second ones, as far as needed.
+
+    Bytes of one place are alike, so this compresses twice as well as the numbers in turn.
+    """
+    least = int(values.min()) if len(values) else 0
+    above = (values.astype(np.int64) - least).astype("<u8")
+    planes = (int(above.max(initial=0)).bit_length() + 7) // 8
+    as_bytes = above.view(np.uint8).reshape(-1, above.itemsize)
+    return {"count": len(values), "least": least, "planes": planes}, as_bytes.T[:planes].tobytes()
+
+
+def detail(scene: Scene, wanted: Wanted) -> bytes:
+    """Its texts, its steps, the stretches that it covers, and three tables of whole numbers."""
+    placement = scene.plan.placement
+    stretches = _affordable(scene, wanted)
+    work = scene.work(stretches)
+    name, (names, full_names) = _used(work.name, scene.names, scene.full_names)
+    path, (paths,) = _used(work.path, scene.tree.paths)
+    operator, (operators,) = _used(work.operator, scene.trace.range_names)
+    events = {
+        "gap": np.diff(work.start, prepend=0),
+        "duration": work.duration,
+        "stream": work.stream,
+        "ink": work.ink,
+        "name": name,
+        "path": path,
+        "operator": operator,
+    }
+    tables = {
+        "events": events,
+        "communication": _of_communication(scene, work),
+        "calls": _of_calls(scene, work),
+    }
+    columns, planes = [], []
+    for table, rows in tables.items():
+        for column, values in rows.items():
+            layout, data = _in_planes(values)
+            columns.append({"table": table, "name": column, **layout})
+            planes.append(data)
+
+    step_edges = np.array(placement.steps.spans) + placement.shift_ns
+    header = {
+        "columns": columns,
+        "covered": (np.column_stack(stretches) + placement.shift_ns).tolist(),
+        "steps": np.column_stack([placement.step_numbers, *step_edges]).tolist(),
+        "names": names,
+        "fullNames": full_names,
+        "paths": paths,
+        "operators": operators,
+        "communicators": list(map(printable, scene.plan.communicators)),
+        "operations": [op.name.lower() for op in Op],
+    }
+    return packed(header, b"".join(planes))

@@ -1,0 +1,253 @@
+"""A rank's part of timeline.json.gz, in the Trace Event format.
+
+A rank is a process, and its steps, streams and threads are that process's threads. Each event is a
+line that ends in a comma. Arrow joins a batch of them at a time from their columns.
+"""
+
+import gzip
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...analyses.memory.levels import in_window
+from ...bundle.drawing import INKS, QUICK_COMPRESSION, process_of
+from ...common.arrays import Array, groups, pair_key, starts_run
+from ...common.atomic import written_whole
+from ...common.text import printable
+from ...common.vocabulary import MEMORY_LEVELS, NS_PER_US
+from ...label.matching.arrivals import UNMATCHED
+from ...label.timeline.timeline import Extent
+from ...trace.intervals import first_fit, spans
+from ...trace.model import NONE, Events, Op, RangeKind, Ranges
+from .scene import Scene, Work, touching
+
+# Perfetto takes a thread's ID to be unique among all processes.
+_THREADS_OF_A_PROCESS = 2**16
+
+# A line has some hundred bytes.
+_LINES_AT_ONCE = 50_000
+
+_OPERATIONS = [op.name.lower() for op in Op]
+
+# The same text for each line, or a column.
+_Piece: TypeAlias = str | Array | pa.Array
+
+
+def _texts(codes: Array, values: Sequence[str]) -> pa.Array:
+    """As JSON's strings. NONE stands for an empty one."""
+    used, inverse = np.unique(codes, return_inverse=True)
+    quoted = [json.dumps(printable(values[code]) if code != NONE else "") for code in used.tolist()]
+    return pa.array(quoted, pa.string()).take(inverse)
+
+
+def _field(name: str, values: Array, is_known: Array) -> pa.Array:
+    """A further key of an object, in the lines where its value is known."""
+    fields = pc.binary_join_element_wise(f',"{name}":', pa.array(values).cast(pa.string()), "")
+    return pc.if_else(is_known, fields, "")
+
+
+def _lines(*pieces: _Piece) -> bytes:
+    columns = [
+        pa.array(piece).cast(pa.string()) if isinstance(piece, np.ndarray) else piece
+        for piece in pieces
+    ]
+    lines = pc.binary_join_element_wise(*columns, ",\n", "")
+    return bytes(lines.buffers()[2] or b"")[: pc.sum(pc.binary_length(lines)).as_py() or 0]
+
+
+def _in_batches(rows: Array) -> list[Array]:
+    return np.split(rows, range(_LINES_AT_ONCE, len(rows), _LINES_AT_ONCE))
+
+
+def _crossing(ranges: Ranges) -> Array:
+    """Those that start within an earlier range of their thread and parent, and so end after it."""
+    family = pair_key(ranges.thread, ranges.parent + 1)
+    order = np.argsort(family, kind="stable")
+    crosses = np.zeros(len(ranges), bool)
+    crosses[order] = ~starts_run(family[order]) & (
+        ranges.start[order] < np.roll(ranges.end[order], 1)
+    )
+    return crosses
+
+
+def _nesting_layers(ranges: Ranges) -> Iterator[Ranges]:
+    """One thread's ranges in sets within which they nest, as those of a track must."""
+    while len(ranges):
+        kept = np.arange(len(ranges))
+        while (crosses := _crossing(ranges.take(kept))).any():
+            # Of neighbours that cross in a chain, every other one can stay.
+            kept = kept[~(crosses & (np.cumsum(crosses) % 2 == 1))]
+        yield ranges.take(kept)
+        ranges = ranges.take(np.setdiff1d(np.arange(len(ranges)), kept))
+
+
+class _Writer:
+    """Gives the lines of one rank. All is cut to its window."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._placement = placement = scene.plan.placement
+        self._window = Extent(*(edge + placement.shift_ns for edge in placement.window))
+        self._process = process_of(scene.plan.rank)
+        self._tracks: list[str] = []
+
+    def _track(self, name: str, lane: int = 0) -> int:
+        """A new thread's ID. What overlaps within a stream or thread gets further lanes."""
+        self._tracks.append(f"{name}, lane {lane + 1}" if lane else name)
+        return self._process * _THREADS_OF_A_PROCESS + len(self._tracks)
+
+    def _microseconds(self, moments: Array) -> Array:
+        return np.asarray(moments.clip(*self._window) / NS_PER_US)
+
+    def _slices(self, track: int, events: Events, name: _Piece, *more: _Piece) -> bytes:
+        """The events are on the timeline. `more` are further keys, each after a comma."""
+        start, end = events.start.clip(*self._window), events.end.clip(*self._window)
+        opening = f'{{"ph":"X","pid":{self._process},"tid":{track},"ts":'
+        times = (start / NS_PER_US, ',"dur":', (end - start) / NS_PER_US)
+        return _lines(opening, *times, ',"name":', name, *more, "}")
+
+    def _on_timeline(self, events: Events) -> Events:
+        return Events(
+            events.start + self._placement.shift_ns, events.end + self._placement.shift_ns
+        )
+
+    def steps(self) -> Iterator[bytes]:
+        steps = self._placement.steps
+        if len(steps):
+            names = pa.array([f'"Step {number}"' for number in self._placement.step_numbers])
+            steady = pc.if_else(self._placement.steady, "true}", "false}")
+            more = (',"cat":"step","args":{"steady":', steady)
+            yield self._slices(self._track("Steps"), self._on_timeline(steps), names, *more)
+
+    def _about_communication(self, work: Work, last_rank: Array) -> list[_Piece]:
+        """The further arguments of communication kernels."""
+        plan, known, rows = self._scene.plan, self._scene.communication.kernels, work.row
+        wait_ns = known.wait_ns[rows]
+        is_matched = wait_ns != UNMATCHED
+        return [
+            *(',"role":', _texts(work.ink, INKS)),
+            *(',"communicator":', _texts(known.endpoint[rows], plan.communicators)),
+            *(',"operation":', _texts(known.op[rows], _OPERATIONS)),
+            _field("bytes", known.size[rows], known.size[rows] != NONE),
+            _field("wait_ns", wait_ns, is_matched),
+            _field("transfer_ns", work.duration - wait_ns, is_matched),
+            _field("last_rank", last_rank[rows], last_rank[rows] != NONE),
+        ]
+
+    def _work(self, track: int, work: Work, *arguments: _Piece) -> bytes:
+        scene = self._scene
+        return self._slices(
+            track,
+            work,
+            _texts(work.name, scene.names),
+            *(',"cat":', _texts(work.ink, INKS)),
+            *(',"args":{"range":', _texts(work.path, scene.tree.paths)),
+            *(',"operator":', _texts(work.operator, scene.trace.range_names)),
+            *arguments,
+            "}",
+        )
+
+    def _waits(self, track: int, work: Work) -> bytes:
+        """Each lies within its kernel."""
+        arrived = work.start + self._scene.communication.kernels.wait_ns[work.row]
+        waits = Events(work.start, arrived).take(arrived > work.start.clip(self._window[0]))
+        return self._slices(track, waits, '"waiting"', ',"cat":"wait"')
+
+    def _flows(self, track_of_row: Array, start_of_row: Array) -> Iterator[bytes]:
+        """Arrows through a call's members as they arrive. A call that is cut has none."""
+        memberships, calls = self._scene.communication.memberships, self._scene.communication.calls
+        low_ns, high_ns = self._scene.plan.slice_edges[[0, -1]]
+        is_whole = (calls["start_ns"] >= low_ns) & (calls["end_ns"] <= high_ns)
+        for rows in _in_batches(np.flatnonzero(is_whole & (track_of_row[memberships.row] != NONE))):
+            own = memberships.take(rows)
+            phase = np.select([own.starts_first != 0, own.starts_last != 0], [0, 1], 2)
+            yield _lines(
+                *('{"ph":', _texts(phase, "sft"), f',"bp":"e","pid":{self._process}'),
+                *(',"tid":', track_of_row[own.row], ',"id":', own.call + 1),
+                *(',"ts":', self._microseconds(start_of_row[own.row])),
+                ',"name":"call","cat":"call"}',
+            )
+
+    def _batches(self, name: str, events: Events, rows: Array) -> Iterator[tuple[int, Array]]:
+        """Those rows of one stream, which ascend by start, a batch at a time with its track."""
+        for lane, own in groups(first_fit(events.start[rows], events.end[rows])).items():
+            track = self._track(name, lane)
+            yield from ((track, batch) for batch in _in_batches(rows[own]))
+
+    def kernels(self) -> Iterator[bytes]:
+        kernels, known = self._scene.trace.kernels, self._scene.communication
+        last_rank, track_of_row, start_of_row = np.full((3, len(known.kernels)), NONE)
+        last_rank[known.memberships.row] = known.calls["last_rank"]
+        shown = touching(kernels.spans, spans([self._placement.window]))
+        for stream, places in groups(kernels.stream[shown]).items():
+            for track, rows in self._batches(f"Stream {stream}", kernels, shown[places]):
+                work = self._scene.kernels(rows)
+                yield self._work(track, work.take(work.row == NONE))
+                work = work.take(work.row != NONE)
+                yield self._work(track, work, *self._about_communication(work, last_rank))
+                yield self._waits(track, work)
+                track_of_row[work.row], start_of_row[work.row] = track, work.start
+        yield from self._flows(track_of_row, start_of_row)
+
+    def copies_and_graphs(self) -> Iterator[bytes]:
+        work = self._scene.copies_and_graphs(spans([self._placement.window]))
+        work = work.take(np.argsort(work.start, kind="stable"))
+        for stream, of_stream in groups(work.stream).items():
+            name = "Graphs" if stream == NONE else f"Copies on stream {stream}"
+            for track, rows in self._batches(name, work, of_stream):
+                yield self._work(track, work.take(rows))
+
+    def ranges(self) -> Iterator[bytes]:
+        """The program's own, in the host's time. Operators are arguments of their kernels."""
+        trace = self._scene.trace
+        ranges = trace.ranges.take(trace.ranges.kind == RangeKind.ANNOTATION)
+        ranges = ranges.take(touching(ranges.spans, spans([self._placement.window])))
+        for thread, rows in ranges.by_thread.items():
+            name = f"Host: {printable(trace.thread_names.get(thread, f'thread {thread}'))}"
+            for lane, layer in enumerate(_nesting_layers(ranges.take(rows))):
+                track = self._track(name, lane)
+                for batch in map(layer.take, _in_batches(np.arange(len(layer)))):
+                    names = _texts(batch.name, trace.range_names)
+                    yield self._slices(track, self._on_timeline(batch), names, ',"cat":"range"')
+
+    def memory(self) -> Iterator[bytes]:
+        events = in_window(self._scene.trace, self._placement)
+        opening = f'{{"ph":"C","pid":{self._process},"name":"Memory","ts":'
+        for batch in map(events.take, _in_batches(np.arange(len(events)))):
+            times = self._microseconds(batch.time + self._placement.shift_ns)
+            for name in MEMORY_LEVELS:
+                if len(level := getattr(batch, name)) and level[0] != NONE:
+                    yield _lines(opening, times, f',"args":{{"{name}":', level, "}}")
+
+    def track_names(self) -> Iterator[bytes]:
+        """Of the tracks that were made so far, which keep their order."""
+        for number, name in enumerate(self._tracks, 1):
+            thread = self._process * _THREADS_OF_A_PROCESS + number
+            about = {"thread_name": {"name": name}, "thread_sort_index": {"sort_index": number}}
+            for key, arguments in about.items():
+                event = {"ph": "M", "pid": self._process, "tid": thread, "name": key}
+                yield json.dumps(event | {"args": arguments}).encode() + b",\n"
+
+
+def write_trace_events(scene: Scene, folder: Path) -> None:
+    """As a member of a gzip file, which only needs appending to the others."""
+    writer = _Writer(scene)
+    with (
+        written_whole(folder / f"{scene.plan.rank}.gz") as draft,
+        draft.open("wb") as raw,
+        gzip.GzipFile("", "wb", QUICK_COMPRESSION, raw, mtime=0) as file,
+    ):
+        for part in (
+            writer.steps,
+            writer.kernels,
+            writer.copies_and_graphs,
+            writer.ranges,
+            writer.memory,
+            writer.track_names,
+        ):
+            file.writelines(part())

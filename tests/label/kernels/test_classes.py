@@ -1,0 +1,100 @@
+import pytest
+
+from nsys_recipes.common.symbols import unqualified
+from nsys_recipes.label.kernels.classes import class_of
+from nsys_recipes.label.kernels.kernel_names import arithmetic_format, telling_name
+
+MUL = (
+    "void at::native::elementwise_kernel<(int)128, (int)4, void at::native::gpu_kernel_impl_nocast<"
+    "at::native::BinaryFunctor<float, float, float, "
+    "at::native::binary_internal::MulFunctor<float>>>"
+    "(at::TensorIteratorBase &, const T1 &)::[lambda(int) (instance 1)]>(int, T3)"
+)
+FLASH = (
+    "void cutlass::device_kernel<flash::enable_sm90_or_later<flash::FlashAttnBwdSm90<"
+    "flash::CollectiveMainloopBwdSm90<2, 2, cutlass::bfloat16_t> > > >(Params)"
+)
+GEMM = "void cutlass::device_kernel<cutlass::gemm::kernel::GemmUniversal<cute::tuple<int> > >(P)"
+MANGLED = "_ZN7ck_tile6kentryILi2ENS_38FmhaBatchPrefillWithPagedKVCacheKernelINS_3AbcEEEEEvDpT1_"
+
+NAMES = {
+    "gemm": [
+        GEMM,
+        "nvjet_sm90_tst_320x128_64x3_1x2_h_bz_coopB_NNT",
+        "ampere_bf16_s16816gemm_bf16_128x128_ldg8_f2f_stages_32x5_tn",
+        "void cublasLt::splitKreduce_kernel<32, 16, int>(float)",
+        "Cijk_Alik_Bljk_BBS_BH_Bias_HA_S_SAV_UserArgs_MT128x256x32",
+        "triton_tem_fused_addmm_3",
+        "gemm_fusion_dot_12",
+        "fused_moe_kernel",
+    ],
+    "attention": [
+        FLASH,
+        MANGLED,
+        "cudnn_generated_fort_native_sdpa_sm90_flash_fprop_wgmma_f16_knob_7",
+        "void transformer_engine::fused_attn::cu_seqlens_to_actual_seqlens(int)",
+        "triton_tem_fused_flex_attention_0",
+    ],
+    "convolution": ["sm90_xmma_wgrad_indexed_implicit_gemm_bf16bf16_bf16f32"],
+    "norm": [
+        "void transformer_engine::normalization::rmsnorm_fwd_tuned_kernel<Traits>(Params)",
+        "triton_per_fused__fused_rms_norm__unsafe_view_add_13",
+    ],
+    "elementwise": [
+        MUL,
+        "triton_poi_fused__scaled_mm__to_copy_clone_0",
+        "loop_add_fusion_5",
+        "void transformer_engine::detail::cast_transpose_general_kernel<4>(float)",
+    ],
+    "reduction": ["input_reduce_fusion_3", "triton_per_fused__flash_attn_backward_sum_10"],
+    "optimizer": ["void multi_tensor_apply_kernel<TensorListMetadata<4>, AdamFunctor<float>>(int)"],
+    "copy": ["wrapped_concatenate_3", "void vllm::reshape_and_cache_flash_kernel<float>(float)"],
+    "other": ["hadamard_kernel", "", "_Z", "_ZN9", "<>("],
+}
+
+
+@pytest.mark.parametrize("kernel_class", NAMES)
+def test_names(kernel_class):
+    assert [name for name in NAMES[kernel_class] if class_of(name) != kernel_class] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "operator", "expected"),
+    [
+        ("nvjet_tst_128x256", "aten::cudnn_convolution", "convolution"),
+        ("scal_kernel", "aten::addmm", "gemm"),
+        ("mine", "mylib::fused_rope", "elementwise"),
+        (MUL, "vllm::unified_attention_with_output", "elementwise"),
+    ],
+)
+def test_an_operator_corrects_the_name(name, operator, expected):
+    assert class_of(name, operator) == expected
+
+
+def test_generic_kernels_are_named_by_what_they_run():
+    assert [
+        telling_name(name, unqualified(name)) for name in (MUL, FLASH, GEMM, MANGLED, "f<A>")
+    ] == [
+        "elementwise_kernel<MulFunctor>",
+        "device_kernel<FlashAttnBwdSm90>",
+        "device_kernel<GemmUniversal>",
+        "kentry<FmhaBatchPrefillWithPagedKVCacheKernel>",
+        "f",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("nvjet_qqtst_192x192_128x4", "fp8"),
+        ("nvjet_sm90_tss_128x256", "bf16"),
+        ("ampere_fp16_s16816gemm_fp16_128x128", "fp16"),
+        ("cutlass_80_tensorop_s1688gemm_128x64_32x6_nt_align1", "tf32"),
+        ("sm90_xmma_gemm_f32f32_tf32f32_f32_tn_n", "tf32"),
+        ("sm80_xmma_gemm_f32f32_f32f32_f32_tn_n", "fp32"),
+        ("cudnn_generated_fort_native_sdpa_sm90_flash_fprop_wgmma_f16_knob_7", None),  # BF16 too
+        ("_matmul_ogs_NNT_bf16xbf16xmxfp4_16x128x256x1", None),
+    ],
+)
+def test_formats(name, expected):
+    assert arithmetic_format(name) == expected

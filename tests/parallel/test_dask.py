@@ -1,0 +1,119 @@
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from helpers import JOB, SAMPLE, TRACE, analyze, assert_same, summary
+
+from benchmarks.simulate import Job
+from benchmarks.synthetic import write_job
+from nsys_recipes.parallel import dask_cluster
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """Its processes see the libraries but not this package: -S leaves editable installs out."""
+    libraries = tmp_path / "libraries"
+    libraries.mkdir()
+    for folder in (Path(path) for path in sys.path if path.endswith("site-packages")):
+        for path in folder.iterdir():
+            if "nsys_recipes" not in path.name and not (libraries / path.name).exists():
+                (libraries / path.name).symlink_to(path)
+    bare = {"env": os.environ | {"PYTHONPATH": str(libraries)}, "stderr": subprocess.DEVNULL}
+    assert (
+        subprocess.run([sys.executable, "-S", "-c", "import nsys_recipes"], **bare).returncode == 1
+    )
+    file = tmp_path / "scheduler.json"
+
+    def start(kind, *words):
+        common = [
+            "--host",
+            "127.0.0.1",
+            "--no-dashboard",
+            "--dashboard-address",
+            "127.0.0.1:0",
+            "--scheduler-file",
+            file,
+        ]
+        return subprocess.Popen(
+            [sys.executable, "-S", "-m", f"distributed.cli.dask_{kind}", *common, *words], **bare
+        )
+
+    processes = [
+        start("scheduler", "--port", "0"),
+        *(start("worker", "--no-nanny", "--nthreads", n) for n in "12"),
+    ]
+    from distributed import Client
+
+    try:
+        with Client(scheduler_file=str(file), timeout=60) as client:
+            client.wait_for_workers(2, 60)
+            address = client.scheduler.address
+        yield file, address, processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_a_local_cluster(launcher, sample):
+    words = [*launcher, TRACE, "--input", SAMPLE, "--output", "out", "--mode", "dask-futures"]
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert done.returncode == 0 and "Traceback" not in done.stderr
+    assert summary("out") == sample.summary == analyze(SAMPLE).summary
+
+
+def test_a_cluster_that_has_no_folder_to_share(cluster, monkeypatch):
+    """The library writes no bundle here, so the tables travel with the tasks."""
+    write_job(JOB, Path("in"))
+    expected = analyze("in")
+    monkeypatch.setattr("nsys_recipes.parallel.workers._LEAST_BATCH_SIZE", 1500)
+    assert_same(analyze("in", mode="dask-futures", scheduler=cluster[1]), expected)
+
+
+def test_an_existing_cluster_that_loses_a_worker(launcher, cluster, tmp_path):
+    file, address, workers = cluster
+    write_job(Job(tp=4, dp=6, layers=6, slow_gpu={3: 1.2}), tmp_path / "in")
+    expected = analyze("in", output="plain")
+    words = [
+        *launcher,
+        TRACE,
+        "--input",
+        "in",
+        "--export-dir",
+        "cache",
+        "--mode",
+        "dask-futures",
+        "--output",
+    ]
+    subprocess.run(
+        [*words, "first"], env=os.environ | {"DASK_SCHEDULER_ADDRESS": address}, check=True
+    )
+    process = subprocess.Popen([*words, "second", "--scheduler", file])
+    while len(written := [*Path().glob(".nsys*/parts/?"), *Path().glob(".nsys*/parts/??")]) < 3:
+        assert process.poll() is None
+        time.sleep(0.005)
+    workers[1].kill()
+    assert len(written) < 24 and process.wait(120) == 0
+    for name in ("first", "second"):
+        assert summary(name) == expected.summary
+        assert (
+            Path(name, "rank_trace.parquet").read_bytes()
+            == Path("plain/rank_trace.parquet").read_bytes()
+        )
+
+
+def test_no_such_cluster(command):
+    done = command(TRACE, "--input", SAMPLE, "--scheduler", "missing.json")
+    assert done.status == 1 and "neither a file nor an address" in done.err
+
+
+def test_a_cluster_without_workers(command, monkeypatch):
+    from distributed import LocalCluster
+
+    monkeypatch.setattr(dask_cluster, "_FIRST_WORKER_SECONDS", 0.2)
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as empty:
+        done = command(TRACE, "--input", SAMPLE, "--scheduler", empty.scheduler_address)
+    assert done.status == 1 and "Start it and its workers" in done.err
