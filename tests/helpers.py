@@ -372,5 +372,5 @@ def check_breakdowns(result):
     assert unclassified["duration_ns"].sum() < 0.05 * compute["duration_ns"].sum()
     empty = result.ranks.set_index("rank")["empty_ns"]
     assert result.idle.groupby("rank")["duration_ns"].sum().to_dict() == empty[empty > 0].to_dict()
-    assert result.idle["step_ns"].sum() == result.periods["empty_ns"].sum()
+    assert result.idle["step_ns"].sum() == result.analysed_steps["empty_ns"].sum()
     assert not (result.operators["peak_share"] > 1).any()

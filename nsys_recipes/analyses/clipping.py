@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..common.arrays import Array, Rows
-from ..label.timeline.timeline import Placement
+from ..label.timeline.timeline import RankWindow
 from ..trace.intervals import Spans, covered, union
 from ..trace.model import NEVER, Trace
 
@@ -19,13 +19,13 @@ class Clipped(NamedTuple):
     step_ns: Array
 
     @classmethod
-    def of(cls, events: Spans, placement: Placement) -> "Clipped":
+    def of(cls, events: Spans, window: RankWindow) -> "Clipped":
         """Without steps, the window stands in for them."""
-        low_ns, high_ns = placement.window
+        low_ns, high_ns = window.extent
         window_ns = (events.end.clip(None, high_ns) - events.start.clip(low_ns)).clip(0)
         starts_inside = (events.start >= low_ns) & (events.start <= high_ns)
         counts = np.where(events.end > events.start, window_ns > 0, starts_inside)
-        return cls(counts, window_ns, covered(union(*placement.scope), *events))
+        return cls(counts, window_ns, covered(union(*window.analysed), *events))
 
 
 class HostClock:

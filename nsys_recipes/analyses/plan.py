@@ -11,7 +11,7 @@ from ..label.groups.roles import Roles
 from ..label.matching.waits import Waited, Waits
 from ..label.ranks.job import Job
 from ..label.steps.found import SERVING_KINDS
-from ..label.timeline.timeline import Extent, Placement, Timeline
+from ..label.timeline.timeline import Extent, RankWindow, Timeline
 from ..options import Options
 from ..replay.building.steps import Replayed
 from ..trace.intervals import Spans, spans
@@ -37,10 +37,10 @@ _NAMED_ROWS = _Budget(total=200_000, least_per_rank=300, most_per_rank=10_000)
 
 
 class Plan(NamedTuple):
-    """Apart from those in `placement` and `replayed`, times are on the timeline."""
+    """Apart from those in `window` and `replayed`, times are on the timeline."""
 
     rank: int
-    placement: Placement
+    window: RankWindow
     subranges: tuple[tuple[int, int], ...]
     slice_edges: Array  # for the table over_time
     shown: Extent  # for the table timeline
@@ -58,12 +58,12 @@ class Plan(NamedTuple):
 
     def in_own_time(self, moments: Array) -> Array:
         """Moments on the timeline as the rank's report counts them, kept within its window."""
-        return np.asarray((moments - self.placement.shift_ns).clip(*self.placement.window))
+        return np.asarray((moments - self.window.shift_ns).clip(*self.window.extent))
 
     @property
     def ranges(self) -> Spans:
         """The window and then the sub-ranges, in the rank's own time."""
-        low_ns, high_ns = self.placement.window
+        low_ns, high_ns = self.window.extent
         start, end = map(self.in_own_time, spans(self.subranges))
         return Spans(np.append(low_ns, start), np.append(high_ns, end))
 
@@ -83,7 +83,7 @@ def make_plans(
         for communicator in roles.communicators
         for member in communicator.members
     }
-    low_ns, high_ns = timeline.window
+    low_ns, high_ns = timeline.extent
     slices = _TIME_SLICES.per_rank(len(job.ranks))
     slice_edges = low_ns + np.linspace(0, high_ns - low_ns, slices + 1).round().astype(np.int64)
     plans = []
@@ -92,10 +92,10 @@ def make_plans(
         communicators = [communicator_of[rank.number, index] for index in endpoints]
         plan = Plan(
             rank=rank.number,
-            placement=timeline.placements[rank.number],
+            window=timeline.windows[rank.number],
             subranges=options.subtimerange,
             slice_edges=slice_edges,
-            shown=timeline.shown,
+            shown=timeline.typical,
             most_segments=_TIMELINE_SEGMENTS.per_rank(len(job.ranks)),
             strip_samples=_STRIP_SAMPLES.per_rank(len(job.ranks)) if makes_page else 0,
             most_samples=_MEMORY_SAMPLES.per_rank(len(job.ranks)),

@@ -67,9 +67,9 @@ def identities(job: Job, roles: Roles, clocks: Clocks, timeline: Timeline) -> pd
             "device": rank.recording.origin.device,
             "gpu": rank.recording.origin.gpu.name or None,
             "multiprocessors": rank.recording.origin.gpu.multiprocessors,
-            "zero_ns": timeline.placements[rank.number].shift_ns,
+            "zero_ns": timeline.windows[rank.number].shift_ns,
             "stage": roles.stages.get(rank.number),
-            "steps": len(timeline.placements[rank.number].steps) or None,
+            "steps": len(timeline.windows[rank.number].steps) or None,
             "clock_offset_ns": clocks.offset_ns[rank.number] if clocks.known(rank.number) else None,
             "clock_drift_ppm": clocks.drift[rank.number] * _PPM
             if clocks.known(rank.number)

@@ -322,9 +322,11 @@ class RunTables:
         return self.steps if is_steady.all() else self.steps[is_steady]
 
     @property
-    def periods(self) -> pd.DataFrame:
-        """What verdicts and metrics rest on: the steady steps, or without steps, the windows."""
+    def analysed_steps(self) -> pd.DataFrame:
+        """The rows that findings and metrics rest on: the steady steps, or else the windows."""
         return self.windows if self.steps.empty else self.steady_steps
+
+    periods = analysed_steps  # its name in 0.1 and 0.2
 
 
 _RUN = text("run", "The run's name")

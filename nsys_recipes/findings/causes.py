@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ..analyses.basis import Basis
 from ..analyses.communication.hangs import find_hang
 from ..analyses.communication.slow_links import Route, slow_link
+from ..analyses.facts import RunFacts
 from ..analyses.pipeline.slow_stages import slow_stage
 from ..analyses.quality.limits import matched_share
 from ..analyses.stragglers import wording as culprits
@@ -12,7 +12,7 @@ from ..analyses.stragglers.comparison import Compared, Evidence, compare_peers
 from ..analyses.stragglers.reasons import Work
 from ..analyses.tables import Measured
 from ..bundle.summary import Finding, Stall, Straggler
-from ..label.job import Decided
+from ..label.job import LabelledJob
 
 
 class Causes(NamedTuple):
@@ -27,18 +27,18 @@ class Causes(NamedTuple):
 
 
 def _compare(
-    decided: Decided, measured: Measured, sets: list[list[int]], basis: Basis, work: Work
+    decided: LabelledJob, measured: Measured, sets: list[list[int]], facts: RunFacts, work: Work
 ) -> Compared:
     """Ranks that recorded different steps are no peers."""
     sides = [
-        [rank for rank in ranks if (rank in basis.apart) == is_apart]
+        [rank for rank in ranks if (rank in facts.apart) == is_apart]
         for ranks in sets
         for is_apart in (False, True)
     ]
     evidence = Evidence(
         measured=measured,
         timeline=decided.timeline,
-        basis=basis,
+        facts=facts,
         blame_ns=decided.blame_ns,
         scatter_ns=decided.waits.scatter_ns,
         clock_error_ns=decided.clocks.residual_ns or 0,
@@ -53,28 +53,28 @@ def _known_stragglers(
     if compared.stragglers:
         return compared.stragglers
     all_were_compared = bool(peer_sets) and all(map(compared.ranks.issuperset, peer_sets))
-    all_were_compared &= measured.periods["rank"].nunique() == len(measured.ranks)
+    all_were_compared &= measured.analysed_steps["rank"].nunique() == len(measured.ranks)
     return () if all_were_compared and matched_share(measured.communicators) else None
 
 
 def _of_stages(
-    decided: Decided, measured: Measured, compared: Compared, basis: Basis, work: Work
+    decided: LabelledJob, measured: Measured, compared: Compared, facts: RunFacts, work: Work
 ) -> Finding | None:
     """A slow one. Ranks that are named already, or in doubt, do not count."""
-    placements = decided.timeline.placements
+    windows = decided.timeline.windows
     left_out = {each.rank for each in compared.stragglers if each.cause == "gpu"}
-    left_out |= {rank for rank, placement in placements.items() if placement.is_doubtful}
-    left_out |= basis.apart
-    periods = measured.periods[~measured.periods["rank"].isin(left_out)]
+    left_out |= {rank for rank, window in windows.items() if window.is_doubtful}
+    left_out |= facts.apart
+    periods = measured.analysed_steps[~measured.analysed_steps["rank"].isin(left_out)]
     # Without steps, stages are cut at different points of the schedule.
-    return None if measured.steps.empty else slow_stage(periods, basis, work)
+    return None if measured.steps.empty else slow_stage(periods, facts, work)
 
 
 def find_causes(
-    decided: Decided,
+    decided: LabelledJob,
     measured: Measured,
     peer_sets: list[list[int]],
-    basis: Basis,
+    facts: RunFacts,
     all_are_recorded: bool,
 ) -> Causes:
     """Between reports of different jobs, only each one's stalls can be told."""
@@ -85,21 +85,21 @@ def find_causes(
         if not (hang and stall.end_ns - stall.length_ns // 2 > hang.since_ns)
     )
     findings = [hang.finding] if hang else []
-    findings += culprits.of_stalls(stalls, basis, measured.steps["step"].nunique())
+    findings += culprits.of_stalls(stalls, facts, measured.steps["step"].nunique())
     stuck = hang.stuck if hang else frozenset()
     hang_ns = hang.since_ns if hang else None
     if not decided.job.coherent:
         return Causes(findings, None, stalls, stuck, [], hang_ns)
 
     work = Work(measured)
-    compared = _compare(decided, measured, peer_sets, basis, work)
+    compared = _compare(decided, measured, peer_sets, facts, work)
     stalling = {rank for stall in stalls if stall.recurs for rank in stall.ranks}
     not_yet_named = tuple(
         each for each in compared.stragglers if each.persistent or each.rank not in stalling
     )
-    findings += culprits.of_stragglers(not_yet_named, basis, all_are_recorded)
-    findings += culprits.of_imbalance(compared.imbalances, basis)
-    of_links, slow_routes = slow_link(decided.transfers, basis)
-    findings += filter(None, (_of_stages(decided, measured, compared, basis, work), of_links))
+    findings += culprits.of_stragglers(not_yet_named, facts, all_are_recorded)
+    findings += culprits.of_imbalance(compared.imbalances, facts)
+    of_links, slow_routes = slow_link(decided.transfers, facts)
+    findings += filter(None, (_of_stages(decided, measured, compared, facts, work), of_links))
     stragglers = _known_stragglers(compared, peer_sets, measured)
     return Causes(findings, stragglers, stalls, stuck, slow_routes, hang_ns)

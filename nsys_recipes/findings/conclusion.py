@@ -13,7 +13,7 @@ from ..bundle.tables import RunTables
 from ..common.arrays import Rows, batches
 from ..common.errors import Notice
 from ..common.records import to_json
-from ..label.job import Decided
+from ..label.job import LabelledJob
 from ..options import Options
 from ..replay.building.joining import RankGraph
 from ..replay.building.validation import replay_job
@@ -39,7 +39,7 @@ class _StoredTable(LargeTable):
 class Known(NamedTuple):
     """All that the verdicts rest on."""
 
-    decided: Decided
+    decided: LabelledJob
     measured: Measured
     graphs: list[RankGraph]
     options: Options

@@ -44,7 +44,7 @@ class _Moments:
 
     def _of_hang(self, finding: Finding, since_ns: int) -> Moment:
         """From a usual step before it, which shows where the absent rank stopped."""
-        low_ns, high_ns = self._timeline.window
+        low_ns, high_ns = self._timeline.extent
         kinds = self._timeline.step_kinds
         start_ns = max(since_ns - kinds[0].median_ns, low_ns) if kinds else low_ns
         end_ns = min(since_ns + finding.cost_ns, high_ns) if finding.cost_ns else high_ns
@@ -79,7 +79,7 @@ class _Moments:
 
     def _amounts(self, finding: Finding) -> pd.Series:
         """For each period of the ranks in question, how much it has of what the finding says."""
-        periods = self._tables.periods
+        periods = self._tables.analysed_steps
         columns = _COLUMNS.get(finding.kind, _COMPUTE)
         if finding.kind == "slow-link":
             columns = [f"{self._role(finding)}_transfer_ns"]
@@ -95,11 +95,11 @@ class _Moments:
 
     def _of_steady_steps(self, finding: Finding) -> Moment:
         """The rank that has most of it, in the typical step if that shows it, else in its worst."""
-        periods = self._tables.periods
+        periods = self._tables.analysed_steps
         amounts = self._amounts(finding)
         ranks = periods["rank"][amounts.index]
         own = amounts[ranks == amounts.groupby(ranks).mean().idxmax()]
-        typical = own[periods["step"][own.index] == self._timeline.shown_step]
+        typical = own[periods["step"][own.index] == self._timeline.typical_step]
         shows_it = (typical > _TYPICAL_ENOUGH * own.mean()).any()
         row = typical.index[0] if shows_it else own.idxmax()
         return self._of_period(periods.loc[row], self._role(finding))

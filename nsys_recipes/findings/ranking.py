@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from ..analyses.basis import Basis
+from ..analyses.facts import RunFacts
 from ..bundle.summary import Finding, Straggler
 from ..bundle.tables import RunTables
 from ..common.text import ms
@@ -68,12 +68,12 @@ class Ranking:
     """Of one run's findings. Without a predictor, they have no gains."""
 
     def __init__(
-        self, tables: RunTables, basis: Basis, causes: Causes, predictor: Predictor | None
+        self, tables: RunTables, facts: RunFacts, causes: Causes, predictor: Predictor | None
     ) -> None:
-        self._periods = tables.periods
-        self._basis = basis
+        self._periods = tables.analysed_steps
+        self._facts = facts
         self._gains = Gains(predictor, causes) if predictor else None
-        self._remedies = Remedies(tables, basis, causes, predictor)
+        self._remedies = Remedies(tables, facts, causes, predictor)
         self._slow_hosts = {each.rank for each in causes.stragglers or () if each.cause == "host"}
         kinds = {finding.kind for finding in causes.findings}
         self._faults = [words for kind, words in _FAULTS.items() if kind in kinds]
@@ -81,14 +81,14 @@ class Ranking:
     def inherited(self, role: str) -> pd.Series | None:
         """By stage, the part of that role's waiting that faults explain, if that is known."""
         if self._gains and not self._faults:
-            return pd.Series(0.0, sorted({NO_SET, *self._basis.stages.values()}))
+            return pd.Series(0.0, sorted({NO_SET, *self._facts.stages.values()}))
         shares = self._gains.inherited if self._gains else None
         return None if shares is None else shares[role]
 
     def _with_inherited(self, finding: Finding) -> Finding:
         if finding.kind not in ROLES or (shares := self.inherited(finding.kind)) is None:
             return finding
-        stage = self._periods["rank"].map(self._basis.stages).fillna(NO_SET)
+        stage = self._periods["rank"].map(self._facts.stages).fillna(NO_SET)
         wait_ns = self._periods[f"{finding.kind}_exposed_wait_ns"].astype(float).fillna(0)
         inherited_ns = round((wait_ns * stage.map(shares)).mean())
         text = finding.text
@@ -113,7 +113,7 @@ class Ranking:
         )
 
     def _leads(self, cause: Finding) -> bool:
-        is_notable = cause.gain_ns is None or cause.gain_ns >= _NOTABLE_GAIN * self._basis.step_ns
+        is_notable = cause.gain_ns is None or cause.gain_ns >= _NOTABLE_GAIN * self._facts.step_ns
         return is_notable and cause.kind != "memory"
 
     def _is_behind_hosts(self, finding: Finding, leading: list[Finding]) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..analyses.basis import Basis
+from ..analyses.facts import RunFacts
 from ..analyses.host.wording import main_idle_cause
 from ..analyses.stragglers.reasons import MORE, SLOWER
 from ..bundle.summary import Finding
@@ -66,20 +66,20 @@ class Remedies:
     """For the findings of one run."""
 
     def __init__(
-        self, tables: RunTables, basis: Basis, causes: Causes, predictor: Predictor | None
+        self, tables: RunTables, facts: RunFacts, causes: Causes, predictor: Predictor | None
     ) -> None:
         self._tables = tables
-        self._basis = basis
+        self._facts = facts
         self._causes = causes
         self._predictor = predictor
-        self._mean = as_floats(tables.periods).fillna(0).mean()
+        self._mean = as_floats(tables.analysed_steps).fillna(0).mean()
 
     def _for_a_straggler(self, finding: Finding) -> str:
         worst = next(each for each in self._causes.stragglers or () if each.rank in finding.ranks)
         return _FOR_A_STRAGGLER[worst.kind].format(rank_list(finding.ranks))
 
     def _for_a_slow_stage(self, finding: Finding) -> str:
-        stage = self._basis.stages[finding.ranks[0]]
+        stage = self._facts.stages[finding.ranks[0]]
         if self._predictor is None or finding.scenario is None:
             return f"Move layers off stage {stage}; how many is unknown without a prediction."
         pipeline = self._predictor.recorded_pipeline
@@ -122,7 +122,7 @@ class Remedies:
 
     def _for_tp(self) -> str:
         groups = self._tables.communicators.query("role == 'tp'")["ranks"]
-        hosts = self._basis.hosts
+        hosts = self._facts.hosts
         if any(len({hosts[rank] for rank in ranks}) > 1 for ranks in groups):
             return "Keep each TP group within one host, or lower the degree of TP."
         return "Overlap it with the matrix products beside it, or lower the degree of TP."

@@ -4,8 +4,8 @@ from dataclasses import fields, replace
 
 import pandas as pd
 
-from ..analyses.basis import Basis
 from ..analyses.compute.efficiency import arithmetic
+from ..analyses.facts import RunFacts
 from ..analyses.host.wording import with_hosts
 from ..analyses.memory.risks import of_memory
 from ..analyses.overlap.slowdown import bubbles, outliers, overlap_effect
@@ -19,7 +19,7 @@ from ..common.errors import Notice
 from ..common.version import BUNDLE_FORMAT, VERSION
 from ..common.vocabulary import ROLES
 from ..label.groups.peers import same_work
-from ..label.job import Decided
+from ..label.job import LabelledJob
 from ..options import Options
 from ..replay.building.validation import JobReplay
 from .causes import find_causes
@@ -64,7 +64,7 @@ def _subranges(measured: Measured, options: Options) -> tuple[Subrange, ...]:
 
 
 def summarise(
-    decided: Decided,
+    decided: LabelledJob,
     measured: Measured,
     replay: JobReplay,
     options: Options,
@@ -72,21 +72,21 @@ def summarise(
 ) -> Summary:
     """All but the metrics, which are functions of the result that this goes into."""
     job, roles, clocks, timeline, *_ = decided
-    periods = measured.periods
+    periods = measured.analysed_steps
     peer_sets = same_work(job, roles)
-    basis = Basis.of(decided, measured)
+    facts = RunFacts.of(decided, measured)
     overlap = overlap_effect(measured.work, periods)
     partly_recorded = {
         each.role
         for each in roles.communicators
         if not each.complete and (job.missing or each.size)
     }
-    causes = find_causes(decided, measured, peer_sets, basis, all_are_recorded=not partly_recorded)
-    kept = [*with_hosts(causes, measured, basis), *of_memory(measured, basis)]
-    ranking = Ranking(measured, basis, causes, replay.predictor)
-    findings = ranking.of(kept, list_symptoms(measured, basis, overlap, partly_recorded))
+    causes = find_causes(decided, measured, peer_sets, facts, all_are_recorded=not partly_recorded)
+    kept = [*with_hosts(causes, measured, facts), *of_memory(measured, facts)]
+    ranking = Ranking(measured, facts, causes, replay.predictor)
+    findings = ranking.of(kept, list_symptoms(measured, facts, overlap, partly_recorded))
     findings = with_moments(findings, measured, causes, timeline)
-    health = check_coverage(decided, causes.stuck, basis.apart)
+    health = check_coverage(decided, causes.stuck, facts.apart)
     health += check_health(job, measured, clocks, options)
     world_size = job.world_size
     if world_size is None and not job.missing:
@@ -97,7 +97,7 @@ def summarise(
         layout=roles.layout,
         world_size=world_size,
         step_source=timeline.step_source,
-        timeline_step=timeline.shown_step,
+        timeline_step=timeline.typical_step,
         clock_residual_ns=clocks.residual_ns,
         stragglers=causes.stragglers and with_true_ceilings(causes.stragglers, findings),
         findings=findings,

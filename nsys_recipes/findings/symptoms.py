@@ -7,8 +7,8 @@ busiest rank, unless that is what is being fixed.
 
 from collections.abc import Iterator
 
-from ..analyses.basis import Basis
 from ..analyses.compute.efficiency import of_compute
+from ..analyses.facts import RunFacts
 from ..analyses.host.wording import main_idle_cause, why_empty
 from ..analyses.tables import Measured
 from ..bundle.summary import Finding, OverlapEffect
@@ -34,26 +34,26 @@ _MENDS_EMPTY = dict.fromkeys(CAUSED_BY_THE_HOST, NO_HOST) | {"copy": NO_COPIES}
 class _Findings:
     """Words the findings of one run."""
 
-    def __init__(self, tables: RunTables, basis: Basis, partly_recorded: set[str]) -> None:
-        periods = as_floats(tables.periods)
+    def __init__(self, tables: RunTables, facts: RunFacts, partly_recorded: set[str]) -> None:
+        periods = as_floats(tables.analysed_steps)
         self._by_rank = periods.groupby("rank").mean()
         self._mean = periods.mean()
         self._split = periods.filter(like="_exposed_").fillna(0).mean()
         self._tables = tables
-        self._basis = basis
+        self._facts = facts
         self._partly_recorded = partly_recorded
 
     def _of_column(self, kind: str, column: str, text: str, scenario: str | None) -> Finding:
-        ceiling_ns = min(self._basis.on_any_path(self._by_rank[column]), self._basis.room_ns)
+        ceiling_ns = min(self._facts.on_any_path(self._by_rank[column]), self._facts.room_ns)
         return Finding(kind, round(self._mean[column]), round(ceiling_ns), text, scenario=scenario)
 
     def _role_text(self, role: str, cost_ns: float) -> str:
         if role == "unknown":
             return (
-                f"Communication of unknown role is exposed for {self._basis.amount(cost_ns)}. "
+                f"Communication of unknown role is exposed for {self._facts.amount(cost_ns)}. "
                 "The warnings say what would settle it."
             )
-        opening = f"{title(role)} communication is exposed for {self._basis.amount(cost_ns)}"
+        opening = f"{title(role)} communication is exposed for {self._facts.amount(cost_ns)}"
         wait_ns = self._split[f"{role}_exposed_wait_ns"]
         transfer_ns = self._split[f"{role}_exposed_transfer_ns"]
         waiting = "pipeline bubble" if role == "pp" else "waiting for peers"
@@ -82,12 +82,12 @@ class _Findings:
                 scenario = NO_BUBBLE if role == "pp" else f"{role}=0"
                 yield self._of_column(role, column, text, scenario)
         if (empty_ns := self._mean["empty_ns"]) > 0:
-            text = f"The GPUs run no kernel for {self._basis.amount(empty_ns)}"
+            text = f"The GPUs run no kernel for {self._facts.amount(empty_ns)}"
             mend = _MENDS_EMPTY.get(main_idle_cause(self._tables))
             yield self._of_column("empty", "empty_ns", text + why_empty(self._tables), mend)
         if (graph_ns := self._mean["graph_ns"]) > 0:
             text = (
-                f"{ms(graph_ns)} {self._basis.per} is inside CUDA graphs traced whole. "
+                f"{ms(graph_ns)} {self._facts.per} is inside CUDA graphs traced whole. "
                 "What runs there is unknown."
             )
             yield Finding("graph", round(graph_ns), None, text)
@@ -96,18 +96,18 @@ class _Findings:
         pays = "pays" if effect.hidden_ns > effect.cost_ns else "does not pay"
         text = (
             f"Kernels run {significant(effect.slowdown)} times as long beside communication as "
-            f"alone. That costs {ms(effect.cost_ns)} {self._basis.per}, and overlap hides "
+            f"alone. That costs {ms(effect.cost_ns)} {self._facts.per}, and overlap hides "
             f"{ms(effect.hidden_ns)}, so it {pays}."
         )
         return Finding("overlap", effect.cost_ns, effect.cost_ns, text)
 
 
 def list_symptoms(
-    tables: Measured, basis: Basis, overlap: OverlapEffect | None, partly_recorded: set[str]
+    tables: Measured, facts: RunFacts, overlap: OverlapEffect | None, partly_recorded: set[str]
 ) -> list[Finding]:
     """`partly_recorded` are the roles with unrecorded members."""
-    findings = _Findings(tables, basis, partly_recorded)
-    symptoms = [*findings.of_time(), *of_compute(tables, basis)]
+    findings = _Findings(tables, facts, partly_recorded)
+    symptoms = [*findings.of_time(), *of_compute(tables, facts)]
     if overlap and overlap.cost_ns > 0 and overlap.coverage >= _ENOUGH_EVIDENCE:
         symptoms.append(findings.of_overlap(overlap))
-    return [each for each in symptoms if (each.cost_ns or 0) >= _SMALLEST_COST * basis.step_ns]
+    return [each for each in symptoms if (each.cost_ns or 0) >= _SMALLEST_COST * facts.step_ns]

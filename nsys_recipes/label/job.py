@@ -13,7 +13,7 @@ from .ranks.job import Job
 from .timeline.timeline import Timeline
 
 
-class Decided(NamedTuple):
+class LabelledJob(NamedTuple):
     """What was worked out between the two passes."""
 
     job: Job

@@ -24,7 +24,7 @@ from ..common.arrays import require_wide_integers
 from ..common.errors import Notice, RecipeError
 from ..findings.conclusion import Known, conclude
 from ..label.groups.roles import assign_roles
-from ..label.job import Decided
+from ..label.job import LabelledJob
 from ..label.matching.matches import match_job
 from ..label.matching.waits import split_waits
 from ..label.ranks.captures import choose_capture
@@ -75,7 +75,7 @@ def _workers(job: Job, store: Path | None, mapper: Mapper) -> Workers:
     return Workers.for_job(size, store, partial(mapper.map, label="Matching", keeps_out=True))
 
 
-def _decide(job: Job, options: Options, workers: Workers) -> Decided:
+def _decide(job: Job, options: Options, workers: Workers) -> LabelledJob:
     """All that takes several ranks. It needs their communication, but no compute kernel."""
     roles = assign_roles(job, options, workers)
     matched = match_job(job, roles.communicators, workers)
@@ -86,7 +86,7 @@ def _decide(job: Job, options: Options, workers: Workers) -> Decided:
         replayed = choose_steps(job, matched.clocks, timeline, waits)
     except Unpredictable as why:
         replayed = why
-    return Decided(
+    return LabelledJob(
         job=job,
         roles=roles,
         clocks=matched.clocks,
@@ -99,7 +99,7 @@ def _decide(job: Job, options: Options, workers: Workers) -> Decided:
     )
 
 
-def _plans(decided: Decided, context: Context) -> list[Plan]:
+def _plans(decided: LabelledJob, context: Context) -> list[Plan]:
     job, roles, _, timeline, waits, *_ = decided
     replayed = decided.replayed if isinstance(decided.replayed, Replayed) else None
     makes_page = context.parts is not None
@@ -107,7 +107,7 @@ def _plans(decided: Decided, context: Context) -> list[Plan]:
 
 
 def _measure(
-    decided: Decided, plans: list[Plan], context: Context, mapper: Mapper, workers: Workers
+    decided: LabelledJob, plans: list[Plan], context: Context, mapper: Mapper, workers: Workers
 ) -> tuple[tables.Measured, list[RankGraph]]:
     job, roles, clocks, timeline, waits, *_ = decided
     parts = traffic_tables(roles.communicators, waits, clocks, workers)
@@ -131,7 +131,7 @@ def _writings(
 
 
 def _finish(
-    decided: Decided,
+    decided: LabelledJob,
     plans: list[Plan],
     calls: CallTable,
     result: RunData,
@@ -140,7 +140,7 @@ def _finish(
     mapper: Mapper,
 ) -> pd.DataFrame:
     """The details for the page. With --perfetto, all ranks also write their events."""
-    wanted = choose(decided.job, result, decided.timeline.window)
+    wanted = choose(decided.job, result, decided.timeline.extent)
     drawings = [
         Drawing(rank.recording.address, plan, calls, wanted.get(rank.number))
         for rank, plan in zip(decided.job.ranks, plans)

@@ -15,7 +15,6 @@ from ..label.kernels.purposes import find_purposes
 from ..label.rank import label_kernels
 from ..label.ranks.rank import Address, Scan, scan_trace
 from ..options import Options
-from ..replay.building import rank_graph  # noqa: F401
 from ..replay.building.joining import RankGraph
 from ..trace.inputs.discover import Source
 from ..trace.inputs.reports import Reports

@@ -72,7 +72,7 @@ class Edges:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Meetings:
+class CallMembers:
     """A row for each member of a collective, and for both ends of a message."""
 
     meeting: Array
@@ -114,7 +114,7 @@ class Graph:
     steps: StepsOfGraph
     nodes: Nodes
     edges: Edges
-    meetings: Meetings
+    meetings: CallMembers
     contents: Contents
     kinds: Kinds
 

@@ -13,8 +13,8 @@ import pandas as pd
 
 from ..common.arrays import FEW_DISTINCT, Array, distinct, pair_key, ranges_of, starts_run
 
-# A set of up to this many lanes is a bit mask in an int64.
-_LANES_IN_A_MASK = 62
+# A set of up to this many tracks is a bit mask in an int64.
+_TRACKS_IN_A_MASK = 62
 
 
 class Spans(NamedTuple):
@@ -29,7 +29,7 @@ class Spans(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """Time cut into segments, during each of which the same set of lanes is active."""
+    """Time cut into segments, during each of which the same set of tracks is active."""
 
     edges: Array  # segment i runs from edges[i] to edges[i + 1]
     sets: Array  # for each segment, the number of its set
@@ -42,10 +42,10 @@ class Sweep(NamedTuple):
 
 
 class Memberships(NamedTuple):
-    """A pair for each lane in each set."""
+    """A pair for each track in each set."""
 
     set: Array
-    lane: Array
+    track: Array
 
 
 class TooManyError(Exception):
@@ -150,56 +150,56 @@ def split(pieces: Spans, cuts: Array) -> tuple[Array, Spans]:
     return whole, Spans(start, end)
 
 
-def sweep(lanes: Sequence[Spans], cuts: Array) -> Sweep:
-    """Cut time wherever a lane starts or stops, and at `cuts`, of which there must be some.
+def sweep(tracks: Sequence[Spans], cuts: Array) -> Sweep:
+    """Cut time wherever a track starts or stops, and at `cuts`, of which there must be some.
 
-    Each lane is a union. Real traces have millions of segments but few distinct sets of active
-    lanes, so each set is stored once and a segment only has its number.
+    Each track is a union. Real traces have millions of segments but few distinct sets of active
+    tracks, so each set is stored once and a segment only has its number.
     """
-    edges, sets = _number_sets(lanes, cuts)
+    edges, sets = _number_sets(tracks, cuts)
     sets = sets[:-1]
     return Sweep(edges, sets, int(sets.max(initial=-1)) + 1)
 
 
-def _number_sets(lanes: Sequence[Spans], cuts: Array) -> tuple[Array, Array]:
+def _number_sets(tracks: Sequence[Spans], cuts: Array) -> tuple[Array, Array]:
     """The edges, and the number of the set that is active from each on.
 
-    Each lane has a bit, which is added where it starts and subtracted where it ends. The running
-    sum is then the mask of the active lanes. With too many lanes for that, a set is the pair of
+    Each track has a bit, which is added where it starts and subtracted where it ends. The running
+    sum is then the mask of the active tracks. With too many tracks for that, a set is the pair of
     the sets in their two halves.
     """
-    if len(lanes) <= _LANES_IN_A_MASK:
-        edges = distinct(cuts, *(side for lane in lanes for side in lane))
+    if len(tracks) <= _TRACKS_IN_A_MASK:
+        edges = distinct(cuts, *(side for track in tracks for side in track))
         key = np.zeros(len(edges), np.int64)
-        for bit, lane in enumerate(lanes):
-            key[np.searchsorted(edges, lane.start)] += 1 << bit
-            key[np.searchsorted(edges, lane.end)] -= 1 << bit
+        for bit, track in enumerate(tracks):
+            key[np.searchsorted(edges, track.start)] += 1 << bit
+            key[np.searchsorted(edges, track.end)] -= 1 << bit
         np.cumsum(key, out=key)
     else:
-        middle = len(lanes) // 2
-        halves = [_number_sets(half, cuts[:1]) for half in (lanes[:middle], lanes[middle:])]
+        middle = len(tracks) // 2
+        halves = [_number_sets(half, cuts[:1]) for half in (tracks[:middle], tracks[middle:])]
         edges = distinct(cuts, *(own_edges for own_edges, _ in halves))
         # Before its first edge, a half has the set that follows its last: the empty one.
         key = pair_key(*(sets[last_at_or_before(own_edges, edges)] for own_edges, sets in halves))
     return edges, pd.factorize(key, size_hint=FEW_DISTINCT)[0].astype(np.int32)
 
 
-def memberships(swept: Sweep, lanes: Sequence[Spans], most: float = np.inf) -> Memberships:
-    """Raises `TooManyError` beyond `most` pairs. One moment of a set shows its lanes."""
+def memberships(swept: Sweep, tracks: Sequence[Spans], most: float = np.inf) -> Memberships:
+    """Raises `TooManyError` beyond `most` pairs. One moment of a set shows its tracks."""
     moment_of_set = np.zeros(swept.set_count, np.int64)
     moment_of_set[swept.sets] = swept.edges[:-1]
     in_time_order = np.argsort(moment_of_set)
     moments = moment_of_set[in_time_order]
-    sets_of_lane, count = [], 0
-    for lane in lanes:
-        first, stop = np.searchsorted(moments, lane.start), np.searchsorted(moments, lane.end)
+    sets_of_track, count = [], 0
+    for track in tracks:
+        first, stop = np.searchsorted(moments, track.start), np.searchsorted(moments, track.end)
         holds_some = stop > first
-        sets_of_lane.append(in_time_order[ranges_of(first[holds_some], stop[holds_some])])
-        count += len(sets_of_lane[-1])
+        sets_of_track.append(in_time_order[ranges_of(first[holds_some], stop[holds_some])])
+        count += len(sets_of_track[-1])
         if count > most:
             raise TooManyError
-    lane_numbers = np.repeat(np.arange(len(lanes)), list(map(len, sets_of_lane)) or 0)
-    return Memberships(np.concatenate([in_time_order[:0], *sets_of_lane]), lane_numbers)
+    track_numbers = np.repeat(np.arange(len(tracks)), list(map(len, sets_of_track)) or 0)
+    return Memberships(np.concatenate([in_time_order[:0], *sets_of_track]), track_numbers)
 
 
 def time_by_set(swept: Sweep, over: Spans) -> Array:
@@ -243,10 +243,10 @@ def _chain(start: Array, end: Array) -> Array:
 
 
 def first_fit(start: Array, end: Array) -> Array:
-    """For intervals sorted by start, the lowest lane that is free when each starts."""
-    lane = np.zeros(len(start), np.int64)
+    """For intervals sorted by start, the lowest track that is free when each starts."""
+    track = np.zeros(len(start), np.int64)
     left = np.arange(len(start))
     while (start[left[1:]] < end[left[:-1]]).any():
         left = left[~_chain(start[left], end[left])]
-        lane[left] += 1
-    return lane
+        track[left] += 1
+    return track

@@ -1,7 +1,7 @@
 """Shorter forms of some views, so that the terminal's answer fits one screen."""
 
 from ..bundle.outcome import ComparisonData, RunData
-from ..bundle.periods import per_period
+from ..bundle.step_means import per_step
 from ..common.text import ms, percent, shorten
 from . import panels, sheets
 from .elements import UNKNOWN, Note, Numeric, Paragraph, Sheet, View
@@ -50,7 +50,7 @@ def roles(run: RunData) -> Sheet:
 
 def compute(run: RunData) -> list[View]:
     """The largest classes, on one line."""
-    times = per_period(run, run.classes, "class").drop("communication", errors="ignore")
+    times = per_step(run, run.classes, "class").drop("communication", errors="ignore")
     phrases = [
         f"{class_title(name).lower()} {percent(ns, times.sum())}"
         for name, ns in times.head(_MOST_CLASSES).items()

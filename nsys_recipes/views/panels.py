@@ -62,7 +62,7 @@ def headline(run: RunData) -> Headline:
         kinds = run.record.step_kinds
         name = f"{kinds[0].kind.capitalize()} step" if len(kinds) > 1 else "Step"
         facts[name] = f"{ms(steady['window_ns'].mean())} × {steady['step'].nunique()}"
-    total = run.periods[["window_ns", "communicate_ns", "graph_ns"]].sum()
+    total = run.analysed_steps[["window_ns", "communicate_ns", "graph_ns"]].sum()
     is_hidden = total["graph_ns"] > _MOST_GRAPH_SHARE * total["window_ns"]
     exposed = percent(total["communicate_ns"], total["window_ns"])
     facts["Exposed communication"] = UNKNOWN if is_hidden else exposed

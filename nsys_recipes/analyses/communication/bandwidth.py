@@ -64,7 +64,7 @@ def _add_up(_: Shelf, members: list[Stored[Waited]]) -> _Sums:
     kernels = Waited.concat([stored.read() for stored in members])
     in_window, duration = kernels.in_window, kernels.duration
     is_matched = in_window & (kernels.wait_ns != UNMATCHED)
-    shows = is_matched & kernels.is_sound & ~kernels.buffered & (kernels.size > 0)
+    shows = is_matched & kernels.is_clean & ~kernels.buffered & (kernels.size > 0)
     size, transfer_ns = kernels.size[shows], (duration - kernels.wait_ns)[shows]
     singly = _BySize(kernels.op[shows], size, np.ones(len(size)), size, transfer_ns)
     sizes = kernels.size[in_window & (kernels.size >= 0)]
@@ -118,8 +118,8 @@ def _bandwidth_rows(communicator: Communicator, by_size: _BySize, clocks: Clocks
         moved_bytes = to_moved * (total_bytes / calls)
         mean_ns = total_ns / calls
         # Waiting can hide in the transfer if a member is unrecorded, or the clocks are too coarse.
-        is_sound = (communicator.complete or op == Op.SEND_RECV) and mean_ns > clock_error_ns
-        gb_per_s = moved_bytes / mean_ns if is_sound else np.nan
+        is_reliable = (communicator.complete or op == Op.SEND_RECV) and mean_ns > clock_error_ns
+        gb_per_s = moved_bytes / mean_ns if is_reliable else np.nan
         yield {
             "communicator": communicator.name,
             "role": communicator.role,

@@ -15,7 +15,7 @@ import pyarrow as pa
 from ...bundle.large import MOST_WAITS, LargeTable, LongestWaits
 from ...bundle.tables import RunTables
 from ...common.arrays import BATCH_ROWS, Array, Rows, joined_rows
-from ...label.matching.batches import cut_slabs, size_of
+from ...label.matching.batches import call_batches, size_of
 from ...label.matching.matches import MatchedJob
 from ...label.matching.waits import Waits
 from ...label.timeline.timeline import Timeline
@@ -54,10 +54,10 @@ class CallTable(LargeTable):
     ) -> "CallTable":
         """Have the workers list them."""
         batches = []
-        for slabs in workers.batches(cut_slabs(matched, waits.by_rank, workers), size_of):
-            ranks = {rank for slab in slabs for rank in slab.crew.ranks.tolist()}
-            shift_ns = {rank: timeline.placements[rank].shift_ns for rank in ranks}
-            batches.append(Batch(slabs, shift_ns, timeline.window))
+        for slabs in workers.batches(call_batches(matched, waits.by_rank, workers), size_of):
+            ranks = {rank for slab in slabs for rank in slab.members.ranks.tolist()}
+            shift_ns = {rank: timeline.windows[rank].shift_ns for rank in ranks}
+            batches.append(Batch(slabs, shift_ns, timeline.extent))
         communicators = [each.communicator for each in matched.matches]
         return cls(
             parts=list(filter(None, workers.map(list_calls, batches))),

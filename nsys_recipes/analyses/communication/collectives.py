@@ -15,7 +15,7 @@ from ...common.arrays import Array, Rows, joined_rows, pair_key, split_key, sums
 from ...label.alignment.collectives import MessagePairs
 from ...label.groups.communicators import PAIR
 from ...label.matching.arrivals import UNMATCHED
-from ...label.matching.batches import MessageSlab, Series, Slab
+from ...label.matching.batches import CallBatch, MessageBatch, Series
 from ...label.matching.waits import Waited
 from ...label.timeline.timeline import Extent
 from ...trace.model import NONE, Columns
@@ -37,7 +37,7 @@ class Memberships(Columns):
 class Batch(NamedTuple):
     """A worker's task."""
 
-    slabs: list[Slab[Waited]]
+    slabs: list[CallBatch[Waited]]
     shift_ns: dict[int, int]  # by rank: from its own time to the timeline
     window: Extent
 
@@ -142,9 +142,9 @@ def _waits_for_the_peer(series: Series[Waited], places: Array, uncounted: list[A
     return wait_ns
 
 
-def _calls(slab: Slab[Waited], batch: Batch) -> Iterator[tuple[_Placed, Rows]]:
-    number = slab.crew.number
-    if not isinstance(slab, MessageSlab):
+def _calls(slab: CallBatch[Waited], batch: Batch) -> Iterator[tuple[_Placed, Rows]]:
+    number = slab.members.number
+    if not isinstance(slab, MessageBatch):
         placed, _ = _Placed.of(slab.read(), batch)
         kernels = placed.series.kernels
         yield placed, placed.rows(number, kernels.size.max(axis=0), kernels.wait_ns)

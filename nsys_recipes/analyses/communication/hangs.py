@@ -14,7 +14,7 @@ from ...bundle.summary import Finding
 from ...common.text import duration, rank_list
 from ...common.vocabulary import NS_PER_S, title
 from ...label.groups.communicators import BY_STREAM, Communicator
-from ...label.job import Decided
+from ...label.job import LabelledJob
 from ...label.matching.arrivals import UNMATCHED
 from ...label.ranks.rank import Rank
 from ...trace.model import NONE, Op
@@ -69,7 +69,7 @@ def _least_length_ns(rank: Rank, since_ns: int) -> int:
 class _Search:
     """Looks at how each rank's capture ends."""
 
-    def __init__(self, decided: Decided) -> None:
+    def __init__(self, decided: LabelledJob) -> None:
         self._decided = decided
         self._communicators: dict[tuple[int, int], Communicator] = {}
         self._by_key: dict[str, Communicator] = {}
@@ -127,7 +127,7 @@ class _Search:
         found = []
         for rank in self._decided.job.ranks:
             own = self._in_a_kernel(rank) or self._in_a_launch(rank)
-            window = self._decided.timeline.placements[rank.number].window
+            window = self._decided.timeline.windows[rank.number].extent
             if own and min(own.since_ns, rank.recording.last_ns) <= window.high_ns:
                 found.append(own)
         return sorted(found, key=lambda each: self._shared(each.rank, each.since_ns))
@@ -172,7 +172,7 @@ def _situation(first: _Stuck, all_stuck: list[_Stuck]) -> str:
     return text
 
 
-def _who_is_missing(absent: list[int], first: _Stuck, decided: Decided) -> str:
+def _who_is_missing(absent: list[int], first: _Stuck, decided: LabelledJob) -> str:
     if absent:
         subject = rank_list(absent).capitalize()
         return f"{subject} never arrived, or stopped recording just before."
@@ -181,7 +181,9 @@ def _who_is_missing(absent: list[int], first: _Stuck, decided: Decided) -> str:
     return "No rank is idle: look for calls in different orders, or a broken link."
 
 
-def _is_evident(first: _Stuck, absent: set[int], stuck: frozenset[int], decided: Decided) -> bool:
+def _is_evident(
+    first: _Stuck, absent: set[int], stuck: frozenset[int], decided: LabelledJob
+) -> bool:
     """Without a length it takes a clear majority, and without a culprit every member."""
     if first.length_ns is None:
         return 0 < len(absent) < len(stuck)
@@ -196,7 +198,7 @@ def _is_evident(first: _Stuck, absent: set[int], stuck: frozenset[int], decided:
     return first.length_ns >= _SHORTEST_WITHOUT_A_CULPRIT_NS
 
 
-def find_hang(decided: Decided) -> Hang | None:
+def find_hang(decided: LabelledJob) -> Hang | None:
     """It is described by the collective that holds most ranks, of those that lack one."""
     search = _Search(decided)
     all_stuck = search.stuck()
@@ -216,5 +218,5 @@ def find_hang(decided: Decided) -> Hang | None:
     at_fault = sorted(absent)
     text = f"{_situation(first, all_stuck)} {_who_is_missing(at_fault, first, decided)}"
     finding = Finding("hang", first.length_ns, None, text, tuple(at_fault))
-    shift_ns = decided.timeline.placements[first.rank.number].shift_ns
+    shift_ns = decided.timeline.windows[first.rank.number].shift_ns
     return Hang(finding, first.since_ns + shift_ns, stuck_ranks)

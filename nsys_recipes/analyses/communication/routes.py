@@ -7,7 +7,7 @@ import numpy as np
 
 from ...common.arrays import Array, groups, pair_key, renumber
 from ...label.matching.arrivals import UNMATCHED
-from ...label.matching.batches import MessageSlab, Slab, cut_slabs, size_of
+from ...label.matching.batches import CallBatch, MessageBatch, call_batches, size_of
 from ...label.matching.matches import MatchedJob
 from ...label.matching.waits import Waited, Waits
 from ...label.timeline.timeline import Timeline
@@ -44,7 +44,7 @@ class _Calls(Columns):
     @classmethod
     def of(cls, kernels: Waited, transfer_ns: Array, kept: Array) -> "_Calls":
         """`kernels` are members x calls."""
-        return cls(kernels.op[0], kernels.size[0], transfer_ns).take(kept & kernels.in_scope[0])
+        return cls(kernels.op[0], kernels.size[0], transfer_ns).take(kept & kernels.is_analysed[0])
 
 
 class _Route(NamedTuple):
@@ -69,9 +69,9 @@ def _messages(kernels: Waited) -> _Calls:
     return _Calls.of(kernels, (kernels.duration - kernels.wait_ns).min(axis=0), kept)
 
 
-def _time_calls(shelf: Shelf, slab: Slab[Waited]) -> list[tuple[list[int], Stored[_Calls]]]:
+def _time_calls(shelf: Shelf, slab: CallBatch[Waited]) -> list[tuple[list[int], Stored[_Calls]]]:
     """For each route, its sender and receiver if it has such, and its calls."""
-    if not isinstance(slab, MessageSlab):
+    if not isinstance(slab, MessageBatch):
         return [([], shelf.put(_collectives(slab.read().kernels)))]
     exchanged = slab.read()
     return [
@@ -103,18 +103,18 @@ def time_routes(
     communicators = [each.communicator for each in matched.matches]
     slabs = [
         slab
-        for slab in cut_slabs(matched, waits.by_rank, workers)
-        if isinstance(slab, MessageSlab) or communicators[slab.crew.number].complete
+        for slab in call_batches(matched, waits.by_rank, workers)
+        if isinstance(slab, MessageBatch) or communicators[slab.members.number].complete
     ]
     routes: dict[tuple[int, ...], _Route] = {}
     for slab, timed in zip(slabs, workers.each(_time_calls, slabs, size_of)):
-        communicator = communicators[slab.crew.number]
+        communicator = communicators[slab.members.number]
         for pair, calls in timed:
             first = pair[0] if pair else communicator.members[0].rank.number
             ranks = tuple(sorted(pair)) or communicator.ranks
-            steps = len(timeline.placements[first].scope.start)
+            steps = len(timeline.windows[first].analysed.start)
             route = _Route(communicator.role, ranks, steps, [])
-            routes.setdefault((slab.crew.number, *pair), route).parts.append(calls)
+            routes.setdefault((slab.members.number, *pair), route).parts.append(calls)
     summed = workers.each(
         _sum_up, routes.values(), lambda route: sum(map(len, route.parts)) + MEMBER_SIZE
     )

@@ -15,7 +15,7 @@ from ...common.text import ms, number_list, rank_list, significant, some
 from ...common.vocabulary import title
 from ...replay.ideal_fixes import USUAL_LINKS
 from ...trace.model import NONE
-from ..basis import Basis
+from ..facts import RunFacts
 from .routes import Transfers
 
 # A network's noise makes calls slower, never faster. So even a route's quick calls (its lower
@@ -51,19 +51,19 @@ class Route(NamedTuple):
         return self.median_ns - self.usual_ns
 
 
-def _likeness(transfers: Transfers, basis: Basis) -> Hashable:
+def _likeness(transfers: Transfers, facts: RunFacts) -> Hashable:
     """Calls of unknown size are taken to be equal only within a stage, and if equally many."""
-    hosts = {basis.hosts[rank] for rank in transfers.ranks}
+    hosts = {facts.hosts[rank] for rank in transfers.ranks}
     size: Hashable = transfers.size
     if transfers.size == NONE:
-        size = basis.stages.get(transfers.ranks[0]), transfers.calls
+        size = facts.stages.get(transfers.ranks[0]), transfers.calls
     return transfers.role, len(transfers.ranks), len(hosts), transfers.op, size
 
 
-def _compared_routes(all_transfers: list[Transfers], basis: Basis) -> Iterator[Route]:
+def _compared_routes(all_transfers: list[Transfers], facts: RunFacts) -> Iterator[Route]:
     alike: dict[Hashable, list[Transfers]] = defaultdict(list)
     for transfers in all_transfers:
-        alike[_likeness(transfers, basis)].append(transfers)
+        alike[_likeness(transfers, facts)].append(transfers)
     times: dict[tuple[str, tuple[int, ...]], list[list[float]]] = defaultdict(list)
     calls = Counter[tuple[str, tuple[int, ...]]]()
     for kind in alike.values():
@@ -78,7 +78,7 @@ def _compared_routes(all_transfers: list[Transfers], basis: Basis) -> Iterator[R
         yield Route(role, ranks, calls[role, ranks], *np.sum(own, axis=0))
 
 
-def _shared(slow: list[Route], routes: list[Route], basis: Basis) -> tuple[list[int], str]:
+def _shared(slow: list[Route], routes: list[Route], facts: RunFacts) -> tuple[list[int], str]:
     """The ranks at fault, and the sentence that says why. By default they are all the members."""
     members = sorted({rank for route in slow for rank in route.ranks})
     if len({route.ranks for route in slow}) == 1:
@@ -88,10 +88,10 @@ def _shared(slow: list[Route], routes: list[Route], basis: Basis) -> tuple[list[
         return in_all, f" They share {rank_list(in_all)}."
 
     def hosts_of(route: Route) -> set[str | None]:
-        return {basis.hosts[rank] for rank in route.ranks}
+        return {facts.hosts[rank] for rank in route.ranks}
 
     hosts = set.intersection(*map(hosts_of, slow)) - {None}
-    if len(hosts) == 1 and basis.has_several_hosts:
+    if len(hosts) == 1 and facts.has_several_hosts:
         host = hosts.pop()
         kinds = {(route.role, len(hosts_of(route))) for route in slow}
         through_it = [
@@ -100,7 +100,7 @@ def _shared(slow: list[Route], routes: list[Route], basis: Basis) -> tuple[list[
             if host in hosts_of(route) and (route.role, len(hosts_of(route))) in kinds
         ]
         if len(slow) >= _MOSTLY * len(through_it):
-            on_it = [rank for rank in members if basis.hosts[rank] == host]
+            on_it = [rank for rank in members if facts.hosts[rank] == host]
             return on_it, f" They share the host {host}."
     return members, ""
 
@@ -113,30 +113,30 @@ def _factor(route: Route) -> str:
     return significant(route.median_ns / max(route.usual_ns, 1))
 
 
-def slow_link(transfers: list[Transfers], basis: Basis) -> tuple[Finding | None, list[Route]]:
+def slow_link(transfers: list[Transfers], facts: RunFacts) -> tuple[Finding | None, list[Route]]:
     """One finding for all slow routes, about the costliest; and those routes."""
-    routes = list(_compared_routes(transfers, basis))
+    routes = list(_compared_routes(transfers, facts))
     slow = [
         route
         for route in routes
         if route.calls >= _FEWEST_CALLS and route.low_ns > _LEAST_FACTOR * route.usual_high_ns
     ]
     slow.sort(key=lambda route: -route.cost_ns)
-    if not slow or slow[0].cost_ns < _SMALLEST_COST * basis.step_ns:
+    if not slow or slow[0].cost_ns < _SMALLEST_COST * facts.step_ns:
         return None, []
     worst, *others = slow
     text = (
         f"{_name(worst)} takes {_factor(worst)} times as long to transfer as the same calls "
-        f"elsewhere: {ms(worst.cost_ns)} {basis.per} longer."
+        f"elsewhere: {ms(worst.cost_ns)} {facts.per} longer."
     )
     if others:
         names = [f"{_name(route)} ({_factor(route)} times)" for route in others]
         text += f" Also slow: {some(names, _ROUTES_IN_A_SENTENCE)}."
-    ranks, what_they_share = _shared(slow, routes, basis)
+    ranks, what_they_share = _shared(slow, routes, facts)
     text += what_they_share
-    if None in basis.hosts.values():
+    if None in facts.hosts.values():
         text += " The hosts are not recorded, so it may merely cross between two."
-    ceiling_ns = round(min(sum(route.cost_ns for route in slow), basis.room_ns))
+    ceiling_ns = round(min(sum(route.cost_ns for route in slow), facts.room_ns))
     finding = Finding(
         "slow-link", round(worst.cost_ns), ceiling_ns, text, tuple(ranks), scenario=USUAL_LINKS
     )

@@ -19,7 +19,7 @@ def classes(subject: Subject) -> Iterator[tuple[str, Rows]]:
     totals = np.zeros((3, len(PHASES) * len(CLASSES)), np.int64)
     by_name = np.zeros((2, len(names.telling) * len(CLASSES)), np.int64)
     for part in batches(len(kernels)):
-        clipped = Clipped.of(kernels.take(part).spans, subject.plan.placement)
+        clipped = Clipped.of(kernels.take(part).spans, subject.plan.window)
         kernel_class = purposes.kernel_class[part]
         key = purposes.phase[part].astype(np.intp) * len(CLASSES) + kernel_class
         totals += [sums(key, values, totals.shape[1]) for values in clipped]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 import pandas as pd
 
-from ...bundle.periods import per_period, per_rank
+from ...bundle.step_means import per_rank, per_step
 from ...bundle.summary import Arithmetic, Finding
 from ...common import scenarios
 from ...common.text import ms, shapes, shorten
@@ -14,7 +14,7 @@ from ...common.vocabulary import (
     FLOP_PER_NS_AT_ONE_TFLOPS,
     MEMORY_BOUND_CLASSES,
 )
-from ..basis import Basis
+from ..facts import RunFacts
 from ..tables import Measured
 
 # Every model has some such kernels. From this part of a step on, they are worth a finding.
@@ -49,8 +49,8 @@ def arithmetic(measured: Measured) -> Arithmetic:
     rows = measured.operator_sums
     if rows is not None and (total := rows.sum(numeric_only=True))["step_flops"]:
         classes = measured.classes[measured.classes["class"].isin(ARITHMETIC_CLASSES)]
-        all_ns = classes["step_ns"].sum() + measured.periods["graph_ns"].sum()
-        flops = total["step_flops"] / len(measured.periods)
+        all_ns = classes["step_ns"].sum() + measured.analysed_steps["graph_ns"].sum()
+        flops = total["step_flops"] / len(measured.analysed_steps)
         share = total["step_counted_ns"] / max(all_ns, 1)
         if total["step_flops_with_peak"] >= _MOSTLY * total["step_flops"]:
             per_ns = total["step_flops_with_peak"] / total["step_at_peak_ns"]
@@ -58,47 +58,47 @@ def arithmetic(measured: Measured) -> Arithmetic:
     return Arithmetic(flops, share, peak, *_gemm_peak(measured.formats))
 
 
-def _ceiling_ns(by_rank: pd.DataFrame, basis: Basis) -> int:
-    return round(min(basis.on_any_path(by_rank.sum(axis=1)), basis.step_ns))
+def _ceiling_ns(by_rank: pd.DataFrame, facts: RunFacts) -> int:
+    return round(min(facts.on_any_path(by_rank.sum(axis=1)), facts.step_ns))
 
 
 def _saving(measured: Measured, saved_ns: float, classes: Collection[str]) -> str | None:
     """The scenario in which those classes together take so much less."""
-    times = per_period(measured, measured.classes[measured.classes["class"].isin(classes)], "class")
+    times = per_step(measured, measured.classes[measured.classes["class"].isin(classes)], "class")
     if times.empty:
         return None
     return scenarios.of_factor(times.index, max(1 - saved_ns / times.sum(), 0))
 
 
-def _memory_bound(measured: Measured, basis: Basis) -> Iterator[Finding]:
+def _memory_bound(measured: Measured, facts: RunFacts) -> Iterator[Finding]:
     rows = measured.classes[measured.classes["class"].isin(MEMORY_BOUND_CLASSES)]
-    times = per_period(measured, rows, "class")
-    if times.sum() < _NOTABLE * basis.step_ns or times.empty:
+    times = per_step(measured, rows, "class")
+    if times.sum() < _NOTABLE * facts.step_ns or times.empty:
         return
     parts = ", ".join(f"{CLASS_WORDS[name]} {ms(ns)}" for name, ns in times.items())
-    text = f"Kernels that mostly move data take {basis.amount(times.sum())}: {parts}."
+    text = f"Kernels that mostly move data take {facts.amount(times.sum())}: {parts}."
     kernels = measured.kernels[measured.kernels["class"].isin(MEMORY_BOUND_CLASSES)]
-    for name, ns in per_period(measured, kernels, "name").head(1).items():
+    for name, ns in per_step(measured, kernels, "name").head(1).items():
         text += f" The largest is {shorten(name, _LONGEST_NAME)} ({ms(ns)})."
     yield Finding(
         "compute",
         round(times.sum()),
-        _ceiling_ns(per_rank(measured, rows, "class"), basis),
+        _ceiling_ns(per_rank(measured, rows, "class"), facts),
         text,
         scenario=scenarios.of_factor(times.index, _SUPPOSED_FACTOR),
         remedy="Fuse them, with torch.compile or fused norms, activations and attention.",
     )
 
 
-def _without_tensor_cores(measured: Measured, basis: Basis) -> Iterator[Finding]:
+def _without_tensor_cores(measured: Measured, facts: RunFacts) -> Iterator[Finding]:
     rows = measured.formats[measured.formats["format"] == "fp32"]
-    cost_ns = per_period(measured, rows, "format").sum()
-    if cost_ns and cost_ns >= _NOTABLE * basis.step_ns:
-        text = f"Matrix products in FP32 take {basis.amount(cost_ns)}, and use no tensor cores."
+    cost_ns = per_step(measured, rows, "format").sum()
+    if cost_ns and cost_ns >= _NOTABLE * facts.step_ns:
+        text = f"Matrix products in FP32 take {facts.amount(cost_ns)}, and use no tensor cores."
         yield Finding(
             "compute",
             round(cost_ns),
-            _ceiling_ns(per_rank(measured, rows, "format"), basis),
+            _ceiling_ns(per_rank(measured, rows, "format"), facts),
             text,
             scenario=_saving(measured, (1 - _SUPPOSED_FACTOR) * cost_ns, ["gemm"]),
             remedy="Use BF16, or allow TF32 (torch.set_float32_matmul_precision).",
@@ -106,19 +106,19 @@ def _without_tensor_cores(measured: Measured, basis: Basis) -> Iterator[Finding]
 
 
 def _far_from_the_peak(
-    measured: Measured, by_rank: pd.DataFrame, basis: Basis
+    measured: Measured, by_rank: pd.DataFrame, facts: RunFacts
 ) -> Iterator[Finding]:
     """A small product is bound by memory, so each counts with the nearer of its two peaks."""
     rows = measured.operators.dropna(subset="peak_share")
     share = rows[["peak_share", "bandwidth_share"]].astype(float).max(axis=1)
-    time_ns = rows["step_ns"] / len(measured.periods)
+    time_ns = rows["step_ns"] / len(measured.analysed_steps)
     shortfall_ns = time_ns * (1 - share / _ATTAINABLE).clip(0)
-    if rows.empty or shortfall_ns.sum() <= _NOTABLE_SHORTFALL * basis.step_ns:
+    if rows.empty or shortfall_ns.sum() <= _NOTABLE_SHORTFALL * facts.step_ns:
         return
     worst = rows.loc[shortfall_ns.idxmax()]
     text = (
         f"Operators that stay below {_ATTAINABLE:.0%} of the GPU's peak lose "
-        f"{basis.amount(shortfall_ns.sum())} by that. Most is lost in {worst['operator']} "
+        f"{facts.amount(shortfall_ns.sum())} by that. Most is lost in {worst['operator']} "
         f"({shapes(worst['shapes'])}), which reaches {worst['peak_share']:.0%} in "
         f"{ms(time_ns[worst.name])}."
     )
@@ -127,16 +127,16 @@ def _far_from_the_peak(
     yield Finding(
         "compute",
         round(shortfall_ns.sum()),
-        _ceiling_ns(per_rank(measured, above_peak, "class"), basis),
+        _ceiling_ns(per_rank(measured, above_peak, "class"), facts),
         text,
         scenario=_saving(measured, shortfall_ns.sum(), ARITHMETIC_CLASSES),
         remedy="Give them larger shapes, in multiples of 64, as with larger micro-batches.",
     )
 
 
-def of_compute(measured: Measured, basis: Basis) -> Iterator[Finding]:
+def of_compute(measured: Measured, facts: RunFacts) -> Iterator[Finding]:
     """Costs are sums of durations."""
-    yield from _memory_bound(measured, basis)
-    yield from _without_tensor_cores(measured, basis)
+    yield from _memory_bound(measured, facts)
+    yield from _without_tensor_cores(measured, facts)
     if measured.operator_sums is not None:
-        yield from _far_from_the_peak(measured, measured.operator_sums, basis)
+        yield from _far_from_the_peak(measured, measured.operator_sums, facts)

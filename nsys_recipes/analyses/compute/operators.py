@@ -100,7 +100,7 @@ def _calls(subject: Subject, rows: Array) -> pd.DataFrame:
     least_first = np.lexsort((kernels.duration, is_arithmetic))
     main[call[least_first]] = least_first
 
-    clipped = Clipped.of(kernels.spans, subject.plan.placement)
+    clipped = Clipped.of(kernels.spans, subject.plan.window)
     whole_ns, window_ns, step_ns, step_arithmetic_ns = (
         sums(call, ns, len(example))
         for ns in (kernels.duration, *clipped[1:], clipped.step_ns * is_arithmetic)
@@ -163,7 +163,7 @@ def _formats(subject: Subject) -> Rows:
     """The time of matrix products by the format that their names give, and the peak for that."""
     kernels = subject.trace.kernels
     rows = np.flatnonzero(subject.purposes.kernel_class == CLASSES.index("gemm"))
-    step_ns = Clipped.of(kernels.spans.take(rows), subject.plan.placement).step_ns
+    step_ns = Clipped.of(kernels.spans.take(rows), subject.plan.window).step_ns
     names = np.array([arithmetic_format(name) or "" for name in subject.trace.kernel_names], object)
     code, formats = pd.factorize(names)
     return {

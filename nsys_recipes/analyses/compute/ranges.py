@@ -10,7 +10,7 @@ from ...common.arrays import Array, Rows, batches, combinations, distinct, sums
 from ...common.vocabulary import COMPUTE, LABELS
 from ...label.kernels.phases import Phase
 from ...label.kernels.range_tree import RangeTree
-from ...label.timeline.timeline import Placement
+from ...label.timeline.timeline import RankWindow
 from ...trace.intervals import Spans, covered, union
 from ...trace.model import Kernels
 from ..clipping import Clipped, HostClock, at_most
@@ -43,13 +43,13 @@ def by_path(tree: RangeTree, totals: Rows, most_rows: int) -> Rows:
     return {name: table[name].to_numpy(values.dtype) for name, values in rows.items()}
 
 
-def exposed_times(kernels: Spans, compute: Spans, placement: Placement) -> tuple[Array, Array]:
+def exposed_times(kernels: Spans, compute: Spans, window: RankWindow) -> tuple[Array, Array]:
     """For each communication kernel, its exposed time in the window and in the steady steps.
 
     Where k of them run and no compute does, each gets 1/k. That is summed along the time, and a
     kernel's time is the difference of the sums at its two ends.
     """
-    edges = distinct(*kernels, *placement.scope, np.array(placement.window))
+    edges = distinct(*kernels, *window.analysed, np.array(window.extent))
     segments = Spans(edges[:-1], edges[1:])
     first, last = (np.searchsorted(edges, side) for side in kernels)
     starting, ending = (np.bincount(side, minlength=len(edges)) for side in (first, last))
@@ -60,14 +60,14 @@ def exposed_times(kernels: Spans, compute: Spans, placement: Placement) -> tuple
         so_far = np.append(0, np.cumsum(each_ns * (length_ns > 0)))
         return np.asarray(so_far[last] - so_far[first])
 
-    clipped = Clipped.of(segments, placement)
+    clipped = Clipped.of(segments, window)
     return within(clipped.window_ns), within(clipped.step_ns)
 
 
 def _entries(subject: Subject) -> Array:
     """How often each path was entered while the host launched the window's work."""
     trace, tree = subject.trace, subject.purposes.tree
-    low_ns, high_ns = subject.plan.placement.window
+    low_ns, high_ns = subject.plan.window.extent
     ranges = trace.ranges
     counts = tree.is_annotation.copy()
     if any((work.start[:1] < low_ns).any() for work in trace.gpu_work):
@@ -84,7 +84,7 @@ def _compute_totals(subject: Subject) -> Rows:
     totals = {name: np.zeros(path_count, np.int64) for name in names}
     for part in batches(len(kernels)):
         path = purposes.tree.path_at(purposes.range_row[part]).astype(np.intp)
-        clipped = Clipped.of(kernels.take(part).spans, subject.plan.placement)
+        clipped = Clipped.of(kernels.take(part).spans, subject.plan.window)
         computes = subject.label[part] == COMPUTE
         is_backward = computes & (purposes.phase[part] == Phase.BACKWARD)
         totals["kernels"] += sums(path, clipped.counts, path_count)
@@ -100,7 +100,7 @@ def _by_layer(subject: Subject, rows: Array, kernels: Kernels, exposed: Rows) ->
     range_row = subject.purposes.range_row[rows]
     path, layer, role = tree.path_at(range_row), tree.layers_at(range_row), subject.label[rows]
     code, example = combinations(path, layer, role)
-    clipped = Clipped.of(kernels.spans, subject.plan.placement)
+    clipped = Clipped.of(kernels.spans, subject.plan.window)
     values = {"count": clipped.counts, "duration_ns": clipped.window_ns} | exposed
     table = {
         "path": np.array(tree.paths, object)[path[example]],
@@ -123,7 +123,7 @@ def ranges(subject: Subject) -> Iterator[tuple[str, Rows]]:
     rows = np.flatnonzero(~computes)
     communication = kernels.take(rows)
     compute = union(kernels.start[computes], kernels.end[computes])
-    times = exposed_times(communication.spans, compute, subject.plan.placement)
+    times = exposed_times(communication.spans, compute, subject.plan.window)
     exposed = dict(zip(("exposed_ns", "step_exposed_ns"), times))
     path = tree.path_at(subject.purposes.range_row[rows])
     totals |= {name: sums(path, ns, len(tree.paths)) for name, ns in exposed.items()}

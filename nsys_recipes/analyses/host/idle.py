@@ -42,7 +42,7 @@ class _Places:
 
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
-        self._scope = union(*subject.plan.placement.scope)
+        self._scope = union(*subject.plan.window.analysed)
         self._tree = subject.purposes.tree
         self._calls = calls = calls_of_launchers(subject)
         self._host_edges = distinct(*subject.trace.ranges.spans, *calls.spans)
@@ -126,7 +126,7 @@ def idle(subject: Subject) -> Iterator[tuple[str, Rows]]:
     plan, tree = subject.plan, subject.purposes.tree
     places = _Places(subject)
     parts = [pd.DataFrame(np.zeros((0, len(_KEYS + _SUMS)), np.int64), columns=_KEYS + _SUMS)]
-    for pieces in empty_pieces(subject.trace, *plan.placement.window):
+    for pieces in empty_pieces(subject.trace, *plan.window.extent):
         parts += places.sums(pieces)
     table = pd.concat(parts).astype(np.int64).groupby(_KEYS, as_index=False).sum()
 

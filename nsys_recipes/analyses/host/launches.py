@@ -17,7 +17,7 @@ def _host_figures(subject: Subject) -> tuple[float, float]:
 
     A call that is slow while the GPU is busy waits for it, as a launch does when the queue is full.
     """
-    trace, scope = subject.trace, subject.plan.placement.scope
+    trace, scope = subject.trace, subject.plan.window.analysed
     if not trace.origin.has_cuda_calls:
         return np.nan, np.nan
     clock = HostClock(trace)
@@ -35,7 +35,7 @@ def _host_figures(subject: Subject) -> tuple[float, float]:
 @rank_analysis
 def launches(subject: Subject) -> Iterator[tuple[str, Rows]]:
     """Of the work that starts within the steady steps. A graph counts once for the lead."""
-    trace, scope = subject.trace, subject.plan.placement.scope
+    trace, scope = subject.trace, subject.plan.window.analysed
     if not trace.has_launches or not len(scope.start):
         return
     kernels, graphs = trace.gpu_work

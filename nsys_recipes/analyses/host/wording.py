@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ...bundle import paths
-from ...bundle.periods import per_period, per_rank
+from ...bundle.step_means import per_rank, per_step
 from ...bundle.summary import Finding
 from ...bundle.tables import RunTables
 from ...common.arrays import as_floats
@@ -12,7 +12,7 @@ from ...common.text import ms, ms_range
 from ...common.vocabulary import CAUSED_BY_THE_HOST, IDLE_WORDS
 from ...findings.causes import Causes
 from ...replay.ideal_fixes import NO_HOST
-from ..basis import Basis
+from ..facts import RunFacts
 
 # A cause is named from this part of Empty on.
 _WORTH_A_MENTION = 0.1
@@ -30,7 +30,7 @@ _OUT_OF_PROPORTION = 1.25
 def _where(run: RunTables, ranks: Collection[int]) -> str:
     """A sentence, if one place has much of those ranks' Empty."""
     idle = run.idle[run.idle["rank"].isin(ranks)]
-    periods = max(run.periods["rank"].isin(ranks).sum(), 1)
+    periods = max(run.analysed_steps["rank"].isin(ranks).sum(), 1)
     found = paths.main_place(idle.set_index("place")["step_ns"] / periods)
     if found is None:
         return ""
@@ -45,14 +45,14 @@ def _where(run: RunTables, ranks: Collection[int]) -> str:
 
 def main_idle_cause(run: RunTables) -> str:
     """The one that has most of Empty."""
-    return str(next(iter(per_period(run, run.idle, "cause").index), "unknown"))
+    return str(next(iter(per_step(run, run.idle, "cause").index), "unknown"))
 
 
 def why_empty(run: RunTables) -> str:
     """The end of a sentence about Empty: its causes, and then its place."""
-    times = per_period(run, run.idle, "cause")
+    times = per_step(run, run.idle, "cause")
     least_ns = _WORTH_A_MENTION * times.sum()
-    after_sync_ns = per_period(run, run.idle, "cause", "step_after_sync_ns").sum()
+    after_sync_ns = per_step(run, run.idle, "cause", "step_after_sync_ns").sum()
     phrases = []
     for cause, ns in times[times >= least_ns].drop("unknown", errors="ignore").items():
         phrases.append(f"{ms(ns)} is {IDLE_WORDS[cause]}")
@@ -61,36 +61,36 @@ def why_empty(run: RunTables) -> str:
     return (f": {', '.join(phrases)}." if phrases else ".") + _where(run, run.ranks["rank"])
 
 
-def _host_bound(run: RunTables, basis: Basis) -> Finding | None:
+def _host_bound(run: RunTables, facts: RunFacts) -> Finding | None:
     """A GPU's own time leaves out its waiting, for the host or for peers.
 
     Where a host's calls are not recorded, it has at least needed the time that its GPU starved.
     """
     if run.steps.empty or run.launches.empty or run.idle.empty:
         return None
-    mean = as_floats(run.periods).fillna(0).groupby("rank").mean()
+    mean = as_floats(run.analysed_steps).fillna(0).groupby("rank").mean()
     waiting_ns = mean.filter(like="_exposed_wait_ns").sum(axis=1)
     gpu_ns = mean["window_ns"] - mean["empty_ns"] - waiting_ns
     host_ns = run.launches.set_index("rank")["host_ns"].astype(float).reindex(mean.index)
     host_ns = host_ns.fillna(mean["starved_ns"])
     all_are_slow = (host_ns >= _ABOUT_AS_SLOW * gpu_ns).all()
     cost_ns = per_rank(run, run.idle, "cause").filter(CAUSED_BY_THE_HOST).sum(axis=1).max()
-    if not all_are_slow or cost_ns < _LEAST_STARVED * basis.step_ns:
+    if not all_are_slow or cost_ns < _LEAST_STARVED * facts.step_ns:
         return None
 
     needed = ms_range(host_ns.min(), host_ns.max())
     text = (
         f"The job is host-bound: each host needs {needed} to launch a step that keeps its GPU busy "
-        f"for {ms(gpu_ns.mean())}, and a GPU waits for up to {basis.amount(cost_ns)}. The "
+        f"for {ms(gpu_ns.mean())}, and a GPU waits for up to {facts.amount(cost_ns)}. The "
         "profiler's own cost may be the reason: compare with the step time of a run without it."
     )
-    ceiling_ns = round(max(basis.room_ns, cost_ns))
+    ceiling_ns = round(max(facts.room_ns, cost_ns))
     return Finding("host-bound", round(cost_ns), ceiling_ns, text, scenario=NO_HOST)
 
 
-def with_hosts(causes: Causes, run: RunTables, basis: Basis) -> list[Finding]:
+def with_hosts(causes: Causes, run: RunTables, facts: RunFacts) -> list[Finding]:
     """The findings about causes, with slow hosts' places, and with `host-bound` if that holds."""
-    bound = _host_bound(run, basis)
+    bound = _host_bound(run, facts)
     slow_hosts = {each.rank for each in causes.stragglers or () if each.cause == "host"}
     findings = [bound] if bound else []
     for finding in causes.findings:

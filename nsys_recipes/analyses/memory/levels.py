@@ -8,17 +8,17 @@ import pandas as pd
 
 from ...common.arrays import Array, Rows
 from ...common.vocabulary import MEMORY_LEVELS, NO_RANGE, PHASES
-from ...label.timeline.timeline import Placement
+from ...label.timeline.timeline import RankWindow
 from ...trace.intervals import last_at_or_before
 from ...trace.model import NONE, MemoryEvents, Trace
 from ..clipping import HostClock
 from ..registry import Subject, rank_analysis
 
 
-def in_window(trace: Trace, placement: Placement) -> MemoryEvents:
+def in_window(trace: Trace, window: RankWindow) -> MemoryEvents:
     """All events, unless the time flags cut the window. The level at its start is the first."""
     events = trace.memory
-    low_ns, high_ns = placement.window
+    low_ns, high_ns = window.extent
     if any((work.end > high_ns).any() for work in trace.gpu_work):
         events = events.take(events.time <= high_ns)
     if any((work.start[:1] < low_ns).any() for work in trace.gpu_work):
@@ -44,7 +44,7 @@ def _growth(subject: Subject, events: MemoryEvents, level: Array) -> tuple[float
 
     Each step is looked at when its last kernel is launched, which is the same point of the program.
     """
-    steps = subject.plan.placement.steps
+    steps = subject.plan.window.steps
     if len(steps) <= 1 or not subject.trace.has_launches:
         return np.nan, np.nan
     ends = HostClock(subject.trace).at(steps.end)
@@ -58,12 +58,12 @@ def _circumstances(subject: Subject, events: MemoryEvents, row: int) -> Rows:
     if row > 0:
         kernels, tree = subject.trace.kernels, subject.purposes.tree
         time = events.time[row : row + 1]
-        time_ns = time[0] + subject.plan.placement.shift_ns
+        time_ns = time[0] + subject.plan.window.shift_ns
         thread = events.thread[row : row + 1]
         if len(later := np.flatnonzero(kernels.launch >= time[0])):
             following = later[[kernels.launch[later].argmin()]]
             phase = PHASES[subject.purposes.phase[following[0]]]
-            kernel_ns = kernels.start[following[0]] + subject.plan.placement.shift_ns
+            kernel_ns = kernels.start[following[0]] + subject.plan.window.shift_ns
             thread = np.where(thread == NONE, kernels.thread[following], thread)
         path = tree.paths[tree.path_at(tree.rows_at(thread, time))[0]]
     return {
@@ -77,14 +77,14 @@ def _circumstances(subject: Subject, events: MemoryEvents, row: int) -> Rows:
 @rank_analysis
 def memory(subject: Subject) -> Iterator[tuple[str, Rows]]:
     """The peak's circumstances and the growth are those of the innermost level that is recorded."""
-    events = in_window(subject.trace, subject.plan.placement)
+    events = in_window(subject.trace, subject.plan.window)
     if not len(events):
         return
     levels = {name: getattr(events, name) for name in MEMORY_LEVELS}
     known = [level for level in levels.values() if level[0] != NONE]
     rows = _sampled(events, known, subject.plan.most_samples)
     samples = {name: level[rows].astype(np.int64) for name, level in levels.items()}
-    yield "memory", {"time_ns": events.time[rows] + subject.plan.placement.shift_ns} | samples
+    yield "memory", {"time_ns": events.time[rows] + subject.plan.window.shift_ns} | samples
 
     peaks = {name: np.nan if level[0] == NONE else level.max() for name, level in levels.items()}
     capacity = subject.trace.origin.gpu.capacity_bytes or np.nan

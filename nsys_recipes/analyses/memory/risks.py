@@ -8,7 +8,7 @@ from ...bundle import paths
 from ...bundle.summary import Finding
 from ...bundle.tables import RunTables
 from ...common.text import plural, size
-from ..basis import Basis
+from ..facts import RunFacts
 
 # With less of the capacity free, a slightly longer batch can end the job.
 _LEAST_HEADROOM = 0.05
@@ -23,8 +23,8 @@ _STEPS_OF_A_RUN = 100_000
 _MUCH_UNUSED = 0.15
 
 
-def _who(row: pd.Series, basis: Basis) -> str:
-    stage = basis.stages.get(row["rank"])
+def _who(row: pd.Series, facts: RunFacts) -> str:
+    stage = facts.stages.get(row["rank"])
     return f"rank {row['rank']}" + ("" if stage is None else f" (stage {stage})")
 
 
@@ -34,18 +34,18 @@ def _finding(text: str, rows: pd.DataFrame, remedy: str) -> Finding:
     return Finding("memory", None, None, text, tuple(sorted(rows["rank"].tolist())), remedy=remedy)
 
 
-def _nearly_full(peaks: pd.DataFrame, basis: Basis) -> Iterator[Finding]:
+def _nearly_full(peaks: pd.DataFrame, facts: RunFacts) -> Iterator[Finding]:
     full = peaks[peaks["headroom_bytes"] < _LEAST_HEADROOM * peaks["capacity_bytes"]]
     if not full.empty:
         row = full.loc[full["headroom_bytes"].idxmin()]
         free, capacity = size(max(row["headroom_bytes"], 0)), size(row["capacity_bytes"])
-        text = f"Memory is nearly full on {_who(row, basis)}: at most {free} of {capacity} is free"
+        text = f"Memory is nearly full on {_who(row, facts)}: at most {free} of {capacity} is free"
         where = f" (range {paths.last_names(row['path'])})" if isinstance(row["path"], str) else ""
         remedy = "Recompute activations, shard the optimizer, or take smaller micro-batches."
         yield _finding(f"{text} at the peak{where}.", full, remedy)
 
 
-def _growing(peaks: pd.DataFrame, steps: pd.Series, basis: Basis) -> Iterator[Finding]:
+def _growing(peaks: pd.DataFrame, steps: pd.Series, facts: RunFacts) -> Iterator[Finding]:
     changes = peaks["rank"].map(steps).astype(float) - 1
     rises, growth = peaks["growing_steps"].astype(float), peaks["growth_bytes"]
     until_full = peaks["headroom_bytes"].astype(float) / growth.where(growth > 0)
@@ -55,7 +55,7 @@ def _growing(peaks: pd.DataFrame, steps: pd.Series, basis: Basis) -> Iterator[Fi
         worst = until_full[growing.index].idxmin()
         row = peaks.loc[worst]
         text = (
-            f"Memory grows by {size(row['growth_bytes'])} a step on {_who(row, basis)}. If that "
+            f"Memory grows by {size(row['growth_bytes'])} a step on {_who(row, facts)}. If that "
             f"goes on, the GPU is full in {plural(max(int(until_full[worst]), 0), 'step')}. A leak "
             "does that, and so does a cache that fills."
         )
@@ -63,22 +63,22 @@ def _growing(peaks: pd.DataFrame, steps: pd.Series, basis: Basis) -> Iterator[Fi
         yield _finding(text, growing, remedy)
 
 
-def _unused(peaks: pd.DataFrame, basis: Basis) -> Iterator[Finding]:
+def _unused(peaks: pd.DataFrame, facts: RunFacts) -> Iterator[Finding]:
     wasteful = peaks[peaks["unused_bytes"].fillna(0) > _MUCH_UNUSED * peaks["capacity_bytes"]]
     if not wasteful.empty:
         row = wasteful.loc[wasteful["unused_bytes"].idxmax()]
         text = (
-            f"On {_who(row, basis)}, {size(row['unused_bytes'])} of the allocator's pool of "
+            f"On {_who(row, facts)}, {size(row['unused_bytes'])} of the allocator's pool of "
             f"{size(row['peak_reserved_bytes'])} is unused even at the peak. It is fragmented, or "
             "left from before the capture."
         )
         yield _finding(text, wasteful, "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.")
 
 
-def of_memory(run: RunTables, basis: Basis) -> Iterator[Finding]:
+def of_memory(run: RunTables, facts: RunFacts) -> Iterator[Finding]:
     """They cost no time, so they have no cost. All need the GPU's capacity."""
     peaks = run.memory_peaks.dropna(subset="capacity_bytes")
     if not peaks.empty:
-        yield from _nearly_full(peaks, basis)
-        yield from _growing(peaks, run.ranks.set_index("rank")["steps"], basis)
-        yield from _unused(peaks, basis)
+        yield from _nearly_full(peaks, facts)
+        yield from _growing(peaks, run.ranks.set_index("rank")["steps"], facts)
+        yield from _unused(peaks, facts)

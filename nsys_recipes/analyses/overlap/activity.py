@@ -21,25 +21,25 @@ from ...trace import intervals
 from ...trace.intervals import Spans
 from ...trace.model import NONE
 from ..plan import Plan
-from .tracks import Lane, SweptLanes
+from .tracks import SweptTracks, Track
 
 
 class _Sets(NamedTuple):
     """Set i of members is members[offsets[i] : offsets[i + 1]]."""
 
-    of_lanes: Array  # for each set of lanes, the number of its set of members
+    of_tracks: Array  # for each set of tracks, the number of its set of members
     offsets: Array
     members: Array
 
 
-def _sets_of_members(by_lane: SweptLanes, member_of_lane: Array, empty: int) -> _Sets:
-    """Sets that differ only in phases become one. That of no lanes gets the member `empty`."""
-    pairs, count = by_lane.memberships, by_lane.swept.set_count
-    without_lanes = np.setdiff1d(np.arange(count), pairs.set)
+def _sets_of_members(by_track: SweptTracks, member_of_track: Array, empty: int) -> _Sets:
+    """Sets that differ only in phases become one. That of no tracks gets the member `empty`."""
+    pairs, count = by_track.memberships, by_track.swept.set_count
+    without_tracks = np.setdiff1d(np.arange(count), pairs.set)
     which_set, member = split_key(
         distinct(
-            pair_key(pairs.set, member_of_lane[pairs.lane]),
-            pair_key(without_lanes, np.full(len(without_lanes), empty)),
+            pair_key(pairs.set, member_of_track[pairs.track]),
+            pair_key(without_tracks, np.full(len(without_tracks), empty)),
         )
     )
     offsets = np.searchsorted(which_set, np.arange(count + 1))
@@ -71,7 +71,7 @@ def _rows_of_the_pooled(members: Array) -> Rows:
     return zeros | {"set": np.full(len(members), SET_OF_THE_POOLED), "member": members}
 
 
-def _described(members: list[Lane]) -> Rows:
+def _described(members: list[Track]) -> Rows:
     """With one more row, for "empty"."""
     rows = [(each.kind, each.stream, each.communicator, LABELS[each.label]) for each in members]
     kind, stream, communicator, label = zip(*rows, ("empty", NONE, "", "empty"))
@@ -83,23 +83,23 @@ def _described(members: list[Lane]) -> Rows:
     }
 
 
-def activity(by_lane: SweptLanes, plan: Plan) -> Rows:
+def activity(by_track: SweptTracks, plan: Plan) -> Rows:
     """The rank's rows of that table. The phases of a communicator count as one member here."""
-    members = list(dict.fromkeys([*(lane.member for lane in by_lane.lanes), *by_lane.pooled]))
+    members = list(dict.fromkeys([*(track.member for track in by_track.tracks), *by_track.pooled]))
     number_of = {member: number for number, member in enumerate(members)}
-    member_of_lane = np.array([number_of[lane.member] for lane in by_lane.lanes], np.int64)
-    sets = _sets_of_members(by_lane, member_of_lane, empty=len(members))
+    member_of_track = np.array([number_of[track.member] for track in by_track.tracks], np.int64)
+    sets = _sets_of_members(by_track, member_of_track, empty=len(members))
 
     def time_in(over: Spans) -> Array:
-        of_lanes = intervals.time_by_set(by_lane.swept, over)
-        return sums(sets.of_lanes, of_lanes, len(sets.offsets) - 1)
+        of_tracks = intervals.time_by_set(by_track.swept, over)
+        return sums(sets.of_tracks, of_tracks, len(sets.offsets) - 1)
 
-    ranges, step_ns = plan.ranges, time_in(plan.placement.scope)
+    ranges, step_ns = plan.ranges, time_in(plan.window.analysed)
     parts = [
         _rows(sets, subrange, time_in(ranges.take(np.array([subrange]))), step_ns)
         for subrange in range(len(ranges.start))
     ]
-    pooled = np.array([number_of[member] for member in by_lane.pooled], np.int64)
+    pooled = np.array([number_of[member] for member in by_track.pooled], np.int64)
     rows = joined_rows([*parts, _rows_of_the_pooled(pooled)])
     member = rows.pop("member")
     return rows | {name: values[member] for name, values in _described(members).items()}

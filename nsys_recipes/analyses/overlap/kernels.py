@@ -118,8 +118,8 @@ def _kernel_rows(batch: _Batch, names: Names, subject: Subject) -> pa.RecordBatc
     duration = batch.duration
     columns = {
         "Name": parts.coded_text(short_code[batch.name], list(short_names)),
-        "Start": batch.start + plan.placement.shift_ns,
-        "End": batch.end + plan.placement.shift_ns,
+        "Start": batch.start + plan.window.shift_ns,
+        "End": batch.end + plan.window.shift_ns,
         "PID": np.full(len(batch), origin.pid),
         "DeviceID": np.full(len(batch), origin.device),
         "Communication Overlap": parts.percent(batch.communication_ns, duration),
@@ -153,7 +153,7 @@ def overlap(subject: Subject) -> Iterator[tuple[str, Rows]]:
         if subject.kernel_parts:
             part = parts.part_writer(subject.kernel_parts, plan.rank, parts.KERNEL_ROWS)
             writer = stack.enter_context(part)
-        for batch in overlaps.batches(*plan.placement.window):
+        for batch in overlaps.batches(*plan.window.extent):
             if writer is not None:
                 writer.write_batch(_kernel_rows(batch, overlaps.names, subject))
             by_name = batch.sums("name")

@@ -26,9 +26,7 @@ def _inks(sweep: RankSweep) -> Array:
 def strips(sweep: RankSweep, plan: Plan) -> Rows:
     """Each sample is what runs in the middle of its interval, which keeps shares unbiased."""
     shown = tuple(plan.in_own_time(np.array(plan.shown)).tolist())
-    stretches = [
-        each for each in dict.fromkeys([plan.placement.window, shown]) if each[0] < each[1]
-    ]
+    stretches = [each for each in dict.fromkeys([plan.window.extent, shown]) if each[0] < each[1]]
     inks = _inks(sweep)
     middles = (np.arange(plan.strip_samples) + 0.5) / plan.strip_samples
     samples = np.empty(len(stretches), object)
@@ -36,5 +34,5 @@ def strips(sweep: RankSweep, plan: Plan) -> Rows:
         moments = low_ns + (middles * (high_ns - low_ns)).astype(np.int64)
         sets = sweep.swept.sets[last_at_or_before(sweep.swept.edges, moments)]
         samples[row] = inks[:, sets].tobytes()
-    start, end = np.array(stretches, np.int64).reshape(-1, 2).T + plan.placement.shift_ns
+    start, end = np.array(stretches, np.int64).reshape(-1, 2).T + plan.window.shift_ns
     return {"start_ns": start, "end_ns": end, "samples": samples}

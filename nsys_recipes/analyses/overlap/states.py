@@ -53,7 +53,7 @@ def _timeline(sweep: RankSweep, plan: Plan) -> Rows:
 
 
 def _write_states(sweep: RankSweep, plan: Plan, folder: Path) -> None:
-    segments = sweep.segments(sweep.state, *plan.placement.window)
+    segments = sweep.segments(sweep.state, *plan.window.extent)
     titles = [title(state) for state in STATES]
     with parts.part_writer(folder, plan.rank, parts.STATE_ROWS) as writer:
         for first in range(0, len(segments.value), BATCH_ROWS):
@@ -77,7 +77,7 @@ def _take(table: Rows, rows: slice) -> Rows:
 def states(subject: Subject) -> Iterator[tuple[str, Rows]]:
     """The window goes into `spans` as sub-range 0; the coordinator makes `ranks` of it."""
     plan = subject.plan
-    ranges, steps = plan.ranges, plan.placement.steps
+    ranges, steps = plan.ranges, plan.window.steps
     periods = intervals.concatenate(ranges, steps.spans)
     idle = divide_empty(subject.trace, periods)
     sweep = RankSweep(subject, np.concatenate([*periods, plan.in_own_time(plan.slice_edges)]))
@@ -86,16 +86,16 @@ def states(subject: Subject) -> Iterator[tuple[str, Rows]]:
     range_count = len(ranges.start)
     yield "spans", _take(figures, slice(range_count)) | {"subrange": np.arange(range_count)}
     numbered = {
-        "step": plan.placement.step_numbers,
+        "step": plan.window.step_numbers,
         "host_ns": steps.host_ns,
         "kind": np.array([kind.name.lower() for kind in StepKind], object)[steps.kind],
         "tokens": steps.tokens,
-        "steady": plan.placement.steady,
+        "steady": plan.window.steady,
     }
     yield "steps", numbered | _take(figures, slice(range_count, None))
     yield "over_time", _over_time(sweep, plan)
     yield "timeline", _timeline(sweep, plan)
-    yield "activity", activity(sweep.by_lane, plan)
+    yield "activity", activity(sweep.by_track, plan)
     if plan.strip_samples:
         yield STRIPS, strips(sweep, plan)
     if subject.state_parts:

@@ -1,4 +1,4 @@
-"""One rank's sweep: how long each set of lanes was active, and the figures that follow."""
+"""One rank's sweep: how long each set of tracks was active, and the figures that follow."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from ...common.vocabulary import COMPUTE, LABELS, ROLES
 from ...trace import intervals
 from ...trace.intervals import Spans, last_at_or_before
 from ..registry import Subject
-from .tracks import Phase, sweep_lanes
+from .tracks import Phase, sweep_tracks
 
 
 class Segments(NamedTuple):
@@ -28,17 +28,17 @@ class Segments(NamedTuple):
 class RankSweep:
     """Any spans that are asked about later must have their edges among the `cuts`.
 
-    `by_lane` tells all lanes apart. `swept` only tells labels and phases apart, so its sets are few
-    however many streams there are.
+    `by_track` tells all tracks apart. `swept` only tells labels and phases apart, so its sets are
+    few however many streams there are.
     """
 
     def __init__(self, subject: Subject, cuts: Array) -> None:
         self._subject = subject
-        self.by_lane = sweep_lanes(subject, cuts)
-        lanes, swept, pairs, _ = self.by_lane
-        bit_of_lane = [lane.label * len(Phase) + lane.phase for lane in lanes]
+        self.by_track = sweep_tracks(subject, cuts)
+        tracks, swept, pairs, _ = self.by_track
+        bit_of_track = [track.label * len(Phase) + track.phase for track in tracks]
         mask_of_set = np.zeros(swept.set_count, np.int64)
-        np.bitwise_or.at(mask_of_set, pairs.set, 1 << np.array(bit_of_lane, np.int64)[pairs.lane])
+        np.bitwise_or.at(mask_of_set, pairs.set, 1 << np.array(bit_of_track, np.int64)[pairs.track])
         number_of_set, masks = renumber(mask_of_set)
         self.swept = swept.merged(number_of_set)
         bits = np.arange(len(LABELS) * len(Phase)).reshape(len(LABELS), len(Phase))
@@ -47,7 +47,7 @@ class RankSweep:
         self.state = shares.state_of(self.present).astype(np.int8)  # for each set
 
     def _present(self, *phases: Phase) -> Array:
-        """Sets x labels, counting only the lanes in these phases."""
+        """Sets x labels, counting only the tracks in these phases."""
         return np.asarray(self._active[:, :, list(phases)].any(axis=2))
 
     @property
@@ -73,7 +73,7 @@ class RankSweep:
     def figures(self, over: Spans) -> Rows:
         """States and roles for each span."""
         duration = intervals.tally(self.swept, over)
-        shift_ns = self._subject.plan.placement.shift_ns
+        shift_ns = self._subject.plan.window.shift_ns
         table = {"start_ns": over.start + shift_ns, "end_ns": over.end + shift_ns}
         table |= shares.divide(duration, self.present) | self._kernel_counts(over)
         exposure = shares.exposure(self.present)
@@ -95,5 +95,5 @@ class RankSweep:
         stop = int(np.searchsorted(edges, high_ns))
         runs = Segments(edges[first : stop + 1], value_of_set[self.swept.sets[first:stop]]).merged()
         runs.edges[[0, -1]] = low_ns, high_ns
-        runs.edges[:] += self._subject.plan.placement.shift_ns
+        runs.edges[:] += self._subject.plan.window.shift_ns
         return runs

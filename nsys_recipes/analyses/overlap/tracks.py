@@ -1,4 +1,4 @@
-"""Sort a rank's kernels into lanes, and find which of those are ever active together."""
+"""Sort a rank's kernels into tracks, and find which of those are ever active together."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,20 +17,20 @@ from ...trace.model import NONE
 from ..registry import Subject
 
 # Where dozens of streams overlap freely, nearly every moment has a set of its own. Beyond this many
-# pairs of a set and a lane, only a few streams are told apart. Real jobs have about 100.
+# pairs of a set and a track, only a few streams are told apart. Real jobs have about 100.
 _MOST_MEMBERSHIPS = 500_000
 _MEMBERS_KEPT_APART = 10
 
 
 class Phase(IntEnum):
-    """The part of a kernel that a lane holds."""
+    """The part of a kernel that a track holds."""
 
     WAITING = 0
     TRANSFER = 1
     WHOLE = 2  # it computes, or could not be matched
 
 
-class Lane(NamedTuple):
+class Track(NamedTuple):
     """Kernels that the sweep need not tell apart."""
 
     kind: str  # by their names: compute, communication or graph; or POOLED
@@ -40,36 +40,36 @@ class Lane(NamedTuple):
     phase: Phase = Phase.WHOLE
 
     @property
-    def member(self) -> "Lane":
+    def member(self) -> "Track":
         """What stands for all phases of these kernels."""
         return self._replace(phase=Phase.WHOLE)
 
 
-class SweptLanes(NamedTuple):
-    """The lanes, and their sets over time."""
+class SweptTracks(NamedTuple):
+    """The tracks, and their sets over time."""
 
-    lanes: list[Lane]
+    tracks: list[Track]
     swept: Sweep
     memberships: Memberships
-    pooled: list[Lane]  # the members that the pooled lanes stand for
+    pooled: list[Track]  # the members that the pooled tracks stand for
 
 
-def _compute_lanes(subject: Subject) -> Iterator[tuple[Lane, Spans]]:
+def _compute_tracks(subject: Subject) -> Iterator[tuple[Track, Spans]]:
     kernels = subject.trace.kernels
     all_rows = np.flatnonzero(~subject.communicates)
     for stream, places in groups(kernels.stream[all_rows]).items():
         rows = all_rows[places]
         label = int(subject.label[rows[0]])
-        yield Lane("compute", label, stream), union(kernels.start[rows], kernels.end[rows])
+        yield Track("compute", label, stream), union(kernels.start[rows], kernels.end[rows])
 
 
-def _communication_lanes(subject: Subject) -> Iterator[tuple[Lane, Spans]]:
+def _communication_tracks(subject: Subject) -> Iterator[tuple[Track, Spans]]:
     kernels, plan = subject.trace.kernels, subject.plan
     all_rows = np.flatnonzero(subject.communicates)
     for key, places in groups(pair_key(kernels.stream[all_rows], subject.waited.endpoint)).items():
         stream, endpoint = split_key(key)
         rows = all_rows[places]
-        lane = Lane(
+        track = Track(
             "communication", int(subject.label[rows[0]]), stream, plan.communicators[endpoint]
         )
         start, end, wait_ns = kernels.start[rows], kernels.end[rows], subject.waited.wait_ns[places]
@@ -82,40 +82,40 @@ def _communication_lanes(subject: Subject) -> Iterator[tuple[Lane, Spans]]:
         }
         for phase, part in parts.items():
             if len(part.start):
-                yield lane._replace(phase=phase), union(*part)
+                yield track._replace(phase=phase), union(*part)
 
 
-def _members_to_pool(lanes: dict[Lane, Spans]) -> list[Lane]:
+def _members_to_pool(tracks: dict[Track, Spans]) -> list[Track]:
     """All but a few. Communication is what users relabel, so its busiest are kept first."""
-    busy_ns = Counter[Lane]()
-    for lane, spans in lanes.items():
-        busy_ns[lane.member] += int((spans.end - spans.start).sum())
+    busy_ns = Counter[Track]()
+    for track, spans in tracks.items():
+        busy_ns[track.member] += int((spans.end - spans.start).sum())
     on_streams = [member for member in busy_ns if member.stream != NONE]
     on_streams.sort(key=lambda member: (member.kind == "compute", -busy_ns[member]))
     return on_streams[_MEMBERS_KEPT_APART:]
 
 
-def _with_pools(lanes: dict[Lane, Spans], pooled: set[Lane]) -> dict[Lane, Spans]:
-    """Those members' lanes are joined into one for each label and phase."""
-    parts: dict[Lane, list[Spans]] = {}
-    for lane, spans in lanes.items():
-        joined = Lane(POOLED, lane.label, phase=lane.phase) if lane.member in pooled else lane
+def _with_pools(tracks: dict[Track, Spans], pooled: set[Track]) -> dict[Track, Spans]:
+    """Those members' tracks are joined into one for each label and phase."""
+    parts: dict[Track, list[Spans]] = {}
+    for track, spans in tracks.items():
+        joined = Track(POOLED, track.label, phase=track.phase) if track.member in pooled else track
         parts.setdefault(joined, []).append(spans)
-    return {lane: intervals.join(*many) for lane, many in parts.items()}
+    return {track: intervals.join(*many) for track, many in parts.items()}
 
 
-def sweep_lanes(subject: Subject, cuts: Array) -> SweptLanes:
+def sweep_tracks(subject: Subject, cuts: Array) -> SweptTracks:
     """Pooling changes no figure. It only limits which streams the notebook can relabel."""
-    lanes = dict([*_compute_lanes(subject), *_communication_lanes(subject)])
+    tracks = dict([*_compute_tracks(subject), *_communication_tracks(subject)])
     if len(graphs := subject.trace.graphs):
-        lanes[Lane("graph", GRAPH)] = union(*graphs.spans)
-    swept = intervals.sweep(list(lanes.values()), cuts)
-    pooled: list[Lane] = []
+        tracks[Track("graph", GRAPH)] = union(*graphs.spans)
+    swept = intervals.sweep(list(tracks.values()), cuts)
+    pooled: list[Track] = []
     try:
-        memberships = intervals.memberships(swept, list(lanes.values()), _MOST_MEMBERSHIPS)
+        memberships = intervals.memberships(swept, list(tracks.values()), _MOST_MEMBERSHIPS)
     except intervals.TooManyError:
-        pooled = _members_to_pool(lanes)
-        lanes = _with_pools(lanes, set(pooled))
-        swept = intervals.sweep(list(lanes.values()), cuts)
-        memberships = intervals.memberships(swept, list(lanes.values()))
-    return SweptLanes(list(lanes), swept, memberships, pooled)
+        pooled = _members_to_pool(tracks)
+        tracks = _with_pools(tracks, set(pooled))
+        swept = intervals.sweep(list(tracks.values()), cuts)
+        memberships = intervals.memberships(swept, list(tracks.values()))
+    return SweptTracks(list(tracks), swept, memberships, pooled)

@@ -4,7 +4,7 @@ import pandas as pd
 
 from ...bundle.summary import Finding
 from ...common.text import number_list, rank_list, significant
-from ..basis import Basis
+from ..facts import RunFacts
 from ..stragglers.reasons import MORE, Hints, Work
 
 # The first stage also has the embedding and the last the head, so stages are never quite even.
@@ -17,13 +17,13 @@ _SMALLEST_COST = 0.05
 _PERSISTENT = 0.75
 
 
-def slow_stage(periods: pd.DataFrame, basis: Basis, work: Work) -> Finding | None:
+def slow_stage(periods: pd.DataFrame, facts: RunFacts, work: Work) -> Finding | None:
     """`periods` are without the stragglers' rows, as those are named already.
 
     A stage's time is that of its median rank, and is held against the median stage's. Of two in
     the middle, the faster counts.
     """
-    stage_of_row = periods["rank"].map(basis.stages)
+    stage_of_row = periods["rank"].map(facts.stages)
     compute_ns = (periods["compute_ns"] + periods["overlap_ns"]).astype(float)
     if periods["graph_ns"].sum() > compute_ns.sum() or stage_of_row.nunique() <= 1:
         return None
@@ -37,7 +37,7 @@ def slow_stage(periods: pd.DataFrame, basis: Basis, work: Work) -> Finding | Non
     is_persistent = (by_step > (1 + _LEAST_FACTOR) / 2 * usual).mean(axis=1) >= _PERSISTENT
     slow = means[(means > _LEAST_FACTOR * usual.mean()) & is_persistent[means.index]]
     cost_ns = slow.max() - usual.mean()
-    if slow.empty or cost_ns < _SMALLEST_COST * basis.step_ns:
+    if slow.empty or cost_ns < _SMALLEST_COST * facts.step_ns:
         return None
 
     def ranks_of(stages: pd.Index) -> list[int]:
@@ -45,16 +45,16 @@ def slow_stage(periods: pd.DataFrame, basis: Basis, work: Work) -> Finding | Non
 
     worst = slow.index[-1:]
     reason = work.reason(ranks_of(worst), ranks_of(middle), Hints())
-    members = [rank for rank, stage in sorted(basis.stages.items()) if stage == worst[0]]
+    members = [rank for rank, stage in sorted(facts.stages.items()) if stage == worst[0]]
     text = (
         f"Pipeline stage {int(worst[0])} ({rank_list(members)}) holds up the others: it "
         f"computes {significant(slow.iloc[-1] / max(usual.mean(), 1))} times as long, "
-        f"{basis.amount(cost_ns)} more ({reason.text})."
+        f"{facts.amount(cost_ns)} more ({reason.text})."
     )
     if reason.kind != MORE:
         text += " It has no more kernels, so its layers are larger or its GPUs slower."
-        hosts = {basis.hosts[rank] for rank in members}
-        if len(hosts) == 1 and basis.has_several_hosts:
+        hosts = {facts.hosts[rank] for rank in members}
+        if len(hosts) == 1 and facts.has_several_hosts:
             text += f" They are all on {hosts.pop()}."
     if len(slow) > 1:
         text += f" Also long: stage {number_list(map(int, slow.index[:-1]))}."

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...common.errors import Notice
 from ...common.text import plural, rank_list, some
-from ...label.job import Decided
+from ...label.job import LabelledJob
 from ...label.ranks.job import Job, silent_processes
 from ...label.ranks.rank import Rank
 from ...label.timeline.steady import is_damaged
@@ -89,24 +89,24 @@ def _bad_events(job: Job) -> Iterator[Notice]:
         )
 
 
-def recorded_apart(decided: Decided) -> frozenset[int]:
+def recorded_apart(decided: LabelledJob) -> frozenset[int]:
     """The ranks that share no step with the one that has most.
 
     Where nothing ties their clocks, that is all that their captures do not overlap.
     """
-    placements, island = decided.timeline.placements, decided.clocks.island
-    reference = max(decided.job.ranks, key=lambda rank: len(placements[rank.number].steps))
+    windows, domain = decided.timeline.windows, decided.clocks.domain
+    reference = max(decided.job.ranks, key=lambda rank: len(windows[rank.number].steps))
 
     def extent(rank: Rank) -> tuple[int, int]:
         shift_ns = decided.clocks.shift_ns(rank)
         return rank.recording.first_ns + shift_ns, rank.recording.last_ns + shift_ns
 
     def is_apart(rank: Rank) -> bool:
-        own, others = (placements[each.number].step_numbers for each in (rank, reference))
+        own, others = (windows[each.number].step_numbers for each in (rank, reference))
         if len(own) and (own[0] > others[-1] or own[-1] < others[0]):
             return True
         has_counters = len(own) and min(rank.steps.counter[0], reference.steps.counter[0]) >= 0
-        if has_counters or island[rank.number] == island[reference.number]:
+        if has_counters or domain[rank.number] == domain[reference.number]:
             return False
         firsts, lasts = zip(extent(rank), extent(reference))
         return bool(max(firsts) > min(lasts))
@@ -114,7 +114,7 @@ def recorded_apart(decided: Decided) -> frozenset[int]:
     return frozenset(rank.number for rank in decided.job.ranks if is_apart(rank))
 
 
-def _uneven_captures(decided: Decided, apart: frozenset[int]) -> Iterator[Notice]:
+def _uneven_captures(decided: LabelledJob, apart: frozenset[int]) -> Iterator[Notice]:
     if apart:
         yield Notice(
             "different-steps",
@@ -122,7 +122,7 @@ def _uneven_captures(decided: Decided, apart: frozenset[int]) -> Iterator[Notice
             "unless its host's clock is far off. The two sides are not compared or matched. "
             f"{_AGAINST_UNEVEN_CAPTURES}",
         )
-    counts = {rank: len(own.steps) for rank, own in decided.timeline.placements.items()}
+    counts = {rank: len(own.steps) for rank, own in decided.timeline.windows.items()}
     most = max(counts.values())
     short = [rank for rank, count in counts.items() if count < most and count <= _SHORT * most]
     short = [rank for rank in short if not counts[rank] or counts[rank] < most - 1]
@@ -136,7 +136,9 @@ def _uneven_captures(decided: Decided, apart: frozenset[int]) -> Iterator[Notice
         )
 
 
-def check_coverage(decided: Decided, stuck: frozenset[int], apart: frozenset[int]) -> list[Notice]:
+def check_coverage(
+    decided: LabelledJob, stuck: frozenset[int], apart: frozenset[int]
+) -> list[Notice]:
     """`stuck` are the ranks in a hang, and `apart` those of `recorded_apart`."""
     notices = [*_lost_records(decided.job, stuck), *_bad_events(decided.job)]
     return [*notices, *_uneven_captures(decided, apart)] if decided.job.coherent else notices

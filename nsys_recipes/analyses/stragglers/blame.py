@@ -27,8 +27,8 @@ def _most(parts: Iterable[_Blamed]) -> _Blamed:
 
 
 def _by_one(rank: int, kernels: Stored[Waited], steps: int) -> _Blamed:
-    own = kernels.columns("wait_ns", "cause", "in_scope")
-    rows = own["in_scope"] & (own["cause"] != NONE) & (own["cause"] != rank)
+    own = kernels.columns("wait_ns", "cause", "is_analysed")
+    rows = own["is_analysed"] & (own["cause"] != NONE) & (own["cause"] != rank)
     culprits, which = np.unique(own["cause"][rows], return_inverse=True)
     return culprits, np.bincount(which, own["wait_ns"][rows]) / max(steps, 1)
 
@@ -40,7 +40,7 @@ def _by_batch(_: Shelf, waiters: list[_Waiter]) -> _Blamed:
 def blame(waits: Waits, timeline: Timeline, workers: Workers) -> dict[int, float]:
     """By rank: the most that any one other rank waited because of it, per step."""
     waiters = [
-        (rank, kernels, len(timeline.placements[rank].scope.start))
+        (rank, kernels, len(timeline.windows[rank].analysed.start))
         for rank, kernels in waits.by_rank.items()
     ]
     batches = workers.batches(waiters, lambda waiter: len(waiter[1]) + MEMBER_SIZE)

@@ -17,9 +17,9 @@ from ...bundle.summary import Straggler
 from ...common.arrays import Array
 from ...common.vocabulary import ROLES
 from ...label.timeline.timeline import Timeline
-from ..basis import Basis
+from ..facts import RunFacts
 from ..tables import Measured
-from .excess import Excess, Kin, find_excess, mean_over_steps, over_healthy
+from .excess import CorrelatedRanks, Excess, find_excess, mean_over_steps, over_healthy
 from .reasons import LARGER, Hints, Reason, Work
 
 # Every rank stumbles now and then. It must be slow in this part of the steps, by this part of its
@@ -44,7 +44,7 @@ class Evidence(NamedTuple):
 
     measured: Measured
     timeline: Timeline
-    basis: Basis
+    facts: RunFacts
     blame_ns: dict[int, float]  # see cross/blame.py
     scatter_ns: int  # of the ends of one collective
     clock_error_ns: int
@@ -74,17 +74,15 @@ def _own_times(evidence: Evidence) -> pd.DataFrame:
     something else, such as its turn on the GPU.
     """
     measured, timeline = evidence.measured, evidence.timeline
-    placements = timeline.placements
-    periods = measured.periods.assign(unseen_ns=0)
+    windows = timeline.windows
+    periods = measured.analysed_steps.assign(unseen_ns=0)
     if not measured.steps.empty:
-        unseen_ns = np.concatenate(
-            [placements[rank].steps.unseen_ns for rank in sorted(placements)]
-        )
+        unseen_ns = np.concatenate([windows[rank].steps.unseen_ns for rank in sorted(windows)])
         steps = measured.steps.assign(unseen_ns=unseen_ns)
         recurring = [stall.step for stall in timeline.stalls if stall.recurs and stall.ranks]
         periods = steps[steps["steady"] | steps["step"].isin(recurring)]
     periods = periods[periods["window_ns"] > 0]
-    periods = periods[~periods["rank"].map(lambda rank: placements[rank].is_doubtful).astype(bool)]
+    periods = periods[~periods["rank"].map(lambda rank: windows[rank].is_doubtful).astype(bool)]
     copies = periods["copy_ns"] + periods["peer_copy_ns"]
     return periods.assign(
         gpu=periods["compute_ns"] + periods["overlap_ns"],
@@ -125,12 +123,14 @@ class _Peers:
             calls = self._periods[[f"{role}_kernels" for role in ROLES]].sum(axis=1).mean()
             floor += 2 * evidence.scatter_ns * np.sqrt(calls) / scale_ns
         floor = max(floor, evidence.clock_error_ns / scale_ns, evidence.scatter_ns / scale_ns)
-        basis = evidence.basis
-        kin = Kin(
-            host=pd.factorize(np.array([basis.hosts[rank] for rank in self.ranks], object))[0],
-            batch=np.array([basis.batches[rank] for rank in self.ranks]),
+        facts = evidence.facts
+        correlated = CorrelatedRanks(
+            host=pd.factorize(np.array([facts.hosts[rank] for rank in self.ranks], object))[0],
+            batch=np.array([facts.batches[rank] for rank in self.ranks]),
         )
-        return find_excess(self._time[cause], kin, None if cause == "gpu" else scale_ns, floor)
+        return find_excess(
+            self._time[cause], correlated, None if cause == "gpu" else scale_ns, floor
+        )
 
     def _felt_ns(self, healthy: Array) -> Array:
         """For each rank, how much of its delay is felt: its blame beyond the healthy ranks'.

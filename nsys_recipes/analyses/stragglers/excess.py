@@ -38,7 +38,7 @@ _FEWEST_STEPS_FOR_A_MEDIAN = 5
 _LEAST_PROPORTION = 0.01
 
 
-class Kin(NamedTuple):
+class CorrelatedRanks(NamedTuple):
     """Two codes for each rank. Ranks with an equal one are no independent samples."""
 
     host: Array
@@ -183,12 +183,16 @@ def _next_to_join(excess: Excess) -> Array:
     return np.asarray(is_within & (means <= np.median(means[is_within])))
 
 
-def find_excess(time: Array, kin: Kin, scale_ns: float | None, floor: float) -> Excess:
+def find_excess(
+    time: Array, correlated: CorrelatedRanks, scale_ns: float | None, floor: float
+) -> Excess:
     """Without `scale_ns`, times count in proportion.
 
     `floor` is a further least threshold. The ranks that are not healthy have passed theirs.
     """
-    excess = _against(time, _first_healthy(time, kin.host), kin.batch, scale_ns, floor)
+    excess = _against(
+        time, _first_healthy(time, correlated.host), correlated.batch, scale_ns, floor
+    )
     while (joining := _next_to_join(excess)).any():
-        excess = _against(time, excess.healthy | joining, kin.batch, scale_ns, floor)
+        excess = _against(time, excess.healthy | joining, correlated.batch, scale_ns, floor)
     return excess

@@ -54,7 +54,7 @@ class Work:
     """Each rank's compute kernels per steady step."""
 
     def __init__(self, measured: Measured) -> None:
-        self._step_counts = measured.periods.groupby("rank").size()
+        self._step_counts = measured.analysed_steps.groupby("rank").size()
         self._rows = {
             "name": measured.work[["rank", "name", "compute_count", "compute_ns"]],
             "class": measured.work_by_class,

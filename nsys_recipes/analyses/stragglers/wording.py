@@ -9,7 +9,7 @@ from ...bundle.summary import Finding, Stall, Straggler
 from ...common import scenarios
 from ...common.text import duration, ms_range, plural, rank_list, some
 from ...replay.ideal_fixes import EVEN_WORK
-from ..basis import Basis
+from ..facts import RunFacts
 from .comparison import Imbalance
 
 # Further ones are only counted. The summary lists them all.
@@ -24,13 +24,13 @@ _SMALLEST_IMBALANCE = 0.03
 _SMALLEST_STALLS = 0.01
 
 
-def _grouped(stragglers: tuple[Straggler, ...], basis: Basis) -> list[list[Straggler]]:
+def _grouped(stragglers: tuple[Straggler, ...], facts: RunFacts) -> list[list[Straggler]]:
     """Ranks that share a host and a fault, the costliest first."""
-    has_several_hosts = basis.has_several_hosts
+    has_several_hosts = facts.has_several_hosts
     groups: list[list[Straggler]] = []
     latest: dict[tuple[str | None, str], list[Straggler]] = {}
     for straggler in stragglers:
-        key = basis.hosts[straggler.rank], straggler.kind
+        key = facts.hosts[straggler.rank], straggler.kind
         group = latest.get(key)
         if group and (has_several_hosts or _ABOUT_AS_SLOW * straggler.cost_ns >= group[0].cost_ns):
             group.append(straggler)
@@ -40,23 +40,23 @@ def _grouped(stragglers: tuple[Straggler, ...], basis: Basis) -> list[list[Strag
     return groups
 
 
-def _of_group(group: list[Straggler], basis: Basis) -> Finding:
+def _of_group(group: list[Straggler], facts: RunFacts) -> Finding:
     worst = group[0]
     ranks = sorted(each.rank for each in group)
     subject = f"Rank {worst.rank} holds up the job: it"
     longer = ms_range(group[-1].cost_ns, worst.cost_ns)
     if len(group) > 1:
-        host = basis.hosts[worst.rank]
+        host = facts.hosts[worst.rank]
         where = f", all on {host}," if host else ""
         subject = f"{rank_list(ranks).capitalize()}{where} hold up the job: each"
     does = "computes" if worst.cause == "gpu" else "leaves its GPU empty"
     text = (
-        f"{subject} {does} {longer} {basis.per} longer than healthy ranks with the same work "
+        f"{subject} {does} {longer} {facts.per} longer than healthy ranks with the same work "
         f"({worst.reason})"
     )
     if worst.steps > 1:
         text += f", in {worst.slow_steps} of {worst.steps} steps"
-    ceiling_ns = basis.on_any_path(pd.Series({each.rank: each.ceiling_ns for each in group}))
+    ceiling_ns = facts.on_any_path(pd.Series({each.rank: each.ceiling_ns for each in group}))
     return Finding(
         "straggler",
         worst.cost_ns,
@@ -68,11 +68,11 @@ def _of_group(group: list[Straggler], basis: Basis) -> Finding:
 
 
 def of_stragglers(
-    stragglers: tuple[Straggler, ...], basis: Basis, all_are_recorded: bool
+    stragglers: tuple[Straggler, ...], facts: RunFacts, all_are_recorded: bool
 ) -> Iterator[Finding]:
     """One for each rank or host, with its own reason."""
-    groups = _grouped(stragglers, basis)
-    findings = [_of_group(group, basis) for group in groups[:_MOST_STRAGGLER_FINDINGS]]
+    groups = _grouped(stragglers, facts)
+    findings = [_of_group(group, facts) for group in groups[:_MOST_STRAGGLER_FINDINGS]]
     further = sum(map(len, groups[_MOST_STRAGGLER_FINDINGS:]))
     for finding in findings:
         text = finding.text
@@ -83,9 +83,9 @@ def of_stragglers(
         yield replace(finding, text=text)
 
 
-def of_imbalance(imbalances: tuple[Imbalance, ...], basis: Basis) -> Iterator[Finding]:
+def of_imbalance(imbalances: tuple[Imbalance, ...], facts: RunFacts) -> Iterator[Finding]:
     """At most one, about the costliest. No rank is at fault for what it is given."""
-    if not imbalances or imbalances[0].cost_ns < _SMALLEST_IMBALANCE * basis.step_ns:
+    if not imbalances or imbalances[0].cost_ns < _SMALLEST_IMBALANCE * facts.step_ns:
         return
     cost_ns, rank, reason = imbalances[0]
     who = "each step's busiest rank computes"
@@ -93,7 +93,7 @@ def of_imbalance(imbalances: tuple[Imbalance, ...], basis: Basis) -> Iterator[Fi
     if rank is not None:
         who, ranks = f"rank {rank} computes", (rank,)
     text = (
-        f"Work is shared out unevenly: {who} {basis.amount(cost_ns)} longer than its peers "
+        f"Work is shared out unevenly: {who} {facts.amount(cost_ns)} longer than its peers "
         f"({reason}). Sequences of different lengths do that, and so does a hot expert."
     )
     yield Finding("imbalance", round(cost_ns), round(cost_ns), text, ranks, scenario=EVEN_WORK)
@@ -114,10 +114,10 @@ def _in_short(stall: Stall) -> str:
     return f"step {stall.step} ({who}{duration(stall.length_ns)})"
 
 
-def of_stalls(stalls: tuple[Stall, ...], basis: Basis, step_count: int) -> Iterator[Finding]:
+def of_stalls(stalls: tuple[Stall, ...], facts: RunFacts, step_count: int) -> Iterator[Finding]:
     """At most one, about the longest."""
     total_ns = sum(stall.length_ns for stall in stalls)
-    if not stalls or total_ns < _SMALLEST_STALLS * step_count * basis.step_ns:
+    if not stalls or total_ns < _SMALLEST_STALLS * step_count * facts.step_ns:
         return
     worst, *others = stalls
     text = f"Step {worst.step} stalls for {duration(worst.length_ns)}: {_what_happened(worst)}."

@@ -120,7 +120,7 @@ def work(subject: Subject) -> Iterator[tuple[str, Rows]]:
     kernels = subject.trace.kernels
     computes = subject.label == COMPUTE
     name_code, names, short_names = Names.of(subject.trace)
-    step = containing(subject.plan.placement.scope, kernels.start).astype(np.int32)
+    step = containing(subject.plan.window.analysed, kernels.start).astype(np.int32)
     in_steps = np.flatnonzero(step >= 0)
     computing = in_steps[computes[in_steps]]
 

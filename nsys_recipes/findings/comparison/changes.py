@@ -22,7 +22,7 @@ def _times(run: RunData, by_step: bool) -> dict[str, pd.Series]:
     if not run.ranges.empty:
         parts = [f"{prefix}{name}_ns" for name in ("duration", "exposed", "empty")]
         times["range"] = paths.without_those_below(run.ranges.set_index("path")[parts].sum(axis=1))
-    periods = len(run.periods if by_step else run.ranks)
+    periods = len(run.analysed_steps if by_step else run.ranks)
     return {by: ns.astype(float) / periods / NS_PER_MS for by, ns in times.items()}
 
 

@@ -37,12 +37,12 @@ def _are_one_unit(baseline: RunData, run: RunData) -> bool:
 
 
 def _kernels_per_step(run: RunData) -> float:
-    return float(run.kernels["step_count"].sum() / len(run.periods))
+    return float(run.kernels["step_count"].sum() / len(run.analysed_steps))
 
 
 def _kernel_counts_differ(baseline: RunData, run: RunData, by_factor: float) -> str | None:
     """In words. Graphs that were traced whole hide their kernels."""
-    if any(each.periods["graph_ns"].any() for each in (baseline, run)):
+    if any(each.analysed_steps["graph_ns"].any() for each in (baseline, run)):
         return None
     before, now = _kernels_per_step(baseline), _kernels_per_step(run)
     if _factor(before, now) <= by_factor:

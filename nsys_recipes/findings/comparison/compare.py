@@ -63,7 +63,8 @@ def _noise_ms(first: RunData, second: RunData) -> float | None:
     Ranks move together, so a step counts once however many ranks there are.
     """
     samples = [
-        run.periods.groupby("step")["window_ns"].mean() / NS_PER_MS for run in (first, second)
+        run.analysed_steps.groupby("step")["window_ns"].mean() / NS_PER_MS
+        for run in (first, second)
     ]
     if any(len(steps) <= 1 for steps in samples):
         return None
@@ -126,7 +127,7 @@ def _parts_table(parts: pd.DataFrame) -> pd.DataFrame:
 
 def _kernels_per_period(run: RunData, by_step: bool, by_function: bool) -> pd.DataFrame:
     count, duration = ("step_count", "step_ns") if by_step else ("count", "duration_ns")
-    periods = len(run.periods if by_step else run.ranks)
+    periods = len(run.analysed_steps if by_step else run.ranks)
     name = run.kernels["name"]
     if by_function:
         name = name.where(run.kernels["short_name"].isna(), run.kernels["short_name"])
@@ -176,7 +177,7 @@ def compare_runs(runs: list[Run]) -> ComparisonData:
     """By their mean steady steps, or, unless all have steps, by their windows."""
     by_step = not any(run.data.steps.empty for run in runs)
     parts = pd.DataFrame(
-        [_parts_ms(run.data.periods if by_step else run.data.windows) for run in runs],
+        [_parts_ms(run.data.analysed_steps if by_step else run.data.windows) for run in runs],
         index=[run.name for run in runs],
     )
     parts = parts.loc[:, parts.any() | (parts.columns == "compute")]

@@ -31,7 +31,7 @@ def _input(run: RunData, name: str) -> float:
 
 
 def _percent_of_time(run: RunData, column: str) -> float:
-    periods = run.periods
+    periods = run.analysed_steps
     window_ns = periods["window_ns"].sum()
     if not window_ns:
         raise Unknown("the window is empty")
@@ -43,7 +43,7 @@ def latency(run: RunData) -> float:
     """Median step time on the GPU, over all ranks and steady steps."""
     if run.steps.empty:
         raise Unknown("no steps were found")
-    return float(run.periods["window_ns"].median() / NS_PER_MS)
+    return float(run.analysed_steps["window_ns"].median() / NS_PER_MS)
 
 
 @register_metric(unit="ms")
@@ -74,7 +74,7 @@ def stall_share(run: RunData) -> float:
 @register_metric(unit="%")
 def overlap_efficiency(run: RunData) -> float:
     """The part of communication time that is hidden under compute."""
-    hidden_ns, exposed_ns = run.periods[["overlap_ns", "communicate_ns"]].sum()
+    hidden_ns, exposed_ns = run.analysed_steps[["overlap_ns", "communicate_ns"]].sum()
     if not hidden_ns + exposed_ns:
         raise Unknown("no communication found")
     return float(100 * hidden_ns / (hidden_ns + exposed_ns))
@@ -83,7 +83,7 @@ def overlap_efficiency(run: RunData) -> float:
 @register_metric(unit="%")
 def bubble(run: RunData) -> float:
     """The part of the time in which a pipeline stage only waits for a neighbour."""
-    periods = run.periods
+    periods = run.analysed_steps
     total_ns = periods["pp_total_ns"].sum()
     if not total_ns:
         raise Unknown("no pipeline communication found")
@@ -126,7 +126,7 @@ def _counted_tflops(run: RunData) -> float:
         raise Unknown(
             f"it needs --flops-per-step, as shapes cover only {coverage:.0f}% of the work"
         )
-    period_ms = run.periods["window_ns"].mean() / NS_PER_MS
+    period_ms = run.analysed_steps["window_ns"].mean() / NS_PER_MS
     return float(arithmetic.flops / period_ms / _FLOP_PER_MS_IN_A_TFLOP_PER_S)
 
 

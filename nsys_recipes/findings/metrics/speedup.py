@@ -25,8 +25,8 @@ def _by_kind(baseline: RunData, run: RunData) -> float | None:
 def _pace_ns(run: RunData) -> float:
     """The mean step, with the stalls that are no one-offs."""
     recurring = [stall.length_ns for stall in run.record.stalls if stall.recurs]
-    step_count = run.periods["step"].nunique() + len(recurring)
-    return float(run.periods["window_ns"].mean() + sum(recurring) / step_count)
+    step_count = run.analysed_steps["step"].nunique() + len(recurring)
+    return float(run.analysed_steps["window_ns"].mean() + sum(recurring) / step_count)
 
 
 def speedup_over(baseline: RunData, run: RunData) -> float:
@@ -41,7 +41,9 @@ def speedup_over(baseline: RunData, run: RunData) -> float:
         raise Unknown("the job hangs")
     if (of_a_server := _by_kind(baseline, run)) is not None:
         return of_a_server
-    by_medians = float(baseline.periods["window_ns"].median() / run.periods["window_ns"].median())
+    by_medians = float(
+        baseline.analysed_steps["window_ns"].median() / run.analysed_steps["window_ns"].median()
+    )
     by_means = _pace_ns(baseline) / _pace_ns(run)
     if not 1 / _AGREEMENT <= by_medians / by_means <= _AGREEMENT:
         raise Unknown(

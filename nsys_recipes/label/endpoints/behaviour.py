@@ -108,7 +108,7 @@ class Surroundings:
         self._program = program
         self._steps = steps
         self._products = program.places(Trait.MATMUL)
-        if not len(self._products):  # then any compute kernel serves as the yardstick
+        if not len(self._products):  # then any compute kernel serves as the fixed_count_kernels
             self._products = np.flatnonzero(~kinds.communicates[program.name])
         rows = np.sort(program.row[self._products])
         self.compute_streams = np.unique(kernels.stream[rows])

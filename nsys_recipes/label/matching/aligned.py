@@ -14,20 +14,20 @@ from ...parallel.workers import MEMBER_SIZE, Workers
 from ...trace.model import NONE, Columns
 from ...trace.scratch import Shelf, Stored
 from ..alignment.collectives import MessagePairs, match_collectives, match_messages
-from .members import Party, Sender, correspondents_of
+from .members import MemberCalls, Sender, correspondents_of
 
 
 class ToAlign(NamedTuple):
     """A communicator's members."""
 
-    parties: list[Party]
+    parties: list[MemberCalls]
     slack_ns: int
     delegates: frozenset[int] = frozenset()  # the members that stand for their hosts
 
 
 class _Task(NamedTuple):
-    reference: Party
-    parties: list[Party]
+    reference: MemberCalls
+    parties: list[MemberCalls]
     are_delegates: Array
     slack_ns: int
 

@@ -12,7 +12,7 @@ from ...common.arrays import Array, pair_key
 from ...trace.model import NONE, Columns, waits_for_all
 from ..alignment.collectives import must_meet
 from ..endpoints.traffic import Sorted
-from .batches import MessageSlab, Series
+from .batches import MessageBatch, Series
 
 UNMATCHED = -1
 
@@ -73,7 +73,7 @@ def in_collectives(series: Series[Sorted]) -> tuple[Met, Array]:
     return met, np.ptp(end[:, waits_for_all(op) & ~ran_apart], axis=0)
 
 
-def in_messages(slab: MessageSlab[Sorted]) -> Met:
+def in_messages(slab: MessageBatch[Sorted]) -> Met:
     """A send that ends before its receive starts was buffered, and neither of them waited.
 
     But one that took long, and ends only just before, shows the clocks' drift. A kernel's wait is
@@ -82,7 +82,7 @@ def in_messages(slab: MessageSlab[Sorted]) -> Met:
     exchanged = slab.read()
     met = [
         Met.unmatched(pair_key(rank, kernels.row))
-        for rank, kernels in zip(slab.crew.ranks, exchanged.kernels)
+        for rank, kernels in zip(slab.members.ranks, exchanged.kernels)
     ]
     needed = []
     for own, stored in zip(met, slab.messages):

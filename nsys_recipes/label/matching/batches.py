@@ -67,7 +67,7 @@ class Series(Generic[Kernels]):
 
 
 @dataclass(frozen=True, eq=False)
-class Crew(Generic[Kernels]):
+class Members(Generic[Kernels]):
     """A communicator's members."""
 
     number: int  # among the job's matches
@@ -77,35 +77,35 @@ class Crew(Generic[Kernels]):
 
 
 @dataclass(frozen=True, eq=False)
-class CollectiveSlab(Generic[Kernels]):
+class CollectiveBatch(Generic[Kernels]):
     """Some of a communicator's collectives."""
 
-    crew: Crew[Kernels]
+    members: Members[Kernels]
     aligned: Aligned
     calls: slice
 
     @property
     def size(self) -> int:
         """For a batch."""
-        return len(self.crew.ranks) * int(self.calls.stop - self.calls.start + MEMBER_SIZE)
+        return len(self.members.ranks) * int(self.calls.stop - self.calls.start + MEMBER_SIZE)
 
     def read(self) -> Series[Kernels]:
         """Those that were found on all members."""
         kernels = []
         for stored, places in zip(
-            self.crew.kernels, on_all_members(self.aligned.places(self.calls))
+            self.members.kernels, on_all_members(self.aligned.places(self.calls))
         ):
             first, stop = (places.min(), places.max() + 1) if len(places) else (0, 0)
             kernels.append(stored.part(first, stop).read().take(places - first))
-        return Series.of(self.crew.ranks, self.crew.clocks, kernels)
+        return Series.of(self.members.ranks, self.members.clocks, kernels)
 
 
 class Exchanged(Generic[Kernels]):
     """A communicator's paired messages, and all kernels of each of its members."""
 
-    def __init__(self, crew: Crew[Kernels], paired: Paired) -> None:
-        self._crew = crew
-        self.kernels = [stored.read() for stored in crew.kernels]
+    def __init__(self, members: Members[Kernels], paired: Paired) -> None:
+        self._crew = members
+        self.kernels = [stored.read() for stored in members.kernels]
         self.routes: list[MessagePairs] = paired.routes()
 
     def between(self, members: Sequence[int], places: Sequence[Array] | Array) -> Series[Kernels]:
@@ -122,10 +122,10 @@ class Exchanged(Generic[Kernels]):
 
 
 @dataclass(frozen=True, eq=False)
-class MessageSlab(Generic[Kernels]):
+class MessageBatch(Generic[Kernels]):
     """All of a communicator's messages."""
 
-    crew: Crew[Kernels]
+    members: Members[Kernels]
     paired: Stored[Paired]
     messages: list[Stored[Messages]]  # of each member, paired or not
     unfitted_drift_ns: int
@@ -133,36 +133,36 @@ class MessageSlab(Generic[Kernels]):
     @property
     def size(self) -> int:
         """For a batch."""
-        return sum(len(stored) + MEMBER_SIZE for stored in self.crew.kernels)
+        return sum(len(stored) + MEMBER_SIZE for stored in self.members.kernels)
 
     def read(self) -> Exchanged[Kernels]:
         """Its kernels."""
-        return Exchanged(self.crew, self.paired.read())
+        return Exchanged(self.members, self.paired.read())
 
 
-Slab = CollectiveSlab[Kernels] | MessageSlab[Kernels]
+CallBatch = CollectiveBatch[Kernels] | MessageBatch[Kernels]
 
 
-def cut_slabs(
+def call_batches(
     matched: MatchedJob, of_rank: Mapping[int, Stored[Kernels]], workers: Workers
-) -> Iterator[Slab[Kernels]]:
+) -> Iterator[CallBatch[Kernels]]:
     """One communicator after another: its collectives in their order, and then its messages."""
     clocks = matched.clocks
     for number, (communicator, aligned, paired) in enumerate(matched.matches):
         members = communicator.members
-        crew = Crew(
+        group = Members(
             number=number,
             ranks=np.array(communicator.recorded),
             clocks=[clocks.of(each.rank) for each in members],
             kernels=[each.own(of_rank[each.rank.number]) for each in members],
         )
         for calls in workers.slices(aligned.collectives, len(members)):
-            yield CollectiveSlab(crew, aligned, calls)
+            yield CollectiveBatch(group, aligned, calls)
         if paired is not None:
             messages = [each.messages for each in members]
-            yield MessageSlab(crew, paired, messages, clocks.unfitted_drift_ns(communicator))
+            yield MessageBatch(group, paired, messages, clocks.unfitted_drift_ns(communicator))
 
 
-def size_of(slab: Slab[Kernels]) -> int:
+def size_of(slab: CallBatch[Kernels]) -> int:
     """For a batch."""
     return slab.size

@@ -13,7 +13,7 @@ from ..alignment.offsets import FINEST_NS, drift_of
 from ..groups.communicators import Communicator
 from .aligned import Aligned
 from .clocks import SLACK_NS, Clocks, Hosts
-from .members import Party
+from .members import MemberCalls
 
 # More slack is given for this many times the fit's own error, which is an upper quartile.
 _RESIDUALS_OF_SLACK = 3
@@ -31,7 +31,7 @@ class _Delegate(NamedTuple):
 
     host: int
     offset_ns: int  # of that host's clock so far
-    party: Party
+    party: MemberCalls
     places: Stored[Rows]  # of the communicator's collectives
 
 
@@ -99,7 +99,7 @@ def _tasks(
     delegates = []
     for host, index in hosts.delegates(communicator).items():
         member = communicator.members[index]
-        party = Party.of(member, clocks.of(member.rank))
+        party = MemberCalls.of(member, clocks.of(member.rank))
         delegates.append(_Delegate(host, clocks.offset_ns[party.rank], party, places[index]))
     first, *others = delegates
     for some in workers.slices(len(others), first.party.size):
@@ -113,11 +113,11 @@ class _Equations(NamedTuple):
     second: Array
     wanted: Array
     weight: Array
-    roots: Array  # for each host, that of its island
+    roots: Array  # for each host, that of its domain
 
 
 def _solve(_: Shelf, equations: _Equations) -> Array:
-    """A value for each host, by weighted least squares. Each island's root gets 0."""
+    """A value for each host, by weighted least squares. Each domain's root gets 0."""
     first, second, wanted, weight, roots = equations
     laplacian = np.zeros((len(roots), len(roots)))
     pull = np.zeros(len(roots))

@@ -1,6 +1,6 @@
 """Each host's clock, as the ends of collectives show it: those finish on all members at once.
 
-Matching needs clocks, and exact clocks need matches. So islands.py gets near enough for matching,
+Matching needs clocks, and exact clocks need matches. So domains.py gets near enough for matching,
 and clock_fit.py then gives every matched collective its say. A clock has an offset and a drift:
 20 parts in a million, which is usual, make more than a millisecond in a minute.
 """
@@ -23,22 +23,22 @@ _USUAL_DRIFT = 100e-6
 
 
 class Clocks(NamedTuple):
-    """Ranks whose clocks are tied to each other by collectives form an island."""
+    """Ranks whose clocks are tied to each other by collectives form an domain."""
 
     offset_ns: dict[int, int]  # by rank: what to add to its host's clock at the anchor
     drift: dict[int, float]  # by rank: how much more to add for each nanosecond after the anchor
     anchor_ns: dict[int, int]  # by rank: the middle of a capture on its host, by that host's clock
-    island: dict[int, int]  # by rank; that of the lowest rank is 0
+    domain: dict[int, int]  # by rank; that of the lowest rank is 0
     slack_ns: int  # how far off the corrected clocks may still be
     residual_ns: int | None = None  # how well they fit; None where there was nothing to fit
 
     def known(self, rank: int) -> bool:
         """Whether its clock is tied to that of the lowest rank."""
-        return self.island[rank] == 0
+        return self.domain[rank] == 0
 
     def comparable(self, communicator: Communicator) -> bool:
-        """Whether all its members are on one island."""
-        return len({self.island[rank] for rank in communicator.recorded}) == 1
+        """Whether all its members are on one domain."""
+        return len({self.domain[rank] for rank in communicator.recorded}) == 1
 
     def unfitted_drift_ns(self, communicator: Communicator) -> int:
         """How far its hosts may drift apart unseen, as where only start-up has collectives."""
@@ -48,11 +48,11 @@ class Clocks(NamedTuple):
         return int(_USUAL_DRIFT * max(each.last_ns - each.first_ns for each in recordings))
 
     def shift_ns(self, rank: Rank) -> int:
-        """What to add to a rank's own times to put them on its island's clock, but for drift."""
+        """What to add to a rank's own times to put them on its domain's clock, but for drift."""
         return rank.recording.epoch_ns + self.offset_ns[rank.number]
 
     def of(self, rank: Rank) -> Clock:
-        """What puts a rank's own times on its island's clock."""
+        """What puts a rank's own times on its domain's clock."""
         number = rank.number
         return Clock.of(rank, self.offset_ns[number], self.drift[number], self.anchor_ns[number])
 
@@ -81,13 +81,13 @@ class Hosts:
             }
         )
 
-    def clocks(self, offset: Array, drift: Array, island: Array, slack_ns: int) -> Clocks:
+    def clocks(self, offset: Array, drift: Array, domain: Array, slack_ns: int) -> Clocks:
         """From a value for each host."""
         return Clocks(
             offset_ns=self.by_rank(offset),
             drift={rank: float(drift[host]) for rank, host in self.of_rank.items()},
             anchor_ns=self.by_rank(self.anchor_ns),
-            island=self.by_rank(island),
+            domain=self.by_rank(domain),
             slack_ns=slack_ns,
         )
 

@@ -13,7 +13,7 @@ from ..ranks.job import Job
 from .aligned import Aligned, Paired, ToAlign, ToPair, align_all, pair_all
 from .clock_fit import fit_clocks
 from .clocks import Clocks, Hosts
-from .members import Party, senders_of
+from .members import MemberCalls, senders_of
 from .rough_clocks import rough_clocks
 
 # Each report ties its times to the host's clock by itself, and can be off by a millisecond or so.
@@ -39,7 +39,7 @@ class MatchedJob(NamedTuple):
 
 
 def _to_align(communicator: Communicator, clocks: Clocks) -> ToAlign:
-    parties = [Party.of(member, clocks.of(member.rank)) for member in communicator.members]
+    parties = [MemberCalls.of(member, clocks.of(member.rank)) for member in communicator.members]
     return ToAlign(parties, clocks.slack_ns)
 
 
@@ -100,7 +100,7 @@ class _Count(NamedTuple):
         return self.missed <= _MOST_MISSED_SHARE * self.matched
 
 
-def _count_on_first_member(_: Shelf, task: tuple[Party, Aligned]) -> _Count:
+def _count_on_first_member(_: Shelf, task: tuple[MemberCalls, Aligned]) -> _Count:
     party, aligned = task
     is_missed = is_among(party.collectives.columns("op")["op"], SYNCHRONISING)
     found = np.zeros(0, np.int32)
@@ -117,7 +117,7 @@ def _count(matched: MatchedJob, workers: Workers) -> _Count:
     """Over all members."""
     firsts = [each.communicator.members[0] for each in matched.matches]
     tasks = [
-        (Party.of(first, matched.clocks.of(first.rank)), each.aligned)
+        (MemberCalls.of(first, matched.clocks.of(first.rank)), each.aligned)
         for first, each in zip(firsts, matched.matches)
     ]
     counts = workers.each(_count_on_first_member, tasks, lambda task: task[0].size)

@@ -40,7 +40,7 @@ class Clock(NamedTuple):
         return np.asarray(shifted)
 
 
-class Party(NamedTuple):
+class MemberCalls(NamedTuple):
     """A member, with no more than a worker needs of it."""
 
     rank: int
@@ -48,7 +48,7 @@ class Party(NamedTuple):
     clock: Clock
 
     @classmethod
-    def of(cls, member: Member, clock: Clock) -> "Party":
+    def of(cls, member: Member, clock: Clock) -> "MemberCalls":
         """Its sends and receives to known peers are left out."""
         stretch = member.stretch
         collectives = member.rank.traffic.kernels.part(stretch.first, stretch.first_exchange)

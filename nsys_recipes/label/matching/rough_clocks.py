@@ -16,7 +16,7 @@ from ...trace.scratch import Shelf
 from ..alignment.offsets import Offset, Side, blind_offset
 from ..groups.communicators import Communicator, Member
 from .clocks import SLACK_NS, Clocks, Hosts
-from .members import Clock, Party
+from .members import Clock, MemberCalls
 
 # More slack is given for this many times an estimate's own error, a mean over a few probes.
 _SCATTERS_OF_SLACK = 5
@@ -36,7 +36,7 @@ class _Link(NamedTuple):
 class _End(NamedTuple):
     """One of those members, for a worker."""
 
-    party: Party
+    party: MemberCalls
     steps: Spans
     counter: Array  # for each step
 
@@ -53,22 +53,22 @@ def _offset(_: Shelf, ends: tuple[_End, _End]) -> Offset | None:
     return blind_offset(first.side(), second.side())
 
 
-class _Islands:
+class _ClockDomains:
     """Hosts whose clocks are being tied to each other."""
 
     def __init__(self, hosts: Hosts) -> None:
         self._hosts = hosts
         self.offset = np.zeros(hosts.count, np.int64)
         self.drift = np.zeros(hosts.count)
-        self.island = np.arange(hosts.count)
+        self.domain = np.arange(hosts.count)
 
     def ready(self, links: list[_Link]) -> tuple[list[_Link], list[_Link]]:
-        """Those that can be tried now, and those whose islands an earlier link may yet move."""
-        island = self.island.tolist()
+        """Those that can be tried now, and those whose domains an earlier link may yet move."""
+        domain = self.domain.tolist()
         now, later = [], []
         unsettled: set[int] = set()
         for link in links:
-            first, second = island[link.first], island[link.second]
+            first, second = domain[link.first], domain[link.second]
             if first == second:
                 continue
             if unsettled.isdisjoint((first, second)):
@@ -85,14 +85,14 @@ class _Islands:
         host = self._hosts.of_rank[rank.number]
         anchor_ns = int(self._hosts.anchor_ns[host])
         clock = Clock.of(rank, int(self.offset[host]), float(self.drift[host]), anchor_ns)
-        return _End(Party.of(member, clock), rank.steps.spans, rank.steps.counter)
+        return _End(MemberCalls.of(member, clock), rank.steps.spans, rank.steps.counter)
 
     def join(self, link: _Link, found: Offset) -> None:
-        """Move the second host's whole island onto the first's clock."""
-        joining = self.island == self.island[link.second]
+        """Move the second host's whole domain onto the first's clock."""
+        joining = self.domain == self.domain[link.second]
         self.offset[joining] += found.at((self._hosts.anchor_ns + self.offset)[joining])
         self.drift[joining] += found.drift
-        self.island[joining] = self.island[link.first]
+        self.domain[joining] = self.domain[link.first]
 
 
 def _links(hosts: Hosts, between_hosts: list[Communicator]) -> list[_Link]:
@@ -108,17 +108,17 @@ def _links(hosts: Hosts, between_hosts: list[Communicator]) -> list[_Link]:
 
 
 def rough_clocks(hosts: Hosts, between_hosts: list[Communicator], workers: Workers) -> Clocks:
-    """Hosts that no communicator ties together stay on islands of their own."""
-    islands = _Islands(hosts)
+    """Hosts that no communicator ties together stay on domains of their own."""
+    domains = _ClockDomains(hosts)
     scatter_ns = 0.0
     later = _links(hosts, between_hosts)
     while later:
-        now, later = islands.ready(later)
-        ends = [(islands.end(link.members[0]), islands.end(link.members[1])) for link in now]
+        now, later = domains.ready(later)
+        ends = [(domains.end(link.members[0]), domains.end(link.members[1])) for link in now]
         offsets = workers.each(_offset, ends, lambda pair: _EFFORT * pair[0].party.size)
         for link, found in zip(now, offsets):
             if found:
-                islands.join(link, found)
+                domains.join(link, found)
                 scatter_ns = max(scatter_ns, found.scatter_ns)
     slack_ns = SLACK_NS + int(_SCATTERS_OF_SLACK * scatter_ns)
-    return hosts.clocks(islands.offset, islands.drift, islands.island, slack_ns)
+    return hosts.clocks(domains.offset, domains.drift, domains.domain, slack_ns)

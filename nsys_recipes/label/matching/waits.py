@@ -17,9 +17,9 @@ from ...trace.model import NONE, at
 from ...trace.scratch import Shelf, Stored, discard
 from ..endpoints.traffic import Sorted
 from ..ranks.job import Job
-from ..timeline.timeline import Placement, Timeline
+from ..timeline.timeline import RankWindow, Timeline
 from .arrivals import Met, in_collectives, in_messages
-from .batches import MessageSlab, Slab, cut_slabs, size_of
+from .batches import CallBatch, MessageBatch, call_batches, size_of
 from .chains import Ledger, after_previous_calls, far_ends, look_up
 from .matches import MatchedJob
 
@@ -34,8 +34,8 @@ class Waited(Sorted):
     cause: Array  # the rank at the far end of the chain of waits, or NONE
     buffered: Array  # as in Met
     step: Array  # in which it starts; NONE outside those that count
-    in_scope: Array  # it starts there: see Placement
-    is_sound: Array  # likewise
+    is_analysed: Array  # it starts there: see RankWindow
+    is_clean: Array  # likewise
     in_window: Array  # it touches the window
 
     def in_trace_order(self) -> "Waited":
@@ -49,7 +49,7 @@ class Waits(NamedTuple):
     """Of the whole job."""
 
     by_rank: dict[int, Stored[Waited]]
-    calls_in_scope: dict[int, int]  # by rank
+    analysed_calls: dict[int, int]  # by rank
     scatter_ns: int  # how far the ends of one collective usually differ: the noise of these figures
 
 
@@ -81,10 +81,10 @@ class _Found(NamedTuple):
     spreads: Stored[Rows]
 
 
-def _find(numbering: _Numbering, shelf: Shelf, slabs: list[Slab[Sorted]]) -> _Found:
+def _find(numbering: _Numbering, shelf: Shelf, slabs: list[CallBatch[Sorted]]) -> _Found:
     parts, spreads = [], [np.zeros(0, np.int64)]
     for slab in slabs:
-        if isinstance(slab, MessageSlab):
+        if isinstance(slab, MessageBatch):
             parts.append(in_messages(slab))
         else:
             part, spread = in_collectives(slab.read())
@@ -137,7 +137,7 @@ class _ToSettle(NamedTuple):
 
     ledger: Stored[Ledger]
     far_ends: Stored[Rows]
-    ranks: list[tuple[Stored[Sorted], Placement]]
+    ranks: list[tuple[Stored[Sorted], RankWindow]]
 
 
 def _settle(
@@ -148,22 +148,22 @@ def _settle(
     cause = numbering.rank_of(look_up(ledgers, "waited_for", block.far_ends.read()["kernel"]))
     settled = []
     first_row = 0
-    for stored, placement in block.ranks:
+    for stored, window in block.ranks:
         kernels = stored.read()
         rows = first_row + kernels.row.astype(np.int64)
         first_row += len(kernels)
-        low_ns, high_ns = placement.window
+        low_ns, high_ns = window.extent
         waited = Waited(
             **kernels.columns(),
             wait_ns=ledger["wait_ns"][rows],
             cause=cause[rows],
             buffered=ledger["buffered"][rows],
-            step=at(placement.step_numbers, containing(placement.steps.spans, kernels.start)),
-            in_scope=containing(placement.scope, kernels.start) != NONE,
-            is_sound=containing(placement.sound, kernels.start) != NONE,
+            step=at(window.step_numbers, containing(window.steps.spans, kernels.start)),
+            is_analysed=containing(window.analysed, kernels.start) != NONE,
+            is_clean=containing(window.clean, kernels.start) != NONE,
             in_window=(kernels.end >= low_ns) & (kernels.start <= high_ns),
         )
-        settled.append((shelf.put(waited), int(waited.in_scope.sum())))
+        settled.append((shelf.put(waited), int(waited.is_analysed.sum())))
     return settled
 
 
@@ -181,7 +181,7 @@ def split_waits(job: Job, matched: MatchedJob, timeline: Timeline, workers: Work
         first_of_rank=np.cumsum([0, *map(len, kernels.values())])[:-1],
         first_of_block=np.cumsum([0, *(sum(len(kernels[rank]) for rank in own) for own in blocks)]),
     )
-    slabs = workers.batches(cut_slabs(matched, kernels, workers), size_of)
+    slabs = workers.batches(call_batches(matched, kernels, workers), size_of)
     found = workers.map(partial(_find, numbering), slabs)
     spreads = [each.spreads for each in found]
     scatter_ns = percentile_of_parts(lambda: (each.read()["ns"] for each in spreads), _MEDIAN)
@@ -195,10 +195,10 @@ def split_waits(job: Job, matched: MatchedJob, timeline: Timeline, workers: Work
     ends = far_ends(ledgers, workers)
 
     to_settle = [
-        _ToSettle(ledger, own, [(kernels[rank], timeline.placements[rank]) for rank in ranks])
+        _ToSettle(ledger, own, [(kernels[rank], timeline.windows[rank]) for rank in ranks])
         for ledger, own, ranks in zip(ledgers, ends, blocks)
     ]
     of_blocks = workers.map(partial(_settle, numbering, ledgers), to_settle)
     discard([*ledgers, *ends])
-    waited, in_scope = zip(*(settled for of_block in of_blocks for settled in of_block))
-    return Waits(dict(zip(kernels, waited)), dict(zip(kernels, in_scope)), int(scatter_ns))
+    waited, is_analysed = zip(*(settled for of_block in of_blocks for settled in of_block))
+    return Waits(dict(zip(kernels, waited)), dict(zip(kernels, is_analysed)), int(scatter_ns))

@@ -11,7 +11,7 @@ from ...trace.model import Trace
 from ..kernels.kinds import Trait
 from ..kernels.phases import Program
 from .by_pattern import steps_by_pattern
-from .cycles import steps_ending_at, yardstick
+from .cycles import fixed_count_kernels, steps_ending_at
 from .found import FoundSteps, doubted
 
 # Two show that something recurs, and how much lies between.
@@ -27,7 +27,7 @@ _EQUAL_SHARE = 0.9
 
 def _found(trace: Trace, program: Program, ends: Array, source: str) -> FoundSteps | None:
     """Of places with no mark between them, the last ends the step."""
-    marks = yardstick(program)
+    marks = fixed_count_kernels(program)
     marks_so_far = np.searchsorted(marks, ends, side="right")
     ends = ends[np.diff(marks_so_far, append=len(marks) + 1) > 0]
     if len(ends) < _FEWEST_ENDS:

@@ -19,7 +19,7 @@ _MOST_GROWTH = 1.25
 _NOTABLE_WAIT = 0.02
 
 
-def yardstick(program: Program) -> Array:
+def fixed_count_kernels(program: Program) -> Array:
     """The places of kernels that every step has equally many of: the norms, else the products.
 
     How many kernels attention and the products take depends on the batch, and on the experts' load.
@@ -78,9 +78,9 @@ def _between_places(
 def steps_ending_at(kernels: Kernels, program: Program, ends: Array) -> tuple[Steps, bool]:
     """The steps, and whether the first is the stretch before the first of those places.
 
-    There must be two places or more, with a mark of the yardstick between each two.
+    There must be two places or more, with a mark of the fixed_count_kernels between each two.
     """
-    marks = yardstick(program)
+    marks = fixed_count_kernels(program)
     next_marks = marks[np.searchsorted(marks, ends[:-1], side="right")]
     lead_in = _lead_in(program, marks, ends)
     openers = ends[:-1] + 1

@@ -49,8 +49,8 @@ class RankSteps(NamedTuple):
 class Judged(NamedTuple):
     """The masks have a value for each of a rank's steps."""
 
-    sound: dict[int, Array]  # neither stalled nor damaged
-    steady: dict[int, Array]  # sound, and of the commonest kind
+    clean: dict[int, Array]  # neither stalled nor damaged
+    steady: dict[int, Array]  # clean, and of the commonest kind
     stalls: tuple[Stall, ...]  # the longest first
     kinds: tuple[StepsOfKind, ...]  # the commonest first
 
@@ -186,39 +186,39 @@ def _stalls(rows: pd.DataFrame, ranks: dict[int, RankSteps]) -> list[tuple[Stall
 
 
 def _of_kind(kind: int, rows: pd.DataFrame) -> StepsOfKind:
-    """The median is of the sound steps. The 99th percentile is there to show the stalls."""
+    """The median is of the clean steps. The 99th percentile is there to show the stalls."""
     whole = rows[~rows["damaged"]] if not rows["damaged"].all() else rows
-    sound = whole[~whole["stalled"]] if not whole["stalled"].all() else whole
+    clean = whole[~whole["stalled"]] if not whole["stalled"].all() else whole
     tokens = rows.groupby("step")["tokens"].max()
     return StepsOfKind(
         kind=StepKind(kind).name.lower(),
         steps=len(tokens),
-        median_ns=round(sound["duration"].median()),
+        median_ns=round(clean["duration"].median()),
         p99_ns=round(whole["duration"].quantile(0.99)),
         tokens=int(tokens.sum()) if (tokens >= 0).all() else None,
     )
 
 
 def judge_steps(ranks: dict[int, RankSteps]) -> Judged:
-    """If no step at all is sound, the damaged ones have to serve as steady."""
+    """If no step at all is clean, the damaged ones have to serve as steady."""
     rows = _table(ranks)
     stalls = _stalls(_with_excess(rows[~rows["damaged"]]), ranks)
     rows["stalled"] = rows.index.isin([row for _, index in stalls for row in index])
     kinds = [_of_kind(kind, own) for kind, own in rows.groupby("kind")]
     kinds.sort(key=lambda each: (-each.steps, -each.median_ns))
 
-    sound = ~(rows["stalled"] | rows["damaged"])
-    steady = sound
+    clean = ~(rows["stalled"] | rows["damaged"])
+    steady = clean
     if kinds:
         is_commonest = rows["kind"] == StepKind[kinds[0].kind.upper()]
-        steady = is_commonest & sound if (is_commonest & sound).any() else is_commonest
+        steady = is_commonest & clean if (is_commonest & clean).any() else is_commonest
     edges = np.cumsum([len(own.steps) for own in ranks.values()])[:-1]
 
     def by_rank(mask: pd.Series) -> dict[int, Array]:
         return dict(zip(ranks, np.split(mask.to_numpy(bool), edges)))
 
     return Judged(
-        sound=by_rank(sound),
+        clean=by_rank(clean),
         steady=by_rank(steady),
         stalls=tuple(stall for stall, _ in stalls),
         kinds=tuple(kinds),

@@ -48,15 +48,15 @@ def _numbered_after(reference: Rank, rank: Rank, shift_ns: dict[int, int]) -> Ar
 def number_steps(ranks: list[Rank], shift_ns: dict[int, int], clocks: Clocks) -> dict[int, Array]:
     """By rank, from 0. Steps that end together have the same number.
 
-    Each island of clocks goes by its rank with most steps. Between islands, only counters can tell.
+    Each domain of clocks goes by its rank with most steps. Between domains, only counters can tell.
     """
     numbers = {rank.number: np.zeros(0, np.int64) for rank in ranks}
     with_steps = [rank for rank in ranks if len(rank.steps)]
     with_steps.sort(key=lambda rank: -len(rank.steps))
     references: dict[int, Rank] = {}
     for rank in with_steps:
-        reference = references.setdefault(clocks.island[rank.number], rank)
-        island_ahead = _ahead_by_counters(reference, with_steps[0])
-        numbers[rank.number] = _numbered_after(reference, rank, shift_ns) + island_ahead
+        reference = references.setdefault(clocks.domain[rank.number], rank)
+        domain_ahead = _ahead_by_counters(reference, with_steps[0])
+        numbers[rank.number] = _numbered_after(reference, rank, shift_ns) + domain_ahead
     lowest = min((numbers[rank.number][0] for rank in with_steps), default=0)
     return {rank: own - lowest for rank, own in numbers.items()}

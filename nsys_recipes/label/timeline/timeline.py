@@ -27,30 +27,30 @@ class Extent(NamedTuple):
     high_ns: int
 
 
-class Placement(NamedTuple):
+class RankWindow(NamedTuple):
     """Times are in the rank's own report; adding `shift_ns` puts them on the timeline."""
 
     shift_ns: int
-    window: Extent
+    extent: Extent
     steps: Steps  # those that count: whole within the window, and after the warm-up
     step_numbers: Array
     steady: Array  # for each of those
-    scope: Spans  # what verdicts rest on: the steady steps, or if no rank has steps, the window
-    sound: Spans  # likewise, but with the steps of all kinds
-    is_doubtful: bool  # its scope has damaged records
+    analysed: Spans  # what verdicts rest on: the steady steps, or if no rank has steps, the window
+    clean: Spans  # likewise, but with the steps of all kinds
+    is_doubtful: bool  # its analysed has damaged records
 
 
 class Timeline(NamedTuple):
     """Its zero is the earliest session start."""
 
-    placements: dict[int, Placement]  # by rank
-    window: Extent  # of all ranks together
+    windows: dict[int, RankWindow]  # by rank
+    extent: Extent  # of all ranks together
     step_source: str | None
     step_unit: str | None
     step_kinds: tuple[StepsOfKind, ...]
     stalls: tuple[Stall, ...]
-    shown_step: int | None  # a typical one
-    shown: Extent  # that step, or the whole window
+    typical_step: int | None  # a typical one
+    typical: Extent  # that step, or the whole window
 
 
 def _aligned_shifts(job: Job, clocks: Clocks) -> dict[int, int]:
@@ -67,16 +67,16 @@ def _seconds(ns: int) -> str:
     return f"{ns / NS_PER_S:.6f}".rstrip("0").rstrip(".")
 
 
-def _check_ranges(capture: Extent, window: Extent, options: Options) -> None:
+def _check_ranges(capture: Extent, extent: Extent, options: Options) -> None:
     """Refuse times that would give an answer about nothing."""
     facts = f"kernels run from {_seconds(capture.low_ns)} s to {_seconds(capture.high_ns)} s"
-    if window.low_ns >= window.high_ns and capture.low_ns < capture.high_ns:
+    if extent.low_ns >= extent.high_ns and capture.low_ns < capture.high_ns:
         raise RecipeError(
             f"--start and --end leave nothing: {facts}. A number without a unit is in nanoseconds."
         )
     for start, end in options.subtimerange:
-        for name, extent in (("the capture", capture), ("--start and --end", window)):
-            if end <= extent.low_ns or start >= extent.high_ns:
+        for name, own in (("the capture", capture), ("--start and --end", extent)):
+            if end <= own.low_ns or start >= own.high_ns:
                 raise RecipeError(
                     f"--subtimerange {_seconds(start)}-{_seconds(end)} lies outside {name}: "
                     f"{facts}."
@@ -115,31 +115,31 @@ def _counted_steps(
     return counted
 
 
-def _place(rank: Rank, own: RankSteps, asked: Extent, judged: Judged) -> Placement:
+def _place(rank: Rank, own: RankSteps, asked: Extent, judged: Judged) -> RankWindow:
     low_ns = max(rank.recording.first_ns, asked.low_ns - own.shift_ns)
     high_ns = max(min(rank.recording.last_ns, asked.high_ns - own.shift_ns), low_ns)
-    window = Extent(low_ns, high_ns)
+    extent = Extent(low_ns, high_ns)
     steady = judged.steady[rank.number]
-    scope = sound = spans([window])
+    analysed = clean = spans([extent])
     if judged.kinds:
-        scope = own.steps.take(steady).spans
-        sound = own.steps.take(steady | judged.sound[rank.number]).spans
-    is_doubtful = bool(is_damaged(scope, own.doubtful).any())
-    return Placement(
-        own.shift_ns, window, own.steps, own.numbers, steady, scope, sound, is_doubtful
+        analysed = own.steps.take(steady).spans
+        clean = own.steps.take(steady | judged.clean[rank.number]).spans
+    is_doubtful = bool(is_damaged(analysed, own.doubtful).any())
+    return RankWindow(
+        own.shift_ns, extent, own.steps, own.numbers, steady, analysed, clean, is_doubtful
     )
 
 
-def _typical_step(placements: dict[int, Placement], clocks: Clocks) -> tuple[int, Extent]:
+def _typical_step(windows: dict[int, RankWindow], clocks: Clocks) -> tuple[int, Extent]:
     """The steady step of median length on the rank that has most, and its extent over all ranks."""
-    reference = max(placements.values(), key=lambda placement: placement.steady.sum())
+    reference = max(windows.values(), key=lambda window: window.steady.sum())
     by_length = np.argsort(reference.steps.duration[reference.steady])
     number = int(reference.step_numbers[reference.steady][by_length[len(by_length) // 2]])
     edges = []
-    for rank, placement in placements.items():
-        if clocks.known(rank) or placement is reference:
-            step = placement.steps.take(placement.step_numbers == number)
-            edges += (np.concatenate(step.spans) + placement.shift_ns).tolist()
+    for rank, window in windows.items():
+        if clocks.known(rank) or window is reference:
+            step = window.steps.take(window.step_numbers == number)
+            edges += (np.concatenate(step.spans) + window.shift_ns).tolist()
     return number, Extent(min(edges), max(edges))
 
 
@@ -155,8 +155,8 @@ def build_timeline(job: Job, clocks: Clocks, options: Options) -> Timeline:
         -LATEST_NS if options.start is None else options.start,
         LATEST_NS if options.end is None else options.end,
     )
-    window = Extent(max(capture.low_ns, asked.low_ns), min(capture.high_ns, asked.high_ns))
-    _check_ranges(capture, window, options)
+    extent = Extent(max(capture.low_ns, asked.low_ns), min(capture.high_ns, asked.high_ns))
+    _check_ranges(capture, extent, options)
 
     numbers = number_steps(job.ranks, aligned, clocks)
     step_count = max(int(own.max(initial=-1)) + 1 for own in numbers.values())
@@ -167,18 +167,16 @@ def build_timeline(job: Job, clocks: Clocks, options: Options) -> Timeline:
         )
     counted = with_shared_kinds(_counted_steps(job, numbers, shift_ns, asked, options.warmup))
     judged = judge_steps(counted)
-    placements = {
-        rank.number: _place(rank, counted[rank.number], asked, judged) for rank in job.ranks
-    }
-    with_steps = [rank for rank in job.ranks if len(placements[rank.number].steps)]
-    shown_step, shown = _typical_step(placements, clocks) if with_steps else (None, window)
+    windows = {rank.number: _place(rank, counted[rank.number], asked, judged) for rank in job.ranks}
+    with_steps = [rank for rank in job.ranks if len(windows[rank.number].steps)]
+    typical_step, typical = _typical_step(windows, clocks) if with_steps else (None, extent)
     return Timeline(
-        placements=placements,
-        window=window,
+        windows=windows,
+        extent=extent,
         step_source=with_steps[0].step_source if with_steps else None,
         step_unit=with_steps[0].step_unit if with_steps else None,
         step_kinds=judged.kinds,
         stalls=judged.stalls,
-        shown_step=shown_step,
-        shown=shown,
+        typical_step=typical_step,
+        typical=typical,
     )

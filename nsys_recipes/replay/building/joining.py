@@ -8,13 +8,13 @@ import numpy as np
 
 from ...common.arrays import Array, Rows, combinations, joined_rows, pair_key
 from ...label.matching.arrivals import UNMATCHED, last_to_start_in_time
-from ...label.matching.batches import CollectiveSlab, MessageSlab, Series, Slab
+from ...label.matching.batches import CallBatch, CollectiveBatch, MessageBatch, Series
 from ...label.matching.waits import Waited, Waits
 from ...label.timeline.timeline import Timeline
 from ...trace.intervals import last_at_or_before
 from ...trace.model import NONE
 from ...trace.scratch import Shelf, Stored
-from ..graph import NO_SET, Contents, Edges, Graph, Kinds, Meetings, Nodes, Ranks, StepsOfGraph
+from ..graph import NO_SET, CallMembers, Contents, Edges, Graph, Kinds, Nodes, Ranks, StepsOfGraph
 from .steps import Replayed
 
 
@@ -74,7 +74,7 @@ class _Matcher:
         self.wait_ns[cut[cut != NONE]] = UNMATCHED
         return nodes[:, is_whole], series.take(is_whole)
 
-    def collectives(self, slab: CollectiveSlab[Waited]) -> Iterator[_Batch]:
+    def collectives(self, slab: CollectiveBatch[Waited]) -> Iterator[_Batch]:
         """A member that ended before the last had started only waits for one that came in time."""
         node, series = self._in_graph(slab.read())
         start, end = series.start, series.end
@@ -85,7 +85,7 @@ class _Matcher:
             pairs = np.array([awaited[left_early], node[left_early]])
             yield pairs, np.broadcast_to([[False], [True]], pairs.shape)
 
-    def messages(self, slab: MessageSlab[Waited]) -> Iterator[_Batch]:
+    def messages(self, slab: MessageBatch[Waited]) -> Iterator[_Batch]:
         """A buffered send waits for nobody."""
         exchanged = slab.read()
         for route in exchanged.routes:
@@ -94,16 +94,16 @@ class _Matcher:
             yield nodes, np.array([~left_early, np.ones_like(left_early)])
 
 
-def _meetings(matcher: _Matcher, slabs: Iterable[Slab[Waited]]) -> Meetings:
+def _meetings(matcher: _Matcher, slabs: Iterable[CallBatch[Waited]]) -> CallMembers:
     batches = [(np.zeros((1, 0), np.int32), np.zeros((1, 0), bool))]
     for slab in slabs:
         batches += (
-            matcher.messages(slab) if isinstance(slab, MessageSlab) else matcher.collectives(slab)
+            matcher.messages(slab) if isinstance(slab, MessageBatch) else matcher.collectives(slab)
         )
     sizes = np.concatenate([np.full(nodes.shape[1], len(nodes)) for nodes, _ in batches])
     node, waits = (np.concatenate([each.T.ravel() for each in side]) for side in zip(*batches))
     meeting = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-    return Meetings(meeting, node, waits & (matcher.wait_ns[node] != UNMATCHED))
+    return CallMembers(meeting, node, waits & (matcher.wait_ns[node] != UNMATCHED))
 
 
 def _ranks(
@@ -121,12 +121,12 @@ def _ranks(
         stage=np.array([stages.get(rank, NO_SET) for rank in numbers]),
         peers=np.array([set_of.get(rank, NO_SET) for rank in numbers]),
         begin_ns=np.concatenate([part["begin_ns"] for part in parts]) + shift_ns,
-        shift_ns=np.array([timeline.placements[rank].shift_ns for rank in numbers]) - shift_ns,
+        shift_ns=np.array([timeline.windows[rank].shift_ns for rank in numbers]) - shift_ns,
     )
 
 
 def join_graph(
-    slabs: Iterable[Slab[Waited]],
+    slabs: Iterable[CallBatch[Waited]],
     waits: Waits,
     timeline: Timeline,
     replayed: Replayed,

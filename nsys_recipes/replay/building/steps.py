@@ -11,7 +11,7 @@ from ...label.matching.clocks import Clocks
 from ...label.matching.waits import Waits
 from ...label.ranks.job import Job
 from ...label.timeline.steady import is_damaged
-from ...label.timeline.timeline import Placement, Timeline
+from ...label.timeline.timeline import RankWindow, Timeline
 from ..graph import Unpredictable
 
 # More steps than this change a mean little.
@@ -62,8 +62,8 @@ def _on_all_ranks(numbers: list[Array]) -> Array:
 def _affordable_steps(job: Job, timeline: Timeline, waits: Waits) -> int:
     calls, kernels = [], []
     for rank in job.ranks:
-        placement = timeline.placements[rank.number]
-        calls.append(waits.calls_in_scope[rank.number] / max(len(placement.scope.start), 1))
+        window = timeline.windows[rank.number]
+        calls.append(waits.analysed_calls[rank.number] / max(len(window.analysed.start), 1))
         kernels.append(rank.recording.kernels / len(rank.steps))
     if sum(calls) > _MOST_CALLS_OF_THE_JOB:
         raise Unpredictable(
@@ -90,32 +90,32 @@ def _best_series(usable: Array, steady: Array, most: int, shown: int | None) -> 
     return np.asarray(best if score else steady[:1])
 
 
-def _edges(placement: Placement, numbers: Array) -> Array:
-    steps = placement.steps.take(np.isin(placement.step_numbers, numbers))
+def _edges(window: RankWindow, numbers: Array) -> Array:
+    steps = window.steps.take(np.isin(window.step_numbers, numbers))
     return np.append(steps.start[0], steps.end)
 
 
 def choose_steps(job: Job, clocks: Clocks, timeline: Timeline, waits: Waits) -> Replayed:
     """Raises Unpredictable if the job cannot be replayed."""
     _require_whole_job(job, clocks)
-    if timeline.shown_step is None:
+    if timeline.typical_step is None:
         raise Unpredictable("no steps were found; --name says what delimits them")
-    placements = [timeline.placements[rank.number] for rank in job.ranks]
+    windows = [timeline.windows[rank.number] for rank in job.ranks]
     usable = _on_all_ranks(
         [
             own.step_numbers[~is_damaged(own.steps.spans, rank.recording.doubtful.spans)]
-            for rank, own in zip(job.ranks, placements)
+            for rank, own in zip(job.ranks, windows)
         ]
     )
-    steady = _on_all_ranks([usable, *(own.step_numbers[own.steady] for own in placements)])
+    steady = _on_all_ranks([usable, *(own.step_numbers[own.steady] for own in windows)])
     if not len(steady):
         raise Unpredictable("no steady step is recorded whole on all ranks")
     most = _affordable_steps(job, timeline, waits)
-    numbers = _best_series(usable, steady, most, timeline.shown_step)
+    numbers = _best_series(usable, steady, most, timeline.typical_step)
     counts = np.isin(numbers, steady)
     counts[0] = len(numbers) == 1
 
-    edges = {rank.number: _edges(own, numbers) for rank, own in zip(job.ranks, placements)}
+    edges = {rank.number: _edges(own, numbers) for rank, own in zip(job.ranks, windows)}
     shift_ns = {rank.number: clocks.shift_ns(rank) for rank in job.ranks}
     zero_ns = min(int(edges[rank][0]) + shift for rank, shift in shift_ns.items())
     return Replayed(numbers, counts, edges, {rank: ns - zero_ns for rank, ns in shift_ns.items()})

@@ -10,8 +10,8 @@ import pandas as pd
 from ...bundle.summary import Replay, Schedule, WhatIf
 from ...common.scenarios import Scenario
 from ...label.groups.peers import same_work
-from ...label.job import Decided
-from ...label.matching.batches import cut_slabs
+from ...label.job import LabelledJob
+from ...label.matching.batches import call_batches
 from ...parallel.workers import Workers
 from ..critical_path import critical_path, typical_step
 from ..graph import Unpredictable
@@ -73,13 +73,13 @@ def _judge(
     return JobReplay(record, path, predictor)
 
 
-def replay_job(decided: Decided, by_rank: list[RankGraph]) -> JobReplay:
+def replay_job(decided: LabelledJob, by_rank: list[RankGraph]) -> JobReplay:
     """From the ranks' parts of the graph."""
     job, roles, replayed = decided.job, decided.roles, decided.replayed
     if isinstance(replayed, Unpredictable):
         return JobReplay(Replay(reason=str(replayed)), {})
     graph, has_events = join_graph(
-        cut_slabs(decided.matched, decided.waits.by_rank, Workers()),
+        call_batches(decided.matched, decided.waits.by_rank, Workers()),
         decided.waits,
         decided.timeline,
         replayed,
@@ -97,4 +97,4 @@ def replay_job(decided: Decided, by_rank: list[RankGraph]) -> JobReplay:
         predictor = Predictor(graph)
     except Unpredictable as why:
         return JobReplay(replace(record, reason=str(why)), {})
-    return _judge(predictor, record, measured_ns, decided.timeline.shown_step)
+    return _judge(predictor, record, measured_ns, decided.timeline.typical_step)

@@ -7,8 +7,8 @@ import pandas as pd
 
 from ...bundle import shares
 from ...bundle.outcome import RunData
-from ...bundle.periods import per_rank
 from ...bundle.relabel import STEADY_STEPS, steady_split
+from ...bundle.step_means import per_rank
 from ...common.text import markup_safe
 from ...common.vocabulary import NS_PER_MS, NS_PER_S, title
 from ..elements import CLASS_COLOURS, COLOURS, IDLE_COLOURS, PATH_COLOURS, Figure, Note

@@ -1,7 +1,7 @@
 """Tables of what the compute kernels do: by class and phase, and by operator."""
 
 from ...bundle.outcome import RunData
-from ...bundle.periods import per_period
+from ...bundle.step_means import per_step
 from ...common.text import percent, shapes, significant
 from ...common.vocabulary import PHASES
 from ..elements import Cell, Sheet
@@ -12,11 +12,11 @@ from .cells import MOST_ROWS, milliseconds, numeric, or_blank, paging, share, wh
 def classes(run: RunData) -> Sheet:
     """Each class, with its time in each phase that occurs."""
     table = run.classes[run.classes["class"] != "communication"]
-    times = per_period(run, table, "class")
+    times = per_step(run, table, "class")
     by_phase = {
         phase: own
         for phase in (*PHASES[1:], PHASES[0])
-        if len(own := per_period(run, table[table["phase"] == phase], "class"))
+        if len(own := per_step(run, table[table["phase"] == phase], "class"))
     }
     rows = [
         [
@@ -54,7 +54,7 @@ def operators(run: RunData, most: int = 15) -> Sheet:
     """Those that take most time first, with their rates."""
     table = run.operators[run.operators["step_ns"] > 0]
     table = table.sort_values("step_ns", ascending=False, kind="stable")
-    periods = len(run.periods)
+    periods = len(run.analysed_steps)
     rows = [
         [
             row.operator,

@@ -4,7 +4,7 @@ import pandas as pd
 
 from ...bundle import paths
 from ...bundle.outcome import RunData
-from ...bundle.periods import per_period, per_rank
+from ...bundle.step_means import per_rank, per_step
 from ...common.text import ms, percent
 from ...common.vocabulary import IDLE_WORDS, PATH_SEPARATOR
 from ..elements import Sheet
@@ -27,7 +27,7 @@ _WORST_RANK = ("Most on rank", "There")
 
 def idle_causes(run: RunData) -> Sheet:
     """They add up to Empty. Each has the rank that has most of it."""
-    times = per_period(run, run.idle, "cause")
+    times = per_step(run, run.idle, "cause")
     if times.empty:
         return Sheet([], [], why_absent(run))
     by_rank = per_rank(run, run.idle, "cause")
@@ -43,7 +43,7 @@ def idle_causes(run: RunData) -> Sheet:
         for cause, ns in times.items()
     ]
     remark = ""
-    if after_sync_ns := per_period(run, run.idle, "cause", "step_after_sync_ns").sum():
+    if after_sync_ns := per_step(run, run.idle, "cause", "step_after_sync_ns").sum():
         remark = (
             f"Of the waiting for the host, {ms(after_sync_ns)} directly follows blocking calls, "
             "which let the GPU run dry."
@@ -73,7 +73,7 @@ def idle_places(run: RunData, most: int = 10) -> Sheet:
     if idle.empty:
         return Sheet([], [])
     idle = idle.assign(range=_range_of(idle["place"], set(run.ranges["path"])))
-    periods = run.periods.groupby("rank").size()
+    periods = run.analysed_steps.groupby("rank").size()
     idle = idle.assign(mean_ns=idle["step_ns"] / idle["rank"].map(periods))
     table = (idle.groupby(_PLACE_KEYS)["step_ns"].sum() / periods.sum()).to_frame()
     table = table.join(_most_of(idle.groupby([*_PLACE_KEYS, "rank"])["mean_ns"].sum(), "rank"))

@@ -1,7 +1,7 @@
 """Tables of time by the program's own ranges."""
 
 from ...bundle.outcome import RunData
-from ...bundle.periods import per_period
+from ...bundle.step_means import per_step
 from ...common.text import percent
 from ...common.vocabulary import title
 from ..elements import Sheet
@@ -23,7 +23,7 @@ def ranges(run: RunData, most: int = 30) -> Sheet:
     table = run.ranges.assign(total_ns=total_ns).loc[order]
     all_ns = total_ns[run.ranges["depth"] == 0].sum()
     columns = [_PARTS[0], "step_backward_ns", *_PARTS[1:]]
-    periods = len(run.periods)
+    periods = len(run.analysed_steps)
     rows = [
         [
             path_cell(row["path"], 1 if place < most else _NAMES_OUTSIDE_THE_TREE),
@@ -42,9 +42,9 @@ def ranges(run: RunData, most: int = 30) -> Sheet:
 def communication_by_layer(run: RunData, most: int = 12) -> Sheet:
     """Where ranges name layers: those with most exposed communication."""
     table = run.communication_ranges.dropna(subset="layer")
-    by_layer = per_period(run, table, "layer", "step_exposed_ns")
+    by_layer = per_step(run, table, "layer", "step_exposed_ns")
     by_role = {
-        role: per_period(run, rows, "layer", "step_exposed_ns")
+        role: per_step(run, rows, "layer", "step_exposed_ns")
         for role, rows in table.groupby("role")
     }
     rows = [

@@ -35,7 +35,7 @@ def _states_in(figures: pd.DataFrame) -> list[str]:
 
 def breakdown(run: RunData) -> Sheet:
     """The pie's slices per step, with what is behind each role's."""
-    periods = run.periods
+    periods = run.analysed_steps
     slices = shares.pie(periods)
     mean = as_floats(periods).mean()
     parts = [part for part in slices if slices[part].any() or mean.get(f"{part}_total_ns")]
@@ -63,7 +63,7 @@ def breakdown(run: RunData) -> Sheet:
 
 def states_per_step(run: RunData) -> Sheet:
     """The mean of each state, over ranks and steps."""
-    periods = run.periods
+    periods = run.analysed_steps
     states = _states_in(periods)
     rows = [_row_per_period(state, periods[f"{state}_ns"], periods) for state in states]
     return Sheet(_head_per_period(run), rows, f"{over_periods(run)}, and over ranks.", states)

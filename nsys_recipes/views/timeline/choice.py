@@ -8,7 +8,7 @@ import pandas as pd
 
 from ...bundle.large import longest_waits
 from ...bundle.outcome import RunData
-from ...bundle.periods import step_extents
+from ...bundle.step_means import step_extents
 from ...label.ranks.job import Job
 from ...trace.intervals import Spans, spans
 

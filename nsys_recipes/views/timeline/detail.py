@@ -20,9 +20,9 @@ def _affordable(scene: Scene, wanted: Wanted) -> Spans:
     starts = np.sort(
         np.concatenate([each.start for each in (*trace.gpu_work, trace.copies)]), kind="stable"
     )
-    first, last = np.searchsorted(starts, plan.placement.window)
+    first, last = np.searchsorted(starts, plan.window.extent)
     if last - first <= wanted.most_events:
-        return spans([plan.placement.window])
+        return spans([plan.window.extent])
     start, end = map(plan.in_own_time, wanted.stretches)
     counts = np.searchsorted(starts, end) - np.searchsorted(starts, start)
     fitting = np.cumsum(counts) <= wanted.most_events
@@ -88,7 +88,7 @@ def _in_planes(values: Array) -> tuple[dict[str, int], bytes]:
 
 def detail(scene: Scene, wanted: Wanted) -> bytes:
     """Its texts, its steps, the stretches that it covers, and three tables of whole numbers."""
-    placement = scene.plan.placement
+    window = scene.plan.window
     stretches = _affordable(scene, wanted)
     work = scene.work(stretches)
     name, (names, full_names) = _used(work.name, scene.names, scene.full_names)
@@ -115,11 +115,11 @@ def detail(scene: Scene, wanted: Wanted) -> bytes:
             columns.append({"table": table, "name": column, **layout})
             planes.append(data)
 
-    step_edges = np.array(placement.steps.spans) + placement.shift_ns
+    step_edges = np.array(window.steps.spans) + window.shift_ns
     header = {
         "columns": columns,
-        "covered": (np.column_stack(stretches) + placement.shift_ns).tolist(),
-        "steps": np.column_stack([placement.step_numbers, *step_edges]).tolist(),
+        "covered": (np.column_stack(stretches) + window.shift_ns).tolist(),
+        "steps": np.column_stack([window.step_numbers, *step_edges]).tolist(),
         "names": names,
         "fullNames": full_names,
         "paths": paths,

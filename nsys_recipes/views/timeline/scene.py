@@ -69,7 +69,7 @@ class Scene:
 
     def _work(self, events: Events, range_row: Array, **columns: Array | int) -> Work:
         """A column can be given as the value for all rows. One that is not given is NONE."""
-        shift_ns = self.plan.placement.shift_ns
+        shift_ns = self.plan.window.shift_ns
         columns = dict.fromkeys(("stream", "operator", "row"), NONE) | columns
         return Work(
             start=events.start + shift_ns,

@@ -91,8 +91,8 @@ class _Writer:
 
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
-        self._placement = placement = scene.plan.placement
-        self._window = Extent(*(edge + placement.shift_ns for edge in placement.window))
+        self._rank_window = window = scene.plan.window
+        self._window = Extent(*(edge + window.shift_ns for edge in window.extent))
         self._process = process_of(scene.plan.rank)
         self._tracks: list[str] = []
 
@@ -113,14 +113,14 @@ class _Writer:
 
     def _on_timeline(self, events: Events) -> Events:
         return Events(
-            events.start + self._placement.shift_ns, events.end + self._placement.shift_ns
+            events.start + self._rank_window.shift_ns, events.end + self._rank_window.shift_ns
         )
 
     def steps(self) -> Iterator[bytes]:
-        steps = self._placement.steps
+        steps = self._rank_window.steps
         if len(steps):
-            names = pa.array([f'"Step {number}"' for number in self._placement.step_numbers])
-            steady = pc.if_else(self._placement.steady, "true}", "false}")
+            names = pa.array([f'"Step {number}"' for number in self._rank_window.step_numbers])
+            steady = pc.if_else(self._rank_window.steady, "true}", "false}")
             more = (',"cat":"step","args":{"steady":', steady)
             yield self._slices(self._track("Steps"), self._on_timeline(steps), names, *more)
 
@@ -183,7 +183,7 @@ class _Writer:
         kernels, known = self._scene.trace.kernels, self._scene.communication
         last_rank, track_of_row, start_of_row = np.full((3, len(known.kernels)), NONE)
         last_rank[known.memberships.row] = known.calls["last_rank"]
-        shown = touching(kernels.spans, spans([self._placement.window]))
+        shown = touching(kernels.spans, spans([self._rank_window.extent]))
         for stream, places in groups(kernels.stream[shown]).items():
             for track, rows in self._batches(f"Stream {stream}", kernels, shown[places]):
                 work = self._scene.kernels(rows)
@@ -195,7 +195,7 @@ class _Writer:
         yield from self._flows(track_of_row, start_of_row)
 
     def copies_and_graphs(self) -> Iterator[bytes]:
-        work = self._scene.copies_and_graphs(spans([self._placement.window]))
+        work = self._scene.copies_and_graphs(spans([self._rank_window.extent]))
         work = work.take(np.argsort(work.start, kind="stable"))
         for stream, of_stream in groups(work.stream).items():
             name = "Graphs" if stream == NONE else f"Copies on stream {stream}"
@@ -206,7 +206,7 @@ class _Writer:
         """The program's own, in the host's time. Operators are arguments of their kernels."""
         trace = self._scene.trace
         ranges = trace.ranges.take(trace.ranges.kind == RangeKind.ANNOTATION)
-        ranges = ranges.take(touching(ranges.spans, spans([self._placement.window])))
+        ranges = ranges.take(touching(ranges.spans, spans([self._rank_window.extent])))
         for thread, rows in ranges.by_thread.items():
             name = f"Host: {printable(trace.thread_names.get(thread, f'thread {thread}'))}"
             for lane, layer in enumerate(_nesting_layers(ranges.take(rows))):
@@ -216,10 +216,10 @@ class _Writer:
                     yield self._slices(track, self._on_timeline(batch), names, ',"cat":"range"')
 
     def memory(self) -> Iterator[bytes]:
-        events = in_window(self._scene.trace, self._placement)
+        events = in_window(self._scene.trace, self._rank_window)
         opening = f'{{"ph":"C","pid":{self._process},"name":"Memory","ts":'
         for batch in map(events.take, _in_batches(np.arange(len(events)))):
-            times = self._microseconds(batch.time + self._placement.shift_ns)
+            times = self._microseconds(batch.time + self._rank_window.shift_ns)
             for name in MEMORY_LEVELS:
                 if len(level := getattr(batch, name)) and level[0] != NONE:
                     yield _lines(opening, times, f',"args":{{"{name}":', level, "}}")

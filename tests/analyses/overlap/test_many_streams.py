@@ -8,7 +8,7 @@ from helpers import analyze
 
 from benchmarks.axes import Shape, write_shape
 from nsys_recipes import RecipeError
-from nsys_recipes.analyses.overlap import tracks as lanes
+from nsys_recipes.analyses.overlap import tracks
 from nsys_recipes.bundle.relabel import SET_OF_THE_POOLED, relabel, stream_ids
 
 
@@ -16,7 +16,7 @@ def test_pooled_streams(monkeypatch):
     write_shape(Shape(streams=70, kernels=1400, collectives=60, steps=4), Path("in"))
     options = {"subtimerange": "0.005-0.02", "dp_streams": [10_001]}
     apart = analyze("in", **options)
-    monkeypatch.setattr(lanes, "_MOST_MEMBERSHIPS", 1000)
+    monkeypatch.setattr(tracks, "_MOST_MEMBERSHIPS", 1000)
     pooled = analyze("in", **options)
     assert len(pooled.activity) < len(apart.activity) / 10
     assert pooled.summary == apart.summary

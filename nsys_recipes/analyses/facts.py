@@ -7,11 +7,11 @@ import pandas as pd
 from ..bundle.tables import RunTables
 from ..common.text import ms
 from ..label.groups.peers import same_batch
-from ..label.job import Decided
+from ..label.job import LabelledJob
 from .quality.coverage import recorded_apart
 
 
-class Basis(NamedTuple):
+class RunFacts(NamedTuple):
     """A *period* is a steady step, or without steps the window."""
 
     step_ns: float  # the mean period
@@ -23,10 +23,10 @@ class Basis(NamedTuple):
     apart: frozenset[int]  # the ranks that recorded other steps than the rest
 
     @classmethod
-    def of(cls, decided: Decided, tables: RunTables) -> "Basis":
+    def of(cls, decided: LabelledJob, tables: RunTables) -> "RunFacts":
         """Gather them."""
         job, roles = decided.job, decided.roles
-        periods = tables.periods
+        periods = tables.analysed_steps
         by_rank = periods.groupby("rank")[["window_ns", "compute_ns", "overlap_ns"]].mean()
         busiest_ns = (by_rank["compute_ns"] + by_rank["overlap_ns"]).max()
         return cls(

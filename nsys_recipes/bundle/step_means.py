@@ -8,15 +8,17 @@ import pandas as pd
 from .tables import RunTables
 
 
-def per_period(run: RunTables, rows: pd.DataFrame, by: str, column: str = "step_ns") -> pd.Series:
+def per_step(run: RunTables, rows: pd.DataFrame, by: str, column: str = "step_ns") -> pd.Series:
     """For each value of `by`, the mean over ranks and periods. The largest first, and none of 0."""
     totals = rows.groupby(by)[column].sum().astype(float)
-    return totals[totals > 0].sort_values(ascending=False, kind="stable") / max(len(run.periods), 1)
+    return totals[totals > 0].sort_values(ascending=False, kind="stable") / max(
+        len(run.analysed_steps), 1
+    )
 
 
 def per_rank(run: RunTables, rows: pd.DataFrame, by: str) -> pd.DataFrame:
     """The ranks that have periods x the values of `by`."""
-    periods = run.periods.groupby("rank").size()
+    periods = run.analysed_steps.groupby("rank").size()
     totals = rows.groupby(["rank", by])["step_ns"].sum().astype(float).unstack(fill_value=0)
     return totals.reindex(periods.index, fill_value=0).div(periods, axis=0)
 
