@@ -10,6 +10,7 @@ from .findings.gates import failed_conditions
 from .findings.metrics import register_metric
 from .options import Options
 from .pipeline import recipes
+from .pipeline.runs import RunSource
 from .views.display import Comparison, Result, load
 
 __all__ = ["Comparison", "RecipeError", "Result", "analyze", "compare", "load", "register_metric"]
@@ -20,7 +21,7 @@ PathLike = str | os.PathLike[str]
 def _run(
     recipe: str,
     keywords: dict[str, Any],
-    runs: list[recipes.RunSource] | None = None,
+    runs: list[RunSource] | None = None,
 ) -> Result | Comparison:
     baseline = keywords.pop("baseline") if isinstance(keywords.get("baseline"), Result) else None
     options = Options.of(keywords)
@@ -36,7 +37,7 @@ def _run(
 
 
 def analyze(paths: PathLike | Iterable[PathLike], **options: Any) -> Result:
-    """Analyse one job's reports. With `output=`, also write the bundle of compute_comm_trace there.
+    """Analyse one job's reports, or ask its bundle. With `output=`, also write a bundle there.
 
     `baseline` may be a Result. Bad input raises RecipeError.
     """
@@ -48,7 +49,7 @@ def compare(*runs: PathLike | Result | Iterable[PathLike | Result], **options: A
 
     The first is the baseline. Bad input raises RecipeError.
     """
-    sources: list[recipes.RunSource] = []
+    sources: list[RunSource] = []
     for given in runs:
         listed = [given] if isinstance(given, (str, os.PathLike, Result)) else given
         sources += [run if isinstance(run, Result) else os.fspath(run) for run in listed]

@@ -13,13 +13,17 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .common.errors import RecipeError
 from .common.machine import keep_freed_memory
 from .common.text import printable
 from .common.version import VERSION
+from .common.vocabulary import COMPARE
 from .options import RECIPES, Options, Parser
+
+if TYPE_CHECKING:
+    from .bundle.outcome import Outcome
 
 # Exit statuses. argparse has 2 for a wrong command line.
 FAILED = 1
@@ -108,6 +112,23 @@ def _generated(bundle: Path | None) -> str:
     return f"Generated: {bundle} (open report.html)"
 
 
+def _show(outcome: "Outcome", recipe: str, options: Options, is_written: bool) -> None:
+    """Print the answer, and where its bundle is."""
+    from .bundle.outcome import summary_text
+    from .views import sections, terminal
+
+    if options.json:
+        print(summary_text(outcome))
+        if is_written:
+            print(printable(_generated(outcome.path)), file=sys.stderr)
+    else:
+        screen = terminal.Screen(sys.stdout)
+        for view in sections.in_brief(outcome, recipe):
+            screen.show(view)
+        screen.line(_generated(outcome.path))
+    sys.stdout.flush()
+
+
 def _run(recipe: str, values: Mapping[str, Any]) -> int:
     options = Options.of(values)
     if options.list_metrics:
@@ -116,16 +137,15 @@ def _run(recipe: str, values: Mapping[str, Any]) -> int:
     with _importing_the_engine():
         from .findings.gates import failed_conditions
         from .pipeline import recipes
-        from .views import sections, terminal
+        from .pipeline.from_bundle import given_bundle
+        from .views import terminal
 
-    outcome = recipes.run(recipe, options, progress=terminal.progress)
+    # A script that only asks a bundle a question wants no copy of it.
+    only_asks = options.json and not options.output and recipe != COMPARE and given_bundle(options)
+    outcome = recipes.run(recipe, options, write=not only_asks, progress=terminal.progress)
     failures = failed_conditions(outcome, options.fail_if)
-    screen = terminal.Screen(sys.stdout)
     try:
-        for view in sections.in_brief(outcome, recipe):
-            screen.show(view)
-        screen.line(_generated(outcome.path))
-        sys.stdout.flush()
+        _show(outcome, recipe, options, is_written=not only_asks)
     except BrokenPipeError:
         if not failures:  # a closed pipe must not hide a failed gate
             raise

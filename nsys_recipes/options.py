@@ -23,6 +23,7 @@ class About(NamedTuple):
     display_name: str
     description: str
     examples: tuple[str, ...]
+    notebook: str  # its file's name
 
 
 RECIPES = {
@@ -30,16 +31,19 @@ RECIPES = {
         "Compute and Communication Trace",
         "Where the time goes: compute, each kind of communication, idle.",
         ("--input reports/", "--input reports/ --subtimerange 10.4-10.5 --tp-streams 24"),
+        "trace.ipynb",
     ),
     PACE: About(
         "Overlap by Rank and Step",
         "Compute, communication and overlap for each rank, over time and per step.",
         ("--input reports/", "--input reports/ --name train_step --warmup 2"),
+        "pace.ipynb",
     ),
     COMPARE: About(
         "Compute and Communication Comparison",
         "What changed between runs (folders of reports, or bundles). The first is the baseline.",
         ("--input before/ after/ --fail-if 'speedup<0.97'", "--input sweep/* --csv"),
+        "compare.ipynb",
     ),
 }
 MODES = ("none", "concurrent", "dask-futures")
@@ -111,7 +115,11 @@ class Options:
     """The value of every flag. Times are in nanoseconds."""
 
     input: tuple[str, ...] = _list(
-        _FILES, "PATH", "reports, exports, PyTorch traces, folders, DIR:N, globs", str, each=True
+        _FILES,
+        "PATH",
+        "reports, exports, traces, folders, DIR:N, globs, or a bundle",
+        str,
+        each=True,
     )
     capture: str | None = _flag(
         _FILES, "WHICH", "of several: its number, or text in its names (default: the latest)"
@@ -119,6 +127,8 @@ class Options:
     output: str | None = _flag(_FILES, "DIR", "the bundle's folder (default: RECIPE-<n>)")
     force_overwrite: bool = _switch(_FILES, "replace DIR if it is a bundle")
     csv: bool = _switch(_FILES, "also write the tables as CSV")
+    json: bool = _switch(_FILES, "print the summary as JSON, and nothing else")
+    verbose: bool = _switch(_FILES, "log each decision with its value and its limit")
     perfetto: bool = _switch(_FILES, "also write timeline.json.gz, all ranks for ui.perfetto.dev")
     strict: bool = _switch(_FILES, "fail if a report has to be left out")
 

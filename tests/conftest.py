@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,26 +12,7 @@ from helpers import COMPARE, NSYS, PACE, SAMPLE, TRACE, Done
 
 from nsys_recipes import analyze, cli
 from nsys_recipes.install import payload
-
-CASES_FOR_EACH_FIRST = 3
-
-
-def pytest_collection_modifyitems(config, items):
-    """NSYS_RECIPES_TEST_CASES=first takes a test's last case and every third before it.
-
-    `rest` takes the others. The last case is the one with the newest nsys, where a test has both.
-    """
-    part = os.environ.get("NSYS_RECIPES_TEST_CASES")
-    if not part:
-        return
-    seen = Counter()
-    parts = {"first": [], "rest": []}
-    for item in reversed(items):
-        test = item.nodeid.partition("[")[0]
-        parts["rest" if seen[test] % CASES_FOR_EACH_FIRST else "first"].insert(0, item)
-        seen[test] += 1
-    items[:] = parts.pop(part)
-    config.hook.pytest_deselected(items=parts.popitem()[1])
+from nsys_recipes.pipeline import from_reports, stages
 
 
 @pytest.hookimpl(wrapper=True)
@@ -62,6 +42,30 @@ def environment(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def every_run_does_its_work(environment):
+    """Tests hold runs against each other, which would prove nothing if one reused the other's work.
+
+    So in this process, only the reports come from the cache, unless a test is `reusing`.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(from_reports, "code_digest", lambda: os.urandom(8).hex())
+        yield
+
+
+@pytest.fixture(autouse=True)
+def nothing_of_earlier_tests(environment):
+    """The same for the commands that a test starts, as far as earlier tests go."""
+    for kind in ("labels", "analysis"):
+        for entry in Path(os.environ["XDG_CACHE_HOME"]).glob(f"*/{kind}-*"):
+            shutil.rmtree(entry)
+
+
+@pytest.fixture
+def reusing(monkeypatch):
+    monkeypatch.setattr(from_reports, "code_digest", stages.code_digest)
 
 
 @pytest.fixture(scope="session")
@@ -140,8 +144,8 @@ def host(launcher, command):
 
 
 @pytest.fixture(scope="session")
-def sample():
-    return analyze(SAMPLE)
+def sample(tmp_path_factory):
+    return analyze(SAMPLE, export_dir=tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")

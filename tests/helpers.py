@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 import tarfile
+import tempfile
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -20,12 +21,14 @@ from nsys_recipes.bundle.schema import Table, integer, nanoseconds
 from nsys_recipes.bundle.tables import RunTables
 from nsys_recipes.common.nsys import nsys_version
 from nsys_recipes.install import locate
-from nsys_recipes.label.ranks.job import assemble_job
+from nsys_recipes.label.labelling import scan_job
 from nsys_recipes.options import Options
-from nsys_recipes.pipeline.tasks import Context, scan
+from nsys_recipes.parallel.executor import Executor
+from nsys_recipes.trace.cache import Cache
 from nsys_recipes.trace.inputs.discover import discover
 from nsys_recipes.trace.inputs.reports import Reports
 from nsys_recipes.trace.model import Ranges
+from nsys_recipes.trace.scratch import Scratch
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests/data"
@@ -160,6 +163,7 @@ def assert_same(result, other):
     assert result.summary == other.summary
     for name in result.TABLES:
         pd.testing.assert_frame_equal(result.tables[name], other.tables[name], check_exact=True)
+    pd.testing.assert_frame_equal(result.events(), other.events(), check_exact=True)
 
 
 def tree(folder):
@@ -217,18 +221,23 @@ def leftovers():
     return [path.name for path in Path().iterdir() if path.name.startswith((".nsys", TRACE))]
 
 
+def _reports_of(sources):
+    return Reports.open(sources, Cache.open(None), nsys=[])
+
+
 def job_of(path):
     """The ranks after the first pass, for tests of what the coordinator does with them."""
-    options = Options.of({"input": path})
+    options = Options.of({"input": path, "mode": "none"})
     sources, _ = discover(options.input)
-    context = Context(Reports.open(sources, None, list), options)
-    return assemble_job([scan(context, source).ranks for source in sources], None)
+    scratch = Scratch(Path(tempfile.mkdtemp(dir=".")).absolute())
+    job, _ = scan_job(sources, _reports_of(sources), options, scratch, Executor(options))
+    return job
 
 
 def trace_of(path):
     """The first trace in a report that needs no nsys."""
     sources, _ = discover((str(path),))
-    return Reports.open(sources, None, list).trace(sources[0].forms[0], 0)
+    return _reports_of(sources).trace(sources[0].forms[0], 0)
 
 
 def all_reduces(rank, calls, compute=()):

@@ -25,7 +25,7 @@ from nsys_recipes.common import machine
 
 SPAWNING = """
 import nsys_recipes, sys
-from nsys_recipes.execution import pool
+from nsys_recipes.parallel import pool
 pool._START_METHOD = "spawn"
 print("The script runs.")
 nsys_recipes.analyze(sys.argv[1], workers=2, output="out", mode=sys.argv[2])

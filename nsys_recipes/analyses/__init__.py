@@ -1,5 +1,6 @@
-"""From classified ranks to figures and verdicts.
+"""One folder for each question of a user. Each measures, detects and words its own topic.
 
-`cross` compares the ranks' communication, `rank` then measures each rank's trace, and `verdicts`
-draws conclusions from the tables.
+They read only the labelled trace. To add an analysis of one rank, write a function under
+`@rank_analysis` and declare its table in `bundle/tables.py`. Its rows from all ranks then make that
+table, in results and in bundles.
 """

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..common.arrays import Array, Rows
-from ..label.timeline.timeline import RankWindow
+from ..label.timeline.window import RankWindow
 from ..trace.intervals import Spans, covered, union
 from ..trace.model import NEVER, Trace
 

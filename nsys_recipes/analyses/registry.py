@@ -1,34 +1,18 @@
 """What an analysis of one rank gets and gives, and the list of them."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from ..common.arrays import Array, Rows
+from ..common.arrays import Rows
 from ..common.plugins import import_all
-from ..label.kernels.purposes import Purposes
-from ..label.matching.waits import Waited
 from ..parallel.cores import in_threads
-from ..trace.model import Trace
-from .plan import Plan
+from .settings import Settings
 
-
-class Subject(NamedTuple):
-    """One rank, ready to be measured."""
-
-    trace: Trace
-    plan: Plan
-    communicates: Array  # for each kernel, whether its name says so
-    waited: Waited  # those kernels, in the trace's order
-    label: Array  # for each kernel, what it counts as: an index into LABELS
-    purposes: Purposes
-    # Where to write the rank's part of a large table, if the recipe has that table.
-    kernel_parts: Path | None = None
-    state_parts: Path | None = None
-
+if TYPE_CHECKING:  # sub-ranges are measured without importing all that labels a job
+    from ..label.rank import LabelledRank
 
 # Yields a table's name and rows for it, any number of times. The column `rank` is added for it.
-RankAnalysis = Callable[[Subject], Iterator[tuple[str, Rows]]]
+RankAnalysis = Callable[["LabelledRank", Settings], Iterator[tuple[str, Rows]]]
 
 _ANALYSES: list[RankAnalysis] = []
 
@@ -50,12 +34,16 @@ def rank_analyses() -> list[RankAnalysis]:
     return _ANALYSES
 
 
-def measure_rank(subject: Subject, threads: int = 1) -> dict[str, list[Rows]]:
+def measure_rank(
+    rank: "LabelledRank", settings: Settings, threads: int = 1
+) -> dict[str, list[Rows]]:
     """The rows of each table. An analysis frees its large arrays before the next begins."""
-    is_large = len(subject.trace.kernels) >= _KERNELS_WORTH_THREADS
+    is_large = len(rank.trace.kernels) >= _KERNELS_WORTH_THREADS
     threads = min(threads, _MOST_THREADS) if is_large else 1
     tables: dict[str, list[Rows]] = {}
-    for parts in in_threads(lambda analysis: list(analysis(subject)), rank_analyses(), threads):
+    for parts in in_threads(
+        lambda analysis: list(analysis(rank, settings)), rank_analyses(), threads
+    ):
         for name, rows in parts:
             tables.setdefault(name, []).append(rows)
     return tables

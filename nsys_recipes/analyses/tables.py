@@ -6,19 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ..bundle.drawing import STRIPS
-from ..bundle.tables import SUMS, RunTables, declared
-from ..common.arrays import Rows
-from ..common.vocabulary import ROLES
-from ..label.groups.roles import Roles
-from ..label.matching.clocks import Clocks
-from ..label.ranks.job import Job
-from ..label.timeline.timeline import Timeline
+from ..bundle.tables import OVERVIEW, RunTables, declared
+from ..label.job import LabelledJob
 from .breakdowns import breakdowns
+from .communication.routes import Transfers
+from .rows import added_up, with_nulls
 
-_SUMS = [column.name for column in SUMS]
 _PPM = 1e6
-_ONLY_DRAWN = ("timeline", "over_time", STRIPS)
+_ONLY_DRAWN = ("timeline", "over_time", OVERVIEW)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -26,11 +21,13 @@ class Measured(RunTables):
     """All that the verdicts rest on."""
 
     tables: Mapping[str, pd.DataFrame]
-    work: pd.DataFrame  # by rank and kernel name: see analysis/rank/work.py
+    work: pd.DataFrame  # by rank and kernel name: see stragglers/work.py
     work_by_class: pd.DataFrame  # by rank and class of kernel, likewise
     jitter: float  # of single kernels, relative to their length
-    operator_sums: pd.DataFrame | None  # by rank: see analysis/rank/operators.py
-    formats: pd.DataFrame  # by rank and number format, likewise
+    operator_sums: pd.DataFrame | None  # by rank: see compute/operators.py
+    formats: pd.DataFrame  # by rank and number format: see compute/operators.py
+    blame_ns: dict[int, float]  # by rank: see stragglers/blame.py
+    transfers: list[Transfers]
 
     def without_drawings(self) -> "Measured":
         """Those tables are the largest, and no verdict reads them."""
@@ -38,25 +35,9 @@ class Measured(RunTables):
         return replace(self, tables=kept)
 
 
-def stack(job: Job, by_rank: list[dict[str, list[Rows]]]) -> dict[str, pd.DataFrame]:
-    """Each table with the rows of all ranks, and a column `rank`. `by_rank` is emptied."""
-    tables = {}
-    for name in dict.fromkeys(name for own in by_rank for name in own):
-        parts = [
-            (rank.number, part)
-            for rank, own in zip(job.ranks, by_rank)
-            for part in own.pop(name, [])
-        ]
-        names = list(parts[0][1])
-        lengths = [len(part[names[0]]) for _, part in parts]
-        columns = {"rank": np.repeat([rank for rank, _ in parts], lengths)}
-        columns |= {column: np.concatenate([part[column] for _, part in parts]) for column in names}
-        tables[name] = pd.DataFrame(columns)
-    return tables
-
-
-def identities(job: Job, roles: Roles, clocks: Clocks, timeline: Timeline) -> pd.DataFrame:
-    """The columns of `ranks` that say who each rank is."""
+def _identities(labelled: LabelledJob) -> pd.DataFrame:
+    """Make the columns of `ranks` that say who each rank is."""
+    job, roles, clocks, timeline = labelled.job, labelled.roles, labelled.clocks, labelled.timeline
     table = pd.DataFrame(
         {
             "rank": rank.number,
@@ -81,34 +62,11 @@ def identities(job: Job, roles: Roles, clocks: Clocks, timeline: Timeline) -> pd
     return table.astype(integers | {"clock_drift_ppm": "float64"})
 
 
-def _with_nulls(figures: pd.DataFrame, job: Job) -> pd.DataFrame:
-    """Replace the numbers that only mean "not measured"."""
-    columns = {name: values.to_numpy() for name, values in figures.items()}
-    without_launches = [rank.number for rank in job.ranks if not rank.recording.has_launches]
-    is_unknown = {"starved_ns": np.isin(columns["rank"], without_launches)}
-    is_unknown |= {name: columns[name] < 0 for name in ("host_ns", "tokens") if name in columns}
-    for role in ROLES:
-        matched_ns = columns[f"{role}_wait_ns"] + columns[f"{role}_transfer_ns"]
-        none_matched = (columns[f"{role}_total_ns"] > 0) & (matched_ns == 0)
-        for part in ("wait", "transfer", "exposed_wait", "exposed_transfer"):
-            is_unknown[f"{role}_{part}_ns"] = none_matched
-    for name, mask in is_unknown.items():
-        columns[name] = pd.arrays.IntegerArray(columns[name].astype(np.int64), mask.copy())
-    return pd.DataFrame(columns)
-
-
-def _added_up(sums: pd.DataFrame | None, keys: list[str]) -> pd.DataFrame:
-    """With one row for each value of the keys. None stands for no rows at all."""
-    if sums is None:
-        sums = pd.DataFrame(columns=[*keys, *_SUMS], dtype=np.int64)
-    return sums.groupby(keys)[_SUMS].sum()
-
-
 def _kernels(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """A kernel whose operators give it several classes is listed with the one of most time."""
     names = ["name", "short_name"]
     work = parts["work"].drop(columns=["rank", "compute_count", "compute_ns"])
-    kernels = _added_up(parts.get("names"), names).join(work.groupby(names).sum())
+    kernels = added_up(parts.get("names"), names).join(work.groupby(names).sum())
     kernels = kernels.fillna(0).astype(np.int64).reset_index()
     by_class = parts["name_classes"].groupby(["name", "class"], as_index=False)["duration_ns"].sum()
     main_class = by_class.sort_values("duration_ns", kind="stable").groupby("name")["class"].last()
@@ -116,38 +74,41 @@ def _kernels(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
     return kernels.sort_values("duration_ns", ascending=False, kind="stable", ignore_index=True)
 
 
-def combine(job: Job, who: pd.DataFrame, parts: dict[str, pd.DataFrame]) -> Measured:
-    """`parts` are the stacked tables and those about communicators, and `who` is `identities`.
+def combine(
+    labelled: LabelledJob,
+    parts: dict[str, pd.DataFrame],
+    blame_ns: dict[int, float],
+    transfers: list[Transfers],
+) -> Measured:
+    """Make the run's tables from `parts`: the ranks' stacked rows and the communicators' tables.
 
-    A declared table is taken as it is, unless it is worked out here.
+    A declared table is taken from `parts` as it is, unless it is worked out here.
     """
-    ranges = _with_nulls(parts["spans"], job)
-    is_window = ranges["subrange"] == 0
+    ranks = labelled.job.ranks
+    without_launches = [rank.number for rank in ranks if not rank.recording.has_launches]
+    windows = with_nulls(parts["windows"], without_launches)
     made = parts | breakdowns(parts)
     made |= {
-        "ranks": who.merge(ranges[is_window].drop(columns="subrange")),
-        "subranges": ranges[~is_window].reset_index(drop=True),
-        "steps": _with_nulls(parts["steps"], job),
-        "streams": _added_up(parts.get("streams"), ["rank", "stream"]).reset_index(),
+        "ranks": _identities(labelled).merge(windows),
+        "subranges": windows.iloc[:0].assign(subrange=0),
+        "steps": with_nulls(parts["steps"], without_launches),
+        "streams": added_up(parts.get("streams"), ["rank", "stream"]).reset_index(),
         "kernels": _kernels(parts),
     }
     tables = {
         table.name: table.checked(made[table.name]) if table.name in made else table.empty()
         for table in declared(RunTables)
-        if table is not RunTables.collectives  # it is too large: see cross/call_table.py
+        if table is not RunTables.collectives  # it is too large: see communication/call_table.py
     }
-    # This one is not stored. The predecessor's grouped_stream is made of it.
-    by_subrange = _added_up(parts.get("subrange_streams"), ["stream", "subrange"])
-    tables["subrange_streams"] = by_subrange.reset_index()
-    # Nor is this. It is only there if a page is to be made.
-    if STRIPS in parts:
-        tables[STRIPS] = parts[STRIPS]
-    jitter = float(parts["jitter"]["jitter"].median())
+    if OVERVIEW in parts:
+        tables[OVERVIEW] = parts[OVERVIEW]
     return Measured(
-        tables,
-        parts["work"],
-        parts["work_by_class"],
-        jitter,
-        parts.get("operators"),
-        parts["formats"],
+        tables=tables,
+        work=parts["work"],
+        work_by_class=parts["work_by_class"],
+        jitter=float(parts["jitter"]["jitter"].median()),
+        operator_sums=parts.get("operators"),
+        formats=parts["formats"],
+        blame_ns=blame_ns,
+        transfers=transfers,
     )

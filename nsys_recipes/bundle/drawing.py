@@ -1,7 +1,9 @@
-"""What the workers hand over for the page's timeline. It goes into the page, and into no file.
+"""The forms in which the page's timeline gets its data.
 
-A *strip* is a stretch of one rank's time, looked at in evenly spaced moments. Every rank has them.
-The ranks that matter also have their *detail*: each kernel, copy and graph of some steps.
+Every rank has rows in the table OVERVIEW: `rank`, `start_ns`, `end_ns` and `samples`. Those are a
+byte for what computes at each of many evenly spaced moments, and then as many for what
+communicates. The ranks that matter also have a row in DETAILS: `rank`, and a `packed` `detail` with
+each kernel, copy and graph of some steps.
 """
 
 import gzip
@@ -9,12 +11,6 @@ import json
 from typing import Any
 
 from ..common.vocabulary import ROLES
-
-# Among a result's tables. A row of the first has rank, start_ns, end_ns and `samples`: a byte for
-# each moment of what computes, and then as many of what communicates. A row of the second has rank
-# and `detail`, which is packed.
-STRIPS = "strips"
-DETAILS = "details"
 
 # What a sample or a kernel is drawn as. Arrays store the position in this tuple.
 INKS = ("nothing", "compute", "graph", "copy", *ROLES, *(f"{role} waiting" for role in ROLES))

@@ -2,19 +2,16 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-
-import pandas as pd
 
 from ..common.errors import RecipeError
 from ..common.machine import expand_user
 from ..common.version import BUNDLE_FORMAT
-from ..replay.graph import GRAPH_TABLES
+from .events import EVENTS
+from .folder import Tables, reading
 from .outcome import ComparisonData, RunData
 from .schema import FIRST_RELEASE, Table
-from .tables import declared
+from .tables import GRAPH_TABLES, INTERNAL_TABLES, declared
 
 # Of the file by which the Nsight Systems UI knows a bundle.
 MANIFEST_ENDING = ".nsys-analysis"
@@ -44,42 +41,33 @@ def listed_files(folder: Path) -> set[str] | None:
     return set(map(str, files)) if isinstance(files, list) else None
 
 
-@contextmanager
-def _reading(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise RecipeError(
-            f"{file} is missing or damaged ({error}). Copy the bundle or run the recipe again."
-        ) from None
+def open_tables(
+    folder: Path, kind: type[RunData] | type[ComparisonData], listed: set[str] | None
+) -> Tables:
+    """Find the tables in a folder, without reading them. It was written with the `listed` files.
 
+    A table that is newer than the folder reads as empty. One that was lost since is an error.
+    """
+    declarations: dict[str, Table | None] = {table.name: table for table in declared(kind)}
+    if listed is None:
+        listed = {
+            f"{table.name}.parquet" for table in declared(kind) if table.since == FIRST_RELEASE
+        }
 
-def _read_parquet(file: Path) -> pd.DataFrame:
-    with _reading(file), file.open("rb") as stream:
-        return pd.read_parquet(stream)
-
-
-def _read_table(folder: Path, table: Table, listed: set[str] | None) -> pd.DataFrame:
-    """A table that is newer than the bundle is empty. One that was lost since is an error."""
-    file = folder / f"{table.name}.parquet"
-    was_written = table.since == FIRST_RELEASE if listed is None else file.name in listed
-    if not was_written and not file.exists():
-        return table.empty()
-    return table.completed(_read_parquet(file))
-
-
-def _read_graph(folder: Path, listed: set[str]) -> dict[str, pd.DataFrame]:
-    """Only a run that could be replayed has one."""
-    tables = {}
-    for name in GRAPH_TABLES:
-        file = folder / f"{name}.parquet"
-        if file.name in listed or file.exists():
-            tables[name] = _read_parquet(file)
-    return tables
+    names = [*declarations, *((*GRAPH_TABLES, *INTERNAL_TABLES) if kind is RunData else ())]
+    on_disk = [name for name in names if (folder / f"{name}.parquet").exists()]
+    for name in [*names, EVENTS.name]:
+        if (file := folder / f"{name}.parquet").name in listed:
+            with reading(file):
+                file.stat()
+    return Tables(folder, dict.fromkeys(on_disk) | declarations, frozenset(on_disk))
 
 
 def read_bundle(bundle: str | os.PathLike[str]) -> RunData | ComparisonData:
-    """Raises RecipeError for what is no bundle, a damaged one, or one of a later format."""
+    """Open a bundle. Its tables are only read when they are used.
+
+    Raises RecipeError for what is no bundle, a damaged one, or one of a later format.
+    """
     folder = Path(expand_user(bundle))
     kind = bundle_kind(folder)
     if kind is None:
@@ -87,17 +75,14 @@ def read_bundle(bundle: str | os.PathLike[str]) -> RunData | ComparisonData:
             f"{folder} is not a bundle of these recipes. Give the folder that holds summary.json."
         )
     file = folder / kind.SUMMARY_FILE
-    with _reading(file):
+    with reading(file):
         summary = json.loads(file.read_bytes())
         if summary["format"] > BUNDLE_FORMAT:
             raise RecipeError(
                 f"{folder} has the newer bundle format {summary['format']}. Upgrade nsys-recipes."
             )
-    listed = listed_files(folder)
-    tables = {table.name: _read_table(folder, table, listed) for table in declared(kind)}
-    if kind is RunData:
-        tables |= _read_graph(folder, listed or set())
-    outcome = kind(summary, tables, folder.absolute())
-    with _reading(file):
+    folder = folder.absolute()
+    outcome = kind(summary, open_tables(folder, kind, listed_files(folder)), folder)
+    with reading(file):
         _ = outcome.record  # fail now, with the file's name, if a key is missing
     return outcome

@@ -1,6 +1,7 @@
 """What an analysis or a comparison gives: a summary and tables, frozen once they are made."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Any, ClassVar, TypeVar
 
 import pandas as pd
 
-from ..common import scenarios
+from ..common.errors import RecipeError
 from ..common.records import from_json, to_json
-from ..replay.graph import Graph
-from ..replay.predictor import Predictor, refused
+from ..common.text import rank_list
+from .events import read_events
+from .folder import Tables
 from .summary import ComparisonSummary, Summary
 from .tables import ComparisonTables, RunTables
 
@@ -47,6 +49,7 @@ class Outcome:
 class RunData(RunTables, Outcome):
     """One run. Times are integer nanoseconds; docs/bundle.md describes every column."""
 
+    tables: Tables
     baseline: "RunData | None" = None
 
     SUMMARY_FILE = "summary.json"
@@ -77,25 +80,18 @@ class RunData(RunTables, Outcome):
         """By name. None for one that is unknown."""
         return dict(self.summary["metrics"])
 
-    @cached_property
-    def _predictor(self) -> Predictor:
-        return Predictor(Graph.of(self.tables))
+    def events(self, rank: int | Iterable[int] | None = None) -> pd.DataFrame:
+        """Read the table `events` for one rank, for several, or for all.
 
-    def what_if(self, scenario: str) -> dict[str, Any]:
-        """Predict the step, as --what-if does. Gives an entry like those of `summary["what_if"]`.
-
-        A mistyped scenario raises RecipeError. One that cannot be predicted has a `reason`.
+        It has a row for each kernel and copy, so it is read from disk at each call: from the
+        bundle, or for a result without one, from the cache. An older bundle gives no rows.
         """
-        read = scenarios.scenario(str(scenario))
-        replay = self.record.replay
-        if replay is None:
-            entry = refused(read, "the bundle is older than the replay; run the recipe again")
-        elif replay.reason:
-            entry = refused(read, replay.reason)
-        else:
-            stragglers = [each.rank for each in self.record.stragglers or ()]
-            entry = self._predictor.what_if(read, stragglers)
-        return dict(to_json(entry))
+        recorded = self.ranks["rank"].tolist()
+        asked = recorded if rank is None else rank
+        ranks = list(asked) if isinstance(asked, Iterable) else [asked]
+        if absent := sorted(set(ranks).difference(recorded), key=str):
+            raise RecipeError(f"there is no rank {absent[0]!r}. The run has {rank_list(recorded)}.")
+        return read_events(self.tables.folder, list(map(int, ranks)))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -113,3 +109,8 @@ class ComparisonData(ComparisonTables, Outcome):
 def amended(outcome: SomeOutcome, **keys: object) -> SomeOutcome:
     """A copy in whose summary those keys have other values, which may be records."""
     return replace(outcome, summary=outcome.summary | to_json(keys))
+
+
+def summary_text(outcome: Outcome) -> str:
+    """Return the summary as the text of its file."""
+    return json.dumps(outcome.summary, indent=1, allow_nan=False)

@@ -10,6 +10,7 @@ from ..common.records import ABSENT_IF_NONE
 # What is added in a later release names that release in `since`.
 FIRST_RELEASE = "0.1.0"
 SECOND_RELEASE = "0.2.0"
+THIRD_RELEASE = "0.3.0"
 
 # For each kind of column, the pandas type that can also say "unknown".
 _NULLABLE_TYPES = {"integer": "Int64", "number": "float64", "boolean": "boolean"}

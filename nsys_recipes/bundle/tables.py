@@ -8,6 +8,21 @@ import pandas as pd
 from ..common.vocabulary import ROLES, STATES, title
 from .schema import SECOND_RELEASE, Column, Table, integer, nanoseconds, number, text
 
+# The dependency graph, which only predictions read. replay/graph.py has its columns.
+GRAPH_TABLES = tuple(
+    f"replay_{part}"
+    for part in ("ranks", "steps", "nodes", "edges", "meetings", "contents", "kinds")
+)
+
+# What a later question needs of a bundle. These tables are not for users, and may change.
+INTERNAL = "internal"
+INTERNAL_TABLES = (
+    EXTENTS := f"{INTERNAL}/extents",  # start_ns and end_ns of the capture, and of the windows
+    SUBRANGE_STREAMS := f"{INTERNAL}/subrange_streams",  # for the predecessor's grouped_stream
+    OVERVIEW := f"{INTERNAL}/overview",  # for the page's timeline: see drawing.py
+    DETAILS := f"{INTERNAL}/details",
+)
+
 _RANK = integer("rank", "The rank's number")
 _EXTENT = (
     nanoseconds("start_ns", "Where it begins"),

@@ -92,6 +92,18 @@ def sums(code: Array, values: Array, count: int) -> Array:
     return np.bincount(code, values, count).round().astype(np.int64)
 
 
+def summed_by(keys: Rows, values: Rows) -> Rows:
+    """Sum columns of whole numbers for each combination of the keys, and sort by the keys.
+
+    This is pandas's `groupby(...).sum()`, without its milliseconds for each call.
+    """
+    code, example = combinations(*keys.values())
+    rows = {name: column[example] for name, column in keys.items()}
+    order = np.lexsort(list(reversed(rows.values())))
+    rows |= {name: sums(code, column, len(example)) for name, column in values.items()}
+    return {name: column[order] for name, column in rows.items()}
+
+
 def joined_rows(parts: Sequence[Rows]) -> Rows:
     """The rows of all parts, of which there must be some. The parts are emptied on the way."""
     return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}

@@ -126,3 +126,8 @@ def rank_list(ranks: Sequence[int]) -> str:
     """Such as "rank 5" and "ranks 0-3, 8"."""
     noun = "rank" if len(ranks) == 1 else "ranks"
     return f"{noun} {number_list(ranks)}"
+
+
+def seconds(ns: int) -> str:
+    """Write a moment in seconds, to the microsecond and without a unit: 10.452."""
+    return f"{ns / NS_PER_S:.6f}".rstrip("0").rstrip(".")

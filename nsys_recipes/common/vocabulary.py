@@ -61,6 +61,7 @@ BEFORE = "before "
 # What one step can be known to be.
 UPDATE = "update"
 FORWARD_PASS = "forward pass"
+KINDS_OF_SERVING_STEPS = ("prefill", "decode", "mixed")
 
 # In the words for a source of steps: one of them, and what opens a reason to doubt one.
 BY_UPDATES = "the optimizer's kernels"

@@ -27,7 +27,7 @@ class Causes(NamedTuple):
 
 
 def _compare(
-    decided: LabelledJob, measured: Measured, sets: list[list[int]], facts: RunFacts, work: Work
+    labelled: LabelledJob, measured: Measured, sets: list[list[int]], facts: RunFacts, work: Work
 ) -> Compared:
     """Ranks that recorded different steps are no peers."""
     sides = [
@@ -37,11 +37,11 @@ def _compare(
     ]
     evidence = Evidence(
         measured=measured,
-        timeline=decided.timeline,
+        timeline=labelled.timeline,
         facts=facts,
-        blame_ns=decided.blame_ns,
-        scatter_ns=decided.waits.scatter_ns,
-        clock_error_ns=decided.clocks.residual_ns or 0,
+        blame_ns=measured.blame_ns,
+        scatter_ns=labelled.waits.scatter_ns,
+        clock_error_ns=labelled.clocks.residual_ns or 0,
     )
     return compare_peers([ranks for ranks in sides if ranks], evidence, work)
 
@@ -58,10 +58,10 @@ def _known_stragglers(
 
 
 def _of_stages(
-    decided: LabelledJob, measured: Measured, compared: Compared, facts: RunFacts, work: Work
+    labelled: LabelledJob, measured: Measured, compared: Compared, facts: RunFacts, work: Work
 ) -> Finding | None:
     """A slow one. Ranks that are named already, or in doubt, do not count."""
-    windows = decided.timeline.windows
+    windows = labelled.timeline.windows
     left_out = {each.rank for each in compared.stragglers if each.cause == "gpu"}
     left_out |= {rank for rank, window in windows.items() if window.is_doubtful}
     left_out |= facts.apart
@@ -71,35 +71,35 @@ def _of_stages(
 
 
 def find_causes(
-    decided: LabelledJob,
+    labelled: LabelledJob,
     measured: Measured,
     peer_sets: list[list[int]],
     facts: RunFacts,
     all_are_recorded: bool,
 ) -> Causes:
     """Between reports of different jobs, only each one's stalls can be told."""
-    hang = find_hang(decided)
+    hang = find_hang(labelled)
     stalls = tuple(
         stall
-        for stall in decided.timeline.stalls
+        for stall in labelled.timeline.stalls
         if not (hang and stall.end_ns - stall.length_ns // 2 > hang.since_ns)
     )
     findings = [hang.finding] if hang else []
     findings += culprits.of_stalls(stalls, facts, measured.steps["step"].nunique())
     stuck = hang.stuck if hang else frozenset()
     hang_ns = hang.since_ns if hang else None
-    if not decided.job.coherent:
+    if not labelled.job.coherent:
         return Causes(findings, None, stalls, stuck, [], hang_ns)
 
     work = Work(measured)
-    compared = _compare(decided, measured, peer_sets, facts, work)
+    compared = _compare(labelled, measured, peer_sets, facts, work)
     stalling = {rank for stall in stalls if stall.recurs for rank in stall.ranks}
     not_yet_named = tuple(
         each for each in compared.stragglers if each.persistent or each.rank not in stalling
     )
     findings += culprits.of_stragglers(not_yet_named, facts, all_are_recorded)
     findings += culprits.of_imbalance(compared.imbalances, facts)
-    of_links, slow_routes = slow_link(decided.transfers, facts)
-    findings += filter(None, (_of_stages(decided, measured, compared, facts, work), of_links))
+    of_links, slow_routes = slow_link(measured.transfers, facts)
+    findings += filter(None, (_of_stages(labelled, measured, compared, facts, work), of_links))
     stragglers = _known_stragglers(compared, peer_sets, measured)
     return Causes(findings, stragglers, stalls, stuck, slow_routes, hang_ns)

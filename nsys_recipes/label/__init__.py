@@ -1,5 +1,7 @@
-"""What each thing is: kernels, ranges, steps, ranks, communicators and their roles.
+"""The first half of the program: infer what everything in a job's traces is.
 
-A worker does all that needs one rank's trace, in `rank.scan_trace`. The coordinator then makes a
-job of the ranks (`job.assemble_job`) and gives its communicators roles (`roles.assign_roles`).
+`labelling.label_job` runs it all, and its result is cached. The second half reads only that:
+
+    job.LabelledJob     the ranks, communicators, matched calls and steps
+    rank.LabelledRank   one rank's events, each with its phase, class, range, role and wait
 """

@@ -1,27 +1,65 @@
-"""What the verdicts get from the pass between scanning and measuring."""
+"""The labelled trace of a whole job, as the coordinator holds it: with no row for each kernel."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from ..analyses.communication.routes import Transfers
-from ..replay.building.steps import Replayed
-from ..replay.graph import Unpredictable
+from ..common.errors import Notice
+from ..options import Options
+from .groups.flags import stream_labels
 from .groups.roles import Roles
 from .matching.clocks import Clocks
 from .matching.matches import MatchedJob
 from .matching.waits import Waits
+from .rank import StoredRank
 from .ranks.job import Job
-from .timeline.timeline import Timeline
+from .timeline.timeline import Timeline, build_timeline
 
 
-class LabelledJob(NamedTuple):
-    """What was worked out between the two passes."""
+@dataclass(frozen=True, eq=False, repr=False)
+class JobLabels:
+    """All that was inferred of a job. It is cached, and no flag for time changes it."""
 
     job: Job
     roles: Roles
-    clocks: Clocks
-    timeline: Timeline
-    waits: Waits
-    blame_ns: dict[int, float]  # by rank
-    transfers: list[Transfers]
     matched: MatchedJob
-    replayed: Replayed | Unpredictable  # the steps to replay, or why there are none
+    waits: Waits
+    notices: list[Notice]  # about its reports
+
+    @property
+    def clocks(self) -> Clocks:
+        """The correction of each rank's clock."""
+        return self.matched.clocks
+
+    def on_timeline(self, options: Options) -> "LabelledJob":
+        """Apply --start, --end, --warmup and --disable-alignment."""
+        return LabelledJob(**vars(self), timeline=build_timeline(self.job, self.clocks, options))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LabelledJob(JobLabels):
+    """What the analyses across ranks read: the labels, and each rank's window and steps."""
+
+    timeline: Timeline
+
+    def stored_ranks(self, options: Options) -> list[StoredRank]:
+        """Make a handle to each rank's labelled events, in the order of the ranks."""
+        communicator_of = {
+            (member.rank.number, member.endpoint_index): communicator
+            for communicator in self.roles.communicators
+            for member in communicator.members
+        }
+        stored = []
+        for rank in self.job.ranks:
+            endpoints = range(len(rank.traffic.endpoints))
+            communicators = [communicator_of[rank.number, index] for index in endpoints]
+            handle = StoredRank(
+                number=rank.number,
+                address=rank.recording.address,
+                window=self.timeline.windows[rank.number],
+                purposes=rank.purposes,
+                calls=self.waits.by_rank[rank.number],
+                communicators=[communicator.name for communicator in communicators],
+                roles=[communicator.role for communicator in communicators],
+                stream_labels=stream_labels(options, rank.number),
+            )
+            stored.append(handle)
+        return stored

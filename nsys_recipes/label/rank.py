@@ -1,25 +1,106 @@
-"""What each kernel counts as: compute, or communication of some role."""
+"""One rank of the labelled trace: its events with all their labels, and how to load them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from ..analyses.plan import Plan
 from ..common.arrays import Array
-from ..common.vocabulary import COMPUTE, LABELS
-from ..trace.model import Kernels
+from ..common.errors import RecipeError, Unreadable
+from ..common.vocabulary import CLASSES, COMPUTE, LABELS
+from ..trace.inputs.reports import Reports
+from ..trace.model import CudaCalls, Kernels, Trace
+from ..trace.scratch import Stored
+from .kernels.kernel_names import Names
+from .kernels.purposes import Purposes, StoredPurposes
+from .kernels.range_tree import RangeTree
+from .matching.waits import Waited
+from .ranks.rank import Address
+from .timeline.window import RankWindow
+from .work import LabelledWork
 
 
-def label_kernels(kernels: Kernels, communicates: Array, endpoint: Array, plan: Plan) -> Array:
-    """An index into LABELS for each: by its name and communicator, unless its stream has a flag.
+@dataclass(frozen=True, eq=False, repr=False)
+class LabelledRank(LabelledWork):
+    """What an analysis of one rank reads."""
 
-    A flag labels the stream's kernels of the flag's own kind, or all of them if it has none such.
-    So --tp-streams on a stream that also computes leaves its compute kernels alone.
-    `endpoint` has a value for each communication kernel.
-    """
-    label = np.full(len(kernels), COMPUTE, np.int8)
-    label_of_endpoint = np.array([LABELS.index(role) for role in plan.roles], np.int8)
-    label[communicates] = label_of_endpoint[endpoint]
-    for stream, given in plan.stream_labels.items():
-        on_stream = kernels.stream == stream
-        of_its_kind = on_stream & (communicates == (given != "compute"))
-        label[of_its_kind if of_its_kind.any() else on_stream] = LABELS.index(given)
-    return label
+    window: RankWindow
+    tree: RangeTree
+    purposes: Purposes
+    calls: Waited  # the kernels that `communicates` marks, in the trace's order
+
+    @cached_property
+    def launcher_calls(self) -> CudaCalls:
+        """The CUDA calls of the threads that feed the GPU. A watchdog's hold nothing up."""
+        trace = self.trace
+        threads = [*pd.unique(trace.kernels.thread[~trace.kernels.in_graph])]
+        if len(trace.graphs) or not threads:  # who launches a graph is not kept
+            return trace.cuda_calls
+        is_of_a_launcher = np.isin(trace.cuda_calls.thread, [*threads, self.tree.main_thread])
+        return trace.cuda_calls.take(is_of_a_launcher)
+
+
+def _unchanged_trace(reports: Reports, address: Address) -> Trace:
+    try:
+        trace = reports.trace(address.path, address.position)
+        if trace.fingerprint == address.fingerprint:
+            return trace
+    except Unreadable:
+        pass
+    raise RecipeError(
+        f"{address.path} changed while it was being analysed. Run again once it is complete."
+    )
+
+
+class StoredRank(NamedTuple):
+    """A handle to a `LabelledRank`, which is small enough to be sent with a task."""
+
+    number: int
+    address: Address
+    window: RankWindow
+    purposes: StoredPurposes
+    calls: Stored[Waited]
+    communicators: list[str]  # by endpoint
+    roles: list[str]  # by endpoint
+    stream_labels: dict[int, str]  # from the flags
+
+    def _labels(self, kernels: Kernels, communicates: Array, calls: Waited) -> Array:
+        """Give each kernel an index into LABELS: its communicator's role, or its stream's flag.
+
+        A flag labels the stream's kernels of the flag's own kind, or all of them if it has none
+        such. So --tp-streams on a stream that also computes leaves its compute kernels alone.
+        """
+        label = np.full(len(kernels), COMPUTE, np.int8)
+        label_of_endpoint = np.array([LABELS.index(role) for role in self.roles], np.int8)
+        label[communicates] = label_of_endpoint[calls.endpoint]
+        for stream, given in self.stream_labels.items():
+            on_stream = kernels.stream == stream
+            of_its_kind = on_stream & (communicates == (given != "compute"))
+            label[of_its_kind if of_its_kind.any() else on_stream] = LABELS.index(given)
+        return label
+
+    def load(self, reports: Reports) -> LabelledRank:
+        """Map the rank's trace from the cache, and read its labels. Nothing is inferred again."""
+        trace = _unchanged_trace(reports, self.address)
+        purposes = self.purposes.purposes.read()
+        calls = self.calls.read().in_trace_order()
+        label = self._labels(trace.kernels, purposes.communicates, calls)
+        purposes.kernel_class[label != COMPUTE] = CLASSES.index("communication")
+        return LabelledRank(
+            number=self.number,
+            trace=trace,
+            shift_ns=self.window.shift_ns,
+            extent=self.window.extent,
+            names=Names.of(trace),
+            communicates=purposes.communicates,
+            label=label,
+            communicators=self.communicators,
+            communicator=calls.endpoint,
+            wait_ns=calls.wait_ns,
+            window=self.window,
+            tree=self.purposes.tree(trace),
+            purposes=purposes,
+            calls=calls,
+        )

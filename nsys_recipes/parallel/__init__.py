@@ -1,1 +1,1 @@
-"""Where the work runs, and the tasks that workers are given."""
+"""The executor, which runs tasks in this process, in a pool of processes, or on Dask."""

@@ -58,9 +58,9 @@ def _entry_point(digest: str) -> Callable[[bytes, bytes], bytes]:
                     if name.partition(".")[0] == "nsys_recipes":
                         del sys.modules[name]  # another version, from an earlier run
                 sys.path.insert(0, path)
-            task, shared, item = pickle.loads(call)
+            task, item = pickle.loads(call)
         try:
-            return pickle.dumps((None, task(shared, item)))
+            return pickle.dumps((None, task(item)))
         except sys.modules["nsys_recipes.common.errors"].RecipeError as error:
             return pickle.dumps((str(error), None))
 
@@ -86,7 +86,6 @@ class Cluster(ExitStack):
             or os.environ.get("DASK_SCHEDULER_FILE")
             or dask.config.get("scheduler-file", None)
         )
-        self.is_local = scheduler is None
         self._client = self._connect(scheduler, workers)
         engine = _zipped_engine()
         self._run = _entry_point(hashlib.sha256(engine).hexdigest()[:16])
@@ -132,21 +131,22 @@ class Cluster(ExitStack):
         """Of all workers that are there now."""
         return max(sum(self._client.nthreads().values()), 1)
 
-    def require(self, paths: list[Path]) -> None:
+    def blind_to(self, path: Path) -> list[str]:
+        """List the workers that cannot see this path."""
+        answers = self._client.run(os.path.exists, str(path), on_error="ignore")
+        return [worker for worker, exists in answers.items() if not exists]
+
+    def require(self, paths: Sequence[Path]) -> None:
         """Fail early unless all workers see these: they read reports and write into the bundle."""
         for path in paths:
-            answers = self._client.run(os.path.exists, str(path), on_error="ignore")
-            for worker, exists in answers.items():
-                if not exists:
-                    raise RecipeError(
-                        f"the Dask worker {worker} cannot see {path}. "
-                        "Use a file system that all share."
-                    )
+            for worker in self.blind_to(path):
+                raise RecipeError(
+                    f"the Dask worker {worker} cannot see {path}. Use a file system that all share."
+                )
 
     def map(
         self,
         task: Callable[..., Any],
-        shared: Any,
         items: Sequence[Any],
     ) -> Iterator[tuple[int, Any]]:
         """Yield each item's index and answer as it is ready."""
@@ -156,7 +156,7 @@ class Cluster(ExitStack):
 
         def submit(count: int) -> None:
             for index, item in islice(waiting, count):
-                call = pickle.dumps((task, shared, item))
+                call = pickle.dumps((task, item))
                 future = self._client.submit(self._run, self._engine, call, pure=False)
                 pending[future] = index
                 finished.add(future)

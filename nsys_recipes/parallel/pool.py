@@ -21,7 +21,6 @@ from typing import Any, TypeVar
 from ..common.errors import RecipeError
 from ..common.machine import is_running
 
-Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
@@ -59,7 +58,7 @@ def _start_worker(coordinator: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _run_task(task: Callable[[Shared, Item], Answer], shared: Shared, item: Item) -> Answer:
+def _run_task(task: Callable[[Item], Answer], item: Item) -> Answer:
     """On SIGTERM, unwind first: that stops a running export and removes its scratch folder."""
 
     def stop(*_: object) -> None:
@@ -68,7 +67,7 @@ def _run_task(task: Callable[[Shared, Item], Answer], shared: Shared, item: Item
 
     try:
         signal.signal(signal.SIGTERM, stop)
-        return task(shared, item)
+        return task(item)
     except SystemExit:
         os._exit(1)
     finally:
@@ -155,8 +154,7 @@ class Pool:
 
     def map(
         self,
-        task: Callable[[Shared, Item], Answer],
-        shared: Shared,
+        task: Callable[[Item], Answer],
         items: Iterable[Item],
     ) -> Generator[tuple[int, Answer], None, None]:
         """Yield each item's index and answer as it is ready. Any failure stops all workers."""
@@ -166,7 +164,7 @@ class Pool:
         def give_work(worker: _Worker) -> None:
             if following := next(waiting, None):
                 index, item = following
-                worker.ask(task, shared, item)
+                worker.ask(task, item)
                 busy[worker.pipe] = worker, index
 
         count = min(self.size, length_hint(items, self.size), _MOST_WORKERS)

@@ -1,194 +1,211 @@
-"""Scan every report, decide across ranks, measure every rank, sum up.
+"""Analyse a labelled job into a folder: measure each rank, replay the job, and draw the findings.
 
-For a bundle, the ranks that matter are then drawn, and the large tables written.
+The folder gets the tables of a bundle. The last pass draws the page's timeline, as only the
+findings tell which ranks and steps matter.
 """
 
+import json
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ..analyses import tables
 from ..analyses.communication.bandwidth import traffic_tables
 from ..analyses.communication.call_table import CallTable
 from ..analyses.communication.routes import time_routes
-from ..analyses.plan import Plan, make_plans
-from ..analyses.registry import rank_analyses
+from ..analyses.events.writing import write_events
+from ..analyses.host.gaps import GAPS
+from ..analyses.registry import measure_rank, rank_analyses
+from ..analyses.rows import stack
+from ..analyses.settings import Settings
 from ..analyses.stragglers.blame import blame
-from ..bundle.drawing import DETAILS
-from ..bundle.large import LargeTable, Tables
+from ..analyses.tables import Measured, combine
+from ..bundle import events
+from ..bundle.loading import open_tables
 from ..bundle.outcome import RunData
-from ..bundle.writing.rank_parts import FINISHED, joined_files
-from ..common.arrays import require_wide_integers
-from ..common.errors import Notice, RecipeError
-from ..findings.conclusion import Known, conclude
-from ..label.groups.roles import assign_roles
+from ..bundle.tables import DETAILS, EXTENTS, RunTables
+from ..bundle.writing.rank_parts import joined_files
+from ..bundle.writing.tables import write_tables
+from ..common.arrays import Array, Rows
+from ..common.decisions import deciding
+from ..common.records import to_json
+from ..findings.summary import summarise
 from ..label.job import LabelledJob
-from ..label.matching.matches import match_job
-from ..label.matching.waits import split_waits
-from ..label.ranks.captures import choose_capture
-from ..label.ranks.job import Job, assemble_job
-from ..label.timeline.timeline import build_timeline
+from ..label.rank import StoredRank
 from ..options import Options
-from ..parallel.executor import Mapper
-from ..parallel.workers import MEMBER_SIZE, Workers
-from ..replay.building.joining import RankGraph
+from ..parallel.executor import Executor
+from ..replay.building.rank_graph import RankGraph, rank_graph
 from ..replay.building.steps import Replayed, choose_steps
+from ..replay.building.validation import replay_job
 from ..replay.graph import Unpredictable
-from ..trace.inputs.discover import Source, discover
-from ..trace.inputs.reports import Reports, memory_need
-from ..trace.registry import NsysFinder
-from ..views.timeline.choice import choose
-from .tasks import Context, Drawing, Writing, finish, measure, scan
-
-# The warnings that --strict makes errors.
-_REPORT_LEFT_OUT = ("unreadable-report", "duplicate-report", "different-jobs", "several-captures")
-
-
-def _refuse_omissions(notices: list[Notice]) -> None:
-    for code, message in notices:
-        if code in _REPORT_LEFT_OUT:
-            raise RecipeError(f"--strict: {message}")
+from ..trace.inputs.reports import Reports
+from ..trace.intervals import Extent
+from ..trace.scratch import Scratch
+from ..views.files.perfetto import write_perfetto
+from ..views.timeline.choice import Wanted, choose
+from ..views.timeline.detail import detail
+from ..views.timeline.scene import Scene
+from ..views.timeline.trace_events import write_trace_events
 
 
-def _scan(sources: list[Source], context: Context, mapper: Mapper) -> tuple[Job, list[Notice]]:
-    """The job, and the warnings about its reports. Those that cannot be read are left out."""
-    reading = context.reports._replace(cores=mapper.cores_for(len(sources)))
-    scanned = mapper.map(scan, context._replace(reports=reading), sources, "Reading")
-    failures = [report.failure for report in scanned if report.failure]
-    if len(failures) == len(sources):
-        first, *others = failures
-        raise RecipeError(f"{first} Nor can the other {len(others)} be read." if others else first)
-    options = context.options
-    reports, of_captures = choose_capture([report.ranks for report in scanned], options.capture)
-    job = assemble_job(reports, options.name)
-    notices = [Notice("unreadable-report", f"Left out {failure}") for failure in failures]
-    return job, notices + of_captures + job.notices
+class _Context(NamedTuple):
+    """What is the same for the tasks of all ranks."""
+
+    reports: Reports
+    settings: Settings
+    folder: Path
+    scratch: Scratch
 
 
-def _workers(job: Job, store: Path | None, mapper: Mapper) -> Workers:
-    """For all that takes the communication kernels of several ranks."""
-    size = sum(
-        len(rank.traffic.kernels) + MEMBER_SIZE * len(rank.traffic.endpoints) for rank in job.ranks
-    )
-    return Workers.for_job(size, store, partial(mapper.map, label="Matching", keeps_out=True))
+class _ToMeasure(NamedTuple):
+    rank: StoredRank
+    replayed: Array | None  # the edges of the steps to replay, in its own time
 
 
-def _decide(job: Job, options: Options, workers: Workers) -> LabelledJob:
-    """All that takes several ranks. It needs their communication, but no compute kernel."""
-    roles = assign_roles(job, options, workers)
-    matched = match_job(job, roles.communicators, workers)
-    timeline = build_timeline(job, matched.clocks, options)
-    waits = split_waits(job, matched, timeline, workers)
-    replayed: Replayed | Unpredictable
-    try:
-        replayed = choose_steps(job, matched.clocks, timeline, waits)
-    except Unpredictable as why:
-        replayed = why
-    return LabelledJob(
-        job=job,
-        roles=roles,
-        clocks=matched.clocks,
-        timeline=timeline,
-        waits=waits,
-        blame_ns=blame(waits, timeline, workers),
-        transfers=time_routes(matched, waits, timeline, workers),
-        matched=matched,
-        replayed=replayed,
-    )
-
-
-def _plans(decided: LabelledJob, context: Context) -> list[Plan]:
-    job, roles, _, timeline, waits, *_ = decided
-    replayed = decided.replayed if isinstance(decided.replayed, Replayed) else None
-    makes_page = context.parts is not None
-    return make_plans(job, roles, waits, timeline, replayed, context.options, makes_page)
+def _measure_rank(
+    context: _Context, threads: int, task: _ToMeasure
+) -> tuple[dict[str, list[Rows]], RankGraph | None]:
+    """Run every analysis of one rank, write its events, and build its part of the graph."""
+    rank = task.rank.load(context.reports)
+    tables = measure_rank(rank, context.settings, threads)
+    write_events(rank, tables.pop(GAPS, []), context.folder)
+    if task.replayed is None:
+        return tables, None
+    return tables, rank_graph(rank, task.replayed, context.scratch)
 
 
 def _measure(
-    decided: LabelledJob, plans: list[Plan], context: Context, mapper: Mapper, workers: Workers
-) -> tuple[tables.Measured, list[RankGraph]]:
-    job, roles, clocks, timeline, waits, *_ = decided
-    parts = traffic_tables(roles.communicators, waits, clocks, workers)
-    tasks = [(rank.recording.address, plan) for rank, plan in zip(job.ranks, plans)]
+    labelled: LabelledJob,
+    ranks: list[StoredRank],
+    replayed: Replayed | Unpredictable,
+    context: _Context,
+    executor: Executor,
+) -> tuple[Measured, list[RankGraph]]:
+    edges = replayed.edges if isinstance(replayed, Replayed) else {}
+    tasks = [_ToMeasure(rank, edges.get(rank.number)) for rank in ranks]
     rank_analyses()  # imported once here, rather than in each forked worker
-    context = context._replace(threads=mapper.cores_for(len(tasks)).threads)
-    by_rank = mapper.map(measure, context, tasks, "Measuring")
-    parts |= tables.stack(job, [own.tables for own in by_rank])
-    measured = tables.combine(job, tables.identities(job, roles, clocks, timeline), parts)
-    return measured, [own.graph for own in by_rank if own.graph]
+    threads = executor.cores_for(len(tasks)).threads
+    by_rank = executor.map(partial(_measure_rank, context, threads), tasks, "Measuring")
+
+    parts = traffic_tables(labelled, executor)
+    parts |= stack([rank.number for rank in ranks], [tables for tables, _ in by_rank])
+    transfers = time_routes(labelled, context.scratch, executor)
+    measured = combine(labelled, parts, blame(labelled, executor), transfers)
+    return measured, [graph for _, graph in by_rank if graph]
 
 
-def _writings(
-    result: RunData, large: dict[str, LargeTable], recipe: str | None, parts: Path
-) -> list[Writing]:
-    folder = parts / FINISHED
-    folder.mkdir()
-    writers = {each.name: partial(each.write, parts) for each in joined_files(recipe, result.ranks)}
-    writers |= {name: partial(table.write) for name, table in large.items()}
-    return [Writing(write, folder / f"{name}.parquet") for name, write in writers.items()]
-
-
-def _finish(
-    decided: LabelledJob,
-    plans: list[Plan],
-    calls: CallTable,
-    result: RunData,
-    writings: list[Writing],
-    context: Context,
-    mapper: Mapper,
-) -> pd.DataFrame:
-    """The details for the page. With --perfetto, all ranks also write their events."""
-    wanted = choose(decided.job, result, decided.timeline.extent)
-    drawings = [
-        Drawing(rank.recording.address, plan, calls, wanted.get(rank.number))
-        for rank, plan in zip(decided.job.ranks, plans)
-        if rank.number in wanted or context.options.perfetto
-    ]
-    tasks: list[Writing | Drawing] = [*writings, *drawings]
-    details = mapper.map(finish, context, tasks, "Writing")[len(writings) :]
-    rows = [(task.plan.rank, detail) for task, detail in zip(drawings, details) if detail]
-    return pd.DataFrame(rows, columns=["rank", "detail"])
-
-
-def run(
+def _conclude(
+    labelled: LabelledJob,
+    measured: Measured,
+    replayed: Replayed | Unpredictable,
+    graphs: list[RankGraph],
     options: Options,
-    mapper: Mapper,
-    find_nsys: NsysFinder,
-    parts: Path | None = None,
-    recipe: str | None = None,
-) -> RunData:
-    """Analyse the reports of --input. Large tables can be read for as long as `mapper` is open.
+    folder: Path,
+) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+    """Replay the job, and return the summary and the tables of the critical path.
 
-    `parts` is a folder for the workers, given if a bundle is to be written. If that is this run's,
-    `recipe` is given too, and they leave its large files there.
+    The graph is large, so it is written here. Only a job that can be predicted gets one.
     """
-    require_wide_integers()
-    sources, of_folders = discover(options.input)
-    reports = Reports.open(sources, options.export_dir, find_nsys)
-    mapper.prepare(memory_need(sources), [sources[0].forms[0], *([parts] if parts else [])])
-    store = parts or (mapper.enter_context(reports.cache.scratch()) if mapper.is_local else None)
-    context = Context(reports, options, store, recipe, parts if recipe else None)
+    with deciding("Replay"):
+        replay = replay_job(labelled, replayed, graphs)
+    path = {name: getattr(RunTables, name).checked(table) for name, table in replay.path.items()}
+    measured = replace(measured, tables={**measured.tables, **path})
+    if replay.predictor:
+        write_tables(replay.predictor.graph.tables(), folder)
+    return to_json(summarise(labelled, measured, replay, options)), path
 
-    job, of_reports = _scan(sources, context, mapper)
-    notices = of_folders + of_reports
-    if options.strict:
-        _refuse_omissions(notices)
-    workers = _workers(job, store, mapper)
-    decided = _decide(job, options, workers)
-    calls = CallTable.of(decided.matched, decided.waits, decided.timeline, workers)
-    plans = _plans(decided, context)
-    measured, graphs = _measure(decided, plans, context, mapper, workers)
-    known = Known(decided, measured.without_drawings(), graphs, options, notices)
-    (conclusion,) = workers.map(conclude, [known])
 
-    small = {**measured.tables, **conclusion.small}
-    large = {"collectives": calls, **conclusion.large}
-    longest_waits = calls.longest_waits()
-    result = RunData(conclusion.summary, Tables(small, large, longest_waits))
-    if context.parts is None:
-        return result
-    writings = _writings(result, large, recipe, context.parts)
-    small[DETAILS] = _finish(decided, plans, calls, result, writings, context, mapper)
-    return replace(result, tables=Tables(small, large, longest_waits))
+class _ToDraw(NamedTuple):
+    rank: StoredRank
+    wanted: Wanted | None  # for the page
+
+
+def _draw_rank(
+    context: _Context, calls: CallTable, perfetto_extent: Extent | None, task: _ToDraw
+) -> bytes | None:
+    """Write the rank's part of the trace for Perfetto if asked, and return its detail if wanted."""
+    scene = Scene(task.rank.load(context.reports), calls)
+    if perfetto_extent:
+        write_trace_events(scene, perfetto_extent, context.scratch.folder)
+    return detail(scene, task.wanted) if task.wanted else None
+
+
+def _draw(
+    labelled: LabelledJob,
+    ranks: list[StoredRank],
+    run: RunData,
+    calls: CallTable,
+    perfetto: bool,
+    context: _Context,
+    executor: Executor,
+) -> None:
+    """Write the single kernels of the page's timeline, and with `perfetto` that trace too."""
+    extent = labelled.timeline.extent
+    wanted = choose(labelled.job, run, extent)
+    tasks = [
+        _ToDraw(rank, wanted.get(rank.number))
+        for rank in ranks
+        if rank.number in wanted or perfetto
+    ]
+    draw = partial(_draw_rank, context, calls, extent if perfetto else None)
+    details = executor.map(draw, tasks, "Drawing")
+    rows = [(task.rank.number, own) for task, own in zip(tasks, details) if own]
+    write_tables({DETAILS: pd.DataFrame(rows, columns=["rank", "detail"])}, context.folder)
+    if perfetto:
+        write_perfetto(context.folder, run, context.scratch.folder)
+
+
+def _call(job: Callable[[], Any]) -> Any:
+    return job()
+
+
+def _large_writes(
+    calls: CallTable, measured: Measured, context: _Context
+) -> list[Callable[[], None]]:
+    """List the writing of each large table, which goes on beside the replay."""
+    recipe, parts = context.settings.recipe, context.settings.parts
+    joined = joined_files(recipe, measured.ranks) if recipe else []
+    of_predecessor = [partial(each.write, parts, context.folder) for each in joined]
+    return [*of_predecessor, partial(calls.write, context.folder / "collectives.parquet")]
+
+
+def analyse(
+    labelled: LabelledJob,
+    reports: Reports,
+    options: Options,
+    recipe: str | None,
+    folder: Path,
+    executor: Executor,
+) -> None:
+    """Fill an empty folder that all workers see. With `recipe`, add what its bundle needs."""
+    timeline, ranks = labelled.timeline, labelled.stored_ranks(options)
+    executor.expect_job_of(labelled.job.communication_size)
+    replayed: Replayed | Unpredictable
+    try:
+        with deciding("Replay"):
+            replayed = choose_steps(labelled)
+    except Unpredictable as why:
+        replayed = why
+
+    (folder / events.FOLDER).mkdir()
+    with Scratch(folder).temporary() as scratch:
+        settings = Settings.for_job(len(ranks), timeline, options, recipe, scratch.folder)
+        context = _Context(reports, settings, folder, scratch)
+        calls = CallTable.of(labelled, scratch, executor)
+        measured, graphs = _measure(labelled, ranks, replayed, context, executor)
+
+        conclude = partial(
+            _conclude, labelled, measured.without_drawings(), replayed, graphs, options, folder
+        )
+        jobs: list[Callable[[], Any]] = [conclude, *_large_writes(calls, measured, context)]
+        (summary, path), *_ = executor.map(_call, jobs, "Concluding")
+
+        extents = pd.DataFrame([timeline.capture, timeline.extent], columns=["start_ns", "end_ns"])
+        write_tables({**measured.tables, **path, EXTENTS: extents}, folder)
+        (folder / RunData.SUMMARY_FILE).write_text(json.dumps(summary, allow_nan=False), "utf-8")
+        if recipe:
+            run = RunData(summary, open_tables(folder, RunData, listed=None))
+            _draw(labelled, ranks, run, calls, options.perfetto, context, executor)

@@ -3,6 +3,7 @@
 The folder `demo` holds what `examples/cut_recording.py --parquet` left of its eight reports.
 """
 
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from ..common.paths import ENGINE
 from ..common.text import ms, percent
 from ..common.vocabulary import NS_PER_MS, PACE, TRACE
 from ..options import Options
-from ..parallel.executor import Mapper, Progress
+from ..parallel.executor import Executor, Progress
 from ..views import sections
 from ..views.elements import Paragraph, View
 from . import recipes
@@ -71,6 +72,6 @@ def _make(folder: Path, recipe: str) -> Made:
 
 def make_bundles(folder: Path, progress: Progress) -> list[Made]:
     """The job is small, so a worker for each recipe is quicker than one for each rank."""
-    with Mapper(Options(), progress) as mapper:
-        mapper.prepare(task_bytes=0, shared_paths=[])
-        return mapper.map(_make, folder, [TRACE, PACE], "Analysing")
+    with Executor(Options(), progress) as executor:
+        executor.prepare(task_bytes=0)
+        return executor.map(partial(_make, folder), [TRACE, PACE], "Analysing")

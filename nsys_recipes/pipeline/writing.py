@@ -3,50 +3,66 @@
 import json
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from datetime import datetime
 from pathlib import Path
 
-from ..bundle.outcome import ComparisonData, Outcome, RunData
+from ..bundle import events
+from ..bundle.folder import Tables, reading
+from ..bundle.outcome import ComparisonData, Outcome, RunData, SomeOutcome, amended, summary_text
+from ..bundle.tables import GRAPH_TABLES
+from ..bundle.writing import predecessor
 from ..bundle.writing.destination import Destination
-from ..bundle.writing.predecessor import write_predecessor_tables
-from ..bundle.writing.rank_parts import FINISHED
-from ..bundle.writing.tables import write_csv_beside, write_parquet
+from ..bundle.writing.rank_parts import joined_files
+from ..bundle.writing.tables import write_csv_beside, write_tables
 from ..bundle.writing.users_files import CELLS_KEY, digest_of_cells
-from ..common.atomic import rename
 from ..common.text import some
 from ..common.version import VERSION
 from ..options import RECIPES, Options
-from ..replay.graph import GRAPH_TABLES
-from ..views.files import notebook
-from ..views.files.page import Heading, write_page
-from ..views.files.perfetto import write_perfetto
+from ..parallel.executor import Executor
+from ..views.files import notebook, perfetto
+from ..views.files.page import Heading, plotly_js, write_page
 from ..views.sections import TITLES, in_full
 
 _INPUTS_IN_SUBTITLE = 3
 _FROM_FIRST_WILDCARD = re.compile(r"[^/\\]*[*?].*")
 
 
-def _write_tables(
-    outcome: Outcome, recipe: str, destination: Destination, options: Options
+def _copy_events(run: RunData, folder: Path) -> None:
+    """Only the content is copied, as the files of a bundle can be read-only."""
+    (folder / events.FOLDER).mkdir()
+    for rank in run.ranks["rank"].tolist():
+        source = events.file_of(run.tables.folder, rank)
+        with reading(source):
+            source.stat()
+        shutil.copyfile(source, events.file_of(folder, rank))
+
+
+def _copy_if_there(names: Iterable[str], run: RunData, folder: Path) -> None:
+    for name in names:
+        if (run.tables.folder / name).exists():
+            shutil.copyfile(run.tables.folder / name, folder / name)
+
+
+def _write_run_files(
+    run: RunData, recipe: str, options: Options, folder: Path, executor: Executor
 ) -> None:
-    """The workers have written the large ones."""
-    folder = destination.draft
-    for file in (destination.parts / FINISHED).glob("*.parquet"):
-        rename(file, folder / file.name)
-    for name in {*outcome.TABLES, *GRAPH_TABLES}.intersection(outcome.tables):
-        if not (path := folder / f"{name}.parquet").exists():
-            write_parquet(outcome.tables[name], path)
-    if isinstance(outcome, RunData):
-        write_predecessor_tables(folder, outcome, recipe)
-        if options.perfetto:
-            write_perfetto(folder, outcome, destination.parts)
-    shutil.rmtree(destination.parts, ignore_errors=True)
-    if options.csv:
-        for path in list(folder.glob("*.parquet")):
-            if path.stem not in GRAPH_TABLES:  # only `what_if` reads those
-                write_csv_beside(path)
+    """Write the table `events`, the predecessor's tables and the trace for Perfetto."""
+    large = joined_files(recipe, run.ranks)
+    _copy_if_there([each.file_name for each in large], run, folder)
+    _copy_if_there([perfetto.NAME] if options.perfetto else [], run, folder)
+    if not events.has_events(run.tables.folder):  # of 0.1 or 0.2, so nothing can be made anew
+        _copy_if_there(predecessor.FILES, run, folder)
+        return
+
+    _copy_events(run, folder)
+    predecessor.write_predecessor_tables(folder, run, recipe)
+    if not (folder / large[0].file_name).exists():  # its bundle is of the other recipe
+        from .other_recipe import write_large_table
+
+        write_large_table(run, recipe, folder, executor)
 
 
 def _subtitle(outcome: Outcome, options: Options, began: datetime) -> str:
@@ -67,29 +83,58 @@ def _manifest(folder: Path, recipe: str, options: Options, began: datetime) -> s
         "Options": asdict(options),
         "StartTime": str(began),
         "EndTime": str(datetime.now()),
-        "Outputs": {notebook.NAMES[recipe]: "Notebook"},
-        CELLS_KEY: digest_of_cells(folder / notebook.NAMES[recipe]),
+        "Outputs": {RECIPES[recipe].notebook: "Notebook"},
+        CELLS_KEY: digest_of_cells(folder / RECIPES[recipe].notebook),
         "Files": sorted(path.name for path in folder.iterdir()),
     }
     return json.dumps(content, indent=4)
 
 
-def write_bundle(
-    outcome: Outcome,
-    recipe: str,
-    options: Options,
-    destination: Destination,
-    began: datetime,
-    preface: Sequence[str],
-) -> Path:
-    """Fill the destination's draft and publish it. Returns where the bundle went."""
-    folder = destination.draft
-    _write_tables(outcome, recipe, destination, options)
-    summary = json.dumps(outcome.summary, indent=1, allow_nan=False)
-    (folder / outcome.SUMMARY_FILE).write_text(summary, "utf-8")
+class BundleWriter(ExitStack):
+    """Writes one bundle. Use it in a `with` block around the whole run.
 
-    sections = in_full(replace(outcome, path=folder), recipe)
-    notebook.write_notebook(folder, outcome, recipe, preface, sections)
-    heading = Heading(TITLES[recipe], _subtitle(outcome, options, began), preface)
-    write_page(folder / "report.html", heading, outcome, sections)
-    return destination.publish(_manifest(folder, recipe, options, began))
+    So a place that cannot be written is refused before any work, and a failure leaves nothing.
+    """
+
+    def __init__(self, recipe: str, options: Options, began: datetime) -> None:
+        super().__init__()
+        self._recipe = recipe
+        self._options = options
+        self._began = began
+        plotly_js()
+        self._destination = self.enter_context(Destination(recipe, options))
+        self.spare = self._destination.draft / "work"  # for files that the bundle does not keep
+
+    def _write_tables(self, outcome: Outcome, executor: Executor) -> None:
+        folder = self._destination.draft
+        write_tables(outcome.tables, folder)
+        if isinstance(outcome, RunData):
+            _write_run_files(outcome, self._recipe, self._options, folder, executor)
+        if self._options.csv:
+            for path in list(folder.glob("*.parquet")):
+                if path.stem not in GRAPH_TABLES:  # only `what_if` reads those
+                    write_csv_beside(path)
+
+    def write(
+        self, outcome: SomeOutcome, preface: Sequence[str], executor: Executor
+    ) -> SomeOutcome:
+        """Write and publish the bundle, and return the outcome as that has it."""
+        folder, recipe, options = self._destination.draft, self._recipe, self._options
+        if notices := self._destination.notices:
+            outcome = amended(outcome, warnings=(*notices, *outcome.record.warnings))
+        self._write_tables(outcome, executor)
+        (folder / outcome.SUMMARY_FILE).write_text(summary_text(outcome), "utf-8")
+
+        sections = in_full(replace(outcome, path=folder), recipe)
+        notebook.write_notebook(folder, outcome, recipe, preface, sections)
+        heading = Heading(TITLES[recipe], _subtitle(outcome, options, self._began), preface)
+        write_page(folder / "report.html", heading, outcome, sections)
+
+        shutil.rmtree(self.spare, ignore_errors=True)
+        path = self._destination.publish(_manifest(folder, recipe, options, self._began))
+        tables = outcome.tables
+        return replace(
+            outcome,
+            path=path,
+            tables=tables.moved_to(path) if isinstance(tables, Tables) else tables,
+        )

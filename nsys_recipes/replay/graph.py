@@ -14,6 +14,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from ..bundle.tables import GRAPH_TABLES
 from ..common.arrays import Array
 from ..common.vocabulary import LABELS
 
@@ -148,9 +149,6 @@ class Graph:
         kind = np.full(len(largest), -1, np.int32)
         kind[contents.node[rows]] = contents.kind[rows]
         return kind
-
-
-GRAPH_TABLES = tuple(f"replay_{field.name}" for field in fields(Graph))
 
 
 def from_frame(kind: type[T], frame: pd.DataFrame) -> T:

@@ -1,8 +1,8 @@
-"""Traces that were read once, kept as one Arrow file per rank.
+"""A folder of finished work that later runs can use: traces, labelled jobs and analysed runs.
 
-An entry is a folder whose name is a digest of the report's path, size and times and of its reader's
-version. So a changed report, or a changed reader, never finds the old entry. The entry lists a
-checksum for each file, which is tested before the file is loaded.
+An *entry* is a folder whose name is a digest of all that its content depends on. So after any
+change, the old entry is never found again. An entry appears whole or not at all, and lists a
+checksum for each of its files.
 """
 
 import hashlib
@@ -13,24 +13,15 @@ import shutil
 import sys
 import tempfile
 import time
-import typing
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import pyarrow as pa
-
-from ..common.atomic import DRAFT_ENDING, Draft, remove_orphans
+from ..common.atomic import DRAFT_ENDING, Draft, remove_orphans, rename
 from ..common.errors import RecipeError
 from ..common.machine import expand_user, user_id, users_folder
-from ..common.records import from_json, to_json
-from .model import Columns, Inputs, Origin, Trace
-from .registry import Reader
-
-# Of the files' layout. Raise it when a field is added to a table of `Trace`.
-_VERSION = 6
 
 _DRAFT_PREFIX = ".partial-trace-"
 _CHECKSUMS_FILE = "checksums.json"
@@ -38,18 +29,14 @@ _BLOCK_BYTES = 2**20
 _PRIVATE = 0o700
 _AS_UMASK_ALLOWS = 0o777
 
-# How long something may lie unused, by its name. No run takes a day, so an older draft is dead.
+# How many days an entry may lie unused, by its kind. A trace is the costliest to make again.
+_DAYS_KEPT = {"trace": 30, "labels": 7, "analysis": 7}
 _DAY_SECONDS = 24 * 60 * 60
+# By a pattern for the name. Earlier releases ended it with a number. No run takes a day, so an
+# older draft is dead.
 _KEPT_SECONDS = {
-    r"trace-[0-9a-f]{32}-\d+": 30 * _DAY_SECONDS,
+    **{rf"{kind}-[0-9a-f]{{32}}(-\d+)?": days * _DAY_SECONDS for kind, days in _DAYS_KEPT.items()},
     re.escape(_DRAFT_PREFIX) + rf"((.+-)?{DRAFT_ENDING}|\w{{8}})": _DAY_SECONDS,
-}
-
-# The fields of a trace that are tables. They are stored as arrays, and the others as JSON.
-_TABLES: dict[str, type[Columns]] = {
-    name: kind
-    for name, kind in typing.get_type_hints(Trace).items()
-    if typing.get_origin(kind) is None and issubclass(kind, Columns)
 }
 
 # By the state of a file. A small one is checked in no time, and could be rewritten within one tick
@@ -62,44 +49,10 @@ class Damaged(Exception):
     """An entry cannot be read. It has been removed."""
 
 
-def save_trace(trace: Trace, path: Path) -> None:
-    """The tables differ in length, so each column is stored as one list, in a single row."""
-    lists = {}
-    for name in _TABLES:
-        table: Columns = getattr(trace, name)
-        if not len(table):
-            continue
-        for column, values in table.columns().items():
-            offsets = [0, len(values)]
-            lists[f"{name}.{column}"] = pa.LargeListArray.from_arrays(offsets, pa.array(values))
-    others = {name: value for name, value in vars(trace).items() if name not in _TABLES}
-    others["origin"] = to_json(trace.origin)
-    stored = pa.table(lists, metadata={"trace": json.dumps(others)})
-    with path.open("wb") as file, pa.ipc.new_file(file, stored.schema) as writer:
-        writer.write_table(stored)
-
-
-def load_trace(path: Path) -> Trace:
-    """The file is mapped into memory, so a column that is never used is never read."""
-    stored = pa.ipc.open_file(pa.memory_map(os.fsencode(path))).read_all()
-    fields: dict[str, Any] = json.loads(stored.schema.metadata[b"trace"])
-    fields["origin"] = from_json(Origin, fields["origin"])
-    fields["thread_names"] = {int(thread): name for thread, name in fields["thread_names"].items()}
-    fields["inputs"] = [Inputs(*texts) for texts in fields["inputs"]]
-    columns: dict[str, dict[str, Any]] = {}
-    for key, lists in zip(stored.column_names, stored.columns):
-        name, column = key.split(".")
-        values = lists.chunk(0).values.to_numpy(zero_copy_only=False)
-        columns.setdefault(name, {})[column] = values
-    for name, kind in _TABLES.items():
-        fields[name] = kind(**columns[name]) if name in columns else kind.empty()
-    return Trace(**fields)
-
-
 def _checksum(path: Path) -> int:
-    """It is read in blocks, as mapping it would count all of it as this process's memory.
+    """Return a file's CRC. A process reads a large file only once, unless it has changed since.
 
-    Each pass loads the file again. A process reads it once, unless it has changed since.
+    It is read in blocks, as mapping it would count all of it as this process's memory.
     """
     status = path.stat()
     state = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
@@ -114,8 +67,8 @@ def _checksum(path: Path) -> int:
     return _CHECKSUMS[state]
 
 
-def _marks(file: Path) -> tuple[str, int, int, int]:
-    """What changes with a file, even if a copy keeps its size and its time of modification.
+def marks_of(file: Path) -> tuple[str, int, int, int]:
+    """Return what changes with a file, even if a copy keeps its size and its time of modification.
 
     Windows does not tell when it was last changed in any way. Its first block stands in for that.
     """
@@ -127,32 +80,24 @@ def _marks(file: Path) -> tuple[str, int, int, int]:
     return file.name, status.st_size, status.st_mtime_ns, changed
 
 
+def entry_name(kind: str, *depends_on: object) -> str:
+    """Name an entry by its kind, a key of `_DAYS_KEPT`, and by the `repr` of what it depends on."""
+    return f"{kind}-{hashlib.sha256(repr(depends_on).encode()).hexdigest()[:32]}"
+
+
 class Entry(NamedTuple):
-    """The cached traces of one report."""
+    """A folder in the cache, and the checksum of each file by its path within it."""
 
     folder: Path
-    checksums: list[int]  # of each rank's file
+    checksums: dict[str, int]
 
-    def load(self, index: int) -> Trace:
-        """One rank's. Raises `Damaged`."""
-        file = self.folder / f"{index}.arrow"
-        with suppress(OSError, IndexError):
-            if _checksum(file) == self.checksums[index]:
-                return load_trace(file)
+    def checked(self, name: str) -> Path:
+        """Return one of its files. If that has changed, remove the entry and raise `Damaged`."""
+        with suppress(OSError, KeyError):
+            if _checksum(self.folder / name) == self.checksums[name]:
+                return self.folder / name
         shutil.rmtree(self.folder, ignore_errors=True)
         raise Damaged
-
-
-def _open_entry(folder: Path) -> Entry | None:
-    try:
-        checksums = json.loads((folder / _CHECKSUMS_FILE).read_bytes())
-    except (OSError, ValueError):
-        return None
-    if not isinstance(checksums, list) or not checksums:
-        return None
-    with suppress(OSError):
-        os.utime(folder)  # marks it as used
-    return Entry(folder, checksums)
 
 
 def _is_usable(root: Path, mode: int, must_own: bool = False) -> bool:
@@ -207,44 +152,55 @@ class Cache(NamedTuple):
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A private folder that is not kept."""
+        """Give a folder that only this user can read, and that is not kept."""
         self.root.mkdir(parents=True, exist_ok=True)  # a Dask worker's host may not have it yet
         with Draft.signed(self.root, _DRAFT_PREFIX) as draft:
             draft.path.mkdir(_PRIVATE)
             yield draft.path
 
-    def _folder(self, path: Path, reader: Reader, variant: str) -> Path:
-        marks = list(map(_marks, reader.files(path)))
-        identity = (str(path.resolve()), marks, type(reader).__name__, reader.version, variant)
-        digest = hashlib.sha256(repr(identity).encode()).hexdigest()
-        return self.root / f"trace-{digest[:32]}-{_VERSION}"
+    def find(self, name: str) -> Entry | None:
+        """Open the entry of that name, if there is one. Its files are not checked yet."""
+        folder = self.root / name
+        try:
+            checksums = json.loads((folder / _CHECKSUMS_FILE).read_bytes())
+        except (OSError, ValueError):
+            return None
+        if not isinstance(checksums, dict) or not checksums:
+            return None
+        with suppress(OSError):
+            os.utime(folder)  # marks it as used
+        return Entry(folder, checksums)
 
-    def entry(self, path: Path, reader: Reader) -> Entry:
-        """The report's entry, which is made now if there is none. Raises `Unreadable`."""
-        for variant in reader.variants():
-            folder = self._folder(path, reader, variant)
-            if entry := _open_entry(folder):
-                return entry
-        return self._fill(folder, path, reader)
-
-    def _fill(self, folder: Path, path: Path, reader: Reader) -> Entry:
-        """The reader gets a scratch folder, as an export holds secrets."""
-        with self.scratch() as scratch, Draft.signed(self.root, _DRAFT_PREFIX) as draft:
-            traces = reader.read(path, scratch)
-            draft.path.mkdir()
-            checksums: list[int] = []
-            for trace in traces:
-                file = draft.path / f"{len(checksums)}.arrow"
-                save_trace(trace, file)
-                checksums.append(_checksum(file))
-            (draft.path / _CHECKSUMS_FILE).write_text(json.dumps(checksums), "utf-8")
-
-            if folder.exists() and not _open_entry(folder):
-                shutil.rmtree(folder, ignore_errors=True)
+    def find_whole(self, name: str) -> Entry | None:
+        """Open the entry of that name, if there is one and none of its files has changed."""
+        if entry := self.find(name):
             try:
-                draft.publish(folder)
-            except OSError:
-                if of_a_faster_run := _open_entry(folder):
-                    return of_a_faster_run
-                raise
+                for file in entry.checksums:
+                    entry.checked(file)
+            except Damaged:
+                return None
+        return entry
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """Give a folder in which to build an entry. Unless it is published, it is not kept."""
+        with Draft.signed(self.root, _DRAFT_PREFIX) as draft:
+            draft.path.mkdir(parents=True)
+            yield draft.path
+
+    def publish(self, draft: Path, name: str) -> Entry:
+        """Make a draft the entry of that name. If another run was faster, return its entry."""
+        files = (path for path in draft.rglob("*") if path.is_file())
+        checksums = {path.relative_to(draft).as_posix(): _checksum(path) for path in files}
+        (draft / _CHECKSUMS_FILE).write_text(json.dumps(checksums), "utf-8")
+
+        folder = self.root / name
+        if folder.exists() and not self.find_whole(name):
+            shutil.rmtree(folder, ignore_errors=True)
+        try:
+            rename(draft, folder)
+        except OSError:
+            if of_a_faster_run := self.find(name):
+                return of_a_faster_run
+            raise
         return Entry(folder, checksums)

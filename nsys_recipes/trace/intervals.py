@@ -28,6 +28,13 @@ class Spans(NamedTuple):
         return Spans(self.start[rows], self.end[rows])
 
 
+class Extent(NamedTuple):
+    """A stretch of time, from one moment up to another."""
+
+    low_ns: int
+    high_ns: int
+
+
 class Sweep(NamedTuple):
     """Time cut into segments, during each of which the same set of tracks is active."""
 

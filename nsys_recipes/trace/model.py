@@ -160,6 +160,9 @@ class Graphs(Events):
     launch: Array
 
 
+GRAPH_NAME = "CUDA graph, traced whole"
+
+
 class CopyKind(IntEnum):
     """Where a copy goes."""
 

@@ -2,16 +2,13 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
 from ..common.plugins import import_all
 from ..parallel.cores import Cores
 from .model import Trace
-
-# Finds each nsys that may be used, the preferred first. It is only called when one is needed.
-NsysFinder = Callable[[], list[Path]]
 
 
 class Reader(ABC):
@@ -27,6 +24,8 @@ class Reader(ABC):
     descriptions: ClassVar[tuple[str, ...]]
     # An estimate of a worker's peak memory for each byte of the file.
     memory_per_byte: ClassVar[int] = 2
+    # Whether `read` runs nsys, whose version then decides what it can give.
+    needs_nsys: ClassVar[bool] = False
     # What `read` may use.
     cores = Cores()
 
@@ -62,8 +61,8 @@ class Reader(ABC):
         """About how many bytes a worker needs to read and analyse it."""
         return self.memory_per_byte * sum(file.stat().st_size for file in self.files(path))
 
-    def equipped(self, find_nsys: NsysFinder) -> "Reader":
-        """This reader with the tools that it needs. It is asked once, and then sent to workers."""
+    def equipped(self, nsys: list[Path]) -> "Reader":
+        """Return this reader with the tools that it needs. `nsys` has the preferred one first."""
         return self
 
     def richness(self, path: Path) -> tuple[bool, ...]:

@@ -3,13 +3,18 @@
 import json
 import os
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, ClassVar
 
 import pandas as pd
 
 from ..bundle.loading import read_bundle
-from ..bundle.outcome import ComparisonData, RunData
+from ..bundle.outcome import ComparisonData, Outcome, RunData
+from ..bundle.tables import INTERNAL_TABLES
+from ..common import scenarios
 from ..common.errors import RecipeError
+from ..common.records import to_json
+from ..replay.what_if import Predictions
 from . import figures, panels, sheets
 from .elements import Figure, Note, flatten, is_view
 from .html import mime_bundle
@@ -62,6 +67,17 @@ class Result(_Displayable, RunData):
     _FIGURES = figures.OF_A_RUN
     _OVERVIEW = (panels.headline, panels.basis, panels.findings, sheets.breakdown, panels.warnings)
 
+    @cached_property
+    def _predictions(self) -> Predictions:
+        return Predictions(self)
+
+    def what_if(self, scenario: str) -> dict[str, Any]:
+        """Predict the step, as --what-if does. Gives an entry like those of `summary["what_if"]`.
+
+        A mistyped scenario raises RecipeError. One that cannot be predicted has a `reason`.
+        """
+        return dict(to_json(self._predictions.of(scenarios.scenario(str(scenario)))))
+
 
 class Comparison(_Displayable, ComparisonData):
     """Several runs; the first is the baseline. Times are mean milliseconds per step."""
@@ -70,8 +86,22 @@ class Comparison(_Displayable, ComparisonData):
     _OVERVIEW = (panels.verdicts, sheets.runs, panels.warnings)
 
 
+def open_bundle(bundle: str | os.PathLike[str]) -> Result | Comparison:
+    """Open a bundle as `load` does, but read each table only when it is used."""
+    data = read_bundle(bundle)
+    if isinstance(data, RunData):
+        return Result(data.summary, data.tables, data.path)
+    return Comparison(data.summary, data.tables, data.path)
+
+
+def read_tables(outcome: Outcome) -> None:
+    """Read all tables that users get but `events`, so that they outlast their folder."""
+    for name in outcome.tables.keys() - INTERNAL_TABLES:
+        outcome.tables[name]
+
+
 def load(bundle: str | os.PathLike[str]) -> Result | Comparison:
     """Read a bundle that any of the recipes wrote, in this release or an earlier one."""
-    data = read_bundle(bundle)
-    kind = Result if isinstance(data, RunData) else Comparison
-    return kind(data.summary, data.tables, data.path)
+    outcome = open_bundle(bundle)
+    read_tables(outcome)
+    return outcome

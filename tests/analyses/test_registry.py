@@ -14,8 +14,8 @@ def test_a_new_analysis_reaches_the_result_and_the_bundle(monkeypatch):
     monkeypatch.setattr(registry, "_ANALYSES", list(registry.rank_analyses()))
 
     @registry.rank_analysis
-    def longest(subject):
-        yield "longest", {"duration_ns": subject.trace.kernels.duration.max(keepdims=True)}
+    def longest(rank, settings):
+        yield "longest", {"duration_ns": rank.trace.kernels.duration.max(keepdims=True)}
 
     for rank in (0, 1):
         export(f"in/rank{rank}", [(GEMM, 0, 5), (GEMM, 10, 20 + rank)])

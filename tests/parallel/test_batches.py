@@ -10,9 +10,9 @@ from benchmarks.axes import Shape, write_shape
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
 from nsys_recipes import load
-from nsys_recipes.analyses import plan, registry
-from nsys_recipes.parallel import workers
-from nsys_recipes.parallel.executor import Mapper
+from nsys_recipes.analyses import registry, settings
+from nsys_recipes.parallel import executor
+from nsys_recipes.parallel.executor import Executor
 
 JOBS = {
     "clocks and a straggler": (
@@ -27,7 +27,7 @@ JOBS = {
 
 def check(path, monkeypatch, batch_size):
     whole = analyze(path, output="whole", force_overwrite=True)
-    monkeypatch.setattr(workers, "_LEAST_BATCH_SIZE", batch_size)
+    monkeypatch.setattr(executor, "_LEAST_BATCH_SIZE", batch_size)
     assert_same(analyze(path), whole)
     analyze(path, mode="concurrent", workers=2, output="out", force_overwrite=True)
     assert_same(load("out"), load("whole"))
@@ -54,17 +54,17 @@ def test_the_analyses_of_a_rank_on_threads(monkeypatch):
 
 def test_nothing_for_each_kernel_passes_through_the_coordinator(monkeypatch):
     """Not even where each communicator spans the job. Only the handles of more batches do."""
-    monkeypatch.setattr(workers, "_LEAST_BATCH_SIZE", 20_000)
-    monkeypatch.setattr(plan, "_TIMELINE_SEGMENTS", plan._Budget(100, 100, 100))
+    monkeypatch.setattr(executor, "_LEAST_BATCH_SIZE", 20_000)
+    monkeypatch.setattr(settings, "_TIMELINE_SEGMENTS", settings._Budget(100, 100, 100))
     sizes = []
-    run = Mapper.map
+    run = Executor.map
 
-    def weighed(mapper, task, shared, items, *more, **named):
-        answers = run(mapper, task, shared, items, *more, **named)
+    def weighed(runner, task, items, *more, **named):
+        answers = run(runner, task, items, *more, **named)
         sizes[-1] += len(pickle.dumps((items, answers)))
         return answers
 
-    monkeypatch.setattr(Mapper, "map", weighed)
+    monkeypatch.setattr(Executor, "map", weighed)
     for collectives in (5_000, 50_000):
         write_shape(Shape(ranks=8, kernels=1000, collectives=collectives), Path(str(collectives)))
         sizes.append(0)

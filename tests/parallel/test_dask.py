@@ -1,11 +1,13 @@
+import glob
 import os
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
-from helpers import JOB, SAMPLE, TRACE, analyze, assert_same, summary
+from helpers import JOB, SAMPLE, TRACE, analyze, assert_same, codes, summary
 
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
@@ -65,12 +67,28 @@ def test_a_local_cluster(launcher, sample):
     assert summary("out") == sample.summary == analyze(SAMPLE).summary
 
 
-def test_a_cluster_that_has_no_folder_to_share(cluster, monkeypatch):
-    """The library writes no bundle here, so the tables travel with the tasks."""
+def test_the_library_on_a_cluster(cluster, monkeypatch):
     write_job(JOB, Path("in"))
-    expected = analyze("in")
-    monkeypatch.setattr("nsys_recipes.parallel.workers._LEAST_BATCH_SIZE", 1500)
-    assert_same(analyze("in", mode="dask-futures", scheduler=cluster[1]), expected)
+    expected = analyze("in", subtimerange="0.05-0.1", what_if="tp=0")
+    monkeypatch.setattr("nsys_recipes.parallel.executor._LEAST_BATCH_SIZE", 1500)
+    found = analyze("in", scheduler=cluster[1], subtimerange="0.05-0.1", what_if="tp=0")
+    assert_same(found, expected)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@pytest.mark.parametrize("output", ["out", None])
+def test_a_cluster_whose_nodes_have_caches_of_their_own(cluster, output):
+    """/proc/self/cwd is another folder for the workers, which were started elsewhere."""
+    write_job(JOB, reports := Path("in").absolute())
+    expected = analyze(reports)
+    os.mkdir("elsewhere")
+    os.chdir("elsewhere")
+    found = analyze(reports, scheduler=cluster[1], output=output, export_dir="/proc/self/cwd/cache")
+
+    assert codes(found) - codes(expected) == (set() if output else {"cache-not-shared"})
+    assert found.summary["ranks"] == expected.summary["ranks"]
+    assert found.events().equals(expected.events())
+    assert Path("../cache").exists() == bool(output) and not Path("out/work").exists()
 
 
 def test_an_existing_cluster_that_loses_a_worker(launcher, cluster, tmp_path):
@@ -91,8 +109,9 @@ def test_an_existing_cluster_that_loses_a_worker(launcher, cluster, tmp_path):
     subprocess.run(
         [*words, "first"], env=os.environ | {"DASK_SCHEDULER_ADDRESS": address}, check=True
     )
+    shutil.rmtree(next(Path("cache").glob("analysis-*")))
     process = subprocess.Popen([*words, "second", "--scheduler", file])
-    while len(written := [*Path().glob(".nsys*/parts/?"), *Path().glob(".nsys*/parts/??")]) < 3:
+    while len(written := glob.glob("cache/.partial*/events.parquet/rank*")) < 3:
         assert process.poll() is None
         time.sleep(0.005)
     workers[1].kill()

@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,7 @@ def divide(shared, item):
     return shared // item
 
 
-def die_while_answering(_, item):
+def die_while_answering(item):
     """The coordinator is kept from reading, so the large answer is stuck halfway in the pipe."""
     if item == "large":
         while not os.path.exists("go"):
@@ -29,7 +30,7 @@ def die_while_answering(_, item):
 
 
 def test_each_item_is_answered_once():
-    answers = dict(Pool(3).map(divide, 1000, range(1, 50)))
+    answers = dict(Pool(3).map(partial(divide, 1000), range(1, 50)))
     assert answers == {item - 1: 1000 // item for item in range(1, 50)}
     assert not multiprocessing.active_children()
 
@@ -42,18 +43,18 @@ def test_the_systems_limit_holds_for_a_size_that_is_set_later(monkeypatch):
     monkeypatch.setattr(pool, "_MOST_WORKERS", 2)
     workers = Pool(1)
     workers.size = 5
-    assert len(set(dict(workers.map(own_pid, None, range(5))).values())) == 2
+    assert len(set(dict(workers.map(own_pid, range(5))).values())) == 2
 
 
 def test_a_tasks_error_arrives_with_its_place():
     with pytest.raises(ZeroDivisionError) as caught:
-        list(Pool(2).map(divide, 1, [1, 0, 1]))
+        list(Pool(2).map(partial(divide, 1), [1, 0, 1]))
     assert "shared // item" in str(caught.value.__cause__)
     assert not multiprocessing.active_children()
 
 
 def test_a_worker_killed_in_the_middle_of_an_answer():
-    answers = Pool(2).map(die_while_answering, None, ["small", "large"])
+    answers = Pool(2).map(die_while_answering, ["small", "large"])
     assert next(answers) == (0, None)
     os.mkdir("go")
     while len(multiprocessing.active_children()) > 1:
@@ -76,7 +77,7 @@ def deaf_once(folder, is_deaf):
 @pytest.mark.skipif(sys.platform != "linux", reason="its task is not importable when spawned")
 def test_a_worker_that_loses_the_signal_is_stopped_all_the_same(tmp_path):
     pool = Pool(2)
-    answers = pool.map(deaf_once, tmp_path, [False, True])
+    answers = pool.map(partial(deaf_once, tmp_path), [False, True])
     assert next(answers) == (0, None)
     answers.close()
     assert not multiprocessing.active_children()

@@ -19,8 +19,8 @@ from helpers import (
 
 from benchmarks.synthetic import KERNEL
 from nsys_recipes.trace import cache
-from nsys_recipes.trace.cache import load_trace, save_trace
 from nsys_recipes.trace.model import Columns, Inputs, Trace
+from nsys_recipes.trace.trace_file import load_trace, save_trace
 
 
 def test_a_changed_report_is_read_again():
@@ -36,7 +36,7 @@ def test_a_changed_report_is_read_again():
 def test_a_damaged_cache_is_rebuilt(damaged):
     path = export("r", ONE)
     analyze(path, export_dir="cache")
-    (entry,) = Path("cache").glob(f"*/{damaged}")
+    (entry,) = Path("cache").glob(f"trace-*/{damaged}")
     entry.write_bytes(entry.read_bytes()[:-1])
     assert states(analyze(path, export_dir="cache")) == {"compute": 10}
 
@@ -71,7 +71,7 @@ def test_only_our_own_old_entries_are_pruned():
     for path in Path("cache").iterdir():
         os.utime(path, (0, 0))
     analyze(export("b", ONE), export_dir="cache")
-    assert len(list(Path("cache").iterdir())) == 2 and Path("cache/trace-of-mine").exists()
+    assert len(list(Path("cache").iterdir())) == 4 and Path("cache/trace-of-mine").exists()
 
 
 def test_all_that_a_trace_can_hold_survives_the_cache(tmp_path):

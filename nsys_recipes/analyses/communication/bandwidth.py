@@ -11,12 +11,14 @@ from ...bundle.tables import RunTables
 from ...common.arrays import Array, pair_key, sums
 from ...common.text import number_list
 from ...label.groups.communicators import Communicator
-from ...label.matching.arrivals import UNMATCHED
+from ...label.job import LabelledJob
 from ...label.matching.clocks import Clocks
-from ...label.matching.waits import Waited, Waits
-from ...parallel.workers import MEMBER_SIZE, Workers
-from ...trace.model import Columns, Op
-from ...trace.scratch import Shelf, Stored
+from ...label.matching.waits import Waited
+from ...label.work import UNMATCHED
+from ...parallel.executor import MEMBER_SIZE, Executor
+from ...trace.intervals import Extent, Spans, containing
+from ...trace.model import NONE, Columns, Op
+from ...trace.scratch import Stored
 
 # Beyond this many sizes, as with tokens routed to experts, they are pooled by powers of two.
 _MOST_SIZES = 16
@@ -59,12 +61,29 @@ class _Sums(NamedTuple):
     is_pooled: bool
 
 
-def _add_up(_: Shelf, members: list[Stored[Waited]]) -> _Sums:
-    """A kernel shows the bandwidth in a sound step, if its size and transfer time are known."""
-    kernels = Waited.concat([stored.read() for stored in members])
-    in_window, duration = kernels.in_window, kernels.duration
+class _Member(NamedTuple):
+    """One member's kernels of a communicator, and the parts of its time that count."""
+
+    kernels: Stored[Waited]
+    window: Extent
+    clean: Spans
+
+    @property
+    def size(self) -> int:
+        return len(self.kernels) + MEMBER_SIZE
+
+
+def _add_up(members: list[_Member]) -> _Sums:
+    """Sum their kernels. Bandwidth comes from those in clean steps with a known size and wait."""
+    parts, touches, starts_clean = [], [], []
+    for stored, (low_ns, high_ns), clean in members:
+        parts.append(own := stored.read())
+        touches.append((own.end >= low_ns) & (own.start <= high_ns))
+        starts_clean.append(containing(clean, own.start) != NONE)
+    kernels = Waited.concat(parts)
+    in_window, duration = np.concatenate(touches), kernels.duration
     is_matched = in_window & (kernels.wait_ns != UNMATCHED)
-    shows = is_matched & kernels.is_clean & ~kernels.buffered & (kernels.size > 0)
+    shows = is_matched & np.concatenate(starts_clean) & ~kernels.buffered & (kernels.size > 0)
     size, transfer_ns = kernels.size[shows], (duration - kernels.wait_ns)[shows]
     singly = _BySize(kernels.op[shows], size, np.ones(len(size)), size, transfer_ns)
     sizes = kernels.size[in_window & (kernels.size >= 0)]
@@ -152,21 +171,22 @@ def _communicator_row(communicator: Communicator, total: _Sums) -> Row:
     }
 
 
-def _size(kernels: Stored[Waited]) -> int:
-    return len(kernels) + MEMBER_SIZE
+def _members(communicator: Communicator, labelled: LabelledJob) -> Iterator[_Member]:
+    for member in communicator.members:
+        rank = member.rank.number
+        window = labelled.timeline.windows[rank]
+        yield _Member(member.own(labelled.waits.by_rank[rank]), window.extent, window.clean)
 
 
-def traffic_tables(
-    communicators: list[Communicator], waits: Waits, clocks: Clocks, workers: Workers
-) -> dict[str, pd.DataFrame]:
-    """`communicators` and `bandwidth`, by name."""
+def traffic_tables(labelled: LabelledJob, executor: Executor) -> dict[str, pd.DataFrame]:
+    """Make the tables `communicators` and `bandwidth`."""
+    communicators, clocks = labelled.roles.communicators, labelled.clocks
     tasks = [
-        workers.batches(
-            (member.own(waits.by_rank[member.rank.number]) for member in each.members), _size
-        )
+        executor.batches(_members(each, labelled), lambda member: member.size)
         for each in communicators
     ]
-    parts = workers.each_in_parts(_add_up, tasks, lambda members: sum(map(_size, members)))
+    parts = executor.map_nested(_add_up, tasks, lambda members: sum(each.size for each in members))
+
     communicator_rows = []
     bandwidth_rows: list[Row] = []
     for each, total in zip(communicators, map(_total, parts)):

@@ -6,21 +6,22 @@ their parts. So a call's row is a sum of binary searches, and nothing needs the 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ...bundle.large import MOST_WAITS, LargeTable, LongestWaits
 from ...bundle.tables import RunTables
+from ...bundle.writing.tables import write_batches
 from ...common.arrays import BATCH_ROWS, Array, Rows, joined_rows
+from ...label.job import LabelledJob
 from ...label.matching.batches import call_batches, size_of
-from ...label.matching.matches import MatchedJob
-from ...label.matching.waits import Waits
-from ...label.timeline.timeline import Timeline
-from ...parallel.workers import Workers
+from ...parallel.executor import Executor
 from ...trace.model import NONE, Op
+from ...trace.scratch import Scratch
 from .collectives import Batch, Memberships, Part, list_calls
 
 _OPERATIONS = [op.name.lower() for op in Op]
@@ -41,7 +42,7 @@ def _schema() -> pa.Schema:
 
 
 @dataclass(frozen=True, eq=False)
-class CallTable(LargeTable):
+class CallTable:
     """The calls of a job that touch its window."""
 
     parts: list[Part]
@@ -49,24 +50,23 @@ class CallTable(LargeTable):
     roles: list[str]
 
     @classmethod
-    def of(
-        cls, matched: MatchedJob, waits: Waits, timeline: Timeline, workers: Workers
-    ) -> "CallTable":
-        """Have the workers list them."""
+    def of(cls, labelled: LabelledJob, scratch: Scratch, executor: Executor) -> "CallTable":
+        """List the job's matched calls, in a part for each batch."""
+        matched, timeline = labelled.matched, labelled.timeline
+        numbered = {rank: window.numbered_steps for rank, window in timeline.windows.items()}
         batches = []
-        for slabs in workers.batches(call_batches(matched, waits.by_rank, workers), size_of):
+        all_calls = call_batches(matched, labelled.waits.by_rank, executor.slices)
+        for slabs in executor.batches(all_calls, size_of):
             ranks = {rank for slab in slabs for rank in slab.members.ranks.tolist()}
             shift_ns = {rank: timeline.windows[rank].shift_ns for rank in ranks}
-            batches.append(Batch(slabs, shift_ns, timeline.extent))
+            steps = {rank: numbered[rank] for rank in ranks}
+            batches.append(Batch(slabs, shift_ns, steps, timeline.extent))
         communicators = [each.communicator for each in matched.matches]
         return cls(
-            parts=list(filter(None, workers.map(list_calls, batches))),
+            parts=list(filter(None, executor.map_batches(partial(list_calls, scratch), batches))),
             names=[each.name for each in communicators],
             roles=[each.role for each in communicators],
         )
-
-    def __len__(self) -> int:
-        return sum(len(part.calls) for part in self.parts)
 
     def _as_arrow(self, rows: Rows) -> pa.Table:
         schema = _schema()
@@ -103,6 +103,10 @@ class CallTable(LargeTable):
             order = np.argsort(rows["start_ns"], kind="stable")
             yield self._as_arrow({name: values[order] for name, values in rows.items()})
 
+    def write(self, path: Path) -> None:
+        """Write the table as Parquet, with one stretch of time in memory at a time."""
+        write_batches(self.batches(), path)
+
     def _rows_in_table(self, part: Array, call: Array, start_ns: Array) -> Array:
         """Of those calls of those parts."""
         rows = call.astype(np.int64)
@@ -132,24 +136,3 @@ class CallTable(LargeTable):
         part = np.repeat(np.arange(len(found)), np.array(list(map(len, found)), int))
         calls = self._gathered(part, own.call, ["start_ns", "end_ns", "last_rank", "late_ns"])
         return replace(own, call=self._rows_in_table(part, own.call, calls["start_ns"])), calls
-
-    def longest_waits(self) -> LongestWaits:
-        """They are among the longest of their parts."""
-        if not self.parts:
-            return LongestWaits(RunTables.collectives.empty(), 0)
-        best = {name: np.zeros(0, np.int64) for name in ("part", "call", "start_ns", "wait_ns")}
-        count = 0
-        for number, each in enumerate(self.parts):
-            own = each.calls.columns("start_ns", "longest_wait_ns")
-            wait_ns = own["longest_wait_ns"]
-            count += int((wait_ns > 0).sum())
-            least_ns = best["wait_ns"][-1] if len(best["call"]) == MOST_WAITS else 1
-            call = np.flatnonzero(wait_ns >= least_ns)
-            more = (np.full(len(call), number), call, own["start_ns"][call], wait_ns[call])
-            best = joined_rows([best, dict(zip(best, more))])
-            kept = np.lexsort((best["start_ns"], -best["wait_ns"]))[:MOST_WAITS]
-            best = {name: values[kept] for name, values in best.items()}
-        stored = [name for name in RunTables.collectives.names if name != "role"]
-        calls = self._as_arrow(self._gathered(best["part"], best["call"], stored)).to_pandas()
-        calls.index = self._rows_in_table(best["part"], best["call"], best["start_ns"])
-        return LongestWaits(calls, count)

@@ -11,15 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...common.arrays import Array, Rows, joined_rows, pair_key, split_key, sums
+from ...common.arrays import Array, Rows, groups, joined_rows, pair_key, split_key, sums
 from ...label.alignment.collectives import MessagePairs
 from ...label.groups.communicators import PAIR
-from ...label.matching.arrivals import UNMATCHED
 from ...label.matching.batches import CallBatch, MessageBatch, Series
 from ...label.matching.waits import Waited
-from ...label.timeline.timeline import Extent
+from ...label.timeline.window import StepNumbers
+from ...label.work import UNMATCHED
+from ...trace.intervals import Extent
 from ...trace.model import NONE, Columns
-from ...trace.scratch import Shelf, Stored
+from ...trace.scratch import Scratch, Stored
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +40,7 @@ class Batch(NamedTuple):
 
     slabs: list[CallBatch[Waited]]
     shift_ns: dict[int, int]  # by rank: from its own time to the timeline
+    steps: dict[int, StepNumbers]  # by rank
     window: Extent
 
 
@@ -68,7 +70,17 @@ class _Placed(NamedTuple):
             return cls(series, start, end), counts
         return cls(series.take(counts), start[:, counts], end[:, counts]), counts
 
-    def rows(self, communicator: int, size: Array, wait_ns: Array) -> Rows:
+    def _step_of(self, member: Array, steps: dict[int, StepNumbers]) -> Array:
+        """Return the step in which each call starts on the given one of its members."""
+        step = np.full(len(member), NONE)
+        for index, calls in groups(member).items():
+            own = steps[int(self.series.ranks[index])]
+            step[calls] = own.at(self.series.kernels.start[index, calls])
+        return step
+
+    def rows(
+        self, communicator: int, size: Array, wait_ns: Array, steps: dict[int, StepNumbers]
+    ) -> Rows:
         """`wait_ns` is what counts for these calls."""
         kernels, ranks, arrival = self.series.kernels, self.series.ranks, self.series.start
         calls = np.arange(len(size))
@@ -82,7 +94,7 @@ class _Placed(NamedTuple):
             "operation": kernels.op[0],
             "bytes": size,
             "members": np.full(len(calls), len(ranks)),
-            "step": kernels.step[last, calls],
+            "step": self._step_of(last, steps),
             "start_ns": self.start.min(axis=0),
             "end_ns": self.end.max(axis=0),
             "last_rank": ranks[last],
@@ -147,7 +159,7 @@ def _calls(slab: CallBatch[Waited], batch: Batch) -> Iterator[tuple[_Placed, Row
     if not isinstance(slab, MessageBatch):
         placed, _ = _Placed.of(slab.read(), batch)
         kernels = placed.series.kernels
-        yield placed, placed.rows(number, kernels.size.max(axis=0), kernels.wait_ns)
+        yield placed, placed.rows(number, kernels.size.max(axis=0), kernels.wait_ns, batch.steps)
         return
     exchanged = slab.read()
     uncounted = [kernels.wait_ns.copy() for kernels in exchanged.kernels]
@@ -155,10 +167,10 @@ def _calls(slab: CallBatch[Waited], batch: Batch) -> Iterator[tuple[_Placed, Row
         placed, counts = _Placed.of(exchanged.between(both, places), batch)
         of_both = [uncounted[member] for member in both]
         wait_ns = _waits_for_the_peer(placed.series, places[:, counts], of_both)
-        yield placed, placed.rows(number, size[counts], wait_ns)
+        yield placed, placed.rows(number, size[counts], wait_ns, batch.steps)
 
 
-def list_calls(shelf: Shelf, batch: Batch) -> Part | None:
+def list_calls(scratch: Scratch, batch: Batch) -> Part | None:
     """None if there are none."""
     tables, memberships = [], []
     count = 0
@@ -174,6 +186,6 @@ def list_calls(shelf: Shelf, batch: Batch) -> Part | None:
     members = Memberships.concat(memberships)
     members = replace(members, call=np.argsort(order)[members.call])
     return Part(
-        shelf.put_rows({name: values[order] for name, values in table.items()}),
-        shelf.put(members.take(np.argsort(members.rank, kind="stable"))),
+        scratch.put_rows({name: values[order] for name, values in table.items()}),
+        scratch.put(members.take(np.argsort(members.rank, kind="stable"))),
     )

@@ -15,8 +15,8 @@ from ...common.text import duration, rank_list
 from ...common.vocabulary import NS_PER_S, title
 from ...label.groups.communicators import BY_STREAM, Communicator
 from ...label.job import LabelledJob
-from ...label.matching.arrivals import UNMATCHED
 from ...label.ranks.rank import Rank
+from ...label.work import UNMATCHED
 from ...trace.model import NONE, Op
 
 # A hang lasts this long and so many steps; without steps to go by, it lasts longer.
@@ -69,11 +69,11 @@ def _least_length_ns(rank: Rank, since_ns: int) -> int:
 class _Search:
     """Looks at how each rank's capture ends."""
 
-    def __init__(self, decided: LabelledJob) -> None:
-        self._decided = decided
+    def __init__(self, labelled: LabelledJob) -> None:
+        self._labelled = labelled
         self._communicators: dict[tuple[int, int], Communicator] = {}
         self._by_key: dict[str, Communicator] = {}
-        for communicator in decided.roles.communicators:
+        for communicator in labelled.roles.communicators:
             for member in communicator.members:
                 self._communicators[member.rank.number, member.endpoint_index] = communicator
                 if group := member.endpoint.group:
@@ -82,7 +82,7 @@ class _Search:
     def _in_a_kernel(self, rank: Rank) -> _Stuck | None:
         if rank.traffic.longest_ns < _SHORTEST_NS:
             return None
-        kernels = self._decided.waits.by_rank[rank.number].read().in_trace_order()
+        kernels = self._labelled.waits.by_rank[rank.number].read().in_trace_order()
         last_ns = rank.recording.last_ns
         long_rows = np.flatnonzero(kernels.duration >= _SHORTEST_NS)
         row = long_rows[kernels.end[long_rows].argmax()]
@@ -125,15 +125,15 @@ class _Search:
     def stuck(self) -> list[_Stuck]:
         """The earliest first. What lies after --end does not count."""
         found = []
-        for rank in self._decided.job.ranks:
+        for rank in self._labelled.job.ranks:
             own = self._in_a_kernel(rank) or self._in_a_launch(rank)
-            window = self._decided.timeline.windows[rank.number].extent
+            window = self._labelled.timeline.windows[rank.number].extent
             if own and min(own.since_ns, rank.recording.last_ns) <= window.high_ns:
                 found.append(own)
         return sorted(found, key=lambda each: self._shared(each.rank, each.since_ns))
 
     def _shared(self, rank: Rank, time_ns: int) -> int:
-        return time_ns + self._decided.clocks.shift_ns(rank)
+        return time_ns + self._labelled.clocks.shift_ns(rank)
 
     def _never_arrived(self, rank: Rank, stuck: _Stuck) -> bool:
         """It was recorded until about when the other got stuck, and then communicated no more."""
@@ -172,17 +172,17 @@ def _situation(first: _Stuck, all_stuck: list[_Stuck]) -> str:
     return text
 
 
-def _who_is_missing(absent: list[int], first: _Stuck, decided: LabelledJob) -> str:
+def _who_is_missing(absent: list[int], first: _Stuck, labelled: LabelledJob) -> str:
     if absent:
         subject = rank_list(absent).capitalize()
         return f"{subject} never arrived, or stopped recording just before."
-    if decided.job.missing or not (first.communicator and first.communicator.complete):
+    if labelled.job.missing or not (first.communicator and first.communicator.complete):
         return "Who never arrived is unknown, as not all members were recorded."
     return "No rank is idle: look for calls in different orders, or a broken link."
 
 
 def _is_evident(
-    first: _Stuck, absent: set[int], stuck: frozenset[int], decided: LabelledJob
+    first: _Stuck, absent: set[int], stuck: frozenset[int], labelled: LabelledJob
 ) -> bool:
     """Without a length it takes a clear majority, and without a culprit every member."""
     if first.length_ns is None:
@@ -191,32 +191,32 @@ def _is_evident(
         return True
     if first.communicator and not stuck.issuperset(first.communicator.recorded):
         return False
-    are_all_stuck = len(stuck) == decided.job.least_size > 1
+    are_all_stuck = len(stuck) == labelled.job.least_size > 1
     nothing_follows = first.rank.recording.last_ns <= first.since_ns + first.length_ns
     if not first.has_ended or (are_all_stuck and nothing_follows):
         return True
     return first.length_ns >= _SHORTEST_WITHOUT_A_CULPRIT_NS
 
 
-def find_hang(decided: LabelledJob) -> Hang | None:
+def find_hang(labelled: LabelledJob) -> Hang | None:
     """It is described by the collective that holds most ranks, of those that lack one."""
-    search = _Search(decided)
+    search = _Search(labelled)
     all_stuck = search.stuck()
     unmet = [each for each in all_stuck if not each.was_met]
-    if not unmet or not decided.job.coherent:
+    if not unmet or not labelled.job.coherent:
         return None
     stuck_ranks = frozenset(each.rank.number for each in all_stuck)
-    free = {rank.number: rank for rank in decided.job.ranks if rank.number not in stuck_ranks}
+    free = {rank.number: rank for rank in labelled.job.ranks if rank.number not in stuck_ranks}
     rank_counts = Counter(each.call for each in unmet)
     unmet.sort(key=lambda each: -rank_counts[each.call])
     earliest_by_call = {each.call: each for each in reversed(unmet)}
     lacking = {call: search.absent(each, free) for call, each in earliest_by_call.items()}
     first = next((each for each in unmet if lacking[each.call]), unmet[0])
     absent = set().union(*lacking.values())
-    if not _is_evident(first, absent, stuck_ranks, decided):
+    if not _is_evident(first, absent, stuck_ranks, labelled):
         return None
     at_fault = sorted(absent)
-    text = f"{_situation(first, all_stuck)} {_who_is_missing(at_fault, first, decided)}"
+    text = f"{_situation(first, all_stuck)} {_who_is_missing(at_fault, first, labelled)}"
     finding = Finding("hang", first.length_ns, None, text, tuple(at_fault))
-    shift_ns = decided.timeline.windows[first.rank.number].shift_ns
+    shift_ns = labelled.timeline.windows[first.rank.number].shift_ns
     return Hang(finding, first.since_ns + shift_ns, stuck_ranks)

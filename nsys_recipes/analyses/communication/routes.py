@@ -1,19 +1,21 @@
 """How long transfers take on each route: within a group, or between a sender and a receiver."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ...common.arrays import Array, groups, pair_key, renumber
-from ...label.matching.arrivals import UNMATCHED
-from ...label.matching.batches import CallBatch, MessageBatch, call_batches, size_of
-from ...label.matching.matches import MatchedJob
-from ...label.matching.waits import Waited, Waits
-from ...label.timeline.timeline import Timeline
-from ...parallel.workers import MEMBER_SIZE, Workers
-from ...trace.model import SYNCHRONISING, Columns, Op, is_among
-from ...trace.scratch import Shelf, Stored
+from ...label.job import LabelledJob
+from ...label.matching.batches import CallBatch, MessageBatch, call_batches
+from ...label.matching.waits import Waited
+from ...label.work import UNMATCHED
+from ...parallel.executor import MEMBER_SIZE, Executor
+from ...trace.intervals import Spans, containing
+from ...trace.model import NONE, SYNCHRONISING, Columns, Op, is_among
+from ...trace.scratch import Scratch, Stored
 
 # Of one route's operations and sizes, those that take most time are enough.
 _MOST_KINDS_OF_CALL = 8
@@ -42,9 +44,15 @@ class _Calls(Columns):
     transfer_ns: Array
 
     @classmethod
-    def of(cls, kernels: Waited, transfer_ns: Array, kept: Array) -> "_Calls":
-        """`kernels` are members x calls."""
-        return cls(kernels.op[0], kernels.size[0], transfer_ns).take(kept & kernels.is_analysed[0])
+    def of(cls, kernels: Waited, transfer_ns: Array, kept: Array, analysed: Spans) -> "_Calls":
+        """Keep those calls that start in the analysed steps. `kernels` are members x calls."""
+        is_analysed = containing(analysed, kernels.start[0]) != NONE
+        return cls(kernels.op[0], kernels.size[0], transfer_ns).take(kept & is_analysed)
+
+
+class _ToTime(NamedTuple):
+    calls: CallBatch[Waited]
+    analysed: dict[int, Spans]  # the steps of each rank that is the first of a route
 
 
 class _Route(NamedTuple):
@@ -56,31 +64,49 @@ class _Route(NamedTuple):
     parts: list[Stored[_Calls]]
 
 
-def _collectives(kernels: Waited) -> _Calls:
+def _collectives(kernels: Waited, analysed: Spans) -> _Calls:
     """The last to arrive waits for nobody, so the shortest kernel is the transfer, by any clock."""
     op, size = kernels.op[0], kernels.size[0]
     is_even = (kernels.size == size).all(axis=0) & ((size > 0) | (op != Op.ALL_TO_ALL))
-    return _Calls.of(kernels, kernels.duration.min(axis=0), is_among(op, SYNCHRONISING) & is_even)
+    return _Calls.of(
+        kernels, kernels.duration.min(axis=0), is_among(op, SYNCHRONISING) & is_even, analysed
+    )
 
 
-def _messages(kernels: Waited) -> _Calls:
+def _messages(kernels: Waited, analysed: Spans) -> _Calls:
     """A kernel with two peers is as slow as the slower, so of the two ends the faster counts."""
     kept = ((kernels.wait_ns != UNMATCHED) & ~kernels.buffered).all(axis=0)
-    return _Calls.of(kernels, (kernels.duration - kernels.wait_ns).min(axis=0), kept)
+    return _Calls.of(kernels, (kernels.duration - kernels.wait_ns).min(axis=0), kept, analysed)
 
 
-def _time_calls(shelf: Shelf, slab: CallBatch[Waited]) -> list[tuple[list[int], Stored[_Calls]]]:
-    """For each route, its sender and receiver if it has such, and its calls."""
-    if not isinstance(slab, MessageBatch):
-        return [([], shelf.put(_collectives(slab.read().kernels)))]
-    exchanged = slab.read()
+def _time_calls(scratch: Scratch, task: _ToTime) -> list[tuple[list[int], Stored[_Calls]]]:
+    """Return for each route its sender and receiver, if it has such, and its calls."""
+    if not isinstance(task.calls, MessageBatch):
+        series = task.calls.read()
+        return [([], scratch.put(_collectives(series.kernels, task.analysed[series.ranks[0]])))]
+    exchanged = task.calls.read()
     return [
-        (series.ranks.tolist(), shelf.put(_messages(series.kernels)))
+        (
+            series.ranks.tolist(),
+            scratch.put(_messages(series.kernels, task.analysed[series.ranks[0]])),
+        )
         for series in map(exchanged.on, exchanged.routes)
     ]
 
 
-def _sum_up(_: Shelf, route: _Route) -> list[Transfers]:
+def _to_time(labelled: LabelledJob, executor: Executor) -> Iterator[_ToTime]:
+    """Leave out collectives with an unrecorded member, whose waiting could pass for transfer."""
+    for calls in call_batches(labelled.matched, labelled.waits.by_rank, executor.slices):
+        ranks = calls.members.ranks.tolist()
+        is_of_messages = isinstance(calls, MessageBatch)
+        if is_of_messages or labelled.matched.matches[calls.members.number].communicator.complete:
+            firsts = ranks if is_of_messages else ranks[:1]
+            yield _ToTime(
+                calls, {rank: labelled.timeline.windows[rank].analysed for rank in firsts}
+            )
+
+
+def _sum_up(route: _Route) -> list[Transfers]:
     calls = _Calls.concat([part.read() for part in route.parts])
     kind = renumber(pair_key(renumber(calls.size)[0], calls.op))[0]
     costliest = np.argsort(-np.bincount(kind, calls.transfer_ns))[:_MOST_KINDS_OF_CALL]
@@ -96,26 +122,24 @@ def _sum_up(_: Shelf, route: _Route) -> list[Transfers]:
     return transfers
 
 
-def time_routes(
-    matched: MatchedJob, waits: Waits, timeline: Timeline, workers: Workers
-) -> list[Transfers]:
-    """Within the steady steps. With a member unrecorded, waiting could pass for transfer."""
-    communicators = [each.communicator for each in matched.matches]
-    slabs = [
-        slab
-        for slab in call_batches(matched, waits.by_rank, workers)
-        if isinstance(slab, MessageBatch) or communicators[slab.members.number].complete
-    ]
+def time_routes(labelled: LabelledJob, scratch: Scratch, executor: Executor) -> list[Transfers]:
+    """Measure the transfer times of each route's costliest calls, within the analysed steps."""
+    tasks = list(_to_time(labelled, executor))
+    answers = executor.map_in_batches(
+        partial(_time_calls, scratch), tasks, lambda task: task.calls.size
+    )
+
     routes: dict[tuple[int, ...], _Route] = {}
-    for slab, timed in zip(slabs, workers.each(_time_calls, slabs, size_of)):
-        communicator = communicators[slab.members.number]
+    for task, timed in zip(tasks, answers):
+        number = task.calls.members.number
+        communicator = labelled.matched.matches[number].communicator
         for pair, calls in timed:
             first = pair[0] if pair else communicator.members[0].rank.number
             ranks = tuple(sorted(pair)) or communicator.ranks
-            steps = len(timeline.windows[first].analysed.start)
+            steps = len(task.analysed[first].start)
             route = _Route(communicator.role, ranks, steps, [])
-            routes.setdefault((slab.members.number, *pair), route).parts.append(calls)
-    summed = workers.each(
+            routes.setdefault((number, *pair), route).parts.append(calls)
+    summed = executor.map_in_batches(
         _sum_up, routes.values(), lambda route: sum(map(len, route.parts)) + MEMBER_SIZE
     )
     return [transfers for of_route in summed for transfers in of_route]

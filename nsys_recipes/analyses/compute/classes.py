@@ -6,20 +6,21 @@ import numpy as np
 
 from ...common.arrays import Rows, batches, sums
 from ...common.vocabulary import CLASSES, PHASES
+from ...label.rank import LabelledRank
 from ..clipping import Clipped
-from ..overlap.kernels import Names
-from ..registry import Subject, rank_analysis
+from ..registry import rank_analysis
+from ..settings import Settings
 
 
 @rank_analysis
-def classes(subject: Subject) -> Iterator[tuple[str, Rows]]:
+def classes(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
     """Also gives each kernel name's time in each class, for the table `kernels`."""
-    kernels, purposes = subject.trace.kernels, subject.purposes
-    names = Names.of(subject.trace)
+    kernels, purposes = rank.trace.kernels, rank.purposes
+    names = rank.names
     totals = np.zeros((3, len(PHASES) * len(CLASSES)), np.int64)
     by_name = np.zeros((2, len(names.telling) * len(CLASSES)), np.int64)
     for part in batches(len(kernels)):
-        clipped = Clipped.of(kernels.take(part).spans, subject.plan.window)
+        clipped = Clipped.of(kernels.take(part).spans, rank.window)
         kernel_class = purposes.kernel_class[part]
         key = purposes.phase[part].astype(np.intp) * len(CLASSES) + kernel_class
         totals += [sums(key, values, totals.shape[1]) for values in clipped]

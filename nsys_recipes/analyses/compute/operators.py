@@ -12,9 +12,11 @@ from ...common.vocabulary import ARITHMETIC_CLASSES, CLASSES, COMPUTE, FLOP_PER_
 from ...label.kernels.kernel_names import arithmetic_format, tensor_type
 from ...label.kernels.open_ranges import innermost_open
 from ...label.kernels.range_tree import nearest
+from ...label.rank import LabelledRank
 from ...trace.model import NONE, Gpu, Inputs, at
 from ..clipping import Clipped, at_most
-from ..registry import Subject, rank_analysis
+from ..registry import rank_analysis
+from ..settings import Settings
 from .arguments import Arguments
 from .bytes_moved import count_bytes
 from .flops import FIRST_FACTOR, FORMULAS, count_flops
@@ -45,10 +47,6 @@ class _Machine(NamedTuple):
     gpu: Gpu
     given_tflops: float | None
 
-    @classmethod
-    def of(cls, subject: Subject) -> "_Machine":
-        return cls(subject.trace.origin.gpu, subject.plan.peak_tflops)
-
     def peak(self, number_format: str | None) -> float:
         return self.given_tflops or peak_tflops(self.gpu, number_format) or np.nan
 
@@ -78,21 +76,21 @@ def _describe(machine: _Machine, operator: str, inputs: Inputs | None, kernel: s
     )
 
 
-def _owners(subject: Subject) -> Array:
+def _owners(rank: LabelledRank) -> Array:
     """For each range, the operator that its kernels count for. One with FLOPs takes all within."""
-    ranges, tree = subject.trace.ranges, subject.purposes.tree
-    has_formula = which_names(subject.trace.range_names, FORMULAS.__contains__)[ranges.name]
+    ranges, tree = rank.trace.ranges, rank.tree
+    has_formula = which_names(rank.trace.range_names, FORMULAS.__contains__)[ranges.name]
     with_formula = nearest(ranges.parent, has_formula)
-    return np.where(with_formula == NONE, tree.inner_operator, with_formula)
+    return np.where(with_formula == NONE, tree.rows.inner_operator, with_formula)
 
 
-def _calls(subject: Subject, rows: Array) -> pd.DataFrame:
+def _calls(rank: LabelledRank, rows: Array) -> pd.DataFrame:
     """A row for each call that launched those kernels. Each replay of a graph is a call.
 
     Its main kernel is the longest of those that multiply, or else of all.
     """
-    trace, purposes = subject.trace, subject.purposes
-    kernels, owners = trace.kernels.take(rows), _owners(subject)
+    trace, purposes = rank.trace, rank.purposes
+    kernels, owners = trace.kernels.take(rows), _owners(rank)
     owner = owners[purposes.operator_row[rows]]
     call, example = combinations(owner, np.where(kernels.in_graph, kernels.launch, 0))
     main = np.zeros(len(example), np.int64)
@@ -100,7 +98,7 @@ def _calls(subject: Subject, rows: Array) -> pd.DataFrame:
     least_first = np.lexsort((kernels.duration, is_arithmetic))
     main[call[least_first]] = least_first
 
-    clipped = Clipped.of(kernels.spans, subject.plan.window)
+    clipped = Clipped.of(kernels.spans, rank.window)
     whole_ns, window_ns, step_ns, step_arithmetic_ns = (
         sums(call, ns, len(example))
         for ns in (kernels.duration, *clipped[1:], clipped.step_ns * is_arithmetic)
@@ -126,14 +124,14 @@ def _calls(subject: Subject, rows: Array) -> pd.DataFrame:
     )
 
 
-def _with_work(subject: Subject, calls: pd.DataFrame) -> Rows:
+def _with_work(rank: LabelledRank, machine: _Machine, calls: pd.DataFrame) -> Rows:
     """Sums for calls that are alike. Each amount comes with the time of the calls that have it."""
-    trace = subject.trace
+    trace = rank.trace
     keys = ["operator", "inputs", "kernel", "class", "is_whole"]
     alike = calls[calls["count"]].groupby(keys, as_index=False).sum()
     described = [
         _describe(
-            _Machine.of(subject),
+            machine,
             trace.range_names[operator],
             None if inputs == NONE else trace.inputs[inputs],
             trace.kernel_names[kernel],
@@ -159,26 +157,27 @@ def _with_work(subject: Subject, calls: pd.DataFrame) -> Rows:
     return rows
 
 
-def _formats(subject: Subject) -> Rows:
+def _formats(rank: LabelledRank, machine: _Machine) -> Rows:
     """The time of matrix products by the format that their names give, and the peak for that."""
-    kernels = subject.trace.kernels
-    rows = np.flatnonzero(subject.purposes.kernel_class == CLASSES.index("gemm"))
-    step_ns = Clipped.of(kernels.spans.take(rows), subject.plan.window).step_ns
-    names = np.array([arithmetic_format(name) or "" for name in subject.trace.kernel_names], object)
+    kernels = rank.trace.kernels
+    rows = np.flatnonzero(rank.purposes.kernel_class == CLASSES.index("gemm"))
+    step_ns = Clipped.of(kernels.spans.take(rows), rank.window).step_ns
+    names = np.array([arithmetic_format(name) or "" for name in rank.trace.kernel_names], object)
     code, formats = pd.factorize(names)
     return {
         "format": formats,
         "step_ns": sums(code[kernels.name[rows]], step_ns, len(formats)),
-        "peak_tflops": np.array([_Machine.of(subject).peak(each) for each in formats], float),
+        "peak_tflops": np.array([machine.peak(each) for each in formats], float),
     }
 
 
 @rank_analysis
-def operators(subject: Subject) -> Iterator[tuple[str, Rows]]:
+def operators(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
     """The coordinator adds up the ranks, and works out the rates."""
-    yield "formats", _formats(subject)
-    rows = np.flatnonzero((subject.purposes.operator_row != NONE) & (subject.label == COMPUTE))
+    machine = _Machine(rank.trace.origin.gpu, settings.peak_tflops)
+    yield "formats", _formats(rank, machine)
+    rows = np.flatnonzero((rank.purposes.operator_row != NONE) & (rank.label == COMPUTE))
     if len(rows):
-        table = _with_work(subject, _calls(subject, rows))
-        most = subject.plan.most_named_rows
+        table = _with_work(rank, machine, _calls(rank, rows))
+        most = settings.most_named_rows
         yield "operators", at_most(table, most, table["duration_ns"], {"shapes": "(others)"})

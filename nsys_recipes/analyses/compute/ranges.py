@@ -10,11 +10,13 @@ from ...common.arrays import Array, Rows, batches, combinations, distinct, sums
 from ...common.vocabulary import COMPUTE, LABELS
 from ...label.kernels.phases import Phase
 from ...label.kernels.range_tree import RangeTree
-from ...label.timeline.timeline import RankWindow
+from ...label.rank import LabelledRank
+from ...label.timeline.window import RankWindow
 from ...trace.intervals import Spans, covered, union
 from ...trace.model import Kernels
 from ..clipping import Clipped, HostClock, at_most
-from ..registry import Subject, rank_analysis
+from ..registry import rank_analysis
+from ..settings import Settings
 
 OTHER_RANGES = "(other ranges)"
 
@@ -22,7 +24,7 @@ OTHER_RANGES = "(other ranges)"
 def by_path(tree: RangeTree, totals: Rows, most_rows: int) -> Rows:
     """The rows of the paths that have anything. Of too many, the least count for an ancestor."""
     used = np.flatnonzero(np.any(list(totals.values()), axis=0))
-    rows = {"path": np.array(tree.paths, object)[used]}
+    rows = {"path": tree.paths[used]}
     rows |= {name: values[used] for name, values in totals.items()}
     if len(used) <= most_rows:
         return rows
@@ -64,28 +66,28 @@ def exposed_times(kernels: Spans, compute: Spans, window: RankWindow) -> tuple[A
     return within(clipped.window_ns), within(clipped.step_ns)
 
 
-def _entries(subject: Subject) -> Array:
+def _entries(rank: LabelledRank) -> Array:
     """How often each path was entered while the host launched the window's work."""
-    trace, tree = subject.trace, subject.purposes.tree
-    low_ns, high_ns = subject.plan.window.extent
+    trace, tree = rank.trace, rank.tree
+    low_ns, high_ns = rank.extent
     ranges = trace.ranges
-    counts = tree.is_annotation.copy()
+    counts = tree.rows.is_annotation.copy()
     if any((work.start[:1] < low_ns).any() for work in trace.gpu_work):
         counts &= ranges.end > HostClock(trace).at(np.array([low_ns]))
     if any((work.start[-1:] > high_ns).any() for work in trace.gpu_work):
         counts &= ranges.start <= HostClock(trace).at(np.array([high_ns]))
-    return np.bincount(tree.path[counts], minlength=len(tree.paths))
+    return np.bincount(tree.rows.path[counts], minlength=len(tree.paths))
 
 
-def _compute_totals(subject: Subject) -> Rows:
-    kernels, purposes = subject.trace.kernels, subject.purposes
-    path_count = len(purposes.tree.paths)
+def _compute_totals(rank: LabelledRank) -> Rows:
+    kernels, purposes = rank.trace.kernels, rank.purposes
+    path_count = len(rank.tree.paths)
     names = ("kernels", "duration_ns", "step_duration_ns", "backward_ns", "step_backward_ns")
     totals = {name: np.zeros(path_count, np.int64) for name in names}
     for part in batches(len(kernels)):
-        path = purposes.tree.path_at(purposes.range_row[part]).astype(np.intp)
-        clipped = Clipped.of(kernels.take(part).spans, subject.plan.window)
-        computes = subject.label[part] == COMPUTE
+        path = rank.tree.path_at(purposes.range_row[part]).astype(np.intp)
+        clipped = Clipped.of(kernels.take(part).spans, rank.window)
+        computes = rank.label[part] == COMPUTE
         is_backward = computes & (purposes.phase[part] == Phase.BACKWARD)
         totals["kernels"] += sums(path, clipped.counts, path_count)
         for name, rows in (("duration_ns", computes), ("backward_ns", is_backward)):
@@ -94,39 +96,42 @@ def _compute_totals(subject: Subject) -> Rows:
     return totals
 
 
-def _by_layer(subject: Subject, rows: Array, kernels: Kernels, exposed: Rows) -> Rows:
+def _by_layer(
+    rank: LabelledRank, rows: Array, kernels: Kernels, exposed: Rows, most_rows: int
+) -> Rows:
     """`rows` are the communication kernels'."""
-    tree = subject.purposes.tree
-    range_row = subject.purposes.range_row[rows]
-    path, layer, role = tree.path_at(range_row), tree.layers_at(range_row), subject.label[rows]
+    tree = rank.tree
+    range_row = rank.purposes.range_row[rows]
+    path, layer, role = tree.path_at(range_row), tree.layers_at(range_row), rank.label[rows]
     code, example = combinations(path, layer, role)
-    clipped = Clipped.of(kernels.spans, subject.plan.window)
+    clipped = Clipped.of(kernels.spans, rank.window)
     values = {"count": clipped.counts, "duration_ns": clipped.window_ns} | exposed
     table = {
-        "path": np.array(tree.paths, object)[path[example]],
+        "path": tree.paths[path[example]],
         "layer": layer[example],
         "role": np.array(LABELS, object)[role[example]],
         **{name: np.bincount(code, each, len(example)) for name, each in values.items()},
     }
     table = {name: each[table["count"] > 0] for name, each in table.items()}
     pooled = {"path": OTHER_RANGES, "layer": ""}
-    return at_most(table, subject.plan.most_named_rows, table["exposed_ns"], pooled)
+    return at_most(table, most_rows, table["exposed_ns"], pooled)
 
 
 @rank_analysis
-def ranges(subject: Subject) -> Iterator[tuple[str, Rows]]:
+def ranges(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
     """Each path's own times, without those below it. Empty time is added by `idle`."""
-    tree, kernels = subject.purposes.tree, subject.trace.kernels
-    totals = {"count": _entries(subject)} | _compute_totals(subject)
+    tree, kernels = rank.tree, rank.trace.kernels
+    totals = {"count": _entries(rank)} | _compute_totals(rank)
 
-    computes = subject.label == COMPUTE
+    computes = rank.label == COMPUTE
     rows = np.flatnonzero(~computes)
     communication = kernels.take(rows)
     compute = union(kernels.start[computes], kernels.end[computes])
-    times = exposed_times(communication.spans, compute, subject.plan.window)
+    times = exposed_times(communication.spans, compute, rank.window)
     exposed = dict(zip(("exposed_ns", "step_exposed_ns"), times))
-    path = tree.path_at(subject.purposes.range_row[rows])
+    path = tree.path_at(rank.purposes.range_row[rows])
     totals |= {name: sums(path, ns, len(tree.paths)) for name, ns in exposed.items()}
-    yield "work_by_range", by_path(tree, totals, subject.plan.most_named_rows)
+    yield "work_by_range", by_path(tree, totals, settings.most_named_rows)
     if len(rows) and totals["count"].any():
-        yield "communication_ranges", _by_layer(subject, rows, communication, exposed)
+        by_layer = _by_layer(rank, rows, communication, exposed, settings.most_named_rows)
+        yield "communication_ranges", by_layer

@@ -5,12 +5,12 @@ any later work is launched, the GPU waits for the host. From then on, it waits f
 start. A copy explains whatever it covers of either.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...common.arrays import Array, batches, distinct, groups
+from ...common.arrays import Array, Rows, batches, distinct, groups
 from ...common.vocabulary import IDLE_CAUSES
 from ...trace.intervals import Spans, containing, last_at_or_before, split, union
 from ...trace.model import NONE, Events, Trace, at, launch_times
@@ -18,6 +18,9 @@ from ...trace.model import NONE, Events, Trace, at, launch_times
 HOST, SYNC, LAUNCH, COPY, EVENT, QUEUED, HELD, UNKNOWN = map(
     IDLE_CAUSES.index, ("host", "sync", "launch", "copy", "event", "queued", "held", "unknown")
 )
+
+# The name under which an analysis yields `whole_gaps`. They stay on the worker.
+GAPS = "gaps"
 
 # An empty GPU starts launched work within some microseconds. After this long, something that the
 # trace does not show has it, such as another process.
@@ -167,3 +170,14 @@ def empty_pieces(trace: Trace, low_ns: int, high_ns: int) -> Iterator[Pieces]:
             pieces.cause[:] = UNKNOWN
         start, end = (side.clip(low_ns, high_ns) for side in pieces.spans)
         yield copies.overlay(replace(pieces, start=start, end=end).take(end > start))
+
+
+def whole_gaps(parts: Sequence[Pieces]) -> Rows:
+    """Join pieces into their gaps: where each begins, its length, and the cause of most of it."""
+    start = distinct(*(pieces.gap_start for pieces in parts))
+    by_cause = np.zeros((len(start), len(IDLE_CAUSES)), np.int64)
+    for pieces in parts:
+        cell = np.searchsorted(start, pieces.gap_start) * len(IDLE_CAUSES) + pieces.cause
+        np.add.at(by_cause.reshape(-1), cell, pieces.duration)
+    cause = by_cause.argmax(axis=1).astype(np.int8)
+    return {"start": start, "duration": by_cause.sum(axis=1), "cause": cause}

@@ -5,24 +5,25 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...common.arrays import Rows, distinct
+from ...label.rank import LabelledRank
 from ...trace.intervals import Spans, containing, covered, join, split, union
 from ...trace.model import NEVER
 from ..clipping import HostClock
-from ..registry import Subject, rank_analysis
-from .idle import calls_of_launchers
+from ..registry import rank_analysis
+from ..settings import Settings
 
 
-def _host_figures(subject: Subject) -> tuple[float, float]:
+def _host_figures(rank: LabelledRank) -> tuple[float, float]:
     """Per step: the host's own time, and its blocking calls.
 
     A call that is slow while the GPU is busy waits for it, as a launch does when the queue is full.
     """
-    trace, scope = subject.trace, subject.plan.window.analysed
+    trace, scope = rank.trace, rank.window.analysed
     if not trace.origin.has_cuda_calls:
         return np.nan, np.nan
     clock = HostClock(trace)
     steps = Spans(clock.at(scope.start), clock.at(scope.end))
-    calls = calls_of_launchers(subject)
+    calls = rank.launcher_calls
     busy = join(*(work.spans for work in trace.gpu_work), trace.copies.spans)
     _, in_calls = split(union(*calls.spans), distinct(*steps))
     in_steps = containing(steps, in_calls.start) >= 0
@@ -33,9 +34,9 @@ def _host_figures(subject: Subject) -> tuple[float, float]:
 
 
 @rank_analysis
-def launches(subject: Subject) -> Iterator[tuple[str, Rows]]:
+def launches(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
     """Of the work that starts within the steady steps. A graph counts once for the lead."""
-    trace, scope = subject.trace, subject.plan.window.analysed
+    trace, scope = rank.trace, rank.window.analysed
     if not trace.has_launches or not len(scope.start):
         return
     kernels, graphs = trace.gpu_work
@@ -51,7 +52,7 @@ def launches(subject: Subject) -> Iterator[tuple[str, Rows]]:
     duration = kernels.duration
     graphs_ns = graphs.duration[whole_graphs].sum()
     all_ns = duration[in_steps].sum() + graphs_ns
-    host_ns, syncs = _host_figures(subject)
+    host_ns, syncs = _host_figures(rank)
     row = {
         "lead_ns": np.median(leads).round() if len(leads) else np.nan,
         "in_graphs_share": (duration[replayed].sum() + graphs_ns) / all_ns if all_ns else np.nan,

@@ -8,11 +8,13 @@ import pandas as pd
 
 from ...common.arrays import Array, Rows
 from ...common.vocabulary import MEMORY_LEVELS, NO_RANGE, PHASES
-from ...label.timeline.timeline import RankWindow
+from ...label.rank import LabelledRank
+from ...label.timeline.window import RankWindow
 from ...trace.intervals import last_at_or_before
 from ...trace.model import NONE, MemoryEvents, Trace
 from ..clipping import HostClock
-from ..registry import Subject, rank_analysis
+from ..registry import rank_analysis
+from ..settings import Settings
 
 
 def in_window(trace: Trace, window: RankWindow) -> MemoryEvents:
@@ -39,31 +41,31 @@ def _sampled(events: MemoryEvents, levels: list[Array], most: int) -> Array:
     return np.unique(np.concatenate([np.ravel(rows) for rows in kept]))
 
 
-def _growth(subject: Subject, events: MemoryEvents, level: Array) -> tuple[float, float]:
+def _growth(rank: LabelledRank, events: MemoryEvents, level: Array) -> tuple[float, float]:
     """The mean change from step to step, and how many steps end higher than the one before.
 
     Each step is looked at when its last kernel is launched, which is the same point of the program.
     """
-    steps = subject.plan.window.steps
-    if len(steps) <= 1 or not subject.trace.has_launches:
+    steps = rank.window.steps
+    if len(steps) <= 1 or not rank.trace.has_launches:
         return np.nan, np.nan
-    ends = HostClock(subject.trace).at(steps.end)
+    ends = HostClock(rank.trace).at(steps.end)
     changes = np.diff(level[last_at_or_before(events.time, ends).clip(0)])
     return float(changes.mean()), float((changes > 0).sum())
 
 
-def _circumstances(subject: Subject, events: MemoryEvents, row: int) -> Rows:
+def _circumstances(rank: LabelledRank, events: MemoryEvents, row: int) -> Rows:
     """When and where the peak is reached. Memory is allocated for the kernel that follows."""
     time_ns, kernel_ns, phase, path = np.nan, np.nan, None, None
     if row > 0:
-        kernels, tree = subject.trace.kernels, subject.purposes.tree
+        kernels, tree = rank.trace.kernels, rank.tree
         time = events.time[row : row + 1]
-        time_ns = time[0] + subject.plan.window.shift_ns
+        time_ns = time[0] + rank.shift_ns
         thread = events.thread[row : row + 1]
         if len(later := np.flatnonzero(kernels.launch >= time[0])):
             following = later[[kernels.launch[later].argmin()]]
-            phase = PHASES[subject.purposes.phase[following[0]]]
-            kernel_ns = kernels.start[following[0]] + subject.plan.window.shift_ns
+            phase = PHASES[rank.purposes.phase[following[0]]]
+            kernel_ns = kernels.start[following[0]] + rank.shift_ns
             thread = np.where(thread == NONE, kernels.thread[following], thread)
         path = tree.paths[tree.path_at(tree.rows_at(thread, time))[0]]
     return {
@@ -75,20 +77,20 @@ def _circumstances(subject: Subject, events: MemoryEvents, row: int) -> Rows:
 
 
 @rank_analysis
-def memory(subject: Subject) -> Iterator[tuple[str, Rows]]:
+def memory(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
     """The peak's circumstances and the growth are those of the innermost level that is recorded."""
-    events = in_window(subject.trace, subject.plan.window)
+    events = in_window(rank.trace, rank.window)
     if not len(events):
         return
     levels = {name: getattr(events, name) for name in MEMORY_LEVELS}
     known = [level for level in levels.values() if level[0] != NONE]
-    rows = _sampled(events, known, subject.plan.most_samples)
+    rows = _sampled(events, known, settings.most_samples)
     samples = {name: level[rows].astype(np.int64) for name, level in levels.items()}
-    yield "memory", {"time_ns": events.time[rows] + subject.plan.window.shift_ns} | samples
+    yield "memory", {"time_ns": events.time[rows] + rank.shift_ns} | samples
 
     peaks = {name: np.nan if level[0] == NONE else level.max() for name, level in levels.items()}
-    capacity = subject.trace.origin.gpu.capacity_bytes or np.nan
-    growth, growing_steps = _growth(subject, events, known[0])
+    capacity = rank.trace.origin.gpu.capacity_bytes or np.nan
+    growth, growing_steps = _growth(rank, events, known[0])
     row = {f"peak_{name}": peak for name, peak in peaks.items()} | {
         "capacity_bytes": capacity,
         "headroom_bytes": capacity - known[-1].max(),
@@ -97,4 +99,4 @@ def memory(subject: Subject) -> Iterator[tuple[str, Rows]]:
         "growing_steps": growing_steps,
     }
     numbers = {name: np.array([value], float) for name, value in row.items()}
-    yield "memory_peaks", numbers | _circumstances(subject, events, int(known[0].argmax()))
+    yield "memory_peaks", numbers | _circumstances(rank, events, int(known[0].argmax()))

@@ -20,7 +20,6 @@ from ...common.vocabulary import LABELS
 from ...trace import intervals
 from ...trace.intervals import Spans
 from ...trace.model import NONE
-from ..plan import Plan
 from .tracks import SweptTracks, Track
 
 
@@ -61,7 +60,7 @@ def _rows(sets: _Sets, subrange: int, duration: Array, step_ns: Array) -> Rows:
         "subrange": np.full(len(which_set), subrange),
         "set": which_set,
         "duration_ns": duration[which_set],
-        "step_ns": step_ns[which_set] * (subrange == 0),
+        "step_ns": step_ns[which_set],
         "member": sets.members[ranges_of(first, stop)],
     }
 
@@ -83,23 +82,36 @@ def _described(members: list[Track]) -> Rows:
     }
 
 
-def activity(by_track: SweptTracks, plan: Plan) -> Rows:
-    """The rank's rows of that table. The phases of a communicator count as one member here."""
-    members = list(dict.fromkeys([*(track.member for track in by_track.tracks), *by_track.pooled]))
-    number_of = {member: number for number, member in enumerate(members)}
-    member_of_track = np.array([number_of[track.member] for track in by_track.tracks], np.int64)
-    sets = _sets_of_members(by_track, member_of_track, empty=len(members))
+class Activity:
+    """Makes one rank's rows of the table. The phases of a communicator count as one member here."""
 
-    def time_in(over: Spans) -> Array:
-        of_tracks = intervals.time_by_set(by_track.swept, over)
-        return sums(sets.of_tracks, of_tracks, len(sets.offsets) - 1)
+    def __init__(self, by_track: SweptTracks) -> None:
+        self._swept = by_track.swept
+        members = [*(track.member for track in by_track.tracks), *by_track.pooled]
+        number_of = {member: number for number, member in enumerate(dict.fromkeys(members))}
+        member_of_track = np.array([number_of[track.member] for track in by_track.tracks], np.int64)
+        self._sets = _sets_of_members(by_track, member_of_track, empty=len(number_of))
+        self._pooled = np.array([number_of[member] for member in by_track.pooled], np.int64)
+        self._members = _described(list(number_of))
 
-    ranges, step_ns = plan.ranges, time_in(plan.window.analysed)
-    parts = [
-        _rows(sets, subrange, time_in(ranges.take(np.array([subrange]))), step_ns)
-        for subrange in range(len(ranges.start))
-    ]
-    pooled = np.array([number_of[member] for member in by_track.pooled], np.int64)
-    rows = joined_rows([*parts, _rows_of_the_pooled(pooled)])
-    member = rows.pop("member")
-    return rows | {name: values[member] for name, values in _described(members).items()}
+    def _time_in(self, over: Spans) -> Array:
+        of_tracks = intervals.time_by_set(self._swept, over)
+        return sums(self._sets.of_tracks, of_tracks, len(self._sets.offsets) - 1)
+
+    def _with_members(self, parts: list[Rows]) -> Rows:
+        rows = joined_rows(parts)
+        member = rows.pop("member")
+        return rows | {name: values[member] for name, values in self._members.items()}
+
+    def of_window(self, window: Spans, analysed: Spans) -> Rows:
+        """Return the rows of sub-range 0, with each set's time in the analysed steps."""
+        rows = _rows(self._sets, 0, self._time_in(window), self._time_in(analysed))
+        return self._with_members([rows, _rows_of_the_pooled(self._pooled)])
+
+    def of_subranges(self, subranges: Spans) -> Rows:
+        """Return the rows of the sub-ranges, which are numbered from 1."""
+        parts = []
+        for row in range(len(subranges.start)):
+            duration = self._time_in(subranges.take(np.array([row])))
+            parts.append(_rows(self._sets, row + 1, duration, step_ns=np.zeros_like(duration)))
+        return self._with_members(parts)

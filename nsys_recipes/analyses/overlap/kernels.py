@@ -3,19 +3,20 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from ...bundle.writing import rank_parts as parts
-from ...common.arrays import Array, Rows, batches, combinations, renumber
-from ...common.vocabulary import COMPUTE
-from ...label.kernels.kernel_names import telling_name
+from ...common.arrays import Array, Rows, batches, renumber
+from ...common.vocabulary import COMPUTE, TRACE
+from ...label.work import LabelledWork
 from ...trace.intervals import Spans, complement, covered, union
-from ...trace.model import Events, Kernels, Trace
-from ..registry import Subject, rank_analysis
+from ...trace.model import Events, Kernels
+from ..registry import rank_analysis
+from ..settings import Settings
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,30 +65,14 @@ class _Cover:
         return time
 
 
-class Names(NamedTuple):
-    """A rank's kernel names. Instances of a template that do the same thing share one."""
-
-    code: Array  # for each full name, an index into the next two
-    telling: Array
-    short: Array  # the function alone, as the predecessor has it
-
-    @classmethod
-    def of(cls, trace: Trace) -> "Names":
-        """Gather them."""
-        telling = list(map(telling_name, trace.kernel_names, trace.short_names))
-        telling_names, short_names = np.array([telling, trace.short_names], object).reshape(2, -1)
-        code, example = combinations(telling_names, short_names)
-        return cls(code, telling_names[example], short_names[example])
-
-
 class _Overlaps:
     """Gives a rank's kernels with their overlaps, a batch at a time."""
 
-    def __init__(self, subject: Subject) -> None:
-        self._kernels = subject.trace.kernels
+    def __init__(self, rank: LabelledWork) -> None:
+        self._kernels = rank.trace.kernels
         self._latest_end = np.maximum.accumulate(self._kernels.end)
-        self._computes = subject.label == COMPUTE
-        self.names = Names.of(subject.trace)
+        self._computes = rank.label == COMPUTE
+        self._names = rank.names
         self._compute = _Cover(self._kernels, self._computes)
         self._communication = _Cover(self._kernels, ~self._computes)
 
@@ -106,36 +91,37 @@ class _Overlaps:
                 start=start,
                 end=end,
                 stream=kernels.stream[touches],
-                name=self.names.code[kernels.name[touches]],
+                name=self._names.code[kernels.name[touches]],
                 communication_ns=self._communication.over(start, end, ~computes),
                 compute_ns=self._compute.over(start, end, computes),
             )
 
 
-def _kernel_rows(batch: _Batch, names: Names, subject: Subject) -> pa.RecordBatch:
-    short_code, short_names = pd.factorize(names.short)
-    origin, plan = subject.trace.origin, subject.plan
+def _kernel_rows(batch: _Batch, rank: LabelledWork) -> pa.RecordBatch:
+    short_code, short_names = pd.factorize(rank.names.short)
+    origin = rank.trace.origin
     duration = batch.duration
     columns = {
         "Name": parts.coded_text(short_code[batch.name], list(short_names)),
-        "Start": batch.start + plan.window.shift_ns,
-        "End": batch.end + plan.window.shift_ns,
+        "Start": batch.start + rank.shift_ns,
+        "End": batch.end + rank.shift_ns,
         "PID": np.full(len(batch), origin.pid),
         "DeviceID": np.full(len(batch), origin.device),
         "Communication Overlap": parts.percent(batch.communication_ns, duration),
         "Compute Overlap": parts.percent(batch.compute_ns, duration),
         "Exclude Compute Overlap Duration": duration - batch.compute_ns,
-        "Rank": np.full(len(batch), plan.rank),
+        "Rank": np.full(len(batch), rank.number),
         "StreamID": batch.stream.astype(np.int64),
     }
     return pa.RecordBatch.from_pydict(columns, parts.KERNEL_ROWS)
 
 
-def _by_subrange(overlaps: _Overlaps, ranges: Spans) -> Iterator[Rows]:
-    """Sums by stream for each sub-range. Number 0 is what they leave of the window."""
-    outside = complement(union(ranges.start[1:], ranges.end[1:]), ranges.start[0], ranges.end[0])
+def streams_by_subrange(rank: LabelledWork, subranges: Spans) -> Iterator[Rows]:
+    """Sum by stream within each sub-range. Number 0 is what they leave of the window."""
+    overlaps = _Overlaps(rank)
+    outside = complement(union(*subranges), *rank.extent)
     pieces = [(0, start, end) for start, end in zip(*outside)]
-    pieces += [(number, *edges) for number, edges in enumerate(zip(*ranges)) if number > 0]
+    pieces += [(number, *edges) for number, edges in enumerate(zip(*subranges), 1)]
     for number, start, end in pieces:
         if start < end:
             for batch in overlaps.batches(start, end):
@@ -143,23 +129,29 @@ def _by_subrange(overlaps: _Overlaps, ranges: Spans) -> Iterator[Rows]:
                 yield sums | {"subrange": np.full(len(sums["stream"]), number)}
 
 
+def write_kernel_rows(rank: LabelledWork, folder: Path) -> None:
+    """Write the rank's part of the predecessor's table with a row for each kernel."""
+    with parts.part_writer(folder, rank.number, parts.KERNEL_ROWS) as writer:
+        for batch in _Overlaps(rank).batches(*rank.extent):
+            writer.write_batch(_kernel_rows(batch, rank))
+
+
 @rank_analysis
-def overlap(subject: Subject) -> Iterator[tuple[str, Rows]]:
-    """Gives sums for each batch of kernels, which the coordinator adds up."""
-    plan = subject.plan
-    overlaps = _Overlaps(subject)
+def overlap(rank: LabelledWork, settings: Settings) -> Iterator[tuple[str, Rows]]:
+    """Sum the overlaps by name and by stream, a batch of kernels at a time.
+
+    For compute_comm_trace it also does what `write_kernel_rows` does, from the same batches.
+    """
+    names = rank.names
     with ExitStack() as stack:
         writer = None
-        if subject.kernel_parts:
-            part = parts.part_writer(subject.kernel_parts, plan.rank, parts.KERNEL_ROWS)
+        if settings.recipe == TRACE:
+            part = parts.part_writer(settings.parts, rank.number, parts.KERNEL_ROWS)
             writer = stack.enter_context(part)
-        for batch in overlaps.batches(*plan.window.extent):
+        for batch in _Overlaps(rank).batches(*rank.extent):
             if writer is not None:
-                writer.write_batch(_kernel_rows(batch, overlaps.names, subject))
+                writer.write_batch(_kernel_rows(batch, rank))
             by_name = batch.sums("name")
-            code, names = by_name["name"], overlaps.names
+            code = by_name["name"]
             yield "names", by_name | {"name": names.telling[code], "short_name": names.short[code]}
             yield "streams", batch.sums("stream")
-    if plan.subranges:
-        for sums in _by_subrange(overlaps, plan.ranges):
-            yield "subrange_streams", sums

@@ -5,8 +5,9 @@ import numpy as np
 from ...bundle.drawing import FIRST_ROLE_INK, FIRST_WAITING_INK, INKS
 from ...common.arrays import Array, Rows
 from ...common.vocabulary import COMPUTE, GRAPH, ROLES
+from ...label.work import LabelledWork
 from ...trace.intervals import last_at_or_before
-from ..plan import Plan
+from ..settings import Settings
 from .sweep import RankSweep
 
 
@@ -23,16 +24,16 @@ def _inks(sweep: RankSweep) -> Array:
     return np.array([computing, communicating * roles.any(axis=1)], np.uint8)
 
 
-def strips(sweep: RankSweep, plan: Plan) -> Rows:
-    """Each sample is what runs in the middle of its interval, which keeps shares unbiased."""
-    shown = tuple(plan.in_own_time(np.array(plan.shown)).tolist())
-    stretches = [each for each in dict.fromkeys([plan.window.extent, shown]) if each[0] < each[1]]
+def overview_rows(rank: LabelledWork, sweep: RankSweep, settings: Settings) -> Rows:
+    """Sample what runs in the middle of equal intervals, which keeps the shares unbiased."""
+    typical = tuple(rank.in_own_time(np.array(settings.typical)).tolist())
+    stretches = [each for each in dict.fromkeys([rank.extent, typical]) if each[0] < each[1]]
     inks = _inks(sweep)
-    middles = (np.arange(plan.strip_samples) + 0.5) / plan.strip_samples
+    middles = (np.arange(settings.overview_samples) + 0.5) / settings.overview_samples
     samples = np.empty(len(stretches), object)
     for row, (low_ns, high_ns) in enumerate(stretches):
         moments = low_ns + (middles * (high_ns - low_ns)).astype(np.int64)
         sets = sweep.swept.sets[last_at_or_before(sweep.swept.edges, moments)]
         samples[row] = inks[:, sets].tobytes()
-    start, end = np.array(stretches, np.int64).reshape(-1, 2).T + plan.window.shift_ns
+    start, end = np.array(stretches, np.int64).reshape(-1, 2).T + rank.shift_ns
     return {"start_ns": start, "end_ns": end, "samples": samples}

@@ -1,4 +1,4 @@
-"""The tables that come from a rank's sweep: its window, sub-ranges, steps and timeline."""
+"""The tables that come from a rank's sweep: its window, its steps and its timeline."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,25 +7,27 @@ import numpy as np
 import pyarrow as pa
 
 from ...bundle import shares
-from ...bundle.drawing import STRIPS
+from ...bundle.tables import OVERVIEW
 from ...bundle.writing import rank_parts as parts
 from ...common.arrays import BATCH_ROWS, Rows
-from ...common.vocabulary import ROLES, STATES, title
+from ...common.vocabulary import PACE, ROLES, STATES, title
+from ...label.rank import LabelledRank
 from ...label.steps import StepKind
+from ...label.work import LabelledWork
 from ...trace import intervals
-from ...trace.intervals import Spans, last_at_or_before
-from ..plan import Plan
-from ..registry import Subject, rank_analysis
-from .activity import activity
+from ...trace.intervals import Spans, last_at_or_before, spans
+from ..registry import rank_analysis
+from ..settings import Settings
+from .activity import Activity
 from .empty import divide_empty
-from .overview import strips
+from .overview import overview_rows
 from .sweep import RankSweep, Segments
 
 
-def _over_time(sweep: RankSweep, plan: Plan) -> Rows:
-    edges = plan.in_own_time(plan.slice_edges)
+def _over_time(rank: LabelledRank, sweep: RankSweep, settings: Settings) -> Rows:
+    edges = rank.in_own_time(settings.slice_edges)
     duration = intervals.tally(sweep.swept, Spans(edges[:-1], edges[1:]))
-    extent = {"start_ns": plan.slice_edges[:-1], "end_ns": plan.slice_edges[1:]}
+    extent = {"start_ns": settings.slice_edges[:-1], "end_ns": settings.slice_edges[1:]}
     return extent | shares.state_times(duration, sweep.present)
 
 
@@ -36,15 +38,15 @@ def _sampled(segments: Segments, count: int) -> Segments:
     return Segments(edges, segments.value[last_at_or_before(segments.edges, middles)]).merged()
 
 
-def _timeline(sweep: RankSweep, plan: Plan) -> Rows:
+def _timeline(rank: LabelledRank, sweep: RankSweep, settings: Settings) -> Rows:
     """The typical step as runs of a state, or of the first role where only communication runs."""
     names = np.array([*STATES, *ROLES], object)
     first_role = sweep.present[:, : len(ROLES)].argmax(axis=1)
     only_communicates = sweep.state == STATES.index("communicate")
     name_of_set = np.where(only_communicates, len(STATES) + first_role, sweep.state)
-    segments = sweep.segments(name_of_set, *plan.in_own_time(np.array(plan.shown)))
-    if len(segments.value) > plan.most_segments:
-        segments = _sampled(segments, plan.most_segments)
+    segments = sweep.segments(name_of_set, *rank.in_own_time(np.array(settings.typical)))
+    if len(segments.value) > settings.most_segments:
+        segments = _sampled(segments, settings.most_segments)
     return {
         "start_ns": segments.edges[:-1],
         "end_ns": segments.edges[1:],
@@ -52,10 +54,11 @@ def _timeline(sweep: RankSweep, plan: Plan) -> Rows:
     }
 
 
-def _write_states(sweep: RankSweep, plan: Plan, folder: Path) -> None:
-    segments = sweep.segments(sweep.state, *plan.window.extent)
+def write_states(rank: LabelledWork, sweep: RankSweep, folder: Path) -> None:
+    """Write the rank's part of the predecessor's table with a row for each change of state."""
+    segments = sweep.segments(sweep.state, *rank.extent)
     titles = [title(state) for state in STATES]
-    with parts.part_writer(folder, plan.rank, parts.STATE_ROWS) as writer:
+    with parts.part_writer(folder, rank.number, parts.STATE_ROWS) as writer:
         for first in range(0, len(segments.value), BATCH_ROWS):
             states = segments.value[first : first + BATCH_ROWS]
             edges = segments.edges[first : first + BATCH_ROWS + 1]
@@ -64,7 +67,7 @@ def _write_states(sweep: RankSweep, plan: Plan, folder: Path) -> None:
                 "end": edges[1:],
                 "OverlapType": parts.coded_text(states, titles),
                 "duration": np.diff(edges),
-                "Rank": np.full(len(states), plan.rank),
+                "Rank": np.full(len(states), rank.number),
             }
             writer.write_batch(pa.RecordBatch.from_pydict(columns, parts.STATE_ROWS))
 
@@ -74,29 +77,28 @@ def _take(table: Rows, rows: slice) -> Rows:
 
 
 @rank_analysis
-def states(subject: Subject) -> Iterator[tuple[str, Rows]]:
-    """The window goes into `spans` as sub-range 0; the coordinator makes `ranks` of it."""
-    plan = subject.plan
-    ranges, steps = plan.ranges, plan.window.steps
-    periods = intervals.concatenate(ranges, steps.spans)
-    idle = divide_empty(subject.trace, periods)
-    sweep = RankSweep(subject, np.concatenate([*periods, plan.in_own_time(plan.slice_edges)]))
-    figures = sweep.figures(periods) | idle
+def states(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
+    """Divide the rank's window and each of its steps into states and roles."""
+    window, steps = spans([rank.extent]), rank.window.steps
+    stretches = intervals.concatenate(window, steps.spans)
+    empty = divide_empty(rank.trace, stretches)
+    sweep = RankSweep(rank, np.concatenate([*stretches, rank.in_own_time(settings.slice_edges)]))
+    figures = sweep.figures(stretches) | empty
+    yield "windows", _take(figures, slice(1))
 
-    range_count = len(ranges.start)
-    yield "spans", _take(figures, slice(range_count)) | {"subrange": np.arange(range_count)}
     numbered = {
-        "step": plan.window.step_numbers,
+        "step": rank.window.step_numbers,
         "host_ns": steps.host_ns,
         "kind": np.array([kind.name.lower() for kind in StepKind], object)[steps.kind],
         "tokens": steps.tokens,
-        "steady": plan.window.steady,
+        "steady": rank.window.steady,
     }
-    yield "steps", numbered | _take(figures, slice(range_count, None))
-    yield "over_time", _over_time(sweep, plan)
-    yield "timeline", _timeline(sweep, plan)
-    yield "activity", activity(sweep.by_track, plan)
-    if plan.strip_samples:
-        yield STRIPS, strips(sweep, plan)
-    if subject.state_parts:
-        _write_states(sweep, plan, subject.state_parts)
+    yield "steps", numbered | _take(figures, slice(1, None))
+    yield "over_time", _over_time(rank, sweep, settings)
+    yield "timeline", _timeline(rank, sweep, settings)
+    yield "activity", Activity(sweep.by_track).of_window(window, rank.window.analysed)
+
+    if settings.recipe:
+        yield OVERVIEW, overview_rows(rank, sweep, settings)
+    if settings.recipe == PACE:
+        write_states(rank, sweep, settings.parts)

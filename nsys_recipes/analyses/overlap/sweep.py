@@ -7,9 +7,9 @@ import numpy as np
 from ...bundle import shares
 from ...common.arrays import Array, Rows, renumber, starts_run
 from ...common.vocabulary import COMPUTE, LABELS, ROLES
+from ...label.work import LabelledWork
 from ...trace import intervals
 from ...trace.intervals import Spans, last_at_or_before
-from ..registry import Subject
 from .tracks import Phase, sweep_tracks
 
 
@@ -32,9 +32,9 @@ class RankSweep:
     few however many streams there are.
     """
 
-    def __init__(self, subject: Subject, cuts: Array) -> None:
-        self._subject = subject
-        self.by_track = sweep_tracks(subject, cuts)
+    def __init__(self, rank: LabelledWork, cuts: Array) -> None:
+        self._rank = rank
+        self.by_track = sweep_tracks(rank, cuts)
         tracks, swept, pairs, _ = self.by_track
         bit_of_track = [track.label * len(Phase) + track.phase for track in tracks]
         mask_of_set = np.zeros(swept.set_count, np.int64)
@@ -59,7 +59,7 @@ class RankSweep:
 
     def _kernel_counts(self, over: Spans) -> Rows:
         """How many kernels of each role touch each span. One of no length counts at its start."""
-        kernels, label = self._subject.trace.kernels, self._subject.label
+        kernels, label = self._rank.trace.kernels, self._rank.label
         communication = np.flatnonzero(label != COMPUTE)
         counts = {}
         for position, role in enumerate(ROLES):
@@ -73,7 +73,7 @@ class RankSweep:
     def figures(self, over: Spans) -> Rows:
         """States and roles for each span."""
         duration = intervals.tally(self.swept, over)
-        shift_ns = self._subject.plan.window.shift_ns
+        shift_ns = self._rank.shift_ns
         table = {"start_ns": over.start + shift_ns, "end_ns": over.end + shift_ns}
         table |= shares.divide(duration, self.present) | self._kernel_counts(over)
         exposure = shares.exposure(self.present)
@@ -95,5 +95,5 @@ class RankSweep:
         stop = int(np.searchsorted(edges, high_ns))
         runs = Segments(edges[first : stop + 1], value_of_set[self.swept.sets[first:stop]]).merged()
         runs.edges[[0, -1]] = low_ns, high_ns
-        runs.edges[:] += self._subject.plan.window.shift_ns
+        runs.edges[:] += self._rank.shift_ns
         return runs

@@ -10,11 +10,10 @@ import numpy as np
 from ...bundle.relabel import POOLED
 from ...common.arrays import Array, groups, pair_key, split_key
 from ...common.vocabulary import GRAPH
-from ...label.matching.arrivals import UNMATCHED
+from ...label.work import UNMATCHED, LabelledWork
 from ...trace import intervals
 from ...trace.intervals import Memberships, Spans, Sweep, union
 from ...trace.model import NONE
-from ..registry import Subject
 
 # Where dozens of streams overlap freely, nearly every moment has a set of its own. Beyond this many
 # pairs of a set and a track, only a few streams are told apart. Real jobs have about 100.
@@ -54,25 +53,25 @@ class SweptTracks(NamedTuple):
     pooled: list[Track]  # the members that the pooled tracks stand for
 
 
-def _compute_tracks(subject: Subject) -> Iterator[tuple[Track, Spans]]:
-    kernels = subject.trace.kernels
-    all_rows = np.flatnonzero(~subject.communicates)
+def _compute_tracks(rank: LabelledWork) -> Iterator[tuple[Track, Spans]]:
+    kernels = rank.trace.kernels
+    all_rows = np.flatnonzero(~rank.communicates)
     for stream, places in groups(kernels.stream[all_rows]).items():
         rows = all_rows[places]
-        label = int(subject.label[rows[0]])
+        label = int(rank.label[rows[0]])
         yield Track("compute", label, stream), union(kernels.start[rows], kernels.end[rows])
 
 
-def _communication_tracks(subject: Subject) -> Iterator[tuple[Track, Spans]]:
-    kernels, plan = subject.trace.kernels, subject.plan
-    all_rows = np.flatnonzero(subject.communicates)
-    for key, places in groups(pair_key(kernels.stream[all_rows], subject.waited.endpoint)).items():
-        stream, endpoint = split_key(key)
+def _communication_tracks(rank: LabelledWork) -> Iterator[tuple[Track, Spans]]:
+    kernels = rank.trace.kernels
+    all_rows = np.flatnonzero(rank.communicates)
+    for key, places in groups(pair_key(kernels.stream[all_rows], rank.communicator)).items():
+        stream, communicator = split_key(key)
         rows = all_rows[places]
         track = Track(
-            "communication", int(subject.label[rows[0]]), stream, plan.communicators[endpoint]
+            "communication", int(rank.label[rows[0]]), stream, rank.communicators[communicator]
         )
-        start, end, wait_ns = kernels.start[rows], kernels.end[rows], subject.waited.wait_ns[places]
+        start, end, wait_ns = kernels.start[rows], kernels.end[rows], rank.wait_ns[places]
         matched = wait_ns != UNMATCHED
         all_arrived = (start + wait_ns)[matched]
         parts = {
@@ -104,10 +103,10 @@ def _with_pools(tracks: dict[Track, Spans], pooled: set[Track]) -> dict[Track, S
     return {track: intervals.join(*many) for track, many in parts.items()}
 
 
-def sweep_tracks(subject: Subject, cuts: Array) -> SweptTracks:
+def sweep_tracks(rank: LabelledWork, cuts: Array) -> SweptTracks:
     """Pooling changes no figure. It only limits which streams the notebook can relabel."""
-    tracks = dict([*_compute_tracks(subject), *_communication_tracks(subject)])
-    if len(graphs := subject.trace.graphs):
+    tracks = dict([*_compute_tracks(rank), *_communication_tracks(rank)])
+    if len(graphs := rank.trace.graphs):
         tracks[Track("graph", GRAPH)] = union(*graphs.spans)
     swept = intervals.sweep(list(tracks.values()), cuts)
     pooled: list[Track] = []

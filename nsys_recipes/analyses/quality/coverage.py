@@ -89,16 +89,16 @@ def _bad_events(job: Job) -> Iterator[Notice]:
         )
 
 
-def recorded_apart(decided: LabelledJob) -> frozenset[int]:
+def recorded_apart(labelled: LabelledJob) -> frozenset[int]:
     """The ranks that share no step with the one that has most.
 
     Where nothing ties their clocks, that is all that their captures do not overlap.
     """
-    windows, domain = decided.timeline.windows, decided.clocks.domain
-    reference = max(decided.job.ranks, key=lambda rank: len(windows[rank.number].steps))
+    windows, domain = labelled.timeline.windows, labelled.clocks.domain
+    reference = max(labelled.job.ranks, key=lambda rank: len(windows[rank.number].steps))
 
     def extent(rank: Rank) -> tuple[int, int]:
-        shift_ns = decided.clocks.shift_ns(rank)
+        shift_ns = labelled.clocks.shift_ns(rank)
         return rank.recording.first_ns + shift_ns, rank.recording.last_ns + shift_ns
 
     def is_apart(rank: Rank) -> bool:
@@ -111,10 +111,10 @@ def recorded_apart(decided: LabelledJob) -> frozenset[int]:
         firsts, lasts = zip(extent(rank), extent(reference))
         return bool(max(firsts) > min(lasts))
 
-    return frozenset(rank.number for rank in decided.job.ranks if is_apart(rank))
+    return frozenset(rank.number for rank in labelled.job.ranks if is_apart(rank))
 
 
-def _uneven_captures(decided: LabelledJob, apart: frozenset[int]) -> Iterator[Notice]:
+def _uneven_captures(labelled: LabelledJob, apart: frozenset[int]) -> Iterator[Notice]:
     if apart:
         yield Notice(
             "different-steps",
@@ -122,7 +122,7 @@ def _uneven_captures(decided: LabelledJob, apart: frozenset[int]) -> Iterator[No
             "unless its host's clock is far off. The two sides are not compared or matched. "
             f"{_AGAINST_UNEVEN_CAPTURES}",
         )
-    counts = {rank: len(own.steps) for rank, own in decided.timeline.windows.items()}
+    counts = {rank: len(own.steps) for rank, own in labelled.timeline.windows.items()}
     most = max(counts.values())
     short = [rank for rank, count in counts.items() if count < most and count <= _SHORT * most]
     short = [rank for rank in short if not counts[rank] or counts[rank] < most - 1]
@@ -137,8 +137,8 @@ def _uneven_captures(decided: LabelledJob, apart: frozenset[int]) -> Iterator[No
 
 
 def check_coverage(
-    decided: LabelledJob, stuck: frozenset[int], apart: frozenset[int]
+    labelled: LabelledJob, stuck: frozenset[int], apart: frozenset[int]
 ) -> list[Notice]:
     """`stuck` are the ranks in a hang, and `apart` those of `recorded_apart`."""
-    notices = [*_lost_records(decided.job, stuck), *_bad_events(decided.job)]
-    return [*notices, *_uneven_captures(decided, apart)] if decided.job.coherent else notices
+    notices = [*_lost_records(labelled.job, stuck), *_bad_events(labelled.job)]
+    return [*notices, *_uneven_captures(labelled, apart)] if labelled.job.coherent else notices

@@ -1,21 +1,26 @@
 """How much waiting each rank causes."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from ...common.arrays import Array
-from ...label.matching.waits import Waited, Waits
-from ...label.timeline.timeline import Timeline
-from ...parallel.workers import MEMBER_SIZE, Workers
+from ...label.job import LabelledJob
+from ...label.matching.waits import Waited
+from ...parallel.executor import MEMBER_SIZE, Executor
+from ...trace.intervals import Spans, containing
 from ...trace.model import NONE
-from ...trace.scratch import Shelf, Stored
-
-# A rank, its kernels, and how many steps its scope has.
-_Waiter = tuple[int, Stored[Waited], int]
+from ...trace.scratch import Stored
 
 # Ranks, and a time for each.
 _Blamed = tuple[Array, Array]
+
+
+class _Waiter(NamedTuple):
+    rank: int
+    kernels: Stored[Waited]
+    analysed: Spans
 
 
 def _most(parts: Iterable[_Blamed]) -> _Blamed:
@@ -26,23 +31,25 @@ def _most(parts: Iterable[_Blamed]) -> _Blamed:
     return culprits, most_ns
 
 
-def _by_one(rank: int, kernels: Stored[Waited], steps: int) -> _Blamed:
-    own = kernels.columns("wait_ns", "cause", "is_analysed")
-    rows = own["is_analysed"] & (own["cause"] != NONE) & (own["cause"] != rank)
+def _by_one(waiter: _Waiter) -> _Blamed:
+    own = waiter.kernels.columns("start", "wait_ns", "cause")
+    rows = containing(waiter.analysed, own["start"]) != NONE
+    rows &= (own["cause"] != NONE) & (own["cause"] != waiter.rank)
     culprits, which = np.unique(own["cause"][rows], return_inverse=True)
-    return culprits, np.bincount(which, own["wait_ns"][rows]) / max(steps, 1)
+    steps = max(len(waiter.analysed.start), 1)
+    return culprits, np.bincount(which, own["wait_ns"][rows]) / steps
 
 
-def _by_batch(_: Shelf, waiters: list[_Waiter]) -> _Blamed:
-    return _most(_by_one(*waiter) for waiter in waiters)
+def _by_batch(waiters: list[_Waiter]) -> _Blamed:
+    return _most(map(_by_one, waiters))
 
 
-def blame(waits: Waits, timeline: Timeline, workers: Workers) -> dict[int, float]:
-    """By rank: the most that any one other rank waited because of it, per step."""
+def blame(labelled: LabelledJob, executor: Executor) -> dict[int, float]:
+    """Return for each rank the most that any one other rank waited because of it, per step."""
     waiters = [
-        (rank, kernels, len(timeline.windows[rank].analysed.start))
-        for rank, kernels in waits.by_rank.items()
+        _Waiter(rank, kernels, labelled.timeline.windows[rank].analysed)
+        for rank, kernels in labelled.waits.by_rank.items()
     ]
-    batches = workers.batches(waiters, lambda waiter: len(waiter[1]) + MEMBER_SIZE)
-    culprits, most_ns = _most(workers.map(_by_batch, batches))
+    batches = executor.batches(waiters, lambda waiter: len(waiter.kernels) + MEMBER_SIZE)
+    culprits, most_ns = _most(executor.map_batches(_by_batch, batches))
     return dict(zip(culprits.tolist(), most_ns.tolist()))

@@ -8,10 +8,11 @@ import pandas as pd
 from ...common.arrays import Array, Rows, pair_key, renumber, sums, which_names
 from ...common.vocabulary import CLASSES, COMPUTE
 from ...label.kernels.classes import is_helper
+from ...label.rank import LabelledRank
 from ...trace.intervals import Spans, containing, covered, union
 from ...trace.model import Kernels
-from ..overlap.kernels import Names
-from ..registry import Subject, rank_analysis
+from ..registry import rank_analysis
+from ..settings import Settings
 
 # Noise and slowdown are estimated from the first so many compute kernels. More would change little.
 _MOST_SAMPLES = 1_000_000
@@ -96,16 +97,16 @@ def _jitter(kernels: Kernels, step: Array) -> float:
     return float(stray.sum() / duration.sum())
 
 
-def _by_class(subject: Subject, rows: Array) -> Rows:
+def _by_class(rank: LabelledRank, rows: Array) -> Rows:
     """The count, duration and blocks of those kernels. Helpers only add their time.
 
     Copy kernels grow and slow down as elementwise ones do, so they count as those here.
     """
-    kernels = subject.trace.kernels
-    kernel_class = subject.purposes.kernel_class[rows]
+    kernels = rank.trace.kernels
+    kernel_class = rank.purposes.kernel_class[rows]
     kernel_class[kernel_class == CLASSES.index("copy")] = CLASSES.index("elementwise")
     code, classes = renumber(kernel_class)
-    counts = ~which_names(subject.trace.kernel_names, is_helper)[kernels.name[rows]]
+    counts = ~which_names(rank.trace.kernel_names, is_helper)[kernels.name[rows]]
     return {
         "class": np.array(CLASSES, object)[classes],
         "count": sums(code, counts, len(classes)),
@@ -115,12 +116,12 @@ def _by_class(subject: Subject, rows: Array) -> Rows:
 
 
 @rank_analysis
-def work(subject: Subject) -> Iterator[tuple[str, Rows]]:
+def work(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
     """Counts the kernels that start within the steady steps; without steps, within the window."""
-    kernels = subject.trace.kernels
-    computes = subject.label == COMPUTE
-    name_code, names, short_names = Names.of(subject.trace)
-    step = containing(subject.plan.window.analysed, kernels.start).astype(np.int32)
+    kernels = rank.trace.kernels
+    computes = rank.label == COMPUTE
+    name_code, names, short_names = rank.names
+    step = containing(rank.window.analysed, kernels.start).astype(np.int32)
     in_steps = np.flatnonzero(step >= 0)
     computing = in_steps[computes[in_steps]]
 
@@ -137,5 +138,5 @@ def work(subject: Subject) -> Iterator[tuple[str, Rows]]:
     table |= _slowdown(sample, communication, name_code[sample.name], len(names))
     is_used = table["step_count"] > 0
     yield "work", {column: values[is_used] for column, values in table.items()}
-    yield "work_by_class", _by_class(subject, computing)
+    yield "work_by_class", _by_class(rank, computing)
     yield "jitter", {"jitter": np.array([_jitter(sample, step[sampled])], float)}

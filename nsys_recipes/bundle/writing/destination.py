@@ -12,10 +12,9 @@ from pathlib import Path
 from ...common.atomic import Draft, remove_orphans, rename
 from ...common.errors import Notice, RecipeError
 from ...common.machine import expand_user
-from ...options import Options
+from ...options import RECIPES, Options
 from ...trace.inputs.discover import is_report
 from ...trace.inputs.folders import real
-from ...views.files.notebook import NAMES
 from ..loading import MANIFEST_ENDING
 from .users_files import edited_notebooks, kept_names
 
@@ -77,11 +76,10 @@ class Destination:
         self._parent = self._wanted.parent if self._wanted else Path.cwd()
         self._draft = Draft.signed(self._parent, _DRAFT_PREFIX)
         self.draft = self._draft.path
-        self.parts = self.draft / "parts"  # for what workers write
 
     def __enter__(self) -> "Destination":
         try:
-            self.parts.mkdir(parents=True)
+            self.draft.mkdir(parents=True)
         except OSError as error:
             raise RecipeError(
                 f"cannot write into {self._parent}: {error.strerror}. Give another --output."
@@ -104,7 +102,7 @@ class Destination:
             return [Notice("output-exists", message)]
         if self._wanted is None or not self._wanted.is_dir():
             return []
-        names = kept_names(self._wanted, {NAMES[self._recipe]})
+        names = kept_names(self._wanted, {RECIPES[self._recipe].notebook})
         return [
             Notice("notebook-kept", f"{path.name} had been edited, so it is kept as {names[path]}.")
             for path in edited_notebooks(self._wanted)

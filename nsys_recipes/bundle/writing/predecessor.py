@@ -6,15 +6,18 @@ import pandas as pd
 
 from ...common.vocabulary import TRACE, title
 from ..outcome import RunData
+from ..tables import SUBRANGE_STREAMS
 from .rank_parts import percent
 from .tables import write_parquet
+
+FILES = ("files.parquet", "grouped_trace.parquet", "grouped_stream.parquet")
 
 _KINDS = ("communication", "compute")
 
 
 def _grouped_stream(run: RunData) -> pd.DataFrame:
     if run.record.subranges:
-        sums = run.tables["subrange_streams"].groupby(["stream", "subrange"]).sum()
+        sums = run.tables[SUBRANGE_STREAMS].groupby(["stream", "subrange"]).sum()
         sums = sums.rename_axis(["StreamID", "SubRange"])
     else:
         sums = run.streams.groupby("stream").sum().rename_axis("StreamID")

@@ -19,9 +19,6 @@ from ...common.arrays import Array
 from ...common.atomic import written_whole
 from ...common.vocabulary import TRACE
 
-# Within the folder of the parts, where workers put the bundle's finished files.
-FINISHED = "finished"
-
 _FILTERED_BY = ("start", "end", "rank")
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -94,12 +91,17 @@ class Joined(NamedTuple):
     schema: pa.Schema
     pandas_index: str | None = None
 
-    def write(self, parts: Path, path: Path) -> None:
-        """Statistics are kept only for the columns by which people filter."""
+    @property
+    def file_name(self) -> str:
+        """Its name in a bundle."""
+        return f"{self.name}.parquet"
+
+    def write(self, parts: Path, folder: Path) -> None:
+        """Join the ranks' parts. Only the columns by which people filter get statistics."""
         schema = self.schema
         integers = [field.name for field in schema if field.type == pa.int64()]
         with (
-            written_whole(path) as draft,
+            written_whole(folder / self.file_name) as draft,
             draft.open("wb") as file,
             pq.ParquetWriter(
                 file,
@@ -118,7 +120,7 @@ class Joined(NamedTuple):
                 writer.add_key_value_metadata(_metadata_for_index(schema, self.pandas_index))
 
 
-def joined_files(recipe: str | None, ranks: pd.DataFrame) -> list[Joined]:
+def joined_files(recipe: str, ranks: pd.DataFrame) -> list[Joined]:
     """Those that the recipe writes. `ranks` is the table of that name."""
     if recipe == TRACE:
         return [Joined("rank_trace", ranks["rank"].tolist(), KERNEL_ROWS, pandas_index="Name")]

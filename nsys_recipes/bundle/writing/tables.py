@@ -1,6 +1,8 @@
 """Tables as Parquet and as CSV."""
 
 import json
+import shutil
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -9,7 +11,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from ...common.atomic import written_whole
 from ...common.text import cell_safe
+from ..folder import Tables
+
+_WITHOUT_HEADER = pyarrow.csv.WriteOptions(include_header=False)
 
 
 def write_parquet(table: pd.DataFrame, path: Path) -> None:
@@ -17,6 +23,31 @@ def write_parquet(table: pd.DataFrame, path: Path) -> None:
     arrow = pa.Table.from_pandas(table, preserve_index=any(table.index.names), nthreads=1)
     with path.open("wb") as file:
         pq.write_table(arrow, file)
+
+
+def write_batches(batches: Iterator[pa.Table], path: Path) -> None:
+    """Write a table that comes in one batch or more. The file appears whole or not at all."""
+    first = next(batches)
+    with (
+        written_whole(path) as draft,
+        draft.open("wb") as file,
+        pq.ParquetWriter(file, first.schema) as writer,
+    ):
+        writer.write_table(first)
+        del first
+        for batch in batches:
+            writer.write_table(batch)
+
+
+def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
+    """Write each table into the folder. One that is unchanged in a file of its own is copied."""
+    for name in tables:
+        path = folder / f"{name}.parquet"
+        path.parent.mkdir(exist_ok=True)
+        if isinstance(tables, Tables) and name in tables.on_disk:
+            shutil.copyfile(tables.file_of(name), path)
+        else:
+            write_parquet(tables[name], path)
 
 
 def _for_csv(column: pa.Array) -> pa.Array:
@@ -37,12 +68,16 @@ def _index_first(file: pq.ParquetFile) -> list[str]:
 
 
 def write_csv_beside(parquet: Path) -> None:
-    """A batch at a time, as the table may not fit the memory."""
-    with parquet.open("rb") as source, parquet.with_suffix(".csv").open("wb") as target:
-        file = pq.ParquetFile(source)
-        names = _index_first(file)
-        header = pd.DataFrame(columns=[cell_safe(name) for name in names]).to_csv(index=False)
-        target.write(header.encode())
-        for batch in file.iter_batches():
-            table = pa.table([_for_csv(batch[name]) for name in names], names)
-            pyarrow.csv.write_csv(table, target, pyarrow.csv.WriteOptions(include_header=False))
+    """Convert a Parquet file or a folder of them, in batches, as it may not fit the memory."""
+    paths = sorted(parquet.iterdir()) if parquet.is_dir() else [parquet]
+    with parquet.with_suffix(".csv").open("wb") as target:
+        for path in paths:
+            with path.open("rb") as source:
+                file = pq.ParquetFile(source)
+                names = _index_first(file)
+                if not target.tell():
+                    header = pd.DataFrame(columns=[cell_safe(name) for name in names])
+                    target.write(header.to_csv(index=False).encode())
+                for batch in file.iter_batches():
+                    table = pa.table([_for_csv(batch[name]) for name in names], names)
+                    pyarrow.csv.write_csv(table, target, _WITHOUT_HEADER)

@@ -2,20 +2,19 @@
 
 from ...bundle.outcome import RunData
 from ...common.text import significant
-from ...label.steps import SERVING_KINDS
+from ...common.vocabulary import KINDS_OF_SERVING_STEPS
 from ..comparison.comparable import mismatch
 from .registry import Unknown
 
 # Where medians and means disagree by more than this factor, the medians miss a part of the steps.
 _AGREEMENT = 1.15
 
-_OF_A_SERVER = {kind.name.lower() for kind in SERVING_KINDS}
-
 
 def _by_kind(baseline: RunData, run: RunData) -> float | None:
     """For servers: the baseline's mix of steps, at each run's median for each kind."""
     now = {each.kind: each.median_ns for each in run.record.step_kinds}
-    shared = [each for each in baseline.record.step_kinds if each.kind in now.keys() & _OF_A_SERVER]
+    of_a_server = now.keys() & KINDS_OF_SERVING_STEPS
+    shared = [each for each in baseline.record.step_kinds if each.kind in of_a_server]
     if not shared:
         return None
     before_ns = sum(each.steps * each.median_ns for each in shared)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array
-from ...trace.scratch import Shelf, Stored
+from ...trace.scratch import Scratch, Stored
 from .endpoints import Collectives, Endpoint, FoundTraffic
 from .operations import Messages, Unanswered
 
@@ -44,7 +44,7 @@ class Traffic(NamedTuple):
     last_end_ns: int
 
 
-def store_traffic(found: FoundTraffic, shelf: Shelf) -> Traffic:
+def store_traffic(found: FoundTraffic, scratch: Scratch) -> Traffic:
     """Sort the kernels and messages so that any endpoint's can be read at once."""
     kernels, messages = found.collectives, found.messages
     endpoints = np.arange(len(found.endpoints) + 1)
@@ -60,8 +60,8 @@ def store_traffic(found: FoundTraffic, shelf: Shelf) -> Traffic:
     first_message = np.searchsorted(of_message[message_order], endpoints)
     edges = (first, first_exchange, first[1:], first_message, first_message[1:])
     return Traffic(
-        kernels=shelf.put(Sorted(**kernels.take(order).columns(), row=order)),
-        messages=shelf.put(replace(messages, row=place[messages.row]).take(message_order)),
+        kernels=scratch.put(Sorted(**kernels.take(order).columns(), row=order)),
+        messages=scratch.put(replace(messages, row=place[messages.row]).take(message_order)),
         endpoints=found.endpoints,
         stretches=tuple(map(Stretch, *(each.tolist() for each in edges))),
         has_fused_kernels=found.has_fused_kernels,

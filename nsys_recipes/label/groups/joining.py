@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...parallel.workers import Workers
+from ...parallel.executor import Executor
 from ...trace.model import Op
-from ...trace.scratch import Shelf
 from ..ranks.job import Job
 from .communicators import BY_LAYOUT, BY_STREAM, BY_TIMING, PAIR, UNSETTLED, Communicator
 from .grid import own_case
@@ -66,7 +65,7 @@ class _Search(NamedTuple):
         return sum(len(each.kernels) + _SIZE_OF_A_CANDIDATE for each in self.candidates)
 
 
-def _search(_: Shelf, search: _Search) -> list[list[int]]:
+def _search(search: _Search) -> list[list[int]]:
     return sets_by_timing(*search)
 
 
@@ -113,10 +112,10 @@ class _Joiner:
     """Joins one role's endpoints after another."""
 
     def __init__(
-        self, job: Job, layout: Layout | None, communicators: list[Communicator], workers: Workers
+        self, job: Job, layout: Layout | None, communicators: list[Communicator], executor: Executor
     ) -> None:
         self._job = job
-        self._workers = workers
+        self._executor = executor
         self._layout = layout
         self._has_stages = any(
             each.op == Op.SEND_RECV and "pp" in own_case(each).roles for each in communicators
@@ -158,7 +157,9 @@ class _Joiner:
             if role != "pp" or alike[0].op == Op.ALL_REDUCE or len(alike) == PAIR
         }
         sets = [[[index] for index in range(len(alike))] for alike in all_alike]
-        found = self._workers.each(_search, searches.values(), lambda search: search.size)
+        found = self._executor.map_in_batches(
+            _search, searches.values(), lambda search: search.size
+        )
         for key, own in zip(searches, found):
             sets[key] = own
         return sets
@@ -204,13 +205,13 @@ def join_anonymous(
     job: Job,
     communicators: list[Communicator],
     layout: Layout | None,
-    workers: Workers,
+    executor: Executor,
 ) -> list[Communicator]:
     """The communicators, with those that stood alone merged where their members can be found."""
     alone = [each for each in communicators if each.found_by == BY_STREAM]
     if not job.coherent or not alone:
         return communicators
-    joiner = _Joiner(job, layout, communicators, workers)
+    joiner = _Joiner(job, layout, communicators, executor)
     roles = list(map(_likely_role, alone))
     for role in (*_CROSSES, "other"):
         joiner.join([each for each, own in zip(alone, roles) if own == role], role)

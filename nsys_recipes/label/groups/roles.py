@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...common.errors import Notice
 from ...options import Options
-from ...parallel.workers import Workers
+from ...parallel.executor import Executor
 from ..endpoints.endpoints import Implied
 from ..kernels.framework_names import role_of_group
 from ..ranks.job import Job
@@ -54,15 +54,15 @@ def _by_statement(communicator: Communicator) -> Verdict | None:
 
 
 def _decide(
-    job: Job, stated: list[Communicator], layout: Layout | None, workers: Workers
+    job: Job, stated: list[Communicator], layout: Layout | None, executor: Executor
 ) -> tuple[list[Communicator], list[Notice]]:
     """Raises `Contradiction` if the layout does not fit."""
-    communicators = decide_together(job, join_anonymous(job, stated, layout, workers))
+    communicators = decide_together(job, join_anonymous(job, stated, layout, executor))
     communicators = with_timed_sizes(job, communicators)
     return layout_check.apply_layout(communicators, layout) if layout else (communicators, [])
 
 
-def assign_roles(job: Job, options: Options, workers: Workers) -> Roles:
+def assign_roles(job: Job, options: Options, executor: Executor) -> Roles:
     """Find the job's communicators, and decide their roles."""
     stated = [
         each.judged(by_stream_flags(each, options) or _by_statement(each))
@@ -70,10 +70,10 @@ def assign_roles(job: Job, options: Options, workers: Workers) -> Roles:
     ]
     try:
         layout = declared_layout(job, options)
-        communicators, notices = _decide(job, stated, layout, workers)
+        communicators, notices = _decide(job, stated, layout, executor)
     except Contradiction as contradiction:
         layout = None
-        communicators, _ = _decide(job, stated, layout, workers)
+        communicators, _ = _decide(job, stated, layout, executor)
         message = f"{contradiction}. The layout was not used. {layout_check.REMEDY}"
         notices = [Notice(layout_check.CODE, message)]
     # Joining gives the names that the user has seen, so --comm-role comes after it.

@@ -2,8 +2,13 @@
 
 import re
 from functools import lru_cache
+from typing import NamedTuple
 
+import numpy as np
+
+from ...common.arrays import Array, combinations
 from ...common.symbols import readable, template_names, unqualified
+from ...trace.model import Trace
 
 # These functions only run what their template arguments say.
 _GENERIC = re.compile(
@@ -72,3 +77,19 @@ def tensor_type(name: str) -> str | None:
     found = _TENSOR_TYPE.search(name)
     is_plain = _HAS_ONE_TYPE.search(name) and "copy" not in functor_of(name)
     return found[0] if found and is_plain else None
+
+
+class Names(NamedTuple):
+    """A rank's kernel names. Instances of a template that do the same thing share one."""
+
+    code: Array  # for each full name, an index into the next two
+    telling: Array
+    short: Array  # the function alone, as the predecessor has it
+
+    @classmethod
+    def of(cls, trace: Trace) -> "Names":
+        """Work out the names of a trace's kernels."""
+        telling = list(map(telling_name, trace.kernel_names, trace.short_names))
+        telling_names, short_names = np.array([telling, trace.short_names], object).reshape(2, -1)
+        code, example = combinations(telling_names, short_names)
+        return cls(code, telling_names[example], short_names[example])

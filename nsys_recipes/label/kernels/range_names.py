@@ -1,6 +1,7 @@
 """A range's name as it stands in a path, where repeated layers and steps are folded into one."""
 
 import re
+from functools import lru_cache
 
 from ...common.text import shorten
 from ...common.vocabulary import PATH_SEPARATOR
@@ -25,6 +26,10 @@ _COUNTER = re.compile(
     re.IGNORECASE,
 )
 
+# A number that tells modules apart: `layers.3`, `Block 3`, `net.0`.
+_MODULE_NUMBER = re.compile(
+    r"(?:(?:layer|block|expert)s?[._ \[]?|[a-z]\.)\d+(?:\.\d+)?", re.IGNORECASE
+)
 # A numbered layer, or whichever module FSDP names.
 _LAYER = re.compile(
     r"[\w.]{0,60}?(?:layers?|blocks?|\bh)[._ ]?\d+"
@@ -33,9 +38,14 @@ _LAYER = re.compile(
 )
 
 
-def _folded(name: str) -> str:
+def _folded(name: str, keeps_layers: bool) -> str:
     name = _HASH.sub("*", _SIZES_OF_A_STEP.sub("", name))
-    name = _COUNTER.sub(lambda found: f"{found['word'] or ''}*", name)
+    kept_ends = {found.end() for found in _MODULE_NUMBER.finditer(name)} if keeps_layers else set()
+
+    def fold(counter: re.Match[str]) -> str:
+        return counter[0] if counter.end() in kept_ends else f"{counter['word'] or ''}*"
+
+    name = _COUNTER.sub(fold, name)
     return shorten(name.replace(PATH_SEPARATOR, "/").strip(" /"), _LONGEST_NAME) or "unnamed"
 
 
@@ -59,9 +69,13 @@ def _scopes(name: str) -> list[str]:
     return [instruction or fields.get("hlo_module") or found["kind"]]
 
 
-def path_of(name: str) -> str:
-    """What a range of that name adds to the path of the range around it."""
-    return PATH_SEPARATOR.join(map(_folded, _scopes(name)))
+@lru_cache(maxsize=65536)  # all ranks that a worker reads have much the same names
+def path_of(name: str, keeps_layers: bool = False) -> str:
+    """Return what a range of that name adds to the path of the range around it.
+
+    Counters become `*`, so `step 7` is `step *`. With `keeps_layers`, `layers.3` keeps its number.
+    """
+    return PATH_SEPARATOR.join(_folded(scope, keeps_layers) for scope in _scopes(name))
 
 
 def layer_of(name: str) -> str:

@@ -6,6 +6,7 @@ does goes below the range that the main thread is in.
 """
 
 import re
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ import pandas as pd
 from ...common.arrays import Array, groups, pair_key, renumber, split_key, which_names
 from ...common.vocabulary import NO_RANGE, PATH_SEPARATOR
 from ...trace.intervals import last_at_or_before, union
-from ...trace.model import NONE, RangeKind, Ranges, Trace, at
+from ...trace.model import NONE, Columns, RangeKind, Ranges, Trace, at
 from . import framework_names as names
 from .open_ranges import innermost_open
 from .range_names import layer_of, path_of
@@ -81,87 +82,125 @@ def _forward_rows(ranges: Ranges, is_node: Array) -> tuple[Array, Array]:
     return nodes, np.where((found != NONE) & (found_number == number), row, NONE)
 
 
+def _named(trace: Trace, pattern: re.Pattern[str]) -> Array:
+    return np.asarray(which_names(trace.range_names, pattern.search)[trace.ranges.name])
+
+
+def _joined_parents(trace: Trace, main_thread: int, is_annotation: Array) -> Array:
+    """Join the threads' trees. Each parent comes before its child, so no link can close a cycle."""
+    ranges = trace.ranges
+    parent = ranges.parent.copy()
+    roots = np.flatnonzero((parent == NONE) & (ranges.thread != main_thread))
+    around = innermost_open(ranges, np.full(len(roots), main_thread), ranges.start[roots])
+    parent[roots] = np.where(around < roots, around, NONE)
+
+    is_node = _named(trace, names.AUTOGRAD_RANGE)
+    if is_node.any():
+        nodes, forward = _forward_rows(ranges, is_node)
+        around = at(nearest(ranges.parent, is_annotation), forward)
+        is_linked = (forward != NONE) & ~at(_named(trace, names.FSDP_HOOK), around, False)
+        parent[nodes[is_linked]] = forward[is_linked]
+
+    is_thunk = _named(trace, names.XLA_THUNK)
+    parent[is_thunk] = at(nearest(parent, ~is_thunk), parent[is_thunk])
+    return parent
+
+
+def _paths(
+    parent: Array, is_annotation: Array, name: Array, texts: list[str]
+) -> tuple[Array, Array]:
+    """Return each range's path as an index, and the distinct paths.
+
+    `name` has an index into `texts` for each annotation. Level by level, each distinct pair of a
+    parent's path and a text is a new path.
+    """
+    waiting = np.flatnonzero(is_annotation)
+    above = at(nearest(parent, is_annotation), parent)
+    label_of_name, labels = pd.factorize(np.array(texts, object))
+    label = label_of_name[name]
+
+    paths = [NO_RANGE]
+    path = np.full(len(parent), NONE, np.int32)
+    for _ in range(_DEEPEST):
+        if not len(waiting):
+            break
+        outer_path = at(path, above[waiting], OUTSIDE)
+        is_ready = outer_path != NONE
+        code, keys = renumber(pair_key(outer_path[is_ready], label[is_ready]))
+        path[waiting[is_ready]] = len(paths) + code
+        for outer, own in map(split_key, keys.tolist()):
+            prefix = "" if outer == OUTSIDE else paths[outer] + PATH_SEPARATOR
+            paths.append(prefix + labels[own])
+        waiting, label = waiting[~is_ready], label[~is_ready]
+    return at(path, nearest(parent, path != NONE), OUTSIDE), np.array(paths, object)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TreeRows(Columns):
+    """The place of each of a trace's ranges in the tree."""
+
+    parent: Array  # a row, or NONE
+    is_annotation: Array  # else it is an operator, or names nothing
+    path: Array  # index into RangeTree.paths
+    numbered_path: Array  # index into RangeTree.numbered_paths
+    inner_operator: Array  # itself or the nearest operator around it, or NONE
+    outer_operator: Array  # the outermost operator within the innermost annotation, or NONE
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class RangeTree:
-    """A *row* is one of the trace's ranges. A *path* is an index into `paths`."""
+    """The tree of one trace's ranges. A *row* is one of those; a *path* indexes `paths`."""
 
-    def __init__(self, trace: Trace) -> None:
-        self._names = trace.range_names
-        self._ranges = ranges = trace.ranges
-        self.main_thread = _main_thread(trace)
-        is_operator = (ranges.kind == RangeKind.OPERATOR) | self._named(names.AUTOGRAD_RANGE)
-        self.is_annotation = ~is_operator & ~self._named(names.ANY_MODULE)
-        self._parent = self._joined_parents()
-        self.paths = [NO_RANGE]
-        self.path = self._paths_of_rows()
+    trace: Trace
+    main_thread: int
+    rows: TreeRows
+    paths: Array  # texts such as "step * / layers.* / mlp"
+    numbered_paths: Array  # texts such as "step * / layers.3 / mlp"
 
-        self.has_operators = bool(is_operator.any())
-        self.inner_operator = nearest(ranges.parent, is_operator)
-        # The outermost one within the innermost annotation.
+    @classmethod
+    def of(cls, trace: Trace) -> "RangeTree":
+        """Build the tree of a trace."""
+        ranges, main_thread = trace.ranges, _main_thread(trace)
+        is_operator = (ranges.kind == RangeKind.OPERATOR) | _named(trace, names.AUTOGRAD_RANGE)
+        is_annotation = ~is_operator & ~_named(trace, names.ANY_MODULE)
+        parent = _joined_parents(trace, main_thread, is_annotation)
+
+        name, used = renumber(ranges.name[is_annotation])
+        folded = [path_of(trace.range_names[index]) for index in used]
+        numbered = [path_of(trace.range_names[index], keeps_layers=True) for index in used]
+        path, paths = numbered_path, numbered_paths = _paths(parent, is_annotation, name, folded)
+        if numbered != folded:
+            numbered_path, numbered_paths = _paths(parent, is_annotation, name, numbered)
+
         opens_a_run = is_operator & ~at(is_operator, ranges.parent, False)
-        self.outer_operator = np.where(is_operator, nearest(ranges.parent, opens_a_run), NONE)
-
-    def _joined_parents(self) -> Array:
-        """Each parent comes before its child, so no link can close a cycle."""
-        ranges = self._ranges
-        parent = ranges.parent.copy()
-        roots = np.flatnonzero((parent == NONE) & (ranges.thread != self.main_thread))
-        on_main = np.full(len(roots), self.main_thread)
-        around = innermost_open(ranges, on_main, ranges.start[roots])
-        parent[roots] = np.where(around < roots, around, NONE)
-
-        is_node = self._named(names.AUTOGRAD_RANGE)
-        if is_node.any():
-            nodes, forward = _forward_rows(ranges, is_node)
-            around = at(nearest(ranges.parent, self.is_annotation), forward)
-            is_linked = (forward != NONE) & ~at(self._named(names.FSDP_HOOK), around, False)
-            parent[nodes[is_linked]] = forward[is_linked]
-
-        is_thunk = self._named(names.XLA_THUNK)
-        parent[is_thunk] = at(nearest(parent, ~is_thunk), parent[is_thunk])
-        return parent
-
-    def _named(self, pattern: re.Pattern[str]) -> Array:
-        return np.asarray(which_names(self._names, pattern.search)[self._ranges.name])
-
-    def _paths_of_rows(self) -> Array:
-        """Level by level, each distinct pair of a parent's path and a folded name is a new path."""
-        annotation = nearest(self._parent, self.is_annotation)
-        waiting = np.flatnonzero(self.is_annotation)
-        above = at(annotation, self._parent)
-        name, used_names = renumber(self._ranges.name[waiting])
-        folded = np.array([path_of(self._names[index]) for index in used_names], object)
-        label_of_name, labels = pd.factorize(folded)
-        label = label_of_name[name]
-
-        path = np.full(len(annotation), NONE, np.int32)
-        for _ in range(_DEEPEST):
-            outer_path = at(path, above[waiting], OUTSIDE)
-            is_ready = outer_path != NONE
-            code, keys = renumber(pair_key(outer_path[is_ready], label[is_ready]))
-            path[waiting[is_ready]] = len(self.paths) + code
-            for outer, own in map(split_key, keys.tolist()):
-                prefix = "" if outer == OUTSIDE else self.paths[outer] + PATH_SEPARATOR
-                self.paths.append(prefix + labels[own])
-            waiting, label = waiting[~is_ready], label[~is_ready]
-        return at(path, nearest(self._parent, path != NONE), OUTSIDE)
+        outer_operator = np.where(is_operator, nearest(ranges.parent, opens_a_run), NONE)
+        rows = TreeRows(
+            parent=parent.astype(np.int32),
+            is_annotation=is_annotation,
+            path=path,
+            numbered_path=numbered_path,
+            inner_operator=nearest(ranges.parent, is_operator).astype(np.int32),
+            outer_operator=outer_operator.astype(np.int32),
+        )
+        return cls(trace, main_thread, rows, paths, numbered_paths)
 
     def rows_at(self, thread: Array, time: Array) -> Array:
         """The innermost range that is open on each thread, or else on the main one; or NONE."""
-        rows = innermost_open(self._ranges, thread, time)
+        rows = innermost_open(self.trace.ranges, thread, time)
         others = np.flatnonzero((rows == NONE) & (thread != self.main_thread))
         on_main = np.full(len(others), self.main_thread)
-        rows[others] = innermost_open(self._ranges, on_main, time[others])
+        rows[others] = innermost_open(self.trace.ranges, on_main, time[others])
         return rows
 
     def path_at(self, rows: Array) -> Array:
         """The path of each of those rows, which may be NONE."""
-        return at(self.path, rows, OUTSIDE)
+        return at(self.rows.path, rows, OUTSIDE)
 
     def layers_at(self, rows: Array) -> Array:
         """For each of those rows, the innermost layer that a range around it names, or ""."""
-        used_names = np.unique(self._ranges.name[self.is_annotation])
-        layers = np.full(len(self._names) + 1, "", object)
-        layers[used_names] = [layer_of(self._names[index]) for index in used_names]
-        names_one = self.is_annotation & (layers != "")[self._ranges.name]
-        naming = at(nearest(self._parent, names_one), rows)
-        return np.asarray(layers[at(self._ranges.name, naming)])
+        used_names = np.unique(self.trace.ranges.name[self.rows.is_annotation])
+        layers = np.full(len(self.trace.range_names) + 1, "", object)
+        layers[used_names] = [layer_of(self.trace.range_names[index]) for index in used_names]
+        names_one = self.rows.is_annotation & (layers != "")[self.trace.ranges.name]
+        naming = at(nearest(self.rows.parent, names_one), rows)
+        return np.asarray(layers[at(self.trace.ranges.name, naming)])

@@ -5,14 +5,15 @@ its members.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ...common.arrays import Array, Rows, groups, pair_key
-from ...parallel.workers import MEMBER_SIZE, Workers
+from ...parallel.executor import MEMBER_SIZE, Executor
 from ...trace.model import NONE, Columns
-from ...trace.scratch import Shelf, Stored
+from ...trace.scratch import Scratch, Stored
 from ..alignment.collectives import MessagePairs, match_collectives, match_messages
 from .members import MemberCalls, Sender, correspondents_of
 
@@ -75,17 +76,17 @@ class Aligned(NamedTuple):
         )
 
 
-def _align_share(shelf: Shelf, task: _Task) -> _Share:
+def _align_share(scratch: Scratch, task: _Task) -> _Share:
     reference = task.reference.sequence()
     sequences = [reference if each is task.reference else each.sequence() for each in task.parties]
     places = match_collectives([reference, *sequences], task.slack_ns)[1:]
     is_found = places != NONE
     found = {"members": is_found.all(axis=0), "delegates": is_found[task.are_delegates].all(axis=0)}
-    stored = shelf.put_rows({"place": places.ravel()})
-    return _Share(len(places), stored, shelf.put_rows(found), bool(is_found.all()))
+    stored = scratch.put_rows({"place": places.ravel()})
+    return _Share(len(places), stored, scratch.put_rows(found), bool(is_found.all()))
 
 
-def _tasks(communicator: ToAlign, workers: Workers) -> list[_Task]:
+def _tasks(communicator: ToAlign, executor: Executor) -> list[_Task]:
     parties = communicator.parties
     reference = max(parties, key=lambda party: party.size)
     if not len(reference.collectives):
@@ -93,15 +94,15 @@ def _tasks(communicator: ToAlign, workers: Workers) -> list[_Task]:
     are_delegates = np.array([member in communicator.delegates for member in range(len(parties))])
     return [
         _Task(reference, parties[members], are_delegates[members], communicator.slack_ns)
-        for members in workers.slices(len(parties), reference.size)
+        for members in executor.slices(len(parties), reference.size)
     ]
 
 
-def align_all(communicators: list[ToAlign], workers: Workers) -> list[Aligned]:
-    """For each."""
-    tasks = [_tasks(each, workers) for each in communicators]
-    shares = workers.each_in_parts(
-        _align_share, tasks, lambda task: task.reference.size * len(task.parties)
+def align_all(communicators: list[ToAlign], scratch: Scratch, executor: Executor) -> list[Aligned]:
+    """Find each communicator's collectives on all its members."""
+    tasks = [_tasks(each, executor) for each in communicators]
+    shares = executor.map_nested(
+        partial(_align_share, scratch), tasks, lambda task: task.reference.size * len(task.parties)
     )
     return [Aligned(len(own[0].found) if own else 0, own) for own in shares]
 
@@ -133,20 +134,22 @@ class ToPair(NamedTuple):
     slack_ns: int
 
 
-def _pair(shelf: Shelf, task: ToPair) -> Stored[Paired] | None:
+def _pair(scratch: Scratch, task: ToPair) -> Stored[Paired] | None:
     routes = [
         Paired(np.full(len(sent), sender), np.full(len(sent), receiver), sent, received, size)
         for sender, receiver, sent, received, size in match_messages(
             correspondents_of(task.senders), task.slack_ns
         )
     ]
-    return shelf.put(Paired.concat(routes)) if routes else None
+    return scratch.put(Paired.concat(routes)) if routes else None
 
 
-def pair_all(communicators: list[ToPair], workers: Workers) -> list[Stored[Paired] | None]:
-    """For each; None if no route could be paired."""
-    return workers.each(
-        _pair,
+def pair_all(
+    communicators: list[ToPair], scratch: Scratch, executor: Executor
+) -> list[Stored[Paired] | None]:
+    """Pair each communicator's sends with its receives; None where no route could be paired."""
+    return executor.map_in_batches(
+        partial(_pair, scratch),
         communicators,
         lambda task: sum(len(sender.kernels) + MEMBER_SIZE for sender in task.senders),
     )

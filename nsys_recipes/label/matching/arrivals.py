@@ -12,9 +12,8 @@ from ...common.arrays import Array, pair_key
 from ...trace.model import NONE, Columns, waits_for_all
 from ..alignment.collectives import must_meet
 from ..endpoints.traffic import Sorted
+from ..work import UNMATCHED
 from .batches import MessageBatch, Series
-
-UNMATCHED = -1
 
 # A buffered send is quick. One that is so many times as long as the gap to its receive has waited.
 _LONG_FOR_ITS_GAP = 4

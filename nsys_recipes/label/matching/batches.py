@@ -5,7 +5,7 @@ batch. So a communicator that spans the job is shared out by time. Its messages 
 own, as a kernel with several peers ties their routes together.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, TypeVar
@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from ...common.arrays import Array
-from ...parallel.workers import MEMBER_SIZE, Workers
+from ...parallel.executor import MEMBER_SIZE
 from ...trace.scratch import Stored
 from ..alignment.collectives import MessagePairs, on_all_members
 from ..endpoints.operations import Messages
@@ -143,8 +143,12 @@ class MessageBatch(Generic[Kernels]):
 CallBatch = CollectiveBatch[Kernels] | MessageBatch[Kernels]
 
 
+# Cuts that many calls of that many members each into batches.
+Slicer = Callable[[int, int], list[slice]]
+
+
 def call_batches(
-    matched: MatchedJob, of_rank: Mapping[int, Stored[Kernels]], workers: Workers
+    matched: MatchedJob, of_rank: Mapping[int, Stored[Kernels]], slices: Slicer
 ) -> Iterator[CallBatch[Kernels]]:
     """One communicator after another: its collectives in their order, and then its messages."""
     clocks = matched.clocks
@@ -156,7 +160,7 @@ def call_batches(
             clocks=[clocks.of(each.rank) for each in members],
             kernels=[each.own(of_rank[each.rank.number]) for each in members],
         )
-        for calls in workers.slices(aligned.collectives, len(members)):
+        for calls in slices(aligned.collectives, len(members)):
             yield CollectiveBatch(group, aligned, calls)
         if paired is not None:
             messages = [each.messages for each in members]

@@ -15,10 +15,10 @@ from functools import partial
 import numpy as np
 
 from ...common.arrays import Array, Rows, groups, starts_run
-from ...parallel.workers import Workers
+from ...parallel.executor import Executor
 from ...trace.intervals import last_at_or_before
 from ...trace.model import NONE, Columns
-from ...trace.scratch import Shelf, Stored, discard
+from ...trace.scratch import Scratch, Stored
 
 # Each round doubles the length of the chains that are followed: to 4,096 ranks. Noise in the clocks
 # can make a cycle, so there must be a limit.
@@ -61,7 +61,7 @@ def look_up(
     return values
 
 
-def _first_step(ledgers: list[Stored[Ledger]], shelf: Shelf, block: int) -> Stored[Rows]:
+def _first_step(ledgers: list[Stored[Ledger]], scratch: Scratch, block: int) -> Stored[Rows]:
     """For each kernel, the one that takes over its blame, or else itself."""
     first = np.cumsum([0, *map(len, ledgers)])
     own = ledgers[block].columns("wait_ns", "waited_for")
@@ -73,10 +73,10 @@ def _first_step(ledgers: list[Stored[Ledger]], shelf: Shelf, block: int) -> Stor
         reached_at = last_at_or_before(waited_before, waited_before[late] - half_ns[positions])
         passes_on = reached_at >= ledgers[index].mapped("since")[late]
         following[waiting[positions[passes_on]]] = first[index] + reached_at[passes_on]
-    return shelf.put_rows({"kernel": following})
+    return scratch.put_rows({"kernel": following})
 
 
-def _doubled(steps: list[Stored[Rows]], shelf: Shelf, block: int) -> tuple[Stored[Rows], bool]:
+def _doubled(steps: list[Stored[Rows]], scratch: Scratch, block: int) -> tuple[Stored[Rows], bool]:
     """Two steps in one, and whether that leads any further."""
     following = steps[block].read()["kernel"]
     first = sum(map(len, steps[:block]))
@@ -84,16 +84,17 @@ def _doubled(steps: list[Stored[Rows]], shelf: Shelf, block: int) -> tuple[Store
     further = look_up(steps, "kernel", following[passing])
     leads_further = bool((further != following[passing]).any())
     following[passing] = further
-    return shelf.put_rows({"kernel": following}), leads_further
+    return scratch.put_rows({"kernel": following}), leads_further
 
 
-def far_ends(ledgers: list[Stored[Ledger]], workers: Workers) -> list[Stored[Rows]]:
-    """For each block, a column `kernel`: the one whose wait began each kernel's chain."""
+def far_ends(
+    ledgers: list[Stored[Ledger]], scratch: Scratch, executor: Executor
+) -> list[Stored[Rows]]:
+    """Store for each block a column `kernel`: the one whose wait began each kernel's chain."""
     blocks = range(len(ledgers))
-    steps = workers.map(partial(_first_step, ledgers), blocks)
+    steps = executor.map_batches(partial(_first_step, ledgers, scratch), blocks)
     for _ in range(_ROUNDS_OF_PASSING_ON):
-        doubled = workers.map(partial(_doubled, steps), blocks)
-        discard(steps)
+        doubled = executor.map_batches(partial(_doubled, steps, scratch), blocks)
         steps = [step for step, _ in doubled]
         if not any(leads_further for _, leads_further in doubled):
             break

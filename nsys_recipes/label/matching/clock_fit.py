@@ -1,14 +1,15 @@
 """Exact clocks: on top of the rough ones, every matched collective between hosts has its say."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ...common.arrays import Array, Rows, connected, percentile_of_parts
-from ...parallel.workers import Workers
+from ...parallel.executor import Executor
 from ...trace.model import SYNCHRONISING, is_among
-from ...trace.scratch import Shelf, Stored
+from ...trace.scratch import Scratch, Stored
 from ..alignment.offsets import FINEST_NS, drift_of
 from ..groups.communicators import Communicator
 from .aligned import Aligned
@@ -59,7 +60,7 @@ class _Link(NamedTuple):
     highest_ns: int
 
 
-def _measure_links(shelf: Shelf, task: _Task) -> list[_Link]:
+def _measure_links(scratch: Scratch, task: _Task) -> list[_Link]:
     first = task.first
     calls = np.flatnonzero(task.aligned.found_on_all("delegates"))
     a = first.party.sequence().take(first.places.read()["place"][calls])
@@ -79,7 +80,7 @@ def _measure_links(shelf: Shelf, task: _Task) -> list[_Link]:
         link = _Link(
             first=first.host,
             second=second.host,
-            distances=shelf.put_rows({"ns": distances}),
+            distances=scratch.put_rows({"ns": distances}),
             median_ns=median_ns,
             weight=float(np.sqrt(len(calls)) * FINEST_NS / scatter_ns),
             drift=float(
@@ -93,7 +94,7 @@ def _measure_links(shelf: Shelf, task: _Task) -> list[_Link]:
 
 
 def _tasks(
-    communicator: Communicator, aligned: Aligned, hosts: Hosts, clocks: Clocks, workers: Workers
+    communicator: Communicator, aligned: Aligned, hosts: Hosts, clocks: Clocks, executor: Executor
 ) -> Iterator[_Task]:
     places = aligned.of_members()
     delegates = []
@@ -102,7 +103,7 @@ def _tasks(
         party = MemberCalls.of(member, clocks.of(member.rank))
         delegates.append(_Delegate(host, clocks.offset_ns[party.rank], party, places[index]))
     first, *others = delegates
-    for some in workers.slices(len(others), first.party.size):
+    for some in executor.slices(len(others), first.party.size):
         yield _Task(first, others[some], aligned)
 
 
@@ -116,7 +117,7 @@ class _Equations(NamedTuple):
     roots: Array  # for each host, that of its domain
 
 
-def _solve(_: Shelf, equations: _Equations) -> Array:
+def _solve(equations: _Equations) -> Array:
     """A value for each host, by weighted least squares. Each domain's root gets 0."""
     first, second, wanted, weight, roots = equations
     laplacian = np.zeros((len(roots), len(roots)))
@@ -132,21 +133,21 @@ def _solve(_: Shelf, equations: _Equations) -> Array:
 
 
 def _least_squares(
-    links: list[_Link], wanted: Array, trust: Array | int, roots: Array, workers: Workers
+    links: list[_Link], wanted: Array, trust: Array | int, roots: Array, executor: Executor
 ) -> Array:
     """On a worker, as it takes memory for every pair of hosts."""
     first, second = np.array([(link.first, link.second) for link in links]).T
     weight = trust * np.array([link.weight for link in links])
-    return workers.map(_solve, [_Equations(first, second, wanted, weight, roots)])[0]
+    return executor.map_batches(_solve, [_Equations(first, second, wanted, weight, roots)])[0]
 
 
-def _fit_drift(links: list[_Link], roots: Array, workers: Workers) -> Array:
+def _fit_drift(links: list[_Link], roots: Array, executor: Executor) -> Array:
     """Each host's whole drift. Unless some link shows one, there is none."""
     wanted = np.array([link.drift for link in links])
     if not wanted.any():
         return np.zeros(len(roots))
     trust = np.where(wanted, 1, _TRUST_WITHOUT_A_DRIFT)
-    return _least_squares(links, wanted, trust, roots, workers)
+    return _least_squares(links, wanted, trust, roots, executor)
 
 
 def _residual(links: list[_Link], correction: Array) -> int:
@@ -176,7 +177,11 @@ def _without_noise(offset: Array, is_unnamed: Array, links: list[_Link], residua
 
 
 def fit_clocks(
-    hosts: Hosts, rough: Clocks, matched: list[tuple[Communicator, Aligned]], workers: Workers
+    hosts: Hosts,
+    rough: Clocks,
+    matched: list[tuple[Communicator, Aligned]],
+    scratch: Scratch,
+    executor: Executor,
 ) -> Clocks:
     """`matched` has the communicators between hosts, as the rough clocks align them."""
 
@@ -185,10 +190,12 @@ def fit_clocks(
             task
             for communicator, aligned in matched
             if aligned.collectives
-            for task in _tasks(communicator, aligned, hosts, clocks, workers)
+            for task in _tasks(communicator, aligned, hosts, clocks, executor)
         ]
-        found = workers.each(
-            _measure_links, tasks, lambda task: task.first.party.size * len(task.others)
+        found = executor.map_in_batches(
+            partial(_measure_links, scratch),
+            tasks,
+            lambda task: task.first.party.size * len(task.others),
         )
         return [link for of_task in found for link in of_task]
 
@@ -201,12 +208,12 @@ def fit_clocks(
     offset = hosts.by_host(rough.offset_ns)
     rough_drift = np.zeros(hosts.count)
     rough_drift[list(hosts.of_rank.values())] = [rough.drift[rank] for rank in hosts.of_rank]
-    drift = _fit_drift(links, roots, workers)
+    drift = _fit_drift(links, roots, executor)
     if (drift != rough_drift).any():
         links = links_on(hosts.clocks(offset, drift, roots, rough.slack_ns))
 
     medians = np.array([link.median_ns for link in links])
-    correction = _least_squares(links, medians, 1, roots, workers).round().astype(np.int64)
+    correction = _least_squares(links, medians, 1, roots, executor).round().astype(np.int64)
     residual_ns = _residual(links, correction)
     offset += correction
     offset -= offset[roots]

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...parallel.workers import Workers
+from ...parallel.executor import Executor
 from ...trace.model import SYNCHRONISING, is_among
-from ...trace.scratch import Shelf, Stored
+from ...trace.scratch import Scratch, Stored
 from ..groups.communicators import BY_ID, PAIR, Communicator
 from ..groups.timing import USUAL_CLOCK_ERROR_NS
 from ..ranks.job import Job
@@ -55,35 +55,38 @@ def _is_anonymous_pipeline(communicator: Communicator) -> bool:
 
 
 def _clocks(
-    hosts: Hosts, shared: dict[int, Communicator], workers: Workers
+    hosts: Hosts, shared: dict[int, Communicator], scratch: Scratch, executor: Executor
 ) -> tuple[Clocks, dict[int, Aligned]]:
     """And how the rough clocks aligned the communicators between hosts."""
     between_hosts = {key: each for key, each in shared.items() if len(hosts.delegates(each)) > 1}
-    rough = rough_clocks(hosts, list(between_hosts.values()), workers)
+    rough = rough_clocks(hosts, list(between_hosts.values()), executor)
     to_align = {
         key: _to_align(each, rough)._replace(delegates=frozenset(hosts.delegates(each).values()))
         for key, each in between_hosts.items()
         if rough.comparable(each)
     }
-    early = dict(zip(to_align, align_all(list(to_align.values()), workers)))
+    early = dict(zip(to_align, align_all(list(to_align.values()), scratch, executor)))
     matched = [(shared[key], aligned) for key, aligned in early.items()]
-    return fit_clocks(hosts, rough, matched, workers), early
+    with scratch.temporary() as temporary:
+        return fit_clocks(hosts, rough, matched, temporary, executor), early
 
 
-def _match_with(hosts: Hosts, shared: dict[int, Communicator], workers: Workers) -> MatchedJob:
+def _match_with(
+    hosts: Hosts, shared: dict[int, Communicator], scratch: Scratch, executor: Executor
+) -> MatchedJob:
     """What the rough clocks matched completely stands. The rest is matched by the fitted ones."""
-    clocks, early = _clocks(hosts, shared, workers)
+    clocks, early = _clocks(hosts, shared, scratch, executor)
     shared = {key: each for key, each in shared.items() if clocks.comparable(each)}
     aligned = {key: each for key, each in early.items() if each.is_whole}
     aligned |= {key: _NOTHING for key, each in shared.items() if _is_anonymous_pipeline(each)}
     to_align = {key: _to_align(each, clocks) for key, each in shared.items() if key not in aligned}
-    aligned.update(zip(to_align, align_all(list(to_align.values()), workers)))
+    aligned.update(zip(to_align, align_all(list(to_align.values()), scratch, executor)))
     to_pair = {
         key: _to_pair(each, clocks)
         for key, each in shared.items()
         if any(len(member.messages) for member in each.members)
     }
-    paired = dict(zip(to_pair, pair_all(list(to_pair.values()), workers)))
+    paired = dict(zip(to_pair, pair_all(list(to_pair.values()), scratch, executor)))
     matches = [Matches(each, aligned[key], paired.get(key)) for key, each in shared.items()]
     return MatchedJob(clocks, matches)
 
@@ -100,7 +103,7 @@ class _Count(NamedTuple):
         return self.missed <= _MOST_MISSED_SHARE * self.matched
 
 
-def _count_on_first_member(_: Shelf, task: tuple[MemberCalls, Aligned]) -> _Count:
+def _count_on_first_member(task: tuple[MemberCalls, Aligned]) -> _Count:
     party, aligned = task
     is_missed = is_among(party.collectives.columns("op")["op"], SYNCHRONISING)
     found = np.zeros(0, np.int32)
@@ -113,14 +116,14 @@ def _count_on_first_member(_: Shelf, task: tuple[MemberCalls, Aligned]) -> _Coun
     return _Count(len(found), int(is_missed.sum()))
 
 
-def _count(matched: MatchedJob, workers: Workers) -> _Count:
+def _count(matched: MatchedJob, executor: Executor) -> _Count:
     """Over all members."""
     firsts = [each.communicator.members[0] for each in matched.matches]
     tasks = [
         (MemberCalls.of(first, matched.clocks.of(first.rank)), each.aligned)
         for first, each in zip(firsts, matched.matches)
     ]
-    counts = workers.each(_count_on_first_member, tasks, lambda task: task[0].size)
+    counts = executor.map_in_batches(_count_on_first_member, tasks, lambda task: task[0].size)
     members = np.array([len(each.communicator.members) for each in matched.matches], np.int64)
     return _Count(*(members @ np.array(counts, np.int64).reshape(-1, 2)).tolist())
 
@@ -132,16 +135,18 @@ def _hosts_stay_together(hosts: Hosts, clocks: Clocks) -> bool:
     return all(max(own) - min(own) <= USUAL_CLOCK_ERROR_NS for own in offsets.values())
 
 
-def match_job(job: Job, communicators: list[Communicator], workers: Workers) -> MatchedJob:
+def match_job(
+    job: Job, communicators: list[Communicator], scratch: Scratch, executor: Executor
+) -> MatchedJob:
     """The ranks of a host share a clock, unless it takes one for each report to match them."""
     shared = dict(
         enumerate(each for each in communicators if job.coherent and len(each.members) > 1)
     )
     hosts, reports = Hosts(job), Hosts(job, by_report=True)
-    matched = _match_with(hosts, shared, workers)
-    if reports.count == hosts.count or (count := _count(matched, workers)).is_whole:
+    matched = _match_with(hosts, shared, scratch, executor)
+    if reports.count == hosts.count or (count := _count(matched, executor)).is_whole:
         return matched
-    by_report = _match_with(reports, shared, workers)
-    other_count = _count(by_report, workers)
+    by_report = _match_with(reports, shared, scratch, executor)
+    other_count = _count(by_report, executor)
     is_better = other_count.matched > count.matched and other_count.is_whole
     return by_report if is_better and _hosts_stay_together(hosts, by_report.clocks) else matched

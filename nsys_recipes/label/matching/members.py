@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array
-from ...parallel.workers import MEMBER_SIZE
+from ...parallel.executor import MEMBER_SIZE
 from ...trace.model import NONE, Op, is_among
 from ...trace.scratch import Stored
 from ..alignment.collectives import Correspondent, Exchanges, Sequence

@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array
-from ...parallel.workers import Workers
+from ...parallel.executor import Executor
 from ...trace.intervals import Spans, containing
 from ...trace.model import NONE, SYNCHRONISING, is_among
-from ...trace.scratch import Shelf
 from ..alignment.offsets import Offset, Side, blind_offset
 from ..groups.communicators import Communicator, Member
 from .clocks import SLACK_NS, Clocks, Hosts
@@ -48,7 +47,7 @@ class _End(NamedTuple):
         return Side(calls, np.append(self.counter, NONE)[containing(self.steps, own_start)])
 
 
-def _offset(_: Shelf, ends: tuple[_End, _End]) -> Offset | None:
+def _offset(ends: tuple[_End, _End]) -> Offset | None:
     first, second = ends
     return blind_offset(first.side(), second.side())
 
@@ -107,7 +106,7 @@ def _links(hosts: Hosts, between_hosts: list[Communicator]) -> list[_Link]:
     return links
 
 
-def rough_clocks(hosts: Hosts, between_hosts: list[Communicator], workers: Workers) -> Clocks:
+def rough_clocks(hosts: Hosts, between_hosts: list[Communicator], executor: Executor) -> Clocks:
     """Hosts that no communicator ties together stay on domains of their own."""
     domains = _ClockDomains(hosts)
     scatter_ns = 0.0
@@ -115,7 +114,7 @@ def rough_clocks(hosts: Hosts, between_hosts: list[Communicator], workers: Worke
     while later:
         now, later = domains.ready(later)
         ends = [(domains.end(link.members[0]), domains.end(link.members[1])) for link in now]
-        offsets = workers.each(_offset, ends, lambda pair: _EFFORT * pair[0].party.size)
+        offsets = executor.map_in_batches(_offset, ends, lambda pair: _EFFORT * pair[0].party.size)
         for link, found in zip(now, offsets):
             if found:
                 domains.join(link, found)

@@ -11,13 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array, Rows, percentile_of_parts, split_key
-from ...parallel.workers import MEMBER_SIZE, Workers
-from ...trace.intervals import containing, last_at_or_before
-from ...trace.model import NONE, at
-from ...trace.scratch import Shelf, Stored, discard
+from ...parallel.executor import MEMBER_SIZE, Executor
+from ...trace.intervals import last_at_or_before
+from ...trace.model import NONE
+from ...trace.scratch import Scratch, Stored
 from ..endpoints.traffic import Sorted
 from ..ranks.job import Job
-from ..timeline.timeline import RankWindow, Timeline
 from .arrivals import Met, in_collectives, in_messages
 from .batches import CallBatch, MessageBatch, call_batches, size_of
 from .chains import Ledger, after_previous_calls, far_ends, look_up
@@ -33,10 +32,6 @@ class Waited(Sorted):
     wait_ns: Array  # UNMATCHED if that is unknown
     cause: Array  # the rank at the far end of the chain of waits, or NONE
     buffered: Array  # as in Met
-    step: Array  # in which it starts; NONE outside those that count
-    is_analysed: Array  # it starts there: see RankWindow
-    is_clean: Array  # likewise
-    in_window: Array  # it touches the window
 
     def in_trace_order(self) -> "Waited":
         """As the trace has them."""
@@ -49,7 +44,6 @@ class Waits(NamedTuple):
     """Of the whole job."""
 
     by_rank: dict[int, Stored[Waited]]
-    analysed_calls: dict[int, int]  # by rank
     scatter_ns: int  # how far the ends of one collective usually differ: the noise of these figures
 
 
@@ -81,7 +75,7 @@ class _Found(NamedTuple):
     spreads: Stored[Rows]
 
 
-def _find(numbering: _Numbering, shelf: Shelf, slabs: list[CallBatch[Sorted]]) -> _Found:
+def _find(numbering: _Numbering, scratch: Scratch, slabs: list[CallBatch[Sorted]]) -> _Found:
     parts, spreads = [], [np.zeros(0, np.int64)]
     for slab in slabs:
         if isinstance(slab, MessageBatch):
@@ -96,9 +90,9 @@ def _find(numbering: _Numbering, shelf: Shelf, slabs: list[CallBatch[Sorted]]) -
         numbering.of_ids(met.kernel), met.wait_ns, numbering.of_ids(met.waited_for), met.buffered
     )
     return _Found(
-        met=shelf.put(met),
+        met=scratch.put(met),
         first_of_block=np.searchsorted(met.kernel, numbering.first_of_block),
-        spreads=shelf.put_rows({"ns": np.concatenate(spreads)}),
+        spreads=scratch.put_rows({"ns": np.concatenate(spreads)}),
     )
 
 
@@ -110,7 +104,7 @@ class _ToGather(NamedTuple):
     found: list[Stored[Met]]
 
 
-def _gather(shelf: Shelf, block: _ToGather) -> Stored[Ledger]:
+def _gather(scratch: Scratch, block: _ToGather) -> Stored[Ledger]:
     since = []
     count = 0
     for stored in block.kernels:
@@ -127,7 +121,7 @@ def _gather(shelf: Shelf, block: _ToGather) -> Stored[Ledger]:
         met.buffered[rows] = found.buffered
     waited_ns = met.wait_ns.clip(0)
     waited_before = np.cumsum(waited_ns) - waited_ns
-    return shelf.put(
+    return scratch.put(
         Ledger(met.wait_ns, met.waited_for, met.buffered, waited_before, np.concatenate(since))
     )
 
@@ -137,33 +131,28 @@ class _ToSettle(NamedTuple):
 
     ledger: Stored[Ledger]
     far_ends: Stored[Rows]
-    ranks: list[tuple[Stored[Sorted], RankWindow]]
+    ranks: list[Stored[Sorted]]
 
 
 def _settle(
-    numbering: _Numbering, ledgers: list[Stored[Ledger]], shelf: Shelf, block: _ToSettle
-) -> list[tuple[Stored[Waited], int]]:
-    """For each rank its kernels, and how many of them are in its scope."""
+    numbering: _Numbering, ledgers: list[Stored[Ledger]], scratch: Scratch, block: _ToSettle
+) -> list[Stored[Waited]]:
+    """Store each rank's kernels again, with their waits and the ranks that caused those."""
     ledger = block.ledger.columns("wait_ns", "buffered")
     cause = numbering.rank_of(look_up(ledgers, "waited_for", block.far_ends.read()["kernel"]))
     settled = []
     first_row = 0
-    for stored, window in block.ranks:
+    for stored in block.ranks:
         kernels = stored.read()
         rows = first_row + kernels.row.astype(np.int64)
         first_row += len(kernels)
-        low_ns, high_ns = window.extent
         waited = Waited(
             **kernels.columns(),
             wait_ns=ledger["wait_ns"][rows],
             cause=cause[rows],
             buffered=ledger["buffered"][rows],
-            step=at(window.step_numbers, containing(window.steps.spans, kernels.start)),
-            is_analysed=containing(window.analysed, kernels.start) != NONE,
-            is_clean=containing(window.clean, kernels.start) != NONE,
-            in_window=(kernels.end >= low_ns) & (kernels.start <= high_ns),
         )
-        settled.append((shelf.put(waited), int(waited.is_analysed.sum())))
+        settled.append(scratch.put(waited))
     return settled
 
 
@@ -172,33 +161,40 @@ def _parts_in_block(found: list[_Found], block: int) -> list[Stored[Met]]:
     return [part for part in parts if len(part)]
 
 
-def split_waits(job: Job, matched: MatchedJob, timeline: Timeline, workers: Workers) -> Waits:
-    """The waits of all matched kernels."""
+def _ledgers(
+    numbering: _Numbering,
+    blocks: list[list[Stored[Sorted]]],
+    found: list[_Found],
+    scratch: Scratch,
+    executor: Executor,
+) -> list[Stored[Ledger]]:
+    """Regroup what was found by communicator into a table for each block of ranks."""
+    to_gather = [
+        _ToGather(int(first), kernels, _parts_in_block(found, block))
+        for block, (first, kernels) in enumerate(zip(numbering.first_of_block, blocks))
+    ]
+    return executor.map_batches(partial(_gather, scratch), to_gather)
+
+
+def split_waits(job: Job, matched: MatchedJob, scratch: Scratch, executor: Executor) -> Waits:
+    """Find how long each matched kernel waits, and which rank began its chain of waits."""
     kernels = {rank.number: rank.traffic.kernels for rank in job.ranks}
-    blocks = workers.batches(kernels, lambda rank: len(kernels[rank]) + MEMBER_SIZE)
+    blocks = executor.batches(kernels.values(), lambda own: len(own) + MEMBER_SIZE)
     numbering = _Numbering(
         ranks=np.array(list(kernels)),
         first_of_rank=np.cumsum([0, *map(len, kernels.values())])[:-1],
-        first_of_block=np.cumsum([0, *(sum(len(kernels[rank]) for rank in own) for own in blocks)]),
+        first_of_block=np.cumsum([0, *(sum(map(len, block)) for block in blocks)]),
     )
-    slabs = workers.batches(call_batches(matched, kernels, workers), size_of)
-    found = workers.map(partial(_find, numbering), slabs)
-    spreads = [each.spreads for each in found]
-    scatter_ns = percentile_of_parts(lambda: (each.read()["ns"] for each in spreads), _MEDIAN)
 
-    to_gather = [
-        _ToGather(int(first), [kernels[rank] for rank in ranks], _parts_in_block(found, block))
-        for block, (first, ranks) in enumerate(zip(numbering.first_of_block, blocks))
-    ]
-    ledgers = workers.map(_gather, to_gather)
-    discard(spreads)
-    ends = far_ends(ledgers, workers)
+    with scratch.temporary() as temporary:
+        batches = executor.batches(call_batches(matched, kernels, executor.slices), size_of)
+        found = executor.map_batches(partial(_find, numbering, temporary), batches)
+        spreads = [each.spreads for each in found]
+        scatter_ns = percentile_of_parts(lambda: (each.read()["ns"] for each in spreads), _MEDIAN)
 
-    to_settle = [
-        _ToSettle(ledger, own, [(kernels[rank], timeline.windows[rank]) for rank in ranks])
-        for ledger, own, ranks in zip(ledgers, ends, blocks)
-    ]
-    of_blocks = workers.map(partial(_settle, numbering, ledgers), to_settle)
-    discard([*ledgers, *ends])
-    waited, is_analysed = zip(*(settled for of_block in of_blocks for settled in of_block))
-    return Waits(dict(zip(kernels, waited)), dict(zip(kernels, is_analysed)), int(scatter_ns))
+        ledgers = _ledgers(numbering, blocks, found, temporary, executor)
+        to_settle = list(map(_ToSettle, ledgers, far_ends(ledgers, temporary, executor), blocks))
+        of_blocks = executor.map_batches(partial(_settle, numbering, ledgers, scratch), to_settle)
+
+    waited = [stored for of_block in of_blocks for stored in of_block]
+    return Waits(dict(zip(kernels, waited)), int(scatter_ns))

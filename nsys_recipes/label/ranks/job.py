@@ -10,6 +10,7 @@ from ...common.arrays import connected_sets
 from ...common.errors import Notice
 from ...common.text import rank_list
 from ...common.vocabulary import NS_PER_S
+from ...parallel.executor import MEMBER_SIZE
 from ..steps import agree_on_lead_in, agree_on_name, agree_on_unit
 from .numbering import Candidate, number_ranks
 from .rank import Rank, Scan
@@ -37,6 +38,12 @@ class Job(NamedTuple):
     def least_size(self) -> int:
         """Its size where that is stated; else the ranks that are known to exist."""
         return self.world_size or len(self.ranks) + len(self.missing)
+
+    @property
+    def communication_size(self) -> int:
+        """Its communication kernels, counted as the executor's batches are."""
+        traffic = [rank.traffic for rank in self.ranks]
+        return sum(len(own.kernels) + MEMBER_SIZE * len(own.endpoints) for own in traffic)
 
 
 class _Entry(NamedTuple):
@@ -172,6 +179,7 @@ def assemble_job(reports: list[list[Scan]], step_name: str | None) -> Job:
             found.source,
             found.unit,
             scan.traffic,
+            scan.purposes,
         )
         for (scan, _), claim, found in zip(entries, numbers, steps)
     ]

@@ -3,15 +3,18 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from ...common.decisions import deciding
 from ...options import Options
 from ...trace.inputs.discover import Source
 from ...trace.model import Events, Origin, Trace
-from ...trace.scratch import Shelf
+from ...trace.scratch import Scratch
 from ..endpoints.endpoints import find_traffic
 from ..endpoints.pending import Pending, find_pending
 from ..endpoints.traffic import Traffic, store_traffic
 from ..kernels.kinds import Kinds
 from ..kernels.phases import read_program
+from ..kernels.purposes import StoredPurposes, find_purposes
+from ..kernels.range_tree import RangeTree
 from ..steps import FoundSteps, Steps, find_steps
 
 
@@ -64,6 +67,7 @@ class Scan(NamedTuple):
     recording: Recording
     found: FoundSteps
     traffic: Traffic
+    purposes: StoredPurposes
 
 
 class Rank(NamedTuple):
@@ -76,15 +80,17 @@ class Rank(NamedTuple):
     step_source: str | None
     step_unit: str | None
     traffic: Traffic
+    purposes: StoredPurposes
 
 
 def scan_trace(
-    trace: Trace, source: Source, path: Path, position: int, options: Options, shelf: Shelf
+    trace: Trace, source: Source, path: Path, position: int, options: Options, scratch: Scratch
 ) -> Scan:
-    """Find a trace's steps and communication. What has a row per kernel is stored."""
+    """Infer all that one rank's trace can tell alone. What has a row per kernel is stored."""
     kinds = Kinds.of(trace.kernel_names, options.comm_pattern)
     program = read_program(trace, kinds)
-    found, steps_for_roles = find_steps(trace, program, options.name)
+    with deciding(f"Steps of {source.label}, GPU {trace.origin.device}"):
+        found, steps_for_roles = find_steps(trace, program, options.name)
     traffic = find_traffic(trace, program, steps_for_roles.spans)
     work = [part for part in trace.gpu_work if len(part)]
     recording = Recording(
@@ -99,4 +105,6 @@ def scan_trace(
         doubtful=Events(trace.doubtful.start.copy(), trace.doubtful.end.copy()),
         pending=find_pending(trace, program, traffic, steps_for_roles),
     )
-    return Scan(recording, found, store_traffic(traffic, shelf))
+    tree = RangeTree.of(trace)
+    purposes = StoredPurposes.of(find_purposes(trace, tree, program, found.serves), tree, scratch)
+    return Scan(recording, found, store_traffic(traffic, scratch), purposes)

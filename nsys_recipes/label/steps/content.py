@@ -59,7 +59,8 @@ def _with_work(steps: Steps, trace: Trace, program: Program) -> Steps:
     communication = Spans(kernels.start[communicates], kernels.end[communicates])
     shared_ns = covered(join(communication, trace.graphs.spans), *steps.spans)
     compute_ns = running_ns[stop] - running_ns[first]
-    return replace(steps, compute_ns=compute_ns, own_ns=steps.duration - shared_ns)
+    calls = count_within(steps, communication.start)
+    return replace(steps, compute_ns=compute_ns, own_ns=steps.duration - shared_ns, calls=calls)
 
 
 def _holding(steps: Steps, trace: Trace, program: Program, trait: Trait) -> Array:

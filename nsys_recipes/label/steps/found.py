@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array
-from ...common.vocabulary import STEP_DOUBT
+from ...common.vocabulary import FORWARD_PASS, KINDS_OF_SERVING_STEPS, STEP_DOUBT
 from ...trace.model import NEVER, NONE, Events
 
 # No model repeats a layer so often. What holds that many repetitions is a phase of the run.
@@ -27,7 +27,7 @@ class StepKind(IntEnum):
     MIXED = 4
 
 
-SERVING_KINDS = (StepKind.PREFILL, StepKind.DECODE, StepKind.MIXED)
+SERVING_KINDS = tuple(StepKind[name.upper()] for name in KINDS_OF_SERVING_STEPS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +41,7 @@ class Steps(Events):
     unseen_ns: Array  # how long its range had been open when the rank's first kernel was launched
     compute_ns: Array  # the sum of its compute kernels' durations
     own_ns: Array  # its time outside communication and whole graphs
+    calls: Array  # how many communication kernels start in it
 
     @classmethod
     def of(cls, start: Array, end: Array, host_ns: Array) -> "Steps":
@@ -56,6 +57,7 @@ class Steps(Events):
             unseen_ns=zero,
             compute_ns=zero,
             own_ns=zero,
+            calls=zero,
         )
 
     @classmethod
@@ -74,6 +76,11 @@ class FoundSteps(NamedTuple):
     near_names: tuple[str, ...] = ()  # unless --name matched exactly, the names that come close
     has_lead_in: bool = False  # the first step is what precedes the first update or pass's end
     unit: str | None = None  # UPDATE or FORWARD_PASS, if each is known to be one
+
+    @property
+    def serves(self) -> bool:
+        """Whether the steps are a server's forward passes."""
+        return self.unit == FORWARD_PASS or bool(np.isin(self.steps.kind, SERVING_KINDS).any())
 
 
 def doubted(source: str, could_be: str, unseen: str) -> str:

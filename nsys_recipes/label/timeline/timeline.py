@@ -8,48 +8,28 @@ from ...bundle.summary import Stall, StepsOfKind
 from ...common.arrays import Array
 from ...common.errors import RecipeError
 from ...common.parsing import LATEST_NS
-from ...common.text import plural
-from ...common.vocabulary import NS_PER_S
+from ...common.text import plural, seconds
 from ...options import Options
-from ...trace.intervals import Spans, spans
+from ...trace.intervals import Extent, spans
 from ..matching.clocks import Clocks
 from ..ranks.job import Job
 from ..ranks.rank import Rank
-from ..steps import Steps
 from .steady import Judged, RankSteps, is_damaged, judge_steps, with_shared_kinds
 from .step_numbers import number_steps
-
-
-class Extent(NamedTuple):
-    """From one moment up to another."""
-
-    low_ns: int
-    high_ns: int
-
-
-class RankWindow(NamedTuple):
-    """Times are in the rank's own report; adding `shift_ns` puts them on the timeline."""
-
-    shift_ns: int
-    extent: Extent
-    steps: Steps  # those that count: whole within the window, and after the warm-up
-    step_numbers: Array
-    steady: Array  # for each of those
-    analysed: Spans  # what verdicts rest on: the steady steps, or if no rank has steps, the window
-    clean: Spans  # likewise, but with the steps of all kinds
-    is_doubtful: bool  # its analysed has damaged records
+from .window import RankWindow
 
 
 class Timeline(NamedTuple):
     """Its zero is the earliest session start."""
 
     windows: dict[int, RankWindow]  # by rank
-    extent: Extent  # of all ranks together
+    extent: Extent  # of all ranks' windows together
+    capture: Extent  # the same without --start and --end
     step_source: str | None
     step_unit: str | None
     step_kinds: tuple[StepsOfKind, ...]
     stalls: tuple[Stall, ...]
-    typical_step: int | None  # a typical one
+    typical_step: int | None
     typical: Extent  # that step, or the whole window
 
 
@@ -63,24 +43,13 @@ def _aligned_shifts(job: Job, clocks: Clocks) -> dict[int, int]:
     }
 
 
-def _seconds(ns: int) -> str:
-    return f"{ns / NS_PER_S:.6f}".rstrip("0").rstrip(".")
-
-
-def _check_ranges(capture: Extent, extent: Extent, options: Options) -> None:
-    """Refuse times that would give an answer about nothing."""
-    facts = f"kernels run from {_seconds(capture.low_ns)} s to {_seconds(capture.high_ns)} s"
+def _require_time(capture: Extent, extent: Extent) -> None:
+    """Refuse a --start and --end that would give an answer about nothing."""
     if extent.low_ns >= extent.high_ns and capture.low_ns < capture.high_ns:
         raise RecipeError(
-            f"--start and --end leave nothing: {facts}. A number without a unit is in nanoseconds."
+            f"--start and --end leave nothing: kernels run from {seconds(capture.low_ns)} s to "
+            f"{seconds(capture.high_ns)} s. A number without a unit is in nanoseconds."
         )
-    for start, end in options.subtimerange:
-        for name, own in (("the capture", capture), ("--start and --end", extent)):
-            if end <= own.low_ns or start >= own.high_ns:
-                raise RecipeError(
-                    f"--subtimerange {_seconds(start)}-{_seconds(end)} lies outside {name}: "
-                    f"{facts}."
-                )
 
 
 def _counted_steps(
@@ -156,7 +125,7 @@ def build_timeline(job: Job, clocks: Clocks, options: Options) -> Timeline:
         LATEST_NS if options.end is None else options.end,
     )
     extent = Extent(max(capture.low_ns, asked.low_ns), min(capture.high_ns, asked.high_ns))
-    _check_ranges(capture, extent, options)
+    _require_time(capture, extent)
 
     numbers = number_steps(job.ranks, aligned, clocks)
     step_count = max(int(own.max(initial=-1)) + 1 for own in numbers.values())
@@ -173,6 +142,7 @@ def build_timeline(job: Job, clocks: Clocks, options: Options) -> Timeline:
     return Timeline(
         windows=windows,
         extent=extent,
+        capture=capture,
         step_source=with_steps[0].step_source if with_steps else None,
         step_unit=with_steps[0].step_unit if with_steps else None,
         step_kinds=judged.kinds,

@@ -5,7 +5,6 @@ launch plus all the work from there on. Which launch binds depends on how fast h
 a run keeps an edge from each launch that binds at one of a few such ratios.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -156,8 +155,8 @@ def _edges(
     }
 
 
-def contract(tasks: Tasks, host: Host, dependencies: Dependencies) -> Iterator[tuple[str, Rows]]:
-    """The rank's nodes, edges and contents. A node's `work_ns` still includes its waiting."""
+def contract(tasks: Tasks, host: Host, dependencies: Dependencies) -> tuple[Rows, Rows, Rows]:
+    """Return the rank's nodes, edges and contents. A node's `work_ns` still has its waiting."""
     runs = _Runs(tasks, _opens_a_run(tasks, dependencies))
     first = tasks.take(runs.first_tasks)
     count = len(first)
@@ -177,8 +176,5 @@ def contract(tasks: Tasks, host: Host, dependencies: Dependencies) -> Iterator[t
         "call": first.call,
     }
     delays = _Delays.of(tasks, host, dependencies)
-    yield "graph_nodes", nodes
-    yield "graph_edges", _edges(tasks, runs, dependencies, delays, own_time, nodes)
-    yield "graph_contents", _contents(tasks, runs.node, work_ns)
-    facts = {"begin_ns": tasks.launch[:1], "has_events": np.array([dependencies.are_recorded])}
-    yield "graph_ranks", facts
+    edges = _edges(tasks, runs, dependencies, delays, own_time, nodes)
+    return nodes, edges, _contents(tasks, runs.node, work_ns)

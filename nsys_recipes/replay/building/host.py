@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...analyses.host.idle import calls_of_launchers
-from ...analyses.registry import Subject
 from ...common.arrays import Array, which_names
+from ...label.rank import LabelledRank
 from ...trace.intervals import Spans, covered, join, last_at_or_before, union
 from ..graph import BLOCK, COPY
 from .tasks import HOST, Sort, Tasks
@@ -45,10 +44,10 @@ def _blocks(spans: Spans, sort: Array | int) -> Tasks:
     return Tasks.of(spans.end, spans.end, spans.start, stream=HOST, part=BLOCK, sort=sort)
 
 
-def _blocking_calls(subject: Subject) -> Tasks:
-    calls = calls_of_launchers(subject)
+def _blocking_calls(rank: LabelledRank) -> Tasks:
+    calls = rank.launcher_calls
     calls = calls.take(calls.blocks.astype(bool))
-    names = subject.trace.cuda_call_names
+    names = rank.trace.cuda_call_names
     is_of_an_event = which_names(names, lambda name: "Event" in name)
     is_of_a_stream = which_names(names, lambda name: "Stream" in name or "Memcpy" in name)
     sort = np.select(
@@ -59,13 +58,13 @@ def _blocking_calls(subject: Subject) -> Tasks:
     return _blocks(calls.spans, sort[calls.name])
 
 
-def _full_queue(subject: Subject, tasks: Tasks) -> tuple[Spans, Tasks]:
+def _full_queue(rank: LabelledRank, tasks: Tasks) -> tuple[Spans, Tasks]:
     """The calls that are slow because the queue is full; and the last of each series as a block.
 
     One block is enough to keep the host from running ahead, and a block for each would make a node
     of every kernel.
     """
-    calls = calls_of_launchers(subject)
+    calls = rank.launcher_calls
     calls = calls.take(~calls.blocks.astype(bool))
     ends = np.sort(tasks.end)
     queued = np.arange(len(tasks)) - np.searchsorted(ends, tasks.launch)
@@ -125,16 +124,16 @@ def _merged(tasks: Tasks, blocks: Tasks) -> Tasks:
     return replace(tasks, step=step, phase=tasks.phase[latest(tasks.part < COPY)])
 
 
-def with_host(subject: Subject, tasks: Tasks) -> tuple[Tasks, Host]:
+def with_host(rank: LabelledRank, tasks: Tasks) -> tuple[Tasks, Host]:
     """The tasks with the host's waits among them."""
-    trace = subject.trace
+    trace = rank.trace
     if not trace.origin.has_cuda_calls or not trace.has_launches:
         tasks, blocks = _without_calls(tasks, trace.has_launches)
         # A short gap may now be the host's as well as the GPU's, so none is explained.
         return _merged(tasks, blocks), Host(union(blocks.launch, blocks.end), most_latency_ns=0)
 
-    calls = _blocking_calls(subject)
-    slow_launches, full_queues = _full_queue(subject, tasks)
+    calls = _blocking_calls(rank)
+    slow_launches, full_queues = _full_queue(rank, tasks)
     known = join(Spans(calls.launch, calls.end), slow_launches)
     blocks = Tasks.concat([calls, full_queues, _silent_waits(tasks, known)])
     blocks = _between_launches(blocks, tasks)

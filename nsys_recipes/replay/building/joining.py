@@ -2,42 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from ...common.arrays import Array, Rows, combinations, joined_rows, pair_key
-from ...label.matching.arrivals import UNMATCHED, last_to_start_in_time
+from ...common.arrays import Array, combinations, joined_rows, pair_key
+from ...label.matching.arrivals import last_to_start_in_time
 from ...label.matching.batches import CallBatch, CollectiveBatch, MessageBatch, Series
 from ...label.matching.waits import Waited, Waits
 from ...label.timeline.timeline import Timeline
+from ...label.work import UNMATCHED
 from ...trace.intervals import last_at_or_before
 from ...trace.model import NONE
-from ...trace.scratch import Shelf, Stored
 from ..graph import NO_SET, CallMembers, Contents, Edges, Graph, Kinds, Nodes, Ranks, StepsOfGraph
+from .rank_graph import RankGraph
 from .steps import Replayed
-
-
-class RankGraph(NamedTuple):
-    """One rank's part, as its worker left it."""
-
-    rank: Stored[Rows]
-    nodes: Stored[Rows]
-    edges: Stored[Rows]
-    contents: Stored[Rows]
-    kinds: Rows
-
-    @classmethod
-    def taken_from(cls, tables: dict[str, list[Rows]], shelf: Shelf) -> "RankGraph | None":
-        """From what the rank's analyses gave. None if no step is replayed."""
-        if "graph_nodes" not in tables:
-            return None
-        rank, nodes, edges, contents = (
-            shelf.put_rows(tables.pop(f"graph_{name}")[0])
-            for name in ("ranks", "nodes", "edges", "contents")
-        )
-        return cls(rank, nodes, edges, contents, tables.pop("graph_kinds")[0])
-
 
 # Some meetings of one size, as members x meetings: the nodes, and whether each waits.
 _Batch = tuple[Array, Array]
@@ -107,7 +85,7 @@ def _meetings(matcher: _Matcher, slabs: Iterable[CallBatch[Waited]]) -> CallMemb
 
 
 def _ranks(
-    parts: list[Rows],
+    parts: list[RankGraph],
     replayed: Replayed,
     timeline: Timeline,
     stages: dict[int, int],
@@ -120,7 +98,7 @@ def _ranks(
         number=np.array(numbers),
         stage=np.array([stages.get(rank, NO_SET) for rank in numbers]),
         peers=np.array([set_of.get(rank, NO_SET) for rank in numbers]),
-        begin_ns=np.concatenate([part["begin_ns"] for part in parts]) + shift_ns,
+        begin_ns=np.array([part.begin_ns for part in parts]) + shift_ns,
         shift_ns=np.array([timeline.windows[rank].shift_ns for rank in numbers]) - shift_ns,
     )
 
@@ -135,7 +113,6 @@ def join_graph(
     by_rank: list[RankGraph],
 ) -> tuple[Graph, bool]:
     """The graph, and whether all ranks have recorded events."""
-    ranks = [own.rank.read() for own in by_rank]
     nodes = [own.nodes.read() for own in by_rank]
     edges = [own.edges.read() for own in by_rank]
     contents = [own.contents.read() for own in by_rank]
@@ -157,7 +134,7 @@ def join_graph(
     rank = np.repeat(np.arange(len(nodes), dtype=np.int32), node_counts)
     joined = Nodes(rank, **joined_rows(nodes))
     graph = Graph(
-        ranks=_ranks(ranks, replayed, timeline, stages, peer_sets),
+        ranks=_ranks(by_rank, replayed, timeline, stages, peer_sets),
         steps=StepsOfGraph(replayed.numbers, replayed.counts),
         nodes=replace(
             joined,
@@ -169,4 +146,4 @@ def join_graph(
         contents=Contents(**joined_rows(contents)),
         kinds=Kinds(**{name: values[example] for name, values in all_kinds.items()}),
     )
-    return graph, all(part["has_events"][0] for part in ranks)
+    return graph, all(own.has_events for own in by_rank)

@@ -1,22 +1,31 @@
-"""One rank's part of the dependency graph. results/replay/graph.py says what that is."""
+"""One rank's part of the dependency graph. replay/graph.py says what that is."""
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
-from ...analyses.registry import Subject, rank_analysis
-from ...common.arrays import Rows
+from ...common.arrays import Array, Rows
+from ...label.rank import LabelledRank
+from ...trace.scratch import Scratch, Stored
 from .contraction import contract
 from .dependencies import find_dependencies
 from .host import with_host
 from .tasks import gpu_tasks
 
 
-@rank_analysis
-def graph(subject: Subject) -> Iterator[tuple[str, Rows]]:
-    """Its nodes and kinds are numbered from 0. `cross/graph.py` joins the ranks."""
-    if subject.plan.replayed is None:
-        return
-    on_gpu, kinds = gpu_tasks(subject, subject.plan.replayed)
-    tasks, host = with_host(subject, on_gpu)
-    dependencies = find_dependencies(subject.trace, tasks)
-    yield from contract(tasks, host, dependencies)
-    yield "graph_kinds", kinds
+class RankGraph(NamedTuple):
+    """Its nodes and kinds are numbered from 0, until joining.py puts the ranks together."""
+
+    nodes: Stored[Rows]
+    edges: Stored[Rows]
+    contents: Stored[Rows]
+    kinds: Rows
+    begin_ns: int  # when its first node is launched, in its own time
+    has_events: bool  # whether the edges between its streams are recorded
+
+
+def rank_graph(rank: LabelledRank, step_edges: Array, scratch: Scratch) -> RankGraph:
+    """Build the graph of the steps between those moments, which are in the rank's own time."""
+    on_gpu, kinds = gpu_tasks(rank, step_edges)
+    tasks, host = with_host(rank, on_gpu)
+    dependencies = find_dependencies(rank.trace, tasks)
+    nodes, edges, contents = map(scratch.put_rows, contract(tasks, host, dependencies))
+    return RankGraph(nodes, edges, contents, kinds, int(tasks.launch[0]), dependencies.are_recorded)

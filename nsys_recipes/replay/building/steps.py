@@ -7,11 +7,12 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.text import rank_list
+from ...label.job import LabelledJob
 from ...label.matching.clocks import Clocks
-from ...label.matching.waits import Waits
 from ...label.ranks.job import Job
 from ...label.timeline.steady import is_damaged
-from ...label.timeline.timeline import RankWindow, Timeline
+from ...label.timeline.timeline import Timeline
+from ...label.timeline.window import RankWindow
 from ..graph import Unpredictable
 
 # More steps than this change a mean little.
@@ -59,11 +60,11 @@ def _on_all_ranks(numbers: list[Array]) -> Array:
     return np.asarray(reduce(np.intersect1d, numbers))
 
 
-def _affordable_steps(job: Job, timeline: Timeline, waits: Waits) -> int:
+def _affordable_steps(job: Job, timeline: Timeline) -> int:
     calls, kernels = [], []
     for rank in job.ranks:
         window = timeline.windows[rank.number]
-        calls.append(waits.analysed_calls[rank.number] / max(len(window.analysed.start), 1))
+        calls.append(window.steps.calls[window.steady].sum() / max(window.steady.sum(), 1))
         kernels.append(rank.recording.kernels / len(rank.steps))
     if sum(calls) > _MOST_CALLS_OF_THE_JOB:
         raise Unpredictable(
@@ -95,8 +96,9 @@ def _edges(window: RankWindow, numbers: Array) -> Array:
     return np.append(steps.start[0], steps.end)
 
 
-def choose_steps(job: Job, clocks: Clocks, timeline: Timeline, waits: Waits) -> Replayed:
-    """Raises Unpredictable if the job cannot be replayed."""
+def choose_steps(labelled: LabelledJob) -> Replayed:
+    """Choose the steps to replay. Raises Unpredictable if the job cannot be replayed."""
+    job, clocks, timeline = labelled.job, labelled.clocks, labelled.timeline
     _require_whole_job(job, clocks)
     if timeline.typical_step is None:
         raise Unpredictable("no steps were found; --name says what delimits them")
@@ -110,7 +112,7 @@ def choose_steps(job: Job, clocks: Clocks, timeline: Timeline, waits: Waits) -> 
     steady = _on_all_ranks([usable, *(own.step_numbers[own.steady] for own in windows)])
     if not len(steady):
         raise Unpredictable("no steady step is recorded whole on all ranks")
-    most = _affordable_steps(job, timeline, waits)
+    most = _affordable_steps(job, timeline)
     numbers = _best_series(usable, steady, most, timeline.typical_step)
     counts = np.isin(numbers, steady)
     counts[0] = len(numbers) == 1

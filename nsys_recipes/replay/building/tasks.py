@@ -5,10 +5,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from ...analyses.overlap.kernels import Names
-from ...analyses.registry import Subject
 from ...common.arrays import Array, Rows, combinations, groups, which_names
 from ...common.vocabulary import CLASSES, COMPUTE, GRAPH
+from ...label.rank import LabelledRank
 from ...trace.model import NEVER, NONE, Events, Op, launch_times, unrecorded
 from ..graph import BEGIN, COPY
 
@@ -54,20 +53,20 @@ class Tasks(Events):
         return cls(start, end, launch, communicates=communicates, **columns)
 
 
-def _kernels(subject: Subject, rows: Array) -> tuple[Tasks, Rows]:
-    trace = subject.trace
+def _kernels(rank: LabelledRank, rows: Array) -> tuple[Tasks, Rows]:
+    trace = rank.trace
     kernels = trace.kernels.take(rows)
-    names = Names.of(trace)
-    name, kernel_class = names.code[kernels.name], subject.purposes.kernel_class[rows]
+    names = rank.names
+    name, kernel_class = names.code[kernels.name], rank.purposes.kernel_class[rows]
     kind, example = combinations(name, kernel_class)
     kinds = {
         "name": names.telling[name[example]],
         "kernel_class": np.array(CLASSES, object)[kernel_class[example]],
     }
-    is_call = subject.communicates[rows]
+    is_call = rank.communicates[rows]
     call = unrecorded(len(rows)).astype(np.int32)
-    call[is_call] = np.searchsorted(np.flatnonzero(subject.communicates), rows[is_call])
-    communicates = is_call | (subject.label[rows] != COMPUTE)
+    call[is_call] = np.searchsorted(np.flatnonzero(rank.communicates), rows[is_call])
+    communicates = is_call | (rank.label[rows] != COMPUTE)
     gathers = which_names(trace.short_names, lambda name: Op.named_in(name) == Op.ALL_GATHER)
     sort = np.select(
         [kernels.in_graph, communicates & gathers[kernels.name], communicates],
@@ -78,8 +77,8 @@ def _kernels(subject: Subject, rows: Array) -> tuple[Tasks, Rows]:
         kernels.launch,
         stream=kernels.stream,
         sort=sort,
-        part=subject.label[rows],
-        phase=subject.purposes.phase[rows],
+        part=rank.label[rows],
+        phase=rank.purposes.phase[rows],
         kind=kind,
         communicates=communicates,
         call=call,
@@ -87,9 +86,9 @@ def _kernels(subject: Subject, rows: Array) -> tuple[Tasks, Rows]:
     return tasks, kinds
 
 
-def _launch_returns(subject: Subject, tasks: Tasks) -> Array:
+def _launch_returns(rank: LabelledRank, tasks: Tasks) -> Array:
     """A slow launch, as of a large graph, is the host's time. Its work begins by its return."""
-    calls = subject.trace.cuda_calls
+    calls = rank.trace.cuda_calls
     calls = calls.take(~calls.blocks.astype(bool))
     if not len(calls):
         return tasks.launch
@@ -118,15 +117,15 @@ def _in_stream_order(tasks: Tasks, launch: Array, first_ns: int) -> Tasks:
     return replace(tasks, start=start, end=end, launch=launch)
 
 
-def gpu_tasks(subject: Subject, step_edges: Array) -> tuple[Tasks, Rows]:
+def gpu_tasks(rank: LabelledRank, step_edges: Array) -> tuple[Tasks, Rows]:
     """Those that end within the steps, after one for the beginning; and the table of kinds."""
-    trace = subject.trace
+    trace = rank.trace
     low_ns, high_ns = step_edges[[0, -1]]
 
     def within(events: Events) -> Array:
         return np.flatnonzero((events.end > low_ns) & (events.end <= high_ns))
 
-    kernels, kinds = _kernels(subject, within(trace.kernels))
+    kernels, kinds = _kernels(rank, within(trace.kernels))
     copies = trace.copies.take(within(trace.copies))
     graphs = trace.graphs.take(within(trace.graphs))
     kind = len(kinds["name"])
@@ -145,7 +144,7 @@ def gpu_tasks(subject: Subject, step_edges: Array) -> tuple[Tasks, Rows]:
     )
     tasks = Tasks.concat([kernels, of_copies, of_graphs])
     tasks = tasks.take(np.argsort(tasks.start, kind="stable"))
-    tasks = _in_stream_order(tasks, _launch_returns(subject, tasks), low_ns)
+    tasks = _in_stream_order(tasks, _launch_returns(rank, tasks), low_ns)
     step = (np.searchsorted(step_edges, tasks.end) - 1).astype(np.int32)
     tasks = replace(tasks, step=step).take(np.argsort(tasks.launch, kind="stable"))
 

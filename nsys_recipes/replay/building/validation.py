@@ -1,25 +1,31 @@
 """Replay a job with nothing changed, and judge whether predictions can rest on that."""
 
-from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
 
-from ...bundle.summary import Replay, Schedule, WhatIf
-from ...common.scenarios import Scenario
+from ...bundle.summary import Replay, Schedule
+from ...common.arrays import BATCH_ROWS
 from ...label.groups.peers import same_work
 from ...label.job import LabelledJob
 from ...label.matching.batches import call_batches
-from ...parallel.workers import Workers
 from ..critical_path import critical_path, typical_step
 from ..graph import Unpredictable
-from ..predictor import MOST_UNEXPLAINED, Predictor, refused
-from .joining import RankGraph, join_graph
+from ..predictor import MOST_UNEXPLAINED, Predictor
+from .joining import join_graph
+from .rank_graph import RankGraph
+from .steps import Replayed
 
 # If the replay is further from the measured step, nothing is predicted.
 _MOST_ERROR = 0.05
+
+
+def _slices(calls: int, members: int) -> list[slice]:
+    """Cut a communicator's calls so that BATCH_ROWS kernels are in memory at a time."""
+    step = max(BATCH_ROWS // members, 1)
+    return [slice(first, min(first + step, calls)) for first in range(0, calls, step)]
 
 
 class JobReplay(NamedTuple):
@@ -28,14 +34,6 @@ class JobReplay(NamedTuple):
     record: Replay
     path: dict[str, pd.DataFrame]  # the tables of the critical path, if it is known
     predictor: Predictor | None = None
-
-    def what_if(
-        self, scenarios: Sequence[Scenario], stragglers: Collection[int]
-    ) -> tuple[WhatIf, ...]:
-        """An entry for each."""
-        if self.predictor is None:
-            return tuple(refused(each, self.record.reason or "") for each in scenarios)
-        return tuple(self.predictor.what_if(each, stragglers) for each in scenarios)
 
 
 def _schedule(predictor: Predictor) -> Schedule | None:
@@ -73,15 +71,17 @@ def _judge(
     return JobReplay(record, path, predictor)
 
 
-def replay_job(decided: LabelledJob, by_rank: list[RankGraph]) -> JobReplay:
+def replay_job(
+    labelled: LabelledJob, replayed: Replayed | Unpredictable, by_rank: list[RankGraph]
+) -> JobReplay:
     """From the ranks' parts of the graph."""
-    job, roles, replayed = decided.job, decided.roles, decided.replayed
+    job, roles = labelled.job, labelled.roles
     if isinstance(replayed, Unpredictable):
         return JobReplay(Replay(reason=str(replayed)), {})
     graph, has_events = join_graph(
-        call_batches(decided.matched, decided.waits.by_rank, Workers()),
-        decided.waits,
-        decided.timeline,
+        call_batches(labelled.matched, labelled.waits.by_rank, _slices),
+        labelled.waits,
+        labelled.timeline,
         replayed,
         roles.stages,
         same_work(job, roles),
@@ -97,4 +97,4 @@ def replay_job(decided: LabelledJob, by_rank: list[RankGraph]) -> JobReplay:
         predictor = Predictor(graph)
     except Unpredictable as why:
         return JobReplay(replace(record, reason=str(why)), {})
-    return _judge(predictor, record, measured_ns, decided.timeline.typical_step)
+    return _judge(predictor, record, measured_ns, labelled.timeline.typical_step)

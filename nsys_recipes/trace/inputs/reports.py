@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from ...common.errors import RecipeError, Unreadable
 from ...parallel.cores import Cores
-from ..cache import Cache, Damaged, Entry
+from ..cache import Cache, Damaged, Entry, entry_name, marks_of
 from ..model import Trace
-from ..registry import NsysFinder, Reader, readable_forms, reader_of
+from ..registry import Reader, readable_forms, reader_of
+from ..trace_file import LAYOUT_VERSION, load_trace, save_trace
 from .archives import unpacking
 from .discover import Source
 
@@ -26,6 +27,21 @@ def memory_need(sources: list[Source]) -> int:
     return max(needs)
 
 
+def needs_nsys(sources: list[Source]) -> bool:
+    """Say whether any of these has a form that only nsys can read."""
+    readers = (reader_of(path) for source in sources for path in source.forms)
+    return any(reader and reader.needs_nsys for reader in readers)
+
+
+def marks_of_form(path: Path) -> object:
+    """Return a value that changes whenever a form of a report does. None if it cannot be read."""
+    reader = reader_of(path)
+    try:
+        return str(path.resolve()), list(map(marks_of, reader.files(path) if reader else [path]))
+    except OSError:
+        return None
+
+
 class Reports(NamedTuple):
     """All that a worker needs to get at a trace."""
 
@@ -34,9 +50,8 @@ class Reports(NamedTuple):
     cores: Cores = Cores()
 
     @classmethod
-    def open(cls, sources: list[Source], cache_folder: str | None, nsys: NsysFinder) -> "Reports":
-        """Get the cache ready, and the readers that these sources need."""
-        cache = Cache.open(cache_folder)
+    def open(cls, sources: list[Source], cache: Cache, nsys: list[Path]) -> "Reports":
+        """Get the readers ready that these sources need."""
         needed = {reader_of(path) for source in sources for path in source.forms}
         return cls(cache, {type(reader): reader.equipped(nsys) for reader in needed if reader})
 
@@ -57,7 +72,7 @@ class Reports(NamedTuple):
         """One of the ranks in a form. A damaged cache entry is made anew, once."""
         for _ in range(2):
             with suppress(Damaged):
-                return self._entry(path).load(index)
+                return load_trace(self._entry(path).checked(f"{index}.arrow"))
         raise RecipeError(
             f"the cache in {self.cache.root} cannot be read back. Give another with --export-dir."
         )
@@ -86,4 +101,16 @@ class Reports(NamedTuple):
             raise Unreadable(f"it is not a report. Give a {readable_forms()}.")
         reader = copy(reader)
         reader.cores = self.cores
-        return self.cache.entry(path, reader)
+        for variant in reader.variants():
+            kind = type(reader).__name__, reader.version, variant
+            name = entry_name("trace", marks_of_form(path), kind, LAYOUT_VERSION)
+            if entry := self.cache.find(name):
+                return entry
+        return self._read_into_cache(path, reader, name)
+
+    def _read_into_cache(self, path: Path, reader: Reader, name: str) -> Entry:
+        """Write a file for each rank. The reader gets a private folder, as exports hold secrets."""
+        with self.cache.scratch() as scratch, self.cache.draft() as draft:
+            for index, trace in enumerate(reader.read(path, scratch)):
+                save_trace(trace, draft / f"{index}.arrow")
+            return self.cache.publish(draft, name)

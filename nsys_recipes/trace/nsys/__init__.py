@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...common.errors import Unreadable
 from ..model import Trace
-from ..registry import NsysFinder, Reader, register
+from ..registry import Reader, register
 from . import nvtx
 from .export import tables
 from .export.exporter import Exporter
@@ -43,14 +43,15 @@ class Report(_NsysReader):
     endings = (".nsys-rep", ".qdrep")
     descriptions = endings
     memory_per_byte = 25
+    needs_nsys = True
 
     def __init__(self, exporter: Exporter | None = None) -> None:
         self._exporter = exporter
         self._gets_payloads = bool(exporter and exporter.payloads)
 
-    def equipped(self, find_nsys: NsysFinder) -> Reader:
+    def equipped(self, nsys: list[Path]) -> Reader:
         """Without an nsys, it can still serve what is in the cache."""
-        return type(self)(Exporter.first_of(find_nsys()))
+        return type(self)(Exporter.first_of(nsys))
 
     def richness(self, path: Path) -> tuple[bool, ...]:
         """A report has all there is, but only a newer nsys can export the payloads."""

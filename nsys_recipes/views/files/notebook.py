@@ -17,13 +17,12 @@ import jinja2
 from ...bundle.outcome import Outcome, RunData
 from ...bundle.relabel import Entry, stream_ids
 from ...common.paths import ENGINE, shipped
-from ...common.vocabulary import COMPARE, NS_PER_MS, PACE, TRACE
+from ...common.vocabulary import NS_PER_MS
+from ...options import RECIPES
 from .. import figures, panels, sheets
 from ..elements import View
 from ..html import mime_bundle
 from ..sections import TITLES, Shown, ViewMaker
-
-NAMES = {TRACE: "trace.ipynb", PACE: "pace.ipynb", COMPARE: "compare.ipynb"}
 
 # The copy of our code in each bundle. import-linter sees to it that it needs nothing else of ours.
 HELPER = "nsys_view"
@@ -139,5 +138,5 @@ def write_notebook(
         "nbformat": 4,
         "nbformat_minor": 5,
     }
-    (folder / NAMES[recipe]).write_text(json.dumps(notebook, allow_nan=False), "utf-8")
+    (folder / RECIPES[recipe].notebook).write_text(json.dumps(notebook, allow_nan=False), "utf-8")
     _write_helper(folder / HELPER)

@@ -14,6 +14,7 @@ from markupsafe import Markup
 
 from ...bundle.drawing import packed
 from ...bundle.outcome import Outcome, RunData
+from ...bundle.tables import OVERVIEW
 from ...common.errors import RecipeError
 from ...common.text import printable
 from ...common.version import VERSION
@@ -96,9 +97,9 @@ class _Contents:
 
 
 def write_page(path: Path, heading: Heading, outcome: Outcome, sections: list[Shown]) -> None:
-    """A run's page also has its timeline."""
+    """Write the page. A run's has a timeline, unless it comes from a bundle of 0.1 or 0.2."""
     timeline = None
-    if isinstance(outcome, RunData):
+    if isinstance(outcome, RunData) and OVERVIEW in outcome.tables:
         timeline = {
             "overview": _as_text(overview(outcome)),
             "details": {rank: _as_text(detail) for rank, detail in details(outcome).items()},

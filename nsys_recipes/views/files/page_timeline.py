@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ...bundle.drawing import DETAILS, INKS, STRIPS, packed
+from ...bundle.drawing import INKS, packed
 from ...bundle.outcome import RunData
+from ...bundle.tables import DETAILS, OVERVIEW
 from ...common.records import to_json
 from ...common.text import printable
 from ...common.vocabulary import ROLES, title
@@ -50,7 +51,7 @@ def _path(run: RunData) -> dict[str, list[Any]]:
 
 def overview(run: RunData) -> bytes:
     """Packed: the ranks, steps, stalls and critical path, and then all strips' samples in turn."""
-    record, ranks, strips = run.record, run.ranks, run.tables[STRIPS]
+    record, ranks, strips = run.record, run.ranks, run.tables[OVERVIEW]
     samples = b"".join(strips["samples"])
     lengths = strips["samples"].map(len)
     communicators = zip(run.communicators["name"], run.communicators["ranks"])
@@ -60,7 +61,7 @@ def overview(run: RunData) -> bytes:
         "usedInks": np.flatnonzero(np.bincount(np.frombuffer(samples, np.uint8))).tolist(),
         "ranks": ranks[["rank", "zero_ns"]].to_numpy().tolist(),
         "strips": strips[["rank", "start_ns", "end_ns"]].assign(bytes=lengths).to_numpy().tolist(),
-        "members": [[printable(name), list(members)] for name, members in communicators],
+        "members": [[printable(name), to_json(members)] for name, members in communicators],
         "partlyRecorded": sorted(map(printable, partly_recorded(run))),
         "steps": _steps(run),
         "stalls": to_json(record.stalls),

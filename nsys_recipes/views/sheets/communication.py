@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from ...bundle import large
+from ...bundle.longest_waits import find_longest_waits
 from ...bundle.outcome import RunData
 from ...common.text import size
 from ...common.vocabulary import NS_PER_S, ROLES, title
@@ -155,9 +155,9 @@ def _time_in_report(call: Any) -> Cell:
 
 def longest_waits(run: RunData, most: int = 10) -> Sheet:
     """Of each call, the member that waited longest."""
-    shown, waiting = large.longest_waits(run)
-    if not large.row_count(run.tables, "collectives"):
+    if not run.tables.row_count("collectives"):
         return Sheet([], [])
+    shown, waiting = find_longest_waits(run.tables)
     files = dict(zip(run.ranks["rank"], run.ranks["file"]))
     rows = [
         [

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ...bundle.large import row_count
+from ...bundle.folder import Tables
 from ...bundle.outcome import Outcome
 from ...common.text import some
 from ..elements import Numeric, Sheet
@@ -16,7 +16,8 @@ def dataframes(outcome: Outcome) -> Sheet:
     """Those that have rows."""
     rows = []
     for name in outcome.TABLES:
-        if count := row_count(outcome.tables, name):
+        tables = outcome.tables
+        if count := tables.row_count(name) if isinstance(tables, Tables) else len(tables[name]):
             table = getattr(type(outcome), name)
             columns = list(outcome.tables[name]) if table.more_columns else table.names
             row = table.row.partition(". ")[0]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ...bundle.large import longest_waits
+from ...bundle.longest_waits import find_longest_waits
 from ...bundle.outcome import RunData
 from ...bundle.step_means import step_extents
 from ...label.ranks.job import Job
@@ -32,7 +32,7 @@ class Wanted(NamedTuple):
 
 
 def _longest_waits(run: RunData) -> pd.DataFrame:
-    return longest_waits(run).calls.head(_FEW)
+    return find_longest_waits(run.tables).calls.head(_FEW)
 
 
 def _stretches_that_matter(

@@ -16,14 +16,14 @@ _LONGEST_TEXT = 4_000
 
 def _affordable(scene: Scene, wanted: Wanted) -> Spans:
     """The window if it fits, or else the first stretches that do. If none does, a part of one."""
-    trace, plan = scene.trace, scene.plan
+    trace, rank = scene.trace, scene.rank
     starts = np.sort(
         np.concatenate([each.start for each in (*trace.gpu_work, trace.copies)]), kind="stable"
     )
-    first, last = np.searchsorted(starts, plan.window.extent)
+    first, last = np.searchsorted(starts, rank.window.extent)
     if last - first <= wanted.most_events:
-        return spans([plan.window.extent])
-    start, end = map(plan.in_own_time, wanted.stretches)
+        return spans([rank.window.extent])
+    start, end = map(rank.in_own_time, wanted.stretches)
     counts = np.searchsorted(starts, end) - np.searchsorted(starts, start)
     fitting = np.cumsum(counts) <= wanted.most_events
     if fitting[0]:
@@ -44,7 +44,7 @@ def _used(codes: Array, *lists: list[str]) -> tuple[Array, list[list[str]]]:
 def _of_communication(scene: Scene, work: Work) -> Rows:
     """A row for each communication kernel. `event` is its row in `work`."""
     event = np.flatnonzero(work.row != NONE)
-    rows, known = work.row[event], scene.communication.kernels
+    rows, known = work.row[event], scene.rank.calls
     return {
         "event": event,
         "endpoint": known.endpoint[rows],
@@ -57,8 +57,8 @@ def _of_communication(scene: Scene, work: Work) -> Rows:
 
 def _of_calls(scene: Scene, work: Work) -> Rows:
     """A row for each call that one of the kernels is in."""
-    memberships, calls = scene.communication.memberships, scene.communication.calls
-    event_of_row = np.full(len(scene.communication.kernels), NONE)
+    memberships, calls = scene.memberships, scene.calls
+    event_of_row = np.full(len(scene.rank.calls), NONE)
     event_of_row[work.row[work.row != NONE]] = np.flatnonzero(work.row != NONE)
     event = event_of_row[memberships.row]
     kept = event != NONE
@@ -88,11 +88,11 @@ def _in_planes(values: Array) -> tuple[dict[str, int], bytes]:
 
 def detail(scene: Scene, wanted: Wanted) -> bytes:
     """Its texts, its steps, the stretches that it covers, and three tables of whole numbers."""
-    window = scene.plan.window
+    window = scene.rank.window
     stretches = _affordable(scene, wanted)
     work = scene.work(stretches)
     name, (names, full_names) = _used(work.name, scene.names, scene.full_names)
-    path, (paths,) = _used(work.path, scene.tree.paths)
+    path, (paths,) = _used(work.path, scene.tree.paths.tolist())
     operator, (operators,) = _used(work.operator, scene.trace.range_names)
     events = {
         "gap": np.diff(work.start, prepend=0),
@@ -124,7 +124,7 @@ def detail(scene: Scene, wanted: Wanted) -> bytes:
         "fullNames": full_names,
         "paths": paths,
         "operators": operators,
-        "communicators": list(map(printable, scene.plan.communicators)),
+        "communicators": list(map(printable, scene.rank.communicators)),
         "operations": [op.name.lower() for op in Op],
     }
     return packed(header, b"".join(planes))

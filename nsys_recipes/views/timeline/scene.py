@@ -1,31 +1,16 @@
 """One rank's kernels, copies and graphs in one table, with all that is said of each when drawn."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from ...analyses.communication.collectives import Memberships
-from ...analyses.plan import Plan
+from ...analyses.communication.call_table import CallTable
 from ...bundle.drawing import FIRST_ROLE_INK, INKS
-from ...common.arrays import Array, Rows, batches
+from ...common.arrays import Array, batches
 from ...common.vocabulary import COMPUTE
-from ...label.kernels.kernel_names import telling_name
-from ...label.kernels.purposes import launch_rows
-from ...label.kernels.range_tree import RangeTree
-from ...label.matching.waits import Waited
+from ...label.rank import LabelledRank
 from ...trace.intervals import Spans, containing, covered
-from ...trace.model import COPY_WORDS, NONE, CopyKind, Events, Trace, at
-
-_GRAPH_NAME = "CUDA graph, traced whole"
-
-
-class Communication(NamedTuple):
-    """What only the whole job could tell of a rank's communication kernels."""
-
-    kernels: Waited  # in the trace's order
-    memberships: Memberships
-    calls: Rows  # for each membership, some columns of its call
+from ...trace.model import COPY_WORDS, GRAPH_NAME, NONE, CopyKind, Events, at
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,29 +32,22 @@ def touching(events: Spans, stretches: Spans) -> Array:
 
 
 class Scene:
-    """One rank, ready to be drawn. `communicates` and `label` are as in `Subject`."""
+    """One rank, ready to be drawn."""
 
-    def __init__(
-        self,
-        trace: Trace,
-        plan: Plan,
-        communicates: Array,
-        label: Array,
-        communication: Communication,
-    ) -> None:
-        self.trace = trace
-        self.plan = plan
-        self.communication = communication
-        self.tree = RangeTree(trace)
-        others = [*(COPY_WORDS[kind] for kind in CopyKind), _GRAPH_NAME]
-        self.names = [*map(telling_name, trace.kernel_names, trace.short_names), *others]
+    def __init__(self, rank: LabelledRank, table: CallTable) -> None:
+        self.rank = rank
+        self.trace = trace = rank.trace
+        self.tree = rank.tree
+        # The calls that its kernels are in, and for each of those some of its columns.
+        self.memberships, self.calls = table.of_rank(rank.number)
+        others = [*(COPY_WORDS[kind] for kind in CopyKind), GRAPH_NAME]
+        self.names = [*rank.names.telling[rank.names.code], *others]
         self.full_names = [*trace.kernel_names, *others]
-        self._label = label
-        self._communicating = np.flatnonzero(communicates)
+        self._communicating = np.flatnonzero(rank.communicates)
 
     def _work(self, events: Events, range_row: Array, **columns: Array | int) -> Work:
         """A column can be given as the value for all rows. One that is not given is NONE."""
-        shift_ns = self.plan.window.shift_ns
+        shift_ns = self.rank.shift_ns
         columns = dict.fromkeys(("stream", "operator", "row"), NONE) | columns
         return Work(
             start=events.start + shift_ns,
@@ -80,17 +58,17 @@ class Scene:
 
     def kernels(self, rows: Array) -> Work:
         """Those of the trace's kernels."""
-        kernels, label = self.trace.kernels.take(rows), self._label[rows]
-        range_row, operator_row = launch_rows(self.trace, self.tree, kernels)
+        kernels, label = self.trace.kernels.take(rows), self.rank.label[rows]
+        purposes = self.rank.purposes.take(rows)
         place = np.searchsorted(self._communicating, rows)
         communicates = np.append(self._communicating, NONE)[place] == rows
         return self._work(
             kernels,
-            range_row,
+            purposes.range_row,
             stream=kernels.stream,
             name=kernels.name,
             ink=np.where(label == COMPUTE, INKS.index("compute"), FIRST_ROLE_INK + label),
-            operator=at(self.trace.ranges.name, operator_row),
+            operator=at(self.trace.ranges.name, purposes.operator_row),
             row=np.where(communicates, place, NONE),
         )
 

@@ -20,9 +20,8 @@ from ...common.arrays import Array, groups, pair_key, starts_run
 from ...common.atomic import written_whole
 from ...common.text import printable
 from ...common.vocabulary import MEMORY_LEVELS, NS_PER_US
-from ...label.matching.arrivals import UNMATCHED
-from ...label.timeline.timeline import Extent
-from ...trace.intervals import first_fit, spans
+from ...label.work import UNMATCHED
+from ...trace.intervals import Extent, first_fit, spans
 from ...trace.model import NONE, Events, Op, RangeKind, Ranges
 from .scene import Scene, Work, touching
 
@@ -89,11 +88,12 @@ def _nesting_layers(ranges: Ranges) -> Iterator[Ranges]:
 class _Writer:
     """Gives the lines of one rank. All is cut to its window."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, job_extent: Extent) -> None:
+        self._job_extent = job_extent
         self._scene = scene
-        self._rank_window = window = scene.plan.window
+        self._rank_window = window = scene.rank.window
         self._window = Extent(*(edge + window.shift_ns for edge in window.extent))
-        self._process = process_of(scene.plan.rank)
+        self._process = process_of(scene.rank.number)
         self._tracks: list[str] = []
 
     def _track(self, name: str, lane: int = 0) -> int:
@@ -126,12 +126,12 @@ class _Writer:
 
     def _about_communication(self, work: Work, last_rank: Array) -> list[_Piece]:
         """The further arguments of communication kernels."""
-        plan, known, rows = self._scene.plan, self._scene.communication.kernels, work.row
+        rank, known, rows = self._scene.rank, self._scene.rank.calls, work.row
         wait_ns = known.wait_ns[rows]
         is_matched = wait_ns != UNMATCHED
         return [
             *(',"role":', _texts(work.ink, INKS)),
-            *(',"communicator":', _texts(known.endpoint[rows], plan.communicators)),
+            *(',"communicator":', _texts(known.endpoint[rows], rank.communicators)),
             *(',"operation":', _texts(known.op[rows], _OPERATIONS)),
             _field("bytes", known.size[rows], known.size[rows] != NONE),
             _field("wait_ns", wait_ns, is_matched),
@@ -146,7 +146,7 @@ class _Writer:
             work,
             _texts(work.name, scene.names),
             *(',"cat":', _texts(work.ink, INKS)),
-            *(',"args":{"range":', _texts(work.path, scene.tree.paths)),
+            *(',"args":{"range":', _texts(work.path, scene.tree.paths.tolist())),
             *(',"operator":', _texts(work.operator, scene.trace.range_names)),
             *arguments,
             "}",
@@ -154,14 +154,14 @@ class _Writer:
 
     def _waits(self, track: int, work: Work) -> bytes:
         """Each lies within its kernel."""
-        arrived = work.start + self._scene.communication.kernels.wait_ns[work.row]
+        arrived = work.start + self._scene.rank.calls.wait_ns[work.row]
         waits = Events(work.start, arrived).take(arrived > work.start.clip(self._window[0]))
         return self._slices(track, waits, '"waiting"', ',"cat":"wait"')
 
     def _flows(self, track_of_row: Array, start_of_row: Array) -> Iterator[bytes]:
         """Arrows through a call's members as they arrive. A call that is cut has none."""
-        memberships, calls = self._scene.communication.memberships, self._scene.communication.calls
-        low_ns, high_ns = self._scene.plan.slice_edges[[0, -1]]
+        memberships, calls = self._scene.memberships, self._scene.calls
+        low_ns, high_ns = self._job_extent
         is_whole = (calls["start_ns"] >= low_ns) & (calls["end_ns"] <= high_ns)
         for rows in _in_batches(np.flatnonzero(is_whole & (track_of_row[memberships.row] != NONE))):
             own = memberships.take(rows)
@@ -180,8 +180,8 @@ class _Writer:
             yield from ((track, batch) for batch in _in_batches(rows[own]))
 
     def kernels(self) -> Iterator[bytes]:
-        kernels, known = self._scene.trace.kernels, self._scene.communication
-        last_rank, track_of_row, start_of_row = np.full((3, len(known.kernels)), NONE)
+        kernels, known = self._scene.trace.kernels, self._scene
+        last_rank, track_of_row, start_of_row = np.full((3, len(known.rank.calls)), NONE)
         last_rank[known.memberships.row] = known.calls["last_rank"]
         shown = touching(kernels.spans, spans([self._rank_window.extent]))
         for stream, places in groups(kernels.stream[shown]).items():
@@ -234,11 +234,11 @@ class _Writer:
                 yield json.dumps(event | {"args": arguments}).encode() + b",\n"
 
 
-def write_trace_events(scene: Scene, folder: Path) -> None:
+def write_trace_events(scene: Scene, job_extent: Extent, folder: Path) -> None:
     """As a member of a gzip file, which only needs appending to the others."""
-    writer = _Writer(scene)
+    writer = _Writer(scene, job_extent)
     with (
-        written_whole(folder / f"{scene.plan.rank}.gz") as draft,
+        written_whole(folder / f"{scene.rank.number}.gz") as draft,
         draft.open("wb") as raw,
         gzip.GzipFile("", "wb", QUICK_COMPRESSION, raw, mtime=0) as file,
     ):

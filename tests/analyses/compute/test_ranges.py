@@ -3,7 +3,7 @@ import pytest
 from helpers import ALL_REDUCE, AUTOGRAD, GEMM, MAIN, analyze, draw, export
 
 from benchmarks.synthetic import RUNTIME
-from nsys_recipes.analyses import plan
+from nsys_recipes.analyses import settings as plan
 
 NODE = "autograd::engine::evaluate_function: MmBackward0, op_id = 9"
 

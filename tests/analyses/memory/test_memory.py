@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from helpers import GEMM, ONE, analyze, export, findings_of
 
-from nsys_recipes.analyses import plan
+from nsys_recipes.analyses import settings as plan
 
 DEVICE, PINNED, STATIC = 2, 1, 5
 

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import time
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -132,4 +133,5 @@ def test_two_runs_at_once(launcher, sample):
     for name in (f"{TRACE}-1", f"{TRACE}-2"):
         assert summary(name) == sample.summary
         assert [path.stem for path in Path(name).glob("*.nsys-analysis")] == [name]
-    assert len(list(Path("cache").iterdir())) == 8
+    kinds = Counter(entry.name.partition("-")[0] for entry in Path("cache").iterdir())
+    assert kinds == {"trace": 8, "labels": 1, "analysis": 1}

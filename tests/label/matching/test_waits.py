@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 from helpers import (
@@ -20,16 +21,17 @@ from benchmarks.synthetic import write_job
 from nsys_recipes.label.groups.communicators import by_identity
 from nsys_recipes.label.matching.matches import match_job
 from nsys_recipes.label.matching.waits import split_waits
-from nsys_recipes.label.timeline.timeline import build_timeline
 from nsys_recipes.options import Options
-from nsys_recipes.parallel.workers import Workers
+from nsys_recipes.parallel.executor import Executor
+from nsys_recipes.trace.scratch import Scratch
 
 
 def waits_of(path):
     """With a batch for each rank, so that every chain leads from one block to another."""
-    job, workers = job_of(path), Workers(path, batch_size=1)
-    matched = match_job(job, by_identity(job), workers)
-    waits = split_waits(job, matched, build_timeline(job, matched.clocks, Options()), workers)
+    job, scratch, executor = job_of(path), Scratch(path), Executor(Options(mode="none"))
+    with patch("nsys_recipes.parallel.executor._LEAST_BATCH_SIZE", 1):
+        matched = match_job(job, by_identity(job), scratch, executor)
+        waits = split_waits(job, matched, scratch, executor)
     return {rank: stored.read().in_trace_order() for rank, stored in waits.by_rank.items()}
 
 

@@ -1,0 +1,82 @@
+"""The table `events`: its columns, and how it is read. It is a folder with a file for each rank."""
+
+import json
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from .folder import opened
+from .schema import THIRD_RELEASE, Table, integer, nanoseconds, text
+
+EVENT_KINDS = ("kernel", "copy", "memset", "graph")
+
+EVENTS = Table(
+    "kernel, copy, memset or whole CUDA graph of the capture, whatever --start and --end are",
+    integer("rank", "The rank's number"),
+    text("kind", "kernel, copy, memset, or graph for one that was traced whole"),
+    text("name", "As in the table `kernels`; for a copy, its direction"),
+    integer("stream", "Its ID; null for a graph"),
+    nanoseconds("start_ns", "When it starts. Nothing is clipped"),
+    nanoseconds("end_ns", "When it ends"),
+    nanoseconds("launch_ns", "When the host launched it or its graph"),
+    integer("step", "The one in which it starts; null outside the rows of `steps`"),
+    text("phase", "Of a kernel: forward, backward, optimizer or unknown"),
+    text("class", "Of a kernel: such as gemm, attention or communication"),
+    text("range", "The path of ranges around its launch. Layers keep their numbers"),
+    text("operator", "The innermost that launched it, such as aten::mm"),
+    text("source", "The Python file and line. Always null so far"),
+    text("role", "Of a kernel that counts as communication"),
+    text("communicator", "Of a communication kernel: its name in `communicators`"),
+    nanoseconds("wait_ns", "How long it waits for the other members; null if it is unmatched"),
+    nanoseconds(
+        "idle_ns", "The Empty time within the window that a kernel's or graph's start ends"
+    ),
+    text("idle_cause", "The cause of most of that time, as in the table `idle`"),
+    text("short_name", "Of a kernel: its function alone"),
+    since=THIRD_RELEASE,
+)
+EVENTS.name = "events"
+FOLDER = f"{EVENTS.name}.parquet"
+
+_CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
+ARROW_SCHEMA = pa.schema(
+    {column.name: _CODED_TEXT if column.kind == "text" else pa.int64() for column in EVENTS.columns}
+)
+_MAY_BE_NULL = ("stream", "launch_ns", "step", "wait_ns", "idle_ns")
+
+
+def file_of(bundle: Path, rank: int) -> Path:
+    """Return a rank's file. The names sort as the ranks do, so the folder reads as one table."""
+    return bundle / FOLDER / f"rank{rank:07}.parquet"
+
+
+def has_events(bundle: Path) -> bool:
+    """Say whether a bundle has the table, which those of 0.1 and 0.2 do not."""
+    return (bundle / FOLDER).is_dir()
+
+
+@cache
+def pandas_metadata() -> dict[str, str]:
+    """Return what makes pandas keep the integers that can be null as integers."""
+    example = pd.DataFrame({name: pd.array([0], "Int64") for name in _MAY_BE_NULL})
+    described = pa.Table.from_pandas(example, preserve_index=False).schema.pandas_metadata
+    return {"pandas": json.dumps(described | {"column_indexes": []})}
+
+
+def read_rank(
+    bundle: Path, rank: int, columns: Sequence[str] | None = None, coded: Sequence[str] = ()
+) -> pa.Table:
+    """Read those columns of a rank's events, or all. Texts in `coded` come as dictionaries."""
+    with opened(file_of(bundle, rank), coded) as file:
+        return file.read(columns, use_threads=False)
+
+
+def read_events(bundle: Path, ranks: Sequence[int]) -> pd.DataFrame:
+    """Read the events of those ranks, each rank's in the order of their starts."""
+    if not ranks or not has_events(bundle):
+        return EVENTS.empty()
+    tables = [read_rank(bundle, rank).sort_by("start_ns") for rank in ranks]
+    return pa.concat_tables(tables).replace_schema_metadata(pandas_metadata()).to_pandas()

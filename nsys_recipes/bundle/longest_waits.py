@@ -1,0 +1,30 @@
+"""The calls in which a member waited longest."""
+
+from typing import NamedTuple
+
+import pandas as pd
+
+from .folder import Tables
+
+# How many of them the page lists.
+MOST_WAITS = 1_000
+
+
+class LongestWaits(NamedTuple):
+    """Some rows of the table `collectives`."""
+
+    calls: pd.DataFrame  # the longest wait first, with their index in the table
+    waiting: int  # how many calls there are in which a member waits
+
+
+def find_longest_waits(tables: Tables) -> LongestWaits:
+    """Find them with one batch of the table in memory at a time, as it can be very large."""
+    best: list[pd.DataFrame] = []
+    count = 0
+    for calls in tables.batches("collectives"):
+        waiting = calls[calls["longest_wait_ns"] > 0]
+        count += len(waiting)
+        candidates = pd.concat([*best, waiting])
+        longest_first = candidates.sort_values("longest_wait_ns", ascending=False, kind="stable")
+        best = [longest_first.head(MOST_WAITS)]
+    return LongestWaits(best[0], count)

@@ -1,0 +1,73 @@
+"""Answer what is asked of an analysed run: --subtimerange, --what-if and the amounts for metrics.
+
+All of it comes from the run's tables, so a bundle serves as well as reports. What the flags do not
+ask stays as the run has it. Each answer's modules are imported only if it is asked for.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
+
+from ..bundle.outcome import RunData, amended
+from ..bundle.summary import Inputs, WhatIf
+from ..bundle.tables import EXTENTS
+from ..common.errors import RecipeError
+from ..common.scenarios import Scenario
+from ..common.text import seconds
+from ..options import Options
+from ..parallel.executor import Executor
+from ..replay.what_if import Predictions
+
+# A replay takes about 1 kB for each node, so a larger graph than this is left to a worker.
+_MOST_NODES_HERE = 250_000
+
+
+def _require_within_window(run: RunData, subranges: Sequence[tuple[int, int]]) -> None:
+    """Refuse a sub-range that would give an answer about nothing."""
+    capture, window = run.tables[EXTENTS].to_numpy().tolist()
+    for start, end in subranges:
+        for name, (low_ns, high_ns) in (("the capture", capture), ("--start and --end", window)):
+            if end <= low_ns or start >= high_ns:
+                raise RecipeError(
+                    f"--subtimerange {seconds(start)}-{seconds(end)} lies outside {name}: kernels "
+                    f"run from {seconds(capture[0])} s to {seconds(capture[1])} s."
+                )
+
+
+def _with_subranges(run: RunData, given: Sequence[tuple[int, int]], executor: Executor) -> RunData:
+    from ..analyses.events.reading import memory_need, ranks_in_bundle
+    from ..analyses.overlap.subranges import measure_subranges, subrange_tables
+    from ..findings.rank_entries import subrange_entries
+
+    _require_within_window(run, given)
+    executor.prepare(memory_need(run.tables.folder))
+    ranks = ranks_in_bundle(run.tables.folder, run)
+    by_rank = executor.map(partial(measure_subranges, given), ranks, "Sub-ranges")
+    run = replace(run, tables=run.tables.replaced(subrange_tables(run, by_rank)))
+    return amended(run, subranges=subrange_entries(run, given))
+
+
+def _predict(scenarios: Sequence[Scenario], run: RunData) -> list[WhatIf]:
+    return list(map(Predictions(run).of, scenarios))
+
+
+def _with_predictions(run: RunData, scenarios: Sequence[Scenario], executor: Executor) -> RunData:
+    tables = run.tables
+    nodes = tables.row_count("replay_nodes") if "replay_nodes" in tables else 0
+    unread = RunData(run.summary, replace(tables, in_memory={}))
+    executor.prepare(task_bytes=0)
+    (entries,) = executor.map(
+        partial(_predict, scenarios), [unread], "Predicting", is_large=nodes > _MOST_NODES_HERE
+    )
+    return amended(run, what_if=entries)
+
+
+def answer(run: RunData, options: Options, executor: Executor) -> RunData:
+    """Return the run with the answers to these flags in its summary and its tables."""
+    if options.what_if:
+        run = _with_predictions(run, options.what_if, executor)
+    if options.subtimerange:
+        run = _with_subranges(run, options.subtimerange, executor)
+    stored = asdict(run.record.inputs)
+    amounts = {name: getattr(options, name) or value for name, value in stored.items()}
+    return amended(run, inputs=Inputs(**amounts))
