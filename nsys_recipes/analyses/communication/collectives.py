@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array, Rows, groups, joined_rows, pair_key, split_key, sums
-from ...label.alignment.collectives import MessagePairs
+from ...label.alignment.messages import MessagePairs
 from ...label.groups.communicators import PAIR
 from ...label.matching.batches import CallBatch, MessageBatch, Series
 from ...label.matching.waits import Waited

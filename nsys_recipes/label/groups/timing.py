@@ -5,8 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...common.decisions import at_least, at_most, deciding
+from ...trace.model import NONE
 from ...trace.scratch import Stored
-from ..alignment.likeness import Likeness, Timed, likeness
+from ..alignment.membership import Likeness, likeness
+from ..alignment.pairings import USUAL_CLOCK_ERROR_NS
+from ..alignment.sequences import Sequence
 from ..endpoints.traffic import Sorted
 
 # If the clocks can be any distance apart, chance has more room.
@@ -17,9 +21,6 @@ _ALIKE_SCATTERS = 5
 
 # Between clocks, ends must agree this well. On real networks they do to tens of microseconds.
 _MOST_SCATTER_NS = 1_000_000
-
-# Clocks that are kept in time are this close.
-USUAL_CLOCK_ERROR_NS = 2_000_000
 
 # A group's ranks follow a stride. After this many strangers in a row, no more are looked for.
 _MOST_MISSES = 32
@@ -37,10 +38,12 @@ class Candidate(NamedTuple):
     kernels: Stored[Sorted]
     epoch_ns: int
 
-    def calls(self) -> Timed:
-        """Read them, so that only two candidates' are ever in memory."""
+    def calls(self) -> Sequence:
+        """Read its kernels in call order, by its node's clock. Only two are in memory at a time."""
         own = self.kernels.columns("start", "end", "op", "row")
-        calls = Timed(own["start"] + self.epoch_ns, own["end"] + self.epoch_ns, own["op"])
+        start, end = own["start"] + self.epoch_ns, own["end"] + self.epoch_ns
+        unknown = np.full(len(start), NONE, np.int8)
+        calls = Sequence(start, end, own["row"], own["op"], size=unknown, number=unknown)
         return calls.take(np.argsort(own["row"], kind="stable"))
 
 
@@ -67,10 +70,15 @@ class _Search:
         self._waits_mostly = waits_mostly
         self._known: dict[tuple[int, int], Likeness | None] = {}
 
+    def _subject(self, first: _Set, second: _Set) -> str:
+        one, other = (self._candidates[each.members[0]].rank for each in (first, second))
+        return f"Whether ranks {one} and {other} share a communicator without an ID"
+
     def _likeness(self, first: _Set, second: _Set) -> Likeness | None:
         pair = first.members[0], second.members[0]
         if pair not in self._known:
-            self._known[pair] = likeness(*(self._candidates[index].calls() for index in pair))
+            with deciding(self._subject(first, second)):
+                self._known[pair] = likeness(*(self._candidates[index].calls() for index in pair))
         return self._known[pair]
 
     def _ranks(self, joined: _Set) -> set[int]:
@@ -86,24 +94,30 @@ class _Search:
         clock_is_right = first.report == second.report or (
             first.clock == second.clock and fit.run_together
         )
-        clocks_are_near = fit.run_together or fit.distance_ns <= USUAL_CLOCK_ERROR_NS
+        clocks_are_near = fit.run_together or at_most(
+            "distance between their ends in ns", fit.distance_ns, USUAL_CLOCK_ERROR_NS
+        )
         may_be_far = first.clock != second.clock and not self._has_stages
-        may_be_far &= fit.pairs >= _FEWEST_PAIRS_ON_FAR_CLOCKS
+        may_be_far = may_be_far and at_least(
+            "count of pairs", fit.pairs, _FEWEST_PAIRS_ON_FAR_CLOCKS
+        )
         if clock_is_right or not (clocks_are_near or may_be_far):
             return False
-        if fit.scatter_ns > _MOST_SCATTER_NS:
+        if not at_most("scatter of their ends in ns", fit.scatter_ns, _MOST_SCATTER_NS):
             return False
         if fit.end_together or self._waits_mostly:
             return fit.end_together
         if seed.scatter_ns is None:
             return clocks_are_near
-        return fit.scatter_ns <= _ALIKE_SCATTERS * seed.scatter_ns
+        ratio = fit.scatter_ns / seed.scatter_ns
+        return at_most("scatter over that within the node", ratio, _ALIKE_SCATTERS)
 
     def _fit(self, seed: _Set, other: _Set, accepts: _Test) -> Likeness | None:
         if not self._ranks(seed).isdisjoint(self._ranks(other)):
             return None
         fit = self._likeness(seed, other)
-        return fit if fit and accepts(seed, other, fit) else None
+        with deciding(self._subject(seed, other)):
+            return fit if fit and accepts(seed, other, fit) else None
 
     def _partners(self, seed: _Set, others: dict[int, _Set], accepts: _Test) -> dict[int, float]:
         """The scatter with each one that fits, the closest first."""

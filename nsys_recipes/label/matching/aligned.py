@@ -11,22 +11,26 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array, Rows, groups, pair_key
+from ...common.decisions import deciding
 from ...parallel.executor import MEMBER_SIZE, Executor
 from ...trace.model import NONE, Columns
 from ...trace.scratch import Scratch, Stored
-from ..alignment.collectives import MessagePairs, match_collectives, match_messages
+from ..alignment.collectives import rows_of_partners
+from ..alignment.messages import MessagePairs, match_messages
 from .members import MemberCalls, Sender, correspondents_of
 
 
 class ToAlign(NamedTuple):
     """A communicator's members."""
 
+    name: str
     parties: list[MemberCalls]
     slack_ns: int
     delegates: frozenset[int] = frozenset()  # the members that stand for their hosts
 
 
 class _Task(NamedTuple):
+    name: str  # of the communicator
     reference: MemberCalls
     parties: list[MemberCalls]
     are_delegates: Array
@@ -78,8 +82,13 @@ class Aligned(NamedTuple):
 
 def _align_share(scratch: Scratch, task: _Task) -> _Share:
     reference = task.reference.sequence()
-    sequences = [reference if each is task.reference else each.sequence() for each in task.parties]
-    places = match_collectives([reference, *sequences], task.slack_ns)[1:]
+    places = np.empty((len(task.parties), len(reference)), np.int32)
+    for index, member in enumerate(task.parties):
+        if member is task.reference:
+            places[index] = reference.row
+            continue
+        with deciding(f"Matching {task.name}, ranks {task.reference.rank} and {member.rank}"):
+            places[index] = rows_of_partners(reference, member.sequence(), task.slack_ns)
     is_found = places != NONE
     found = {"members": is_found.all(axis=0), "delegates": is_found[task.are_delegates].all(axis=0)}
     stored = scratch.put_rows({"place": places.ravel()})
@@ -93,7 +102,13 @@ def _tasks(communicator: ToAlign, executor: Executor) -> list[_Task]:
         return []
     are_delegates = np.array([member in communicator.delegates for member in range(len(parties))])
     return [
-        _Task(reference, parties[members], are_delegates[members], communicator.slack_ns)
+        _Task(
+            communicator.name,
+            reference,
+            parties[members],
+            are_delegates[members],
+            communicator.slack_ns,
+        )
         for members in executor.slices(len(parties), reference.size)
     ]
 
@@ -130,16 +145,17 @@ class Paired(Columns):
 class ToPair(NamedTuple):
     """A communicator that has messages."""
 
+    name: str
     senders: list[Sender]
     slack_ns: int
 
 
 def _pair(scratch: Scratch, task: ToPair) -> Stored[Paired] | None:
+    with deciding(f"Matching the messages of {task.name}"):
+        pairs = match_messages(correspondents_of(task.senders), task.slack_ns)
     routes = [
         Paired(np.full(len(sent), sender), np.full(len(sent), receiver), sent, received, size)
-        for sender, receiver, sent, received, size in match_messages(
-            correspondents_of(task.senders), task.slack_ns
-        )
+        for sender, receiver, sent, received, size in pairs
     ]
     return scratch.put(Paired.concat(routes)) if routes else None
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...common.arrays import Array, pair_key
 from ...trace.model import NONE, Columns, waits_for_all
-from ..alignment.collectives import must_meet
+from ..alignment.sequences import must_run_together
 from ..endpoints.traffic import Sorted
 from ..work import UNMATCHED
 from .batches import MessageBatch, Series
@@ -62,7 +62,7 @@ def in_collectives(series: Series[Sorted]) -> tuple[Met, Array]:
     """And how far apart the ends of each synchronising collective are."""
     ids, start, end, op = _ids(series), series.start, series.end, series.kernels.op[0]
     # Where all must meet, a start after another's end only shows the clocks' error.
-    ran_apart = ~must_meet(op) & (start.max(axis=0) > end.min(axis=0))
+    ran_apart = ~must_run_together(op) & (start.max(axis=0) > end.min(axis=0))
     awaited = np.tile(start.argmax(axis=0), (len(ids), 1))
     awaited[:, ran_apart] = last_to_start_in_time(start[:, ran_apart], end[:, ran_apart])
     wait_ns = np.minimum(np.take_along_axis(start, awaited, axis=0), end) - start

@@ -15,7 +15,8 @@ import numpy as np
 from ...common.arrays import Array
 from ...parallel.executor import MEMBER_SIZE
 from ...trace.scratch import Stored
-from ..alignment.collectives import MessagePairs, on_all_members
+from ..alignment.collectives import on_all_members
+from ..alignment.messages import MessagePairs
 from ..endpoints.operations import Messages
 from ..endpoints.traffic import Sorted
 from .aligned import Aligned, Paired

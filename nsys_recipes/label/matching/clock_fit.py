@@ -10,7 +10,8 @@ from ...common.arrays import Array, Rows, connected, percentile_of_parts
 from ...parallel.executor import Executor
 from ...trace.model import SYNCHRONISING, is_among
 from ...trace.scratch import Scratch, Stored
-from ..alignment.offsets import FINEST_NS, drift_of
+from ..alignment.offsets import drift_of
+from ..alignment.pairings import FOR_CLOCKS
 from ..groups.communicators import Communicator
 from .aligned import Aligned
 from .clocks import SLACK_NS, Clocks, Hosts
@@ -74,7 +75,7 @@ def _measure_links(scratch: Scratch, task: _Task) -> list[_Link]:
         b = second.party.sequence().take(second.places.read()["place"][calls])
         distances = a.end - b.end
         median_ns = float(np.median(distances))
-        scatter_ns = max(float(np.abs(distances - median_ns).mean()), FINEST_NS)
+        scatter_ns = max(float(np.abs(distances - median_ns).mean()), FOR_CLOCKS.finest_ns)
         offset_so_far = second.offset_ns - first.offset_ns
         drift_so_far = second.party.clock.drift - first.party.clock.drift
         link = _Link(
@@ -82,7 +83,7 @@ def _measure_links(scratch: Scratch, task: _Task) -> list[_Link]:
             second=second.host,
             distances=scratch.put_rows({"ns": distances}),
             median_ns=median_ns,
-            weight=float(np.sqrt(len(calls)) * FINEST_NS / scatter_ns),
+            weight=float(np.sqrt(len(calls)) * FOR_CLOCKS.finest_ns / scatter_ns),
             drift=float(
                 drift_of(elapsed, distances + drift_so_far * elapsed, np.array(len(calls)))
             ),
@@ -156,7 +157,7 @@ def _residual(links: list[_Link], correction: Array) -> int:
             distances = link.distances.read()["ns"]
             yield np.abs(distances - correction[link.second] + correction[link.first])
 
-    return max(int(percentile_of_parts(errors, _RESIDUAL_PERCENTILE)), FINEST_NS)
+    return max(int(percentile_of_parts(errors, _RESIDUAL_PERCENTILE)), FOR_CLOCKS.finest_ns)
 
 
 def _without_noise(offset: Array, is_unnamed: Array, links: list[_Link], residual_ns: int) -> Array:

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...common.decisions import at_most, deciding
 from ...parallel.executor import Executor
 from ...trace.model import SYNCHRONISING, is_among
 from ...trace.scratch import Scratch, Stored
+from ..alignment.pairings import USUAL_CLOCK_ERROR_NS
 from ..groups.communicators import BY_ID, PAIR, Communicator
-from ..groups.timing import USUAL_CLOCK_ERROR_NS
 from ..ranks.job import Job
 from .aligned import Aligned, Paired, ToAlign, ToPair, align_all, pair_all
 from .clock_fit import fit_clocks
@@ -40,12 +41,14 @@ class MatchedJob(NamedTuple):
 
 def _to_align(communicator: Communicator, clocks: Clocks) -> ToAlign:
     parties = [MemberCalls.of(member, clocks.of(member.rank)) for member in communicator.members]
-    return ToAlign(parties, clocks.slack_ns)
+    return ToAlign(communicator.name, parties, clocks.slack_ns)
 
 
 def _to_pair(communicator: Communicator, clocks: Clocks) -> ToPair:
     senders = senders_of(communicator, [clocks.of(each.rank) for each in communicator.members])
-    return ToPair(senders, clocks.slack_ns + clocks.unfitted_drift_ns(communicator))
+    return ToPair(
+        communicator.name, senders, clocks.slack_ns + clocks.unfitted_drift_ns(communicator)
+    )
 
 
 def _is_anonymous_pipeline(communicator: Communicator) -> bool:
@@ -100,7 +103,9 @@ class _Count(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        return self.missed <= _MOST_MISSED_SHARE * self.matched
+        return at_most(
+            "count of missed collectives", self.missed, _MOST_MISSED_SHARE * self.matched
+        )
 
 
 def _count_on_first_member(task: tuple[MemberCalls, Aligned]) -> _Count:
@@ -132,7 +137,8 @@ def _hosts_stay_together(hosts: Hosts, clocks: Clocks) -> bool:
     offsets: dict[int, list[int]] = {}
     for rank, host in hosts.of_rank.items():
         offsets.setdefault(host, []).append(clocks.offset_ns[rank])
-    return all(max(own) - min(own) <= USUAL_CLOCK_ERROR_NS for own in offsets.values())
+    spread_ns = max(max(own) - min(own) for own in offsets.values())
+    return at_most("spread of the clocks within a node in ns", spread_ns, USUAL_CLOCK_ERROR_NS)
 
 
 def match_job(
@@ -144,9 +150,14 @@ def match_job(
     )
     hosts, reports = Hosts(job), Hosts(job, by_report=True)
     matched = _match_with(hosts, shared, scratch, executor)
-    if reports.count == hosts.count or (count := _count(matched, executor)).is_whole:
+    if reports.count == hosts.count:
         return matched
-    by_report = _match_with(reports, shared, scratch, executor)
-    other_count = _count(by_report, executor)
-    is_better = other_count.matched > count.matched and other_count.is_whole
-    return by_report if is_better and _hosts_stay_together(hosts, by_report.clocks) else matched
+    with deciding("Matching with one clock for each node"):
+        count = _count(matched, executor)
+        if count.is_whole:
+            return matched
+    with deciding("Matching with one clock for each report"):
+        by_report = _match_with(reports, shared, scratch, executor)
+        other_count = _count(by_report, executor)
+        is_better = other_count.matched > count.matched and other_count.is_whole
+        return by_report if is_better and _hosts_stay_together(hosts, by_report.clocks) else matched

@@ -8,8 +8,9 @@ from ...common.arrays import Array
 from ...parallel.executor import MEMBER_SIZE
 from ...trace.model import NONE, Op, is_among
 from ...trace.scratch import Stored
-from ..alignment.collectives import Correspondent, Exchanges, Sequence
+from ..alignment.messages import Correspondent, Exchanges
 from ..alignment.offsets import drifted
+from ..alignment.sequences import Sequence
 from ..endpoints.operations import Messages
 from ..endpoints.traffic import Sorted
 from ..groups.communicators import Communicator, Member

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array
+from ...common.decisions import deciding
 from ...parallel.executor import Executor
 from ...trace.intervals import Spans, containing
 from ...trace.model import NONE, SYNCHRONISING, is_among
@@ -49,7 +50,8 @@ class _End(NamedTuple):
 
 def _offset(ends: tuple[_End, _End]) -> Offset | None:
     first, second = ends
-    return blind_offset(first.side(), second.side())
+    with deciding(f"Clocks of ranks {first.party.rank} and {second.party.rank}"):
+        return blind_offset(first.side(), second.side())
 
 
 class _ClockDomains:

@@ -6,13 +6,9 @@ from helpers import JOB, MS, analyze, found_waits, named, sql, true_waits
 
 from benchmarks.simulate import Job
 from benchmarks.synthetic import KERNEL, write_job
-from nsys_recipes.label.alignment.collectives import (
-    Correspondent,
-    Exchanges,
-    Sequence,
-    match_collectives,
-    match_messages,
-)
+from nsys_recipes.label.alignment.collectives import rows_of_partners
+from nsys_recipes.label.alignment.messages import Correspondent, Exchanges, match_messages
+from nsys_recipes.label.alignment.sequences import Sequence
 from nsys_recipes.trace.model import NONE, Op
 
 
@@ -58,7 +54,7 @@ def test_each_call_meets_itself_whatever_was_cut_or_lost(seed):
     expected = [
         [own.index(call) if call in own else NONE for call in range(60)] for own in recorded
     ]
-    assert match_collectives(sequences, slack_ns=1000).tolist() == expected
+    assert [rows_of_partners(sequences[0], own, 1000).tolist() for own in sequences] == expected
 
 
 @pytest.mark.parametrize(
@@ -72,7 +68,7 @@ def test_each_call_meets_itself_whatever_was_cut_or_lost(seed):
     ids=["size", "operation", "never together", "together now and then"],
 )
 def test_other_calls_are_not_matched(other):
-    assert (match_collectives([sequence(range(20)), other], slack_ns=1000)[1] == NONE).all()
+    assert (rows_of_partners(sequence(range(20)), other, slack_ns=1000) == NONE).all()
 
 
 def correspondent(position, messages, sizes):

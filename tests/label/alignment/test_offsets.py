@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from helpers import MS
 
-from nsys_recipes.label.alignment.collectives import Sequence
 from nsys_recipes.label.alignment.offsets import Side, blind_offset
+from nsys_recipes.label.alignment.sequences import Sequence
 from nsys_recipes.trace.model import NONE, Op
 
 ERROR = 7_000 * MS
