@@ -1,8 +1,8 @@
-"""Whether each kernel belongs to the forward pass, the backward pass or the optimizer.
+"""Assign each kernel its phase: the forward pass, the backward pass or the optimizer.
 
 Some kernels show their phase, and the others take that of the last such kernel before them. All of
 this goes by the order of launches, which is the program's own. On the GPU, a kernel of another
-stream may run much later.
+stream may run much later. Steps, roles, the tables and the replay all use this one assignment.
 """
 
 from enum import IntEnum
@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array, starts_run, which_names
-from ...trace.intervals import last_at_or_before
-from ...trace.model import NEVER, NONE, Trace, launch_times
+from ...trace.intervals import containing, last_at_or_before, union
+from ...trace.model import NEVER, NONE, Trace, at, launch_times
 from . import framework_names as names
 from .kinds import Kinds, Trait
 from .open_ranges import enclosing_name
+from .range_tree import nearest
 
 # The forward pass has a third of a step's layer kernels, or a quarter with recomputation. If other
 # threads launch less than this part, the supposed backward thread runs both passes.
@@ -40,12 +41,9 @@ class Program(NamedTuple):
     name: Array
     kinds: Kinds
     phase: Array
+    has_phases: bool  # whether the passes can be told apart
+    is_guessed: Array  # the phase is only the neighbours', and they can mislead
     updates: Array  # the place of the last kernel of each optimizer update
-
-    @property
-    def has_phases(self) -> bool:
-        """Whether any kernel's phase is known."""
-        return bool(self.phase.any())
 
     def places(self, traits: Trait) -> Array:
         """Of the kernels that have any of those traits."""
@@ -96,7 +94,7 @@ def _by_threads(trace: Trace, kinds: Kinds) -> Array:
     return np.where(thread_is_known, _marks(forward, backward), by_names)
 
 
-def phases_by_scope(trace: Trace) -> Array | None:
+def _by_scopes(trace: Trace) -> Array | None:
     """XLA's ranges carry JAX's scopes. None without those; UNKNOWN for a kernel outside them."""
     if not any(map(names.DIFFERENTIATED_SCOPE.search, trace.range_names)):
         return None
@@ -131,19 +129,75 @@ def _carried_forward(marks: Array) -> Array:
     return np.repeat(marks[changes], lengths)
 
 
-def read_program(trace: Trace, kinds: Kinds) -> Program:
-    """Order the kernels, and find their phases."""
-    row = np.argsort(launch_times(trace.kernels.launch), kind="stable").astype(np.int32)
-    name = trace.kernels.name[row]
-    by_scopes = phases_by_scope(trace)
-    marks = (_by_threads(trace, kinds) if by_scopes is None else by_scopes)[row]
-    if not ((marks == Phase.FORWARD).any() and (marks == Phase.BACKWARD).any()):
-        # Graphs can hide a whole pass. A scope then still speaks for its own kernels.
-        phase = np.zeros(len(row), np.int8) if by_scopes is None else marks
-        return Program(row, name, kinds, phase, updates=row[:0])
-    updates = _mark_updates(marks, kinds.having(Trait.OPTIMIZER)[name])
+def _in_optimizer_range(trace: Trace, range_row: Array) -> Array:
+    """Find the kernels within PyTorch's range around an update, which holds for any optimizer.
+
+    With a closure, both passes run inside that range, and it tells nothing.
+    """
+    ranges = trace.ranges
+    is_update = which_names(trace.range_names, names.OPTIMIZER_RANGE.search)[ranges.name]
+    is_node = which_names(trace.range_names, names.AUTOGRAD_RANGE.search)[ranges.name]
+    updates = union(ranges.start[is_update], ranges.end[is_update])
+    if not is_update.any() or (containing(updates, ranges.start[is_node]) != NONE).any():
+        return np.zeros(len(range_row), bool)
+    return np.asarray(at(nearest(ranges.parent, is_update), range_row) != NONE)
+
+
+def _spread(marks: Array, is_optimizer: Array) -> tuple[Array, Array]:
+    """Give every kernel a phase from the marks of both passes. Also returns `Program.updates`."""
+    marks = marks.copy()
+    updates = _mark_updates(marks, is_optimizer)
     phase = _carried_forward(marks)
     # An optimizer that runs within the backward pass ends no step: no forward pass follows it.
     forward = np.flatnonzero(starts_run(phase) & (phase == Phase.FORWARD))
-    is_followed = np.diff(np.searchsorted(forward, updates), append=len(row)) > 0
-    return Program(row, name, kinds, phase, updates[is_followed])
+    is_followed = np.diff(np.searchsorted(forward, updates), append=len(marks)) > 0
+    return phase, updates[is_followed]
+
+
+def read_program(trace: Trace, kinds: Kinds, range_row: Array) -> Program:
+    """Order a trace's kernels by their launches, and find their phases.
+
+    `range_row` has the innermost range around each kernel's launch, or NONE.
+    """
+    row = np.argsort(launch_times(trace.kernels.launch), kind="stable").astype(np.int32)
+    name = trace.kernels.name[row]
+    by_scopes = _by_scopes(trace)
+    marks = (_by_threads(trace, kinds) if by_scopes is None else by_scopes)[row]
+
+    phase, updates = np.zeros(len(row), np.int8), row[:0]
+    if (marks == Phase.FORWARD).any() and (marks == Phase.BACKWARD).any():
+        phase, updates = _spread(marks, kinds.having(Trait.OPTIMIZER)[name])
+    is_guessed = np.zeros(len(row), bool)
+    if by_scopes is not None:
+        # A scope speaks for its own kernels, even where graphs hide the other pass. It says little
+        # of those around it, as XLA runs parts of the update amid the backward pass.
+        is_guessed = marks == Phase.UNKNOWN
+        phase = np.where(is_guessed, phase, marks)
+    has_phases = bool(phase.any())
+    phase[_in_optimizer_range(trace, range_row)[row]] = Phase.OPTIMIZER
+    return Program(row, name, kinds, phase, has_phases, is_guessed, updates)
+
+
+def _is_inference(trace: Trace, program: Program, serves: bool) -> bool:
+    """Say whether a server's steps or recorded operators run, without any sign of training."""
+    training_ranges = (names.OPTIMIZER_RANGE, names.AUTOGRAD_RANGE)
+    used = [trace.range_names[index] for index in np.flatnonzero(np.bincount(trace.ranges.name))]
+    trains = (
+        program.has_phases
+        or program.kinds.having(Trait.BACKWARD | Trait.OPTIMIZER).any()
+        or any(pattern.search(name) for pattern in training_ranges for name in used)
+    )
+    has_operators = any(name.startswith("aten::") for name in trace.range_names)
+    return not trains and (serves or has_operators)
+
+
+def phases_to_report(trace: Trace, program: Program, serves: bool) -> Array:
+    """Return the program's phases in the order of the trace's kernels, with no guesses.
+
+    Inference is all forward. `serves` says that the steps are a server's forward passes.
+    """
+    if _is_inference(trace, program, serves):
+        return np.full(len(program.row), Phase.FORWARD, np.int8)
+    phase = np.empty(len(program.row), np.int8)
+    phase[program.row] = program.phase * ~program.is_guessed
+    return phase

@@ -5,17 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...common.arrays import Array, Rows, batches, combinations, which_names
+from ...common.arrays import Array, Rows, batches, combinations
 from ...common.vocabulary import CLASSES
-from ...trace.intervals import containing, union
 from ...trace.model import NONE, Columns, Kernels, Trace, at
 from ...trace.scratch import Scratch, Stored
-from . import framework_names as names
 from .classes import class_of
-from .kinds import Trait
 from .open_ranges import innermost_open
-from .phases import Phase, Program, phases_by_scope
-from .range_tree import RangeTree, TreeRows, nearest
+from .phases import Program, phases_to_report
+from .range_tree import RangeTree, TreeRows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +24,13 @@ class Purposes(Columns):
     phase: Array  # index into PHASES
     kernel_class: Array  # index into CLASSES
     communicates: Array  # by its name
+
+
+class LaunchRows(NamedTuple):
+    """The first two columns of `Purposes`, which the phases are read from."""
+
+    range_row: Array
+    operator_row: Array
 
 
 def _launch_rows(trace: Trace, tree: RangeTree, kernels: Kernels) -> tuple[Array, Array]:
@@ -42,13 +46,14 @@ def _launch_rows(trace: Trace, tree: RangeTree, kernels: Kernels) -> tuple[Array
     return range_row, at(tree.rows.inner_operator, rows)
 
 
-def _rows(trace: Trace, tree: RangeTree) -> tuple[Array, Array]:
+def find_launch_rows(trace: Trace, tree: RangeTree) -> LaunchRows:
+    """Find the range and the operator in which each kernel was launched."""
     kernels = trace.kernels
     range_row = np.full(len(kernels), NONE, np.int32)
     operator_row = np.full(len(kernels), NONE, np.int32)
     for part in batches(len(kernels) if len(trace.ranges) else 0):
         range_row[part], operator_row[part] = _launch_rows(trace, tree, kernels.take(part))
-    return range_row, operator_row
+    return LaunchRows(range_row, operator_row)
 
 
 def _classes(trace: Trace, operator_row: Array) -> Array:
@@ -63,45 +68,14 @@ def _classes(trace: Trace, operator_row: Array) -> Array:
     return kernel_class
 
 
-def _of_program(trace: Trace, program: Program) -> Array:
-    """XLA runs parts of the update amid the backward pass, so there only a scope tells a phase."""
-    if (by_scope := phases_by_scope(trace)) is not None:
-        return by_scope
-    phase = np.zeros(len(trace.kernels), np.int8)
-    phase[program.row] = program.phase
-    return phase
-
-
-def _phases(trace: Trace, program: Program, range_row: Array, serves: bool) -> Array:
-    """As the program shows them. PyTorch's range around an update also holds for any optimizer.
-
-    With no sign of training, a server's kernels run forward, and so do recorded operators.
-    """
-    phase, ranges = _of_program(trace, program), trace.ranges
-    is_update = which_names(trace.range_names, names.OPTIMIZER_RANGE.search)[ranges.name]
-    is_node = which_names(trace.range_names, names.AUTOGRAD_RANGE.search)[ranges.name]
-    trains = phase.any() or is_update.any() or is_node.any()
-    trains = trains or program.kinds.having(Trait.BACKWARD | Trait.OPTIMIZER).any()
-    has_operators = any(name.startswith("aten::") for name in trace.range_names)
-    if not trains and (serves or has_operators):
-        phase[:] = Phase.FORWARD
-
-    # With a closure, both passes run inside that range, and it tells nothing.
-    updates = union(ranges.start[is_update], ranges.end[is_update])
-    if is_update.any() and (containing(updates, ranges.start[is_node]) == NONE).all():
-        phase[at(nearest(ranges.parent, is_update), range_row) != NONE] = Phase.OPTIMIZER
-    return phase
-
-
-def find_purposes(trace: Trace, tree: RangeTree, program: Program, serves: bool) -> Purposes:
+def find_purposes(trace: Trace, rows: LaunchRows, program: Program, serves: bool) -> Purposes:
     """Label each kernel. `serves` says that the steps are forward passes.
 
     A flag can still make any kernel count as compute, so none gets the class `communication` yet.
     """
-    range_row, operator_row = _rows(trace, tree)
-    phase = _phases(trace, program, range_row, serves)
+    phase = phases_to_report(trace, program, serves)
     communicates = program.kinds.communicates[trace.kernels.name]
-    return Purposes(range_row, operator_row, phase, _classes(trace, operator_row), communicates)
+    return Purposes(*rows, phase, _classes(trace, rows.operator_row), communicates)
 
 
 class StoredPurposes(NamedTuple):

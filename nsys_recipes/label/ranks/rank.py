@@ -13,7 +13,7 @@ from ..endpoints.pending import Pending, find_pending
 from ..endpoints.traffic import Traffic, store_traffic
 from ..kernels.kinds import Kinds
 from ..kernels.phases import read_program
-from ..kernels.purposes import StoredPurposes, find_purposes
+from ..kernels.purposes import StoredPurposes, find_launch_rows, find_purposes
 from ..kernels.range_tree import RangeTree
 from ..steps import FoundSteps, Steps, find_steps
 
@@ -88,9 +88,13 @@ def scan_trace(
 ) -> Scan:
     """Infer all that one rank's trace can tell alone. What has a row per kernel is stored."""
     kinds = Kinds.of(trace.kernel_names, options.comm_pattern)
-    program = read_program(trace, kinds)
+    tree = RangeTree.of(trace)
+    rows = find_launch_rows(trace, tree)
+    program = read_program(trace, kinds, rows.range_row)
     with deciding(f"Steps of {source.label}, GPU {trace.origin.device}"):
         found, steps_for_roles = find_steps(trace, program, options.name)
+    purposes = StoredPurposes.of(find_purposes(trace, rows, program, found.serves), tree, scratch)
+    del tree, rows  # they are large, and stored now
     traffic = find_traffic(trace, program, steps_for_roles.spans)
     work = [part for part in trace.gpu_work if len(part)]
     recording = Recording(
@@ -105,6 +109,4 @@ def scan_trace(
         doubtful=Events(trace.doubtful.start.copy(), trace.doubtful.end.copy()),
         pending=find_pending(trace, program, traffic, steps_for_roles),
     )
-    tree = RangeTree.of(trace)
-    purposes = StoredPurposes.of(find_purposes(trace, tree, program, found.serves), tree, scratch)
     return Scan(recording, found, store_traffic(traffic, scratch), purposes)

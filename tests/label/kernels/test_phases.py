@@ -3,11 +3,14 @@ from helpers import ALL_REDUCE, AUTOGRAD, GEMM, MAIN, export, scripted, trace_of
 
 from nsys_recipes.label.kernels.kinds import Kinds
 from nsys_recipes.label.kernels.phases import read_program
+from nsys_recipes.label.kernels.purposes import find_launch_rows
+from nsys_recipes.label.kernels.range_tree import RangeTree
 
 
 def phases(path):
     trace = trace_of(path)
-    program = read_program(trace, Kinds.of(trace.kernel_names, ()))
+    rows = find_launch_rows(trace, RangeTree.of(trace))
+    program = read_program(trace, Kinds.of(trace.kernel_names, ()), rows.range_row)
     return "".join("?FBO"[phase] for phase in program.phase)
 
 
