@@ -12,14 +12,23 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 Sink = Callable[[str], None]
 
+_LEAST_WITHOUT_DECIMALS = 1000
+
 _sink: ContextVar[Sink | None] = ContextVar("sink", default=None)
-_subject: ContextVar[str | None] = ContextVar("subject", default=None)
+
+
+class _Subject(NamedTuple):
+    name: str
+    logged: set[str]  # several rules can make the same comparison, and it is logged once
+
+
+_subject: ContextVar[_Subject | None] = ContextVar("subject", default=None)
 
 
 @contextmanager
@@ -41,7 +50,15 @@ def logging_to(sink: Sink | None) -> Iterator[None]:
 @contextmanager
 def deciding(subject: str | None) -> Iterator[None]:
     """Name what the comparisons within the block are about. None keeps them out of the log."""
-    with _set_to(_subject, subject):
+    with _set_to(_subject, _Subject(subject, set()) if subject else None):
+        yield
+
+
+@contextmanager
+def turning_to(part: str) -> Iterator[None]:
+    """Narrow the present subject to one part of it, such as one of several candidates."""
+    subject = _subject.get()
+    with deciding(subject and f"{subject.name}, {part}"):
         yield
 
 
@@ -59,12 +76,14 @@ def log(lines: Iterable[str]) -> None:
 
 def note(text: str) -> None:
     """Log something about the present subject that is no comparison, such as the outcome."""
-    if subject := _subject.get():
-        log([f"{subject}: {text}"])
+    subject = _subject.get()
+    if subject and are_logged() and text not in subject.logged:
+        subject.logged.add(text)
+        log([f"{subject.name}: {text}"])
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if float(value).is_integer() else f"{value:,.4g}"
+    return f"{value:.4g}" if abs(value) < _LEAST_WITHOUT_DECIMALS else f"{value:,.0f}"
 
 
 def _compare(

@@ -30,7 +30,7 @@ from ..bundle.tables import DETAILS, EXTENTS, RunTables
 from ..bundle.writing.rank_parts import joined_files
 from ..bundle.writing.tables import write_tables
 from ..common.arrays import Array, Rows
-from ..common.decisions import deciding
+from ..common.decisions import deciding, note
 from ..common.records import to_json
 from ..findings.summary import summarise
 from ..label.job import LabelledJob
@@ -111,6 +111,7 @@ def _conclude(
     """
     with deciding("Replay"):
         replay = replay_job(labelled, replayed, graphs)
+        note(f"refused, as {replay.record.reason}" if replay.record.reason else "accepted")
     path = {name: getattr(RunTables, name).checked(table) for name, table in replay.path.items()}
     measured = replace(measured, tables={**measured.tables, **path})
     if replay.predictor:

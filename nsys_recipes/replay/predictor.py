@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ..bundle.summary import WhatIf
+from ..common.decisions import at_most
 from ..common.scenarios import Scenario
 from .changes import as_peers, scaled, with_work
 from .engine import Durations, Engine
@@ -56,7 +57,10 @@ class Predictor:
             return list(gains_ns)
         at_best_ns = self._gains_ns([case._replace(keeps_slack=False) for case in cases])
         most_ns = MOST_UNEXPLAINED * self.unchanged.step_ns
-        return [ns if best - ns <= most_ns else None for ns, best in zip(gains_ns, at_best_ns)]
+        return [
+            ns if at_most("gain in ns that slack holds back", best - ns, most_ns) else None
+            for ns, best in zip(gains_ns, at_best_ns)
+        ]
 
     @cached_property
     def _passes(self) -> Passes:

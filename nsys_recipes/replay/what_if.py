@@ -4,6 +4,7 @@ from functools import cached_property
 
 from ..bundle.outcome import RunData
 from ..bundle.summary import WhatIf
+from ..common.decisions import deciding
 from ..common.scenarios import Scenario
 from .graph import Graph
 from .predictor import Predictor, refused
@@ -26,4 +27,6 @@ class Predictions:
             return refused(scenario, "the bundle is older than the replay; run the recipe again")
         if record.replay.reason:
             return refused(scenario, record.replay.reason)
-        return self._predictor.what_if(scenario, [each.rank for each in record.stragglers or ()])
+        stragglers = [each.rank for each in record.stragglers or ()]
+        with deciding(f"Scenario {scenario.text}"):
+            return self._predictor.what_if(scenario, stragglers)

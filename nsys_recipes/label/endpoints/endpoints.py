@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array, groups, pair_key, renumber, which_names
+from ...common.decisions import above, at_least, turning_to
 from ...trace.intervals import Spans, containing
 from ...trace.model import NEVER, NONE, Events, Group, Kernels, Op, Trace, is_among
 from ..kernels.framework_names import RANGE_PATTERNS
@@ -221,13 +222,15 @@ class _Evidence:
         for role, names in reversed(self._range_by_role.items()):
             inside = unclaimed & (names[rows] != NONE)
             unclaimed &= ~inside
-            if inside.mean() > _STRAY_SHARE:
+            what = f"share of calls in ranges of {role}"
+            if inside.any() and above(what, inside.mean(), _STRAY_SHARE):
                 first_range = self._trace.range_names[names[rows][inside][0]]
                 candidates.append((inside.mean(), Implied(role, first_range)))
         if len(candidates) != 1:
             return None
         share, implied = candidates[0]
-        return implied if share >= _MAJORITY else None
+        what = f"share of calls in ranges of {implied.role}"
+        return implied if at_least(what, share, _MAJORITY) else None
 
     def endpoint(self, rows: Array, messages: Messages) -> Endpoint:
         """The endpoint that has these kernels and messages."""
@@ -248,22 +251,27 @@ class _Evidence:
         place = "graph" if self._stream[first] == _IN_GRAPH else f"stream{self._stream[first]}"
         traffic = "tiny" if behaviour.tiny else KIND_NAMES[kind]
         rule = ALL_RULES[self._rule[first]]
+        name = group.key if group else f"{place}/{traffic}"
+        with turning_to(name):
+            by_ranges = self._implied_by_ranges(typical)
         return Endpoint(
             group=group,
-            name=group.key if group else f"{place}/{traffic}",
+            name=name,
             behaviour=behaviour,
             streams=tuple(np.unique(self.kernels.stream[rows]).tolist()),
             library=Implied(rule.role, rule.library) if rule.role else None,
-            ranges=self._implied_by_ranges(typical),
+            ranges=by_ranges,
         )
 
 
 def _with_siblings(endpoints: list[Endpoint]) -> tuple[Endpoint, ...]:
     anonymous = [each.behaviour for each in endpoints if not each.group]
-    return tuple(
-        each if each.group else each._replace(behaviour=beside_siblings(each.behaviour, anonymous))
-        for each in endpoints
-    )
+
+    def completed(endpoint: Endpoint) -> Endpoint:
+        with turning_to(endpoint.name):
+            return endpoint._replace(behaviour=beside_siblings(endpoint.behaviour, anonymous))
+
+    return tuple(each if each.group else completed(each) for each in endpoints)
 
 
 def find_traffic(trace: Trace, program: Program, steps: Spans) -> FoundTraffic:

@@ -4,6 +4,7 @@ Blocking calls run on the caller's stream. Those that overlap the backward pass 
 communicator's own, and alone they look like the reduction of gradients.
 """
 
+from ...common.decisions import at_least, at_most
 from ...trace.model import Op
 from .behaviour import Behaviour
 
@@ -24,7 +25,9 @@ def _mirrors(seen: Behaviour, tp: Behaviour) -> bool:
     lacks_backward = _ABOUT_EQUAL * tp.backward_calls < tp.forward_calls
     factor = _ROUGHLY_EQUAL if lacks_backward else _ABOUT_EQUAL
     fewer, more = sorted((seen.backward_calls, tp.forward_calls))
-    return seen.ops <= tp.ops and more <= factor * fewer
+    return seen.ops <= tp.ops and at_most(
+        "the greater of its backward and a sibling's forward calls", more, factor * fewer
+    )
 
 
 def _may_sum_norms(seen: Behaviour, tp: Behaviour) -> bool:
@@ -36,8 +39,13 @@ def _may_sum_norms(seen: Behaviour, tp: Behaviour) -> bool:
 def beside_siblings(seen: Behaviour, siblings: list[Behaviour]) -> Behaviour:
     """With what the rank's other endpoints without an ID add."""
     if seen.reductions and seen.forward_calls:
-        return seen._replace(may_be_mixed=seen.at_attention >= _SOME_AT_ATTENTION)
-    if seen.runs_in_forward or seen.tiny or seen.at_fsdp_copy >= _AT_FSDP_COPY:
+        is_mixed = at_least(
+            "share of calls next to attention", seen.at_attention, _SOME_AT_ATTENTION
+        )
+        return seen._replace(may_be_mixed=is_mixed)
+    if seen.runs_in_forward or seen.tiny:
+        return seen
+    if at_least("share of calls next to FSDP's copies", seen.at_fsdp_copy, _AT_FSDP_COPY):
         return seen
     like_tp = [each for each in siblings if each.reductions and each.forward_calls]
     mirrors_forward = any(_mirrors(seen, tp) for tp in like_tp)

@@ -11,6 +11,7 @@ edges of a model, such as those of the embedding and the loss.
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from ...common.decisions import above, at_least, at_most, below
 from ...common.vocabulary import PARALLELISMS
 from ...trace.model import Op
 from ..endpoints.behaviour import Behaviour
@@ -73,6 +74,14 @@ _GATHERS_TWICE = 1.8
 # Activations have a size or two. Weights have more: the embedding's, a layer's, the last norm's.
 _SIZES_OF_WEIGHTS = 3
 
+# What --verbose calls the measures of a `Behaviour`.
+_PER_STEP = "count of calls in a step"
+_IN_FORWARD = "share of its traffic in the forward pass"
+_INTERLEAVED = "share of calls with a matrix product before the next"
+_BLOCKING = "share of calls with no matrix product beside them"
+_AT_ATTENTION = "share of calls next to attention"
+_AROUND_LAYERS = "share of stretches between calls that hold a layer"
+
 
 class Clue(NamedTuple):
     """`why` is shown to the user as evidence. A clue that only rules a role out has no words."""
@@ -118,12 +127,14 @@ class Case(NamedTuple):
 
 
 def _moves_tensors(seen: Behaviour) -> bool:
-    is_large = seen.largest_bytes is None or seen.largest_bytes >= _LEAST_TENSOR_BYTES
-    return seen.op == Op.ALL_REDUCE and is_large
+    return seen.op == Op.ALL_REDUCE and (
+        seen.largest_bytes is None
+        or at_least("largest size in bytes", seen.largest_bytes, _LEAST_TENSOR_BYTES)
+    )
 
 
 def _could_be_a_loss(seen: Behaviour) -> bool:
-    return not seen.sized and (seen.per_step or 0) <= 1
+    return not seen.sized and at_most(_PER_STEP, seen.per_step or 0, 1)
 
 
 def reduces_in_forward(seen: Behaviour) -> bool:
@@ -131,9 +142,9 @@ def reduces_in_forward(seen: Behaviour) -> bool:
     return (
         _moves_tensors(seen)
         and seen.reductions > 0
-        and (seen.forward or 0) >= _TP_FORWARD
-        and seen.forward_calls >= _FEWEST_FORWARD_REDUCTIONS
-        and seen.interleaved >= _FEW
+        and at_least(_IN_FORWARD, seen.forward or 0, _TP_FORWARD)
+        and at_least("count of forward calls", seen.forward_calls, _FEWEST_FORWARD_REDUCTIONS)
+        and at_least(_INTERLEAVED, seen.interleaved, _FEW)
     )
 
 
@@ -142,7 +153,7 @@ def _reduces_after_forward(seen: Behaviour) -> bool:
         _moves_tensors(seen)
         and seen.reductions > 0
         and seen.forward is not None
-        and seen.forward <= _NEARLY_NONE
+        and at_most(_IN_FORWARD, seen.forward, _NEARLY_NONE)
         and not _could_be_a_loss(seen)
     )
 
@@ -162,19 +173,24 @@ def reduces_beside_tp(seen: Behaviour) -> bool:
     return _reduces_after_forward(seen) and seen.may_be_tp and not mirrors_in_every_pass(seen)
 
 
+def _is_often(seen: Behaviour) -> bool:
+    if seen.per_step is None or not seen.training:
+        return True
+    return at_least(_PER_STEP, seen.per_step, _FEWEST_REDUCTIONS)
+
+
 def in_every_layer(seen: Behaviour) -> bool:
     """Without phases, as in serving: TP reduces at even distances, and the next product waits."""
-    is_often = seen.per_step is None or seen.per_step >= _FEWEST_REDUCTIONS or not seen.training
     return (
         seen.op == Op.ALL_REDUCE
         and seen.forward is None
-        and is_often
-        and seen.reductions >= _FEWEST_REDUCTIONS
-        and seen.interleaved >= _HALF
-        and seen.uneven < _EVEN
+        and _is_often(seen)
+        and at_least("count of reductions", seen.reductions, _FEWEST_REDUCTIONS)
+        and at_least(_INTERLEAVED, seen.interleaved, _HALF)
+        and below("share of the matrix products in long stretches", seen.uneven, _EVEN)
         and not absent_for_long(seen)
-        and seen.blocking >= _TP_BLOCKING
-        and seen.gathers < _GATHERS_TWICE * seen.reductions
+        and at_least(_BLOCKING, seen.blocking, _TP_BLOCKING)
+        and below("gathers for each reduction", seen.gathers / seen.reductions, _GATHERS_TWICE)
     )
 
 
@@ -184,7 +200,9 @@ def absent_for_long(seen: Behaviour) -> bool:
         _moves_tensors(seen)
         and seen.forward is None
         and seen.reductions > 0
-        and (seen.longest_stretch or 0) >= _FORWARD_SHARE
+        and at_least(
+            "longest part of a step without a call", seen.longest_stretch or 0, _FORWARD_SHARE
+        )
         and seen.training
         and not _could_be_a_loss(seen)
     )
@@ -196,15 +214,22 @@ def around_attention(seen: Behaviour) -> bool:
     A collective in the background can land there by chance, at the same point of every layer. So
     collectives must also block.
     """
-    if seen.at_attention < _MOST:
+    if not at_least(_AT_ATTENTION, seen.at_attention, _MOST):
         return False
-    blocks_in_layers = seen.blocking >= _HALF and seen.interleaved >= _CP_INTERLEAVED
-    return seen.op != Op.ALL_REDUCE or blocks_in_layers
+    if seen.op != Op.ALL_REDUCE:
+        return True
+    return at_least(_BLOCKING, seen.blocking, _HALF) and at_least(
+        _INTERLEAVED, seen.interleaved, _CP_INTERLEAVED
+    )
 
 
 def beside_fsdp_copies(seen: Behaviour) -> bool:
     """FSDP2 packs and unpacks its buffers with kernels of its own."""
-    return seen.op == Op.ALL_REDUCE and seen.gathers > 0 and seen.at_fsdp_copy >= _NEARLY_ALL
+    return (
+        seen.op == Op.ALL_REDUCE
+        and seen.gathers > 0
+        and at_least("share of calls next to FSDP's copies", seen.at_fsdp_copy, _NEARLY_ALL)
+    )
 
 
 def _only_gathers(seen: Behaviour) -> bool:
@@ -214,19 +239,26 @@ def _only_gathers(seen: Behaviour) -> bool:
 
 def gathers_weights(seen: Behaviour) -> bool:
     """Weights can be fetched ahead of their use, and they come in many sizes."""
-    is_prefetched = seen.blocking < _HALF and not seen.may_be_tp
-    return _only_gathers(seen) and (is_prefetched or seen.recurring_sizes >= _SIZES_OF_WEIGHTS)
+    if not _only_gathers(seen):
+        return False
+    is_prefetched = below(_BLOCKING, seen.blocking, _HALF) and not seen.may_be_tp
+    return is_prefetched or at_least("count of sizes", seen.recurring_sizes, _SIZES_OF_WEIGHTS)
 
 
 def after_optimizer(seen: Behaviour) -> bool:
     """A sharded optimizer gathers the weights that it has just updated."""
-    return _only_gathers(seen) and seen.after_optimizer >= _NEARLY_ALL
+    return _only_gathers(seen) and at_least(
+        "share of calls after the optimizer", seen.after_optimizer, _NEARLY_ALL
+    )
 
 
 def unlike_tied_embeddings(seen: Behaviour) -> bool:
     """Those are a pipeline's only collective: an all-reduce or two after the backward pass."""
-    is_rare = (seen.per_step or 0) <= _MOST_EMBEDDING_REDUCTIONS
-    is_alike = seen.ops == {Op.ALL_REDUCE} and is_rare and not seen.backward_calls
+    is_alike = (
+        seen.ops == {Op.ALL_REDUCE}
+        and not seen.backward_calls
+        and at_most(_PER_STEP, seen.per_step or 0, _MOST_EMBEDDING_REDUCTIONS)
+    )
     return seen.op == Op.ALL_REDUCE and not is_alike
 
 
@@ -235,9 +267,9 @@ def one_way_between_neighbours(seen: Behaviour) -> bool:
     return (
         seen.op == Op.SEND_RECV
         and bool(seen.one_way)
-        and seen.peers <= _PP_PEERS
-        and seen.interleaved > 0
-        and seen.at_attention < _HALF
+        and at_most("count of peers", seen.peers, _PP_PEERS)
+        and above(_INTERLEAVED, seen.interleaved, 0)
+        and below(_AT_ATTENTION, seen.at_attention, _HALF)
     )
 
 
@@ -245,8 +277,10 @@ def around_experts(seen: Behaviour) -> bool:
     """Between dispatch and combine lie matrix products, but no norm and no attention."""
     return (
         seen.op in (Op.SEND_RECV, Op.ALL_TO_ALL)  # without calls, an all-to-all is SendRecv too
-        and seen.around_experts >= _EP_AROUND_EXPERTS
-        and seen.around_layers >= _EP_AROUND_LAYERS
+        and at_least(
+            "share of stretches with only products", seen.around_experts, _EP_AROUND_EXPERTS
+        )
+        and at_least(_AROUND_LAYERS, seen.around_layers, _EP_AROUND_LAYERS)
         and not (around_attention(seen) or one_way_between_neighbours(seen))
     )
 
@@ -255,9 +289,12 @@ def between_layer_stacks(seen: Behaviour) -> bool:
     """A pipeline whose calls are not recorded: whole layers lie between its exchanges."""
     return (
         seen.op == Op.SEND_RECV
-        and seen.around_layers >= _NEARLY_ALL
-        and seen.at_attention < _FEW
-        and (seen.blocking >= _HALF or (seen.forward or 0) >= _FEW)
+        and at_least(_AROUND_LAYERS, seen.around_layers, _NEARLY_ALL)
+        and below(_AT_ATTENTION, seen.at_attention, _FEW)
+        and (
+            at_least(_BLOCKING, seen.blocking, _HALF)
+            or at_least(_IN_FORWARD, seen.forward or 0, _FEW)
+        )
     )
 
 
@@ -297,7 +334,7 @@ def open_case(op: Op) -> Case:
 
 
 def clues_in(seen: Behaviour) -> list[Clue]:
-    """All that hold."""
+    """List the clues that an endpoint's behaviour gives."""
     if seen.tiny:
         # A loss over a divided vocabulary is reduced for each token, yet fits one block too.
         return [] if seen.may_be_larger else [_HOUSEKEEPING]

@@ -11,6 +11,7 @@ from itertools import chain
 
 import numpy as np
 
+from ...common.decisions import are_logged, deciding, note
 from ...common.vocabulary import title
 from ...trace.model import Op
 from ..ranks.job import Job
@@ -176,8 +177,20 @@ def verdict_of(communicator: Communicator, case: Case) -> Verdict:
     return Verdict(case.role, "medium" if is_sound else "low", "; ".join(reasons))
 
 
+def _log_clues(communicator: Communicator) -> None:
+    """Go through each member's clues once more, for --verbose."""
+    for member in communicator.members:
+        with deciding(f"Role of {communicator.name}, on rank {member.rank.number}"):
+            for clue in clues_in(member.endpoint.behaviour):
+                if clue.why:
+                    note(f"{' or '.join(sorted(clue.allows)) or 'unknown'}, as {clue.why}")
+
+
 def decide_together(job: Job, communicators: list[Communicator]) -> list[Communicator]:
-    """Give a verdict to each that has none."""
+    """Give a verdict to each communicator that has none."""
+    for communicator in communicators:
+        if are_logged() and communicator.verdict == UNSETTLED:
+            _log_clues(communicator)
     grid = _Grid(job, communicators)
     if job.coherent:
         grid.pool_tilings()

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...common.decisions import above, deciding
 from ...parallel.executor import Executor
 from ...trace.model import Op
 from ..ranks.job import Job
@@ -49,7 +50,12 @@ def _candidate(alone: Communicator) -> Candidate:
     member = alone.members[0]
     recording = member.rank.recording
     return Candidate(
-        member.rank.number, recording.clock, recording.report, member.kernels, recording.epoch_ns
+        alone.name,
+        member.rank.number,
+        recording.clock,
+        recording.report,
+        member.kernels,
+        recording.epoch_ns,
     )
 
 
@@ -74,7 +80,8 @@ def _all_wait(parts: list[Communicator]) -> bool:
     if len({len(part.members[0].kernels) for part in parts}) > 1:
         return True
     shortest_ns = reduce(np.minimum, (_candidate(part).calls().duration for part in parts))
-    return bool(np.median(shortest_ns) > _LONGEST_TINY_TRANSFER_NS)
+    with deciding(f"Whether {parts[0].name} has members that were not found"):
+        return above("its shortest kernel in ns", np.median(shortest_ns), _LONGEST_TINY_TRANSFER_NS)
 
 
 def _stream_of(parts: list[Communicator]) -> str:

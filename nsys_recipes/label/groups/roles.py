@@ -6,6 +6,7 @@ the communicators behave and lie in the grid of ranks. docs/roles.md describes e
 
 from typing import NamedTuple
 
+from ...common.decisions import deciding, note
 from ...common.errors import Notice
 from ...options import Options
 from ...parallel.executor import Executor
@@ -78,5 +79,8 @@ def assign_roles(job: Job, options: Options, executor: Executor) -> Roles:
         notices = [Notice(layout_check.CODE, message)]
     # Joining gives the names that the user has seen, so --comm-role comes after it.
     communicators = apply_comm_roles(communicators, options)
+    for each in communicators:
+        with deciding(f"Role of {each.name}"):
+            note(f"{each.role} ({each.verdict.why})")
     shape = job_shape(job, communicators, layout)
     return Roles(communicators, shape.sizes, shape.stages, notices)

@@ -30,8 +30,9 @@ _MOST_WITNESSES = 3
 
 
 class Candidate(NamedTuple):
-    """An endpoint that is still alone."""
+    """An endpoint whose communicator is not known yet."""
 
+    name: str
     rank: int
     clock: str
     report: str
@@ -71,8 +72,8 @@ class _Search:
         self._known: dict[tuple[int, int], Likeness | None] = {}
 
     def _subject(self, first: _Set, second: _Set) -> str:
-        one, other = (self._candidates[each.members[0]].rank for each in (first, second))
-        return f"Whether ranks {one} and {other} share a communicator without an ID"
+        one, other = (self._candidates[each.members[0]].name for each in (first, second))
+        return f"Whether {one} and {other} are one communicator"
 
     def _likeness(self, first: _Set, second: _Set) -> Likeness | None:
         pair = first.members[0], second.members[0]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array, starts_run, which_names
+from ...common.decisions import above
 from ...trace.intervals import containing, last_at_or_before, union
 from ...trace.model import NEVER, NONE, Trace, at, launch_times
 from . import framework_names as names
@@ -89,7 +90,10 @@ def _by_threads(trace: Trace, kinds: Kinds) -> Array:
     backward = thread_is_known & np.isin(kernels.thread, _backward_threads(trace, by_names))
     of_a_layer = thread_is_known & kinds.having(_OF_A_LAYER)[kernels.name]
     forward = of_a_layer & ~backward
-    if not backward.any() or forward.sum() <= _LEAST_FORWARD_SHARE * of_a_layer.sum():
+    if not backward.any():
+        return by_names
+    share = forward.sum() / max(of_a_layer.sum(), 1)
+    if not above("share of layer kernels off the backward thread", share, _LEAST_FORWARD_SHARE):
         return by_names
     return np.where(thread_is_known, _marks(forward, backward), by_names)
 

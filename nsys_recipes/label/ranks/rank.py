@@ -90,12 +90,15 @@ def scan_trace(
     kinds = Kinds.of(trace.kernel_names, options.comm_pattern)
     tree = RangeTree.of(trace)
     rows = find_launch_rows(trace, tree)
-    program = read_program(trace, kinds, rows.range_row)
-    with deciding(f"Steps of {source.label}, GPU {trace.origin.device}"):
+    whose = f"{source.label}, GPU {trace.origin.device}"
+    with deciding(f"Phases of {whose}"):
+        program = read_program(trace, kinds, rows.range_row)
+    with deciding(f"Steps of {whose}"):
         found, steps_for_roles = find_steps(trace, program, options.name)
     purposes = StoredPurposes.of(find_purposes(trace, rows, program, found.serves), tree, scratch)
     del tree, rows  # they are large, and stored now
-    traffic = find_traffic(trace, program, steps_for_roles.spans)
+    with deciding(f"Roles in {whose}"):
+        traffic = find_traffic(trace, program, steps_for_roles.spans)
     work = [part for part in trace.gpu_work if len(part)]
     recording = Recording(
         source=source,

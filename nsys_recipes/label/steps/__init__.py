@@ -1,5 +1,6 @@
 """Find one rank's steps: by --name, by step ranges, by what its kernels do, or by their pattern."""
 
+from ...common.decisions import note
 from ...trace.model import Trace
 from ..kernels.phases import Program
 from .by_name import agree_on_name, steps_by_name
@@ -35,6 +36,7 @@ def find_steps(trace: Trace, program: Program, name: str | None) -> tuple[FoundS
         or steps_by_pattern(trace, program)
         or FoundSteps(Steps.empty())
     )
+    note(f"{len(unaided.steps)} steps from {unaided.source}" if unaided.source else "none found")
     if name is None:
         return with_content(unaided, trace, program, updates), unaided.steps
     named = steps_by_name(trace, program.kinds, ranges, name)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...common.arrays import Array
+from ...common.decisions import above
 from .content import count_within
 from .found import Steps
 
@@ -14,7 +15,9 @@ def are_micro_batches(ranges: Steps, update_times: Array) -> bool:
     updating = np.flatnonzero(count_within(ranges, update_times))
     if len(updating) == 1:
         return len(ranges) > 1
-    return bool(len(updating) and np.median(np.diff(updating)) > 1)
+    return len(updating) > 1 and above(
+        "count of ranges for an update", np.median(np.diff(updating)), 1
+    )
 
 
 def joined(micro_batches: Steps, update_times: Array) -> Steps:

@@ -1,10 +1,12 @@
 """Steps from the order of kernels alone: the longest exact repetition of their names."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ...common.arrays import Array
+from ...common.decisions import at_least, at_most
 from ...trace.model import NEVER, Kernels, Trace
 from ..kernels.kinds import Kinds, Trait
 from ..kernels.phases import Phase, Program
@@ -63,7 +65,7 @@ def repetition(symbols: Array) -> Repetition | None:
     longest stretch without a difference is the repetition, less its last copy.
     """
     best = None
-    coverage_to_beat = _LEAST_COVERAGE * len(symbols) - 1
+    coverage_to_beat = 0
     for length in _candidate_lengths(symbols):
         differences = np.flatnonzero(symbols[length:] != symbols[:-length])
         bounds = np.concatenate([[-1], differences, [len(symbols) - length]])
@@ -75,14 +77,17 @@ def repetition(symbols: Array) -> Repetition | None:
             best = Repetition(first, length, equal // length + 1)
             if coverage_to_beat == len(symbols):
                 break
-    return best
+    least = math.floor(_LEAST_COVERAGE * len(symbols))
+    is_enough = at_least("count of kernels in an exact repetition", coverage_to_beat, least)
+    return best if is_enough else None
 
 
 def _by_graphs(trace: Trace) -> FoundSteps | None:
     """Whole graphs hide their kernels. With equally many kernels between them, each is a step."""
     graphs = trace.graphs
     kernels_between = np.diff(np.searchsorted(trace.kernels.start, graphs.start))
-    if len(graphs) < _FEWEST_GRAPHS or (kernels_between != kernels_between[0]).any():
+    are_enough = at_least("count of whole graphs", len(graphs), _FEWEST_GRAPHS)
+    if not are_enough or (kernels_between != kernels_between[0]).any():
         return None
     return FoundSteps(Steps.between(graphs.start, graphs.launch), "the repeating CUDA graph")
 
@@ -90,9 +95,10 @@ def _by_graphs(trace: Trace) -> FoundSteps | None:
 def _is_a_phase(names: Array, is_optimizer: Array) -> bool:
     """Whether this run of kernels is a long loop. One that ends with an update is a step."""
     is_outside = np.bincount(names)[names] < ITERATIONS_OF_A_PHASE
-    return (
-        bool(is_outside.mean() <= _OUTSIDE_THE_LOOP) and not is_optimizer[names[is_outside]].any()
+    is_loop = at_most(
+        "share of its kernels outside an inner loop", is_outside.mean(), _OUTSIDE_THE_LOOP
     )
+    return is_loop and not is_optimizer[names[is_outside]].any()
 
 
 def _repeating_steps(kernels: Kernels, rows: Array, fewest_names: int, kinds: Kinds) -> Steps:
@@ -109,7 +115,7 @@ def _repeating_steps(kernels: Kernels, rows: Array, fewest_names: int, kinds: Ki
             for phase in phases
         ]
         return Steps.concat(parts)
-    if len(np.unique(run)) < fewest_names:
+    if not at_least("count of names in what repeats", len(np.unique(run)), fewest_names):
         return Steps.empty()
     openers = rows[found.first :: found.length][: found.times + 1]
     edges, launch = kernels.start[openers], kernels.launch[openers]

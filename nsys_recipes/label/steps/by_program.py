@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array, groups
+from ...common.decisions import above, at_least
 from ...common.vocabulary import BY_UPDATES, FORWARD_PASS
 from ...trace.model import Trace
 from ..kernels.kinds import Trait
@@ -30,7 +31,7 @@ def _found(trace: Trace, program: Program, ends: Array, source: str) -> FoundSte
     marks = fixed_count_kernels(program)
     marks_so_far = np.searchsorted(marks, ends, side="right")
     ends = ends[np.diff(marks_so_far, append=len(marks) + 1) > 0]
-    if len(ends) < _FEWEST_ENDS:
+    if not at_least(f"count of ends of a step by {source}", len(ends), _FEWEST_ENDS):
         return None
     steps, has_lead_in = steps_ending_at(trace.kernels, program, ends)
     return FoundSteps(steps, source, has_lead_in=has_lead_in) if len(steps) else None
@@ -61,7 +62,8 @@ def _cycles(program: Program, norms: Array) -> Iterator[_Cycle]:
             continue
         usual = int(np.median(between))
         can_be_a_pass = _FEWEST_NORMS_IN_A_PASS <= usual <= _MOST_NORMS_IN_A_PASS
-        if can_be_a_pass and (between == usual).mean() >= _EQUAL_SHARE:
+        what = f"share of a recurring kernel's cycles that hold {usual} norms"
+        if can_be_a_pass and at_least(what, (between == usual).mean(), _EQUAL_SHARE):
             yield _Cycle(bool(is_of_tokens[name]), usual, norms_so_far)
 
 
@@ -89,7 +91,7 @@ def steps_by_passes(trace: Trace, program: Program) -> FoundSteps | None:
         return found and found._replace(unit=FORWARD_PASS)
     # An exact repetition is surer, unless it takes several of these cycles together.
     exact = steps_by_pattern(trace, program)
-    if exact and 2 * len(exact.steps) > len(ends):
+    if exact and above("count of exact repetitions", len(exact.steps), len(ends) / 2):
         return exact
     source = doubted("a recurring kernel", "a layer's", "embedding or sampling")
     return _found(trace, program, ends, source)

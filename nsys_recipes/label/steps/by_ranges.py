@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array
+from ...common.decisions import at_least, turning_to
 from ...trace.model import NEVER, NONE, Ranges, Trace, launch_times
 from ..kernels.kinds import Trait
 from ..kernels.phases import Program
@@ -73,8 +74,9 @@ def _whole_steps(launch_count: Array) -> Array:
     is_whole = launch_count > 0
     rows = np.flatnonzero(is_whole)
     if len(inner := rows[1:-1]):
-        outer = rows[[0, -1]]
-        is_whole[outer] = launch_count[outer] >= _WHOLE_STEP * launch_count[inner].min()
+        least = _WHOLE_STEP * launch_count[inner].min()
+        for which, row in (("first", rows[0]), ("last", rows[-1])):
+            is_whole[row] = at_least(f"count of launches in the {which}", launch_count[row], least)
     return is_whole
 
 
@@ -150,16 +152,19 @@ class RangeSteps:
         """The ranges that are named like steps and hold most work, but are no phases of the run."""
         candidates = {}
         for name in filter(_sounds_like_a_step, self.families):
-            steps, share_of_work = self.project(self.families[name])
-            if share_of_work >= _LEAST_SHARE_OF_WORK and len(steps):
-                candidates[name] = steps
+            with turning_to(f"the range {name}"):
+                steps, share = self.project(self.families[name])
+                if len(steps) and at_least("share of the launches", share, _LEAST_SHARE_OF_WORK):
+                    candidates[name] = steps
         most_steps = max(map(len, candidates.values()), default=0)
-        return {
-            name: steps
-            for name, steps in candidates.items()
-            if most_steps < ITERATIONS_OF_A_PHASE * len(steps)
-            and not holds_many_updates(steps, program, updates)
-        }
+
+        def is_too_long(name: str, steps: Steps) -> bool:
+            inner = most_steps / len(steps)
+            with turning_to(f"the range {name}"):
+                is_a_loop = at_least("count of inner steps in each", inner, ITERATIONS_OF_A_PHASE)
+                return is_a_loop or holds_many_updates(steps, program, updates)
+
+        return {name: steps for name, steps in candidates.items() if not is_too_long(name, steps)}
 
     def likeliest(self, program: Program, updates: Array) -> FoundSteps | None:
         """The longest candidate that repeats. If an update takes several, they make one step."""

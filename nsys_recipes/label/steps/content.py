@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...common.arrays import Array, which_names
+from ...common.decisions import above
 from ...common.vocabulary import FORWARD_PASS, UPDATE
 from ...trace.intervals import Spans, covered, join
 from ...trace.model import Trace, launch_times
@@ -44,9 +45,8 @@ def update_times(trace: Trace, program: Program) -> Array:
 
 def holds_many_updates(steps: Steps, program: Program, updates: Array) -> bool:
     """Whether they are too long to be steps."""
-    return program.has_phases and bool(
-        np.median(count_within(steps, updates)) > _MOST_UPDATES_IN_A_STEP
-    )
+    usual = np.median(count_within(steps, updates))
+    return program.has_phases and above("count of updates in each", usual, _MOST_UPDATES_IN_A_STEP)
 
 
 def _with_work(steps: Steps, trace: Trace, program: Program) -> Steps:

@@ -7,6 +7,7 @@ batches. Where the capture begins with a step, all steps are cut at that same sp
 import numpy as np
 
 from ...common.arrays import Array
+from ...common.decisions import above, at_most
 from ...trace.model import NEVER, Kernels
 from ..kernels.kinds import Trait
 from ..kernels.phases import Program
@@ -52,7 +53,10 @@ def _lead_in(program: Program, marks: Array, ends: Array) -> int | None:
     if np.array_equal(first_step, next_step):
         return int(first_mark - head)
     begins_the_capture = first_mark <= next_mark - ends[0] - 1
-    return 0 if begins_the_capture and len(first_step) <= _MOST_GROWTH * len(next_step) else None
+    most = _MOST_GROWTH * len(next_step)
+    if begins_the_capture and at_most("count of kernels in the first step", len(first_step), most):
+        return 0
+    return None
 
 
 def _between_places(
@@ -69,7 +73,8 @@ def _between_places(
     started = np.append(kernels.start[rows], ended[len(rows) :])
     launch = np.append(kernels.launch[rows], np.full(len(places) - len(rows), NEVER))
     gap_ns = np.median((started - ended)[: len(rows)])
-    waits_for_host = bool(gap_ns > _NOTABLE_WAIT * np.median(np.diff(ended)))
+    notable_ns = _NOTABLE_WAIT * np.median(np.diff(ended))
+    waits_for_host = above("the GPU's wait before a step in ns", gap_ns, notable_ns)
     # A kernel of another stream can start before the update is over.
     edges = ended if waits_for_host else np.maximum(started, kernels.start[program.row[places - 1]])
     return Steps.between(np.maximum.accumulate(edges), launch), waits_for_host

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array
+from ...common.decisions import below, deciding
 from ...common.vocabulary import FORWARD_PASS, KINDS_OF_SERVING_STEPS, STEP_DOUBT
 from ...trace.model import NEVER, NONE, Events
 
@@ -110,6 +111,9 @@ def agree_on_unit(found: list[FoundSteps]) -> list[FoundSteps]:
     least_ns = _PART_OF_A_WHOLE_STEP * np.median(whole_ns)
 
     def has_only_parts(rank: FoundSteps) -> bool:
-        return bool(not rank.unit and len(rank.steps) and np.median(rank.steps.duration) < least_ns)
+        if rank.unit or not len(rank.steps):
+            return False
+        with deciding(f"Steps from {rank.source}, beside other ranks' whole steps"):
+            return below("their length in ns", np.median(rank.steps.duration), least_ns)
 
     return [FoundSteps(Steps.empty()) if has_only_parts(rank) else rank for rank in found]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array
+from ...common.decisions import above
 from ...trace.model import NONE
 from .found import StepKind
 
@@ -74,10 +75,12 @@ def kinds_by_kernels(compute_ns: Array, attends_to_a_cache: Array) -> Array:
     kernel tells.
     """
     heavier_half = np.sort(compute_ns)[(len(compute_ns) - 1) // 2 :]
-    jumps = np.flatnonzero(heavier_half[1:] > _JUMP_TO_PREFILL * heavier_half[:-1])
-    if not len(jumps):
+    growth = heavier_half[1:] / heavier_half[:-1].clip(1)
+    if not above("largest jump in the steps' work", growth.max(initial=1), _JUMP_TO_PREFILL):
         return np.where(attends_to_a_cache, StepKind.DECODE, StepKind.UNKNOWN)
     heavy_kind = np.where(attends_to_a_cache, StepKind.MIXED, StepKind.PREFILL)
     if attends_to_a_cache.all():  # some kernels of that name serve both
         heavy_kind[:] = StepKind.PREFILL
-    return np.where(compute_ns > heavier_half[jumps[0]], heavy_kind, StepKind.DECODE)
+    return np.where(
+        compute_ns > heavier_half[(growth > _JUMP_TO_PREFILL).argmax()], heavy_kind, StepKind.DECODE
+    )

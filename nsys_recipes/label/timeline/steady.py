@@ -14,6 +14,7 @@ import pandas as pd
 
 from ...bundle.summary import Stall, StepsOfKind
 from ...common.arrays import SIGMA_PER_MEDIAN_DEVIATION, Array
+from ...common.decisions import above, are_logged, at_least, deciding
 from ...trace.intervals import Spans, covered
 from ..steps import SERVING_KINDS, StepKind, Steps
 
@@ -109,6 +110,13 @@ def _usual(values: pd.Series, rows: pd.DataFrame) -> pd.Series:
     return pd.Series(medians[by_rank_and_kind.ngroup()], rows.index)
 
 
+def _log_longest(rows: pd.DataFrame, factor: pd.Series, limit: pd.Series) -> None:
+    """For --verbose, hold each step against the limit for a stall, on the rank nearest to it."""
+    for step, row in (factor / limit).groupby(rows["step"]).idxmax().items():
+        with deciding(f"Whether step {step} is a stall, on rank {rows['rank'][row]}"):
+            above("its length over the usual step's", factor[row], limit[row])
+
+
 def _with_excess(rows: pd.DataFrame) -> pd.DataFrame:
     """With the columns NAME_excess for three times, and `stalled`."""
     usual = {name: _usual(rows[name], rows) for name in ("duration", "compute", "own")}
@@ -122,7 +130,10 @@ def _with_excess(rows: pd.DataFrame) -> pd.DataFrame:
         rows["kind"].isin(SERVING_KINDS), np.inf, _STALL_FACTOR_WITH_MORE_WORK
     )
     least_factor = np.where(work_grew, with_more_work, _STALL_FACTOR)
-    is_long = (factor > least_factor) & (np.log(factor) > _STALL_SIGMAS * sigma)
+    limit = np.maximum(np.exp(_STALL_SIGMAS * sigma), least_factor)
+    is_long = factor > limit
+    if are_logged():
+        _log_longest(rows, factor, limit)
     is_long_on_most = is_long.groupby(rows["step"]).transform("mean") >= _MOST
     return rows.assign(long=is_long, stalled=is_long | is_long_on_most)
 
@@ -180,7 +191,10 @@ def _stalls(rows: pd.DataFrame, ranks: dict[int, RankSteps]) -> list[tuple[Stall
     for stall, index in found:
         count = counts[stall.ranks, stall.cause]
         is_of_all = len(stall.ranks) in (0, len(ranks))
-        if not (is_of_all and count >= max(many, _FEWEST_FOR_A_RHYTHM)):
+        with deciding(f"Whether the stall in step {stall.step} is the job's rhythm"):
+            least = max(many, _FEWEST_FOR_A_RHYTHM)
+            is_rhythm = is_of_all and at_least("count of such stalls", count, least)
+        if not is_rhythm:
             stalls.append((replace(stall, recurs=count > 1 and count >= many), index))
     return sorted(stalls, key=lambda each: -each[0].length_ns)
 

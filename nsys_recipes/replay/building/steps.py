@@ -4,8 +4,10 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ...common.arrays import Array
+from ...common.decisions import above
 from ...common.text import rank_list
 from ...label.job import LabelledJob
 from ...label.matching.clocks import Clocks
@@ -66,7 +68,7 @@ def _affordable_steps(job: Job, timeline: Timeline) -> int:
         window = timeline.windows[rank.number]
         calls.append(window.steps.calls[window.steady].sum() / max(window.steady.sum(), 1))
         kernels.append(rank.recording.kernels / len(rank.steps))
-    if sum(calls) > _MOST_CALLS_OF_THE_JOB:
+    if above("count of communication kernels in a step", sum(calls), _MOST_CALLS_OF_THE_JOB):
         raise Unpredictable(
             f"a step has {sum(calls):,.0f} communication kernels, and the replay takes "
             f"{_MOST_CALLS_OF_THE_JOB:,} at most"
@@ -76,19 +78,24 @@ def _affordable_steps(job: Job, timeline: Timeline) -> int:
     return max(int(min(max(quick, 2), fitting, _MOST_STEPS)), 1)
 
 
-def _best_series(usable: Array, steady: Array, most: int, shown: int | None) -> Array:
-    """The consecutive steps of which most would count; of equals, those with the typical step."""
+def _best_series(usable: Array, steady: Array, most: int, typical: int) -> Array:
+    """Choose up to `most` consecutive usable steps, of which as many as possible count.
+
+    Of equals, a series with the typical step is best, and then one with a step that leads in.
+    """
+    steady_steps = set(steady.tolist())
+
+    def merit(series: list[int]) -> tuple[int, bool, bool]:
+        has_lead_in = len(series) > 1
+        counting = len(steady_steps.intersection(series[has_lead_in:]))
+        return counting, typical in series, has_lead_in
+
     candidates = []
-    for series in np.split(usable, np.flatnonzero(np.diff(usable) > 1) + 1):
-        length = min(most, len(series))
-        steady_so_far = np.append(0, np.cumsum(np.isin(series, steady)))
-        first = np.arange(len(series) - length + 1)
-        counting = steady_so_far[first + length] - steady_so_far[first + min(length - 1, 1)]
-        shows = np.isin(series[first + length - 1] - (shown or 0), np.arange(length))
-        score = 2 * counting + shows * (counting > 0) + (length > 1) * (counting > 0) / 2
-        candidates.append((score.max(), series[score.argmax() :][:length]))
-    score, best = max(candidates, key=lambda candidate: candidate[0])
-    return np.asarray(best if score else steady[:1])
+    for run in np.split(usable, np.flatnonzero(np.diff(usable) > 1) + 1):
+        candidates += sliding_window_view(run, min(most, len(run))).tolist()
+    best = max(candidates, key=merit)
+    counting, *_ = merit(best)
+    return np.array(best) if counting else steady[:1]
 
 
 def _edges(window: RankWindow, numbers: Array) -> Array:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ...bundle.summary import Replay, Schedule
 from ...common.arrays import BATCH_ROWS
+from ...common.decisions import above
 from ...label.groups.peers import same_work
 from ...label.job import LabelledJob
 from ...label.matching.batches import call_batches
@@ -57,14 +58,16 @@ def _judge(
     """A replay that is close still shows the critical path, however much of that is unexplained."""
     step_ns, unexplained_ns = predictor.unchanged.step_ns, predictor.unexplained_ns
     record = replace(record, step_ns=round(step_ns), unexplained_ns=round(unexplained_ns))
-    if (error := abs(step_ns / measured_ns - 1)) > _MOST_ERROR:
+    error = abs(step_ns / measured_ns - 1)
+    if above("its error on the measured step", error, _MOST_ERROR):
         reason = f"the replay with nothing changed is {error:.0%} off the measured step"
         return JobReplay(replace(record, reason=reason), {})
 
     step = typical_step(predictor, shown)
     path = critical_path(predictor, step)
     record = replace(record, path_step=int(predictor.graph.steps.number[step]))
-    if (share := unexplained_ns / measured_ns) > MOST_UNEXPLAINED:
+    share = unexplained_ns / measured_ns
+    if above("share of the step without a known cause", share, MOST_UNEXPLAINED):
         reason = f"{share:.0%} of the step is {_most_of_the_unexplained(predictor)}"
         return JobReplay(replace(record, reason=reason), path)
     record = replace(record, schedule=_schedule(predictor))

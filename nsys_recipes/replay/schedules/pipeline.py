@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from ...common.arrays import Array
+from ...common.decisions import above
 from ..changes import of_roles
 from ..engine import Durations, Times
 from ..graph import BLOCK, Unpredictable
@@ -59,7 +60,7 @@ class Pipeline:
         errors = {each: self._misfit(each, start, end) for each in (True, False)}
         self._sends_block = min(errors, key=lambda each: abs(errors[each]))
         self._error = errors[self._sends_block]
-        if abs(self._error) > _MOST_MODEL_ERROR:
+        if above("error of the model of 1F1B", abs(self._error), _MOST_MODEL_ERROR):
             raise Unpredictable(
                 f"a model of 1F1B is {abs(self._error):.0%} off the recorded pipeline, so "
                 "something else sets its pace"
