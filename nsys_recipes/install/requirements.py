@@ -18,9 +18,8 @@ REQUIRED = (
     "plotly>=5.24",
     "pyyaml>=6.0.1",
     "jinja2>=3.1",
+    "adbc-driver-sqlite>=1.2",
 )
-# Likewise. Without these, PyTorch traces and SQLite exports are read more slowly, and that is all.
-FASTER = ("msgspec>=0.18.6", "adbc-driver-sqlite>=1.2")
 # Before NumPy 2, a plain integer has 32 bits there, which nanoseconds overflow in two seconds.
 REQUIRED_ON_WINDOWS = ("numpy>=2", "psutil>=5.9")
 _REQUIRED_BY_NSYS = ("psutil",)
@@ -79,9 +78,8 @@ def check_python(python: str | None) -> str:
     needs = dict(requirement.split(">=") for requirement in required())
     for name in _REQUIRED_BY_NSYS:
         needs.setdefault(name, "0")
-    faster = dict(requirement.split(">=") for requirement in FASTER)
     try:
-        words = [python, "-c", _PROBE, *needs, *faster]
+        words = [python, "-c", _PROBE, *needs]
         found = json.loads(subprocess.run(words, capture_output=True, cwd="/").stdout)
     except (OSError, ValueError):
         return f"{python} does not run. Put a working Python 3.10 or newer first on PATH."
@@ -89,11 +87,7 @@ def check_python(python: str | None) -> str:
     will_run = f"nsys will run {python}"
     if numbers(found["python"]) < _OLDEST_PYTHON:
         return f"{will_run}, which is Python {found['python']}. Put 3.10 or newer first on PATH."
-    verdict = f"{will_run}, which has all that the recipes need."
     if lacking := _lacking(needs, found):
         command = pip_command(python, lacking)
-        verdict = f"{will_run}, which lacks some packages. Add them with:\n    {command}"
-    if lacking := _lacking(faster, found):
-        command = pip_command(python, lacking)
-        verdict += f"\nTo read PyTorch traces and SQLite exports twice as fast:\n    {command}"
-    return verdict
+        return f"{will_run}, which lacks some packages. Add them with:\n    {command}"
+    return f"{will_run}, which has all that the recipes need."

@@ -126,7 +126,6 @@ def test_user_install_names_what_python_lacks(tmp_path, monkeypatch):
     assert re.search(
         rf"{tmp_path}/bare/bin/python3? -m pip install 'numpy>=1.26' .* psutil\n", said
     )
-    assert re.search(r"twice as fast:\n.* install 'msgspec>=.*' 'adbc-driver-sqlite>=", said)
 
 
 def test_a_python_without_the_dependencies_gets_the_remedy():
@@ -148,7 +147,6 @@ def test_facts_that_stand_in_two_files_agree():
     on_windows = [f"{each}; sys_platform == 'win32'" for each in requirements.REQUIRED_ON_WINDOWS]
     assert re.findall(r'"(.*?)"', declared[1]) == [
         *requirements.REQUIRED,
-        *requirements.FASTER,
         *on_windows,
         "nbformat>=5.9",
     ]

@@ -1,4 +1,4 @@
-"""With ADBC or without, and on any number of threads, a database must read the same."""
+"""Whatever types a column holds, and on any number of threads, a database reads the same."""
 
 from pathlib import Path
 
@@ -10,15 +10,10 @@ from nsys_recipes.trace.model import NEVER
 from nsys_recipes.trace.nsys.export import sqlite
 
 
-@pytest.fixture(params=["adbc", "standard library"])
-def driver(request, monkeypatch):
-    if request.param == "adbc":
-        pytest.importorskip("adbc_driver_sqlite", reason="needs adbc")
-    else:
-        monkeypatch.setattr(sqlite, "is_installed", lambda _: False)
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
     monkeypatch.setattr(sqlite, "_BATCH_ROWS", 5)
     monkeypatch.setattr(sqlite, "_ADBC_OPTIONS", dict.fromkeys(sqlite._ADBC_OPTIONS, "2"))
-    return request.param
 
 
 def database(cells, threads, ids=None):
@@ -30,7 +25,7 @@ def database(cells, threads, ids=None):
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("odd", ["7.9", "'7 things'", "7", "x'37'"])
 @pytest.mark.parametrize("place", [0, 4, 11])
-def test_integers_of_any_type(driver, threads, odd, place):
+def test_integers_of_any_type(threads, odd, place):
     numbers = [NEVER, NEVER, NEVER, *range(2**62, 2**62 + 9)]
     cells = ["NULL" if number == NEVER else number for number in numbers]
     numbers[place], cells[place] = 7, odd
@@ -39,20 +34,14 @@ def test_integers_of_any_type(driver, threads, odd, place):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_text_after_nulls_and_among_gaps(driver, threads):
+def test_text_after_nulls_and_among_gaps(threads):
     cells = ["NULL"] * 7 + ["'é'", "''", "x'ff00'", "12"]
     ids = [-(2**62), *range(9), 2**63 - 1]
     found = database(cells, threads, ids).text("t", "v").to_pylist()
     assert found == [None] * 7 + ["é".encode(), b"", b"\xff\0", b"12"]
 
 
-def test_a_real_export(driver, sample, monkeypatch):
+def test_a_real_export(sample, monkeypatch):
     monkeypatch.setattr(sqlite, "_BATCH_ROWS", 1000)
     monkeypatch.setattr(sqlite, "_ADBC_OPTIONS", dict.fromkeys(sqlite._ADBC_OPTIONS, "100"))
-    answers = []
-    ask = sqlite.Database._by_adbc
-    monkeypatch.setattr(
-        sqlite.Database, "_by_adbc", lambda *given: answers.append(ask(*given)) or answers[-1]
-    )
     assert_same(analyze(SAMPLE, export_dir="cache"), sample)
-    assert {answer is not None for answer in answers} == {driver == "adbc"}

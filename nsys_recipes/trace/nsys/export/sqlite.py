@@ -1,23 +1,20 @@
-"""Columns of an SQLite file, a batch of rows at a time and on several threads.
+"""Read columns of an SQLite file, a batch of rows at a time and on several threads.
 
-ADBC's driver fills arrays without a Python object for each value, but it may be absent, and it
-refuses a column of mixed types. Then the standard library gives the same, at half the speed.
+ADBC's driver fills arrays without a Python object for each value. It wants one type in a column,
+which SQLite does not enforce, so every column is cast.
 """
 
 import math
 from collections.abc import Iterator
-from contextlib import closing
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from ....common.arrays import Array
-from ....common.plugins import is_installed
-from ....parallel.cores import in_threads
+from ....parallel.threads import in_threads
 from ...model import NEVER
 
 # Few enough for several threads' batches to take little memory.
@@ -56,17 +53,9 @@ class Database:
         self._columns: dict[str, list[str]] = {}
         self._counts: dict[str, int] = {}
 
-    def _rows(self, query: str) -> list[Any]:
-        import sqlite3  # late: see `open_tables`
-
-        with closing(sqlite3.connect(self._address, uri=True)) as connection:
-            return connection.execute(query).fetchall()
-
-    def _by_adbc(self, query: str, kind: pa.DataType) -> pa.Table | None:
-        """None unless it gives that type in all columns."""
-        if not is_installed("adbc_driver_sqlite"):
-            return None
-        import adbc_driver_manager as adbc
+    def _query(self, query: str) -> pa.Table:
+        """Run a query. Raises OSError, or one of Arrow's errors, if the file is damaged."""
+        import adbc_driver_manager as adbc  # late, as most runs read no SQLite
         import adbc_driver_sqlite
 
         try:
@@ -79,23 +68,26 @@ class Database:
                 statement.set_sql_query(query)
                 stream, _ = statement.execute_query()
                 with pa.RecordBatchReader.from_stream(stream) as reader:
-                    table = reader.read_all()
-        except (adbc.Error, pa.ArrowInvalid, OSError, ValueError):
-            return None
-        return table if all(each == kind for each in table.schema.types) else None
+                    return reader.read_all()
+        except adbc.Error as error:
+            first_line = str(error).partition("\n")[0]
+            raise OSError(first_line.rpartition(": ")[2]) from None
+
+    def _one_row(self, query: str) -> list[int]:
+        return [column[0].as_py() for column in self._query(query).columns]
 
     def columns(self, table: str) -> list[str]:
         """Empty if there is no such table."""
         if table not in self._columns:
-            described = self._rows(f'PRAGMA table_info("{table}")')
-            self._columns[table] = [name for _, name, *_ in described]
+            described = self._query(f"SELECT name FROM pragma_table_info('{table}')")
+            self._columns[table] = described["name"].to_pylist()
         return self._columns[table]
 
     def count(self, table: str) -> int:
         """Counting reads the whole table, so it is done once."""
         if table not in self._counts:
             exists = bool(self.columns(table))
-            self._counts[table] = exists and self._rows(f'SELECT count(*) FROM "{table}"')[0][0]
+            self._counts[table] = exists and self._one_row(f'SELECT count(*) FROM "{table}"')[0]
         return int(self._counts[table])
 
     def _batches(self, table: str) -> list[_Batch]:
@@ -104,21 +96,14 @@ class Database:
         if not parts:
             return []
         ends = f'SELECT (SELECT min(rowid) FROM "{table}"), (SELECT max(rowid) FROM "{table}")'
-        ((first, last),) = self._rows(ends)
+        first, last = self._one_row(ends)
         step = (last - first) // parts + 1
         starts = range(first, last + 1, step)
         return [_Batch(table, start, min(start + step - 1, last)) for start in starts]
 
     def _integers(self, columns: list[str], batch: _Batch) -> list[Array]:
-        """Without ADBC, SQLite joins each column into one string, which NumPy then parses."""
-        quoted = [f'"{column}"' for column in columns]
-        table = self._by_adbc(batch.query(", ".join(quoted)), pa.int64())
-        if table is not None:
-            return [values.fill_null(NEVER).to_numpy() for values in table.columns]
-        cells = (f"ifnull(CAST({name} AS INTEGER), {NEVER}) AS {name}" for name in quoted)
-        joined = ", ".join(f"group_concat({name})" for name in quoted)
-        (texts,) = self._rows(f"SELECT {joined} FROM ({batch.query(', '.join(cells))})")
-        return [np.fromstring(text or "", np.int64, sep=",") for text in texts]
+        cells = ", ".join(f'ifnull(CAST("{name}" AS INTEGER), {NEVER})' for name in columns)
+        return [values.to_numpy() for values in self._query(batch.query(cells)).columns]
 
     def integers(self, table: str, columns: list[str]) -> Iterator[list[Array]]:
         """Batches of columns that exist, with NEVER for null."""
@@ -133,10 +118,8 @@ class Database:
     def _text(self, column: str, batch: _Batch) -> pa.Array:
         """A made-up first row tells ADBC the type, however many nulls follow."""
         query = batch.query(f'CAST("{column}" AS BLOB)')
-        table = self._by_adbc(f"SELECT x'00' UNION ALL SELECT * FROM ({query})", pa.binary())
-        if table is not None:
-            return table[0].cast(pa.large_binary()).combine_chunks()[1:]
-        return pa.array(self._rows(query), pa.struct([("value", pa.large_binary())])).field(0)
+        table = self._query(f"SELECT x'00' UNION ALL SELECT * FROM ({query})")
+        return table[0].cast(pa.large_binary()).combine_chunks()[1:]
 
     def text(self, table: str, column: str) -> pa.Array:
         """A column that exists, as bytes."""

@@ -177,9 +177,6 @@ class _Parquet(Tables):
 @contextmanager
 def open_tables(path: Path, threads: int = 1) -> Iterator[Tables]:
     """Open an export. Whatever goes wrong with it inside the block is raised as `Unreadable`."""
-    # Imported late: some nsys versions put a copy first on the path that newer Pythons cannot load.
-    import sqlite3
-
     try:
         if path.is_dir():
             with closing(_Parquet(path)) as folder:
@@ -188,7 +185,7 @@ def open_tables(path: Path, threads: int = 1) -> Iterator[Tables]:
             yield _Sqlite(Database(path, threads))
     except MemoryError:  # Arrow's is an ArrowException too, but no fault of the file
         raise
-    except (sqlite3.Error, pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError) as error:
         raise Unreadable(
             f"it is damaged, cut short or not an nsys export ({error}). Export the report again."
         ) from None
