@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nsys_recipes.common.machine import keep_freed_memory
-from nsys_recipes.parallel.cores import in_threads
 from nsys_recipes.trace.pytorch.jsonstream import EventStream
 from nsys_recipes.trace.pytorch.text import chunks_of, looks_like_trace
 from nsys_recipes.trace.pytorch.traces import read_traces
@@ -25,7 +24,7 @@ def reading_rates(folder: Path, work: Path, rounds: int) -> None:
     megabytes = sum(path.stat().st_size for path in copies) / _BYTES_PER_MB
     readers: dict[str, Callable[[Path], object]] = {
         "our reader": lambda path: list(read_traces(path)),
-        "its decoding alone": lambda path: list(EventStream(path, len, in_threads)),
+        "its decoding alone": lambda path: list(EventStream(path, len, threads=1)),
         "json, to dicts": lambda path: json.loads(path.read_bytes()),
     }
     keep_freed_memory()

@@ -30,6 +30,9 @@ FAILED = 1
 GATE_FAILED = 3
 INTERRUPTED = 130
 
+# Importing makes many objects and no garbage. Collecting as often as Python does would cost time.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
 # From Slurm, a closed terminal, and Ctrl-Break on Windows.
 _STOP_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")
 
@@ -71,6 +74,12 @@ def _guarded(action: Callable[[], int]) -> int:
     except RecipeError as error:
         print(f"Error: {printable(error)}", file=sys.stderr)
         return FAILED
+    except ModuleNotFoundError as error:
+        from .install.requirements import pip_command, required
+
+        remedy = pip_command(sys.executable, required())
+        print(f"Error: this Python lacks {error.name}. Run: {remedy}", file=sys.stderr)
+        return FAILED
     except KeyboardInterrupt:
         with suppress(OSError):  # the terminal may be gone
             print("\nInterrupted. No bundle was left half written.", file=sys.stderr)
@@ -80,27 +89,16 @@ def _guarded(action: Callable[[], int]) -> int:
         return 0
 
 
-@contextmanager
-def _importing_the_engine() -> Iterator[None]:
-    """Importing pandas makes many objects and no garbage, so the collector would only cost time."""
-    gc.disable()
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        from .install.requirements import pip_command, required
-
-        remedy = pip_command(sys.executable, required())
-        raise RecipeError(f"this Python lacks {error.name}. Run: {remedy}") from None
-    finally:
-        gc.freeze()
-        gc.enable()
+def _tune_memory() -> None:
+    """Set this process up for a run. A library must not, as it shares the process."""
+    keep_freed_memory()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def _list_metrics(options: Options) -> int:
-    with _importing_the_engine():
-        from .findings.metrics import available
-        from .views.elements import Sheet
-        from .views.terminal import Screen
+    from .findings.metrics import available
+    from .views.elements import Sheet
+    from .views.terminal import Screen
 
     metrics = available(options.metrics_file)
     rows = [[name, metric.unit, metric.description] for name, metric in metrics.items()]
@@ -115,13 +113,14 @@ def _generated(bundle: Path | None) -> str:
 def _show(outcome: "Outcome", recipe: str, options: Options, is_written: bool) -> None:
     """Print the answer, and where its bundle is."""
     from .bundle.outcome import summary_text
-    from .views import sections, terminal
 
     if options.json:
         print(summary_text(outcome))
         if is_written:
             print(printable(_generated(outcome.path)), file=sys.stderr)
     else:
+        from .views import sections, terminal
+
         screen = terminal.Screen(sys.stdout)
         for view in sections.in_brief(outcome, recipe):
             screen.show(view)
@@ -133,12 +132,11 @@ def _run(recipe: str, values: Mapping[str, Any]) -> int:
     options = Options.of(values)
     if options.list_metrics:
         return _list_metrics(options)
-    keep_freed_memory()
-    with _importing_the_engine():
-        from .findings.gates import failed_conditions
-        from .pipeline import recipes
-        from .pipeline.from_bundle import given_bundle
-        from .views import terminal
+    _tune_memory()
+    from .findings.gates import failed_conditions
+    from .pipeline import recipes
+    from .pipeline.from_bundle import given_bundle
+    from .views import terminal
 
     # A script that only asks a bundle a question wants no copy of it.
     only_asks = options.json and not options.output and recipe != COMPARE and given_bundle(options)
@@ -168,10 +166,9 @@ def _demo(arguments: Sequence[str]) -> int:
         help="gets a bundle for each recipe",
     )
     folder = Path(parser.parse_args(arguments).output)
-    keep_freed_memory()
-    with _importing_the_engine():
-        from .pipeline.demo import make_bundles
-        from .views import terminal
+    _tune_memory()
+    from .pipeline.demo import make_bundles
+    from .views import terminal
 
     bundles = make_bundles(folder, terminal.progress)
     screen = terminal.Screen(sys.stdout)

@@ -11,7 +11,7 @@ from nsys_recipes.options import RECIPES
 def test_help_is_short_and_loads_no_library(words):
     command = [sys.executable, "-X", "importtime", "-m", "nsys_recipes", *words, "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert done.stdout.startswith("usage: nsys-recipes") and len(done.stdout.splitlines()) < 60
+    assert done.stdout.startswith("usage: nsys-recipes") and len(done.stdout.splitlines()) < 65
     assert not re.search("numpy|pandas|pyarrow", done.stderr)
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from ..common.arrays import Rows
 from ..common.plugins import import_all
-from ..parallel.cores import in_threads
+from ..parallel.threads import in_threads
 from .settings import Settings
 
 if TYPE_CHECKING:  # sub-ranges are measured without importing all that labels a job

@@ -1,4 +1,4 @@
-"""Let modules register themselves, so that adding one needs no edit elsewhere, or be absent."""
+"""Let modules register themselves, so that adding one needs no edit elsewhere."""
 
 import pkgutil
 from functools import cache
@@ -10,13 +10,3 @@ def import_all(package: str) -> None:
     """Import a package's modules and subpackages, in alphabetical order."""
     for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
         import_module(module.name)
-
-
-@cache
-def is_installed(package: str) -> bool:
-    """Whether one that is optional can be imported."""
-    try:
-        import_module(package)
-    except (ImportError, OSError):
-        return False
-    return True

@@ -44,7 +44,7 @@ def scan_job(
 
     Those that cannot be read are left out. If none can, this raises RecipeError.
     """
-    reports = reports._replace(cores=executor.cores_for(len(sources)))
+    reports = reports._replace(threads=executor.threads_for(len(sources)))
     scanned = executor.map(partial(_scan_report, reports, options, scratch), sources, "Reading")
     failures = [report.failure for report in scanned if report.failure]
     if len(failures) == len(sources):

@@ -18,7 +18,6 @@ from typing import TYPE_CHECKING
 from ..common import decisions
 from ..options import Options
 from . import resources
-from .cores import Cores
 from .pool import Answer, Item, Pool
 
 if TYPE_CHECKING:
@@ -41,7 +40,6 @@ _CHUNKS_OF_A_WORKER = 32
 _LARGEST_CHUNK = 8
 # Each thread of a task needs memory, and more than these gain little.
 _MOST_THREADS = 8
-_ITEMS_WITHOUT_POOL = 4
 # NVIDIA's recipes take their number of workers from these, by mode.
 _WORKER_VARIABLES = {
     "concurrent": "NSYS_CONCURRENT_MAX_WORKERS",
@@ -169,34 +167,14 @@ class Executor(ExitStack):
         answers = iter(self.map_in_batches(task, chain.from_iterable(lists), size_of))
         return [list(islice(answers, len(items))) for items in lists]
 
-    def cores_for(self, tasks: int) -> Cores:
-        """Share the cores out among that many tasks. A single one runs here, and gets the pool."""
-        if not self._has_pool:
-            return Cores()
-        threads = min(max(self._pool.size // tasks, 1), _MOST_THREADS)
-        return Cores(threads, self._in_order) if tasks == 1 else Cores(threads)
+    def threads_for(self, tasks: int) -> int:
+        """Return how many threads each of that many tasks may use, so that no core stays idle."""
+        return min(max(self._pool.size // tasks, 1), _MOST_THREADS) if self._has_pool else 1
 
     @property
     def _has_pool(self) -> bool:
         may_start_processes = not multiprocessing.current_process().daemon
         return self._options.mode == "concurrent" and self._pool.size > 1 and may_start_processes
-
-    def _in_order(
-        self, task: Callable[[Item], Answer], items: Iterable[Item]
-    ) -> Generator[Answer, None, None]:
-        """Yield the answers in order, as a `Stream`. The pool is not started for a few items."""
-        waiting = iter(items)
-        yield from map(task, islice(waiting, _ITEMS_WITHOUT_POOL))
-        if not (first := list(islice(waiting, 1))):
-            return
-        ready: dict[int, Answer] = {}
-        due = 0
-        with closing(self._pool.map(task, chain(first, waiting))) as finished:
-            for index, answer in finished:
-                ready[index] = answer
-                while due in ready:
-                    yield ready.pop(due)
-                    due += 1
 
     def _workers_asked_for(self) -> int:
         """Return the number of workers that the user asked for, or 0."""

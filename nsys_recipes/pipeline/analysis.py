@@ -87,7 +87,7 @@ def _measure(
     edges = replayed.edges if isinstance(replayed, Replayed) else {}
     tasks = [_ToMeasure(rank, edges.get(rank.number)) for rank in ranks]
     rank_analyses()  # imported once here, rather than in each forked worker
-    threads = executor.cores_for(len(tasks)).threads
+    threads = executor.threads_for(len(tasks))
     by_rank = executor.map(partial(_measure_rank, context, threads), tasks, "Measuring")
 
     parts = traffic_tables(labelled, executor)

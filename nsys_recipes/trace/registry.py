@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import ClassVar
 
 from ..common.plugins import import_all
-from ..parallel.cores import Cores
 from .model import Trace
 
 
@@ -27,7 +26,7 @@ class Reader(ABC):
     # Whether `read` runs nsys, whose version then decides what it can give.
     needs_nsys: ClassVar[bool] = False
     # What `read` may use.
-    cores = Cores()
+    threads = 1  # that it may use; no result depends on them
 
     @abstractmethod
     def read(self, path: Path, scratch: Path) -> Iterator[Trace]:

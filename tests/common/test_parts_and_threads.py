@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nsys_recipes.common.arrays import percentile_of_parts
-from nsys_recipes.parallel.cores import in_threads
+from nsys_recipes.parallel.threads import in_threads
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...common.errors import RecipeError, Unreadable
-from ...parallel.cores import Cores
 from ..cache import Cache, Damaged, Entry, entry_name, marks_of
 from ..model import Trace
 from ..registry import Reader, readable_forms, reader_of
@@ -37,7 +36,7 @@ def marks_of_form(path: Path) -> object:
     """Return a value that changes whenever a form of a report does. None if it cannot be read."""
     reader = reader_of(path)
     try:
-        return str(path.resolve()), list(map(marks_of, reader.files(path) if reader else [path]))
+        return os.path.realpath(path), list(map(marks_of, reader.files(path) if reader else [path]))
     except OSError:
         return None
 
@@ -47,7 +46,7 @@ class Reports(NamedTuple):
 
     cache: Cache
     equipped: dict[type[Reader], Reader]
-    cores: Cores = Cores()
+    threads: int = 1
 
     @classmethod
     def open(cls, sources: list[Source], cache: Cache, nsys: list[Path]) -> "Reports":
@@ -100,7 +99,7 @@ class Reports(NamedTuple):
         if reader is None:
             raise Unreadable(f"it is not a report. Give a {readable_forms()}.")
         reader = copy(reader)
-        reader.cores = self.cores
+        reader.threads = self.threads
         for variant in reader.variants():
             kind = type(reader).__name__, reader.version, variant
             name = entry_name("trace", marks_of_form(path), kind, LAYOUT_VERSION)

@@ -70,7 +70,7 @@ class Report(_NsysReader):
                 "`nsys export --type sqlite --include-json=true`."
             )
         with self._exporter.export(path, scratch) as export:
-            return read_export(export, self.cores.threads)
+            return read_export(export, self.threads)
 
 
 class _Export(_NsysReader):
@@ -91,7 +91,7 @@ class _Export(_NsysReader):
             return _Richness()
 
     def read(self, path: Path, scratch: Path) -> Iterator[Trace]:
-        return read_export(path, self.cores.threads)
+        return read_export(path, self.threads)
 
 
 @register

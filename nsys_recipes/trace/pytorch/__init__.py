@@ -17,7 +17,7 @@ _MEMORY_PER_COMPRESSED_BYTE = 8
 class PytorchTrace(Reader):
     """The JSON of `export_chrome_trace`, plain or compressed."""
 
-    version = 5
+    version = 6
     endings = (".json.gz", ".json.zst", ".json")
     family = "pytorch"
     descriptions = ("PyTorch trace (.json, .json.gz, .json.zst)",)
@@ -44,7 +44,7 @@ class PytorchTrace(Reader):
                 "--perfetto wrote it, to be looked at. Give the reports that it was made of."
             )
         try:
-            yield from read_traces(path, self.cores.in_processes)
+            yield from read_traces(path, self.threads)
         except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
             is_about_a_time = isinstance(error, ArithmeticError) or "decimal" in str(error)
             cause = "a time is not a number" if is_about_a_time else error

@@ -4,24 +4,23 @@ import re
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from ...common.arrays import Array
 from ..model import NONE, Group, Op
 
 # The keys in an event's `args`, in the order of the fields of `Arguments`.
-ARGUMENT_TYPES = {
-    "Collective name": pa.string(),
-    "Process Group Name": pa.string(),
-    "Process Group Description": pa.string(),
-    "Process Group Ranks": pa.string(),
-    "Group size": pa.int64(),
-    "dtype": pa.string(),
-    "In msg nelems": pa.int64(),
-    "Out msg nelems": pa.int64(),
-    "Dst Rank": pa.int64(),
-    "Src Rank": pa.int64(),
-}
+ARGUMENT_KEYS = (
+    "Collective name",
+    "Process Group Name",
+    "Process Group Description",
+    "Process Group Ranks",
+    "Group size",
+    "dtype",
+    "In msg nelems",
+    "Out msg nelems",
+    "Dst Rank",
+    "Src Rank",
+)
 _TYPES_BY_BYTES = {
     1: "Byte|Char|Bool|Float8.*",
     2: "Half|BFloat16|Short",
@@ -60,6 +59,8 @@ class Described(NamedTuple):
 
 def whole_number(value: Any, absent: int = NONE) -> int:
     """A number of 0 or more, which tools write as 3, 3.0 or "3"."""
+    if type(value) is int:
+        return value if 0 <= value < _INT64_LIMIT else absent
     found = re.fullmatch(r"([0-9]{1,19})(\.0*)?", str(value))
     if found and int(found[1]) < _INT64_LIMIT:
         return int(found[1])

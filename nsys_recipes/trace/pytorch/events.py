@@ -1,43 +1,44 @@
 """Keep the little that is needed of a PyTorch trace's events, as arrays, batch by batch."""
 
-import re
 from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from ...common.arrays import Array, Rows, which_names
-from ...parallel.cores import Stream
+from ...common.arrays import Array, Rows, joined_rows
 from ..assemble import LARGEST_INT32
-from ..model import NEVER, NONE, Inputs, RangeKind, Skipped
-from .collectives import ARGUMENT_TYPES, Arguments
-from .fields import OF_MEMORY, TO_THE_NANOSECOND, Decoded
+from ..model import NEVER, NONE, Inputs, Skipped
+from .collectives import Arguments
+from .decoding import Events
+from .descriptions import Description, Table
 from .jsonstream import EventStream
-from .text import RANK_LABEL
+from .templates import MEMORY_KEYS
 
-# The values of `cat`, in today's spelling and in that of PyTorch 1.
-_KERNELS = ("kernel",)
-_LAUNCHES = ("cuda_runtime", "cuda_driver", "runtime")
-_COPIES = ("gpu_memcpy", "gpu_memset", "memcpy", "memset")
-_ANNOTATION = "user_annotation"
-_RANGES = (_ANNOTATION, "cpu_op", "operator")
+Value = TypeVar("Value", bound=Hashable)
 
-# The name of an allocation or release.
-_MEMORY = ("[memory]",)
-
-# Only these operators' FLOPs depend on their other arguments. Those of the rest, such as a learning
-# rate, can differ in every call.
-_NEEDS_VALUES = re.compile("attention|attn|convolution")
-
-_LABEL_AND_PID = f"^(?P<label>{RANK_LABEL}) (?P<pid>[0-9]{{1,18}}$)?"
-_SEPARATOR = "\x1f"  # no name holds one, as control bytes were replaced
 _NO_EVENT_YET = -NEVER
 
 # Times below this, 1,000 s, count from the start of profiling. They are no reading of a clock.
 _CLOCK_READINGS_FROM_NS = 10**12
+
+# The fields of `Description` that each table has, beside `label`.
+_DESCRIBED_BY = {
+    Table.KERNELS: ("name", "device", "stream", "blocks", "call"),
+    Table.LAUNCHES: ("name", "pid", "thread"),
+    Table.COPIES: ("name", "device", "stream"),
+    Table.RANGES: ("name", "thread", "kind", "call", "inputs"),
+    Table.MEMORY: ("thread",),
+}
+_NUMBER_TYPES = {
+    "pid": np.int64,
+    "device": np.int64,
+    "stream": np.int64,
+    "blocks": np.int32,
+    "kind": np.int8,
+}
 
 
 class Recorded(NamedTuple):
@@ -51,14 +52,14 @@ class Recorded(NamedTuple):
     names: list[str]  # of kernels, launches and copies
     range_names: list[str]
     calls: list[Arguments]  # what the columns `call` index
-    inputs: list[Inputs]  # likewise
+    inputs: list[Inputs]  # what the column `inputs` indexes
     zero_ns: int  # the timestamp from which the tables' times count
     labels: list[str]  # of the ranks in a merged file; what the columns `label` index
     header: dict[str, Any]
     skipped: Skipped | None
 
     def of_label(self, label: str) -> "Recorded":
-        """Only the events of one rank."""
+        """Keep only the events of one rank of a merged file."""
         tables: dict[str, Any] = {}
         for name in ("kernels", "launches", "copies", "ranges", "memory"):
             table: Rows = getattr(self, name)
@@ -67,224 +68,87 @@ class Recorded(NamedTuple):
         return self._replace(**tables)
 
 
-class _Codes:
-    """Numbers texts in the order in which they appear, across batches."""
+class _Codes(Generic[Value]):
+    """Numbers distinct values in the order in which they appear."""
 
     def __init__(self) -> None:
-        self._code_of: dict[str, int] = {}
+        self._code_of: dict[Value, int] = {}
 
-    def encode(self, texts: pa.Array) -> Array:
-        encoded = texts.dictionary_encode()
-        return np.take(self.codes(encoded.dictionary.to_pylist()), np.asarray(encoded.indices))
-
-    def codes(self, texts: list[str]) -> Array:
-        """With NONE as one more, so that the index NONE gives NONE."""
+    def encode(self, values: Iterable[Value | None]) -> Array:
         known = self._code_of
-        return np.array([*(known.setdefault(text, len(known)) for text in texts), NONE], np.int32)
+        codes = [NONE if each is None else known.setdefault(each, len(known)) for each in values]
+        return np.array(codes, np.int32)
 
-    def encode_together(self, columns: list[pa.Array]) -> Array:
-        """One code for each combination of values."""
-        texts = [column.cast(pa.string()) for column in columns]
-        return self.encode(pc.binary_join_element_wise(*texts, _SEPARATOR, null_handling="replace"))
-
-    def texts(self) -> list[str]:
+    def values(self) -> list[Value]:
         return list(self._code_of)
 
 
-def _nanoseconds(microseconds: pa.Array) -> Array:
-    """A decimal with three places is stored as a count of thousandths, in 128 bits."""
-    rounded = microseconds
-    if rounded.type != TO_THE_NANOSECOND:
-        rounded = pc.cast(pc.round(microseconds, 3), TO_THE_NANOSECOND)
-    halves = np.frombuffer(rounded.buffers()[1], np.int64)
-    return halves[: 2 * len(rounded) : 2].copy()
+class _Batch(NamedTuple):
+    """The events of one piece of the file."""
+
+    descriptions: list[Description]
+    tables: dict[Table, Rows]  # with `description`, the times and the counters
+    first_ns: int  # leaving out times of 0
+    has_time_zero: bool
 
 
-def _integer_arguments(events: Decoded, *keys: str) -> Rows:
-    return {key: events[key].fill_null(0).to_numpy() for key in keys}
-
-
-def _as_json(lists: pa.Array) -> pa.Array:
-    """Lists of plain words. One with a quote would not parse, and then counts as not recorded."""
-    return pc.binary_join_element_wise('["', pc.binary_join(lists, '", "'), '"]', "")
-
-
-def _counter(events: Decoded, key: str) -> Array:
-    """Autograd counts its operators, and newer profilers each process group's collectives."""
-    numbers = events[key].fill_null(NONE).to_numpy()
+def _counter(events: Events, key: str) -> Array:
+    """Read autograd's count of its operators, or a process group's of its collectives."""
+    numbers = events.integers(key, absent=NONE)
     return np.where((numbers < 0) | (numbers > LARGEST_INT32), NONE, numbers).astype(np.int32)
 
 
-def _blocks(events: Decoded) -> Array:
-    """The product of each kernel's grid."""
-    grid = events["grid"]
-    blocks = np.ones(len(events), np.int64)
-    kernel_of_axis = np.asarray(pc.list_parent_indices(grid))
-    np.multiply.at(blocks, kernel_of_axis, grid.flatten().fill_null(1).to_numpy())
-    return blocks.clip(1, LARGEST_INT32).astype(np.int32)
+def _counters(table: Table, events: Events) -> Rows:
+    if table == Table.MEMORY:
+        return {key: events.integers(key, absent=0) for key in MEMORY_KEYS}
+    if table == Table.RANGES:
+        return {"number": _counter(events, "Seq"), "sequence": _counter(events, "Sequence number")}
+    correlation = {"correlation": events.integers("correlation", absent=0)}
+    if table == Table.KERNELS:
+        return correlation | {"number": _counter(events, "Seq")}
+    return correlation
 
 
-def _is_among(texts: pa.Array, values: tuple[str, ...]) -> Array:
-    return np.asarray(pc.is_in(texts, pa.array(values)), bool)
+def _digest(events: Events) -> _Batch:
+    """Sort events into tables. Raises ValueError if a time is no number."""
+    table_of = np.array([each.table for each in events.descriptions], np.int8)[events.description]
+    lasts = events.has("ts") & events.has("dur")
+    is_timed = lasts | (table_of == Table.MEMORY)  # those are instants
+    timed = events.take(is_timed)
+    start, end = np.full((2, len(events)), NEVER)
+    start[is_timed] = timed.nanoseconds("ts")
+    end[is_timed] = start[is_timed] + np.where(lasts[is_timed], timed.nanoseconds("dur"), 0)
 
-
-def _labels_and_pids(texts: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """In a merged file, a pid is a rank's label and then the number."""
-    if not len(texts):
-        return texts, pa.nulls(0, pa.int64())
-    parts = pc.extract_regex(texts, _LABEL_AND_PID)
-    labels, pids = (pc.struct_field(parts, name).fill_null("") for name in ("label", "pid"))
-    return labels, pc.utf8_lpad(pids, 1, "0").cast(pa.int64())
-
-
-def _pids(events: Decoded) -> Array:
-    texts = events["pid text"].dictionary_encode()
-    _, pids = _labels_and_pids(texts.dictionary)
-    return np.asarray(pc.coalesce(events["pid"], pids.take(texts.indices)).fill_null(0))
+    tables = {}
+    for table in _DESCRIBED_BY:
+        rows = np.flatnonzero(table_of == table)
+        own = events.take(rows)
+        times = {"description": own.description, "start": start[rows], "end": end[rows]}
+        tables[table] = times | _counters(table, own)
+    start = start[lasts]
+    first_ns = int(start[start != 0].min(initial=_NO_EVENT_YET))
+    return _Batch(events.descriptions, tables, first_ns, has_time_zero=not start.all())
 
 
 class _Collector:
-    """Takes batches of events, and gives the tables of `Recorded` at the end."""
+    """Takes the batches of a file, and gives the tables of `Recorded` at the end."""
 
     def __init__(self) -> None:
-        self.names = _Codes()
-        self.range_names = _Codes()
-        self.calls = _Codes()
-        self.inputs = _Codes()
-        self.labels = _Codes()
-        self._threads = _Codes()
-        self._batches: dict[tuple[str, ...], list[Rows]] = defaultdict(list)
-        self._first_ns = _NO_EVENT_YET  # leaving out times of 0
+        self.names = _Codes[str]()
+        self.range_names = _Codes[str]()
+        fields = ("label", "thread", "call", "inputs")
+        self.codes: dict[str, _Codes[Any]] = {field: _Codes() for field in fields}
+        self._descriptions = _Codes[Description]()
+        self._parts: dict[Table, list[Rows]] = {table: [] for table in _DESCRIBED_BY}
+        self._first_ns = _NO_EVENT_YET
         self._has_time_zero = False
 
-    @classmethod
-    def of(cls, events: Decoded) -> "_Collector":
-        """With one batch in it."""
-        collector = cls()
-        collector._add(events)
-        return collector
-
-    def absorb(self, other: "_Collector") -> None:
-        """Append its events, with their codes changed to this one's."""
-        self._first_ns = min(self._first_ns, other._first_ns)
-        self._has_time_zero |= other._has_time_zero
-        codes = {
-            "label": self.labels.codes(other.labels.texts()),
-            "name": self.names.codes(other.names.texts()),
-            "thread": self._threads.codes(other._threads.texts()),
-            "call": self.calls.codes(other.calls.texts()),
-            "inputs": self.inputs.codes(other.inputs.texts()),
-        }
-        of_ranges = codes | {"name": self.range_names.codes(other.range_names.texts())}
-        for categories, batches in other._batches.items():
-            changed = of_ranges if categories == _RANGES else codes
-            for rows in batches:
-                recoded = {name: changed[name][rows[name]] for name in rows.keys() & changed}
-                self._batches[categories].append(rows | recoded)
-
-    def _add(self, events: Decoded) -> None:
-        texts = events["pid text"].dictionary_encode()
-        labels, _ = _labels_and_pids(texts.dictionary)
-        label = pa.array(self.labels.encode(labels)).take(texts.indices).fill_null(NONE).to_numpy()
-        moment, length = events["ts"], events["dur"]
-        start = _nanoseconds(moment)
-        end = start + _nanoseconds(length)
-        has_moment = np.asarray(moment.is_valid())
-        is_timed = has_moment & np.asarray(length.is_valid())
-
-        # These are instants, and older profilers give them no category.
-        rows = np.flatnonzero(_is_among(events["name"], _MEMORY) & has_moment)
-        common = {"start": start[rows], "end": start[rows], "label": label[rows]}
-        self._batches[_MEMORY].append(common | self._of_memory(events.take(rows)))
-
-        start[~is_timed] = NEVER
-        self._first_ns = int(start[is_timed & (start != 0)].min(initial=self._first_ns))
-        self._has_time_zero |= bool((start == 0).any())
-        written = events["cat"].fill_null("").dictionary_encode()
-        category = pc.utf8_lower(pc.utf8_trim_whitespace(written.dictionary))
-        code = np.asarray(written.indices)
-        for categories, columns_of in (
-            (_KERNELS, self._of_kernels),
-            (_LAUNCHES, self._of_launches),
-            (_COPIES, self._of_copies),
-            (_RANGES, self._of_ranges),
-        ):
-            rows = np.flatnonzero(_is_among(category, categories)[code])
-            common = {"start": start[rows], "end": end[rows], "label": label[rows]}
-            if categories == _RANGES:
-                is_annotation = _is_among(category, (_ANNOTATION,))[code[rows]]
-                kind = np.where(is_annotation, RangeKind.ANNOTATION, RangeKind.OPERATOR)
-                common["kind"] = kind.astype(np.int8)
-            self._batches[categories].append(common | columns_of(events.take(rows)))
-
-    def _of_memory(self, events: Decoded) -> Rows:
-        return {"thread": self._thread(events), **_integer_arguments(events, *OF_MEMORY)}
-
-    def _of_kernels(self, events: Decoded) -> Rows:
-        return {
-            "name": self.names.encode(events["name"].fill_null("unnamed")),
-            "blocks": _blocks(events),
-            **self._of_calls(events),
-            **_integer_arguments(events, "correlation", "device", "stream"),
-        }
-
-    def _of_launches(self, events: Decoded) -> Rows:
-        return {
-            "name": self.names.encode(events["name"].fill_null("unnamed")),
-            "pid": _pids(events),
-            "thread": self._thread(events),
-            **_integer_arguments(events, "correlation"),
-        }
-
-    def _of_copies(self, events: Decoded) -> Rows:
-        return {
-            "name": self.names.encode(events["name"].fill_null("unnamed")),
-            **_integer_arguments(events, "correlation", "device", "stream"),
-        }
-
-    def _of_ranges(self, events: Decoded) -> Rows:
-        name = self.range_names.encode(events["name"].fill_null("unnamed"))
-        needs_values = which_names(self.range_names.texts(), _NEEDS_VALUES.search)[name]
-        return {
-            "name": name,
-            "thread": self._thread(events),
-            **self._of_calls(events),
-            "inputs": self._inputs(events, needs_values),
-            "sequence": _counter(events, "Sequence number"),
-        }
-
-    def _inputs(self, events: Decoded, needs_values: Array) -> Array:
-        """The code of each operator's inputs, or NONE."""
-        shapes = events["Input Dims"]
-        if shapes.null_count == len(shapes):
-            return np.full(len(shapes), NONE, np.int32)
-        values = _as_json(events.take(np.flatnonzero(needs_values))["Concrete Inputs"])
-        place_of_values = pa.array(np.cumsum(needs_values) - 1, mask=~needs_values)
-        types = _as_json(events["Input type"])
-        code = self.inputs.encode_together(
-            [shapes, events["Input Strides"], types, values.take(place_of_values)]
-        )
-        return np.where(np.asarray(shapes.is_valid()), code, NONE)
-
-    def _thread(self, events: Decoded) -> Array:
-        number, text = events["tid"], events["tid text"]
-        if number.null_count or text.null_count < len(text):
-            return self._threads.encode_together([number, text])
-        encoded = number.dictionary_encode()
-        distinct = self._threads.encode_together(
-            [encoded.dictionary, text[: len(encoded.dictionary)]]
-        )
-        return np.take(distinct, np.asarray(encoded.indices))
-
-    def _of_calls(self, events: Decoded) -> Rows:
-        """The code of each event's collective arguments, and its number; or NONE."""
-        rows = np.flatnonzero(events["Collective name"].is_valid())
-        collectives = events.take(rows)
-        call, number = np.full((2, len(events)), NONE, np.int32)
-        if len(rows):
-            number[rows] = _counter(collectives, "Seq")
-            call[rows] = self.calls.encode_together([collectives[key] for key in ARGUMENT_TYPES])
-        return {"call": call, "number": number}
+    def add(self, batch: _Batch) -> None:
+        self._first_ns = min(self._first_ns, batch.first_ns)
+        self._has_time_zero |= batch.has_time_zero
+        code = self._descriptions.encode(batch.descriptions)
+        for table, rows in batch.tables.items():
+            self._parts[table].append(rows | {"description": code[rows["description"]]})
 
     @property
     def zero_ns(self) -> int:
@@ -294,39 +158,52 @@ class _Collector:
             return min(self._first_ns, 0)
         return self._first_ns
 
-    def table(self, categories: tuple[str, ...]) -> Rows:
-        """All batches of one kind, which are then let go. Times count from `zero_ns`."""
-        batches = self._batches.pop(categories, [])
-        rows: Rows = defaultdict(lambda: np.zeros(0, np.int64))
-        for name in batches[0] if batches else ():
-            rows[name] = np.concatenate([batch[name] for batch in batches])
+    def _column(self, table: Table, field: str, descriptions: list[Description]) -> Array:
+        """Return a field of each description, as a number or a code."""
+        values = [getattr(each, field) for each in descriptions]
+        if field in _NUMBER_TYPES:
+            return np.array(values, _NUMBER_TYPES[field])
+        if field == "name":
+            return (self.range_names if table == Table.RANGES else self.names).encode(values)
+        return self.codes[field].encode(values)
+
+    def table(self, table: Table) -> Rows:
+        """Join all batches of one table, and let them go. Times count from `zero_ns`."""
+        parts = self._parts.pop(table)
+        if not parts:
+            return defaultdict(lambda: np.zeros(0, np.int64))
+        rows = joined_rows(parts)
         is_unknown = (rows["start"] == NEVER) | ((rows["start"] == 0) & (self.zero_ns > 0))
         rows["start"] = np.where(is_unknown, NEVER, rows["start"] - self.zero_ns)
         rows["end"] = rows["end"] - self.zero_ns
+
+        all_descriptions = self._descriptions.values()
+        is_own = np.array([each.table == table for each in all_descriptions], bool)
+        descriptions = list(compress(all_descriptions, is_own))
+        among_own = (np.cumsum(is_own) - 1)[rows.pop("description")]
+        for field in ("label", *_DESCRIBED_BY[table]):
+            rows[field] = self._column(table, field, descriptions)[among_own]
         return rows
 
 
-def read_events(path: Path, in_processes: Stream) -> Recorded:
+def read_events(path: Path, threads: int) -> Recorded:
     """Read the whole file, with a few batches of its text in memory at a time."""
-    stream = EventStream(path, _Collector.of, in_processes)
+    stream = EventStream(path, _digest, threads)
     collector = _Collector()
-    for of_batch in stream:
-        collector.absorb(of_batch)
+    for batch in stream:
+        collector.add(batch)
     return Recorded(
-        kernels=collector.table(_KERNELS),
-        launches=collector.table(_LAUNCHES),
-        copies=collector.table(_COPIES),
-        ranges=collector.table(_RANGES),
-        memory=collector.table(_MEMORY),
-        names=collector.names.texts(),
-        range_names=collector.range_names.texts(),
-        calls=[Arguments(*text.split(_SEPARATOR)) for text in collector.calls.texts()],
-        inputs=[
-            Inputs(*text.split(_SEPARATOR)[: len(Inputs._fields)])
-            for text in collector.inputs.texts()
-        ],
+        memory=collector.table(Table.MEMORY),
+        kernels=collector.table(Table.KERNELS),
+        launches=collector.table(Table.LAUNCHES),
+        copies=collector.table(Table.COPIES),
+        ranges=collector.table(Table.RANGES),
+        names=collector.names.values(),
+        range_names=collector.range_names.values(),
+        calls=collector.codes["call"].values(),
+        inputs=collector.codes["inputs"].values(),
         zero_ns=collector.zero_ns,
-        labels=collector.labels.texts(),
+        labels=collector.codes["label"].values(),
         header=stream.header,
         skipped=stream.skipped,
     )

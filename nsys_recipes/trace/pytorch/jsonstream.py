@@ -1,7 +1,7 @@
 """Read a trace's JSON a few megabytes at a time, so that its size does not matter.
 
 The quick way cuts the text where an event seems to end, and has the pieces decoded, on any number
-of cores. A piece that begins between two events and proves valid also ends between two. From the
+of threads. A piece that begins between two events and proves valid also ends between two. From the
 first that does not, the careful way counts every bracket, and `salvage` drops what is malformed.
 """
 
@@ -12,22 +12,17 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
 from ...common.errors import Unreadable
-from ...common.plugins import is_installed
-from ...parallel.cores import Stream
+from ...parallel.threads import in_threads
 from ..model import Skipped
-from . import with_arrow
-from .fields import Decoded
+from .brackets import find_brackets
+from .decoding import Events, decode
 from .salvage import EVENT_OPENING, parse_header, sort_out
-from .text import CHUNK_BYTES, MAX_PIECE, chunks_of
-from .with_arrow import find_brackets
+from .text import CHUNK_BYTES, MAX_PIECE, chunks_of, line_at
 
 Digest = TypeVar("Digest")
 
@@ -39,41 +34,24 @@ _UP_TO_LAST_EVENT = re.compile(rf"(?s).*\}}(?=\s*,\s*{EVENT_OPENING})".encode())
 _REMEDY = "Export the trace again."
 
 
-def _decoders() -> Iterator[Callable[[bytes], Decoded]]:
-    """The fastest first."""
-    if is_installed("msgspec"):
-        from . import with_msgspec
-
-        yield with_msgspec.decode
-    yield with_arrow.decode
-
-
-def _digest_piece(digest: Callable[[Decoded], Digest], piece: bytes) -> Digest | None:
-    """None unless it is a run of whole and sound events."""
-    for decode in _decoders():
-        with suppress(*_MALFORMED):
-            return digest(decode(piece))
-    return None
-
-
 class EventStream(Generic[Digest]):
     """A digest of each batch of `traceEvents`. After the last, `header` holds the other keys."""
 
-    def __init__(self, path: Path, digest: Callable[[Decoded], Digest], stream: Stream) -> None:
+    def __init__(self, path: Path, digest: Callable[[Events], Digest], threads: int) -> None:
         self.header: dict[str, Any] = {}
         self.skipped: Skipped | None = None
         self._digest = digest
-        self._stream = stream
+        self._threads = threads
         self._chunks: Iterator[bytes] = chunks_of(path)
         self._unparsed = b""
         self._bytes_taken = 0
-        self._lines_taken = 0  # only counted until something is skipped
+        self._path = path
 
     def __iter__(self) -> Iterator[Digest]:
         try:
             before_events = self._skip_to_events()
             yield from self._quickly()
-            yield from map(self._digest, self._carefully())
+            yield from self._carefully()
             while self._read_more():
                 pass
             without_events = before_events + self._unparsed
@@ -103,13 +81,8 @@ class EventStream(Generic[Digest]):
     def _take(self, count: int) -> bytes:
         taken = self._unparsed[:count]
         self._unparsed = self._unparsed[count:]
-        self._count(taken)
-        return taken
-
-    def _count(self, taken: bytes) -> None:
         self._bytes_taken += len(taken)
-        if not self.skipped:
-            self._lines_taken += int(np.count_nonzero(np.frombuffer(taken, np.uint8) == ord("\n")))
+        return taken
 
     def _skip_to_events(self) -> bytes:
         """Returns the text up to and with the bracket that opens the list."""
@@ -122,50 +95,63 @@ class EventStream(Generic[Digest]):
 
     def _pieces(self, given_out: deque[bytes]) -> Iterator[bytes]:
         """Each ends where an event seems to. If none does for long, there are no more."""
-        while True:
-            if found := _UP_TO_LAST_EVENT.match(self._unparsed):
-                given_out.append(found[0])
-                self._unparsed = self._unparsed[found.end() :]
+        first, self._unparsed = self._unparsed, b""
+        for chunk in chain([first], self._chunks):
+            found = _UP_TO_LAST_EVENT.match(chunk)
+            end = found.end() if found else 0
+            if end:
+                given_out.append(self._unparsed + memoryview(chunk)[:end])
+                self._unparsed = chunk[end:]
                 yield given_out[-1]
-            if len(self._unparsed) > CHUNK_BYTES or not self._read_more():
+            else:
+                self._unparsed += chunk
+            if len(self._unparsed) > CHUNK_BYTES:
                 return
+
+    def _digest_of(self, items: bytes) -> Digest:
+        return self._digest(decode(items))
+
+    def _digest_if_sound(self, piece: bytes) -> Digest | None:
+        with suppress(*_MALFORMED):
+            return self._digest_of(piece)
+        return None
 
     def _quickly(self) -> Iterator[Digest]:
         """What is not digested is put back, to be read again."""
         given_out: deque[bytes] = deque()
-        task = partial(_digest_piece, self._digest)
-        with closing(self._stream(task, self._pieces(given_out))) as digests:
+        pieces = self._pieces(given_out)
+        with closing(in_threads(self._digest_if_sound, pieces, self._threads)) as digests:
             for digest in digests:
                 if digest is None:
                     break
-                self._count(given_out.popleft())
+                self._bytes_taken += len(given_out.popleft())
                 yield digest
         self._unparsed, *ahead = *given_out, self._unparsed
         self._chunks = chain(ahead, self._chunks)
 
-    def _whole_events(self) -> tuple[Decoded | None, bool]:
+    def _whole_events(self) -> tuple[Digest | None, bool]:
         """Take those that have been read, if any. The second value says whether the list ends."""
         brackets = find_brackets(self._unparsed)
         list_ends = brackets.position[brackets.depth < 0]
         cut = int(list_ends[0] if len(list_ends) else brackets.ends_of_events.max(initial=0))
         batch = None
-        if brackets.before(cut).position.size:
-            batch = with_arrow.decode(self._unparsed[:cut], brackets.before(cut))
+        if (brackets.position < cut).any():
+            batch = self._digest_of(self._unparsed[:cut])
         self._take(cut)
         return batch, bool(len(list_ends))
 
-    def _sound_events(self, is_the_rest: bool) -> Decoded | None:
+    def _sound_events(self, is_the_rest: bool) -> Digest | None:
         """The slow way, for text in which something is malformed."""
         events, malformed, length = sort_out(self._unparsed, is_the_rest)
         if self.skipped:
             self.skipped = self.skipped._replace(events=self.skipped.events + len(malformed))
         elif malformed:
-            line = self._lines_taken + self._unparsed.count(b"\n", 0, malformed[0]) + 1
-            self.skipped = Skipped(len(malformed), line, self._bytes_taken + malformed[0])
+            position = self._bytes_taken + malformed[0]
+            self.skipped = Skipped(len(malformed), line_at(self._path, position), position)
         self._take(length)
-        return with_arrow.decode(b",".join(events)) if events else None
+        return self._digest_of(b",".join(events)) if events else None
 
-    def _carefully(self) -> Iterator[Decoded]:
+    def _carefully(self) -> Iterator[Digest]:
         """Parse the events that are whole, and read on, until the bracket that closes the list.
 
         After a stray quote no event seems to end, which shows once a whole chunk has gone by.

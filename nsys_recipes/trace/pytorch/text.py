@@ -77,6 +77,16 @@ def chunks_of(path: Path, size: int | None = None) -> Generator[bytes, None, Non
             data = stream.read(CHUNK_BYTES)
 
 
+def line_at(path: Path, position: int) -> int:
+    """Return the number of the line that has a position of the text, by reading up to there."""
+    line = 1
+    with closing(chunks_of(path)) as chunks:
+        while position > 0 and (chunk := next(chunks, b"")):
+            line += chunk.count(b"\n", 0, position)
+            position -= len(chunk)
+    return line
+
+
 def _head(path: Path, size: int | None = None) -> bytes | None:
     """None if it cannot be read."""
     try:

@@ -11,7 +11,6 @@ import numpy as np
 from ...common.arrays import Array, Rows, renumber, which_names
 from ...common.errors import Unreadable
 from ...common.symbols import unqualified
-from ...parallel.cores import Stream, in_threads
 from .. import cuda_calls, damage
 from ..assemble import has_valid_times, in_time_order, require_work
 from ..model import (
@@ -46,9 +45,9 @@ _COPY_KINDS = {
 }
 
 
-def read_traces(path: Path, in_processes: Stream = in_threads) -> Iterator[Trace]:
+def read_traces(path: Path, threads: int = 1) -> Iterator[Trace]:
     """Those of one process, or in a merged file, of each in turn."""
-    recorded = read_events(path, in_processes)
+    recorded = read_events(path, threads)
     kernels = int(has_valid_times(recorded.kernels["start"], recorded.kernels["end"]).sum())
     if recorded.skipped and not kernels:
         raise Unreadable(

@@ -13,6 +13,8 @@ import psutil
 import pytest
 from helpers import NEW_REPORT, OLD_REPORT, TRACE, leftovers
 
+from nsys_recipes.trace.cache import Cache
+
 
 def wait_until(condition):
     deadline = time.monotonic() + 60
@@ -76,5 +78,7 @@ def test_killed_during_an_export(start, mode, victim, stop, words):
     _, errors = process.communicate(timeout=60)
     assert process.returncode != 0 and words in errors
     assert "Traceback" not in errors and "damaged" not in errors
-    wait_until(lambda: all(map(is_gone, family)) and not os.listdir("cache"))
+    wait_until(lambda: all(map(is_gone, family)) and not list(Path("cache").glob("*/export")))
+    # A killed run cannot remove its other drafts, so the next one does.
+    wait_until(lambda: not os.listdir(Cache.open("cache").root))
     assert not words or not leftovers()

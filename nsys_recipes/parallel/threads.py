@@ -3,19 +3,19 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
-
-# Gives `task(item)` for each item, in their order. It may take items ahead of its answers.
-Stream = Callable[[Callable[[Any], Any], Iterable[Any]], Generator[Any, None, None]]
 
 
 def in_threads(
     task: Callable[[Item], Answer], items: Iterable[Item], threads: int = 1
 ) -> Generator[Answer, None, None]:
-    """A `Stream`. It only pays where the task leaves Python, as NumPy and SQLite do."""
+    """Yield `task(item)` for each item in order, taking a few items ahead of the answers.
+
+    Threads only pay where the task leaves Python, as NumPy, Arrow and SQLite do.
+    """
     if threads == 1:
         yield from map(task, items)
         return
@@ -30,10 +30,3 @@ def in_threads(
                 yield begun.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
-
-
-class Cores(NamedTuple):
-    """What a task may use. No result depends on it."""
-
-    threads: int = 1
-    in_processes: Stream = in_threads  # by default, in this one
