@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 import pandas as pd
 
 from ..common.errors import RecipeError
-from ..common.records import from_json, to_json
+from ..common.records import from_json, to_json, with_json
 from ..common.text import rank_list
 from .events import read_events
 from .folder import Tables
@@ -108,7 +108,11 @@ class ComparisonData(ComparisonTables, Outcome):
 
 def amended(outcome: SomeOutcome, **keys: object) -> SomeOutcome:
     """A copy in whose summary those keys have other values, which may be records."""
-    return replace(outcome, summary=outcome.summary | to_json(keys))
+    changed = to_json(keys)
+    copy = replace(outcome, summary=outcome.summary | changed)
+    if "record" in vars(outcome):  # a large job's takes long to read, so the rest of it is kept
+        vars(copy)["record"] = with_json(outcome.record, changed)
+    return copy
 
 
 def summary_text(outcome: Outcome) -> str:

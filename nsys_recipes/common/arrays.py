@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,14 @@ Rows = dict[str, Array]
 # many distinct values as there are rows.
 FEW_DISTINCT = 1024
 
+# Up to so many values, sorting takes less time than a call to pandas.
+_QUICKER_TO_SORT = 2048
+
 # Large tables are handled this many rows at a time: enough to make Python's overhead vanish, and
 # some tens of megabytes.
 BATCH_ROWS = 500_000
+
+_MOST_CODES = 2**62
 
 # Of a float's 23 bits of fraction, those that a coarse bin does not tell apart.
 _FINE_BITS = 15
@@ -41,15 +47,17 @@ def require_wide_integers() -> None:
 
 def groups(key: Array) -> dict[int, Array]:
     """The positions of each value of `key`. Values and positions both ascend."""
-    order = np.argsort(key, kind="stable")
+    order = key.argsort(kind="stable")
     ordered = key[order]
-    first = np.flatnonzero(starts_run(ordered))
-    return dict(zip(ordered[first].tolist(), np.split(order, first[1:])))
+    (first,) = starts_run(ordered).nonzero()
+    parts = [order[start:stop] for start, stop in pairwise([*first.tolist(), len(order)])]
+    return dict(zip(ordered[first].tolist(), parts))
 
 
 def starts_run(values: Array) -> Array:
     """Whether each value differs from the one before it. The first one does."""
-    differs = np.ones(len(values), bool)
+    differs = np.empty(len(values), bool)
+    differs[:1] = True
     differs[1:] = values[1:] != values[:-1]
     return differs
 
@@ -70,21 +78,40 @@ def distinct(*moments: Array) -> Array:
 
 def renumber(values: Array) -> tuple[Array, Array]:
     """Small codes for the values, and the sorted values that they stand for."""
+    if len(values) <= _QUICKER_TO_SORT:
+        meanings = distinct(values)
+        return meanings.searchsorted(values).astype(np.int32), meanings
     codes, meanings = pd.factorize(values, sort=True, size_hint=FEW_DISTINCT)
     return codes.astype(np.int32), np.asarray(meanings)
 
 
-def combinations(*columns: Array) -> tuple[Array, Array]:
-    """A small code for each combination of the columns' values, and one row that has each."""
+def _sorted_combinations(columns: Sequence[Array]) -> tuple[Array, Array]:
+    """Do as `combinations` does, but number them in ascending order."""
     code = np.zeros(len(columns[0]), np.int64)
+    count = 1
     for column in columns:
         if (column == column[:1]).all():
             continue
-        own, values = pd.factorize(column, size_hint=FEW_DISTINCT)
-        code, _ = pd.factorize(code * len(values) + own, size_hint=FEW_DISTINCT)
-    example = np.zeros(code.max(initial=-1) + 1, np.int64)
-    example[code] = np.arange(len(code))
-    return code, example
+        own, values = renumber(column)
+        if count * len(values) > _MOST_CODES:
+            code, used = renumber(code)
+            count = len(used)
+        code = code * np.int64(len(values)) + own
+        count *= len(values)
+    code, used = renumber(code)
+    first = np.empty(len(used), np.int64)
+    first[code[::-1]] = np.arange(len(code))[::-1]
+    return code, first
+
+
+def combinations(*columns: Array) -> tuple[Array, Array]:
+    """Number the combinations of the columns' values, in the order in which they appear.
+
+    Returns each row's number, and the first row that has each number.
+    """
+    code, first = _sorted_combinations(columns)
+    order = first.argsort()
+    return order.argsort()[code], first[order]
 
 
 def sums(code: Array, values: Array, count: int) -> Array:
@@ -97,11 +124,9 @@ def summed_by(keys: Rows, values: Rows) -> Rows:
 
     This is pandas's `groupby(...).sum()`, without its milliseconds for each call.
     """
-    code, example = combinations(*keys.values())
+    code, example = _sorted_combinations(list(keys.values()))
     rows = {name: column[example] for name, column in keys.items()}
-    order = np.lexsort(list(reversed(rows.values())))
-    rows |= {name: sums(code, column, len(example)) for name, column in values.items()}
-    return {name: column[order] for name, column in rows.items()}
+    return rows | {name: sums(code, column, len(example)) for name, column in values.items()}
 
 
 def joined_rows(parts: Sequence[Rows]) -> Rows:

@@ -8,7 +8,7 @@ notebook runs this code on machines that have little more than pandas.
 import math
 import typing
 from collections.abc import Callable, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, TypeVar
@@ -79,10 +79,21 @@ def _reader(kind: Any) -> Reader:
     return lambda value: value
 
 
+@cache
+def _field_readers(kind: Any) -> dict[str, Reader]:
+    return {name: _reader(hint) for name, hint in typing.get_type_hints(kind).items()}
+
+
 def _record_reader(kind: Any) -> Reader:
-    readers = {name: _reader(hint) for name, hint in typing.get_type_hints(kind).items()}
+    readers = _field_readers(kind)
 
     def read(keys: Any) -> Any:
         return kind(**{key: readers[key](value) for key, value in keys.items() if key in readers})
 
     return read
+
+
+def with_json(record: Any, keys: Mapping[str, Any]) -> Any:
+    """Return a copy of a dataclass in which some fields are read from JSON."""
+    readers = _field_readers(typing.cast(Any, type(record)))
+    return replace(record, **{key: readers[key](value) for key, value in keys.items()})

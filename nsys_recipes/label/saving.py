@@ -27,7 +27,7 @@ _ALLOWED_ELSEWHERE = {
 
 def _without_folder(location: Location) -> tuple[Any, ...]:
     """Keep only the file's name, as the folder is renamed when it is published."""
-    return Location, (os.path.basename(location.file), location.offset)
+    return Location, (os.path.basename(location.file), location.columns)
 
 
 def _is_a_record(found: object) -> bool:
@@ -39,8 +39,8 @@ class _LabelLoader(pickle.Unpickler):
         super().__init__(file)
         self._folder = str(folder)
 
-    def _within_folder(self, name: str, offset: int) -> Location:
-        return Location(os.path.join(self._folder, os.path.basename(name)), offset)
+    def _within_folder(self, name: str, columns: Any) -> Location:
+        return Location(os.path.join(self._folder, os.path.basename(name)), columns)
 
     def find_class(self, module: str, name: str) -> Any:
         package = module.partition(".")[0]

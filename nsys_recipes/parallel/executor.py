@@ -28,7 +28,7 @@ Progress = Callable[[str, int, int], None]
 
 # The size of a batch is counted in communication kernels. Each member of a communicator costs as
 # much as this many more.
-MEMBER_SIZE = 200
+MEMBER_SIZE = 1_000
 # A smaller batch is not worth sending, so a job of this size is matched in this process.
 _LEAST_BATCH_SIZE = 250_000
 # Some passes have each batch read from all others, so their number is bounded too.

@@ -5,13 +5,12 @@ this is checked against an oracle that looks at every nanosecond, in tests/test_
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..common.arrays import FEW_DISTINCT, Array, distinct, pair_key, ranges_of, starts_run
+from ..common.arrays import FEW_DISTINCT, Array, batches, distinct, pair_key, ranges_of, starts_run
 
 # A set of up to this many tracks is a bit mask in an int64.
 _TRACKS_IN_A_MASK = 62
@@ -79,6 +78,8 @@ def union(start: Array, end: Array, depth: int = 1) -> Spans:
     With starts and ends sorted apart, that is so from start number i + depth - 1 to end number i.
     Pieces that touch are then merged.
     """
+    if len(start) < depth:
+        return Spans(start[:0], end[:0])
     low = np.sort(start, kind="stable")[depth - 1 :]
     high = np.sort(end, kind="stable")[: len(low)]
     has_length = high > low
@@ -86,8 +87,9 @@ def union(start: Array, end: Array, depth: int = 1) -> Spans:
         low, high = low[has_length], high[has_length]
     if not len(low):
         return Spans(low, high)
-    gap = low[1:] > high[:-1]
-    return Spans(low[np.append(True, gap)], high[np.append(gap, True)])
+    is_edge = np.ones(len(low) + 1, bool)
+    is_edge[1:-1] = low[1:] > high[:-1]
+    return Spans(low[is_edge[:-1]], high[is_edge[1:]])
 
 
 def join(*many: Spans) -> Spans:
@@ -104,7 +106,7 @@ def complement(inside: Spans, low: int, high: int) -> Spans:
 
 def last_at_or_before(sorted_times: Array, time: Array) -> Array:
     """For each moment, the index of the last of `sorted_times` that is not later, or -1."""
-    return np.asarray(np.searchsorted(sorted_times, time, side="right") - 1)
+    return np.asarray(sorted_times.searchsorted(time, side="right") - 1)
 
 
 def covered(cover: Spans, start: Array, end: Array) -> Array:
@@ -225,9 +227,12 @@ def tally(swept: Sweep, over: Spans) -> Array:
     """
     cuts = np.unique(np.concatenate(over))
     running = np.zeros((len(cuts), swept.set_count), np.int64)
-    for row, (first, last) in enumerate(pairwise(np.searchsorted(swept.edges, cuts)), 1):
-        lengths = np.diff(swept.edges[first : last + 1])
-        np.add.at(running[row], swept.sets[first:last], lengths)
+    bounds = swept.edges.searchsorted(cuts)
+    for part in batches(int(bounds.max(initial=0)), start=int(bounds.min(initial=len(swept.sets)))):
+        segments = np.diff(bounds.clip(part.start, part.stop))  # between each cut and the next
+        row_start = np.repeat(np.arange(1, len(cuts)) * swept.set_count, segments)
+        lengths = np.diff(swept.edges[part.start : part.stop + 1])
+        np.add.at(running.reshape(-1), row_start + swept.sets[part], lengths)
     np.cumsum(running, axis=0, out=running)
     at_start = running[np.searchsorted(cuts, over.start)]
     at_end = running[np.searchsorted(cuts, over.end)]

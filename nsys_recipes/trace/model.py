@@ -7,7 +7,7 @@ rank can have tens of millions. A reader leaves empty what its format, or the ca
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -58,11 +58,14 @@ _OP_WORDS = [
 SYNCHRONISING = (Op.ALL_REDUCE, Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.ALL_TO_ALL)
 
 
+@cache
+def _is_wanted(wanted: tuple[Op, ...]) -> Array:
+    return np.array([op in wanted for op in Op])
+
+
 def is_among(op: Array, wanted: Sequence[Op]) -> Array:
     """Whether each operation is one of those. A look-up, which is much quicker than `np.isin`."""
-    table = np.zeros(len(Op), bool)
-    table[list(wanted)] = True
-    return np.asarray(table[op])
+    return np.asarray(_is_wanted(tuple(wanted))[op])
 
 
 def waits_for_all(op: Array) -> Array:
@@ -82,7 +85,9 @@ def at(values: Array, rows: Array, absent: int = NONE) -> Array:
     """The value of each row, and `absent` where the row is NONE."""
     if not len(values):
         return np.full(len(rows), absent, values.dtype)
-    return np.where(rows == NONE, np.array(absent, values.dtype), values[rows])
+    found = values[rows]
+    found[rows == NONE] = absent
+    return np.asarray(found)
 
 
 class Columns:
@@ -100,7 +105,7 @@ class Columns:
 
     def take(self: T, rows: Array | slice) -> T:
         """The rows at these positions, or under this mask."""
-        return type(self)(**{name: values[rows] for name, values in self.columns().items()})
+        return type(self)(*[getattr(self, name)[rows] for name in self.__dataclass_fields__])
 
     @classmethod
     def concat(cls: type[T], parts: Sequence[T]) -> T:

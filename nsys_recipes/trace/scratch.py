@@ -1,18 +1,20 @@
 """Tables with a row per kernel, left in Arrow files so that only a handle has to be passed around.
 
-Each process appends its tables to one file of its own, as Arrow IPC streams one after another. The
-files are mapped into memory, so reading a few rows or one column of a table costs only those.
+Each process appends its tables to one file of its own, as Arrow IPC streams one after another. A
+handle knows where the values of each column lie, so reading some rows of a column costs only those.
 """
 
+import io
+import json
 import os
 import shutil
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -26,10 +28,23 @@ SomeColumns = TypeVar("SomeColumns", bound=Columns)
 
 
 class Location(NamedTuple):
-    """Where a stored table begins."""
+    """Where a stored table is."""
 
     file: str
-    offset: int
+    # For each column: its name, NumPy's code for its type, and where in the file its values begin.
+    columns: tuple[tuple[str, str, int], ...]
+
+
+def _read_values(file: io.FileIO, start: int, dtype: np.dtype[Any], count: int) -> Array:
+    """Read straight into an array. For a small table, opening the stream takes far longer."""
+    values = np.empty(count, dtype)
+    file.seek(start)
+    unfilled = values.view(np.uint8).data
+    while unfilled:
+        if not (length := file.readinto(unfilled)):
+            raise EOFError
+        unfilled = unfilled[length:]
+    return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,29 +61,25 @@ class Stored(Generic[Table]):
 
     def part(self, first: int, stop: int) -> "Stored[Table]":
         """Return a handle to these of its rows."""
-        return replace(self, first=self.first + int(first), count=int(stop - first))
+        return Stored(self.kind, self.location, self.first + int(first), int(stop - first))
 
-    def _batch(self) -> pa.RecordBatch:
-        file, offset = self.location
-        try:
-            with pa.memory_map(os.fsencode(file)) as mapped:
-                mapped.seek(offset)
-                whole = pa.RecordBatchStreamReader(mapped).read_next_batch()
-        except MemoryError:
-            raise
-        except (OSError, pa.ArrowException, StopIteration):
-            raise RecipeError(
-                f"{file} was removed or cut short during the run. Run it again."
-            ) from None
-        return whole.slice(self.first, self.count)
+    def _gone(self) -> RecipeError:
+        file = self.location.file
+        return RecipeError(f"{file} was removed or cut short during the run. Run it again.")
 
     def columns(self, *names: str) -> Rows:
         """Read a copy of those columns, or of all."""
-        batch = self._batch()
-        return {
-            name: batch.column(name).to_numpy(zero_copy_only=False, writable=True)
-            for name in names or batch.schema.names
-        }
+        rows = {}
+        try:
+            with io.FileIO(self.location.file) as file:
+                for name, code, start in self.location.columns:
+                    if name in names or not names:
+                        dtype = np.dtype(code)
+                        start += self.first * dtype.itemsize
+                        rows[name] = _read_values(file, start, dtype, self.count)
+        except (OSError, EOFError):
+            raise self._gone() from None
+        return rows
 
     def read(self) -> Table:
         """Read a copy of the rows."""
@@ -76,7 +87,33 @@ class Stored(Generic[Table]):
 
     def mapped(self, name: str) -> Array:
         """Return a read-only view of one column. Its file stays open as long as it is kept."""
-        return np.asarray(self._batch().column(name).to_numpy(zero_copy_only=False))
+        ((code, start),) = (each[1:] for each in self.location.columns if each[0] == name)
+        try:
+            with pa.memory_map(os.fsencode(self.location.file)) as file:
+                values = np.frombuffer(file.read_buffer(), code, self.first + self.count, start)
+        except (OSError, ValueError):
+            raise self._gone() from None
+        return values[self.first :]
+
+
+def _as_arrow(values: Array) -> pa.Array:
+    """Wrap numbers without a copy. Arrow would pack truth values into bits, so they are bytes."""
+    kind = pa.uint8() if values.dtype == bool else pa.from_numpy_dtype(values.dtype)
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(kind, len(values), [None, buffer], null_count=0)
+
+
+def _as_stream(columns: Rows) -> tuple[pa.Buffer, list[int]]:
+    """Serialise a table. Also returns where Arrow has put the values of each column."""
+    batch = pa.RecordBatch.from_arrays(list(map(_as_arrow, columns.values())), list(columns))
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    stream = sink.getvalue()
+    if not batch.num_rows:
+        return stream, [0] * len(columns)
+    views = pa.RecordBatchStreamReader(stream).read_next_batch().columns
+    return stream, [view.buffers()[1].address - stream.address for view in views]
 
 
 @cache
@@ -91,7 +128,7 @@ class Scratch(NamedTuple):
     folder: Path
 
     def put(self, table: SomeColumns) -> Stored[SomeColumns]:
-        """Store a table. It can be read at once, from any process."""
+        """Store a table of numbers. It can be read at once, from any process."""
         return self._put(type(table), table.columns())
 
     def put_rows(self, columns: Rows) -> Stored[Rows]:
@@ -99,13 +136,17 @@ class Scratch(NamedTuple):
         return self._put(dict, columns)
 
     def _put(self, kind: Callable[..., Table], columns: Rows) -> Stored[Table]:
-        batch = pa.RecordBatch.from_arrays(list(map(pa.array, columns.values())), list(columns))
+        stream, starts = _as_stream(columns)
         path = os.path.join(self.folder, _file_name(os.getpid(), threading.get_ident()))
         with open(path, "ab") as file:
-            location = Location(path, file.tell())
-            with pa.ipc.new_stream(file, batch.schema) as writer:
-                writer.write_batch(batch)
-        return Stored(kind, location, 0, batch.num_rows)
+            offset = file.tell()
+            file.write(stream)
+        described = tuple(
+            (name, values.dtype.char, offset + start)
+            for (name, values), start in zip(columns.items(), starts)
+        )
+        first_column, *_ = columns.values()
+        return Stored(kind, Location(path, described), 0, len(first_column))
 
     @contextmanager
     def temporary(self) -> Iterator["Scratch"]:
@@ -116,3 +157,13 @@ class Scratch(NamedTuple):
             yield Scratch(folder)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def texts_as_numbers(texts: Iterable[str]) -> Array:
+    """Pack texts into a column that can be stored."""
+    return np.frombuffer(json.dumps(list(texts)).encode(), np.uint8)
+
+
+def texts_from_numbers(column: Array) -> Array:
+    """Unpack what `texts_as_numbers` gave."""
+    return np.array(json.loads(column.tobytes()), object)

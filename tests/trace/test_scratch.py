@@ -11,7 +11,7 @@ ROWS = {
     "flag": np.arange(7) % 2 > 0,
     "small": np.arange(7, dtype=np.int8),
     "ns": np.arange(7) << 40,
-    "text": np.array(list("abcdefé"), object),
+    "every other": np.linspace(0, 1, 14)[::2],
 }
 
 
@@ -30,7 +30,9 @@ def test_any_rows_and_columns_read_back(tmp_path):
 def test_the_file_is_arrows_own(tmp_path):
     Scratch(tmp_path).put_rows(ROWS)
     (file,) = tmp_path.iterdir()
-    assert pa.ipc.open_stream(file.read_bytes()).read_all() == pa.table(ROWS)
+    assert pa.ipc.open_stream(file.read_bytes()).read_all() == pa.table(
+        ROWS | {"flag": ROWS["flag"].view(np.uint8)}
+    )
 
 
 def test_a_file_that_was_cut_short(tmp_path):

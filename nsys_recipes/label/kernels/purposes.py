@@ -8,7 +8,7 @@ import numpy as np
 from ...common.arrays import Array, Rows, batches, combinations
 from ...common.vocabulary import CLASSES
 from ...trace.model import NONE, Columns, Kernels, Trace, at
-from ...trace.scratch import Scratch, Stored
+from ...trace.scratch import Scratch, Stored, texts_as_numbers, texts_from_numbers
 from .classes import class_of
 from .open_ranges import innermost_open
 from .phases import Program, phases_to_report
@@ -90,11 +90,12 @@ class StoredPurposes(NamedTuple):
     @classmethod
     def of(cls, purposes: Purposes, tree: RangeTree, scratch: Scratch) -> "StoredPurposes":
         """Store both."""
-        paths = scratch.put_rows({"path": np.append(tree.paths, tree.numbered_paths)})
+        paths = scratch.put_rows({"path": texts_as_numbers([*tree.paths, *tree.numbered_paths])})
         tree_rows = scratch.put(tree.rows)
         return cls(scratch.put(purposes), tree.main_thread, tree_rows, paths, len(tree.paths))
 
     def tree(self, trace: Trace) -> RangeTree:
         """Read the tree back, for the trace that it was made of."""
-        paths, numbered_paths = np.split(self.paths.read()["path"], [self.folded_paths])
+        texts = texts_from_numbers(self.paths.read()["path"])
+        paths, numbered_paths = texts[: self.folded_paths], texts[self.folded_paths :]
         return RangeTree(trace, self.main_thread, self.tree_rows.read(), paths, numbered_paths)

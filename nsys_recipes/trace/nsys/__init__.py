@@ -128,7 +128,7 @@ class ParquetExport(_Export):
 
     def files(self, path: Path) -> list[Path]:
         """Its tables."""
-        return sorted(path.glob("*.parquet"))
+        return [path / name for name in sorted(os.listdir(path)) if name.endswith(".parquet")]
 
 
 @register

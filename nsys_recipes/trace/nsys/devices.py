@@ -66,6 +66,8 @@ class Devices:
     def memory(self, owner: int) -> MemoryEvents:
         """What was allocated before the capture is listed at time 0, so the sum is all there is."""
         events = self._events
+        if not len(events["start"]):
+            return MemoryEvents.empty()
         rows = (owner_of(events) == owner) & np.isin(events["memKind"], _ON_THE_GPU)
         rows = np.flatnonzero(rows & (events["start"] > NEVER) & (events["bytes"] > 0))
         rows = rows[np.lexsort((events["correlationId"][rows], events["start"][rows]))]

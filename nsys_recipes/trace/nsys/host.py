@@ -43,10 +43,10 @@ class HostSide:
     def __init__(self, export: Tables, strings: Strings) -> None:
         self.has_other_calls = False  # than launches
         self._strings = strings
-        self._blocking_ids = strings.ids_matching(cuda_calls.BLOCKS)
-        self._wait_ids = strings.ids_matching(cuda_calls.MAKES_A_STREAM_WAIT)
-        self._record_ids = strings.ids_matching(cuda_calls.RECORDS_AN_EVENT)
-        self._other_ids = strings.ids_matching(cuda_calls.IS_NO_LAUNCH)
+        self._blocking_ids = strings.calls_matching(cuda_calls.BLOCKS)
+        self._wait_ids = strings.calls_matching(cuda_calls.MAKES_A_STREAM_WAIT)
+        self._record_ids = strings.calls_matching(cuda_calls.RECORDS_AN_EVENT)
+        self._other_ids = strings.calls_matching(cuda_calls.IS_NO_LAUNCH)
         self._kept: list[Rows] = []
         self._waits: list[Rows] = []
         self._records: list[Rows] = []
@@ -82,6 +82,8 @@ class HostSide:
 
     def stream_waits(self, owner: int) -> StreamWaits:
         """Each is for the latest record of its event before it."""
+        if not len(self._synchronisations["eventId"]):
+            return StreamWaits.empty()
         waits = _with_times(self._synchronisations, _joined(self._waits), owner)
         records = _with_times(self._events, _joined(self._records), owner)
         event, time = (np.append(records[name], waits[name]) for name in ("event", "time"))

@@ -98,7 +98,7 @@ def add_launches(export: Tables, strings: Strings, host: HostSide, *tables: Rows
     launch = np.full(len(keys), later_than_any)
     thread = np.zeros(len(keys), np.int32)
     patterns = (damage.LAUNCHES_A_KERNEL, damage.BEGINS_A_CAPTURE, damage.ENDS_A_CAPTURE)
-    name_ids = [strings.ids_matching(pattern) for pattern in patterns]
+    name_ids = [strings.calls_matching(pattern) for pattern in patterns]
     others = [np.zeros((3, 0), np.int64)]
 
     for calls in export.batches(RUNTIME, ["start", "end", "globalTid", "correlationId", "nameId"]):

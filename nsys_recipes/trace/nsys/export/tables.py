@@ -1,5 +1,6 @@
 """One way to read the tables of an nsys export, be it SQLite or a Parquet folder."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -40,6 +41,7 @@ TABLES = (
 # Only a user's own export needs this one.
 EXPORT_SETTINGS = "META_DATA_EXPORT"
 
+_NAME_OF_A_CALL = "^(cu|hip)"
 _TIME_COLUMNS = ("start", "end")
 
 
@@ -49,7 +51,9 @@ class Tables(ABC):
     That hides the differences between the schemas of nsys's versions.
     """
 
-    shift_ns = 0  # is taken off all times
+    def __init__(self) -> None:
+        self.shift_ns = 0  # is taken off all times
+        self._pairs: dict[str, list[tuple[str, str]]] = {}
 
     @abstractmethod
     def columns(self, table: str) -> list[str]:
@@ -82,8 +86,9 @@ class Tables(ABC):
 
     def integers(self, table: str, columns: Sequence[str]) -> Rows:
         """Columns of integers, whole."""
-        no_rows = dict.fromkeys(columns, np.zeros(0, np.int64))
-        batches = [no_rows, *self.batches(table, columns)]
+        batches = list(self.batches(table, columns))
+        if not batches:
+            return dict.fromkeys(columns, np.zeros(0, np.int64))
         return {column: np.concatenate([batch[column] for batch in batches]) for column in columns}
 
     def text(self, table: str, column: str) -> pa.Array:
@@ -99,13 +104,12 @@ class Tables(ABC):
 
     def pairs(self, table: str, names: str, values: str = "") -> list[tuple[str, str]]:
         """The rows of a name-and-value table that match two patterns."""
-        name = self.text(table, "name")
-        value = self.text(table, "value")
-        matches = pc.and_(
-            pc.match_substring_regex(name, names),
-            pc.match_substring_regex(value, values),
-        )
-        return list(zip(name.filter(matches).to_pylist(), value.filter(matches).to_pylist()))
+        if table not in self._pairs:
+            columns = (self.text(table, column).to_pylist() for column in ("name", "value"))
+            self._pairs[table] = [pair for pair in zip(*columns) if None not in pair]
+        name_fits, value_fits = re.compile(names).search, re.compile(values).search
+        rows = self._pairs[table]
+        return [(name, value) for name, value in rows if name_fits(name) and value_fits(value)]
 
 
 class Strings:
@@ -114,18 +118,25 @@ class Strings:
     def __init__(self, export: Tables) -> None:
         self._ids = pa.array(export.integers(STRINGS, ["id"])["id"])
         self._values = export.text(STRINGS, "value")
+        is_a_call = pc.match_substring_regex(self._values, _NAME_OF_A_CALL)
+        names, ids = (each.filter(is_a_call).to_pylist() for each in (self._values, self._ids))
+        self._calls = dict(zip(ids, names))
 
     def __getitem__(self, ids: Array) -> pa.Array:
         """Null for an ID that is not in the table."""
+        if not len(ids):
+            return self._values[:0]
         return self._values.take(pc.index_in(pa.array(ids, pa.int64()), value_set=self._ids))
 
-    def ids_matching(self, pattern: str) -> Array:
-        """The IDs of the strings in which a regular expression is found."""
-        return np.asarray(self._ids.filter(pc.match_substring_regex(self._values, pattern)))
+    def calls_matching(self, pattern: str) -> Array:
+        """Return the IDs of the calls to CUDA or HIP in whose names a pattern is found."""
+        fits = re.compile(pattern).search
+        return np.array([key for key, name in self._calls.items() if fits(name)], np.int64)
 
 
 class _Sqlite(Tables):
     def __init__(self, database: Database) -> None:
+        super().__init__()
         self._database = database
 
     def columns(self, table: str) -> list[str]:
@@ -141,10 +152,17 @@ class _Sqlite(Tables):
         return self._database.text(table, column)
 
 
+def _as_integers(values: pa.Array) -> Array:
+    if values.type != pa.int64():
+        values = values.cast(pa.int64(), safe=False)
+    return np.asarray(values.fill_null(NEVER) if values.null_count else values)
+
+
 class _Parquet(Tables):
     """Arrow's threads are off throughout: the workers already use every core."""
 
     def __init__(self, folder: Path) -> None:
+        super().__init__()
         self._paths = {path.stem: path for path in folder.glob("*.parquet")}
         self._opened: dict[str, pq.ParquetFile] = {}
 
@@ -166,12 +184,11 @@ class _Parquet(Tables):
     def _integers(self, table: str, columns: list[str]) -> Iterator[list[Array]]:
         file = self._file(table)
         for batch in file.iter_batches(BATCH_ROWS, columns=columns, use_threads=False):
-            as_integers = (batch[column].cast(pa.int64(), safe=False) for column in columns)
-            yield [values.fill_null(NEVER).to_numpy() for values in as_integers]
+            yield [_as_integers(batch[column]) for column in columns]
 
     def _text(self, table: str, column: str) -> pa.Array:
         values = self._file(table).read([column], use_threads=False)[column]
-        return values.cast(pa.large_binary()).combine_chunks()
+        return values.combine_chunks().cast(pa.large_binary())
 
 
 @contextmanager
