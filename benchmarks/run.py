@@ -84,7 +84,7 @@ def _reports(flags: argparse.Namespace) -> Contest:
 
     nvidia = [flags.nsys, "recipe", "nccl_gpu_overlap_trace", "--input", reports, "--output", "out"]
     export_one = (
-        f'"$0" export -t parquetdir --include-json=true --tables {",".join(TABLES)} '
+        f'"$0" export -t parquetdir --include-blobs=true --tables {",".join(TABLES)} '
         '-o out-$RANDOM "$1"'
     )
     export_all = (

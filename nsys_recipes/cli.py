@@ -5,6 +5,7 @@ be sound, and --help and mistakes are answered at once.
 """
 
 import argparse
+import atexit
 import gc
 import io
 import os
@@ -93,6 +94,7 @@ def _tune_memory() -> None:
     """Set this process up for a run. A library must not, as it shares the process."""
     keep_freed_memory()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # or Python looks for garbage several times as it shuts down
 
 
 def _list_metrics(options: Options) -> int:

@@ -77,10 +77,19 @@ def distinct(*moments: Array) -> Array:
 
 
 def renumber(values: Array) -> tuple[Array, Array]:
-    """Small codes for the values, and the sorted values that they stand for."""
+    """Give the values small codes. Returns those, and the sorted values that they stand for.
+
+    Few values are sorted, whole numbers that lie close are looked up, and the rest are hashed.
+    """
     if len(values) <= _QUICKER_TO_SORT:
         meanings = distinct(values)
         return meanings.searchsorted(values).astype(np.int32), meanings
+    if values.dtype.kind == "i" and (span := int(values.max()) - int(values.min())) < len(values):
+        above_least = values.astype(np.intp) - values.min()
+        is_used = np.zeros(span + 1, bool)
+        is_used[above_least] = True
+        meanings = (np.flatnonzero(is_used) + values.min()).astype(values.dtype)
+        return (np.cumsum(is_used, dtype=np.int32) - 1)[above_least], meanings
     codes, meanings = pd.factorize(values, sort=True, size_hint=FEW_DISTINCT)
     return codes.astype(np.int32), np.asarray(meanings)
 

@@ -23,7 +23,10 @@ _NEXT_UNIT_FROM = 999.5
 
 def printable(text: object) -> str:
     """Spell out the characters that a terminal would act on."""
-    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
+    text = str(text)
+    if text.isprintable():
+        return text
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def markup_safe(text: object) -> str:
@@ -57,8 +60,10 @@ def significant(value: float) -> str:
     """Three significant digits or all the whole ones, never an exponent."""
     if value == 0:
         return f"{value:.0f}"
-    fitting = (digits for least, digits in _DECIMALS_FROM.items() if abs(value) >= least)
-    return f"{value:,.{next(fitting, 0)}f}"
+    for least, digits in _DECIMALS_FROM.items():
+        if abs(value) >= least:
+            return f"{value:,.{digits}f}"
+    return f"{value:.0f}"
 
 
 def ms(ns: float) -> str:

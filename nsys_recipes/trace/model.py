@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache, cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -232,14 +233,19 @@ class Nested(Events):
 
         It is worked out on first use, so any selection of ranges is a tree of its own.
 
-        That range is the nearest earlier one that ends no sooner. Each range first points at its
-        predecessor. While that ends too soon, it takes over that one's pointer, which skips only
-        ranges that end sooner still.
+        That range is the nearest earlier one that ends no sooner. Each range first points at the
+        last before it that holds any. While that ends too soon, it takes over that one's pointer,
+        which skips only ranges that end sooner still.
         """
         order = np.argsort(self.thread, kind="stable")
         end = self.end[order]
-        pointer = np.arange(len(self)) - 1
-        pointer[starts_run(self.thread[order])] = NONE
+        pointer = np.full(len(self), NONE)
+        first_of_thread = np.flatnonzero(starts_run(self.thread[order])).tolist()
+        for first, stop in pairwise([*first_of_thread, len(self)]):
+            earliest_later_end = np.minimum.accumulate(end[stop - 1 : first : -1])[::-1]
+            holds_any = end[first : stop - 1] >= earliest_later_end
+            holders = np.where(holds_any, np.arange(first, stop - 1), NONE)
+            pointer[first + 1 : stop] = np.maximum.accumulate(holders)
         searching = np.flatnonzero(pointer != NONE)
         while len(searching):
             searching = searching[end[pointer[searching]] < end[searching]]

@@ -22,6 +22,7 @@ from .bytes_moved import count_bytes
 from .flops import FIRST_FACTOR, FORMULAS, count_flops
 from .peaks import peak_gb_s, peak_tflops
 
+_LONGER_THAN_ANY_NS = 2**61
 _ARITHMETIC = [CLASSES.index(word) for word in ARITHMETIC_CLASSES]
 
 # PyTorch's name for the type of tensors that are multiplied in each format.
@@ -95,8 +96,11 @@ def _calls(rank: LabelledRank, rows: Array) -> pd.DataFrame:
     call, example = combinations(owner, np.where(kernels.in_graph, kernels.launch, 0))
     main = np.zeros(len(example), np.int64)
     is_arithmetic = np.isin(purposes.kernel_class[rows], _ARITHMETIC)
-    least_first = np.lexsort((kernels.duration, is_arithmetic))
-    main[call[least_first]] = least_first
+    weight = kernels.duration + is_arithmetic * _LONGER_THAN_ANY_NS
+    heaviest = np.zeros(len(example), np.int64)
+    np.maximum.at(heaviest, call, weight)
+    is_main = weight == heaviest[call]
+    main[call[is_main]] = np.flatnonzero(is_main)
 
     clipped = Clipped.of(kernels.spans, rank.window)
     whole_ns, window_ns, step_ns, step_arithmetic_ns = (

@@ -31,7 +31,7 @@ _WHOLE_NUMBER = re.compile(rb'"?(-?[0-9]{1,18})(\.0*)?"?')
 _DIGITS = 10
 
 # NumPy is faster on a part of the text that stays in a core's cache.
-_BLOCK_BYTES = 2**17
+_BLOCK_BYTES = 2**18
 
 
 def _cut(text: Array, edges: Array) -> pa.Array:

@@ -18,7 +18,7 @@ from ...bundle.tables import OVERVIEW
 from ...common.errors import RecipeError
 from ...common.text import printable
 from ...common.version import VERSION
-from ..elements import COLOURS, PATH_COLOURS, Figure, Sheet
+from ..elements import COLOURS, PATH_COLOURS, Cell, Figure, Sheet
 from ..figures.style import INK, PALEST, TITLE_HEIGHT
 from ..html import LONGEST_UNWRAPPED, as_html, asset, folded, templates
 from ..sections import Shown
@@ -49,6 +49,8 @@ def _as_text(data: bytes) -> Markup:
 
 def _cell(cell: str) -> str | list[str]:
     """Most are only text. The others are [text, full, link]."""
+    if len(cell) <= LONGEST_UNWRAPPED and not isinstance(cell, Cell):
+        return printable(cell.strip())
     text, full, link = folded(cell)
     return [printable(text), printable(full), link] if full or link else printable(text)
 

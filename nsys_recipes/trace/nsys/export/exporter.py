@@ -4,15 +4,16 @@ import errno
 import re
 import shutil
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from ....common.errors import RecipeError, Unreadable
 from ....common.nsys import ask, nsys_version, numbers
+from . import blobs
 from .keeper import Keeper
-from .tables import TABLES
+from .tables import NVTX, TABLES
 
 _SAYS_DISK_FULL = re.compile("No space left|disk is full|quota exceeded")
 _SAYS_NEWER = re.compile(
@@ -71,9 +72,21 @@ class Exporter(NamedTuple):
         return None if newest == self.nsys else self.first_of([newest])
 
     def _write(self, report: Path, target: Path, keeper: Keeper) -> Path:
-        # Parquet is faster to write and to read, but the older exporters leave tables out of it.
-        form = ["--type=parquetdir", "--include-json=true"] if self.payloads else ["--type=sqlite"]
-        command = [str(self.nsys), "export", *form, "--quiet=true", "--tables", ",".join(TABLES)]
+        """Parquet is faster to write and to read, but older exporters leave tables out of it."""
+        if not self.payloads:
+            return self._run(report, target, keeper, ["--type=sqlite"], TABLES)
+        with_blobs = ["--type=parquetdir", "--include-blobs=true"]
+        self._run(report, target, keeper, with_blobs, (*TABLES, *blobs.SCHEMA_TABLES))
+        if not blobs.add_json(target):
+            with_json = ["--type=parquetdir", "--include-json=true"]
+            again = self._run(report, target.with_suffix(".nvtx"), keeper, with_json, [NVTX])
+            (again / f"{NVTX}.parquet").replace(target / f"{NVTX}.parquet")
+        return target
+
+    def _run(
+        self, report: Path, target: Path, keeper: Keeper, form: list[str], tables: Sequence[str]
+    ) -> Path:
+        command = [str(self.nsys), "export", *form, "--quiet=true", "--tables", ",".join(tables)]
         # nsys expands %-patterns in the output's path, so that is given without its folder.
         status, output = keeper.run([*command, "--output", target.name, str(report)])
         if status == 0 and target.exists():
