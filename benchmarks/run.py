@@ -6,7 +6,7 @@ python -m benchmarks.run reading DIR               the PyTorch reader alone, in 
 
 These run on generated jobs, which are kept in --work:
 
-python -m benchmarks.run kernels | ranges | ranks | json
+python -m benchmarks.run kernels | ranges | ranks | small-ranks | json
 python -m benchmarks.run axes                      each way in which a job can grow, tenfold
 python -m benchmarks.run coordinator               256 ranks, with ten times the communication
 python -m benchmarks.run cluster                   128 and 4,096 ranks on Dask, once
@@ -107,7 +107,18 @@ def _reports(flags: argparse.Namespace) -> Contest:
         cases[f"{host}, repeat"] = Case([*first.command, "--subtimerange", "1-2"])
         ratios += [(f"NVIDIA, {run}", f"{host}, {run}") for run in ("first", "repeat")]
         ratios.append((f"{host}, first", "bare export"))
+    cases["a question to a bundle"] = _question_to_a_bundle(flags, reports)
+    ratios.append(("a question to a bundle", "importing pandas"))
     return Contest(cases, ratios)
+
+
+def _question_to_a_bundle(flags: argparse.Namespace, reports: Path) -> Case:
+    command = [Path(sys.executable).with_name("nsys-recipes"), flags.recipe]
+    bundle = flags.work / "bundle"
+    making = ["--input", reports, "--nsys-path", flags.nsys, "--export-dir", flags.work / "cache"]
+    making += ["--output", bundle, "--force-overwrite"]
+    subprocess.run([*command, *making], check=True, capture_output=True)
+    return Case([*command, "--input", bundle, "--what-if", "tp=0.5", "--json"])
 
 
 def _pytorch(flags: argparse.Namespace) -> Contest:
@@ -178,13 +189,23 @@ def _coordinator(flags: argparse.Namespace) -> Contest:
     return _tenfold(flags, {"communication kernels": (shape, ("collectives",))})
 
 
+def _small_ranks(flags: argparse.Namespace) -> Contest:
+    """231 kernels a rank, so that only the cost of a rank as such shows."""
+    job = Job(tp=8, pp=4, dp=16, layers=1, micro=2, steps=3)
+    folder = _generated_job(flags.work / f"small-{flags.form}", job, Capture(form=flags.form))
+    return Contest({"512 small ranks": _ours(flags, folder)}, [])
+
+
 def _json(flags: argparse.Namespace) -> Contest:
-    folder = flags.work / "json"
-    if not folder.exists():
-        with written_whole(folder) as draft:
-            draft.mkdir()
-            write_pytorch_trace(draft / "rank0.json", 2 * 10**9)
-    return Contest({"2 GB PyTorch trace": _ours(flags, folder)}, [])
+    cases = {}
+    for name, size in (("500 MB", 5 * 10**8), ("2 GB", 2 * 10**9)):
+        folder = flags.work / f"json-{size}"
+        if not folder.exists():
+            with written_whole(folder) as draft:
+                draft.mkdir()
+                write_pytorch_trace(draft / "rank0.json", size)
+        cases[f"{name} PyTorch trace"] = _ours(flags, folder)
+    return Contest(cases, [])
 
 
 def _also_with(checkout: Path, contest: Contest) -> Contest:
@@ -204,6 +225,7 @@ _BENCHMARKS = {
     "kernels": _kernels,
     "ranges": _ranges,
     "ranks": _ranks,
+    "small-ranks": _small_ranks,
     "json": _json,
     "axes": lambda flags: _tenfold(flags, AXES),
     "coordinator": _coordinator,

@@ -8,6 +8,9 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
+# So many more items than threads are taken, so that one slow item stalls no other thread.
+_ITEMS_AHEAD = 4
+
 
 def in_threads(
     task: Callable[[Item], Answer], items: Iterable[Item], threads: int = 1
@@ -24,7 +27,7 @@ def in_threads(
         try:
             for item in items:
                 begun.append(pool.submit(task, item))
-                if len(begun) > 2 * threads:
+                if len(begun) > threads + _ITEMS_AHEAD:
                     yield begun.popleft().result()
             while begun:
                 yield begun.popleft().result()

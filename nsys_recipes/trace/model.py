@@ -227,6 +227,10 @@ class Nested(Events):
         """Each thread's rows."""
         return groups(self.thread)
 
+    def set_parents(self, parent: Array) -> None:
+        """Supply `parent` as it was stored, which saves working it out again."""
+        vars(self)["parent"] = parent
+
     @cached_property
     def parent(self) -> Array:
         """The row of the innermost range on the same thread that holds each one whole, or NONE.

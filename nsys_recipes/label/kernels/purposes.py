@@ -98,4 +98,6 @@ class StoredPurposes(NamedTuple):
         """Read the tree back, for the trace that it was made of."""
         texts = texts_from_numbers(self.paths.read()["path"])
         paths, numbered_paths = texts[: self.folded_paths], texts[self.folded_paths :]
-        return RangeTree(trace, self.main_thread, self.tree_rows.read(), paths, numbered_paths)
+        rows = self.tree_rows.read()
+        trace.ranges.set_parents(rows.parent_on_thread)
+        return RangeTree(trace, self.main_thread, rows, paths, numbered_paths)

@@ -140,6 +140,7 @@ class TreeRows(Columns):
     """The place of each of a trace's ranges in the tree."""
 
     parent: Array  # a row, or NONE
+    parent_on_thread: Array  # as `Ranges.parent`
     is_annotation: Array  # else it is an operator, or names nothing
     path: Array  # index into RangeTree.paths
     numbered_path: Array  # index into RangeTree.numbered_paths
@@ -176,6 +177,7 @@ class RangeTree:
         outer_operator = np.where(is_operator, nearest(ranges.parent, opens_a_run), NONE)
         rows = TreeRows(
             parent=parent.astype(np.int32),
+            parent_on_thread=ranges.parent.astype(np.int32),
             is_annotation=is_annotation,
             path=path,
             numbered_path=numbered_path,

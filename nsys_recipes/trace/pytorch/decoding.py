@@ -82,7 +82,7 @@ class Events:
     def has(self, key: str) -> Array:
         """Say which events have a value for one of NUMBER_KEYS."""
         _, end = self.offsets[NUMBER_KEYS.index(key)]
-        return np.asarray((end > 0)[self.template])
+        return np.asarray((end > 0).take(self.template))
 
     def _written(self, key: str, rows: Array) -> pa.Array:
         """Cut the values of a key out of the text."""

@@ -21,7 +21,7 @@ MAX_BYTES = 64 * 2**30  # decompressed
 MAX_EXPANSION = 200  # real traces expand 10 to 40 times
 MAX_PIECE = 64 * 2**20  # one event, or all that is not an event
 
-CHUNK_BYTES = 4 * 2**20
+CHUNK_BYTES = 8 * 2**20
 _OPENING_BYTES = 4096
 COMPRESSED_ENDINGS = (".gz", ".zst")
 
