@@ -117,7 +117,7 @@ def _question_to_a_bundle(flags: argparse.Namespace, reports: Path) -> Case:
     bundle = flags.work / "bundle"
     making = ["--input", reports, "--nsys-path", flags.nsys, "--export-dir", flags.work / "cache"]
     making += ["--output", bundle, "--force-overwrite"]
-    subprocess.run([*command, *making], check=True, capture_output=True)
+    subprocess.run(list(map(str, [*command, *making])), check=True, capture_output=True)
     return Case([*command, "--input", bundle, "--what-if", "tp=0.5", "--json"])
 
 

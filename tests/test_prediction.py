@@ -94,7 +94,7 @@ def test_one_slow_host_among_several_gains_little():
     result = analyze(shared("public/modded-nanogpt"))
     (straggler,) = findings_of(result, "straggler")
     assert straggler["gain_ns"] < 2 * MS and result.findings[0]["kind"] == "host-bound"
-    assert findings_of(result, "dp")[0]["remedy"].startswith("Mend the hosts first")
+    assert findings_of(result, "dp")[0]["remedy"].startswith("Fix the hosts first")
 
 
 def test_an_interleaved_schedule_is_refused(tmp_path_factory, monkeypatch):
@@ -132,10 +132,10 @@ def test_the_path_is_one_whole_step_and_passes_the_straggler(sample):
 
 def test_the_command_and_a_loaded_bundle_agree(host):
     done = host(TRACE, "--input", SAMPLE, "--output", "out", "--what-if", "no-straggler=5", "ep=0")
-    mended, lacking = summary("out")["what_if"]
-    assert mended["gain_ns"] > 900 * MS and lacking["step_ns"] is None
+    fixed, lacking = summary("out")["what_if"]
+    assert fixed["gain_ns"] > 900 * MS and lacking["step_ns"] is None
     assert "no-straggler=5" in done.out and lacking["reason"] in done.out
-    assert load("out").what_if("no-straggler=5") == mended
+    assert load("out").what_if("no-straggler=5") == fixed
     assert not list(Path("out").glob("replay_*.csv"))
 
 

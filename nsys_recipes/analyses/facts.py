@@ -40,7 +40,7 @@ class RunFacts(NamedTuple):
         )
 
     @property
-    def has_several_hosts(self) -> bool:
+    def has_several_nodes(self) -> bool:
         """Only then does it say anything that ranks share one."""
         return len(set(self.hosts.values())) > 1
 

@@ -13,9 +13,16 @@ from typing import Any
 from ..common.vocabulary import ROLES
 
 # What a sample or a kernel is drawn as. Arrays store the position in this tuple.
-INKS = ("nothing", "compute", "graph", "copy", *ROLES, *(f"{role} waiting" for role in ROLES))
-FIRST_ROLE_INK = INKS.index(ROLES[0])
-FIRST_WAITING_INK = FIRST_ROLE_INK + len(ROLES)
+COLOUR_CODES = (
+    "nothing",
+    "compute",
+    "graph",
+    "copy",
+    *ROLES,
+    *(f"{role} waiting" for role in ROLES),
+)
+FIRST_ROLE_CODE = COLOUR_CODES.index(ROLES[0])
+FIRST_WAITING_CODE = FIRST_ROLE_CODE + len(ROLES)
 
 # A higher level takes three times as long, and saves a tenth.
 QUICK_COMPRESSION = 1

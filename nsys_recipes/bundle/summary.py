@@ -96,7 +96,7 @@ class Finding:
         "hang of unknown length",
         "ns",
     )
-    ceiling_ns: int | None = key("The most that mending it could gain", "ns")
+    ceiling_ns: int | None = key("The most that fixing it could gain", "ns")
     text: str = key("In a sentence")
     ranks: tuple[int, ...] = key("Those at fault, if any", since=SECOND_RELEASE, default=())
     gain_ns: int | None = key(
@@ -156,7 +156,7 @@ class Straggler:
     cause: str = key("`gpu` or `host`")
     cost_ns: int = key("Its own time per step beyond its peers'", "ns")
     threshold_ns: int = key("What noise could explain", "ns")
-    ceiling_ns: int = key("The most that mending it could gain", "ns")
+    ceiling_ns: int = key("The most that fixing it could gain", "ns")
     peers: int = key("How many other ranks do the same work")
     slow_steps: int = key("In how many steps it is slow")
     steps: int = key("How many were compared")

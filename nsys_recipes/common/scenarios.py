@@ -49,7 +49,9 @@ class Scenario(NamedTuple):
 
     text: str = ""  # as typed
     factors: tuple[Factor, ...] = ()
-    mended: tuple[int, ...] | None = None  # ranks that work as their peers do; empty: those found
+    fixed_ranks: tuple[int, ...] | None = (
+        None  # ranks that work as their peers do; empty: those found
+    )
     micro_batches: int | None = None
     balances: bool = False
     layers: tuple[int, ...] | None = None  # on each stage
@@ -147,7 +149,7 @@ def scenario(text: str) -> Scenario:
         if keys.count(key) > 1:
             raise RecipeError(f"'{text}' has {key} twice. Put a space between scenarios.")
         if key == _NO_STRAGGLER:
-            read = read._replace(mended=_ranks(value))
+            read = read._replace(fixed_ranks=_ranks(value))
         elif key == _MICRO_BATCHES:
             read = read._replace(micro_batches=_micro_batches(value))
         elif key == _LAYERS:

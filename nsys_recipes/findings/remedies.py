@@ -35,7 +35,7 @@ _BY_KIND = {
     "overlap": "Leave NCCL fewer multiprocessors (NCCL_MAX_CTAS), and compare the two runs.",
     "unknown": "Give its role with --comm-role, or the job's layout with --layout.",
     "other": "Reduce losses, norms and counters in one call, and log less often.",
-    "ep": "Keep each expert group within one host, or overlap its exchanges with the experts.",
+    "ep": "Keep each expert group within one node, or overlap its exchanges with the experts.",
     "cp": "Overlap the exchange of keys and values with attention, or lower the degree of CP.",
 }
 _FOR_A_STRAGGLER = {
@@ -124,13 +124,13 @@ class Remedies:
         groups = self._tables.communicators.query("role == 'tp'")["ranks"]
         hosts = self._facts.hosts
         if any(len({hosts[rank] for rank in ranks}) > 1 for ranks in groups):
-            return "Keep each TP group within one host, or lower the degree of TP."
+            return "Keep each TP group within one node, or lower the degree of TP."
         return "Overlap it with the matrix products beside it, or lower the degree of TP."
 
     def _for_a_role(self, role: str, own_wait_ns: float, inherited_ns: float) -> str:
         transfer_ns = self._mean[f"{role}_exposed_transfer_ns"]
         if inherited_ns > own_wait_ns + transfer_ns:
-            return "Mend the cause first, as most of this is waiting for it."
+            return "Fix the cause first, as most of this is waiting for it."
         if role == "pp":
             overlapped = "Overlap the sends and receives with compute, as interleaving allows."
             return overlapped if transfer_ns > own_wait_ns else self._for_a_bubble()
@@ -159,5 +159,5 @@ class Remedies:
     def added_to(self, finding: Finding, behind_hosts: bool) -> Finding:
         """Unless it has one. What slow hosts hide is not worth mending before they are."""
         if behind_hosts:
-            return replace(finding, remedy="Mend the hosts first; until then this gains little.")
+            return replace(finding, remedy="Fix the hosts first; until then this gains little.")
         return finding if finding.remedy else replace(finding, remedy=self._remedy(finding))

@@ -40,7 +40,10 @@ def summarise(
         if not each.complete and (job.missing or each.size)
     }
     causes = find_causes(labelled, measured, peer_sets, facts, all_are_recorded=not partly_recorded)
-    kept = [*with_hosts(causes, measured, facts), *of_memory(measured, facts)]
+    kept = [
+        *with_hosts(causes.findings, causes.stragglers or (), measured, facts),
+        *of_memory(measured, facts),
+    ]
     ranking = Ranking(measured, facts, causes, replay.predictor)
     findings = ranking.of(kept, list_symptoms(measured, facts, overlap, partly_recorded))
     findings = with_moments(findings, measured, causes, timeline)

@@ -74,8 +74,8 @@ class Predictor:
     def durations(self, scenario: Scenario, stragglers: Collection[int]) -> Durations:
         """Ranks are mended first, so that factors also apply to what they then do."""
         case = self.recorded
-        if scenario.mended is not None:
-            if not (ranks := scenario.mended or stragglers):
+        if scenario.fixed_ranks is not None:
+            if not (ranks := scenario.fixed_ranks or stragglers):
                 raise Unpredictable("no straggler was found; name the ranks, as in no-straggler=5")
             case = as_peers(self.graph, case, ranks, stragglers)
         return scaled(self.graph, case, scenario.factors)

@@ -8,7 +8,7 @@ from nsys_recipes.common.scenarios import CLASS, HOST, KERNEL, ROLE, Factor, sce
 def test_changes_are_joined_by_commas_though_values_hold_some():
     text = "no-straggler=0-2,8, Micro_Batches=16,layers=3,4,kernel:a{1,2}=b=0.5,TP=0,gemm=.8,host=2"
     read = scenario(text)
-    assert (read.text, read.mended) == (text, (0, 1, 2, 8))
+    assert (read.text, read.fixed_ranks) == (text, (0, 1, 2, 8))
     assert (read.micro_batches, read.layers) == (16, (3, 4))
     assert read.factors == (
         Factor(KERNEL, ("a{1,2}=b",), 0.5),
@@ -24,7 +24,7 @@ def test_other_is_the_role_unless_the_class_is_asked_for():
 
 def test_what_findings_write_can_be_read():
     ranks = [0, 1, 2, *range(10, 40, 2)]
-    assert scenario(scenarios.of_stragglers(ranks)).mended == tuple(ranks)
+    assert scenario(scenarios.of_stragglers(ranks)).fixed_ranks == tuple(ranks)
     assert scenario(scenarios.of_layers([6, 4])).layers == (6, 4)
     assert [each.value for each in scenario(scenarios.of_factor(["norm"], 1 / 3)).factors] == [0.33]
 

@@ -71,7 +71,7 @@ def test_factors_and_schedules(job):
         (replace(FLAT, steps=9), "imbalance", {"length_spread": 0.15}),
     ],
 )
-def test_a_fault_comes_first_with_what_mending_it_gains(job, kind, fault):
+def test_a_fault_comes_first_with_what_fixing_it_gains(job, kind, fault):
     result = run(replace(job, **fault))
     first = result.findings[0]
     assert first["kind"] == kind and first["gain_ns"] <= first["ceiling_ns"]

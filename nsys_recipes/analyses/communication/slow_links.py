@@ -91,7 +91,7 @@ def _shared(slow: list[Route], routes: list[Route], facts: RunFacts) -> tuple[li
         return {facts.hosts[rank] for rank in route.ranks}
 
     hosts = set.intersection(*map(hosts_of, slow)) - {None}
-    if len(hosts) == 1 and facts.has_several_hosts:
+    if len(hosts) == 1 and facts.has_several_nodes:
         host = hosts.pop()
         kinds = {(route.role, len(hosts_of(route))) for route in slow}
         through_it = [

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from ...bundle import paths
 from ...bundle.step_means import per_rank, per_step
-from ...bundle.summary import Finding
+from ...bundle.summary import Finding, Straggler
 from ...bundle.tables import RunTables
 from ...common.arrays import as_floats
 from ...common.text import ms, ms_range
 from ...common.vocabulary import CAUSED_BY_THE_HOST, IDLE_WORDS
-from ...findings.causes import Causes
 from ...replay.ideal_fixes import NO_HOST
 from ..facts import RunFacts
 
@@ -88,16 +87,18 @@ def _host_bound(run: RunTables, facts: RunFacts) -> Finding | None:
     return Finding("host-bound", round(cost_ns), ceiling_ns, text, scenario=NO_HOST)
 
 
-def with_hosts(causes: Causes, run: RunTables, facts: RunFacts) -> list[Finding]:
+def with_hosts(
+    of_causes: list[Finding], stragglers: Collection[Straggler], run: RunTables, facts: RunFacts
+) -> list[Finding]:
     """The findings about causes, with slow hosts' places, and with `host-bound` if that holds."""
     bound = _host_bound(run, facts)
-    slow_hosts = {each.rank for each in causes.stragglers or () if each.cause == "host"}
+    slow_hosts = {each.rank for each in stragglers if each.cause == "host"}
     findings = [bound] if bound else []
-    for finding in causes.findings:
+    for finding in of_causes:
         text = finding.text
         if finding.kind == "straggler" and slow_hosts.intersection(finding.ranks):
             text += _where(run, finding.ranks)
             if bound:
-                text += " All hosts are slow, so mending this alone may gain little."
+                text += " All hosts are slow, so fixing this alone may gain little."
         findings.append(replace(finding, text=text))
     return findings

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...bundle.drawing import FIRST_ROLE_INK, FIRST_WAITING_INK, INKS
+from ...bundle.drawing import COLOUR_CODES, FIRST_ROLE_CODE, FIRST_WAITING_CODE
 from ...common.arrays import Array, Rows
 from ...common.vocabulary import COMPUTE, GRAPH, ROLES
 from ...label.work import LabelledWork
@@ -15,12 +15,13 @@ def _inks(sweep: RankSweep) -> Array:
     """2 x sets: what computes, and the first role that communicates."""
     present = sweep.present
     computing = np.select(
-        [present[:, COMPUTE], present[:, GRAPH]], [INKS.index("compute"), INKS.index("graph")]
+        [present[:, COMPUTE], present[:, GRAPH]],
+        [COLOUR_CODES.index("compute"), COLOUR_CODES.index("graph")],
     )
     roles = present[:, : len(ROLES)]
     role = roles.argmax(axis=1)
     waits = sweep.waiting[np.arange(len(role)), role]
-    communicating = role + np.where(waits, FIRST_WAITING_INK, FIRST_ROLE_INK)
+    communicating = role + np.where(waits, FIRST_WAITING_CODE, FIRST_ROLE_CODE)
     return np.array([computing, communicating * roles.any(axis=1)], np.uint8)
 
 

@@ -54,7 +54,7 @@ def slow_stage(periods: pd.DataFrame, facts: RunFacts, work: Work) -> Finding | 
     if reason.kind != MORE:
         text += " It has no more kernels, so its layers are larger or its GPUs slower."
         hosts = {facts.hosts[rank] for rank in members}
-        if len(hosts) == 1 and facts.has_several_hosts:
+        if len(hosts) == 1 and facts.has_several_nodes:
             text += f" They are all on {hosts.pop()}."
     if len(slow) > 1:
         text += f" Also long: stage {number_list(map(int, slow.index[:-1]))}."

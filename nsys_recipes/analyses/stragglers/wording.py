@@ -26,13 +26,13 @@ _SMALLEST_STALLS = 0.01
 
 def _grouped(stragglers: tuple[Straggler, ...], facts: RunFacts) -> list[list[Straggler]]:
     """Ranks that share a host and a fault, the costliest first."""
-    has_several_hosts = facts.has_several_hosts
+    has_several_nodes = facts.has_several_nodes
     groups: list[list[Straggler]] = []
     latest: dict[tuple[str | None, str], list[Straggler]] = {}
     for straggler in stragglers:
         key = facts.hosts[straggler.rank], straggler.kind
         group = latest.get(key)
-        if group and (has_several_hosts or _ABOUT_AS_SLOW * straggler.cost_ns >= group[0].cost_ns):
+        if group and (has_several_nodes or _ABOUT_AS_SLOW * straggler.cost_ns >= group[0].cost_ns):
             group.append(straggler)
         else:
             latest[key] = [straggler]

@@ -14,7 +14,17 @@ from ...common.vocabulary import NS_PER_MS, NS_PER_S, ROLES, STATES, title
 from ..elements import Figure, Note
 from ..titles import over_window
 from .frames import MOST_CELLS, NO_STEPS, as_percent, each_step, state_columns, step_groups
-from .style import INK, PALEST, Part, axis, figure, height_for_ranks, index_axis, numbers, switch
+from .style import (
+    PALEST,
+    TEXT_COLOUR,
+    Part,
+    axis,
+    figure,
+    height_for_ranks,
+    index_axis,
+    numbers,
+    switch,
+)
 
 _SHARE_SCALE = [[0, PALEST], [1, "#4470D8"]]
 _DEVIATION_SCALE = [[0, "#2F7FC4"], [0.5, PALEST], [1, "#D55E00"]]
@@ -103,7 +113,14 @@ def _named_stragglers(run: RunData, ranks: list[int]) -> Part:
     worst = [each.rank for each in run.record.stragglers or () if each.rank in ranks][:_MOST_NAMED]
     if len(ranks) <= _MOST_WITH_GAPS or not worst:
         return {}
-    arrow = {"x": 0, "xref": "paper", "ax": 50, "ay": 16, "arrowwidth": 1, "arrowcolor": INK}
+    arrow = {
+        "x": 0,
+        "xref": "paper",
+        "ax": 50,
+        "ay": 16,
+        "arrowwidth": 1,
+        "arrowcolor": TEXT_COLOUR,
+    }
     return {
         "annotations": [arrow | {"y": ranks.index(rank), "text": f"Rank {rank}"} for rank in worst]
     }

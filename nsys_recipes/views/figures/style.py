@@ -14,7 +14,7 @@ Part = dict[str, Any]
 
 # A notebook's theme is not known, so a figure has no ground, and greys that show on any. The page
 # swaps the first two for those of its theme.
-INK = "#737C8A"
+TEXT_COLOUR = "#737C8A"
 PALEST = "#F1F3F7"
 _GRID = "rgba(128, 136, 150, 0.2)"
 CLEAR = "rgba(0, 0, 0, 0)"
@@ -83,7 +83,7 @@ def figure(data: list[Part], covers: str, height: int = 340, /, **layout: Any) -
         | corner,
         "height": height + TITLE_HEIGHT,
         "margin": margin | {"t": margin["t"] + TITLE_HEIGHT},
-        "font": {"family": "Inter, system-ui, sans-serif", "size": 12, "color": INK},
+        "font": {"family": "Inter, system-ui, sans-serif", "size": 12, "color": TEXT_COLOUR},
         "paper_bgcolor": CLEAR,
         "plot_bgcolor": CLEAR,
         "legend": legend(),

@@ -11,7 +11,7 @@ from ...common.arrays import Array
 from ...common.text import ms
 from ...common.vocabulary import NS_PER_MS, title
 from ..elements import COLOURS, Figure
-from .style import INK, Part, axis, figure, height_for_ranks, index_axis, legend, numbers
+from .style import TEXT_COLOUR, Part, axis, figure, height_for_ranks, index_axis, legend, numbers
 
 # Samples: of all ranks together, which keeps the page small, and of one.
 _MOST_SAMPLES = 600_000
@@ -86,7 +86,7 @@ def _lines_between(rows: int) -> list[Part]:
         "xref": "paper",
         "x0": 0,
         "x1": 1,
-        "line": {"color": INK, "width": 0.5},
+        "line": {"color": TEXT_COLOUR, "width": 0.5},
     }
     return [line | {"y0": row - 0.5, "y1": row - 0.5} for row in range(1, rows)]
 

@@ -19,7 +19,7 @@ from ...common.errors import RecipeError
 from ...common.text import printable
 from ...common.version import VERSION
 from ..elements import COLOURS, PATH_COLOURS, Cell, Figure, Sheet
-from ..figures.style import INK, PALEST, TITLE_HEIGHT
+from ..figures.style import PALEST, TEXT_COLOUR, TITLE_HEIGHT
 from ..html import LONGEST_UNWRAPPED, as_html, asset, folded, templates
 from ..sections import Shown
 from .page_timeline import details, overview
@@ -93,7 +93,7 @@ class _Contents:
 
     def packed(self) -> Markup:
         """All that was added, and the colours of the figures that a theme replaces."""
-        themed = {"ink": INK, "palest": PALEST, "empty": COLOURS["empty"]}
+        themed = {"ink": TEXT_COLOUR, "palest": PALEST, "empty": COLOURS["empty"]}
         contents = {"figures": self._figures, "tables": self._tables, "themed": themed}
         return _as_text(packed(contents))
 

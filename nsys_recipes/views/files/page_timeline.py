@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...bundle.drawing import INKS, packed
+from ...bundle.drawing import COLOUR_CODES, packed
 from ...bundle.outcome import RunData
 from ...bundle.tables import DETAILS, OVERVIEW
 from ...common.records import to_json
@@ -23,7 +23,7 @@ def _ink(name: str) -> dict[str, Any]:
         "colour": PATH_COLOURS.get(part, COLOURS["empty"]),
         "isRole": part in ROLES,
         "waits": bool(waiting),
-        "waiting": INKS.index(f"{part} waiting") if part in ROLES else None,
+        "waiting": COLOUR_CODES.index(f"{part} waiting") if part in ROLES else None,
     }
 
 
@@ -57,7 +57,7 @@ def overview(run: RunData) -> bytes:
     communicators = zip(run.communicators["name"], run.communicators["ranks"])
     header = {
         "window": [int(ranks["start_ns"].min()), int(ranks["end_ns"].max())],
-        "inks": list(map(_ink, INKS)),
+        "inks": list(map(_ink, COLOUR_CODES)),
         "usedInks": np.flatnonzero(np.bincount(np.frombuffer(samples, np.uint8))).tolist(),
         "ranks": ranks[["rank", "zero_ns"]].to_numpy().tolist(),
         "strips": strips[["rank", "start_ns", "end_ns"]].assign(bytes=lengths).to_numpy().tolist(),

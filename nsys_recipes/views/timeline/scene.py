@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...analyses.communication.call_table import CallTable
-from ...bundle.drawing import FIRST_ROLE_INK, INKS
+from ...bundle.drawing import COLOUR_CODES, FIRST_ROLE_CODE
 from ...common.arrays import Array, batches
 from ...common.vocabulary import COMPUTE
 from ...label.rank import LabelledRank
@@ -19,7 +19,7 @@ class Work(Events):
 
     stream: Array  # NONE for a graph
     name: Array  # index into Scene.names
-    ink: Array  # index into INKS
+    ink: Array  # index into COLOUR_CODES
     path: Array  # index into the tree's paths
     operator: Array  # index into Trace.range_names, or NONE
     row: Array  # among the communication kernels, or NONE
@@ -67,7 +67,7 @@ class Scene:
             purposes.range_row,
             stream=kernels.stream,
             name=kernels.name,
-            ink=np.where(label == COMPUTE, INKS.index("compute"), FIRST_ROLE_INK + label),
+            ink=np.where(label == COMPUTE, COLOUR_CODES.index("compute"), FIRST_ROLE_CODE + label),
             operator=at(self.trace.ranges.name, purposes.operator_row),
             row=np.where(communicates, place, NONE),
         )
@@ -82,13 +82,13 @@ class Scene:
             self.tree.rows_at(copies.thread, copies.launch),
             stream=copies.stream,
             name=len(self.trace.kernel_names) + copies.kind.astype(np.int64),
-            ink=INKS.index("copy"),
+            ink=COLOUR_CODES.index("copy"),
         )
         of_graphs = self._work(
             graphs,
             self.tree.rows_at(on_main, graphs.launch),
             name=len(self.names) - 1,
-            ink=INKS.index("graph"),
+            ink=COLOUR_CODES.index("graph"),
         )
         return Work.concat([of_copies, of_graphs])
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...analyses.memory.levels import in_window
-from ...bundle.drawing import INKS, QUICK_COMPRESSION, process_of
+from ...bundle.drawing import COLOUR_CODES, QUICK_COMPRESSION, process_of
 from ...common.arrays import Array, groups, pair_key, starts_run
 from ...common.atomic import written_whole
 from ...common.text import printable
@@ -130,7 +130,7 @@ class _Writer:
         wait_ns = known.wait_ns[rows]
         is_matched = wait_ns != UNMATCHED
         return [
-            *(',"role":', _texts(work.ink, INKS)),
+            *(',"role":', _texts(work.ink, COLOUR_CODES)),
             *(',"communicator":', _texts(known.endpoint[rows], rank.communicators)),
             *(',"operation":', _texts(known.op[rows], _OPERATIONS)),
             _field("bytes", known.size[rows], known.size[rows] != NONE),
@@ -145,7 +145,7 @@ class _Writer:
             track,
             work,
             _texts(work.name, scene.names),
-            *(',"cat":', _texts(work.ink, INKS)),
+            *(',"cat":', _texts(work.ink, COLOUR_CODES)),
             *(',"args":{"range":', _texts(work.path, scene.tree.paths.tolist())),
             *(',"operator":', _texts(work.operator, scene.trace.range_names)),
             *arguments,
