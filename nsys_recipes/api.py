@@ -1,4 +1,4 @@
-"""The library. Keyword arguments are the flags with underscores, as in tp_streams=[24]."""
+"""The Python API. Keyword arguments are the flags with underscores, as in tp_streams=[24]."""
 
 import os
 from collections.abc import Iterable
@@ -37,9 +37,10 @@ def _run(
 
 
 def analyze(paths: PathLike | Iterable[PathLike], **options: Any) -> Result:
-    """Analyse one job's reports, or ask its bundle. With `output=`, also write a bundle there.
+    """Analyse one job's reports, or query the bundle (the results folder) of an earlier analysis.
 
-    `baseline` may be a Result. Bad input raises RecipeError.
+    With `output=`, also write a bundle there. `baseline` may be a Result. Bad input raises
+    RecipeError.
     """
     return cast(Result, _run(TRACE, options | {"input": paths}))
 

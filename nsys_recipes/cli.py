@@ -1,7 +1,7 @@
-"""The standalone command. `execute` also serves `nsys recipe`.
+"""The standalone command, `nsys-recipes`. Its `execute` also serves `nsys recipe`.
 
 pandas takes most of a second to import. So the engine is only imported once the flags are known to
-be sound, and --help and mistakes are answered at once.
+be valid, and --help and mistakes are answered at once.
 """
 
 import argparse
@@ -49,7 +49,10 @@ _EXAMPLES = """examples:
 
 @contextmanager
 def _stopping_as_by_ctrl_c() -> Iterator[None]:
-    """That lets drafts and raw exports be removed. What is ignored, as under nohup, stays so."""
+    """Treat the stop signals as Ctrl-C, so that half-written files and raw exports are removed.
+
+    A signal that is ignored, as under nohup, stays ignored.
+    """
     numbers = [getattr(signal, name) for name in _STOP_SIGNALS if hasattr(signal, name)]
     previous = {
         number: signal.signal(number, signal.default_int_handler)
@@ -64,7 +67,7 @@ def _stopping_as_by_ctrl_c() -> Iterator[None]:
 
 
 def _guarded(action: Callable[[], int]) -> int:
-    """Turn what a user can cause into a message and an exit status."""
+    """Run an action, and turn any failure that a user can cause into a message and exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe cannot encode every path
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -91,7 +94,7 @@ def _guarded(action: Callable[[], int]) -> int:
 
 
 def _tune_memory() -> None:
-    """Set this process up for a run. A library must not, as it shares the process."""
+    """Tune malloc and garbage collection for a run. The API must not, as it shares its process."""
     keep_freed_memory()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)  # or Python looks for garbage several times as it shuts down
@@ -155,7 +158,7 @@ def _run(recipe: str, values: Mapping[str, Any]) -> int:
 
 
 def execute(recipe: str, values: Mapping[str, Any]) -> int:
-    """Run a recipe with the values that its `Parser` gave. Returns the exit status."""
+    """Run a recipe with the flag values that its `Parser` gave, and return the exit status."""
     return _guarded(lambda: _run(recipe, values))
 
 
@@ -196,7 +199,10 @@ def _command_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """The first word is the command. The rest goes to that command's own parser."""
+    """Run the command that the first argument names, and return the exit status.
+
+    The other arguments go to that command's own parser.
+    """
     first, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     command = _command_parser().parse_args([first]).command
     if command == "install":

@@ -1,4 +1,4 @@
-"""Every flag, declared once for both hosts and for the library's keyword arguments.
+"""Every flag, declared once for nsys, the standalone command and the API's keyword arguments.
 
 A flag is a field of `Options`. The field's metadata has its help and the parser of its value.
 """
@@ -18,7 +18,7 @@ Streams = tuple[tuple[int | None, int], ...]
 
 
 class About(NamedTuple):
-    """How a recipe introduces itself, in --help and to nsys."""
+    """A recipe's name, description and examples, as --help and nsys show them."""
 
     display_name: str
     description: str
@@ -70,7 +70,7 @@ class _Form(NamedTuple):
 
 
 def _switch(heading: str, text: str) -> Any:
-    """A flag without a value."""
+    """Declare a flag without a value."""
     form = _Form(heading, {"action": "store_true", "help": text})
     return field(default=False, metadata={"form": form})
 
@@ -82,7 +82,7 @@ def _flag(
     parse: Callable[[str], Any] = str,
     default: Any = None,
 ) -> Any:
-    """A flag with one value."""
+    """Declare a flag with one value."""
     form = _Form(heading, {"metavar": metavar, "help": text}, parse)
     return field(default=default, metadata={"form": form})
 
@@ -95,7 +95,7 @@ def _list(
     each: bool = False,
     default: Any = (),
 ) -> Any:
-    """A flag with any number of values, which may also be repeated."""
+    """Declare a flag that takes one or more values, and may be repeated."""
     arguments = {"metavar": metavar, "help": text, "nargs": "+", "action": "extend"}
     return field(default=default, metadata={"form": _Form(heading, arguments, parse, each)})
 
@@ -211,12 +211,12 @@ class Options:
     scheduler: str | None = _flag(_RUN, "WHERE", "address or scheduler file of a Dask cluster")
     export_dir: str | None = _flag(_RUN, "DIR", "the cache (default: ~/.cache/nsys-recipes)")
     nsys_path: str | None = _flag(_RUN, "PATH", "the nsys that exports reports")
-    # The predecessor's memory knob, accepted without effect.
+    # The memory setting of the recipes in docs/predecessor.md, accepted without effect.
     divisor: int = _flag(_RUN, "N", argparse.SUPPRESS, parsing.count, default=0)
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Options":
-        """From parsed flags or keyword arguments. None stands for a flag that was not given."""
+        """Build the options from parsed flags or keyword arguments. None stands for "not given"."""
         known = {option.name: option for option in fields(cls)}
         if unknown := sorted(set(values) - set(known)):
             raise RecipeError(
@@ -241,18 +241,18 @@ class Options:
         return replace(self, start=start, end=end, mode=mode)
 
     def stream_flags(self) -> dict[str, Streams]:
-        """The entries of each --LABEL-streams flag, by label."""
+        """Return the entries of each --LABEL-streams flag, by label."""
         labels = (*PARALLELISMS, "other", "compute")
         return {label: getattr(self, f"{label}_streams") for label in labels}
 
 
 def flag_name(option: str) -> str:
-    """A field of `Options` as it is typed."""
+    """Return the flag for a field of `Options`: tp_streams gives --tp-streams."""
     return "--" + option.replace("_", "-")
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's and pandas's values become Python's own, and any other collection a list."""
+    """Convert NumPy's and pandas's values to Python's, paths to text, and collections to lists."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, (bytes, os.PathLike)):
@@ -262,7 +262,7 @@ def _plain(value: Any) -> Any:
 
 
 def _as_typed(value: Any, separator: str = ",") -> str:
-    """A Python value as it would be typed: [(1, 2), (3, 4)] is 1-2,3-4."""
+    """Write a Python value as it would be typed after a flag: [(1, 2), (3, 4)] is 1-2,3-4."""
     value = _plain(value)
     if isinstance(value, Mapping):
         return ",".join(f"{key}={_as_typed(item)}" for key, item in value.items())
@@ -273,7 +273,7 @@ def _as_typed(value: Any, separator: str = ",") -> str:
 
 
 def _read(option: Field[Any], value: Any) -> Any:
-    """Keyword arguments are turned into text first, so that one parser serves all callers."""
+    """Parse one option's value. It is made text first, so that one parser serves flags and API."""
     form: _Form = option.metadata["form"]
     if form.parse is None:
         return bool(value)
@@ -295,7 +295,10 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
 
 
 class Parser(argparse.ArgumentParser):
-    """One recipe's flags. It only splits the command line; `Options.of` reads the values."""
+    """The parser of a recipe's flags.
+
+    It only splits the command line; `Options.of` reads values.
+    """
 
     def __init__(self, recipe: str, command: str = "nsys-recipes") -> None:
         about = RECIPES[recipe]

@@ -1,8 +1,8 @@
-"""The adapter between `nsys recipe` and the engine, for all versions of nsys.
+"""The adapter between `nsys recipe` and the engine (nsys_recipes), for all versions of nsys.
 
-The host finds a recipe, asks it for a parser, and runs it. Only that much is used, since the rest
-differs between versions, and some of it does harm: the host's --force-overwrite deletes any folder,
-a failure deletes the output, and its pool ignores the job's CPU limit.
+nsys finds a recipe, asks it for a parser, and runs it. Only that much is used, since the rest
+differs between versions, and some of it does harm: nsys's --force-overwrite deletes any folder, a
+failure deletes the output, and its pool ignores the job's CPU limit.
 """
 
 import argparse
@@ -22,8 +22,8 @@ from nsys_recipes.options import Parser
 
 
 def _reach_terminal() -> None:
-    """nsys relays its Python's output through pipes. If its own is a terminal, write to that."""
-    if sys.platform != "linux":  # which alone tells, in /proc
+    """Write straight to nsys's terminal, if it has one. nsys would relay output through pipes."""
+    if sys.platform != "linux":  # only Linux shows another process's files, in /proc
         return
     for number in (1, 2):
         with suppress(OSError):
@@ -35,18 +35,21 @@ def _reach_terminal() -> None:
 
 
 def _prefer_running_nsys() -> None:
-    """First on PATH, it exports the reports. A newer one is still tried where it cannot."""
+    """Put the running nsys first on PATH, so that it exports the reports.
+
+    A newer one is still tried for a report that it cannot open.
+    """
     running = nsys_path.find_installed_file("nsys.exe" if sys.platform == "win32" else "nsys")
     if running:
         os.environ["PATH"] = os.pathsep.join([os.path.dirname(running), *os.get_exec_path()])
 
 
-class _HostParser(Parser):
+class _NsysParser(Parser):
     def add_context_arguments(self) -> None:
-        """The host would add --mode here; the engine has its own."""
+        """Do nothing. nsys would add its --mode here, but the engine has its own."""
 
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
-        """The host sees a run in its own process, with no output folder."""
+        """Parse the flags into `flags`, and show nsys an in-process run with no output folder."""
         flags = vars(super().parse_args(args, namespace))
         return argparse.Namespace(
             mode=recipe.Mode.NONE, output=None, force_overwrite=False, flags=flags
@@ -54,15 +57,18 @@ class _HostParser(Parser):
 
 
 class EngineRecipe(recipe.Recipe):  # type: ignore[misc]
-    """Runs the engine's recipe that has the name of the subclass's folder."""
+    """The base of our recipes. It runs the engine's recipe named as the subclass's folder."""
 
     @classmethod
     def get_argument_parser(cls) -> Parser:
-        """The engine's own flags."""
-        return _HostParser(cls.get_recipe_name(), "nsys recipe")
+        """Return the parser of the engine's own flags."""
+        return _NsysParser(cls.get_recipe_name(), "nsys recipe")
 
     def run(self, context: Any) -> None:
-        """`context` is the host's pool, which is not used."""
+        """Run the recipe, and exit with its status if it fails.
+
+        `context`, nsys's pool, is unused.
+        """
         _reach_terminal()
         _prefer_running_nsys()
         if status := execute(self.get_recipe_name(), self._parsed_args.flags):

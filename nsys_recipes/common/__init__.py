@@ -1,1 +1,1 @@
-"""What every stage may use. Nothing here knows about traces or results."""
+"""Helpers that every stage may use. Nothing here knows about traces or results."""

@@ -37,7 +37,7 @@ SIGMA_PER_MEDIAN_DEVIATION = 1.4826
 
 
 def require_wide_integers() -> None:
-    """In 32 bits, nanoseconds overflow after two seconds, and NumPy would not say so."""
+    """Refuse a NumPy with 32-bit integers, in which nanoseconds silently overflow after 2 s."""
     if np.dtype(int) != np.int64:
         raise RecipeError(
             f"NumPy {np.__version__} counts in 32 bits here, which is too few for nanoseconds. "
@@ -46,7 +46,7 @@ def require_wide_integers() -> None:
 
 
 def groups(key: Array) -> dict[int, Array]:
-    """The positions of each value of `key`. Values and positions both ascend."""
+    """Map each distinct value of `key` to the positions that hold it. Both ascend."""
     order = key.argsort(kind="stable")
     ordered = key[order]
     (first,) = starts_run(ordered).nonzero()
@@ -55,7 +55,7 @@ def groups(key: Array) -> dict[int, Array]:
 
 
 def starts_run(values: Array) -> Array:
-    """Whether each value differs from the one before it. The first one does."""
+    """Mark each value that differs from the one before it. The first is always marked."""
     differs = np.empty(len(values), bool)
     differs[:1] = True
     differs[1:] = values[1:] != values[:-1]
@@ -63,23 +63,28 @@ def starts_run(values: Array) -> Array:
 
 
 def ranges_of(first: Array, stop: Array) -> Array:
-    """The whole numbers from each `first` up to its `stop`, one range after another."""
+    """Concatenate `range(first[i], stop[i])` for all i."""
     lengths = stop - first
     before = np.cumsum(lengths) - lengths
     return np.asarray(np.arange(lengths.sum()) + np.repeat(first - before, lengths))
 
 
-def distinct(*moments: Array) -> Array:
-    """All their values once, sorted. For long arrays in nearly that order, `np.unique` is slow."""
-    ordered = np.concatenate(moments)
+def distinct(*arrays: Array) -> Array:
+    """Return the sorted, distinct values of all the arrays.
+
+    `np.unique` is slow for long arrays that are nearly sorted.
+    """
+    ordered = np.concatenate(arrays)
     ordered.sort(kind="stable")
     return np.asarray(ordered[starts_run(ordered)])
 
 
 def renumber(values: Array) -> tuple[Array, Array]:
-    """Give the values small codes. Returns those, and the sorted values that they stand for.
+    """Replace values by small codes. Returns the codes, and the sorted values that they index.
 
-    Few values are sorted, whole numbers that lie close are looked up, and the rest are hashed.
+        [70, 5, 70] gives [1, 0, 1] and [5, 70]
+
+    A short array is sorted, integers in a narrow range are looked up, and the rest are hashed.
     """
     if len(values) <= _QUICKER_TO_SORT:
         meanings = distinct(values)
@@ -124,7 +129,7 @@ def combinations(*columns: Array) -> tuple[Array, Array]:
 
 
 def sums(code: Array, values: Array, count: int) -> Array:
-    """Of whole numbers, for each of `count` codes. They are exact below 2^53, which is 104 days."""
+    """Sum integer values for each of `count` codes. Sums are exact below 2^53 (104 days of ns)."""
     return np.bincount(code, values, count).round().astype(np.int64)
 
 
@@ -139,19 +144,20 @@ def summed_by(keys: Rows, values: Rows) -> Rows:
 
 
 def joined_rows(parts: Sequence[Rows]) -> Rows:
-    """The rows of all parts, of which there must be some. The parts are emptied on the way."""
+    """Concatenate the rows of one or more parts. The parts are emptied on the way."""
     return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
 
 
 def _coarse_bins(values: Array) -> Array:
-    """The leading bits of each as a float, which ascend with it."""
+    """Bin each value by its leading bits as a float. A larger value never gets a lower bin."""
     return np.asarray(values.astype(np.float32).view(np.int32) >> _FINE_BITS)
 
 
 def percentile_of_parts(parts: Callable[[], Iterable[Array]], percent: int) -> float:
-    """`np.percentile` of whole numbers from 0 up, or 0 of none, with one part in memory at a time.
+    """Compute `np.percentile` of non-negative integers, with one part in memory at a time.
 
-    A first pass counts them in coarse bins. A second counts each value in the bins that matter.
+    A first pass counts the values in coarse bins. A second counts each value in the bins that hold
+    the percentile. Without any values, the result is 0.
     """
     in_bin = np.zeros(2 ** (31 - _FINE_BITS), np.int64)
     for values in parts():
@@ -175,40 +181,43 @@ def percentile_of_parts(parts: Callable[[], Iterable[Array]], percent: int) -> f
 
 
 def batches(stop: int, start: int = 0) -> list[slice]:
-    """Those rows, BATCH_ROWS at a time."""
+    """Cut the rows from `start` up to `stop` into slices of at most BATCH_ROWS."""
     return [slice(first, min(first + BATCH_ROWS, stop)) for first in range(start, stop, BATCH_ROWS)]
 
 
 def pair_key(major: Array, minor: Array) -> Array:
-    """One number for two of 32 bits, to group or sort by both. `minor` must not be negative."""
+    """Pack two 32-bit numbers into one, to group or sort by both. `minor` must not be negative."""
     return np.asarray(major.astype(np.int64, copy=False) << 32 | minor)
 
 
 def split_key(key: Any) -> tuple[Any, Any]:
-    """The two numbers, or arrays, that `pair_key` joined."""
+    """Unpack the two numbers, or arrays, that `pair_key` packed."""
     return key >> 32, key & 0xFFFFFFFF
 
 
 def which_names(names: Sequence[str], test: Callable[[str], object]) -> Array:
-    """Whether each name passes. Index the result with a column of name codes to test its rows."""
+    """Mark the names that pass a test. Index the result by a column of name codes to test rows."""
     return np.array([bool(test(name)) for name in names], bool)
 
 
 def as_floats(table: pd.DataFrame) -> pd.DataFrame:
-    """Its numbers, with NaN for null and in one block, which pandas averages all at once."""
+    """Return a table's numeric columns as floats, with NaN for null.
+
+    They share one array, so pandas averages them all at once.
+    """
     table = table.select_dtypes("number")
     return pd.DataFrame(table.to_numpy(float, na_value=np.nan), table.index, table.columns)
 
 
 def robust_sigma(deviations: Array) -> float:
-    """A standard deviation that a few far values do not inflate."""
+    """Estimate a standard deviation from the median deviation, which outliers do not inflate."""
     if not deviations.size:
         return 0
     return SIGMA_PER_MEDIAN_DEVIATION * float(np.median(np.abs(deviations)))
 
 
 def connected(things: Iterable[int], links: Iterable[Iterable[int]]) -> dict[int, int]:
-    """For each thing, the lowest one that the links connect it to (by union-find)."""
+    """Map each thing to the lowest one that the links connect it to (by union-find)."""
     parent = {thing: thing for thing in things}
 
     def root(thing: int) -> int:
@@ -226,7 +235,7 @@ def connected(things: Iterable[int], links: Iterable[Iterable[int]]) -> dict[int
 
 
 def connected_sets(things: Iterable[int], links: Iterable[Iterable[int]]) -> list[list[int]]:
-    """The things in sorted lists, one for each set that the links connect."""
+    """Group the things into sorted lists, one for each set that the links connect."""
     sets: dict[int, list[int]] = {}
     for thing, root in connected(sorted(things), links).items():
         sets.setdefault(root, []).append(thing)

@@ -1,7 +1,8 @@
 """Write a file or folder so that it appears whole or not at all.
 
-It is built under a temporary name beside its place, and then renamed. A reader never sees half of
-it, two writers do not mix, and a file that a package manager hard-linked is not edited in place.
+It is built as a *draft*, under a temporary name beside its target, and then renamed. A reader never
+sees half of it, two writers do not mix, and a file that a package manager hard-linked is not edited
+in place.
 """
 
 import os
@@ -16,15 +17,18 @@ from pathlib import Path
 
 from .machine import is_running
 
-# What follows the prefix in a draft's name, for those who clean up after a killed run.
+# A pattern for the random end of a draft's name, to recognise what a killed run left.
 DRAFT_ENDING = "[0-9a-f]{8}"
 
-# Windows renames nothing that is open, and its virus scanner opens each new file for a moment.
+# Windows renames nothing that is open, and its virus scanner opens each new file briefly.
 _PAUSES_SECONDS = (0.05, 0.2, 0.5, 1) if sys.platform == "win32" else ()
 
 
 def rename(source: Path, target: Path) -> Path:
-    """On all systems, it replaces a file or an empty folder, and fails on a folder with content."""
+    """Rename `source` to `target` in the same way on all systems, and return the new path.
+
+    This replaces a file or an empty folder, and fails on a folder with content.
+    """
     if source.is_dir():
         with suppress(OSError):
             target.rmdir()
@@ -36,7 +40,7 @@ def rename(source: Path, target: Path) -> Path:
 
 
 class Draft:
-    """A temporary name in `folder`. What is still under it when the `with` block ends is removed.
+    """A temporary path in `folder`. Whatever is still there when the `with` block ends is removed.
 
     Use this where the final name is only known at the end, and `written_whole` otherwise.
     """
@@ -46,11 +50,11 @@ class Draft:
 
     @classmethod
     def signed(cls, folder: Path, prefix: str) -> "Draft":
-        """Its name has this host and process, for `remove_orphans`."""
+        """Make a draft whose name has this node's hostname and this PID, for `remove_orphans`."""
         return cls(folder, f"{prefix}{socket.gethostname()}-{os.getpid()}-")
 
     def publish(self, target: Path) -> Path:
-        """Give the draft its name, as `rename` does."""
+        """Move the draft to its final path, as `rename` does."""
         return rename(self.path, target)
 
     def __enter__(self) -> "Draft":
@@ -65,9 +69,12 @@ class Draft:
 
 
 def remove_orphans(folder: Path, prefix: str) -> None:
-    """The signed drafts that killed runs left. Only for this host can we tell that one is gone."""
-    of_this_host = re.escape(prefix + socket.gethostname())
-    draft_name = re.compile(rf"{of_this_host}-([0-9]{{1,9}})-{DRAFT_ENDING}")
+    """Remove the signed drafts that killed runs left in a folder.
+
+    Only this node's are removed, as we cannot tell whether a process on another node is gone.
+    """
+    of_this_node = re.escape(prefix + socket.gethostname())
+    draft_name = re.compile(rf"{of_this_node}-([0-9]{{1,9}})-{DRAFT_ENDING}")
     for path in folder.iterdir():
         found = draft_name.fullmatch(path.name)
         if found and not is_running(int(found[1])):

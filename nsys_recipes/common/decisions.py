@@ -24,6 +24,8 @@ _sink: ContextVar[Sink | None] = ContextVar("sink", default=None)
 
 
 class _Subject(NamedTuple):
+    """What is being decided, and the lines already logged about it."""
+
     name: str
     logged: set[str]  # several rules can make the same comparison, and it is logged once
 

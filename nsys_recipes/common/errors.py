@@ -1,4 +1,4 @@
-"""What goes wrong, in words for the user."""
+"""The errors and warnings that are shown to the user."""
 
 from typing import NamedTuple
 
@@ -7,12 +7,12 @@ class RecipeError(Exception):
     """Bad input or a refused action. The message names the file, the cause and the remedy."""
 
     def _render_traceback_(self) -> list[str]:
-        """IPython shows this in place of a traceback."""
+        """Return the lines that IPython shows instead of a traceback."""
         return [f"Error: {self}"]
 
 
 class Unreadable(RecipeError):
-    """One report cannot be used; the others may still be."""
+    """An error that makes one report unusable. The others may still be analysed."""
 
 
 class Notice(NamedTuple):

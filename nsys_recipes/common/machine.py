@@ -1,4 +1,4 @@
-"""What differs between Linux, macOS and Windows, and between users with and without a home."""
+"""Helpers that hide the differences between Linux, macOS and Windows, and a missing home folder."""
 
 import ctypes
 import math
@@ -17,27 +17,34 @@ _MOST_KEPT_BYTES = 2**30
 
 
 def home() -> Path | None:
-    """None in a container whose user has neither HOME nor an entry among the system's users."""
+    """Return the user's home folder.
+
+    It is None in a container whose user has neither HOME nor an entry among the system's users.
+    """
     found = os.path.expanduser("~")
     return None if found == "~" or os.environ.get("HOME") == "" else Path(found)
 
 
 def expand_user(path: str | os.PathLike[str]) -> str:
-    """With `~` replaced by the home folder. It is never taken for a folder's name."""
+    """Replace a leading `~` by the home folder.
+
+    Without one, fail rather than take `~` as a name.
+    """
     if Path(path).parts[:1] == ("~",) and home() is None:
         raise RecipeError(f"{path}: there is no home folder for ~. Set HOME, or give a full path.")
     return os.path.expanduser(path)
 
 
 def absolute(path: str) -> Path:
-    """A typed path in full, without `~` and `..`. Its links are kept."""
+    """Make a typed path absolute, without `~` and `..`. Symbolic links are not resolved."""
     return Path(os.path.abspath(expand_user(path)))
 
 
 def users_folder(variable: str, within_home: str, on_windows: str) -> Path | None:
-    """Ours, in the folder that an XDG variable names, or else in the system's usual place.
+    """Return this package's folder for the user's cache or data, or None without a home folder.
 
-    A relative value does not count, as the XDG standard says.
+    It lies in the folder that the XDG `variable` names, or else in the system's usual one. A
+    relative value does not count, as the XDG standard says.
     """
     given = Path(os.path.expanduser(os.environ.get(variable, "")))
     if given.is_absolute():
@@ -49,12 +56,12 @@ def users_folder(variable: str, within_home: str, on_windows: str) -> Path | Non
 
 
 def user_id() -> int | None:
-    """None on Windows, where each user has a temporary folder of their own."""
+    """Return the user's ID, or None on Windows, where each user has their own temporary folder."""
     return os.getuid() if hasattr(os, "getuid") else None
 
 
 def memory_bytes() -> float:
-    """All that the machine has. Infinite where that cannot be asked."""
+    """Return this node's physical memory, or infinity where the system does not tell."""
     if sys.platform == "win32":
         import psutil
 
@@ -66,10 +73,10 @@ def memory_bytes() -> float:
 
 
 def keep_freed_memory() -> None:
-    """Have glibc use freed memory again. It would return each large array's pages to the system.
+    """Make glibc reuse freed memory, and not return each large array's pages to the system.
 
-    The next array must then fault in new ones, which takes a sixth of a run. This holds for the
-    whole process, so it is for the command, and not for the library.
+    Otherwise the next array must fault in new pages, which takes a sixth of a run. The setting
+    holds for the whole process, so it is for the command, and not for the library.
     """
     if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
         set_option(_M_MMAP_MAX, 0)
@@ -78,7 +85,7 @@ def keep_freed_memory() -> None:
 
 
 def is_running(pid: int) -> bool:
-    """Whether this host has such a process."""
+    """Say whether a process with this ID exists on this node."""
     if sys.platform == "win32":  # where signal 0 is Ctrl-C
         import psutil
 
@@ -93,7 +100,7 @@ def is_running(pid: int) -> bool:
 
 
 def command_line(words: Iterable[str | Path]) -> str:
-    """Quoted for this system's shell, so that a user can paste it."""
+    """Join words into a command, quoted for this system's shell so that a user can paste it."""
     texts = list(map(str, words))
     if sys.platform != "win32":
         return shlex.join(texts)

@@ -11,7 +11,7 @@ _TIMEOUT_SECONDS = 60
 
 
 def ask(nsys: Path, *arguments: str) -> str:
-    """What a quick nsys command prints; nothing if it cannot run."""
+    """Run a quick nsys command and return what it prints, or "" if it cannot run."""
     try:
         done = subprocess.run(
             [nsys, *arguments],
@@ -27,16 +27,22 @@ def ask(nsys: Path, *arguments: str) -> str:
 
 
 def nsys_version(nsys: Path) -> str:
-    """Such as "2025.3.1". It is unknown for a wrapper that only names a version which it lacks."""
+    """Return the version of an nsys, such as "2025.3.1", or UNKNOWN_VERSION.
+
+    It is also unknown for a wrapper script that only names a version which is not installed.
+    """
     found = re.search(r"version (\d{4}\.\d+(\.\d+)*)", ask(nsys, "--version"))
     return found[1] if found else UNKNOWN_VERSION
 
 
 def runs(nsys: Path) -> bool:
-    """False for a wrapper whose nsys is gone, and for an nsys of another system."""
+    """Say whether an nsys runs.
+
+    A wrapper whose nsys is gone does not, nor one for another system.
+    """
     return nsys_version(nsys) != UNKNOWN_VERSION
 
 
 def numbers(version: str) -> list[int]:
-    """A version in a form that can be compared. An unknown one is the lowest."""
+    """Turn a version into a list of numbers that can be compared. An unknown one is the lowest."""
     return [int(number) for number in re.findall(r"\d+", version)[:3]]

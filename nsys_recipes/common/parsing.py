@@ -1,4 +1,4 @@
-"""The small languages of the flags. Each parser returns a value or raises RecipeError."""
+"""The parsers of the flags' values. Each takes text, and returns a value or raises RecipeError."""
 
 import math
 import operator
@@ -12,7 +12,7 @@ from .vocabulary import NS_PER_MS, NS_PER_S, NS_PER_US, PARALLELISMS, ROLES
 # No time may be further from zero, so that the sum of two still fits 64 bits.
 LATEST_NS = 2**61
 
-# In a range, a bare number this large is nanoseconds, as the predecessor also documents.
+# In a range, a bare number this large is nanoseconds, as in the recipes of docs/predecessor.md.
 _BARE_NANOSECONDS_FROM = 10**6
 
 # Hardly anybody means fewer nanoseconds than this.
@@ -64,8 +64,11 @@ def _number_and_unit(text: str) -> tuple[str, str | None]:
     return found[1], found[2]
 
 
-def _moment(number: str, unit: str | None) -> int:
-    """A bare number is nanoseconds, as in nsys. But 10.4 and 5.0 are written like seconds."""
+def _time_ns(number: str, unit: str | None) -> int:
+    """Convert a time to nanoseconds. A bare number is nanoseconds already, as in nsys.
+
+    A bare 10.4 or 5.0 is refused, as it is written like seconds.
+    """
     value = Decimal(number)
     is_small_decimal = "." in number and 0 < abs(value) < FEW_NANOSECONDS
     if not unit and (value != int(value) or is_small_decimal):
@@ -77,30 +80,33 @@ def _moment(number: str, unit: str | None) -> int:
 
 
 def moment(text: str) -> int:
-    """Nanoseconds, or a number with a unit."""
-    return _moment(*_number_and_unit(text))
+    """Parse a time, in bare nanoseconds or with a unit, into nanoseconds."""
+    return _time_ns(*_number_and_unit(text))
 
 
 def _unit_beside(number: str, other_unit: str | None) -> str | None:
-    """A bare number has the unit of the other end, unless only nanoseconds make sense of it."""
+    """Choose a bare number's unit: that of the range's other end, unless only ns make sense."""
     is_large = abs(Decimal(number)) >= _BARE_NANOSECONDS_FROM
     return "ns" if is_large and other_unit in (None, "s", "ms") else other_unit
 
 
 def window(text: str) -> tuple[int | None, int | None]:
-    """START/END; either may be left out."""
+    """Parse START/END into nanoseconds. An end that is left out is None."""
     if text.count("/") != 1:
         raise RecipeError(f"'{text}' is not START/END, such as 10.4s/10.5s.")
     sides = [_number_and_unit(side) if side.strip() else None for side in text.split("/")]
     given_unit = next((side[1] for side in sides if side and side[1]), None)
     start, end = (
-        side and _moment(side[0], side[1] or _unit_beside(side[0], given_unit)) for side in sides
+        side and _time_ns(side[0], side[1] or _unit_beside(side[0], given_unit)) for side in sides
     )
     return start, end
 
 
 def ranges(text: str) -> tuple[tuple[int, int], ...]:
-    """A-B,C-D in seconds or with units. A unit on one end also applies to the other."""
+    """Parse A-B,C-D, in seconds or with units, into pairs of nanoseconds.
+
+    A unit on one end of a range also applies to the other.
+    """
     rest = " ".join(text.translate(_PLAIN_DASHES).split())
     found: list[tuple[int, int]] = []
     while rest or not found:
@@ -126,12 +132,12 @@ def ranges(text: str) -> tuple[tuple[int, int], ...]:
 
 
 def words(text: str) -> tuple[str, ...]:
-    """What stands between commas, semicolons and spaces."""
+    """Split a text at commas, semicolons and spaces."""
     return tuple(word for word in re.split(r"[\s,;]+", text) if word)
 
 
 def streams(text: str) -> tuple[tuple[int | None, int], ...]:
-    """ID or RANK:ID, as pairs of a rank (None for all) and a stream."""
+    """Parse a list of ID or RANK:ID into pairs of a rank (None for all ranks) and a stream."""
     found = []
     for word in words(text):
         match = re.fullmatch(r"(?:([0-9]{1,9}):)?([0-9]{1,10})", word)
@@ -145,14 +151,14 @@ def streams(text: str) -> tuple[tuple[int | None, int], ...]:
 
 
 def _assignments(text: str) -> list[tuple[str, str]]:
-    """KEY=VALUE pairs. A word without an equals sign has an empty key."""
+    """Split a text into KEY=VALUE pairs. A word without an equals sign gets an empty key."""
     without_spaces = "=".join(side.strip() for side in text.split("="))
     pairs = (word.rpartition("=") for word in words(without_spaces))
     return [(key, value) for key, _, value in pairs]
 
 
 def layout(text: str) -> dict[str, int]:
-    """Group sizes by role: tp=2,pp=2. `etp` is the experts' own TP size."""
+    """Parse group sizes by role, such as tp=2,pp=2. `etp` is the experts' own TP size."""
     pairs = _assignments(text.lower())
     sizes = {
         role: int(size)
@@ -168,7 +174,7 @@ def layout(text: str) -> dict[str, int]:
 
 
 def rank_order(text: str) -> tuple[str, ...]:
-    """The axes of the grid of ranks, the one that varies fastest first."""
+    """Parse the axes of the grid of ranks, such as tp-dp-pp. The first varies fastest."""
     order = words(text.lower().translate(_PLAIN_DASHES).replace("-", ","))
     repeats = len(set(order)) < len(order)
     if not order or repeats or not set(order) <= set(PARALLELISMS):
@@ -179,7 +185,7 @@ def rank_order(text: str) -> tuple[str, ...]:
 
 
 def communicator_roles(text: str) -> dict[str, str]:
-    """NAME=ROLE pairs."""
+    """Parse NAME=ROLE pairs into the role of each communicator, by its name."""
     roles = {name: role.lower() for name, role in _assignments(text)}
     if not roles or "" in roles or not set(roles.values()) <= set(ROLES):
         raise RecipeError(f"'{text}' is not NAME=ROLE with a role among {', '.join(ROLES)}.")
@@ -187,7 +193,7 @@ def communicator_roles(text: str) -> dict[str, str]:
 
 
 def pattern(text: str) -> str:
-    """A regular expression, kept as text once it is known to compile."""
+    """Check that a regular expression compiles, and return it as text."""
     try:
         re.compile(text)
     except (re.error, RecursionError, OverflowError) as error:
@@ -196,21 +202,21 @@ def pattern(text: str) -> str:
 
 
 def count(text: str) -> int:
-    """A whole number of 0 or more."""
+    """Parse a whole number of 0 or more."""
     if not re.fullmatch(r"[0-9]{1,9}", text.strip()):
         raise RecipeError(f"'{text}' is not a whole number of 0 or more.")
     return int(text)
 
 
 def amount(text: str) -> float:
-    """A positive, finite number."""
+    """Parse a positive, finite number."""
     if not re.fullmatch(_NUMBER, text.strip()) or not 0 < float(text) < math.inf:
         raise RecipeError(f"'{text}' is not a positive number, such as 4096 or 1.2e15.")
     return float(text)
 
 
 def number_in(value: object) -> float | None:
-    """Of a parameter, which may have kept the text that was typed, such as 0.10."""
+    """Return a run parameter as a number, or None. It may still be text as typed, such as 0.10."""
     if isinstance(value, str):
         return float(value) if re.fullmatch(_NUMBER, value) else None
     return value if isinstance(value, (int, float)) and not isinstance(value, bool) else None
@@ -224,7 +230,7 @@ class Condition(NamedTuple):
     limit: float
 
     def holds(self, value: float) -> bool:
-        """Whether the metric's value meets it, which fails the gate."""
+        """Say whether the metric's value meets the condition, which makes the run fail."""
         return bool(_COMPARISONS[self.comparison](value, self.limit))
 
     def __str__(self) -> str:
@@ -232,7 +238,7 @@ class Condition(NamedTuple):
 
 
 def condition(text: str) -> Condition:
-    """A metric, a comparison and a number. Nothing in it is ever run as code."""
+    """Parse a metric, a comparison and a number, as in speedup<0.97. Nothing is run as code."""
     signs = "|".join(_COMPARISONS)
     plain = text.translate(_PLAIN_DASHES).strip()
     match = re.fullmatch(rf"([^\W\d]\w*)\s*({signs})\s*({_NUMBER})", plain)

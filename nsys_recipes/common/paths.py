@@ -1,4 +1,4 @@
-"""Where the files that this package ships are."""
+"""The locations of the files that this package ships."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ ENGINE = Path(__file__).resolve().parent.parent
 
 
 def shipped(name: str) -> Path:
-    """The folder `recipes`, `lib` or `notebooks`.
+    """Return the path of the folder `recipes`, `lib` or `notebooks`.
 
     They are inside the package once it is installed, and beside it in a checkout.
     """

@@ -1,4 +1,4 @@
-"""Typed, frozen records to JSON values and back.
+"""Convert typed, frozen records to JSON values and back.
 
 A record is a frozen dataclass or a named tuple. Its fields are numbers, text, other records, and
 tuples or mappings of those, any of which may be None. Libraries do this too, but a bundle's
@@ -24,7 +24,7 @@ ABSENT_IF_NONE = "absent_if_none"
 
 
 def to_json(value: Any) -> Any:
-    """As JSON holds it: plain dicts and lists, and null for what is not a finite number."""
+    """Convert a value to plain dicts, lists and scalars. NaN, infinity and pd.NA become None."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float):
@@ -51,7 +51,7 @@ def _keys_of(record: Any) -> dict[str, Any]:
 
 
 def from_json(kind: type[R], value: Any) -> R:
-    """The record that `to_json` wrote, in this release or another.
+    """Rebuild a record of type `kind` from what `to_json` gave, in this release or another.
 
     A key that is absent gets its field's default, and one that has no field is passed over. JSON
     of another shape raises TypeError or AttributeError.
@@ -62,7 +62,7 @@ def from_json(kind: type[R], value: Any) -> R:
 
 @cache
 def _reader(kind: Any) -> Reader:
-    """The function that reads values of a type. Types are inspected once, not for every value."""
+    """Build the function that reads a type from JSON, so that each type is inspected only once."""
     container = typing.get_origin(kind)
     arguments = typing.get_args(kind)
     if container in (UnionType, typing.Union):

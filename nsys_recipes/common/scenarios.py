@@ -37,7 +37,7 @@ _RANKS = re.compile(r"([0-9]{1,7})(?:-([0-9]{1,7}))?")
 
 
 class Factor(NamedTuple):
-    """Something takes this many times as long."""
+    """A change that multiplies the durations of some kind of work by `value`."""
 
     on: str  # ROLE, CLASS, KERNEL or HOST
     names: tuple[str, ...]  # roles, classes, or one regular expression
@@ -45,16 +45,15 @@ class Factor(NamedTuple):
 
 
 class Scenario(NamedTuple):
-    """Changes that are made together."""
+    """A set of changes whose joint effect on the step time is to be predicted."""
 
     text: str = ""  # as typed
     factors: tuple[Factor, ...] = ()
-    fixed_ranks: tuple[int, ...] | None = (
-        None  # ranks that work as their peers do; empty: those found
-    )
+    # The ranks to make as fast as their peers. Empty stands for the stragglers that were found.
+    fixed_ranks: tuple[int, ...] | None = None
     micro_batches: int | None = None
-    balances: bool = False
-    layers: tuple[int, ...] | None = None  # on each stage
+    balances: bool = False  # whether to balance the pipeline's stages
+    layers: tuple[int, ...] | None = None  # the number of layers on each stage
 
     @property
     def needs_schedule(self) -> bool:
@@ -63,7 +62,7 @@ class Scenario(NamedTuple):
 
 
 def _changes(text: str) -> Iterator[tuple[str, str | None]]:
-    """Each key with its value, if it has one."""
+    """Split a scenario into its changes, each a key and its value or None."""
     for found in _CHANGE.finditer(text):
         key, value = found["key"].strip(), found["value"]
         if key.lower().startswith(f"{KERNEL}:"):
@@ -105,7 +104,10 @@ def _layers(value: str | None) -> tuple[int, ...]:
 
 
 def _subject(key: str) -> tuple[str, tuple[str, ...]]:
-    """What a factor is on. `other` is the role; the class of that name is `class:other`."""
+    """Return `Factor.on` and `Factor.names` for a key.
+
+    `other` is the role. The kernel class of that name is written `class:other`.
+    """
     if key.startswith(f"{KERNEL}:") and (pattern := key.partition(":")[2]):
         return KERNEL, (parsing.pattern(pattern),)
     if key in ROLES:
@@ -139,7 +141,10 @@ def _factor(key: str, value: str | None) -> Factor:
 
 
 def scenario(text: str) -> Scenario:
-    """Raises RecipeError for anything that is mistyped. What the job lacks shows only later."""
+    """Parse a scenario. Raises RecipeError for anything that is mistyped.
+
+    Whether the job has the ranks, roles or kernels that it names is only checked later.
+    """
     changes = list(_changes(text))
     if not changes:
         raise RecipeError(f"a scenario is empty. Write {_FORMS}.")
@@ -166,15 +171,15 @@ def scenario(text: str) -> Scenario:
 
 
 def of_layers(counts: Iterable[int]) -> str:
-    """The scenario with so many on each stage."""
+    """Write the scenario that puts these numbers of layers on the stages: "layers=3,4,4,3"."""
     return f"{_LAYERS}={','.join(map(str, counts))}"
 
 
 def of_stragglers(ranks: Collection[int]) -> str:
-    """The scenario without those."""
+    """Write the scenario in which these ranks do not straggle: "no-straggler=0-3,8"."""
     return f"{_NO_STRAGGLER}={number_list(ranks, most=len(ranks)).replace(' ', '')}"
 
 
 def of_factor(names: Iterable[str], factor: float) -> str:
-    """The scenario with one factor on those roles or classes."""
+    """Write the scenario that scales these roles or classes by one factor: "tp=0.5,dp=0.5"."""
     return ",".join(f"{name}={round(factor, 2):g}" for name in names)

@@ -1,4 +1,4 @@
-"""Tell secrets among a user's settings, by their names and by their looks.
+"""Recognise secrets among a user's settings, by their names and by the look of their values.
 
 In doubt, something counts as a secret: a bundle gets passed around.
 """
@@ -44,7 +44,7 @@ _NAMES_AN_ID = re.compile(
 )
 
 # Random letters and digits change between upper case, lower case and digits at 62% of their
-# places. Names such as Qwen3-235B-A22B-Instruct do at 20%.
+# positions. Names such as Qwen3-235B-A22B-Instruct do at 20%.
 _LONG_RUN = re.compile(r"[A-Za-z0-9+/_-]{20,}")
 _LEAST_RANDOM_CHANGES = 0.4
 
@@ -54,7 +54,7 @@ def _words(name: str) -> str:
 
 
 def is_secret_name(name: str, value: object) -> bool:
-    """Whether a setting is a secret by its name. Nested names are joined with dots."""
+    """Say whether a setting's name marks it as a secret. Nested names are joined with dots."""
     if _ALWAYS_SECRET.search(_words(name)):
         return True
     is_harmless = value is None or isinstance(value, (bool, float))
@@ -70,7 +70,7 @@ def _looks_random(run: str) -> bool:
 
 
 def holds_secret(name: str, text: str) -> bool:
-    """Whether a text looks like a key, or has a password in it. `name` is its setting's."""
+    """Say whether the text of the setting `name` looks like a key, or has a password in it."""
     settings = [*_FLAG.findall(text), *_ASSIGNMENT.findall(text)]
     if _KNOWN_FORMS.search(text) or any(is_secret_name(*setting) for setting in settings):
         return True

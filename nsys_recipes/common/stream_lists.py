@@ -1,4 +1,4 @@
-"""What can be wrong with lists of streams, alike for the flags and for the notebook's lists."""
+"""Messages about mistakes in lists of streams, shared by the flags and the notebook's lists."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ _STREAMS_IN_A_MESSAGE = 12
 
 
 def in_two_lists(what: str, first: str, second: str) -> RecipeError:
-    """`what` is such as "stream 24", and the others name the lists."""
+    """Make the error for an entry, such as "stream 24", that is in both of the named lists."""
     return RecipeError(
         f"{what} is in both {first} and {second}. "
         "Give it one role, or label its communicators with --comm-role."
@@ -19,10 +19,13 @@ def in_two_lists(what: str, first: str, second: str) -> RecipeError:
 
 
 def unused(name: str, entries: Iterable[tuple[int | None, int]], activity: pd.DataFrame) -> str:
-    """A sentence on the streams of that list on which nothing runs; empty if there are none."""
-    places = activity.loc[activity["stream"] >= 0, ["rank", "stream"]].drop_duplicates()
-    streams = sorted(set(places["stream"].tolist()))
-    in_use = {*map(tuple, places.to_numpy().tolist()), *((None, stream) for stream in streams)}
+    """Write a sentence on the streams in the list `name` that run no kernel, or "" if all do."""
+    rank_streams = activity.loc[activity["stream"] >= 0, ["rank", "stream"]].drop_duplicates()
+    streams = sorted(set(rank_streams["stream"].tolist()))
+    in_use = {
+        *map(tuple, rank_streams.to_numpy().tolist()),
+        *((None, stream) for stream in streams),
+    }
     absent = [
         str(stream) if rank is None else f"{rank}:{stream}"
         for rank, stream in entries

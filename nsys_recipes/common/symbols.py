@@ -1,4 +1,4 @@
-"""The names of C++ functions, as demanglers write them."""
+"""Take apart the names of C++ functions, as demanglers write them."""
 
 import re
 
@@ -10,7 +10,10 @@ _LENGTH = re.compile(r"[1-9]\d{0,2}(?=[A-Za-z_])")
 
 
 def _mangled_names(symbol: str) -> list[tuple[int, str]]:
-    """The names in a mangled symbol, each with its end. Each is written after its length."""
+    """List the names in a mangled symbol, each with the position of its end.
+
+    Mangling writes each name after its length, as in `4gemm`.
+    """
     names, position = [], 0
     while length := _LENGTH.search(symbol, position):
         position = length.end() + int(length[0])
@@ -19,7 +22,7 @@ def _mangled_names(symbol: str) -> list[tuple[int, str]]:
 
 
 def readable(name: str) -> str:
-    """For a symbol that was left mangled, as on ROCm, a rough `a::f<B, C>`. Else the name."""
+    """Demangle roughly, as `a::f<B, C>`, a symbol left mangled (as on ROCm). Keep other names."""
     if not name.startswith("_Z") or not (names := _mangled_names(name)):
         return name
     count = 1
@@ -30,13 +33,13 @@ def readable(name: str) -> str:
 
 
 def template_names(name: str) -> list[str]:
-    """Those after its first bracket, without namespaces: `f<a::B<int>>` gives B and int."""
+    """List the identifiers after the first `<`, without namespaces: `f<a::B<int>>` gives B, int."""
     arguments = _ANONYMOUS_NAMESPACE.sub("", name).partition("<")[2]
     return [found.rpartition("::")[2] for found in _IDENTIFIER.findall(arguments)]
 
 
 def qualified(name: str) -> str:
-    """Namespaces and name alone: `void a::f<int>(int)` gives `a::f`."""
+    """Return a function's name with its namespaces: `void a::f<int>(int)` gives `a::f`."""
     depth = 0
     outside_brackets = []
     for piece in _BRACKET.split(_ANONYMOUS_NAMESPACE.sub("", name)):
@@ -50,5 +53,5 @@ def qualified(name: str) -> str:
 
 
 def unqualified(name: str) -> str:
-    """The name alone: `void a::f<int>(int)` gives `f`."""
+    """Return a function's bare name: `void a::f<int>(int)` gives `f`."""
     return qualified(name).rpartition("::")[2]

@@ -1,4 +1,4 @@
-"""Numbers and untrusted names as text."""
+"""Format numbers as text, and make untrusted names safe to show."""
 
 import html
 import re
@@ -30,12 +30,12 @@ def printable(text: object) -> str:
 
 
 def markup_safe(text: object) -> str:
-    """For Plotly's labels, which are read as HTML, and between dollar signs as TeX."""
+    """Escape text for Plotly's labels, which are read as HTML, and between dollar signs as TeX."""
     return html.escape(printable(text), quote=False).replace("$", "&#36;")
 
 
 def cell_safe(text: str) -> str:
-    """For CSV: a spreadsheet runs a cell that starts like a formula."""
+    """Escape text for a CSV cell, as a spreadsheet runs a cell that starts like a formula."""
     text = printable(text)
     if text.lstrip().startswith(("=", "+", "-", "@")):
         return "'" + text
@@ -43,21 +43,21 @@ def cell_safe(text: str) -> str:
 
 
 def shorten(text: str, width: int) -> str:
-    """At most `width` characters, of which the last is an ellipsis if any were cut."""
+    """Cut a text to at most `width` characters, ending in an ellipsis if any were cut."""
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
 def natural(text: str) -> list[tuple[int, int, str]]:
-    """A sort key that puts rank2 before rank10."""
+    """Return a sort key that puts rank2 before rank10."""
     pieces = re.split(r"([0-9]{1,18})", text)
-    # Splitting leaves the numbers at the odd places.
+    # Splitting leaves the numbers at the odd indices.
     return [
-        (0, int(piece), "") if place % 2 else (1, 0, piece) for place, piece in enumerate(pieces)
+        (0, int(piece), "") if index % 2 else (1, 0, piece) for index, piece in enumerate(pieces)
     ]
 
 
 def significant(value: float) -> str:
-    """Three significant digits or all the whole ones, never an exponent."""
+    """Format a number with three significant digits, or all its whole ones, and no exponent."""
     if value == 0:
         return f"{value:.0f}"
     for least, digits in _DECIMALS_FROM.items():
@@ -67,28 +67,28 @@ def significant(value: float) -> str:
 
 
 def ms(ns: float) -> str:
-    """Nanoseconds as "12.5 ms"."""
+    """Format nanoseconds as milliseconds, such as "12.5 ms"."""
     return f"{significant(ns / NS_PER_MS)} ms"
 
 
 def ms_range(least_ns: float, most_ns: float) -> str:
-    """Such as "1.00 to 2.00 ms", or one figure if the two read alike."""
+    """Format a range of durations as "1.00 to 2.00 ms", or as one figure if both read alike."""
     least, most = ms(least_ns), ms(most_ns)
     return most if least == most else f"{least.removesuffix(' ms')} to {most}"
 
 
 def duration(ns: float) -> str:
-    """As `ms`, but from a second on as "3.00 s"."""
+    """Format nanoseconds as "12.5 ms", or from one second on as "3.00 s"."""
     return ms(ns) if ns < NS_PER_S else f"{significant(ns / NS_PER_S)} s"
 
 
 def percent(part: float, whole: float) -> str:
-    """Such as "12.5%", or a dash if there is no whole."""
+    """Format `part / whole` as "12.5%", or as a dash if `whole` is 0."""
     return f"{100 * part / whole:.1f}%" if whole else "-"
 
 
 def size(count: float) -> str:
-    """Bytes in decimal units, as "4.19 MB"."""
+    """Format a number of bytes in decimal units, such as "4.19 MB"."""
     for unit in ("B", "kB", "MB", "GB"):
         if abs(count) < _NEXT_UNIT_FROM:
             return f"{count:.3g} {unit}"
@@ -97,19 +97,19 @@ def size(count: float) -> str:
 
 
 def shapes(listed: str, most: int = 3) -> str:
-    """The first few of an operator's, from their JSON: "[[8, 4], [4, 2]]" reads "8×4, 4×2"."""
+    """Format an operator's first few input shapes: the JSON [[8, 4], [4, 2]] reads "8×4, 4×2"."""
     tensors = [sizes.replace(", ", "×") for sizes in re.findall(r"\[([\d, ]+)\]", listed)]
     return ", ".join(tensors[:most] + ["…"] * (len(tensors) > most)) or listed.strip("[]")
 
 
 def plural(count: int, noun: str) -> str:
-    """Such as "1 step" and "4 steps"."""
+    """Write a count with its noun, such as "1 step" or "4 steps"."""
     ending = "es" if noun.endswith("ch") else "s"
     return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
 def some(items: Sequence[object], most: int = 4) -> str:
-    """The first few, and how many more there are."""
+    """List the first few items, and say how many more there are: "a, b and 3 more"."""
     shown = ", ".join(map(str, items[:most]))
     if len(items) > most:
         return f"{shown} and {len(items) - most:,} more"
@@ -117,7 +117,7 @@ def some(items: Sequence[object], most: int = 4) -> str:
 
 
 def number_list(numbers: Iterable[int], most: int = 6) -> str:
-    """With runs folded: "0-3, 8"."""
+    """List numbers in order, with consecutive ones as a range: "0-3, 8"."""
     runs: list[tuple[int, int]] = []
     for number in sorted(numbers):
         if runs and runs[-1][1] == number - 1:
@@ -128,11 +128,11 @@ def number_list(numbers: Iterable[int], most: int = 6) -> str:
 
 
 def rank_list(ranks: Sequence[int]) -> str:
-    """Such as "rank 5" and "ranks 0-3, 8"."""
+    """Name some ranks, as in "rank 5" or "ranks 0-3, 8"."""
     noun = "rank" if len(ranks) == 1 else "ranks"
     return f"{noun} {number_list(ranks)}"
 
 
 def seconds(ns: int) -> str:
-    """Write a moment in seconds, to the microsecond and without a unit: 10.452."""
+    """Write a time in seconds, to the microsecond and without a unit: 10.452."""
     return f"{ns / NS_PER_S:.6f}".rstrip("0").rstrip(".")

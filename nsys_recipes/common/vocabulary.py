@@ -48,14 +48,14 @@ IDLE_WORDS = {
 IDLE_CAUSES = tuple(IDLE_WORDS)
 CAUSED_BY_THE_HOST = ("host", "sync", "launch")
 
-# Of memory, from the innermost to the outermost.
+# The levels of GPU memory. Each contains the one before it.
 MEMORY_LEVELS = ("allocated_bytes", "reserved_bytes", "device_bytes")
 
-# Between the names in a path of nested ranges, and the path of what lies in none.
+# The separator of the names in a path of nested ranges, and the path of what lies in no range.
 PATH_SEPARATOR = " / "
 NO_RANGE = "(no range)"
 
-# Opens the last name of a place that only the next kernel marks.
+# Begins a path's last name where only the next kernel locates a gap, as in "before gemm".
 BEFORE = "before "
 
 # What one step can be known to be.
@@ -63,7 +63,8 @@ UPDATE = "update"
 FORWARD_PASS = "forward pass"
 KINDS_OF_SERVING_STEPS = ("prefill", "decode", "mixed")
 
-# In the words for a source of steps: one of them, and what opens a reason to doubt one.
+# Parts of the text that says how the steps were found: the text for steps found by the optimizer's
+# updates, and the opening of a reason to doubt the steps.
 BY_UPDATES = "the optimizer's kernels"
 STEP_DOUBT = "(which could be"
 
@@ -81,5 +82,5 @@ Parameter = str | float | bool | None
 
 
 def title(name: str) -> str:
-    """A role, state or slice as it is shown: TP, Compute."""
+    """Return the name of a role, state or slice of the pie as it is shown: TP, Compute."""
     return name.upper() if name in PARALLELISMS else name.capitalize()

@@ -1,4 +1,4 @@
-"""What stands between the engine and the programs that run it: the recipes and their installer.
+"""The installer, which adds the recipes to an Nsight Systems installation.
 
-All but `recipes` uses only the standard library, as `install.py` must run on a bare Python.
+It uses only the standard library, as `install.py` must run on a bare Python.
 """

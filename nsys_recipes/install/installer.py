@@ -56,14 +56,17 @@ def _list_installations(path: str | None) -> None:
 
 
 def _of_version(found: list[Path], version: str) -> list[Path]:
-    """The folder's name counts first: the CUDA toolkit's need not match what its nsys reports."""
+    """Keep the installations of one version, going by the folder's name first.
+
+    In the CUDA toolkit, that name need not match the version that its nsys reports.
+    """
     whole_number = re.compile(rf"(?<![\d.]){re.escape(version)}(?!\d)")
     by_folder = [nsys for nsys in found if whole_number.search(str(nsys))]
     return by_folder or [nsys for nsys in found if whole_number.match(nsys_version(nsys))]
 
 
 def _select(path: str | None, version: str | None) -> Path:
-    """The installation that the flags ask for."""
+    """Return the nsys of the installation that --nsys-path and --nsys-version ask for."""
     running = _candidates(path)
     found = [nsys for nsys in running if recipes_folder(nsys)]
     if version:
@@ -118,7 +121,7 @@ def _print_changes(recipes: Path, changes: list[Change], dry_run: bool) -> None:
 
 
 def _precompile(python: str, folder: Path) -> None:
-    """Under nsys, Python may not keep its bytecode, so every run would compile the engine again."""
+    """Compile the engine now. Under nsys, Python may not keep bytecode, so every run would."""
     with suppress(OSError):
         subprocess.run([python, "-m", "compileall", "-qq", folder], capture_output=True)
 
@@ -131,7 +134,7 @@ def main(arguments: Sequence[str]) -> int:
         return 0
 
     if flags.user and not (flags.nsys_path or flags.nsys_version):
-        # A user's own copy needs none, but its Python is checked.
+        # A user's own copy needs no nsys. If there is one, it tells which Python to check.
         nsys = next(iter(installations()), None)
     else:
         nsys = _select(flags.nsys_path, flags.nsys_version)

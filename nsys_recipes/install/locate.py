@@ -40,12 +40,12 @@ def _is_for_another_processor(nsys: Path) -> bool:
 
 
 def _executable_in(folder: Path) -> Path | None:
-    """An installation can hold an nsys for each of several processors."""
+    """Find the nsys in an installation's folder. Of several, prefer that for this processor."""
     pattern = f"{_OWN_TARGETS}/{_EXECUTABLE}"
     targets = [*folder.glob(pattern), *folder.glob(f"host/{pattern}")]
     targets.sort(key=lambda path: (_is_for_another_processor(path), path))
-    places = [*targets, folder / _EXECUTABLE, folder / "bin" / _EXECUTABLE]
-    return next((path.resolve() for path in places if os.path.isfile(path)), None)
+    paths = [*targets, folder / _EXECUTABLE, folder / "bin" / _EXECUTABLE]
+    return next((path.resolve() for path in paths if os.path.isfile(path)), None)
 
 
 def _version_in(folder: str) -> str:
@@ -54,7 +54,7 @@ def _version_in(folder: str) -> str:
 
 
 def _in_usual_folders() -> list[Path]:
-    """The highest version first."""
+    """List each nsys in the usual installation folders, the highest version first."""
     system_root = os.environ.get("SYSTEMDRIVE", "") + os.sep
     root = glob.escape(os.environ.get("NSYS_RECIPES_SYSROOT", system_root))
     folders = [
@@ -65,18 +65,18 @@ def _in_usual_folders() -> list[Path]:
 
 
 def _on_path() -> list[Path]:
-    """All of them: the first may be a wrapper that leads nowhere."""
+    """List every nsys on PATH, as the first may be a wrapper that leads nowhere."""
     found = (shutil.which(os.path.join(folder, _EXECUTABLE)) for folder in os.get_exec_path())
     return [Path(name).resolve() for name in found if name]
 
 
 def candidates() -> list[Path]:
-    """Each nsys on PATH, then those in the usual folders. None is run, so some may be dead."""
+    """List each nsys on PATH, then those in the usual folders. None is run, so some may be dead."""
     return list(dict.fromkeys([*_on_path(), *_in_usual_folders()]))
 
 
 def _paths_in(script: Path) -> list[Path]:
-    """Each nsys that a script names in full."""
+    """List each existing nsys that a wrapper script names by its absolute path."""
     with script.open("rb") as file:
         text = os.fsdecode(file.read()) if file.read(2) == b"#!" else ""
     named = re.findall(r"""(?<=["'])/[^"'\n]*/nsys(?=["'])|(?<!\S)/\S*/nsys(?!\S)""", text)
@@ -84,9 +84,10 @@ def _paths_in(script: Path) -> list[Path]:
 
 
 def behind(nsys: Path) -> Path:
-    """The installation that a wrapper, such as the CUDA toolkit's `bin/nsys`, forwards to.
+    """Find the real nsys that a wrapper, such as the CUDA toolkit's `bin/nsys`, forwards to.
 
-    That is the one of the same version: first among those that it names, then those beside it.
+    That is the one of the same version: first among those that the wrapper names, then those beside
+    it, then all others. An nsys that has recipes, or no such match, is returned as it is.
     """
     if recipes_folder(nsys):
         return nsys
@@ -98,12 +99,12 @@ def behind(nsys: Path) -> Path:
 
 
 def installations() -> list[Path]:
-    """The candidates that run, each wrapper replaced by the nsys behind it."""
+    """List each nsys that is found and runs, with wrappers replaced by the nsys behind them."""
     return list(dict.fromkeys(map(behind, filter(runs, candidates()))))
 
 
 def named_nsys(given: str) -> Path:
-    """The nsys that --nsys-path names, by its executable or folder."""
+    """Return the nsys that --nsys-path names, by executable or folder, and check that it runs."""
     path = Path(expand_user(given))
     found = _executable_in(path) if path.is_dir() else Path(os.path.realpath(path))
     if not found or not os.access(found, os.X_OK):
@@ -119,7 +120,10 @@ def named_nsys(given: str) -> Path:
 
 
 def recipes_folder(nsys: Path) -> Path | None:
-    """Where this nsys keeps its recipes. It may be a launcher in the installation's `bin`."""
+    """Find the folder of an nsys's recipes.
+
+    `nsys` may be a launcher in the installation's `bin`.
+    """
     homes = [nsys.parent, *sorted(nsys.parent.parent.glob(_OWN_TARGETS))]
     folders = (home / "python/packages/nsys_recipe/recipes" for home in homes)
     return next((folder for folder in folders if folder.is_dir()), None)

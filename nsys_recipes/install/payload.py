@@ -14,7 +14,7 @@ from ..common.atomic import written_whole
 from ..common.paths import ENGINE, shipped
 from ..options import RECIPES
 
-# The folder, beside those of the recipes, that holds the adapter and the engine.
+# The folder, beside those of the recipes, that holds the adapter from lib/ and this package.
 HOST = "nsys_recipes_host"
 
 # All users must be able to read what root installs, whatever root's umask.
@@ -37,14 +37,14 @@ class Change(NamedTuple):
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """Relative to the folder, and without bytecode."""
+    """List all files below a folder, relative to it and without bytecode."""
     paths = (path for path in folder.rglob("*") if path.is_file() or path.is_symlink())
     names = (path.relative_to(folder) for path in paths)
     return sorted(name for name in names if "__pycache__" not in name.parts)
 
 
 def payload() -> dict[Path, Path]:
-    """Each installed file, relative to the recipes folder, and its source."""
+    """Map each file to install, by its path in the recipes folder, to its source."""
     files: dict[Path, Path] = {}
     for folder in (shipped("recipes"), shipped("lib")):
         files |= {name: folder / name for name in _files_in(folder)}
@@ -58,20 +58,23 @@ def payload() -> dict[Path, Path]:
 
 
 def _is_ours(folder: Path) -> bool:
-    """The predecessor has recipes of the same names. Only ours import the adapter."""
+    """Say whether we installed a folder, by whether it imports our adapter.
+
+    The name does not tell: the recipes of docs/predecessor.md have the same names.
+    """
     if folder.name == HOST:
         return True
     return any(HOST.encode() in path.read_bytes() for path in folder.glob("*.py"))
 
 
 def our_folders(recipes: Path) -> list[Path]:
-    """Those that an earlier installation left there."""
+    """List the folders in `recipes` that an earlier installation of this package left."""
     folders = (recipes / name for name in (*RECIPES, HOST))
     return [folder for folder in folders if folder.is_dir() and _is_ours(folder)]
 
 
 def _moves(recipes: Path, wanted: dict[Path, Path]) -> Iterator[Change]:
-    """What is in the way may hold a user's edits, so it is kept under another name."""
+    """Plan to rename whatever is in the way and not ours, as it may hold a user's edits."""
     ours = our_folders(recipes)
     for top in sorted({name.parts[0] for name in wanted}):
         folder = recipes / top

@@ -1,4 +1,4 @@
-"""What the Python that nsys runs must have, and whether it has it."""
+"""The packages that the recipes need, and a check that the Python which nsys runs has them."""
 
 import json
 import shutil
@@ -43,20 +43,20 @@ print(json.dumps(found))
 
 
 def required() -> list[str]:
-    """On this system."""
+    """List the requirements for this operating system, as pip takes them."""
     on_windows = REQUIRED_ON_WINDOWS if sys.platform == "win32" else ()
     by_name = {requirement.partition(">=")[0]: requirement for requirement in REQUIRED + on_windows}
     return list(by_name.values())
 
 
 def pip_command(python: str, requirements: Iterable[str]) -> str:
-    """The line that a user can paste to install them."""
+    """Write the pip command that a user can paste to install the requirements into a Python."""
     wanted = [requirement.removesuffix(">=0") for requirement in requirements]
     return command_line([python, "-m", "pip", "install", *wanted])
 
 
 def python_of(nsys: Path | None) -> str | None:
-    """The Python that `nsys recipe` will run: not a bundled one, but whichever is on PATH."""
+    """Find the Python that `nsys recipe` will run: not a bundled one, but whichever is on PATH."""
     names = ["python3", "python"]
     if nsys and numbers(nsys_version(nsys)) >= _PREFERS_PLAIN_PYTHON_FROM:
         names.reverse()
@@ -72,7 +72,7 @@ def _lacking(least_versions: dict[str, str], found: dict[str, str]) -> list[str]
 
 
 def check_python(python: str | None) -> str:
-    """Say whether that Python can run the recipes, and if not, how to mend it."""
+    """Say whether that Python can run the recipes, and if not, how to fix it."""
     if python is None:
         return "There is no Python on PATH. `nsys recipe` needs 3.10 or newer there."
     needs = dict(requirement.split(">=") for requirement in required())

@@ -23,13 +23,14 @@ from .pool import without_the_script
 # Under a batch scheduler, the first worker can take minutes to start.
 _FIRST_WORKER_SECONDS = 300
 
-# Submitted tasks take memory here and in the scheduler. The least is for workers that join late.
+# Submitted tasks take memory here and in the scheduler, so only a few for each thread are in
+# flight. The minimum leaves tasks for workers that join late.
 _TASKS_OF_A_THREAD = 4
 _LEAST_TASKS_IN_FLIGHT = 256
 
 
 def _zipped_engine() -> bytes:
-    """Without dates, so that the same code always gives the same bytes."""
+    """Zip this package's code, without dates, so that the same code always gives the same bytes."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for path in sorted(ENGINE.rglob("*.py")):
@@ -39,7 +40,7 @@ def _zipped_engine() -> bytes:
 
 
 def _entry_point(digest: str) -> Callable[[bytes, bytes], bytes]:
-    """The function that workers run. Being nested, it is pickled by value and not by name."""
+    """Make the function that workers run. Being nested, it is pickled by value and not by name."""
 
     def run(engine: bytes, call: bytes) -> bytes:
         import sys
@@ -68,7 +69,7 @@ def _entry_point(digest: str) -> Callable[[bytes, bytes], bytes]:
 
 
 class Cluster(ExitStack):
-    """The cluster at `scheduler` or in Dask's settings; without one, a new local cluster."""
+    """A connection to the Dask cluster at `scheduler` or in Dask's settings, or a new local one."""
 
     def __init__(self, scheduler: str | None, workers: int) -> None:
         super().__init__()
@@ -128,7 +129,7 @@ class Cluster(ExitStack):
 
     @property
     def threads(self) -> int:
-        """Of all workers that are there now."""
+        """The number of threads of all the workers that are connected now, at least 1."""
         return max(sum(self._client.nthreads().values()), 1)
 
     def blind_to(self, path: Path) -> list[str]:
@@ -137,7 +138,7 @@ class Cluster(ExitStack):
         return [worker for worker, exists in answers.items() if not exists]
 
     def require(self, paths: Sequence[Path]) -> None:
-        """Fail early unless all workers see these: they read reports and write into the bundle."""
+        """Fail early unless all workers see these paths, to read reports and write the bundle."""
         for path in paths:
             for worker in self.blind_to(path):
                 raise RecipeError(

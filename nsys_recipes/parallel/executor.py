@@ -23,7 +23,7 @@ from .pool import Answer, Item, Pool
 if TYPE_CHECKING:
     from .dask_cluster import Cluster
 
-# Is told what is being done, how many items are finished, and how many there are.
+# A callback that gets what is being done, how many items are finished, and how many there are.
 Progress = Callable[[str, int, int], None]
 
 # The size of a batch is counted in communication kernels. Each member of a communicator costs as
@@ -52,7 +52,7 @@ def _for_each(task: Callable[[Item], Answer], items: Sequence[Item]) -> list[Ans
 
 
 class Executor(ExitStack):
-    """Runs tasks. Use it in a `with` block; its workers live at most as long as that."""
+    """The runner of all tasks. Use it in a `with` block, which its workers do not outlive."""
 
     def __init__(self, options: Options, progress: Progress | None = None) -> None:
         super().__init__()
@@ -80,7 +80,7 @@ class Executor(ExitStack):
         return self._cluster is None or not self._cluster.blind_to(path)
 
     def leave_cluster(self) -> None:
-        """Run all further tasks on this machine."""
+        """Run all further tasks on this node."""
         self._cluster = None
         self._options = replace(self._options, mode="concurrent")
 
@@ -127,7 +127,7 @@ class Executor(ExitStack):
         return max(self._job_size // _MOST_BATCHES, _LEAST_BATCH_SIZE)
 
     def batches(self, items: Iterable[Item], size_of: Callable[[Item], int]) -> list[list[Item]]:
-        """Group the items into batches, in their order. One that is too large has its own."""
+        """Group the items into batches, in their order. An oversized item is a batch of its own."""
         batches: list[list[Item]] = []
         room = -1
         for item in items:
@@ -145,7 +145,7 @@ class Executor(ExitStack):
         return [slice(first, min(first + step, count)) for first in range(0, count, step)]
 
     def map_batches(self, task: Callable[[Item], Answer], batches: Sequence[Item]) -> list[Answer]:
-        """Return `task(batch)` for each batch. A small job's are all done in this process."""
+        """Return `task(batch)` for each batch. For a small job, all run in this process."""
         if self.job_is_large:
             return self.map(task, batches, "Matching", is_large=True)
         return _for_each(task, batches)

@@ -1,7 +1,8 @@
-"""Run tasks in a pool of processes on this machine, which never outlive the run.
+"""Run tasks in a pool of processes on this node, which never outlive the run.
 
-Each worker has a pipe of its own, which closes when it dies. In the standard library's pools all
-share one, and the coordinator waits for ever if a worker is killed in the middle of an answer.
+Each worker has its own pipe to the *coordinator*, the main process, and it closes when the worker
+dies. In the standard library's pools all share one, and the coordinator waits for ever if a worker
+is killed in the middle of an answer.
 """
 
 import multiprocessing
@@ -38,7 +39,10 @@ _KILLED = "a worker was killed, most likely for lack of memory. Try --workers 1.
 
 
 def _start_worker(coordinator: int) -> None:
-    """The coordinator alone answers the terminal. If it is killed, its workers must not linger."""
+    """Make this worker ignore the terminal's signals, and exit once its coordinator is gone.
+
+    The coordinator alone answers the terminal. If it is killed, its workers must not linger.
+    """
 
     def has_coordinator() -> bool:
         if sys.platform == "win32":  # where an orphan keeps its parent's ID
@@ -59,7 +63,7 @@ def _start_worker(coordinator: int) -> None:
 
 
 def _run_task(task: Callable[[Item], Answer], item: Item) -> Answer:
-    """On SIGTERM, unwind first: that stops a running export and removes its scratch folder."""
+    """Run a task. On SIGTERM, unwind first, to stop a running export and remove its folder."""
 
     def stop(*_: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -75,7 +79,7 @@ def _run_task(task: Callable[[Item], Answer], item: Item) -> Answer:
 
 
 def _serve(pipe: Any, coordinator: int) -> None:
-    """A worker's life. It answers each call with a result, or with an error and its traceback."""
+    """Run a worker's loop: answer each call with a result, or with an error and its traceback."""
     _start_worker(coordinator)
     reply: tuple[Any, Exception | None, str]
     with suppress(EOFError, OSError):  # the coordinator is gone
@@ -91,9 +95,10 @@ def _serve(pipe: Any, coordinator: int) -> None:
 
 @contextmanager
 def without_the_script() -> Iterator[None]:
-    """A spawned worker would first run the user's script again, and with it the analysis.
+    """Hide the user's `__main__` script while workers are started.
 
-    Workers need nothing from there, so it is hidden while they are started.
+    A spawned worker would first run that script again, and with it the analysis. Workers need
+    nothing from it.
     """
     script = sys.modules["__main__"]
     sys.modules["__main__"] = ModuleType("__main__")
@@ -104,7 +109,7 @@ def without_the_script() -> Iterator[None]:
 
 
 class _Worker:
-    """The coordinator's end of one."""
+    """The coordinator's handle to one worker: its process, and the pipe to it."""
 
     def __init__(self) -> None:
         method: Any = multiprocessing.get_context(_START_METHOD)
@@ -131,7 +136,7 @@ class _Worker:
 
 
 class Pool:
-    """Workers are started as they are needed. At most `size` work at once; that may be changed."""
+    """A pool of worker processes, started as needed. At most `size` work at once; it may change."""
 
     def __init__(self, size: int) -> None:
         self.size = size

@@ -1,7 +1,7 @@
-"""How many workers the CPUs and memory given to this job allow.
+"""Work out how many workers the CPUs and memory given to this job allow.
 
-On a cluster the machine is shared, so its size says little. The job's limits are in its affinity
-mask, its control groups and Slurm's variables, and the tightest of them counts.
+On a cluster the node is shared, so its size says little. The job's limits are in its affinity mask,
+its control groups and Slurm's variables, and the tightest of them counts.
 """
 
 import math
@@ -24,20 +24,20 @@ _MEMORY_FILES = (("memory.max",), ("memory.limit_in_bytes",))
 
 
 class Budget(NamedTuple):
-    """What this job may use."""
+    """The CPUs and memory that this job may use."""
 
     cpus: int
     memory_bytes: float
 
 
 class ControlGroups(NamedTuple):
-    """Where Linux describes this process's control groups."""
+    """The paths at which Linux describes this process's control groups (cgroups)."""
 
     root: Path = Path("/sys/fs/cgroup")
     membership: Path = Path("/proc/self/cgroup")
 
     def _folders(self, controller: str) -> Iterator[Path]:
-        """Of this process's group and all above it, as each of them can set a limit."""
+        """Yield the folders of this process's group and all above it, as each can set a limit."""
         with suppress(OSError):
             for line in self.membership.read_text("utf-8").splitlines():
                 _, controllers, path = line.split(":", 2)
@@ -47,7 +47,7 @@ class ControlGroups(NamedTuple):
                     yield from (self.root / controllers / part for part in (group, *group.parents))
 
     def limits(self, controller: str, files: tuple[str, ...]) -> Iterator[list[float]]:
-        """The numbers in these files, for each group that has a limit."""
+        """Yield the numbers in these files, for each control group that sets a limit."""
         for folder in self._folders(controller):
             try:
                 text = " ".join((folder / name).read_text("utf-8") for name in files)
@@ -86,14 +86,14 @@ def _memory_bytes(groups: ControlGroups, cpus: int) -> float:
 
 
 def budget(groups: ControlGroups | None = None) -> Budget:
-    """The least of what the machine, the affinity mask, control groups and Slurm allow."""
+    """Find the tightest limits of the node, the affinity mask, control groups and Slurm."""
     groups = groups or ControlGroups()
     cpus = _cpus(groups)
     return Budget(cpus, _memory_bytes(groups, cpus))
 
 
 def worker_count(task_bytes: int, allowed: Budget) -> int:
-    """As many workers as fit beside the coordinator, if each gets a task of that size."""
+    """Count the workers that fit beside the coordinator, if each task needs that much memory."""
     for_workers = allowed.memory_bytes - _IDLE_PROCESS_BYTES
     fitting = int(for_workers // (_IDLE_PROCESS_BYTES + task_bytes))
     return max(1, min(allowed.cpus, fitting))

@@ -1,1 +1,1 @@
-"""From files to `model.Trace`. Each format has a folder here, whose readers register themselves."""
+"""Read profilers' files into `model.Trace`. Each format's folder here registers its own readers."""

@@ -1,4 +1,4 @@
-"""The last steps that all readers share."""
+"""The last steps of building a trace, which all readers share."""
 
 import numpy as np
 
@@ -11,12 +11,12 @@ LARGEST_INT32 = 2**31 - 1
 
 
 def has_valid_times(start: Array, end: Array) -> Array:
-    """Which events have both times, in the right order."""
+    """Mark the events that have both a start and an end, in the right order."""
     return np.asarray((start > NEVER) & (end >= start))
 
 
 def in_time_order(rows: Array, start: Array, *tie_breakers: Array) -> Array:
-    """`rows` sorted by start.
+    """Sort the row numbers `rows` by their events' start.
 
     Ties are broken by content (the last column given counts most), so that the order of rows in
     the file never shows in a result. Few events tie, so only those are sorted again.

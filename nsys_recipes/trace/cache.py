@@ -25,42 +25,42 @@ from ..common.machine import expand_user, user_id, users_folder
 
 _DRAFT_PREFIX = ".partial-trace-"
 _CHECKSUMS_FILE = "checksums.json"
-_BLOCK_BYTES = 2**20
+_CHUNK_BYTES = 2**20
 _PRIVATE = 0o700
 _AS_UMASK_ALLOWS = 0o777
 
 # How many days an entry may lie unused, by its kind. A trace is the costliest to make again.
 _DAYS_KEPT = {"trace": 30, "labels": 7, "analysis": 7}
 _DAY_SECONDS = 24 * 60 * 60
-# By a pattern for the name. Earlier releases ended it with a number. No run takes a day, so an
-# older draft is dead.
+# How long a folder is kept, by a pattern for its name. An entry of another release may end in a
+# number. No run takes a day, so an older draft is dead.
 _KEPT_SECONDS = {
     **{rf"{kind}-[0-9a-f]{{32}}(-\d+)?": days * _DAY_SECONDS for kind, days in _DAYS_KEPT.items()},
     re.escape(_DRAFT_PREFIX) + rf"((.+-)?{DRAFT_ENDING}|\w{{8}})": _DAY_SECONDS,
 }
 
-# By the state of a file. A small one is checked in no time, and could be rewritten within one tick
-# of the file system's clock.
+# The checksums of large files, by their inode, size and times. A small file is checked in no time,
+# and could be rewritten within one tick of the file system's clock.
 _CHECKSUMS: dict[tuple[int, ...], int] = {}
 _LEAST_BYTES_REMEMBERED = 2**26
 
 
 class Damaged(Exception):
-    """An entry cannot be read. It has been removed."""
+    """The error for a cache entry that cannot be read. The entry has been removed."""
 
 
 def _checksum(path: Path) -> int:
     """Return a file's CRC. A process reads a large file only once, unless it has changed since.
 
-    It is read in blocks, as mapping it would count all of it as this process's memory.
+    It is read in chunks, as mapping it would count all of it as this process's memory.
     """
     status = path.stat()
     state = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     if state not in _CHECKSUMS:
         checksum = 0
         with path.open("rb", buffering=0) as file:
-            while block := file.read(_BLOCK_BYTES):
-                checksum = zlib.crc32(block, checksum)
+            while chunk := file.read(_CHUNK_BYTES):
+                checksum = zlib.crc32(chunk, checksum)
         if status.st_size < _LEAST_BYTES_REMEMBERED:
             return checksum
         _CHECKSUMS[state] = checksum
@@ -68,15 +68,15 @@ def _checksum(path: Path) -> int:
 
 
 def marks_of(file: Path) -> tuple[str, int, int, int]:
-    """Return what changes with a file, even if a copy keeps its size and its time of modification.
+    """Return values that change with a file, even if a copy keeps its size and modification time.
 
-    Windows does not tell when it was last changed in any way. Its first block stands in for that.
+    Windows has no time of last change (ctime), so there a CRC of the first chunk stands in for it.
     """
     status = file.stat()
     changed = status.st_ctime_ns
     if sys.platform == "win32" and file.is_file():
         with file.open("rb") as content:
-            changed = zlib.crc32(content.read(_BLOCK_BYTES))
+            changed = zlib.crc32(content.read(_CHUNK_BYTES))
     return file.name, status.st_size, status.st_mtime_ns, changed
 
 
@@ -110,7 +110,7 @@ def _is_usable(root: Path, mode: int, must_own: bool = False) -> bool:
 
 
 def _choose_root(given: str | None) -> Path:
-    """--export-dir, or the user's cache folder. Failing that, a temporary one."""
+    """Choose the cache's folder: --export-dir, or the user's cache folder, or a temporary one."""
     if given:
         root = Path(expand_user(given))
         if _is_usable(root, _AS_UMASK_ALLOWS):
@@ -153,7 +153,7 @@ class Cache(NamedTuple):
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """Give a folder that only this user can read, and that is not kept."""
-        self.root.mkdir(parents=True, exist_ok=True)  # a Dask worker's host may not have it yet
+        self.root.mkdir(parents=True, exist_ok=True)  # a Dask worker's node may not have it yet
         with Draft.signed(self.root, _DRAFT_PREFIX) as draft:
             draft.path.mkdir(_PRIVATE)
             yield draft.path

@@ -1,4 +1,4 @@
-"""Which of the host's calls to CUDA can explain an empty GPU: those that block, and slow ones."""
+"""Pick out the host's calls to CUDA that can explain an idle GPU: blocking ones, and slow ones."""
 
 from dataclasses import replace
 
@@ -26,12 +26,12 @@ _SLOW_NS = 50_000
 
 
 def is_worth_keeping(start: Array, end: Array, blocks: Array) -> Array:
-    """Of each call. `blocks` says whether its name matches BLOCKS."""
+    """Mark the calls that block or are slow. `blocks` marks those whose name matches BLOCKS."""
     return np.asarray(has_valid_times(start, end) & (blocks | (end - start >= _SLOW_NS)))
 
 
 def finished(calls: CudaCalls, copies: Copies) -> CudaCalls:
-    """Sorted, and with the "asynchronous" copies marked that block all the same.
+    """Sort the calls, and also mark as blocking the "asynchronous" copies that made the host wait.
 
     A copy into pageable memory does. That shows as a call that outlasts the copy it launched.
     """

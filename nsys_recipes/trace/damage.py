@@ -17,8 +17,9 @@ LAUNCHES_A_KERNEL = "^(cu|cuda|hip|hipExt|hipModule|hipExtModule)Launch(Cooperat
 BEGINS_A_CAPTURE = "StreamBeginCapture"
 ENDS_A_CAPTURE = "StreamEndCapture"
 
-# A capture that stops leaves the launches unanswered that the host was ahead by. More than this
-# many, plus this share of all kernels, suggests that records were lost.
+# A launch is *unanswered* if its kernel is not recorded. When a capture stops, that is so for the
+# launches by which the host was ahead. More than this many, plus this share of all kernels,
+# suggests that records were lost.
 _USUAL_UNANSWERED = 10
 _USUAL_UNANSWERED_SHARE = 0.05
 
@@ -28,7 +29,10 @@ _MOST_OVERRUN_NS = {1: 100_000_000, 3: 1_000_000}
 
 
 def outside_graph_captures(launches: Launches, begins: Array, ends: Array) -> Launches:
-    """Sorted, and without the launches that only add a node to a CUDA graph."""
+    """Sort launches by time, and drop those that only add a node to a CUDA graph.
+
+    `begins` and `ends` are the times of the calls that begin and end a stream capture.
+    """
     launches = launches.take(np.argsort(launches.time, kind="stable"))
     begins, ends = np.sort(begins), np.sort(ends)
     open_at_first = bool(len(ends)) and ends[0] < begins.min(initial=ends[0] + 1)
@@ -36,16 +40,18 @@ def outside_graph_captures(launches: Launches, begins: Array, ends: Array) -> La
     return launches.take(begun <= np.searchsorted(ends, launches.time))
 
 
-def _outlasts_later_ones(kernels: Kernels, rows: Array, places: Array) -> Array:
-    """`rows` are those of one stream, and `places` the positions to test among them.
+def _outlasts_later_ones(kernels: Kernels, rows: Array, positions: Array) -> Array:
+    """Mark the kernels that end impossibly long after later ones on their stream.
+
+    `rows` are the kernels of one stream, and `positions` those to test among them.
 
     The branches of one graph can run side by side under one stream's number, so they do not count.
     """
-    own = rows[places]
-    outlasts = np.zeros(len(places), bool)
+    own = rows[positions]
+    outlasts = np.zeros(len(positions), bool)
     for distance, most_ns in _MOST_OVERRUN_NS.items():
-        has_later = places + distance < len(rows)
-        later = rows[np.where(has_later, places + distance, places)]
+        has_later = positions + distance < len(rows)
+        later = rows[np.where(has_later, positions + distance, positions)]
         in_one_graph = (kernels.launch[own] == kernels.launch[later]) & (
             kernels.launch[own] > NEVER
         )
@@ -54,22 +60,25 @@ def _outlasts_later_ones(kernels: Kernels, rows: Array, places: Array) -> Array:
 
 
 def _contradicted(kernels: Kernels) -> tuple[Array, Array]:
-    """The rows of the kernels that outlast later ones on their stream, and the next one's start."""
+    """Find the kernels that outlast later ones on their stream.
+
+    Returns their rows, and for each the start of the next kernel on its stream.
+    """
     found = [np.zeros((2, 0), np.int64)]
     long_rows = np.flatnonzero(kernels.duration > min(_MOST_OVERRUN_NS.values()))
     if not kernels.stream.any():  # the streams were not recorded
         long_rows = long_rows[:0]
     for stream, on_stream in groups(kernels.stream[long_rows]).items():
         rows = np.flatnonzero(kernels.stream == stream)
-        places = np.searchsorted(rows, long_rows[on_stream])
-        places = places[_outlasts_later_ones(kernels, rows, places)]
-        found.append(np.stack([rows[places], kernels.start[rows[places + 1]]]))
+        positions = np.searchsorted(rows, long_rows[on_stream])
+        positions = positions[_outlasts_later_ones(kernels, rows, positions)]
+        found.append(np.stack([rows[positions], kernels.start[rows[positions + 1]]]))
     rows, next_start = np.concatenate(found, axis=1)
     return rows, next_start
 
 
 def _shortened(kernels: Kernels, rows: Array, next_start: Array) -> Kernels:
-    """Those kernels get the median duration of their name, but end by the next one's start."""
+    """Give the kernels at `rows` their name's median duration, but end them by `next_start`."""
     usual_ns = pd.Series(kernels.duration).groupby(kernels.name).median().astype(np.int64)
     end = kernels.end.copy()
     end[rows] = np.minimum(
@@ -79,9 +88,10 @@ def _shortened(kernels: Kernels, rows: Array, next_start: Array) -> Kernels:
 
 
 def _holes(kernels: Kernels, unanswered: Array) -> tuple[Spans, int]:
-    """Where the kernels of these launches would be, and how many lie between recorded ones.
+    """Find the spans in which the missing kernels of the launches at these times would have run.
 
-    That is between the kernels that were launched just before and just after them.
+    Each lies between the kernels that were launched just before and just after. Also returns the
+    number of launches that have both such neighbours.
     """
     if not len(unanswered):
         return Spans(unanswered, unanswered), 0
@@ -94,7 +104,7 @@ def _holes(kernels: Kernels, unanswered: Array) -> tuple[Spans, int]:
 
 
 def _early_end(trace: Trace) -> str | None:
-    """The sign that the GPU's records stop while the host's go on, if there is one."""
+    """Describe the evidence that the GPU's records stop while the host's go on, or return None."""
     last_end = max(work.end.max(initial=NEVER) for work in trace.gpu_work)
     count = int((trace.unanswered.time > last_end).sum())
     if count > _USUAL_UNANSWERED + _USUAL_UNANSWERED_SHARE * len(trace.kernels):
@@ -103,7 +113,7 @@ def _early_end(trace: Trace) -> str | None:
 
 
 def screened(trace: Trace) -> Trace:
-    """The trace with its damage noted, and its impossible durations shortened."""
+    """Return the trace with its damage noted, and its impossible kernel durations shortened."""
     kernels = trace.kernels
     cut_rows, next_start = _contradicted(kernels)
     if len(cut_rows):

@@ -1,7 +1,8 @@
 """Arithmetic on half-open intervals of integer nanoseconds. Arrays in, arrays out.
 
-A *union* is a `Spans` whose intervals are sorted and do not touch, as `union` returns it. All of
-this is checked against an oracle that looks at every nanosecond, in tests/test_intervals.py.
+A *union* is a `Spans` whose intervals are sorted and do not touch, as `union` returns it. A *track*
+is one union among several, such as the time during which one stream is busy. All of this is checked
+against an oracle that looks at every nanosecond, in tests/trace/test_intervals.py.
 """
 
 from collections.abc import Sequence
@@ -17,18 +18,18 @@ _TRACKS_IN_A_MASK = 62
 
 
 class Spans(NamedTuple):
-    """Interval i runs from start[i] up to, but not including, end[i]."""
+    """A list of intervals. Interval i runs from start[i] up to, but not including, end[i]."""
 
     start: Array
     end: Array
 
     def take(self, rows: Array) -> "Spans":
-        """The intervals at these positions, or under this mask."""
+        """Select the intervals at these positions, or under this mask."""
         return Spans(self.start[rows], self.end[rows])
 
 
 class Extent(NamedTuple):
-    """A stretch of time, from one moment up to another."""
+    """One stretch of time, from `low_ns` up to `high_ns`."""
 
     low_ns: int
     high_ns: int
@@ -42,30 +43,30 @@ class Sweep(NamedTuple):
     set_count: int
 
     def merged(self, number_of_set: Array) -> "Sweep":
-        """With other numbers for the sets, of which several may get the same."""
+        """Renumber the sets as `number_of_set` says. Sets that get the same number become one."""
         count = int(number_of_set.max(initial=-1)) + 1
         return Sweep(self.edges, number_of_set.astype(np.min_scalar_type(count))[self.sets], count)
 
 
 class Memberships(NamedTuple):
-    """A pair for each track in each set."""
+    """The tracks in each set of a `Sweep`, as pairs of a set's number and a track's index."""
 
     set: Array
     track: Array
 
 
 class TooManyError(Exception):
-    """There are more memberships than were allowed."""
+    """The error for more memberships than the caller allowed."""
 
 
 def spans(pairs: Sequence[tuple[int, int]]) -> Spans:
-    """From pairs of start and end."""
+    """Make `Spans` from pairs of start and end."""
     table = np.array(pairs, dtype=np.int64).reshape(-1, 2)
     return Spans(table[:, 0], table[:, 1])
 
 
 def concatenate(*many: Spans) -> Spans:
-    """All the intervals, in the order given."""
+    """Put several lists of intervals into one, in the order given and without merging any."""
     return Spans(
         np.concatenate([part.start for part in many]),
         np.concatenate([part.end for part in many]),
@@ -73,10 +74,10 @@ def concatenate(*many: Spans) -> Spans:
 
 
 def union(start: Array, end: Array, depth: int = 1) -> Spans:
-    """Where at least `depth` of the intervals run.
+    """Find the times at which at least `depth` of the intervals run, as a union.
 
-    With starts and ends sorted apart, that is so from start number i + depth - 1 to end number i.
-    Pieces that touch are then merged.
+    With starts and ends sorted separately, that holds from start number i + depth - 1 to end number
+    i. Pieces that touch are then merged.
     """
     if len(start) < depth:
         return Spans(start[:0], end[:0])
@@ -93,24 +94,27 @@ def union(start: Array, end: Array, depth: int = 1) -> Spans:
 
 
 def join(*many: Spans) -> Spans:
-    """The union of several sets of intervals."""
+    """Return the union of several lists of intervals."""
     return union(*concatenate(*many))
 
 
 def complement(inside: Spans, low: int, high: int) -> Spans:
-    """The parts of low..high that lie outside a union."""
+    """Return the parts of low..high that lie outside the union `inside`."""
     gap_start = np.append(low, inside.end)
     gap_end = np.append(inside.start, high)
     return union(gap_start.clip(low, high), gap_end.clip(low, high))
 
 
 def last_at_or_before(sorted_times: Array, time: Array) -> Array:
-    """For each moment, the index of the last of `sorted_times` that is not later, or -1."""
+    """Find for each time the index of the last of `sorted_times` that is not later, or -1."""
     return np.asarray(sorted_times.searchsorted(time, side="right") - 1)
 
 
 def covered(cover: Spans, start: Array, end: Array) -> Array:
-    """How much of each interval lies under a union: the cover before its end, less its start's."""
+    """Measure how much of each interval lies under the union `cover`.
+
+    That is the length of the cover before the interval's end, less that before its start.
+    """
     if len(start) and len(cover.start) > 1:
         first = np.searchsorted(cover.end, min(start.min(), end.min()))
         stop = np.searchsorted(cover.start, max(start.max(), end.max()))
@@ -131,7 +135,7 @@ def covered(cover: Spans, start: Array, end: Array) -> Array:
 
 
 def containing(cover: Spans, time: Array) -> Array:
-    """The index of the span that holds each moment, or -1. The spans are sorted and disjoint."""
+    """Find the index of the span that holds each time, or -1. The spans are sorted and disjoint."""
     if not len(cover.start):
         return np.full(len(time), -1)
     last = last_at_or_before(cover.start, time)
@@ -139,7 +143,7 @@ def containing(cover: Spans, time: Array) -> Array:
 
 
 def nearest(sorted_times: Array, time: Array) -> Array:
-    """The index of the closest of `sorted_times` to each moment; of two, the earlier."""
+    """Find the index of the closest of `sorted_times` to each time. The earlier wins a tie."""
     after = np.minimum(np.searchsorted(sorted_times, time), len(sorted_times) - 1)
     before = np.maximum(after - 1, 0)
     before_is_closer = time - sorted_times[before] <= sorted_times[after] - time
@@ -147,7 +151,10 @@ def nearest(sorted_times: Array, time: Array) -> Array:
 
 
 def split(pieces: Spans, cuts: Array) -> tuple[Array, Spans]:
-    """Cut intervals at sorted, distinct moments. Also gives the interval that each part is of."""
+    """Cut intervals at sorted, distinct times.
+
+    Returns each part's interval index, and the parts.
+    """
     first = np.searchsorted(cuts, pieces.start, side="right")
     inside = np.maximum(np.searchsorted(cuts, pieces.end) - first, 0)
     whole = np.repeat(np.arange(len(first)), inside + 1)
@@ -171,7 +178,7 @@ def sweep(tracks: Sequence[Spans], cuts: Array) -> Sweep:
 
 
 def _number_sets(tracks: Sequence[Spans], cuts: Array) -> tuple[Array, Array]:
-    """The edges, and the number of the set that is active from each on.
+    """Return the segments' edges, and for each edge the number of the set active from there on.
 
     Each track has a bit, which is added where it starts and subtracted where it ends. The running
     sum is then the mask of the active tracks. With too many tracks for that, a set is the pair of
@@ -194,14 +201,17 @@ def _number_sets(tracks: Sequence[Spans], cuts: Array) -> tuple[Array, Array]:
 
 
 def memberships(swept: Sweep, tracks: Sequence[Spans], most: float = np.inf) -> Memberships:
-    """Raises `TooManyError` beyond `most` pairs. One moment of a set shows its tracks."""
-    moment_of_set = np.zeros(swept.set_count, np.int64)
-    moment_of_set[swept.sets] = swept.edges[:-1]
-    in_time_order = np.argsort(moment_of_set)
-    moments = moment_of_set[in_time_order]
+    """List the tracks in each set of a sweep. Raises `TooManyError` beyond `most` pairs.
+
+    It is enough to look up, in each track, one time at which the set is active.
+    """
+    time_of_set = np.zeros(swept.set_count, np.int64)
+    time_of_set[swept.sets] = swept.edges[:-1]
+    in_time_order = np.argsort(time_of_set)
+    times = time_of_set[in_time_order]
     sets_of_track, count = [], 0
     for track in tracks:
-        first, stop = np.searchsorted(moments, track.start), np.searchsorted(moments, track.end)
+        first, stop = np.searchsorted(times, track.start), np.searchsorted(times, track.end)
         holds_some = stop > first
         sets_of_track.append(in_time_order[ranges_of(first[holds_some], stop[holds_some])])
         count += len(sets_of_track[-1])
@@ -212,7 +222,10 @@ def memberships(swept: Sweep, tracks: Sequence[Spans], most: float = np.inf) -> 
 
 
 def time_by_set(swept: Sweep, over: Spans) -> Array:
-    """The sum of the rows of `tally`, for sets that are too many for its table."""
+    """Sum how long each set is active over all the spans.
+
+    This is the sum of the rows of `tally`, for when the sets are too many for its table.
+    """
     total = np.zeros(swept.set_count, np.int64)
     for first, last in zip(*(np.searchsorted(swept.edges, side) for side in over)):
         np.add.at(total, swept.sets[first:last], np.diff(swept.edges[first : last + 1]))
@@ -220,7 +233,9 @@ def time_by_set(swept: Sweep, over: Spans) -> Array:
 
 
 def tally(swept: Sweep, over: Spans) -> Array:
-    """Spans x sets: how long each set was active. The spans' edges must have been among the cuts.
+    """Measure how long each set is active in each span, as a table of spans x sets.
+
+    The spans' edges must have been among the sweep's cuts.
 
     The spans may overlap. So a running total is kept at every edge of one, and a span's time is
     the difference of two totals.
@@ -240,9 +255,10 @@ def tally(swept: Sweep, over: Spans) -> Array:
 
 
 def _chain(start: Array, end: Array) -> Array:
-    """Whether each is on the chain from the first interval to the next that is clear of it, and on.
+    """Mark the first interval, the next that starts once it has ended, and so on.
 
-    Each round follows the pointers from all that are reached, and then doubles their length.
+    Each interval points to the next that is clear of it. Each round follows the pointers from all
+    that are reached, and then doubles their length.
     """
     count = len(start)
     following = np.maximum(np.searchsorted(start, end), np.arange(1, count + 1))
@@ -255,7 +271,7 @@ def _chain(start: Array, end: Array) -> Array:
 
 
 def first_fit(start: Array, end: Array) -> Array:
-    """For intervals sorted by start, the lowest track that is free when each starts."""
+    """Assign each interval, sorted by start, the lowest track that is free when it starts."""
     track = np.zeros(len(start), np.int64)
     left = np.arange(len(start))
     while (start[left[1:]] < end[left[:-1]]).any():

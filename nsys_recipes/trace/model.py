@@ -43,7 +43,7 @@ class Op(IntEnum):
 
     @classmethod
     def named_in(cls, text: str) -> "Op":
-        """The operation in a name such as ncclAllReduce or _reduce_scatter_base."""
+        """Find the operation in a name such as ncclAllReduce or _reduce_scatter_base."""
         plain = text.lower().replace("_", "")
         return next((op for word, op in _OP_WORDS if word in plain), cls.UNKNOWN)
 
@@ -65,12 +65,12 @@ def _is_wanted(wanted: tuple[Op, ...]) -> Array:
 
 
 def is_among(op: Array, wanted: Sequence[Op]) -> Array:
-    """Whether each operation is one of those. A look-up, which is much quicker than `np.isin`."""
+    """Mark the operations that are in `wanted`, by a look-up much quicker than `np.isin`."""
     return np.asarray(_is_wanted(tuple(wanted))[op])
 
 
 def waits_for_all(op: Array) -> Array:
-    """Whether such a kernel must run together with its counterparts.
+    """Mark the operations whose kernel must run together with those of the other ranks.
 
     An exchange whose peers are not recorded counts as a collective only if it behaves like one.
     """
@@ -78,12 +78,12 @@ def waits_for_all(op: Array) -> Array:
 
 
 def unrecorded(count: int, value: int = NONE) -> Array:
-    """A column that says "not recorded" in every row, in the smallest type that can."""
+    """Make a column that says "not recorded" in every row, in the smallest type that can."""
     return np.full(count, value, np.min_scalar_type(value))
 
 
 def at(values: Array, rows: Array, absent: int = NONE) -> Array:
-    """The value of each row, and `absent` where the row is NONE."""
+    """Return `values[rows]`, with `absent` where the row is NONE."""
     if not len(values):
         return np.full(len(rows), absent, values.dtype)
     found = values[rows]
@@ -97,7 +97,7 @@ class Columns:
     __dataclass_fields__: Any
 
     def columns(self) -> Rows:
-        """The arrays by name."""
+        """Return the table's arrays by name."""
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def __len__(self) -> int:
@@ -105,12 +105,12 @@ class Columns:
         return len(getattr(self, first))
 
     def take(self: T, rows: Array | slice) -> T:
-        """The rows at these positions, or under this mask."""
+        """Select the rows at these positions, or under this mask."""
         return type(self)(*[getattr(self, name)[rows] for name in self.__dataclass_fields__])
 
     @classmethod
     def concat(cls: type[T], parts: Sequence[T]) -> T:
-        """One table with the rows of all parts, of which there must be some."""
+        """Make one table with the rows of one or more parts."""
         columns = {
             name: np.concatenate([getattr(part, name) for part in parts])
             for name in parts[0].columns()
@@ -119,7 +119,7 @@ class Columns:
 
     @classmethod
     def empty(cls: type[T]) -> T:
-        """A table without rows."""
+        """Make a table without rows."""
         return cls(**{name: np.zeros(0, np.int64) for name in cls.__dataclass_fields__})
 
 
@@ -133,29 +133,29 @@ class Events(Columns):
 
     @property
     def spans(self) -> Spans:
-        """Their times alone."""
+        """The events' starts and ends, without the other columns."""
         return Spans(self.start, self.end)
 
     @property
     def duration(self) -> Array:
-        """How long each takes."""
+        """The duration of each event, in nanoseconds."""
         return np.asarray(self.end - self.start)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Kernels(Events):
-    """Sorted by start."""
+    """The kernels that ran on the GPU, sorted by start."""
 
     stream: Array
     name: Array  # index into Trace.kernel_names
-    blocks: Array  # the size of its grid
+    blocks: Array  # the number of thread blocks in its grid
     launch: Array  # when the host launched it or its graph
     issued: Array  # as `launch`, but for a kernel of a graph, when it was captured
     thread: Array  # the thread that issued it
 
     @property
     def in_graph(self) -> Array:
-        """Whether a CUDA graph replayed each."""
+        """A mask of the kernels that a CUDA graph replayed."""
         return np.asarray((self.issued != self.launch) & (self.launch > NEVER))
 
 
@@ -163,14 +163,14 @@ class Kernels(Events):
 class Graphs(Events):
     """CUDA graphs traced as a whole, sorted by start."""
 
-    launch: Array
+    launch: Array  # when the host launched it
 
 
 GRAPH_NAME = "CUDA graph, traced whole"
 
 
 class CopyKind(IntEnum):
-    """Where a copy goes."""
+    """The direction of a copy, or a memset."""
 
     WITHIN_GPU = 0
     TO_GPU = 1
@@ -194,8 +194,8 @@ class Copies(Events):
 
     kind: Array  # a CopyKind
     stream: Array
-    launch: Array
-    thread: Array  # that launched it
+    launch: Array  # when the host launched it
+    thread: Array  # the thread that launched it
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -207,7 +207,7 @@ class Launches(Columns):
 
 
 class RangeKind(IntEnum):
-    """Who made a range."""
+    """The kind of a range, by who made it."""
 
     ANNOTATION = 1  # the application or its framework, to name a part of the program
     OPERATOR = 2  # PyTorch's dispatcher, for one call such as aten::mm
@@ -215,7 +215,7 @@ class RangeKind(IntEnum):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Nested(Events):
-    """Stretches of the host's time: a tree for each thread.
+    """Intervals of host time that nest, and so form a tree for each thread.
 
     They are sorted by start, and of two that start together the longer comes first.
     """
@@ -224,11 +224,11 @@ class Nested(Events):
 
     @cached_property
     def by_thread(self) -> dict[int, Array]:
-        """Each thread's rows."""
+        """The rows of each thread, by its ID."""
         return groups(self.thread)
 
     def set_parents(self, parent: Array) -> None:
-        """Supply `parent` as it was stored, which saves working it out again."""
+        """Set `parent` from a stored copy, which saves working it out again."""
         vars(self)["parent"] = parent
 
     @cached_property
@@ -286,18 +286,18 @@ class Calls(Events):
     op: Array
     group: Array  # index into Origin.groups
     size: Array  # bytes; per rank for a gather or scatter, per peer for an all-to-all
-    peer: Array  # counted within the group
-    number: Array  # its place among its group's calls, which is the same on all members; or NONE
+    peer: Array  # of a send or a receive: the other rank's number within the group
+    number: Array  # its sequence number in its group, which is the same on all members; or NONE
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StreamWaits(Columns):
-    """Orders to a stream to wait for an event, sorted by time."""
+    """The host's orders to a stream to wait for an event (cudaStreamWaitEvent), sorted by time."""
 
-    issued: Array  # when the host gave it
+    issued: Array  # when the host gave the order
     stream: Array
     recorded: Array  # when the host put the event into a stream, or NEVER if that is not known
-    source: Array  # that stream
+    source: Array  # the stream into which the event was put
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -308,14 +308,14 @@ class MemoryEvents(Columns):
     """
 
     time: Array
-    thread: Array  # that caused it, or NONE
+    thread: Array  # the thread that allocated or released, or NONE
     allocated_bytes: Array  # in use
     reserved_bytes: Array  # the allocator's pool
     device_bytes: Array  # all that the process holds
 
 
 class Inputs(NamedTuple):
-    """What an operator was given, as recorded. Each is a JSON list, or else empty."""
+    """An operator's inputs, as recorded. Each field is a JSON list, or else empty."""
 
     shapes: str
     strides: str = ""
@@ -324,7 +324,7 @@ class Inputs(NamedTuple):
 
 
 class Gpu(NamedTuple):
-    """As the process saw it."""
+    """A GPU's model and size, as the process saw them."""
 
     name: str = ""
     multiprocessors: int | None = None
@@ -332,7 +332,7 @@ class Gpu(NamedTuple):
 
 
 class Group(NamedTuple):
-    """What one rank's trace says of a communicator."""
+    """A communicator, as one rank's trace describes it."""
 
     key: str  # the same on all members
     description: str = ""
@@ -349,10 +349,10 @@ class Skipped(NamedTuple):
     byte: int
 
     def __str__(self) -> str:
-        place = f"line {self.line:,} (byte {self.byte:,})"
+        location = f"line {self.line:,} (byte {self.byte:,})"
         if self.events == 1:
-            return f"a malformed event at {place}"
-        return f"{self.events:,} malformed events, the first at {place}"
+            return f"a malformed event at {location}"
+        return f"{self.events:,} malformed events, the first at {location}"
 
 
 class RankClaim(NamedTuple):
@@ -371,26 +371,26 @@ class Origin:
 
     pid: int
     device: int
-    session_start_ns: int | None  # since 1970, by the host's clock
-    host: str | None = None
+    session_start_ns: int | None  # since 1970, by the node's clock
+    host: str | None = None  # the node's hostname
     gpu: Gpu = Gpu()
     has_cuda_calls: bool = False  # other than launches, so any that block would be recorded
     claims: tuple[RankClaim, ...] = ()  # strongest first
     world_size: int | None = None
-    declared: Mapping[str, int] = field(default_factory=dict)  # sizes in the recorded command
+    declared: Mapping[str, int] = field(default_factory=dict)  # group sizes, by the job's flags
     declared_order: tuple[str, ...] = ()  # of the grid's axes, fastest first
     groups: tuple[Group, ...] = ()
     needs_nvtx: bool = False  # ranges and communicator IDs reach it only if NVTX was recorded
     dropped_kernels: int = 0  # left out for a missing time, or for ending before they start
     cut_kernels: int = 0  # shortened, as later ones on their stream contradict their duration
-    skipped: Skipped | None = None  # in its file
-    label: str = ""  # within a file that merges the reports of several ranks
+    skipped: Skipped | None = None  # the malformed events of its file
+    label: str = ""  # the rank's label, in a file that merges the reports of several ranks
     lost_kernels: int = 0  # launched between recorded ones, but not recorded themselves
-    lost_records: str | None = None  # what else suggests that the profiler lost some
+    lost_records: str | None = None  # other evidence that the profiler lost records, in words
     silent_pids: tuple[int, ...] = ()  # of the report's processes that launch but have no kernels
-    # These two are only needed, and may only be given, where launches are unanswered:
+    # These two are only needed where launches have no kernel, and may be NEVER elsewhere:
     last_call_ns: int = NEVER  # when the host's last call to CUDA began
-    recorded_until_ns: int = NEVER  # its last sign of life
+    recorded_until_ns: int = NEVER  # the host's last sign of life
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -412,17 +412,17 @@ class Trace:
     cuda_calls: CudaCalls = field(default_factory=CudaCalls.empty)
     cuda_call_names: list[str] = field(default_factory=list)
     memory: MemoryEvents = field(default_factory=MemoryEvents.empty)
-    unanswered: Launches = field(default_factory=Launches.empty)  # their kernels are not recorded
+    unanswered: Launches = field(default_factory=Launches.empty)  # launches with no recorded kernel
     doubtful: Events = field(default_factory=Events.empty)  # a union of time with damaged records
 
     @property
     def gpu_work(self) -> tuple[Kernels, Graphs]:
-        """What makes a GPU busy. Copies do not."""
+        """The tables of what makes a GPU busy: kernels and graphs, but not copies."""
         return self.kernels, self.graphs
 
     @property
     def has_launches(self) -> bool:
-        """Whether the host's side of any of that work was recorded."""
+        """Whether the launch of any kernel or graph was recorded."""
         return any((work.launch > NEVER).any() for work in self.gpu_work)
 
     @property
@@ -432,7 +432,7 @@ class Trace:
 
 
 def launch_times(launch: Array) -> Array:
-    """Work whose launch was not recorded goes with the latest launch of the work before it."""
+    """Fill in each launch time that was not recorded with the latest launch of earlier rows."""
     if launch.min(initial=0) > NEVER:
         return launch
     return np.where(launch > NEVER, launch, np.maximum.accumulate(launch))

@@ -1,4 +1,7 @@
-"""What a reader must do, and the list of them. Nothing else knows which formats exist."""
+"""The interface of a reader, and the list of all readers.
+
+Nothing else knows which formats exist.
+"""
 
 import os
 from abc import ABC, abstractmethod
@@ -11,53 +14,53 @@ from .model import Trace
 
 
 class Reader(ABC):
-    """One form in which a recording can arrive. `register` makes a subclass known."""
+    """The reader of one form in which a recording can arrive. `register` makes a subclass known."""
 
     # Raise it whenever the traces that it gives change. Cached ones are then read again.
     version: ClassVar[int]
-    # Of the names of its files, in lower case.
+    # The endings of its files' names, in lower case.
     endings: ClassVar[tuple[str, ...]]
     # Files with one stem whose readers are of one family are forms of the same recording.
     family: ClassVar[str]
-    # For messages that list what can be read.
+    # Its names in messages that list what can be read.
     descriptions: ClassVar[tuple[str, ...]]
     # An estimate of a worker's peak memory for each byte of the file.
     memory_per_byte: ClassVar[int] = 2
     # Whether `read` runs nsys, whose version then decides what it can give.
     needs_nsys: ClassVar[bool] = False
-    # What `read` may use.
-    threads = 1  # that it may use; no result depends on them
+    # How many threads `read` may use. No result depends on it.
+    threads = 1
 
     @abstractmethod
     def read(self, path: Path, scratch: Path) -> Iterator[Trace]:
-        """A trace for each rank in the file. Raises `Unreadable`. `scratch` is a private folder."""
+        """Yield each rank's trace, or raise `Unreadable`. `scratch` is a private folder."""
 
     def recognises(self, path: Path) -> bool:
-        """Whether the path is this reader's to read, if a user names it."""
+        """Say whether the path is this reader's to read, if a user names it."""
         return path.name.lower().endswith(self.endings) and not os.path.isdir(path)
 
     def holds_trace(self, path: Path) -> bool:
-        """Whether a recognised path found in a folder is a report, rather than a log or a setting.
+        """Say whether a recognised path found in a folder is a report, and not a log or a setting.
 
         A broken report counts, so that the user hears of it.
         """
         return True
 
     def is_merged(self, path: Path) -> bool:
-        """Whether a tool made it by joining other files of this form."""
+        """Say whether a tool made the file by joining other files of this form."""
         return False
 
     def stem(self, path: Path) -> str:
-        """The name without its ending."""
+        """Return the file's name without its ending."""
         ending = next((ending for ending in self.endings if path.name.lower().endswith(ending)), "")
         return path.name[: len(path.name) - len(ending)]
 
     def files(self, path: Path) -> list[Path]:
-        """The files whose content decides the traces."""
+        """List the files whose content decides the traces."""
         return [path]
 
     def memory_need(self, path: Path) -> int:
-        """About how many bytes a worker needs to read and analyse it."""
+        """Estimate the bytes of memory that a worker needs to read and analyse the file."""
         return self.memory_per_byte * sum(file.stat().st_size for file in self.files(path))
 
     def equipped(self, nsys: list[Path]) -> "Reader":
@@ -65,11 +68,11 @@ class Reader(ABC):
         return self
 
     def richness(self, path: Path) -> tuple[bool, ...]:
-        """Of several forms of one recording, the one with the highest value is tried first."""
+        """Rate a form's content. Of one recording's forms, the highest rated is tried first."""
         return ()
 
     def variants(self) -> tuple[str, ...]:
-        """The kinds of cache entry that will do, the best first. `read` makes the last.
+        """List the kinds of cache entry that will do, the best first. `read` makes the last.
 
         There are several only where the tools at hand decide how much can be read.
         """
@@ -80,7 +83,10 @@ _READERS: list[Reader] = []
 
 
 def register(reader: type[Reader]) -> type[Reader]:
-    """A class decorator. Of two readers that recognise a path, the earlier one gets it."""
+    """Register a reader, as a class decorator.
+
+    Of two that recognise a path, the earlier gets it.
+    """
     _READERS.append(reader())
     # By their modules, so that the order does not depend on who imported what first.
     _READERS.sort(key=lambda registered: type(registered).__module__)
@@ -88,17 +94,17 @@ def register(reader: type[Reader]) -> type[Reader]:
 
 
 def readers() -> list[Reader]:
-    """All of them. Importing this package's folders is what registers them."""
+    """List all readers. Importing this package's folders is what registers them."""
     import_all(__name__.rpartition(".")[0])
     return _READERS
 
 
 def reader_of(path: Path) -> Reader | None:
-    """None if the path is of no known format."""
+    """Return the reader that recognises a path, or None if it is of no known format."""
     return next((reader for reader in readers() if reader.recognises(path)), None)
 
 
 def readable_forms() -> str:
-    """What can be read, in words: "A, B or C"."""
+    """Name the formats that can be read, as "A, B or C"."""
     *others, last = (text for reader in readers() for text in reader.descriptions)
     return f"{', '.join(others)} or {last}"

@@ -28,7 +28,7 @@ SomeColumns = TypeVar("SomeColumns", bound=Columns)
 
 
 class Location(NamedTuple):
-    """Where a stored table is."""
+    """The file of a stored table, and where each column lies in it."""
 
     file: str
     # For each column: its name, NumPy's code for its type, and where in the file its values begin.
@@ -68,7 +68,7 @@ class Stored(Generic[Table]):
         return RecipeError(f"{file} was removed or cut short during the run. Run it again.")
 
     def columns(self, *names: str) -> Rows:
-        """Read a copy of those columns, or of all."""
+        """Read a copy of the named columns, or of all if none is named."""
         rows = {}
         try:
             with io.FileIO(self.location.file) as file:

@@ -1,1 +1,1 @@
-"""From the words of --input to reports, and from a report to its traces."""
+"""Find the reports that --input names, and open each report's traces."""

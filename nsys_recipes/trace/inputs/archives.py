@@ -1,4 +1,4 @@
-"""Archives are not read. They are recognised, to tell the command that unpacks them."""
+"""Recognise archives, which are not read, to tell the user the command that unpacks them."""
 
 import re
 import sys
@@ -12,7 +12,7 @@ _DECOMPRESSORS = {"gz": "gzip", "bz2": "bzip2", "xz": "xz", "zst": "zstd"}
 
 
 def unpacking(path: Path) -> str | None:
-    """A command that unpacks it where it lies, and keeps it. None if it is no archive."""
+    """Write a command that unpacks an archive where it lies and keeps it. None for other files."""
     name = path.name.lower()
     is_zip = name.endswith(".zip")
     if _TAR.search(name) or (is_zip and sys.platform == "win32"):  # whose tar reads those too

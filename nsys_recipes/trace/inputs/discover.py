@@ -1,4 +1,7 @@
-"""From --input to the list of reports, each with all the forms in which it was found."""
+"""Find the reports that --input names, each with all the *forms* in which it was found.
+
+A form is one file or folder with the recording, such as rank0.nsys-rep or its export rank0.sqlite.
+"""
 
 import os
 import re
@@ -26,15 +29,15 @@ _CHECK_THE_PATH = "Check the path given to --input."
 
 
 class Source(NamedTuple):
-    """One report."""
+    """One report, with all the forms in which it was found."""
 
-    stem: str
+    stem: str  # the file's name without its ending
     label: str  # the stem, made unique and fit for a file name
     forms: tuple[Path, ...]  # the report itself, its exports, or both
 
 
 def is_report(path: Path) -> bool:
-    """Whether something in a folder is a report, perhaps a broken one."""
+    """Say whether something found in a folder is a report, perhaps a broken one."""
     reader = reader_of(path)
     return reader is not None and not path.name.startswith(".") and reader.holds_trace(path)
 
@@ -45,7 +48,7 @@ def _stem(path: Path) -> str:
 
 
 def _by_recording(paths: list[Path]) -> list[list[Path]]:
-    """The paths in natural order, with the forms of one recording together."""
+    """Group the paths that are forms of one recording, in natural order (rank2 before rank10)."""
 
     def order(path: Path) -> tuple[object, ...]:
         return natural(str(path.parent)), natural(_stem(path)), path.name
@@ -59,12 +62,12 @@ def _by_recording(paths: list[Path]) -> list[list[Path]]:
 
 
 def _is_plain_folder(path: Path) -> bool:
-    """Some formats are folders themselves."""
+    """Say whether a path is a folder, and not a report in a format that is a folder itself."""
     return os.path.isdir(path) and reader_of(path) is None
 
 
 def folder_of(path: Path) -> Path:
-    """The folder that a word of --input names, or that holds the report which it names."""
+    """Return the folder that a value of --input names, or that holds the report which it names."""
     counted = _FOLDER_WITH_COUNT.fullmatch(str(path))
     if counted and not os.path.exists(path):
         return Path(counted[1])
@@ -72,11 +75,11 @@ def folder_of(path: Path) -> Path:
 
 
 class _Empty(RecipeError):
-    """A word of --input names a folder without reports."""
+    """The error for a value of --input that names a folder without reports."""
 
 
 class _Search:
-    """Finds what the words of --input stand for, and notes the folders that it cannot look into."""
+    """A search for the reports that --input names. It notes the folders that it cannot open."""
 
     def __init__(self) -> None:
         self.locked: list[Path] = []
@@ -95,7 +98,7 @@ class _Search:
         return list(filter(is_report, paths))
 
     def _in_folder(self, top: Path) -> list[Path]:
-        """Its own reports. If it has none, those of its subfolders, by the same rule."""
+        """List a folder's own reports or, if it has none, its subfolders' by the same rule."""
         found: dict[Path, list[Path]] = {}
 
         def goes_below(folder: Path) -> bool:
@@ -114,7 +117,7 @@ class _Search:
         return otherwise
 
     def expand(self, text: str) -> list[Path]:
-        """The reports that one word stands for: a report, a folder, DIR:N or a pattern."""
+        """List the reports that one value of --input names: a report, folder, DIR:N or glob."""
         path = absolute(text)
         if _is_plain_folder(path):
             if found := self._in_folder(path):
@@ -130,7 +133,10 @@ class _Search:
         return self._matching(text)
 
     def _matching(self, pattern: str) -> list[Path]:
-        """Folders among the matches are searched deeply, unless reports match too."""
+        """List the reports that a glob matches, and those in the folders that it matches.
+
+        Their subfolders are searched too, but only if the glob matches no report itself.
+        """
         matches = [Path(os.path.abspath(match)) for match in matching(expand_user(pattern))]
         folders = list(filter(_is_plain_folder, matches))
         if found := self._among(matches):
@@ -149,7 +155,7 @@ class _Search:
 
 
 def holds_reports(path: Path) -> bool:
-    """Whether it is a report, or a folder in which some would be found."""
+    """Say whether a path is a report, or a folder in which some would be found."""
     try:
         return any(map(is_report, _Search().expand(str(path))))
     except RecipeError:
@@ -157,7 +163,7 @@ def holds_reports(path: Path) -> bool:
 
 
 def _without_merged(paths: list[Path]) -> list[Path]:
-    """A file that only joins other files is passed over where some of those are beside it."""
+    """Drop each file that only merges others, if unmerged files of its format are beside it."""
     readers = {path: reader_of(path) for path in paths}
     merged = {path for path, reader in readers.items() if reader and reader.is_merged(path)}
     of_parts = {(path.parent, readers[path]) for path in paths if path not in merged}
@@ -167,7 +173,10 @@ def _without_merged(paths: list[Path]) -> list[Path]:
 
 
 def _labels(paths: list[Path]) -> list[str]:
-    """Stems that repeat get their folder's name, and labels that still repeat a number."""
+    """Make a unique label for each report from its file's stem.
+
+    Stems that repeat get their folder's name, and labels that still repeat get a number.
+    """
     stems = [_stem(path) for path in paths]
     stem_count = Counter(stems)
     taken = Counter[str]()
@@ -181,10 +190,10 @@ def _labels(paths: list[Path]) -> list[str]:
 
 
 def discover(inputs: tuple[str, ...]) -> tuple[list[Source], list[Notice]]:
-    """The reports that --input names, in natural order, and warnings about its folders.
+    """List the reports that --input names, in natural order, and warnings about its folders.
 
-    A file reached twice counts once. A shell makes many words of `dir/*`, so one of them may be a
-    folder without reports.
+    A file reached twice counts once. A shell expands `dir/*` to many values, so one of them may be
+    a folder without reports.
     """
     if not inputs:
         raise RecipeError("--input is needed: reports, or a folder that holds them.")

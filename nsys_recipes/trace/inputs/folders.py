@@ -8,17 +8,17 @@ from pathlib import Path
 
 
 def real(path: Path) -> Path:
-    """Without links. Unlike `Path.resolve`, it puts up with a loop of them."""
+    """Resolve a path's symbolic links. Unlike `Path.resolve`, this puts up with a loop of them."""
     return Path(os.path.realpath(path))
 
 
 def is_broken_link(path: Path) -> bool:
-    """Whether it leads to nothing, or to itself."""
+    """Say whether a path is a symbolic link that leads to nothing, or to itself."""
     return os.path.islink(path) and not os.path.exists(path)
 
 
 def walk(top: Path, goes_below: Callable[[Path], bool] = lambda _: True) -> Iterator[Path]:
-    """The folder and those below it, nearest first, each once however links lead.
+    """Yield a folder and those below it, nearest first, and each once wherever links lead.
 
     `goes_below` is asked once a folder has been yielded. Hidden folders are passed over, and so are
     links back up, which would take in the folder's neighbours.
@@ -38,15 +38,15 @@ def walk(top: Path, goes_below: Callable[[Path], bool] = lambda _: True) -> Iter
 
 
 def matching(pattern: str) -> list[Path]:
-    """What a glob matches. `**` stands for any depth of folders, but goes round no loop."""
+    """List the paths that a glob matches. `**` is any depth of folders, but follows no loop."""
     parts = Path(pattern).parts
     if "**" not in parts:
         return list(map(Path, glob.glob(pattern)))
-    place = parts.index("**")
-    below = parts[place + 1 :] or ("*",)
+    position = parts.index("**")
+    below = parts[position + 1 :] or ("*",)
     return [
         match
-        for top in matching(str(Path(*parts[:place])))
+        for top in matching(str(Path(*parts[:position])))
         for folder in walk(top)
         for match in matching(os.path.join(glob.escape(str(folder)), *below))
     ]

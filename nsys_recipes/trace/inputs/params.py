@@ -35,7 +35,10 @@ _VARIABLE = {"name", "value"}
 
 
 def _scalar(value: object) -> Parameter:
-    """Numbers arrive as the text that was typed, whether in quotes or not."""
+    """Convert a value to a number if that loses nothing, and else keep it as text.
+
+    Numbers arrive as the text that was typed, whether in quotes or not. None and booleans stay.
+    """
     if value is None or isinstance(value, bool):
         return value
     text = str(value).strip()
@@ -45,15 +48,18 @@ def _scalar(value: object) -> Parameter:
 
 
 def _items(value: dict[object, object] | list[object]) -> Iterator[tuple[object, object]]:
-    """A value whose name stands beside it, as after a flag in a list, is judged by that name."""
+    """Yield a dict's or a list's keys and values, withholding secrets that are named beside them.
+
+    Such a value follows a flag in a list, or is part of a pair of `name` and `value`.
+    """
     if isinstance(value, dict):
         is_secret = value.keys() >= _VARIABLE and is_secret_name(str(value["name"]), value["value"])
         yield from (value | {"value": WITHHELD} if is_secret else value).items()
         return
-    for place, (before, item) in enumerate(zip([None, *value], value)):
+    for index, (before, item) in enumerate(zip([None, *value], value)):
         follows_a_flag = isinstance(before, str) and re.fullmatch(r"--?[\w.-]+", before)
         is_secret = bool(follows_a_flag) and is_secret_name(str(before), item)
-        yield place, WITHHELD if is_secret else item
+        yield index, WITHHELD if is_secret else item
 
 
 def _flatten(value: object, name: str = "", depth: int = 0) -> Iterator[tuple[str, Parameter]]:
@@ -67,7 +73,7 @@ def _flatten(value: object, name: str = "", depth: int = 0) -> Iterator[tuple[st
 
 
 def _decode(raw: bytes) -> str:
-    """What is not Unicode most likely comes from Windows."""
+    """Decode a file as Unicode, or else as cp1252, since it then most likely comes from Windows."""
     try:
         return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError:
@@ -75,7 +81,11 @@ def _decode(raw: bytes) -> str:
 
 
 def _parse_yaml(text: str) -> object:
-    """Pasted text can be indented with tabs or no-break spaces, which YAML refuses."""
+    """Parse YAML, keeping numbers and dates as text. Raises ValueError if it is malformed.
+
+    Pasted text can be indented with tabs or no-break spaces, which YAML refuses, so those become
+    spaces.
+    """
     try:
         import yaml
     except ImportError:
@@ -121,7 +131,10 @@ def _parse(path: Path) -> dict[str, Parameter]:
 
 
 def _file_in(folder: Path) -> Path | None:
-    """In upper or lower case. A folder that cannot be listed gets its error with the reports."""
+    """Find a folder's params file, in upper or lower case.
+
+    A folder that cannot be listed gives None. The search for reports tells the user about it.
+    """
     try:
         named = [path for path in folder.iterdir() if path.name.lower() in FILES and path.is_file()]
     except OSError:
@@ -130,7 +143,7 @@ def _file_in(folder: Path) -> Path | None:
 
 
 def read_params(folder: Path) -> dict[str, Parameter]:
-    """Nested names are joined with dots. Secrets are left out."""
+    """Read a folder's params file, if any, with nested names joined by dots and without secrets."""
     path = _file_in(folder)
     try:
         return _parse(path) if path else {}

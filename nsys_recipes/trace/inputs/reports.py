@@ -16,7 +16,7 @@ from .discover import Source
 
 
 def memory_need(sources: list[Source]) -> int:
-    """About how many bytes a worker needs for the largest of these."""
+    """Estimate the bytes of memory that a worker needs for the largest of these reports."""
     needs = [0]
     for source in sources:
         for path in source.forms:
@@ -27,7 +27,7 @@ def memory_need(sources: list[Source]) -> int:
 
 
 def needs_nsys(sources: list[Source]) -> bool:
-    """Say whether any of these has a form that only nsys can read."""
+    """Say whether any of these reports has a form that only nsys can read."""
     readers = (reader_of(path) for source in sources for path in source.forms)
     return any(reader and reader.needs_nsys for reader in readers)
 
@@ -42,7 +42,7 @@ def marks_of_form(path: Path) -> object:
 
 
 class Reports(NamedTuple):
-    """All that a worker needs to get at a trace."""
+    """All that a worker needs to load a trace: the cache, and the readers with their tools."""
 
     cache: Cache
     equipped: dict[type[Reader], Reader]
@@ -55,7 +55,10 @@ class Reports(NamedTuple):
         return cls(cache, {type(reader): reader.equipped(nsys) for reader in needed if reader})
 
     def choose(self, source: Source) -> tuple[Path, int]:
-        """The form to use, and how many ranks it holds. Raises `Unreadable` if none will do."""
+        """Read a report's richest readable form into the cache.
+
+        Returns that form, and how many ranks it holds. Raises `Unreadable` if no form can be read.
+        """
         forms = list(source.forms)
         if len(forms) > 1:
             forms.sort(key=self._richness, reverse=True)
@@ -68,7 +71,7 @@ class Reports(NamedTuple):
         raise Unreadable(failures[0])
 
     def trace(self, path: Path, index: int) -> Trace:
-        """One of the ranks in a form. A damaged cache entry is made anew, once."""
+        """Load the trace of one of the ranks in a form. A damaged cache entry is rebuilt, once."""
         for _ in range(2):
             with suppress(Damaged):
                 return load_trace(self._entry(path).checked(f"{index}.arrow"))
@@ -85,6 +88,7 @@ class Reports(NamedTuple):
         return reader.richness(path) if reader else ()
 
     def _entry(self, path: Path) -> Entry:
+        """Find a form's cache entry, or read the form into a new one."""
         if not os.access(path, os.R_OK):
             raise Unreadable(
                 "it is gone or cannot be opened. Check its permissions, or where its link leads."

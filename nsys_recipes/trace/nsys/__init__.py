@@ -17,7 +17,7 @@ _WITH_PAYLOADS = "payloads"
 
 
 class _Richness(NamedTuple):
-    """What a form has to offer, the most important first.
+    """The content of one form of a report, as a sort key with the most important field first.
 
     So a report beats its exports, which may be stale, unless only they have NCCL's payloads.
     """
@@ -30,7 +30,7 @@ class _Richness(NamedTuple):
 
 
 class _NsysReader(Reader):
-    """All forms end up in `read_export`, so they share a version."""
+    """The base of all nsys readers. They all end up in `read_export`, so they share a version."""
 
     version = 6
     family = "nsys"
@@ -38,7 +38,10 @@ class _NsysReader(Reader):
 
 @register
 class Report(_NsysReader):
-    """What `nsys profile` writes. Only nsys can read it, so it is exported first."""
+    """The reader of what `nsys profile` writes.
+
+    Only nsys can open that, so it is exported first.
+    """
 
     endings = (".nsys-rep", ".qdrep")
     descriptions = endings
@@ -50,19 +53,22 @@ class Report(_NsysReader):
         self._gets_payloads = bool(exporter and exporter.payloads)
 
     def equipped(self, nsys: list[Path]) -> Reader:
-        """Without an nsys, it can still serve what is in the cache."""
+        """Return a reader that uses the first nsys that runs.
+
+        With none, it serves only the cache.
+        """
         return type(self)(Exporter.first_of(nsys))
 
     def richness(self, path: Path) -> tuple[bool, ...]:
-        """A report has all there is, but only a newer nsys can export the payloads."""
+        """Rate a report: it has everything, but only a newer nsys can export NCCL's payloads."""
         return _Richness(payloads=self._gets_payloads, is_report=True)
 
     def variants(self) -> tuple[str, ...]:
-        """An old nsys is glad of what a new one exported, but not the other way round."""
+        """List the cache entries that will do. An old nsys accepts a new one's, not vice versa."""
         return (_WITH_PAYLOADS,) if self._gets_payloads else (_WITH_PAYLOADS, "")
 
     def read(self, path: Path, scratch: Path) -> Iterator[Trace]:
-        """The export goes into the scratch folder."""
+        """Export the report into the scratch folder, and read the export."""
         if self._exporter is None:
             raise Unreadable(
                 "reading it needs nsys, and none that runs is on PATH or in the usual folders. "
@@ -74,7 +80,7 @@ class Report(_NsysReader):
 
 
 class _Export(_NsysReader):
-    """What `nsys export` writes. It holds only the tables that its user asked for."""
+    """A reader of what `nsys export` writes, which has only the tables its user asked for."""
 
     def richness(self, path: Path) -> tuple[bool, ...]:
         try:
@@ -96,13 +102,13 @@ class _Export(_NsysReader):
 
 @register
 class SqliteExport(_Export):
-    """A database with a table for each kind of event."""
+    """The reader of an SQLite export: a database with a table for each kind of event."""
 
     endings = (".sqlite", ".sqlite3", ".db")
     descriptions = ("nsys SQLite export",)
 
     def holds_trace(self, path: Path) -> bool:
-        """Other tools leave databases too. One that cannot be read is judged by its ending."""
+        """Tell an export from other tools' databases. An unreadable one is judged by its ending."""
         try:
             with tables.open_tables(path) as export:
                 has_tables = export.columns(tables.STRINGS) or export.columns(tables.KERNELS)
@@ -115,31 +121,31 @@ class SqliteExport(_Export):
 
 @register
 class ParquetExport(_Export):
-    """A folder with a file for each table."""
+    """The reader of a Parquet export: a folder with a file for each table."""
 
     endings = ("_pqtdir",)
     descriptions = ("nsys Parquet export",)
     memory_per_byte = 15
 
     def recognises(self, path: Path) -> bool:
-        """By the name that NVIDIA's recipes give it, or by a table that every export has."""
+        """Recognise an export by the name NVIDIA's recipes give it, or by a table all have."""
         has_table = os.path.isfile(path / f"{tables.STRINGS}.parquet")
         return has_table or (path.name.endswith(self.endings) and os.path.isdir(path))
 
     def files(self, path: Path) -> list[Path]:
-        """Its tables."""
+        """List the folder's Parquet files, one for each table."""
         return [path / name for name in sorted(os.listdir(path)) if name.endswith(".parquet")]
 
 
 @register
 class UnfinishedReport(_NsysReader):
-    """What nsys leaves where it cannot finish a report. It is recognised to tell the remedy."""
+    """A reader that recognises a report which nsys could not finish, only to tell the remedy."""
 
     endings = (".qdstrm",)
     descriptions = ()
 
     def read(self, path: Path, scratch: Path) -> Iterator[Trace]:
-        """Always fails."""
+        """Raise `Unreadable`, with the command that converts the file."""
         raise Unreadable(
             "it is an unfinished recording. Convert it first: QdstrmImporter -i FILE.qdstrm"
         )

@@ -1,4 +1,4 @@
-"""When an export's session began, and how far `nsys export` moved its times from there."""
+"""Find when an export's session began, and how far `nsys export` moved its times from there."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ _COUNTS_FROM_1970_NS = 10**18
 
 
 class Clock(NamedTuple):
-    """With `shift_ns` taken off, the export's times are those of the report."""
+    """An export's time base. With `shift_ns` taken off, its times are those of the report."""
 
     session_start_ns: int | None  # since 1970
     shift_ns: int
@@ -27,9 +27,10 @@ def _counts_from_1970(export: Tables) -> bool:
 
 
 def read_clock(export: Tables) -> Clock:
-    """--ts-normalize adds the session's start to all times, and --ts-shift a user's correction.
+    """Read an export's session start, and the shift that `nsys export` applied to its times.
 
-    That correction is kept, as part of the start. An export of chosen tables may record neither.
+    --ts-normalize adds the session's start to all times, and --ts-shift a user's correction. That
+    correction is kept, as part of the start. An export of chosen tables may record neither.
     """
     starts = export.integers(SESSION_START, ["utcEpochNs"])["utcEpochNs"]
     start_ns = int(starts[0]) if len(starts) and starts[0] > NEVER else None

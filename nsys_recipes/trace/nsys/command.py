@@ -1,4 +1,4 @@
-"""What the recorded command and its environment say of a job.
+"""Read a job's rank numbers and sizes from the recorded command and its environment.
 
 Both can hold secrets. Only the variables and flags named here are read, and only numbers are kept.
 """
@@ -32,7 +32,10 @@ class Command(NamedTuple):
 
 
 def _variables(export: Tables) -> dict[str, int]:
-    """Newer reports have a row for each variable; older ones a single row, with semicolons."""
+    """Read the environment variables that number or count the ranks.
+
+    Newer reports have a row for each variable, and older ones a single row with semicolons.
+    """
     rows = export.pairs(CAPTURE_SETTINGS, "^PROCESS_0:ENVIRONMENT_VARIABLE$", f"^{_VARIABLE}$")
     rows = rows or export.pairs(SYSTEM, "^DeviceEnvironment$")
     assignments = ";".join(value for _, value in rows)
@@ -41,14 +44,14 @@ def _variables(export: Tables) -> dict[str, int]:
 
 
 def _command_line(export: Tables) -> str:
-    """The program and its arguments as one text, with underscores read as hyphens."""
+    """Return the program and its arguments as one text, with underscores read as hyphens."""
     rows = export.pairs(CAPTURE_SETTINGS, "^PROCESS_0:(COMMAND|ARGUMENT_[0-9]+)$")
     rows.sort(key=lambda row: (len(row[0]), row[0]))  # ARGUMENT_9 before ARGUMENT_10
     return " ".join(value for _, value in rows).replace("_", "-")
 
 
 def _world_size(arguments: str, variables: dict[str, int], processes: int) -> int | None:
-    """From torchrun's flags, else WORLD_SIZE, else the number of tasks.
+    """Infer the number of ranks from torchrun's flags, else WORLD_SIZE, else the number of tasks.
 
     Outside torchrun, WORLD_SIZE can count nodes. That shows where it is below `processes`.
     Slurm's count can be that of an allocation in which a batch script runs a smaller job. The
@@ -68,7 +71,7 @@ def _world_size(arguments: str, variables: dict[str, int], processes: int) -> in
 
 
 def read_command(export: Tables, processes: int) -> Command:
-    """`processes` is how many in the report use a GPU."""
+    """Read what the command says of the job. `processes` is how many in the report use a GPU."""
     variables = _variables(export)
     arguments = _command_line(export)
     sizes, order = declared_grid(arguments)

@@ -9,8 +9,8 @@ from .ids import owner_of, split_owner
 
 # The values of memKind that lie on the GPU: allocations, and the static variables of loaded code.
 _ON_THE_GPU = (2, 5)
-_RELEASE = 1  # of memoryOperationType
-_OF_AN_EVENT = (
+_RELEASE = 1  # the value of memoryOperationType for a release
+_EVENT_COLUMNS = (
     *("start", "globalPid", "deviceId", "correlationId"),
     *("bytes", "memKind", "memoryOperationType", "localMemoryPoolAddress", "localMemoryPoolSize"),
 )
@@ -21,20 +21,20 @@ def _positive(value: int) -> int | None:
 
 
 def _changes(events: Rows) -> Array:
-    """What each event adds to the memory that the process holds.
+    """Compute what each event adds to the memory that the process holds.
 
     What cudaMallocAsync frees stays in CUDA's pool. So there, the change of the pool's size counts.
     """
     change = np.where(events["memoryOperationType"] == _RELEASE, -1, 1) * events["bytes"]
     pooled = np.flatnonzero(events["localMemoryPoolSize"] >= 0)
-    for places in groups(events["localMemoryPoolAddress"][pooled]).values():
-        rows = pooled[places]
+    for positions in groups(events["localMemoryPoolAddress"][pooled]).values():
+        rows = pooled[positions]
         change[rows] = np.diff(events["localMemoryPoolSize"][rows], prepend=0)
     return np.asarray(change)
 
 
 class Devices:
-    """Read once for all of a report's processes."""
+    """An export's GPUs and memory events, read once for all of its processes."""
 
     def __init__(self, export: Tables) -> None:
         numbers = export.integers(GPUS, ["id", "smCount", "totalMemory"])
@@ -50,12 +50,13 @@ class Devices:
             (device, pid): number
             for device, pid, number in zip(*(column.tolist() for column in visible.values()))
         }
-        self._events = export.integers(MEMORY, _OF_AN_EVENT)
+        self._events = export.integers(MEMORY, _EVENT_COLUMNS)
 
     def gpu(self, owner: int) -> Gpu:
-        """A process numbers only the GPUs that it may see, so its number is not the host's.
+        """Describe the GPU of one rank, given as `ids.owner_of` numbers it.
 
-        Where the export does not tie the two, the GPU is only known if the host's are all alike.
+        A process numbers only the GPUs that it may see, so its number is not the node's. Where the
+        export does not tie the two, the GPU is only known if the node's are all alike.
         """
         number = self._gpu_number.get(split_owner(owner))
         if number in self._gpus:
@@ -64,7 +65,11 @@ class Devices:
         return kinds.pop() if len(kinds) == 1 else Gpu()
 
     def memory(self, owner: int) -> MemoryEvents:
-        """What was allocated before the capture is listed at time 0, so the sum is all there is."""
+        """Compute the GPU memory that one rank holds after each allocation or release.
+
+        What was allocated before the capture is listed at time 0, so the running sum misses
+        nothing.
+        """
         events = self._events
         if not len(events["start"]):
             return MemoryEvents.empty()
@@ -73,7 +78,7 @@ class Devices:
         rows = rows[np.lexsort((events["correlationId"][rows], events["start"][rows]))]
         events = {name: values[rows] for name, values in events.items()}
         held = np.cumsum(_changes(events)).clip(0)
-        is_last_of_its_moment = np.flip(starts_run(np.flip(events["start"])))
-        time = events["start"][is_last_of_its_moment]
+        is_last_at_its_time = np.flip(starts_run(np.flip(events["start"])))
+        time = events["start"][is_last_at_its_time]
         none = unrecorded(len(time))
-        return MemoryEvents(time, none, none, none, device_bytes=held[is_last_of_its_moment])
+        return MemoryEvents(time, none, none, none, device_bytes=held[is_last_at_its_time])

@@ -1,4 +1,4 @@
-"""The sizes and the order of ranks that the flags of Megatron-LM, vLLM and SGLang declare.
+"""Read the group sizes and the order of ranks from the flags of Megatron-LM, vLLM and SGLang.
 
 Besides the parallelisms there are two keys. `etp` is the size of the experts' own TP groups.
 `attention_tp` is that of attention's, where it has smaller ones than the rest of the model.
@@ -24,7 +24,7 @@ _PP_BEFORE_DP = ("tp", "cp", "ep", "pp", "dp")
 
 
 def flag_value(command: str, flag: str) -> int | None:
-    """Of a flag that is given twice, the last counts. `flag` is a regular expression."""
+    """Return the last number given to a flag, or None. `flag` is a regular expression."""
     found = re.findall(rf"(?<!\S)(?:{flag})[ =]+([1-9][0-9]{{0,5}})(?!\S)", command)
     return int(found[-1]) if found else None
 
@@ -34,7 +34,7 @@ def _sizes(command: str, flags: dict[str, str]) -> dict[str, int]:
 
 
 def _of_sglang(command: str) -> dict[str, int]:
-    """Its DP attention and its EP both divide the TP ranks, and add none."""
+    """Read SGLang's group sizes. Its DP attention and its EP divide the TP ranks, and add none."""
     sizes = _sizes(command, _SGLANG_FLAGS)
     attention_dp = flag_value(command, "--attn-dp-size")
     if attention_dp is None and "--enable-dp-attention" in command:
@@ -46,7 +46,7 @@ def _of_sglang(command: str) -> dict[str, int]:
 
 
 def _of_vllm(command: str) -> dict[str, int]:
-    """With EP, all ranks of a pipeline stage share out the experts."""
+    """Read vLLM's group sizes. With EP, all ranks of a pipeline stage share out the experts."""
     sizes = _sizes(command, _FLAGS)
     if "--enable-expert-parallel" in command.split():
         sizes["ep"] = sizes.get("tp", 1) * sizes.get("cp", 1) * sizes.get("dp", 1)
@@ -55,7 +55,10 @@ def _of_vllm(command: str) -> dict[str, int]:
 
 
 def declared_grid(command: str) -> tuple[dict[str, int], tuple[str, ...]]:
-    """The sizes, and the axes from the fastest on; no axes stand for Megatron's default order."""
+    """Return the group sizes that a command declares, and the order of the axes, fastest first.
+
+    An empty order stands for Megatron's default.
+    """
     is_megatron = "model-parallel-size" in command  # whatever its paths are called
     if _IS_SGLANG.search(command) and not is_megatron:
         return _of_sglang(command), _PP_BEFORE_DP

@@ -11,7 +11,7 @@ from .export.tables import EVENTS, SYNCHRONISATIONS, Strings, Tables
 from .ids import launch_key, owner_of, pid_of, thread_of
 
 _COLUMNS = ("start", "end", "globalTid", "correlationId", "nameId")
-_OF_AN_EVENT = ("globalPid", "deviceId", "streamId", "correlationId", "eventId", "eventSyncId")
+_EVENT_COLUMNS = ("globalPid", "deviceId", "streamId", "correlationId", "eventId", "eventSyncId")
 _VERSION = re.compile(r"_v\d+$")
 
 
@@ -21,7 +21,7 @@ def _joined(batches: list[Rows]) -> Rows:
 
 
 def _with_times(table: Rows, calls: Rows, owner: int) -> Rows:
-    """A rank's records of events, or its waits for them, with the times of their calls.
+    """Join a rank's CUDA event records, or its waits for events, to the times of their calls.
 
     An event is known by the ID of this use of it. Before nsys 2025 there is only the event's own.
     """
@@ -35,13 +35,14 @@ def _with_times(table: Rows, calls: Rows, owner: int) -> Rows:
 
 
 class HostSide:
-    """Is shown the runtime's calls batch by batch, and keeps the few that matter.
+    """A collector of the few runtime calls that block, are slow, or record or wait for an event.
 
-    It goes by their names. The kinds in the table of synchronisations are often wrong.
+    It is shown all calls batch by batch, and goes by their names. The kinds in the table of
+    synchronisations are often wrong.
     """
 
     def __init__(self, export: Tables, strings: Strings) -> None:
-        self.has_other_calls = False  # than launches
+        self.has_other_calls = False  # whether calls other than launches were recorded
         self._strings = strings
         self._blocking_ids = strings.calls_matching(cuda_calls.BLOCKS)
         self._wait_ids = strings.calls_matching(cuda_calls.MAKES_A_STREAM_WAIT)
@@ -50,11 +51,11 @@ class HostSide:
         self._kept: list[Rows] = []
         self._waits: list[Rows] = []
         self._records: list[Rows] = []
-        self._synchronisations = export.integers(SYNCHRONISATIONS, _OF_AN_EVENT)
-        self._events = export.integers(EVENTS, _OF_AN_EVENT)
+        self._synchronisations = export.integers(SYNCHRONISATIONS, _EVENT_COLUMNS)
+        self._events = export.integers(EVENTS, _EVENT_COLUMNS)
 
     def note(self, calls: Rows) -> None:
-        """Take one batch."""
+        """Keep the calls that matter from one batch of the runtime's calls."""
         name_id = calls["nameId"]
         self.has_other_calls = self.has_other_calls or bool(np.isin(name_id, self._other_ids).any())
         blocks = np.isin(name_id, self._blocking_ids)
@@ -66,7 +67,7 @@ class HostSide:
             batches.append({name: calls[name][rows] for name in _COLUMNS})
 
     def cuda_calls(self, pid: int, copies: Copies) -> tuple[CudaCalls, list[str]]:
-        """Those of one process, and their names."""
+        """Return one process's blocking and slow calls, and their names."""
         kept = _joined(self._kept)
         rows = pid_of(kept["globalTid"]) == pid
         name, name_ids = renumber(kept["nameId"][rows])
@@ -81,7 +82,7 @@ class HostSide:
         return cuda_calls.finished(calls, copies), [_VERSION.sub("", name) for name in names]
 
     def stream_waits(self, owner: int) -> StreamWaits:
-        """Each is for the latest record of its event before it."""
+        """Return one rank's stream waits, each tied to the latest earlier record of its event."""
         if not len(self._synchronisations["eventId"]):
             return StreamWaits.empty()
         waits = _with_times(self._synchronisations, _joined(self._waits), owner)

@@ -12,25 +12,31 @@ _FIELD_MASK = 2**_FIELD_BITS - 1
 
 
 def pid_of(global_id: Array) -> Array:
-    """The process in a globalPid or a globalTid."""
+    """Extract the process ID from each globalPid or globalTid."""
     return np.asarray(global_id >> _FIELD_BITS & _FIELD_MASK, np.int32)
 
 
 def thread_of(global_id: Array) -> Array:
-    """The thread in a globalTid."""
+    """Extract the thread ID from each globalTid."""
     return np.asarray(global_id & _FIELD_MASK, np.int32)
 
 
 def owner_of(rows: Rows) -> Array:
-    """One number for each event's GPU and process, that is its rank. It sorts by GPU."""
+    """Pack each event's GPU and process into one number, its *owner*, which stands for a rank.
+
+    Owners sort by GPU.
+    """
     return np.asarray(np.maximum(rows["deviceId"], 0) << _FIELD_BITS | pid_of(rows["globalPid"]))
 
 
 def split_owner(owner: int) -> tuple[Any, Any]:
-    """The GPU and the process."""
+    """Unpack an owner into its GPU and its process ID."""
     return owner >> _FIELD_BITS, owner & _FIELD_MASK
 
 
 def launch_key(global_id: Array, correlation: Array) -> Array:
-    """What a launch and its GPU work share, or NONE. Correlation IDs repeat between processes."""
+    """Make the key that a launch and its GPU work share, or NONE without a correlation ID.
+
+    The key includes the process, as correlation IDs repeat between processes.
+    """
     return np.where(correlation > 0, pair_key(pid_of(global_id), correlation), NONE)

@@ -39,12 +39,12 @@ class PluginRows(Events):
 
 
 def is_of_the_plugin(payloads: pa.Array) -> Array:
-    """Which rows the plugin wrote."""
+    """Mark the NVTX rows that the plugin wrote, by their payloads."""
     return _having(payloads, _IS_OF_THE_PLUGIN)
 
 
 def operation_of(name: str) -> Op:
-    """What a row of that name stands for. UNKNOWN for the plugin's own bookkeeping."""
+    """Return the operation that a row's name stands for. The plugin's bookkeeping is UNKNOWN."""
     return Op.GROUP_START if name == _API_GROUP else Op.named_in(name)
 
 
@@ -53,13 +53,13 @@ def _having(payloads: pa.Array, pattern: str) -> Array:
 
 
 def _field(payloads: pa.Array, key: str, digits: str = "-?[0-9]+") -> pa.Array:
-    """As text, or null."""
+    """Extract one key's number from each JSON payload, as text, or null where it is absent."""
     found = pc.extract_regex(payloads, rf'"{key}": ?(?P<value>{digits})\b')
     return pc.struct_field(found, "value")
 
 
 def _number(payloads: pa.Array, key: str) -> Array:
-    """NONE if it is absent, or too large to be true."""
+    """Extract one key's number from each payload, or NONE if it is absent or implausibly large."""
     digits = _field(payloads, key, "[0-9]{1,15}")
     return np.asarray(digits.cast(pa.int64()).fill_null(NONE))
 
@@ -70,7 +70,7 @@ def _width_bytes(type_name: str | None) -> int:
 
 
 def _sizes(payloads: pa.Array, strings: Strings) -> Array:
-    """A call gives its elements, and the ID of its type's name."""
+    """Compute each call's bytes from its count of elements and the string ID of its type's name."""
     count = _number(payloads, "Count")
     type_ids, which = np.unique(_number(payloads, "Datatype"), return_inverse=True)
     width = np.array([_width_bytes(name) for name in strings[type_ids].to_pylist()], int)[which]
@@ -78,13 +78,13 @@ def _sizes(payloads: pa.Array, strings: Strings) -> Array:
 
 
 def _peers(of_calls: pa.Array, of_gpu: pa.Array) -> Array:
-    """Only the GPU's side names the peer of a send or a receive. It has the same ApiId."""
-    place = pc.index_in(_field(of_calls, "ApiId"), _field(of_gpu, "ApiId"), skip_nulls=True)
-    return np.asarray(np.append(_number(of_gpu, "Peer"), NONE)[np.asarray(place.fill_null(NONE))])
+    """Find the peer of each send or receive. Only the GPU's row with the same ApiId names it."""
+    gpu_row = pc.index_in(_field(of_calls, "ApiId"), _field(of_gpu, "ApiId"), skip_nulls=True)
+    return np.asarray(np.append(_number(of_gpu, "Peer"), NONE)[np.asarray(gpu_row.fill_null(NONE))])
 
 
 def _groups(payloads: pa.Array, strings: Strings) -> tuple[Array, list[Group]]:
-    """Each call's communicator, as an index into the list of them."""
+    """Return each call's communicator as an index, and the list of communicators."""
     hashes = _field(payloads, "Hash").dictionary_encode()
     index = np.asarray(hashes.indices)
     first_calls = payloads.take(np.unique(index, return_index=True)[1])
@@ -106,7 +106,10 @@ def _groups(payloads: pa.Array, strings: Strings) -> tuple[Array, list[Group]]:
 
 
 def _brackets(api_groups: PluginRows, calls: PluginRows) -> list[Calls]:
-    """Each API Group as NCCL's own ranges have it: a start, and after its calls an end."""
+    """Turn each API Group into a GROUP_START and, after its calls, a GROUP_END.
+
+    That is how NCCL's own ranges show a group.
+    """
     calls_end = api_groups.start.copy()
     calls_by_thread = groups(calls.thread)
     for thread, rows in groups(api_groups.thread).items():
@@ -126,7 +129,7 @@ def _brackets(api_groups: PluginRows, calls: PluginRows) -> list[Calls]:
 
 
 def read_calls(rows: PluginRows, payloads: pa.Array, strings: Strings) -> tuple[Calls, list[Group]]:
-    """The calls and their communicators. `payloads` has the JSON of each row."""
+    """Read a process's calls and their communicators. `payloads` has the JSON of each row."""
     is_of_the_caller = _having(payloads, _IS_OF_THE_CALLER)
     is_call = is_of_the_caller & (rows.op != Op.UNKNOWN) & (rows.op != Op.GROUP_START)
     called = rows.take(is_call)

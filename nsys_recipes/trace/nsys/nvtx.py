@@ -35,7 +35,7 @@ _LARGEST_PEER = 2**31
 
 
 class Annotations(NamedTuple):
-    """What NVTX says of one process."""
+    """One process's NVTX ranges, NCCL calls and communicators."""
 
     range_names: list[str]
     ranges: Ranges
@@ -58,19 +58,22 @@ class _Rows(Events):
 
 
 def has_payloads(export: Tables) -> bool:
-    """Whether the export was made with --include-json, of a job whose NCCL writes payloads."""
+    """Say whether an export has payloads, which takes --include-json and an NCCL that has them.
+
+    That takes --include-json, and an NCCL that writes some.
+    """
     texts = export.text(NVTX, "jsonText")
     return bool(texts.null_count < len(texts))
 
 
 def _encode(texts: pa.Array) -> tuple[Array, list[str]]:
-    """A code for each text, and the distinct texts."""
+    """Return a code for each text, and the distinct texts that the codes index."""
     encoded = texts.fill_null("").dictionary_encode()
     return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
 
 
 def _numbers_in(payload: str) -> dict[str, int]:
-    """The whole numbers in a payload's JSON; none if it is malformed."""
+    """Return the integer fields of a payload's JSON, or none if it is malformed."""
     try:
         fields = json.loads(payload) if payload else {}
     except (ValueError, RecursionError):
@@ -85,14 +88,14 @@ def _numbers_in(payload: str) -> dict[str, int]:
 
 
 class _Groups:
-    """Collects a process's communicators from its calls, in the order in which they appear."""
+    """A collector of a process's communicators, in the order in which its calls name them."""
 
     def __init__(self) -> None:
         self.found: list[Group] = []
         self._index_of: dict[int, int] = {}
 
     def note(self, call: str, payload: dict[str, int]) -> int:
-        """Take what one call says. Returns the index of its communicator, or NONE."""
+        """Note what one call says of its communicator, and return that one's index, or NONE."""
         identity = payload.get("NCCL communicator ID", 0) % ID_RANGE
         size = payload.get("No. of ranks")
         position = payload.get("Rank")
@@ -113,7 +116,7 @@ class _Groups:
 
 
 class Nvtx:
-    """The whole table, read once for all of a report's processes."""
+    """An export's whole NVTX table, read once for all of its processes."""
 
     def __init__(self, export: Tables, strings: Strings) -> None:
         columns = ["start", "end", "eventType", "globalTid", "textId", "jsonTextId"]
@@ -123,7 +126,7 @@ class Nvtx:
         order = order[np.lexsort((-table["end"][order], table["start"][order]))]
 
         def text(column: str) -> pa.Array:
-            """It stands either in the row, or, if it was registered, in the table of strings."""
+            """Read a text column from the rows or, for registered strings, the table of strings."""
             in_row = export.text(NVTX, column).take(order)
             return pc.coalesce(in_row, strings[table[f"{column}Id"][order]])
 
@@ -151,7 +154,7 @@ class Nvtx:
         self._is_call = which_names(self._names, _NCCL_CALL.fullmatch)[self._rows.name]
 
     def of(self, pid: int) -> Annotations:
-        """The part of one process."""
+        """Return the ranges, NCCL calls and communicators of one process."""
         in_process = self._rows.pid == pid
         rows = self._rows.take(in_process & ~self._is_call)
         name, used_names = renumber(rows.name)
@@ -186,7 +189,10 @@ class Nvtx:
         )
 
     def _calls(self, rows: _Rows) -> tuple[Calls, list[Group]]:
-        """A job repeats a few distinct calls, so each pair of name and payload is parsed once."""
+        """Turn NCCL's own ranges into calls and their communicators.
+
+        A job repeats a few distinct calls, so each pair of name and payload is parsed once.
+        """
         which, distinct = renumber(pair_key(rows.name, rows.payload))
         groups = _Groups()
         parsed = []
@@ -207,7 +213,7 @@ class Nvtx:
         is_init = which_names(self._names, _INIT.match)[rows.name]
         is_operation = (op != Op.UNKNOWN) & (op < Op.GROUP_START)
         if is_init.any() and (is_operation & (group == NONE))[: is_init.argmax()].any():
-            groups.found.append(Group(""))  # one that was made before the capture
+            groups.found.append(Group(""))  # a communicator that was made before the capture
         number = unrecorded(len(rows))
         calls = Calls(rows.start, rows.end, rows.thread, op, group, sizes, peer, number)
         return calls.take(calls.op != Op.UNKNOWN), groups.found

@@ -1,4 +1,4 @@
-"""What PyTorch appends to the names of its NVTX ranges, as under `nsys profile --pytorch`.
+"""Parse the suffix that PyTorch appends to NVTX range names, as under `nsys profile --pytorch`.
 
 A whole name reads `aten::mm, seq = 7, op_id = 53, sizes = [[8, 4], [4, 2]], input_op_ids = ...`.
 """
@@ -24,7 +24,7 @@ _OPERATOR = (
 
 
 class Parsed(NamedTuple):
-    """A value for each range."""
+    """The parts of the ranges' names, as columns with a row for each range."""
 
     name: pa.Array  # without the suffix
     kind: Array
@@ -33,12 +33,15 @@ class Parsed(NamedTuple):
 
 
 def _before(texts: pa.Array, marker: str) -> pa.Array:
-    """All of a text that lacks it. Splitting is several times faster than a regular expression."""
+    """Return the part of each text before a marker, or all of a text that lacks it.
+
+    Splitting is several times faster than a regular expression.
+    """
     return pc.list_element(pc.split_pattern(texts, marker, max_splits=1), 0)
 
 
 def _after(texts: pa.Array, marker: str) -> pa.Array:
-    """Null for a text that lacks it."""
+    """Return the part of each text after a marker, or null for a text that lacks it."""
     pieces = pc.split_pattern(texts, marker, max_splits=1)
     first = np.asarray(pieces.offsets)
     lacks_it = np.diff(first) <= 1
@@ -51,7 +54,7 @@ def _numbers(texts: pa.Array) -> Array:
 
 
 def parse_names(texts: pa.Array) -> Parsed:
-    """Names without a suffix stay as they are, and are annotations."""
+    """Split range names into their parts. A name without a suffix is kept, as an annotation."""
     texts = texts.fill_null("")
     head = _before(texts, ", op_id = ")
     distinct = _before(head, ", seq = ").dictionary_encode()

@@ -1,4 +1,4 @@
-"""Traces from an nsys export: one for each process on each GPU."""
+"""Build the traces of an nsys export: one for each process on each GPU."""
 
 import re
 from collections.abc import Iterator
@@ -35,14 +35,20 @@ _IS_ABOUT_CUDA = re.compile("CUDA|CUPTI|[Kk]ernel (record|event)|[Aa]ctivity")
 
 
 def read_export(path: Path, threads: int = 1) -> Iterator[Trace]:
-    """Ordered by GPU, then by process. The export is not needed once this has returned."""
+    """Read an export's traces, ordered by GPU and then by process.
+
+    The export's files are not needed once this has returned.
+    """
     with open_tables(path, threads) as export:
         report = _Report(export)
     return (screened(report.trace(owner)) for owner in report.owners)
 
 
 def _diagnosed_loss(export: Tables) -> str | None:
-    """Only the word that was looked for is kept: a diagnostic can quote the command line."""
+    """Describe a diagnostic in which nsys says that CUDA records were lost, or return None.
+
+    Only the word that was looked for is kept, as a diagnostic can quote the command line.
+    """
     for text in export.text(tables.DIAGNOSTICS, "text").drop_null().to_pylist():
         found = _SAYS_LOST.search(text.lower())
         if found and _IS_ABOUT_CUDA.search(text):
@@ -51,7 +57,7 @@ def _diagnosed_loss(export: Tables) -> str | None:
 
 
 def _read_copies(export: Tables) -> Rows:
-    """Copies and memsets, with the columns start, end, kind, stream, owner and launch_key."""
+    """Read copies and memsets, with the columns start, end, kind, stream, owner and launch_key."""
     columns = ["start", "end", "globalPid", "deviceId", "streamId", "correlationId", "copyKind"]
     copies = export.integers(tables.MEMCPY, columns)
     memsets = export.integers(tables.MEMSET, columns)
@@ -71,7 +77,10 @@ def _read_copies(export: Tables) -> Rows:
 
 
 def _last_call(export: Tables) -> tuple[int, int]:
-    """The latest start and end. The stated duration would not do: an export of a part keeps it."""
+    """Return the latest start and the latest end of the calls to CUDA.
+
+    The capture's stated duration would not do, as an export of a part keeps that of the whole.
+    """
     batches = export.batches(tables.RUNTIME, ["start", "end"])
     latest = np.max([(calls["start"].max(), calls["end"].max()) for calls in batches], axis=0)
     return int(latest[0]), int(latest.max())
@@ -131,7 +140,7 @@ class _Report:
         )
 
     def trace(self, owner: int) -> Trace:
-        """The trace of one process on one GPU."""
+        """Build the trace of one process on one GPU. Building the last frees the kernel table."""
         device, pid = split_owner(owner)
         kernels, name_pairs = self._kernels_of(owner)
         full_names, short_names = split_key(name_pairs)
@@ -184,7 +193,7 @@ class _Report:
         return dict(zip(threads, names.to_pylist()))
 
     def _kernels_of(self, owner: int) -> tuple[Kernels, Array]:
-        """The kernels, and the pair of string IDs for each of their name codes."""
+        """Return a rank's kernels, and for each name code the IDs of its full and short name."""
         table = self._kernels
         rows = np.flatnonzero((table["owner"] == owner) & self._valid_kernels)
         rows = in_time_order(rows, table["start"], table["name"], table["stream"], table["end"])
@@ -217,7 +226,11 @@ class _Report:
         return Copies(**{name: table[name][rows] for name in Copies.__dataclass_fields__})
 
     def _annotations_of(self, pid: int) -> Annotations:
-        """Calls do not say which GPU they are for. With several, what differs by GPU is unknown."""
+        """Return a process's NVTX data, without what differs by GPU if it uses several.
+
+        NCCL's calls do not say which GPU they are for, so sizes, peers and positions are then
+        unknown.
+        """
         annotations = self._nvtx.of(pid)
         if len(self._owners_of_process[pid]) == 1:
             return annotations
@@ -228,7 +241,10 @@ class _Report:
         )
 
     def _claims_of(self, owner: int) -> tuple[RankClaim, ...]:
-        """A process on several GPUs has one rank number at most. The GPU it uses most gets it."""
+        """List the evidence for a rank's number, strongest first.
+
+        A process on several GPUs has one rank number at most. The GPU that it uses most gets it.
+        """
         _, pid = split_owner(owner)
         if owner != max(self._owners_of_process[pid], key=self._kernel_count.__getitem__):
             return ()

@@ -28,14 +28,14 @@ _MOST_CLONINGS = 8
 
 
 class OtherCalls(NamedTuple):
-    """What the runtime calls that have no kernel in the report still tell."""
+    """The runtime calls that have no GPU work in the report: launches, and graph captures."""
 
-    launches: Rows  # `start` and `globalTid`, as in the next two
+    launches: Rows  # all three have the columns `start` and `globalTid`
     capture_begins: Rows
     capture_ends: Rows
 
     def unanswered(self, pid: int) -> Launches:
-        """A process's launches that should have a kernel."""
+        """Return a process's launches that should have a kernel in the report, but have none."""
         launches, begins, ends = (
             {name: values[pid_of(calls["globalTid"]) == pid] for name, values in calls.items()}
             for calls in (self.launches, self.capture_begins, self.capture_ends)
@@ -45,7 +45,7 @@ class OtherCalls(NamedTuple):
 
 
 def read_work(export: Tables, table: str) -> Rows:
-    """The kernels, or the graphs, of all ranks.
+    """Read the kernels, or the graphs, of all ranks.
 
     The columns are start, end, stream and blocks as in `Kernels`, and:
       owner       see `owner_of`
@@ -80,7 +80,7 @@ def read_work(export: Tables, table: str) -> Rows:
 
 
 def _name_pair(full: Array, short: Array) -> Array:
-    """Where one of the two names is missing, the other stands in."""
+    """Pack the string IDs of a full and a short name. Where one is missing, the other stands in."""
     short = np.where(short >= 0, short, full).clip(0)
     return pair_key(np.where(full >= 0, full, short), short)
 
@@ -104,20 +104,20 @@ def add_launches(export: Tables, strings: Strings, host: HostSide, *tables: Rows
     for calls in export.batches(RUNTIME, ["start", "end", "globalTid", "correlationId", "nameId"]):
         host.note(calls)
         key = launch_key(calls["globalTid"], calls["correlationId"])
-        place = np.searchsorted(keys, key).clip(0, len(keys) - 1)
-        has_work = (keys[place] == key) & (key != NONE)
-        np.minimum.at(launch, place[has_work], calls["start"][has_work])
-        is_earliest = has_work & (launch[place] == calls["start"])
-        thread[place[is_earliest]] = thread_of(calls["globalTid"][is_earliest])
+        key_index = np.searchsorted(keys, key).clip(0, len(keys) - 1)
+        has_work = (keys[key_index] == key) & (key != NONE)
+        np.minimum.at(launch, key_index[has_work], calls["start"][has_work])
+        is_earliest = has_work & (launch[key_index] == calls["start"])
+        thread[key_index[is_earliest]] = thread_of(calls["globalTid"][is_earliest])
 
         is_kept = ~has_work & (key != NONE) & np.isin(calls["nameId"], np.concatenate(name_ids))
         others.append(np.stack([calls[name][is_kept] for name in ("start", "globalTid", "nameId")]))
 
     launch[launch == later_than_any] = NEVER
     for work in tables:
-        place = np.searchsorted(keys, work.pop("launch_key"))
-        work["launch"] = launch[place]
-        work["thread"] = thread[place]
+        key_index = np.searchsorted(keys, work.pop("launch_key"))
+        work["launch"] = launch[key_index]
+        work["thread"] = thread[key_index]
     start, caller, name_id = np.concatenate(others, axis=1)
     launches, begins, ends = (
         {"start": start[rows], "globalTid": caller[rows]}
@@ -127,16 +127,17 @@ def add_launches(export: Tables, strings: Strings, host: HostSide, *tables: Rows
 
 
 class GraphNodes:
-    """When the nodes of CUDA graphs were made. That ties a replayed kernel to its NCCL call."""
+    """The creation times of CUDA graph nodes, which tie a replayed kernel to its NCCL call."""
 
     def __init__(self, export: Tables) -> None:
         columns = ["start", "globalTid", "graphNodeId", "originalGraphNodeId"]
         self._table = export.integers(GRAPH_NODES, columns)
 
     def captured(self, pid: int, node: Array) -> tuple[Array, Array]:
-        """When, and on which thread, each node was first made; NEVER if before the capture.
+        """Find when, and on which thread, each graph node was first made.
 
-        Instantiating a graph clones its nodes, so each is followed back to its original.
+        The time is NEVER if that was before profiling began. Instantiating a graph clones its
+        nodes, so each is followed back to its original.
         """
         table = self._table
         rows = np.flatnonzero(pid_of(table["globalTid"]) == pid)
@@ -147,10 +148,10 @@ class GraphNodes:
         ids = table["graphNodeId"][rows]
         original = table["originalGraphNodeId"][rows]
         for _ in range(_MOST_CLONINGS):
-            place = np.searchsorted(ids, node).clip(0, len(ids) - 1)
-            is_clone = (ids[place] == node) & (original[place] > 0)
+            index = np.searchsorted(ids, node).clip(0, len(ids) - 1)
+            is_clone = (ids[index] == node) & (original[index] > 0)
             if not is_clone.any():
                 break
-            node = np.where(is_clone, original[place], node)
-        made = np.where(ids[place] == node, table["start"][rows[place]], NEVER)
-        return made, thread_of(table["globalTid"][rows[place]])
+            node = np.where(is_clone, original[index], node)
+        made = np.where(ids[index] == node, table["start"][rows[index]], NEVER)
+        return made, thread_of(table["globalTid"][rows[index]])

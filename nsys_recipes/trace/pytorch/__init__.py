@@ -15,7 +15,7 @@ _MEMORY_PER_COMPRESSED_BYTE = 8
 
 @register
 class PytorchTrace(Reader):
-    """The JSON of `export_chrome_trace`, plain or compressed."""
+    """The reader of the JSON that `export_chrome_trace` writes, plain or compressed."""
 
     version = 6
     endings = (".json.gz", ".json.zst", ".json")
@@ -23,22 +23,25 @@ class PytorchTrace(Reader):
     descriptions = ("PyTorch trace (.json, .json.gz, .json.zst)",)
 
     def holds_trace(self, path: Path) -> bool:
-        """By the names that PyTorch and the frameworks give, or else by its content."""
+        """Recognise a trace by the names that PyTorch and frameworks give, or by its content."""
         is_named_so = ".trace.json" in path.name or "-trace.json" in path.name
         return is_named_so or looks_like_trace(path)
 
     def is_merged(self, path: Path) -> bool:
-        """Only a file with SGLang's word for that in its name is looked into."""
+        """Say whether SGLang merged the file. Only one with "merged" in its name is looked into."""
         return "merged" in path.name.lower() and has_rank_labels(path)
 
     def memory_need(self, path: Path) -> int:
-        """Only the events' arrays are held, never the whole text."""
+        """Estimate a worker's memory. It holds only the events' arrays, never the whole text."""
         if path.suffix.lower() in COMPRESSED_ENDINGS:
             return _MEMORY_PER_COMPRESSED_BYTE * path.stat().st_size
         return super().memory_need(path)
 
     def read(self, path: Path, scratch: Path) -> Iterator[Trace]:
-        """A value of the wrong type can surface anywhere, so that is caught here."""
+        """Yield the file's traces.
+
+        A value of the wrong type, wherever it shows, is `Unreadable`.
+        """
         if is_our_own(path):
             raise Unreadable(
                 "--perfetto wrote it, to be looked at. Give the reports that it was made of."

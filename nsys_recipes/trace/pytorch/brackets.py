@@ -16,22 +16,22 @@ class Brackets(NamedTuple):
     """The brackets outside the strings of some text that begins between two events."""
 
     position: Array
-    depth: Array  # after each one
+    depth: Array  # the nesting depth after each bracket
 
     @property
     def starts_of_events(self) -> Array:
-        """The position of each object that lies directly in the list."""
+        """The position of each object that lies directly in the list of events."""
         depth_before = np.append(0, self.depth[:-1])[: len(self.depth)]
         return np.asarray(self.position[depth_before == 0])
 
     @property
     def ends_of_events(self) -> Array:
-        """The position after each of those objects."""
+        """The position just after each object that lies directly in the list of events."""
         return np.asarray(self.position[self.depth == 0] + 1)
 
 
 def find_brackets(data: bytes) -> Brackets:
-    """Find the brackets that an even number of unescaped quotes precede."""
+    """Find the brackets outside strings: those that an even number of unescaped quotes precede."""
     if b"\\" in data:
         data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
     text = np.frombuffer(data, np.uint8)

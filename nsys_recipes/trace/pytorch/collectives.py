@@ -1,4 +1,4 @@
-"""What the arguments of PyTorch's collectives say of each call and of its process group."""
+"""Read each call's operation, size, peer and process group from PyTorch's arguments to it."""
 
 import re
 from typing import Any, NamedTuple
@@ -31,7 +31,7 @@ _INT64_LIMIT = 2**63
 
 
 class Arguments(NamedTuple):
-    """Of one call, as text. What was not recorded is empty."""
+    """The arguments of one collective call, as text. What was not recorded is empty."""
 
     collective: str
     group_name: str
@@ -58,7 +58,7 @@ class Described(NamedTuple):
 
 
 def whole_number(value: Any, absent: int = NONE) -> int:
-    """A number of 0 or more, which tools write as 3, 3.0 or "3"."""
+    """Read a number of 0 or more, which tools write as 3, 3.0 or "3". Else return `absent`."""
     if type(value) is int:
         return value if 0 <= value < _INT64_LIMIT else absent
     found = re.fullmatch(r"([0-9]{1,19})(\.0*)?", str(value))
@@ -68,12 +68,15 @@ def whole_number(value: Any, absent: int = NONE) -> int:
 
 
 def members_listed(ranks: object) -> tuple[int, ...]:
-    """From a list, or from its text, as calls and the headers of on-demand traces have it."""
+    """Read a group's ranks from a list, or from its text (in calls and on-demand headers)."""
     return tuple(map(int, re.findall("[0-9]+", str(ranks))))
 
 
 def _group(call: Arguments, configured: dict[str, Any], rank: int) -> Group:
-    """The header's `pg_config` goes before the call's own list. A long text is cut short."""
+    """Describe a call's process group, preferring the header's `pg_config` to the call's own list.
+
+    The profiler cuts a long list of ranks short, so one that does not match the size is dropped.
+    """
     members = members_listed(configured.get("ranks")) or members_listed(call.group_ranks)
     size = whole_number(configured.get("pg_size"), whole_number(call.group_size))
     key = re.sub(r"[^\w.-]", "_", f"pg{call.group_name}")
@@ -91,7 +94,10 @@ def _group(call: Arguments, configured: dict[str, Any], rank: int) -> Group:
 
 
 def _size_bytes(call: Arguments, op: Op, group_size: int) -> int:
-    """As NCCL counts it: per rank for a gather or scatter, per peer for an all-to-all."""
+    """Compute a call's bytes as NCCL counts them.
+
+    That is per rank for a gather or scatter, and per peer for an all-to-all.
+    """
     widths = (width for width, types in _TYPES_BY_BYTES.items() if re.fullmatch(types, call.dtype))
     width = next(widths, None)
     scatters = op in (Op.REDUCE_SCATTER, Op.SCATTER)
@@ -103,7 +109,10 @@ def _size_bytes(call: Arguments, op: Op, group_size: int) -> int:
 
 
 def describe(calls: list[Arguments], info: dict[str, Any]) -> tuple[Described, tuple[Group, ...]]:
-    """`info` is the header's `distributedInfo`. Returns the calls' meaning, and their groups."""
+    """Turn calls' arguments into columns, and list their process groups.
+
+    `info` is the header's `distributedInfo`.
+    """
     configured = {str(group.get("pg_name")): group for group in info.get("pg_config") or []}
     groups: list[Group] = []
     index_of: dict[str, int] = {}

@@ -31,7 +31,7 @@ _WHOLE_NUMBER = re.compile(rb'"?(-?[0-9]{1,18})(\.0*)?"?')
 _DIGITS = 10
 
 # NumPy is faster on a part of the text that stays in a core's cache.
-_BLOCK_BYTES = 2**18
+_SLICE_BYTES = 2**18
 
 
 def _cut(text: Array, edges: Array) -> pa.Array:
@@ -65,11 +65,11 @@ class Events:
     """Some events of a trace, in the file's order. A column is only made when it is asked for."""
 
     descriptions: list[Description]
-    description: Array  # each event's index into those
+    description: Array  # each event's index into `descriptions`
     text: Array
     position: Array  # of each event in the text
     template: Array  # each event's index into the last axis of `offsets`
-    offsets: Array  # by key, start or end, and template
+    offsets: Array  # where values lie within an event; indexed by key, start or end, and template
 
     def __len__(self) -> int:
         return len(self.position)
@@ -113,11 +113,11 @@ def _scan(text: Array) -> tuple[Array, Array]:
     """Return the text with each digit made a 9, and the positions of its opening braces."""
     masked = np.empty_like(text)
     braces = []
-    for first in range(0, len(text), _BLOCK_BYTES):
-        block = text[first : first + _BLOCK_BYTES]
-        is_digit = block - ord("0") < _DIGITS  # what is below the digits wraps around
-        np.maximum(block, is_digit.view(np.uint8) * ord("9"), out=masked[first:][:_BLOCK_BYTES])
-        braces.append(first + np.flatnonzero(block == ord("{")))
+    for first in range(0, len(text), _SLICE_BYTES):
+        part = text[first : first + _SLICE_BYTES]
+        is_digit = part - ord("0") < _DIGITS  # what is below the digits wraps around
+        np.maximum(part, is_digit.view(np.uint8) * ord("9"), out=masked[first:][:_SLICE_BYTES])
+        braces.append(first + np.flatnonzero(part == ord("{")))
     return masked, np.concatenate(braces)
 
 
@@ -130,7 +130,10 @@ def _likely_starts(text: Array, braces: Array) -> Array:
 
 
 def _describe(text: Array, edges: Array, stencils: pa.Array) -> tuple[list[Description], Array]:
-    """Return the distinct descriptions, and each event's index. `stencils` has one for each."""
+    """Return the distinct descriptions, and each event's index into them.
+
+    `stencils` has each event's `Template.stencil`, which strikes out its times and counters.
+    """
     stencilled = np.frombuffer(stencils.buffers()[2], np.uint8)[: len(text)]
     np.maximum(stencilled, text, out=stencilled)
     encoded = _cut(stencilled, edges).dictionary_encode()
@@ -139,7 +142,10 @@ def _describe(text: Array, edges: Array, stencils: pa.Array) -> tuple[list[Descr
 
 
 def _events_at(starts: Array, text: Array, masked: Array) -> Events:
-    """Raise ValueError unless an event is at each of `starts`, and nothing else is in the text."""
+    """Decode the events that begin at `starts`. `masked` is the text with each digit made a 9.
+
+    Raises ValueError unless an event is at each of `starts`, and nothing else is in the text.
+    """
     if not len(starts) or text[: starts[0]].tobytes().strip() not in (b"", b","):
         raise ValueError("these are no events")
     text, masked = text[starts[0] :], masked[starts[0] :]

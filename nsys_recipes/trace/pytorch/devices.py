@@ -6,11 +6,14 @@ from ..model import NEVER, Gpu, MemoryEvents, unrecorded
 from .collectives import whole_number
 from .events import Recorded
 
-_CUDA = 1  # of `Device Type`; ROCm's GPUs have it too
+_CUDA = 1  # the `Device Type` of a GPU; ROCm's GPUs have it too
 
 
 def gpu_of(recorded: Recorded, device: int) -> Gpu:
-    """From the header. Profilers on ROCm can number a GPU otherwise there, so any alike will do."""
+    """Describe a GPU from the trace's header.
+
+    Profilers on ROCm can number the GPUs differently there, so if all are alike, any will do.
+    """
     listed = recorded.header.get("deviceProperties")
     gpus = {
         whole_number(each.get("id")): Gpu(
@@ -26,7 +29,10 @@ def gpu_of(recorded: Recorded, device: int) -> Gpu:
 
 
 def memory_of(recorded: Recorded, device: int) -> MemoryEvents:
-    """Each event has the totals after it. A first row is added for the totals before them all."""
+    """Return the allocator's memory on one GPU over time.
+
+    Each event has the totals after it. A first row is added for the totals before them all.
+    """
     table = recorded.memory
     on_a_gpu = (table["Device Type"] == _CUDA) & (table["start"] > NEVER)
     on_a_gpu &= table["Total Reserved"] > 0  # the first profilers wrote no totals

@@ -69,7 +69,7 @@ class Recorded(NamedTuple):
 
 
 class _Codes(Generic[Value]):
-    """Numbers distinct values in the order in which they appear."""
+    """A numbering of distinct values, in the order in which they appear."""
 
     def __init__(self) -> None:
         self._code_of: dict[Value, int] = {}
@@ -88,7 +88,7 @@ class _Batch(NamedTuple):
 
     descriptions: list[Description]
     tables: dict[Table, Rows]  # with `description`, the times and the counters
-    first_ns: int  # leaving out times of 0
+    first_ns: int  # the earliest start, leaving out times of 0
     has_time_zero: bool
 
 
@@ -131,7 +131,7 @@ def _digest(events: Events) -> _Batch:
 
 
 class _Collector:
-    """Takes the batches of a file, and gives the tables of `Recorded` at the end."""
+    """A collector of a file's batches, which gives the tables of `Recorded` at the end."""
 
     def __init__(self) -> None:
         self.names = _Codes[str]()

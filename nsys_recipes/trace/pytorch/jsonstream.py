@@ -1,8 +1,8 @@
 """Read a trace's JSON a few megabytes at a time, so that its size does not matter.
 
-The quick way cuts the text where an event seems to end, and has the pieces decoded, on any number
-of threads. A piece that begins between two events and proves valid also ends between two. From the
-first that does not, the careful way counts every bracket, and `salvage` drops what is malformed.
+The quick way cuts the text where an event seems to end, and decodes the pieces on any number of
+threads. A piece that begins between two events and proves valid also ends between two. From the
+first invalid piece on, the careful way counts every bracket, and `salvage` drops what is malformed.
 """
 
 import gzip
@@ -35,7 +35,10 @@ _REMEDY = "Export the trace again."
 
 
 class EventStream(Generic[Digest]):
-    """A digest of each batch of `traceEvents`. After the last, `header` holds the other keys."""
+    """A stream of what `digest` makes of each batch of a file's `traceEvents`.
+
+    After the last batch, `header` holds the file's other keys.
+    """
 
     def __init__(self, path: Path, digest: Callable[[Events], Digest], threads: int) -> None:
         self.header: dict[str, Any] = {}
@@ -66,7 +69,7 @@ class EventStream(Generic[Digest]):
             raise Unreadable(f"it is not valid JSON ({cause}). {_REMEDY}") from None
 
     def _read_more(self) -> bool:
-        """False at the end of the file."""
+        """Add the next chunk to the unparsed text. Returns False at the end of the file."""
         chunk = next(self._chunks, None)
         if chunk is None:
             return False
@@ -85,7 +88,7 @@ class EventStream(Generic[Digest]):
         return taken
 
     def _skip_to_events(self) -> bytes:
-        """Returns the text up to and with the bracket that opens the list."""
+        """Take and return the text up to and including the bracket that opens `traceEvents`."""
         while not (opening := _EVENTS_OPEN.search(self._unparsed)):
             if not self._read_more():
                 raise Unreadable(
@@ -94,7 +97,10 @@ class EventStream(Generic[Digest]):
         return self._take(opening.end())
 
     def _pieces(self, given_out: deque[bytes]) -> Iterator[bytes]:
-        """Each ends where an event seems to. If none does for long, there are no more."""
+        """Yield pieces of text that end where an event seems to, and add each to `given_out`.
+
+        It stops early if no event seems to end for more than a chunk.
+        """
         first, self._unparsed = self._unparsed, b""
         for chunk in chain([first], self._chunks):
             found = _UP_TO_LAST_EVENT.match(chunk)
@@ -111,16 +117,16 @@ class EventStream(Generic[Digest]):
     def _digest_of(self, items: bytes) -> Digest:
         return self._digest(decode(items))
 
-    def _digest_if_sound(self, piece: bytes) -> Digest | None:
+    def _digest_if_valid(self, piece: bytes) -> Digest | None:
         with suppress(*_MALFORMED):
             return self._digest_of(piece)
         return None
 
     def _quickly(self) -> Iterator[Digest]:
-        """What is not digested is put back, to be read again."""
+        """Digest pieces on threads until one is invalid. The rest is put back, to be read again."""
         given_out: deque[bytes] = deque()
         pieces = self._pieces(given_out)
-        with closing(in_threads(self._digest_if_sound, pieces, self._threads)) as digests:
+        with closing(in_threads(self._digest_if_valid, pieces, self._threads)) as digests:
             for digest in digests:
                 if digest is None:
                     break
@@ -130,7 +136,7 @@ class EventStream(Generic[Digest]):
         self._chunks = chain(ahead, self._chunks)
 
     def _whole_events(self) -> tuple[Digest | None, bool]:
-        """Take those that have been read, if any. The second value says whether the list ends."""
+        """Digest the whole events in the unparsed text, if any, and say whether the list ends."""
         brackets = find_brackets(self._unparsed)
         list_ends = brackets.position[brackets.depth < 0]
         cut = int(list_ends[0] if len(list_ends) else brackets.ends_of_events.max(initial=0))
@@ -140,8 +146,8 @@ class EventStream(Generic[Digest]):
         self._take(cut)
         return batch, bool(len(list_ends))
 
-    def _sound_events(self, is_the_rest: bool) -> Digest | None:
-        """The slow way, for text in which something is malformed."""
+    def _valid_events(self, is_the_rest: bool) -> Digest | None:
+        """Digest the valid events in the unparsed text, slowly, and count the malformed ones."""
         events, malformed, length = sort_out(self._unparsed, is_the_rest)
         if self.skipped:
             self.skipped = self.skipped._replace(events=self.skipped.events + len(malformed))
@@ -166,7 +172,7 @@ class EventStream(Generic[Digest]):
                 failure = error
             is_stuck = not ends_list and len(self._unparsed) == length
             if is_stuck and (failure or length > CHUNK_BYTES or not has_more):
-                batch = self._sound_events(is_the_rest=not has_more)
+                batch = self._valid_events(is_the_rest=not has_more)
             if batch is not None:
                 yield batch
             if ends_list:

@@ -1,4 +1,4 @@
-"""SGLang's merged trace: all ranks' events in one file, under the first rank's header.
+"""Split SGLang's merged trace, which has all ranks' events under the first rank's header.
 
 Each event's pid is a text such as "[TP01-PP00] 4711". All else, correlation IDs too, stays as each
 rank wrote it, so the ranks are told apart before anything is linked.
@@ -11,26 +11,32 @@ from typing import Any
 from .collectives import members_listed, whole_number
 from .events import Recorded
 
-_PLACE = re.compile("(TP|DP|PP)([0-9]{1,6})")
+_COORDINATE = re.compile("(TP|DP|PP)([0-9]{1,6})")
 
 
 def _rank_numbers(labels: list[str]) -> list[int]:
-    """TP varies fastest, then PP. DP only adds ranks where it does not just divide those of TP."""
-    places = [{axis: int(place) for axis, place in _PLACE.findall(label)} for label in labels]
+    """Compute each rank's number from its label, such as "[TP01-PP00]".
+
+    TP varies fastest, then PP. DP only adds ranks where it does not just divide those of TP.
+    """
+    coordinates = [
+        {axis: int(index) for axis, index in _COORDINATE.findall(label)} for label in labels
+    ]
     numbers, stride = [0] * len(labels), 1
     for axis in ("TP", "PP", "DP"):
         if axis == "DP" and len(set(numbers)) == len(numbers):
             break
-        along = [place.get(axis, 0) for place in places]
-        numbers = [number + stride * place for number, place in zip(numbers, along)]
+        along = [of_rank.get(axis, 0) for of_rank in coordinates]
+        numbers = [number + stride * index for number, index in zip(numbers, along)]
         stride *= max(along) + 1
     return numbers
 
 
 def _header_of(rank: int, header: dict[str, Any], ranks: int) -> dict[str, Any]:
-    """Without what only holds for the first rank: its host, and the groups that this one is not in.
+    """Adapt the first rank's header to any rank: drop the hostname, and groups that it is not in.
 
-    Each replica of DP is a job of its own to PyTorch, so then its groups count other ranks.
+    Each replica of DP is a job of its own to PyTorch. The header's groups then number the ranks
+    differently, so all of them are dropped.
     """
     info = header.get("distributedInfo") or {}
     is_one_job = whole_number(info.get("world_size"), ranks) >= ranks
@@ -46,7 +52,7 @@ def _header_of(rank: int, header: dict[str, Any], ranks: int) -> dict[str, Any]:
 
 
 def by_rank(recorded: Recorded) -> Iterator[tuple[str, Recorded]]:
-    """Each rank's label and events. A file that was not merged is one part, with an empty label."""
+    """Yield each rank's label and events. An unmerged file is one part, with an empty label."""
     labels = sorted(filter(None, recorded.labels))
     if not labels:
         yield "", recorded

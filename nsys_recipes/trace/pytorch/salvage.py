@@ -23,7 +23,7 @@ _LATEST_MICROSECONDS = 2**62 / 1000
 
 
 class Sorted(NamedTuple):
-    """What became of the first `length` bytes."""
+    """The valid and the malformed events in the first `length` bytes of a text."""
 
     events: list[bytes]
     malformed: list[int]  # where each begins
@@ -31,7 +31,7 @@ class Sorted(NamedTuple):
 
 
 def parse_header(text: bytes) -> Any:
-    """The keys around the events. On Windows, PyTorch writes the trace's path without escapes."""
+    """Parse the JSON around the events. On Windows, PyTorch writes the trace's path unescaped."""
     try:
         return json.loads(text, strict=False)
     except json.JSONDecodeError:
@@ -45,7 +45,7 @@ def _is_time(value: Any) -> bool:
         return False
 
 
-def _is_sound(event: Any) -> bool:
+def _is_valid(event: Any) -> bool:
     if not isinstance(event, dict):
         return False
     has_times = _is_time(event.get("ts")) and _is_time(event.get("dur"))
@@ -53,7 +53,7 @@ def _is_sound(event: Any) -> bool:
 
 
 def _end_of_list(data: bytes, text: str) -> int | None:
-    """The first bracket from which on the text is the rest of a file."""
+    """Find the bracket that closes the events: the first from which the rest parses as a header."""
     for found in _MAY_END_THE_LIST.finditer(text):
         with suppress(ValueError, RecursionError):
             parse_header(b'{"traceEvents": [' + data[found.end() :])
@@ -62,27 +62,31 @@ def _end_of_list(data: bytes, text: str) -> int | None:
 
 
 def sort_out(data: bytes, is_the_rest: bool) -> Sorted:
-    """`data` begins between two events. Its last may be unfinished, unless the file ends here."""
-    text = data.decode("latin-1")  # so that places in it count bytes
+    """Separate the valid events of a text from the malformed ones.
+
+    `data` begins between two events. Its last event may be unfinished and is then left for later,
+    unless `is_the_rest` says that the file ends here.
+    """
+    text = data.decode("latin-1")  # so that positions in it count bytes
     starts = [found.end() for found in _NEXT_EVENT.finditer(text)]
     if is_the_rest and (end := _end_of_list(data, text)):
         starts = [start for start in starts if start < end] + [end]
 
-    events, malformed, place = [], [], 0
-    while starts and (found := _AFTER_COMMAS.search(text, place)):
-        place = found.start()
-        if place >= starts[-1] or text[place] == "]":
+    events, malformed, position = [], [], 0
+    while starts and (found := _AFTER_COMMAS.search(text, position)):
+        position = found.start()
+        if position >= starts[-1] or text[position] == "]":
             break
-        following = starts[bisect_right(starts, place)]
+        following = starts[bisect_right(starts, position)]
         try:
-            event, length = _DECODER.raw_decode(text[place : following + _LOOK_AHEAD])
+            event, length = _DECODER.raw_decode(text[position : following + _LOOK_AHEAD])
         except (ValueError, RecursionError):
             if not is_the_rest and following + _LOOK_AHEAD > len(text):
                 break  # it may only be unfinished
-            event, length = None, following - place
-        if _is_sound(event):
-            events.append(data[place : place + length])
+            event, length = None, following - position
+        if _is_valid(event):
+            events.append(data[position : position + length])
         else:
-            malformed.append(place)
-        place += length
-    return Sorted(events, malformed, place)
+            malformed.append(position)
+        position += length
+    return Sorted(events, malformed, position)

@@ -1,4 +1,4 @@
-"""The text of a trace, a few megabytes at a time, and what its beginning tells."""
+"""Read a trace's text a few megabytes at a time, and recognise a file by its beginning."""
 
 import codecs
 import gzip
@@ -35,7 +35,7 @@ _ZSTD_ERRORS = re.compile("ZSTD|Truncated compressed")
 
 
 class _Zstd:
-    """Fails as gzip does. Arrow's errors are OSErrors, which would pass for the disk's."""
+    """A zstd stream that fails as gzip does, since Arrow's OSErrors would pass for the disk's."""
 
     def __init__(self, file: BufferedReader) -> None:
         self._stream = pa.CompressedInputStream(file, "zstd")
@@ -57,7 +57,10 @@ def _decompressed(file: BufferedReader) -> Any:
 
 
 def chunks_of(path: Path, size: int | None = None) -> Generator[bytes, None, None]:
-    """The text as UTF-8, whatever its compression and byte-order mark. `size` is of the first."""
+    """Yield a file's text in chunks of UTF-8, whatever its compression and byte-order mark.
+
+    `size` is that of the first chunk.
+    """
     with path.open("rb") as file:
         stream = _decompressed(file)
         data = stream.read(size or CHUNK_BYTES)
@@ -88,7 +91,7 @@ def line_at(path: Path, position: int) -> int:
 
 
 def _head(path: Path, size: int | None = None) -> bytes | None:
-    """None if it cannot be read."""
+    """Return the first chunk of a file's text, or None if it cannot be read."""
     try:
         with closing(chunks_of(path, size)) as chunks:
             return next(chunks, b"")
@@ -97,12 +100,15 @@ def _head(path: Path, size: int | None = None) -> bytes | None:
 
 
 def is_our_own(path: Path) -> bool:
-    """Whether --perfetto wrote it."""
+    """Say whether a file is the timeline that --perfetto writes."""
     return (_head(path, _OPENING_BYTES) or b"").startswith(OWN_TRACE_OPENING)
 
 
 def looks_like_trace(path: Path) -> bool:
-    """Judged by its first chunk. A damaged archive is taken for one, so that it gets reported."""
+    """Say whether a file's first chunk looks like a PyTorch trace.
+
+    A damaged compressed file is taken for one, so that it gets reported.
+    """
     head = _head(path)
     if head is None:
         return path.name.lower().endswith(COMPRESSED_ENDINGS)
@@ -114,5 +120,5 @@ def looks_like_trace(path: Path) -> bool:
 
 
 def has_rank_labels(path: Path) -> bool:
-    """Whether SGLang merged it."""
+    """Say whether a file's pids carry rank labels, as those of SGLang's merged trace do."""
     return bool(_LABELLED_PID.search(_head(path) or b""))

@@ -1,4 +1,4 @@
-"""Traces from the events of a PyTorch profiler's file: one for each GPU."""
+"""Build the traces of a PyTorch profiler's file: one for each GPU."""
 
 import re
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ _COPY_KINDS = {
 
 
 def read_traces(path: Path, threads: int = 1) -> Iterator[Trace]:
-    """Those of one process, or in a merged file, of each in turn."""
+    """Yield the traces of the file's process, or in a merged file, of each process in turn."""
     recorded = read_events(path, threads)
     kernels = int(has_valid_times(recorded.kernels["start"], recorded.kernels["end"]).sum())
     if recorded.skipped and not kernels:
@@ -60,7 +60,10 @@ def read_traces(path: Path, threads: int = 1) -> Iterator[Trace]:
 
 
 def _of_process(recorded: Recorded, label: str) -> Iterator[Trace]:
-    """Ordered by GPU. The host's ranges and calls are the same in all."""
+    """Yield one process's traces, ordered by GPU.
+
+    The host's ranges and calls are the same in all.
+    """
     is_valid = has_valid_times(recorded.kernels["start"], recorded.kernels["end"])
     if not is_valid.any():
         return
@@ -124,7 +127,7 @@ def _of_process(recorded: Recorded, label: str) -> Iterator[Trace]:
 
 
 def _unanswered(recorded: Recorded, is_valid: Array) -> Launches:
-    """The launches that have no kernel with sound times on any GPU."""
+    """Find the launches that have no kernel with valid times on any GPU."""
     calls = recorded.launches
 
     def is_named(pattern: str) -> Array:
@@ -141,7 +144,7 @@ def _unanswered(recorded: Recorded, is_valid: Array) -> Launches:
 
 
 class _Launched(NamedTuple):
-    """For each piece of work, the call that launched it."""
+    """The call that launched each kernel or copy, as columns."""
 
     time: Array
     thread: Array
@@ -149,18 +152,18 @@ class _Launched(NamedTuple):
 
 
 def _launches_of(recorded: Recorded, correlation: Array) -> _Launched:
-    """That is the earliest call with the work's correlation ID."""
+    """Find the launch of each kernel or copy: the earliest call with its correlation ID."""
     launches = recorded.launches
     order = np.lexsort((launches["start"], launches["correlation"]))
-    place = np.searchsorted(launches["correlation"][order], correlation)
+    index = np.searchsorted(launches["correlation"][order], correlation)
 
     def at_launch(column: Array, absent: int) -> Array:
-        """A launch's value for each. One more row at the end stands for "none"."""
-        return np.asarray(np.append(column[order], absent)[place])
+        """Return a column's value at each launch. One more row at the end stands for "none"."""
+        return np.asarray(np.append(column[order], absent)[index])
 
     has_launch = at_launch(launches["correlation"], NONE) == correlation
     has_launch &= correlation != 0
-    place[~has_launch] = len(order)
+    index[~has_launch] = len(order)
     launches_graph = which_names(recorded.names, lambda name: "GraphLaunch" in name)
     return _Launched(
         time=at_launch(launches["start"], NEVER),
@@ -170,18 +173,18 @@ def _launches_of(recorded: Recorded, correlation: Array) -> _Launched:
 
 
 def _launched_kernels(recorded: Recorded, described: Described) -> Kernels:
-    """The kernels of all GPUs, in the file's order.
+    """Return the kernels of all GPUs with their launches, in the file's order.
 
-    When a kernel of a graph was captured is not recorded.
+    The profiler does not record when a graph's kernel was captured.
     """
     kernels = recorded.kernels
     launch, thread, is_of_graph = _launches_of(recorded, kernels["correlation"])
     issued = np.where(is_of_graph, NEVER, launch)
 
-    # A kernel that carries its call's arguments needs a moment at which to meet that call.
-    needs_moment = (described.op[kernels["call"]] != Op.UNKNOWN) & (issued == NEVER)
-    issued[needs_moment] = kernels["start"][needs_moment]
-    thread[needs_moment] = _STAND_IN_THREAD
+    # A kernel that carries its call's arguments needs a time by which to match it to that call.
+    needs_time = (described.op[kernels["call"]] != Op.UNKNOWN) & (issued == NEVER)
+    issued[needs_time] = kernels["start"][needs_time]
+    thread[needs_time] = _STAND_IN_THREAD
     return Kernels(
         start=kernels["start"],
         end=kernels["end"],
@@ -195,9 +198,9 @@ def _launched_kernels(recorded: Recorded, described: Described) -> Kernels:
 
 
 def _calls(recorded: Recorded, kernels: Kernels, described: Described) -> Calls:
-    """Arguments stand on an operator, on its kernel, or on both.
+    """Build the NCCL calls from the arguments recorded on an operator, on its kernel, or on both.
 
-    Those on a kernel become a call that lasts one nanosecond, at the moment of its launch.
+    Those on a kernel become a call that lasts one nanosecond, at the time of its launch.
     """
 
     def those_described(start: Array, end: Array, thread: Array, events: Rows) -> Calls:

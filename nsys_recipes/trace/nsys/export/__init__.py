@@ -1,1 +1,1 @@
-"""Having nsys export a report, and reading the tables of an export."""
+"""Have nsys export a report, and read the tables of an export."""

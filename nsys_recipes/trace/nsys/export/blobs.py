@@ -35,7 +35,7 @@ _Row = dict[str, Any]
 
 
 class _NotPlain(Exception):
-    """A payload is no flat record of integers, or is not laid out as expected."""
+    """The error for a payload that is no flat record of integers, or has an unexpected layout."""
 
 
 def _read(path: Path) -> pa.Table:

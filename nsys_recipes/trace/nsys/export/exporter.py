@@ -20,7 +20,7 @@ _SAYS_NEWER = re.compile(
     "libprotobuf|missing required fields|newer version|[Vv]ersion of .* is newer"
 )
 
-# nsys does not always say that the disk is full. With less than a few blocks free, it is.
+# nsys does not always say that the disk is full. With less than this free, it is.
 _LEAST_FREE_BYTES = 2**16
 
 # How much of nsys's last line of output is quoted to the user.
@@ -32,7 +32,7 @@ _SHELLS_ADD = 128  # to a signal's number, for an exit status
 
 
 def _killed_by(status: int) -> str | None:
-    """The signal, whether it hit our child or the nsys that a script ran."""
+    """Name the outside signal that killed our child, or the nsys that a script ran, if any did."""
     number = -status if status < 0 else status - _SHELLS_ADD
     return next((name for name in _KILLS if getattr(signal, name, None) == number), None)
 
@@ -46,16 +46,22 @@ class Exporter(NamedTuple):
 
     @classmethod
     def first_of(cls, candidates: list[Path]) -> "Exporter | None":
-        """The first that runs. Its help is asked, as that is surer than its version number."""
-        for place, nsys in enumerate(candidates):
+        """Make an exporter of the first nsys that runs, or return None.
+
+        Its help text tells what it can do, which is surer than its version number.
+        """
+        for index, nsys in enumerate(candidates):
             manual = ask(nsys, "export", "--help")
             if "--type" in manual:
-                return cls(nsys, "--include-json" in manual, tuple(candidates[place + 1 :]))
+                return cls(nsys, "--include-json" in manual, tuple(candidates[index + 1 :]))
         return None
 
     @contextmanager
     def export(self, report: Path, folder: Path) -> Iterator[Path]:
-        """The path of an export in the folder, which goes even if this process is killed."""
+        """Export a report into `folder`, and yield the export's path.
+
+        The folder is removed afterwards, even if this process is killed.
+        """
         with Keeper(folder) as keeper:
             try:
                 target = self._write(report, folder / "export", keeper)
@@ -66,13 +72,19 @@ class Exporter(NamedTuple):
             yield target
 
     def _newest_other(self) -> "Exporter | None":
-        """If that is newer than this one. It can open all that the rest can."""
+        """Return the newest other nsys, if it is newer than this.
+
+        It opens all that the rest can.
+        """
         versions = {nsys: numbers(nsys_version(nsys)) for nsys in (self.nsys, *self.others)}
         newest = max(versions, key=versions.__getitem__)
         return None if newest == self.nsys else self.first_of([newest])
 
     def _write(self, report: Path, target: Path, keeper: Keeper) -> Path:
-        """Parquet is faster to write and to read, but older exporters leave tables out of it."""
+        """Export a report as Parquet if this nsys can export payloads, and else as SQLite.
+
+        Parquet is faster to write and to read, but older exporters leave tables out of it.
+        """
         if not self.payloads:
             return self._run(report, target, keeper, ["--type=sqlite"], TABLES)
         with_blobs = ["--type=parquetdir", "--include-blobs=true"]

@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-# Each line on its input is the PID of the nsys that now runs, or 0 for none. It is given as text,
-# as a Dask worker has no file of this package.
+# The keeper's code. Each line on its input is the PID of the nsys that now runs, or 0 for none. The
+# code is passed as text, as a Dask worker has no file of this package.
 _PROGRAM = """
 import os, shutil, signal, sys, time
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -31,7 +31,7 @@ for attempt in range(50):  # a dying nsys can still hold or make a file
     time.sleep(0.1)
 """
 
-# Signals for the owner's terminal or process group must not reach it.
+# Signals for the owner's terminal or process group must not reach the keeper, nor nsys.
 _APART: dict[str, Any] = {
     "start_new_session": True,
     "creationflags": getattr(subprocess, "CREATE_NO_WINDOW", 0),
@@ -39,7 +39,7 @@ _APART: dict[str, Any] = {
 
 
 def _stop(process: subprocess.Popen[str]) -> None:
-    """With all that it started: it may be a script around nsys."""
+    """Kill a process and, except on Windows, its children: it may be a script around nsys."""
     with suppress(OSError):
         if sys.platform == "win32":
             process.kill()
@@ -48,7 +48,7 @@ def _stop(process: subprocess.Popen[str]) -> None:
 
 
 class Keeper:
-    """Use it in a `with` block, for as long as the folder holds an export."""
+    """The owner's handle to a keeper. Use it in a `with` block while the folder holds an export."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -66,7 +66,7 @@ class Keeper:
             self._process.stdin.write(b"%d\n" % pid)
 
     def run(self, command: list[str]) -> tuple[int, str]:
-        """Run it in the folder. Returns its exit status and all that it printed."""
+        """Run a command in the folder, and return its exit status and all that it printed."""
         with subprocess.Popen(
             command,
             cwd=self._folder,

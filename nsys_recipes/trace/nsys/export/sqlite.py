@@ -25,7 +25,7 @@ _ADBC_OPTIONS = {"adbc.sqlite.query.batch_rows": "8192"}
 
 
 class _Batch(NamedTuple):
-    """The rows between two IDs."""
+    """The rows of a table from one rowid to another, both included."""
 
     table: str
     first: int
@@ -37,15 +37,18 @@ class _Batch(NamedTuple):
 
 
 def _read_only_address(path: Path) -> str:
-    """Without `mode`, SQLite makes a missing file, and without `immutable`, a lock or a journal."""
+    """Make the URI that opens a database without writing anything.
+
+    Without `mode`, SQLite makes a missing file, and without `immutable`, a lock or a journal.
+    """
     address = path.absolute().as_uri()
-    if not address.startswith("file:///"):  # a Windows share, whose host it wants in the path
+    if not address.startswith("file:///"):  # a Windows share, whose server SQLite wants in the path
         address = address.replace("file://", "file:////", 1)
     return f"{address}?mode=ro&immutable=1"
 
 
 class Database:
-    """Each query has a connection of its own, as threads would take turns on a shared one."""
+    """A read-only SQLite file. Each query connects anew, as threads would take turns otherwise."""
 
     def __init__(self, path: Path, threads: int) -> None:
         self._address = _read_only_address(path)
@@ -77,21 +80,21 @@ class Database:
         return [column[0].as_py() for column in self._query(query).columns]
 
     def columns(self, table: str) -> list[str]:
-        """Empty if there is no such table."""
+        """List a table's columns, or none if there is no such table."""
         if table not in self._columns:
             described = self._query(f"SELECT name FROM pragma_table_info('{table}')")
             self._columns[table] = described["name"].to_pylist()
         return self._columns[table]
 
     def count(self, table: str) -> int:
-        """Counting reads the whole table, so it is done once."""
+        """Count a table's rows. That reads the whole table, so the count is remembered."""
         if table not in self._counts:
             exists = bool(self.columns(table))
             self._counts[table] = exists and self._one_row(f'SELECT count(*) FROM "{table}"')[0]
         return int(self._counts[table])
 
     def _batches(self, table: str) -> list[_Batch]:
-        """Equal parts of the range of its rows' IDs."""
+        """Cut the range of a table's rowids into equal batches."""
         parts = math.ceil(self.count(table) / _BATCH_ROWS)
         if not parts:
             return []
@@ -106,7 +109,7 @@ class Database:
         return [values.to_numpy() for values in self._query(batch.query(cells)).columns]
 
     def integers(self, table: str, columns: list[str]) -> Iterator[list[Array]]:
-        """Batches of columns that exist, with NEVER for null."""
+        """Yield existing columns as integers, a batch of rows at a time, with NEVER for null."""
         read = partial(self._integers, columns)
         batches = self._batches(table)
         # Some callers only want the first, so no thread reads ahead of that.
@@ -116,12 +119,15 @@ class Database:
                 yield arrays
 
     def _text(self, column: str, batch: _Batch) -> pa.Array:
-        """A made-up first row tells ADBC the type, however many nulls follow."""
+        """Read one batch of a column as bytes.
+
+        A made-up first row tells ADBC the type, however many nulls follow.
+        """
         query = batch.query(f'CAST("{column}" AS BLOB)')
         table = self._query(f"SELECT x'00' UNION ALL SELECT * FROM ({query})")
         return table[0].cast(pa.large_binary()).combine_chunks()[1:]
 
     def text(self, table: str, column: str) -> pa.Array:
-        """A column that exists, as bytes."""
+        """Read an existing column whole, as bytes."""
         batches = in_threads(partial(self._text, column), self._batches(table), self._threads)
         return pa.concat_arrays([pa.array([], pa.large_binary()), *batches])

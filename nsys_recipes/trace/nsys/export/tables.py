@@ -16,7 +16,7 @@ from ....common.errors import Unreadable
 from ...model import NEVER
 from .sqlite import Database
 
-# All that we read. Exporting only these saves most of an export's time.
+# All the tables that we read. Exporting only these saves most of an export's time.
 TABLES = (
     KERNELS := "CUPTI_ACTIVITY_KIND_KERNEL",
     GRAPHS := "CUPTI_ACTIVITY_KIND_GRAPH_TRACE",
@@ -46,33 +46,34 @@ _TIME_COLUMNS = ("start", "end")
 
 
 class Tables(ABC):
-    """A table or column that is absent reads as empty or null, and a null integer as NEVER.
+    """The tables of one export, read in the same way whatever their format.
 
-    That hides the differences between the schemas of nsys's versions.
+    A table or column that is absent reads as empty or null, and a null integer as NEVER. That hides
+    the differences between the schemas of nsys's versions.
     """
 
     def __init__(self) -> None:
-        self.shift_ns = 0  # is taken off all times
+        self.shift_ns = 0  # subtracted from all times as they are read
         self._pairs: dict[str, list[tuple[str, str]]] = {}
 
     @abstractmethod
     def columns(self, table: str) -> list[str]:
-        """The names of a table's columns."""
+        """List the names of a table's columns."""
 
     @abstractmethod
     def count(self, table: str) -> int:
-        """The number of a table's rows."""
+        """Count a table's rows."""
 
     @abstractmethod
     def _integers(self, table: str, columns: list[str]) -> Iterator[list[Array]]:
-        """Batches of columns that exist."""
+        """Yield existing columns as integers, a batch of rows at a time."""
 
     @abstractmethod
     def _text(self, table: str, column: str) -> pa.Array:
-        """A column that exists, as bytes."""
+        """Read an existing column whole, as bytes."""
 
     def batches(self, table: str, columns: Sequence[str]) -> Iterator[Rows]:
-        """Columns of integers, a batch of rows at a time."""
+        """Yield columns of integers, a batch of rows at a time."""
         existing = self.columns(table)
         present = [column for column in columns if column in existing]
         if not present:
@@ -85,25 +86,25 @@ class Tables(ABC):
             yield rows
 
     def integers(self, table: str, columns: Sequence[str]) -> Rows:
-        """Columns of integers, whole."""
+        """Read whole columns of integers."""
         batches = list(self.batches(table, columns))
         if not batches:
             return dict.fromkeys(columns, np.zeros(0, np.int64))
         return {column: np.concatenate([batch[column] for batch in batches]) for column in columns}
 
     def text(self, table: str, column: str) -> pa.Array:
-        """A column of text. Applications put arbitrary bytes into names; those are replaced."""
+        """Read a column of text. Bytes that are not UTF-8, which names can hold, are replaced."""
         if column not in self.columns(table):
             return pa.nulls(self.count(table), pa.large_string())
         raw = self._text(table, column)
         try:
             return raw.cast(pa.large_string())
         except pa.ArrowInvalid:
-            mended = [value and value.decode(errors="replace") for value in raw.to_pylist()]
-            return pa.array(mended, pa.large_string())
+            fixed = [value and value.decode(errors="replace") for value in raw.to_pylist()]
+            return pa.array(fixed, pa.large_string())
 
     def pairs(self, table: str, names: str, values: str = "") -> list[tuple[str, str]]:
-        """The rows of a name-and-value table that match two patterns."""
+        """List the rows of a name-and-value table whose name and value match these patterns."""
         if table not in self._pairs:
             columns = (self.text(table, column).to_pylist() for column in ("name", "value"))
             self._pairs[table] = [pair for pair in zip(*columns) if None not in pair]
@@ -123,7 +124,7 @@ class Strings:
         self._calls = dict(zip(ids, names))
 
     def __getitem__(self, ids: Array) -> pa.Array:
-        """Null for an ID that is not in the table."""
+        """Look up the string of each ID, with null for an ID that is not in the table."""
         if not len(ids):
             return self._values[:0]
         return self._values.take(pc.index_in(pa.array(ids, pa.int64()), value_set=self._ids))
@@ -159,7 +160,7 @@ def _as_integers(values: pa.Array) -> Array:
 
 
 class _Parquet(Tables):
-    """Arrow's threads are off throughout: the workers already use every core."""
+    """The tables of a Parquet folder. Arrow's threads are off, as the workers use every core."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
