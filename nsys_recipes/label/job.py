@@ -1,4 +1,4 @@
-"""The labelled trace of a whole job, as the coordinator holds it: with no row for each kernel."""
+"""The labels of a whole job, as the coordinating process holds them: with no per-kernel rows."""
 
 from dataclasses import dataclass
 
@@ -16,13 +16,16 @@ from .timeline.timeline import Timeline, build_timeline
 
 @dataclass(frozen=True, eq=False, repr=False)
 class JobLabels:
-    """All that was inferred of a job. It is cached, and no flag for time changes it."""
+    """All that was inferred about a job: its ranks, roles, matched calls and waits.
+
+    It is cached, and does not depend on the flags that choose a time window.
+    """
 
     job: Job
     roles: Roles
     matched: MatchedJob
     waits: Waits
-    notices: list[Notice]  # about its reports
+    notices: list[Notice]  # warnings about the job's reports
 
     @property
     def clocks(self) -> Clocks:
@@ -36,7 +39,7 @@ class JobLabels:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LabelledJob(JobLabels):
-    """What the analyses across ranks read: the labels, and each rank's window and steps."""
+    """A job's labels with each rank's window and steps, which the analyses across ranks read."""
 
     timeline: Timeline
 

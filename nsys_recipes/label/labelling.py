@@ -1,4 +1,4 @@
-"""Label a job: scan each report, and then settle what takes several ranks."""
+"""Label a job: scan each report alone, and then infer what needs several ranks together."""
 
 from functools import partial
 from typing import NamedTuple
@@ -42,7 +42,7 @@ def scan_job(
 ) -> tuple[Job, list[Notice]]:
     """Read the reports, and return their job with the warnings about them.
 
-    Those that cannot be read are left out. If none can, this raises RecipeError.
+    Reports that cannot be read are left out. If none can be read, this raises RecipeError.
     """
     reports = reports._replace(threads=executor.threads_for(len(sources)))
     scanned = executor.map(partial(_scan_report, reports, options, scratch), sources, "Reading")

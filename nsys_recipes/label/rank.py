@@ -24,25 +24,29 @@ from .work import LabelledWork
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LabelledRank(LabelledWork):
-    """What an analysis of one rank reads."""
+    """One rank's events with all their labels, which the analyses of one rank read."""
 
     window: RankWindow
     tree: RangeTree
     purposes: Purposes
-    calls: Waited  # the kernels that `communicates` marks, in the trace's order
+    calls: Waited  # a row for each communication kernel, in the trace's order
 
     @cached_property
     def launcher_calls(self) -> CudaCalls:
-        """The CUDA calls of the threads that feed the GPU. A watchdog's hold nothing up."""
+        """The CUDA calls of the threads that launch GPU work.
+
+        The calls of other threads, such as a watchdog, do not delay the GPU.
+        """
         trace = self.trace
         threads = [*pd.unique(trace.kernels.thread[~trace.kernels.in_graph])]
-        if len(trace.graphs) or not threads:  # who launches a graph is not kept
+        if len(trace.graphs) or not threads:  # the thread that launches a graph is not stored
             return trace.cuda_calls
         is_of_a_launcher = np.isin(trace.cuda_calls.thread, [*threads, self.tree.main_thread])
         return trace.cuda_calls.take(is_of_a_launcher)
 
 
 def _unchanged_trace(reports: Reports, address: Address) -> Trace:
+    """Open a rank's trace again, or raise RecipeError if it has changed since it was scanned."""
     try:
         trace = reports.trace(address.path, address.position)
         if trace.fingerprint == address.fingerprint:
@@ -62,9 +66,9 @@ class StoredRank(NamedTuple):
     window: RankWindow
     purposes: StoredPurposes
     calls: Stored[Waited]
-    communicators: list[str]  # by endpoint
-    roles: list[str]  # by endpoint
-    stream_labels: dict[int, str]  # from the flags
+    communicators: list[str]  # the name of each endpoint's communicator
+    roles: list[str]  # the role of each endpoint's communicator
+    stream_labels: dict[int, str]  # by stream, the label that a flag such as --tp-streams gives
 
     def _labels(self, kernels: Kernels, communicates: Array, calls: Waited) -> Array:
         """Give each kernel an index into LABELS: its communicator's role, or its stream's flag.

@@ -17,7 +17,8 @@ from .job import JobLabels
 
 _FILE = "labels.pickle"
 _PACKAGE = __name__.partition(".")[0]
-# By top-level package. NumPy's versions rebuild an array with different functions.
+# The names that may be loaded from other packages, by top-level package. NumPy's versions rebuild
+# an array with different functions.
 _ALLOWED_ELSEWHERE = {
     "builtins": {"dict"},
     "pathlib": {"PosixPath", "WindowsPath"},
@@ -26,7 +27,7 @@ _ALLOWED_ELSEWHERE = {
 
 
 def _without_folder(location: Location) -> tuple[Any, ...]:
-    """Keep only the file's name, as the folder is renamed when it is published."""
+    """Pickle a `Location` by its file's name alone, as the folder is renamed when published."""
     return Location, (os.path.basename(location.file), location.columns)
 
 
@@ -35,6 +36,8 @@ def _is_a_record(found: object) -> bool:
 
 
 class _LabelLoader(pickle.Unpickler):
+    """An unpickler that builds only allowed types, and points each `Location` into `folder`."""
+
     def __init__(self, file: BinaryIO, folder: Path) -> None:
         super().__init__(file)
         self._folder = str(folder)

@@ -15,7 +15,7 @@ UNMATCHED = -1
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LabelledWork:
-    """This much of a rank can also be read back from a bundle's table `events`.
+    """The part of a labelled rank that can also be read back from a bundle's table `events`.
 
     Times are the rank's own; adding `shift_ns` puts them on the timeline.
     """
@@ -23,14 +23,14 @@ class LabelledWork:
     number: int
     trace: Trace
     shift_ns: int
-    extent: Extent  # of its window
+    extent: Extent  # the start and end of the rank's window
     names: Names
-    communicates: Array  # for each kernel, whether its name says so
+    communicates: Array  # for each kernel, whether its name is that of a communication kernel
     label: Array  # for each kernel, what it counts as: an index into LABELS
     communicators: list[str]
     communicator: Array  # for each kernel that `communicates`, an index into `communicators`
-    wait_ns: Array  # for each kernel that `communicates`; or UNMATCHED
+    wait_ns: Array  # for each kernel that `communicates`, its wait for other ranks, or UNMATCHED
 
-    def in_own_time(self, moments: Array) -> Array:
-        """Convert moments on the timeline to the rank's own time, kept within its window."""
-        return np.asarray((moments - self.shift_ns).clip(*self.extent))
+    def in_own_time(self, times: Array) -> Array:
+        """Convert times on the timeline to the rank's own time, kept within its window."""
+        return np.asarray((times - self.shift_ns).clip(*self.extent))

@@ -52,7 +52,7 @@ from ..views.timeline.trace_events import write_trace_events
 
 
 class _Context(NamedTuple):
-    """What is the same for the tasks of all ranks."""
+    """The arguments that all ranks' tasks share."""
 
     reports: Reports
     settings: Settings
@@ -84,6 +84,7 @@ def _measure(
     context: _Context,
     executor: Executor,
 ) -> tuple[Measured, list[RankGraph]]:
+    """Run the analyses of each rank and across ranks. Also returns the ranks' replay graphs."""
     edges = replayed.edges if isinstance(replayed, Replayed) else {}
     tasks = [_ToMeasure(rank, edges.get(rank.number)) for rank in ranks]
     rank_analyses()  # imported once here, rather than in each forked worker
@@ -121,7 +122,7 @@ def _conclude(
 
 class _ToDraw(NamedTuple):
     rank: StoredRank
-    wanted: Wanted | None  # for the page
+    wanted: Wanted | None  # what the page's timeline shows of this rank, if anything
 
 
 def _draw_rank(
@@ -166,7 +167,7 @@ def _call(job: Callable[[], Any]) -> Any:
 def _large_writes(
     calls: CallTable, measured: Measured, context: _Context
 ) -> list[Callable[[], None]]:
-    """List the writing of each large table, which goes on beside the replay."""
+    """List the tasks that write the large tables. They run in parallel with the replay."""
     recipe, parts = context.settings.recipe, context.settings.parts
     joined = joined_files(recipe, measured.ranks) if recipe else []
     of_predecessor = [partial(each.write, parts, context.folder) for each in joined]
@@ -181,7 +182,10 @@ def analyse(
     folder: Path,
     executor: Executor,
 ) -> None:
-    """Fill an empty folder that all workers see. With `recipe`, add what its bundle needs."""
+    """Analyse the job into an empty folder that all workers see.
+
+    With `recipe`, also write what that recipe's bundle needs.
+    """
     timeline, ranks = labelled.timeline, labelled.stored_ranks(options)
     executor.expect_job_of(labelled.job.communication_size)
     replayed: Replayed | Unpredictable

@@ -29,7 +29,10 @@ _MOST_NAME_PARTS = 3
 
 
 def _expand_patterns(sources: Sequence[RunSource]) -> Iterator[RunSource]:
-    """In a comparison, each match of a pattern is a run. One without any is left for an error."""
+    """Replace each wildcard pattern by its matches, as in a comparison each match is a run.
+
+    A pattern without a match is kept, so that it causes an error later.
+    """
     for source in sources:
         if isinstance(source, str) and not os.path.exists(source):
             yield from sorted(map(str, matching(expand_user(source))), key=natural) or [source]
@@ -44,14 +47,17 @@ def _path_of(source: RunSource) -> Path | None:
 
 
 def _is_no_run(source: RunSource) -> bool:
-    """Such as logs/, which `sweep/*` takes in too. What does not exist is left for an error."""
+    """Say whether a path holds neither reports nor a bundle, such as logs/ in `sweep/*`.
+
+    A path that does not exist counts as a run, so that it causes an error later.
+    """
     if isinstance(source, Result) or not os.path.lexists(path := Path(expand_user(source))):
         return False
     return not bundle_kind(path) and not holds_reports(path)
 
 
 def _run_names(paths: list[Path | None]) -> list[str]:
-    """The shortest ends of the paths that tell them apart; failing that, with their number."""
+    """Name each run by the shortest end of its path that is unique, or else add its number."""
     names = [path.name if path else "run" for path in paths]
     for parts in range(2, _MOST_NAME_PARTS + 1):
         counts = Counter(names)
@@ -65,7 +71,10 @@ def _run_names(paths: list[Path | None]) -> list[str]:
 
 
 def _unlabelled(runs: list[Run], options: Options) -> Iterator[Notice]:
-    """A role that is given in one run only would show as a change."""
+    """Warn of each run in which no communicator gets one of the roles of --comm-role.
+
+    A role that is given in one run only would show as a change.
+    """
     used = patterns_used([run.data.communicators for run in runs], options)
     given = options.comm_role or {}
     for run, own in zip(runs, used):
@@ -78,7 +87,10 @@ def _unlabelled(runs: list[Run], options: Options) -> Iterator[Notice]:
 
 
 def _inputs(result: Result, params: dict[str, Parameter], options: Options) -> Inputs:
-    """A run's own params come first, as in a sweep they differ; then flags; then its bundle."""
+    """Choose the amounts that a run's metrics need, such as the tokens in a step.
+
+    The run's own params come first, as in a sweep they differ; then the flags; then its bundle.
+    """
     amounts = {}
     for name, stored in asdict(result.record.inputs).items():
         own = number_in(params.get(name))
@@ -88,7 +100,11 @@ def _inputs(result: Result, params: dict[str, Parameter], options: Options) -> I
 
 
 def _only_runs(sources: list[RunSource], options: Options) -> tuple[list[RunSource], list[Notice]]:
-    """Under a gate, none is passed over: it could be a run that failed before it wrote."""
+    """Drop the paths that hold no run, with a warning.
+
+    None is dropped under --fail-if or --strict, as it could be a run that failed before it wrote
+    anything. Nor is any if the baseline is among them, or if fewer than two runs would remain.
+    """
     others = list(filter(_is_no_run, sources))
     runs = [source for source in sources if isinstance(source, Result) or source not in others]
     must_stay = options.fail_if or options.strict or options.baseline in others

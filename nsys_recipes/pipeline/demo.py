@@ -71,7 +71,10 @@ def _make(folder: Path, recipe: str) -> Made:
 
 
 def make_bundles(folder: Path, progress: Progress) -> list[Made]:
-    """The job is small, so a worker for each recipe is quicker than one for each rank."""
+    """Write the demo's bundles for the two recipes of one run into `folder`.
+
+    The job is small, so a worker for each recipe is quicker than one for each rank.
+    """
     with Executor(Options(), progress) as executor:
         executor.prepare(task_bytes=0)
         return executor.map(partial(_make, folder), [TRACE, PACE], "Analysing")

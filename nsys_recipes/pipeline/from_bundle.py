@@ -22,7 +22,10 @@ def is_bundle(path: str) -> bool:
 
 
 def given_bundle(options: Options) -> str | None:
-    """Return the bundle that --input names, if any. Among reports, one is passed over."""
+    """Return the bundle that --input names, or None if it names any reports.
+
+    A bundle among reports is passed over. Several bundles raise RecipeError.
+    """
     if not options.input or not all(map(is_bundle, options.input)):
         return None
     if len(options.input) > 1:
@@ -44,6 +47,7 @@ def open_run(bundle: str) -> RunData:
 
 
 def _require_no_reports(bundle: str, run: RunData, options: Options) -> None:
+    """Raise RecipeError if one of the flags cannot be answered without the reports."""
     given = labelling_flags(options) | analysis_flags(options)
     given.pop("peak_tflops", None)  # it also serves the metrics
     if given:
@@ -60,7 +64,7 @@ def _require_no_reports(bundle: str, run: RunData, options: Options) -> None:
 
 
 def from_bundle(bundle: str, options: Options) -> RunData:
-    """Open a bundle to answer these flags. Raises RecipeError for one that needs the reports."""
+    """Open a bundle to answer these flags. Raises RecipeError if a flag needs the reports."""
     run = open_run(bundle)
     _require_no_reports(bundle, run, options)
     warnings = [each for each in run.record.warnings if each.code not in _ABOUT_WRITING]

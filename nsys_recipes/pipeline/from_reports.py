@@ -73,10 +73,14 @@ class _Stages:
         return self._traces
 
     def _find(self, name: str) -> Entry | None:
-        """--verbose logs the decisions as they are made, so it makes them again."""
+        """Look up a stage's result in the cache.
+
+        Under --verbose nothing is found, as decisions are only logged while they are being made.
+        """
         return None if self._options.verbose else self._cache.find_whole(name)
 
     def _labels(self) -> "JobLabels":
+        """Load the job's labels from the cache, inferring and saving them first if need be."""
         from ..label.labelling import label_job
         from ..label.saving import load_labels, save_labels
 
@@ -118,7 +122,7 @@ def from_reports(
 ) -> RunData:
     """Analyse the reports of --input, without yet answering sub-ranges, scenarios or metrics.
 
-    `recipe` is given if its bundle is to be written. `spare` is a place beside the output, for a
+    `recipe` is given if its bundle is to be written. `spare` is a folder beside the output, for a
     cluster whose workers do not see the cache.
     """
     require_wide_integers()

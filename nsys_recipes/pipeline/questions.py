@@ -18,8 +18,8 @@ from ..options import Options
 from ..parallel.executor import Executor
 from ..replay.what_if import Predictions
 
-# A replay takes about 1 kB for each node, so a larger graph than this is left to a worker.
-_MOST_NODES_HERE = 250_000
+# A replay takes about 1 kB for each vertex, so a larger graph than this is left to a worker.
+_MOST_VERTICES_HERE = 250_000
 
 
 def _require_within_window(run: RunData, subranges: Sequence[tuple[int, int]]) -> None:
@@ -53,11 +53,14 @@ def _predict(scenarios: Sequence[Scenario], run: RunData) -> list[WhatIf]:
 
 def _with_predictions(run: RunData, scenarios: Sequence[Scenario], executor: Executor) -> RunData:
     tables = run.tables
-    nodes = tables.row_count("replay_nodes") if "replay_nodes" in tables else 0
+    vertices = tables.row_count("replay_nodes") if "replay_nodes" in tables else 0
     unread = RunData(run.summary, replace(tables, in_memory={}))
     executor.prepare(task_bytes=0)
     (entries,) = executor.map(
-        partial(_predict, scenarios), [unread], "Predicting", is_large=nodes > _MOST_NODES_HERE
+        partial(_predict, scenarios),
+        [unread],
+        "Predicting",
+        is_large=vertices > _MOST_VERTICES_HERE,
     )
     return amended(run, what_if=entries)
 

@@ -1,4 +1,7 @@
-"""The three recipes, from options to a finished outcome. Both hosts and the library call `run`."""
+"""Run one of the three recipes, from its options to a finished outcome.
+
+nsys, the standalone command and the library all call `run`.
+"""
 
 import errno
 import sys
@@ -21,7 +24,7 @@ from .runs import Runs, RunSource
 
 @contextmanager
 def _explaining_failures() -> Iterator[None]:
-    """Turn what the machine refuses into errors with a remedy."""
+    """Turn the system's errors about files and memory into a RecipeError that says what to do."""
     try:
         yield
     except OSError as error:

@@ -22,7 +22,7 @@ def _as_result(run: RunData) -> Result:
 
 
 def _warnings_beside(baseline: Result, run: Result) -> list[Notice]:
-    """List a run's own warnings, after those about comparing it, and then the baseline's."""
+    """List the warnings about comparing the two runs, then the run's own, then the baseline's."""
     have_steps = not baseline.steps.empty and not run.steps.empty
     about_both = list(doubts(baseline, run)) if have_steps else []
     notices = [*about_both, *run.record.warnings, *prefixed("The baseline", caveats(baseline))]
@@ -31,7 +31,7 @@ def _warnings_beside(baseline: Result, run: Result) -> list[Notice]:
 
 @dataclass(frozen=True)
 class Runs:
-    """Gets runs with one set of flags and one executor."""
+    """A source of analysed runs, which all share one set of flags and one executor."""
 
     options: Options
     executor: Executor

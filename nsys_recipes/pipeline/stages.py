@@ -14,17 +14,17 @@ from ..common.errors import Notice, RecipeError
 from ..common.paths import ENGINE
 from ..options import Options
 
-# These say what to read, where and how to work, and what to write. No figure depends on them.
+# These flags say what to read, where and how to work, and what to write. No figure depends on them.
 _WITHOUT_EFFECT = (
     *("input", "output", "force_overwrite", "csv", "json", "verbose", "strict", "list_metrics"),
     *("mode", "workers", "scheduler", "export_dir", "nsys_path", "divisor"),
 )
-# These are answered from the analysed tables.
+# These flags are answered from the analysed tables.
 _OF_QUESTIONS = (
     *("subtimerange", "what_if", "metrics", "metrics_file", "baseline", "fail_if"),
     *("tokens_per_step", "flops_per_step"),
 )
-# These are applied to the labelled trace.
+# These flags are applied to the labelled trace.
 _OF_THE_ANALYSIS = (
     *("start", "end", "filter_time", "warmup", "disable_alignment"),
     *("peak_tflops", "perfetto"),
@@ -35,6 +35,7 @@ _REPORT_LEFT_OUT = ("unreadable-report", "duplicate-report", "different-jobs", "
 
 
 def _given(options: Options) -> dict[str, object]:
+    """Return the options that differ from their defaults, by name."""
     values = {option.name: (getattr(options, option.name), option) for option in fields(Options)}
     return {name: value for name, (value, option) in values.items() if value != option.default}
 

@@ -31,7 +31,10 @@ _FROM_FIRST_WILDCARD = re.compile(r"[^/\\]*[*?].*")
 
 
 def _copy_events(run: RunData, folder: Path) -> None:
-    """Only the content is copied, as the files of a bundle can be read-only."""
+    """Copy the table `events` into a new bundle.
+
+    Only the files' content is copied, as those of a bundle can be read-only.
+    """
     (folder / events.FOLDER).mkdir()
     for rank in run.ranks["rank"].tolist():
         source = events.file_of(run.tables.folder, rank)
@@ -53,7 +56,7 @@ def _write_run_files(
     large = joined_files(recipe, run.ranks)
     _copy_if_there([each.file_name for each in large], run, folder)
     _copy_if_there([perfetto.NAME] if options.perfetto else [], run, folder)
-    if not events.has_events(run.tables.folder):  # of 0.1 or 0.2, so nothing can be made anew
+    if not events.has_events(run.tables.folder):  # a bundle of 0.1 or 0.2: nothing can be rebuilt
         _copy_if_there(predecessor.FILES, run, folder)
         return
 
@@ -66,7 +69,10 @@ def _write_run_files(
 
 
 def _subtitle(outcome: Outcome, options: Options, began: datetime) -> str:
-    """The inputs' names without their folders, as a page gets passed around."""
+    """Make the page's subtitle from the inputs' names and the time.
+
+    Their folders are left out, as a page gets passed around.
+    """
     if isinstance(outcome, ComparisonData):  # an input may have been passed over, or be many runs
         names = [entry.run for entry in outcome.record.runs]
     else:
@@ -75,7 +81,10 @@ def _subtitle(outcome: Outcome, options: Options, began: datetime) -> str:
 
 
 def _manifest(folder: Path, recipe: str, options: Options, began: datetime) -> str:
-    """With the keys of NVIDIA's own. `Files` and CELLS_KEY tell what a user adds later."""
+    """Return the bundle's manifest as JSON, with the keys that NVIDIA's own recipes write.
+
+    `Files` and CELLS_KEY are extra, and serve to detect what a user adds later.
+    """
     content = {
         "RecipeVersion": VERSION,
         "RecipeName": recipe,
@@ -91,9 +100,10 @@ def _manifest(folder: Path, recipe: str, options: Options, began: datetime) -> s
 
 
 class BundleWriter(ExitStack):
-    """Writes one bundle. Use it in a `with` block around the whole run.
+    """A writer of one bundle. Use it in a `with` block around the whole run.
 
-    So a place that cannot be written is refused before any work, and a failure leaves nothing.
+    That way a folder that cannot be written is refused before any work, and a failure leaves
+    nothing behind.
     """
 
     def __init__(self, recipe: str, options: Options, began: datetime) -> None:
@@ -118,7 +128,7 @@ class BundleWriter(ExitStack):
     def write(
         self, outcome: SomeOutcome, preface: Sequence[str], executor: Executor
     ) -> SomeOutcome:
-        """Write and publish the bundle, and return the outcome as that has it."""
+        """Write and publish the bundle, and return the outcome with its path and tables there."""
         folder, recipe, options = self._destination.draft, self._recipe, self._options
         if notices := self._destination.notices:
             outcome = amended(outcome, warnings=(*notices, *outcome.record.warnings))

@@ -1,7 +1,8 @@
 """Measure how an endpoint's kernels sit among the compute kernels of their rank.
 
 Distances are counted in matrix products along the order of launches, so neither waiting nor a slow
-GPU changes them. A *stretch* is the compute between one call and the next.
+GPU changes them. A *stretch* is the compute between one call and the next. A *position* is a
+kernel's index in launch order, and *marks* are the sorted positions of some kind of kernel.
 """
 
 from dataclasses import dataclass
@@ -26,24 +27,25 @@ _REDUCTIONS = (Op.ALL_REDUCE, Op.REDUCE_SCATTER, Op.REDUCE)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Placed(Events):
+class OrderedCalls(Events):
     """An endpoint's kernels without the tiny ones, in the order of their launches."""
 
-    place: Array  # in the rank's program
+    position: Array  # in the rank's Program
     op: Array
     size: Array
 
 
 class Behaviour(NamedTuple):
-    """Fields that are fractions count calls, unless they say otherwise.
+    """The measured behaviour of one endpoint, from which its communicator's role is inferred.
 
-    Gathers run throughout the step in both TP and FSDP. So where there are reductions, the fields
-    from `per_step` on describe those alone.
+    Fields that are fractions are shares of the calls, unless they say otherwise; their comments say
+    what holds for such a call. Gathers run throughout the step in both TP and FSDP. So where there
+    are reductions, the fields from `per_step` on describe the reductions alone.
     """
 
     op: Op = Op.ALL_REDUCE  # ALL_REDUCE for all collectives, else SEND_RECV, ALL_TO_ALL or UNKNOWN
     tiny: bool = False  # nothing but messages of a few bytes
-    may_be_larger: bool = False  # than tiny: only its grid says so, and it is within a pass
+    may_be_larger: bool = False  # it is tiny only by its grid, and runs in the forward pass
     sized: bool = True  # whether tiny messages could be told from others
     training: bool = True  # the rank runs backward or optimizer kernels
     ops: frozenset[Op] = frozenset()
@@ -54,24 +56,24 @@ class Behaviour(NamedTuple):
     at_attention: float = 0  # no matrix product lies between it and an attention kernel
     only_around_experts: bool = False  # gathers and reductions enclose products, but no attention
     runs_in_forward: bool = False
-    per_step: float | None = None
-    forward: float | None = None  # by bytes, where known; None if the phases are not
+    per_step: float | None = None  # the count of calls in a step
+    forward: float | None = None  # share in the forward pass, by bytes if known; None if no phases
     forward_calls: int = 0
     backward_calls: int = 0
     in_every_pass: bool = False  # steps have several backward passes, and each has a call
     may_be_tp: bool = False  # without IDs: it may be a part of another endpoint's communicator
-    mirrors_forward: bool = False  # and its backward calls are as many as that one's forward calls
+    mirrors_forward: bool = False  # without IDs: its backward calls match a sibling's forward calls
     may_be_mixed: bool = False  # without IDs: only some of its calls seem to be TP's
     blocking: float = 0  # no matrix product runs beside it
     interleaved: float = 0  # a matrix product, or a graph, lies between it and the next
     longest_stretch: float | None = None  # as a part of the step
     uneven: float = 0  # the part of the matrix products that lie in long stretches
-    at_fsdp_copy: float = 0
-    after_optimizer: float = 0
+    at_fsdp_copy: float = 0  # no matrix product lies between it and one of FSDP's copies
+    after_optimizer: float = 0  # the optimizer has run, and no layer has begun since
     around_experts: float = 0  # of stretches with matrix products: those without norm or attention
-    around_layers: float = 0  # and those with
+    around_layers: float = 0  # of the same stretches: those with a norm or attention
     one_way: float | None = None  # it only sends or only receives
-    peers: int = 0
+    peers: int = 0  # how many distinct peers its sends and receives have
 
 
 def _share(flags: Array) -> float:
@@ -79,7 +81,10 @@ def _share(flags: Array) -> float:
 
 
 def _unevenness(stretches: Array) -> float:
-    """Stretches are taken in pairs, because the short and long halves of a layer alternate."""
+    """Return the share of the matrix products that lie in long stretches.
+
+    Stretches are taken in pairs, because the short and long halves of a layer alternate.
+    """
     pairs = stretches[1:] + stretches[:-1]
     if not pairs.any():
         return 0
@@ -87,6 +92,7 @@ def _unevenness(stretches: Array) -> float:
 
 
 def _one_way_share(messages: Messages) -> float | None:
+    """Return the share of the kernels that only send or only receive; None without messages."""
     if not len(messages):
         return None
     sending = np.unique(messages.row[messages.sends])
@@ -94,21 +100,21 @@ def _one_way_share(messages: Messages) -> float | None:
     return len(np.setxor1d(sending, receiving)) / len(np.union1d(sending, receiving))
 
 
-def _between(marks: Array, places: Array) -> Array:
-    """How many marks lie between each place and the next."""
-    return np.diff(np.searchsorted(marks, places))
+def _between(marks: Array, positions: Array) -> Array:
+    """Count the marks between each position and the next."""
+    return np.diff(np.searchsorted(marks, positions))
 
 
 class Surroundings:
-    """Where a rank's compute kernels of each trait are in its program."""
+    """The positions of a rank's compute kernels, by trait, against which endpoints are measured."""
 
     def __init__(self, trace: Trace, program: Program, steps: Spans) -> None:
         kernels, kinds = trace.kernels, program.kinds
         self._graph_starts = trace.graphs.start
         self._program = program
         self._steps = steps
-        self._products = program.places(Trait.MATMUL)
-        if not len(self._products):  # then any compute kernel serves as the fixed_count_kernels
+        self._products = program.positions(Trait.MATMUL)
+        if not len(self._products):  # then distances are counted in compute kernels of any kind
             self._products = np.flatnonzero(~kinds.communicates[program.name])
         rows = np.sort(program.row[self._products])
         self.compute_streams = np.unique(kernels.stream[rows])
@@ -116,58 +122,61 @@ class Surroundings:
         self.computes_on_several_threads = bool((threads != threads[:1]).any())
         self._product_starts = kernels.start[rows]
         self._under_products = union(self._product_starts, kernels.end[rows])
-        self._attention = program.places(Trait.ATTENTION)
-        self._layer_marks = program.places(Trait.ATTENTION | Trait.NORM)
+        self._attention = program.positions(Trait.ATTENTION)
+        self._layer_marks = program.positions(Trait.ATTENTION | Trait.NORM)
         self._gaps_with_attention = self._by_gap(self._attention)
-        self._gaps_with_fsdp_copy = self._by_gap(program.places(Trait.FSDP_COPY))
-        self._optimizer = program.places(Trait.OPTIMIZER)
+        self._gaps_with_fsdp_copy = self._by_gap(program.positions(Trait.FSDP_COPY))
+        self._optimizer = program.positions(Trait.OPTIMIZER)
         self._training = program.has_phases or kinds.having(Trait.BACKWARD | Trait.OPTIMIZER).any()
         begins_backward = starts_run(program.phase) & (program.phase == Phase.BACKWARD)
         self._backward_passes = np.flatnonzero(begins_backward)
 
-    def _products_before(self, place: Array) -> Array:
-        return np.asarray(np.searchsorted(self._products, place))
+    def _products_before(self, position: Array) -> Array:
+        return np.asarray(np.searchsorted(self._products, position))
 
     def _by_gap(self, marks: Array) -> Array:
-        """Whether each gap between two matrix products holds one of those places."""
+        """Say for each gap between two matrix products whether it holds one of the marks."""
         has_mark = np.zeros(len(self._products) + 1, bool)
         has_mark[self._products_before(marks)] = True
         return has_mark
 
-    def _beside(self, has_mark: Array, place: Array) -> Array:
-        """Whether a mark lies between the same two matrix products as each place."""
-        return np.asarray(has_mark[self._products_before(place)])
+    def _beside(self, has_mark: Array, position: Array) -> Array:
+        """Say for each position whether its gap holds a mark. `has_mark` is from `_by_gap`."""
+        return np.asarray(has_mark[self._products_before(position)])
 
-    def follows_optimizer(self, place: Array) -> Array:
-        """Whether, at each place, the optimizer has run and no layer has begun since."""
+    def follows_optimizer(self, position: Array) -> Array:
+        """Say for each position whether the optimizer has run and no layer has begun since."""
         if not len(self._optimizer):
-            return np.zeros(len(place), bool)
-        last = np.searchsorted(self._optimizer, place) - 1
+            return np.zeros(len(position), bool)
+        last = np.searchsorted(self._optimizer, position) - 1
         follows = last >= 0
         for marks in (self._products, self._layer_marks):
             marks_until_optimizer = np.searchsorted(marks, self._optimizer[last])
-            follows &= np.searchsorted(marks, place) == marks_until_optimizer
+            follows &= np.searchsorted(marks, position) == marks_until_optimizer
         return np.asarray(follows)
 
-    def _longest_stretch(self, calls: Placed) -> float:
-        """A step's longest stretch over its length, both as medians over the steps.
+    def _longest_stretch(self, calls: OrderedCalls) -> float:
+        """Return a step's longest stretch over its length, both as medians over the steps.
 
         What precedes the first call and what follows the last make one stretch, as they would in a
         longer run.
         """
-        position = self._products_before(calls.place)
+        products = self._products_before(calls.position)
         step_starts = np.searchsorted(self._product_starts, self._steps.start)
         step_ends = np.searchsorted(self._product_starts, self._steps.end)
-        wrapped = (position[0] - step_starts[0]) + (step_ends[-1] - position[-1])
-        longest = np.sort(np.append(np.diff(position), wrapped))[-len(step_starts) :]
+        wrapped = (products[0] - step_starts[0]) + (step_ends[-1] - products[-1])
+        longest = np.sort(np.append(np.diff(products), wrapped))[-len(step_starts) :]
         step_length = max(float(np.median(step_ends - step_starts)), 1)
         return float(np.median(longest) / step_length)
 
-    def _only_around_experts(self, calls: Placed) -> bool:
-        """Sequence parallelism gathers and scatters around attention too."""
+    def _only_around_experts(self, calls: OrderedCalls) -> bool:
+        """Say whether gathers and reduce-scatters enclose matrix products, but never attention.
+
+        Sequence parallelism, in contrast, gathers and scatters around attention too.
+        """
         encloses = (calls.op[:-1] == Op.ALL_GATHER) & (calls.op[1:] == Op.REDUCE_SCATTER)
-        encloses &= _between(self._products, calls.place) > 0
-        holds_attention = _between(self._attention, calls.place)[encloses] > 0
+        encloses &= _between(self._products, calls.position) > 0
+        holds_attention = _between(self._attention, calls.position)[encloses] > 0
         is_all_there_is = not (calls.op == Op.ALL_REDUCE).any()
         return bool(
             len(self._attention)
@@ -176,14 +185,16 @@ class Surroundings:
             and not holds_attention.any()
         )
 
-    def _in_every_pass(self, calls: Placed) -> bool:
+    def _in_every_pass(self, calls: OrderedCalls) -> bool:
+        """Say whether steps have several backward passes, and each of those has a call."""
         passes = self._backward_passes
-        with_a_call = int(starts_run(np.searchsorted(passes, calls.place, side="right")).sum())
+        with_a_call = int(starts_run(np.searchsorted(passes, calls.position, side="right")).sum())
         has_several = len(passes) > len(self._steps.start) + 1 > 1
         return has_several and with_a_call >= len(passes) - 1  # the capture can cut one short
 
-    def _with_phases(self, seen: Behaviour, calls: Placed) -> Behaviour:
-        phase = self._program.phase[calls.place]
+    def _with_phases(self, seen: Behaviour, calls: OrderedCalls) -> Behaviour:
+        """Fill in the fields about the forward and backward passes, if all calls have a phase."""
+        phase = self._program.phase[calls.position]
         if (phase == Phase.UNKNOWN).any():
             return seen
         weight = calls.size if (calls.size > 0).all() else None
@@ -194,22 +205,23 @@ class Surroundings:
             in_every_pass=self._in_every_pass(calls),
         )
 
-    def _with_positions(self, seen: Behaviour, calls: Placed) -> Behaviour:
-        stretches = _between(self._products, calls.place)
-        holds_layer = _between(self._layer_marks, calls.place)[stretches > 0] > 0
+    def _with_neighbours(self, seen: Behaviour, calls: OrderedCalls) -> Behaviour:
+        """Fill in the fields about the compute kernels beside and between the calls."""
+        stretches = _between(self._products, calls.position)
+        holds_layer = _between(self._layer_marks, calls.position)[stretches > 0] > 0
         hidden_ns = covered(self._under_products, calls.start, calls.end)
         return seen._replace(
             blocking=_share(hidden_ns <= np.minimum(_LAUNCH_OVERLAP_NS, calls.duration // 2)),
             interleaved=_share((stretches > 0) | (_between(self._graph_starts, calls.start) > 0)),
             uneven=_unevenness(stretches),
-            at_fsdp_copy=_share(self._beside(self._gaps_with_fsdp_copy, calls.place)),
-            after_optimizer=_share(self.follows_optimizer(calls.place)),
+            at_fsdp_copy=_share(self._beside(self._gaps_with_fsdp_copy, calls.position)),
+            after_optimizer=_share(self.follows_optimizer(calls.position)),
             around_experts=_share(~holds_layer),
             around_layers=_share(holds_layer),
         )
 
-    def measure(self, kind: Op, calls: Placed, messages: Messages, sized: bool) -> Behaviour:
-        """The behaviour of an endpoint with that kind of traffic."""
+    def measure(self, kind: Op, calls: OrderedCalls, messages: Messages, sized: bool) -> Behaviour:
+        """Measure the behaviour of an endpoint that has this kind of traffic and these calls."""
         if not len(calls):
             return Behaviour(kind, tiny=True)
         in_steps = containing(self._steps, calls.start) >= 0
@@ -227,9 +239,9 @@ class Surroundings:
             gathers=int((calls.op == Op.ALL_GATHER).sum()),
             largest_bytes=int(sizes[-1]) if len(sizes) else None,
             recurring_sizes=int((uses >= steps).sum()) if steps > 1 else 0,
-            at_attention=_share(self._beside(self._gaps_with_attention, calls.place)),
+            at_attention=_share(self._beside(self._gaps_with_attention, calls.position)),
             only_around_experts=self._only_around_experts(calls),
-            runs_in_forward=bool((self._program.phase[calls.place] == Phase.FORWARD).any()),
+            runs_in_forward=bool((self._program.phase[calls.position] == Phase.FORWARD).any()),
             one_way=_one_way_share(messages),
             peers=len(np.unique(messages.peer)),
         )
@@ -238,4 +250,4 @@ class Surroundings:
         if steps:
             longest = self._longest_stretch(calls)
             seen = seen._replace(per_step=len(calls) / steps, longest_stretch=longest)
-        return self._with_positions(self._with_phases(seen, calls), calls)
+        return self._with_neighbours(self._with_phases(seen, calls), calls)

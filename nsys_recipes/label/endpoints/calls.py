@@ -1,4 +1,4 @@
-"""From a communication kernel to the NCCL calls that launched it."""
+"""Link each communication kernel to the NCCL calls that launched it."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,16 +11,19 @@ from ...trace.model import NEVER, NONE, Calls, Kernels, Op, Trace
 
 
 def calls_that_launch(trace: Trace) -> Calls:
-    """Without those on a group of one rank, which must not be taken for the next kernel's."""
+    """Return the trace's NCCL calls without those on a group of one rank.
+
+    Those launch no NCCL kernel, and must not be taken for the next kernel's calls.
+    """
     is_alone = np.array([group.size == 1 for group in trace.origin.groups] + [False])
     return trace.calls.take(~is_alone[trace.calls.group])
 
 
 def as_called(kernels: Kernels, calls: Calls) -> Kernels:
-    """NCCL's kernels, each with the thread and the moment of its call.
+    """Give each NCCL kernel the thread and the time of its call, in place of its launch's.
 
     A non-blocking communicator launches from a new thread, after the call has returned. Its caller
-    waits for that before the next call. So a launch on a thread that makes no calls answers the
+    waits for that before the next call. So a launch on a thread that makes no calls belongs to the
     latest call of any thread, unless that call has launched a kernel itself.
     """
     was_issued = (kernels.issued > NEVER) & (kernels.thread != NONE)
@@ -32,7 +35,7 @@ def as_called(kernels: Kernels, calls: Calls) -> Kernels:
     if not len(rows):
         return kernels
     call = latest[rows]
-    # The launches of one call are moved into it, but not to one moment.
+    # The launches of one call are moved into it, 1 ns apart so that they stay distinct.
     launches, launch_of = np.unique(kernels.issued[rows], return_inverse=True)
     nth = launch_of - np.searchsorted(launches, calls.start[call])
     thread, issued = kernels.thread.copy(), kernels.issued.copy()
@@ -42,30 +45,34 @@ def as_called(kernels: Kernels, calls: Calls) -> Kernels:
 
 
 class _Claimed(NamedTuple):
-    """For each of a thread's launches, its calls: those from `first` up to `stop`."""
+    """The calls of each of a thread's launches: those from `first` up to `stop`."""
 
     first: Array
     stop: Array
     is_shared: Array  # another kernel was launched for the same calls
 
 
-def _outermost_group_start(calls: Calls, moment: Array) -> Array:
-    """For a moment that follows an ncclGroupEnd, when that group began; else NEVER."""
+def _outermost_group_start(calls: Calls, time: Array) -> Array:
+    """Find, for each time just after an ncclGroupEnd, when the outermost group began.
+
+    A time whose latest call is not an ncclGroupEnd gets NEVER.
+    """
     change = (calls.op == Op.GROUP_START).astype(np.int64) - (calls.op == Op.GROUP_END)
     depth = np.cumsum(change)
     depth -= np.minimum(np.minimum.accumulate(depth), 0)  # a capture can begin inside a group
     opens_outermost = (change == 1) & (depth == 1)
     began = np.maximum.accumulate(np.where(opens_outermost, calls.start, NEVER))
-    last = last_at_or_before(calls.start, moment)
+    last = last_at_or_before(calls.start, time)
     ends_group = (last != NONE) & (calls.op[last] == Op.GROUP_END)
     return np.where(ends_group, began[last], NEVER)
 
 
 def _claim(calls: Calls, operations: Calls, launches: Array) -> _Claimed:
-    """Share out one thread's `operations`, which are its `calls` without the group brackets.
+    """Assign one thread's calls to its launches.
 
-    A launch inside a call belongs to that call. Grouped calls return at once and are launched when
-    the group ends, so any other launch takes the calls since the previous launch or group start.
+    `operations` are its `calls` without ncclGroupStart and ncclGroupEnd. A launch inside a call
+    belongs to that call. Grouped calls return at once and are launched when the group ends, so any
+    other launch takes the calls since the previous launch or group start.
     """
     group_began = _outermost_group_start(calls, launches)
     in_group = group_began > NEVER
@@ -85,7 +92,11 @@ def _claim(calls: Calls, operations: Calls, launches: Array) -> _Claimed:
 
 
 class CallsOfKernels:
-    """Each kernel's calls, as pairs sorted by kernel, with ways to sum them up by kernel."""
+    """The NCCL calls of each kernel, as (kernel, call) pairs sorted by kernel.
+
+    `kernel`, `call` and `calls` have a row for each pair. The methods reduce an array with a value
+    for each pair to one with a value for each kernel.
+    """
 
     def __init__(self, all_calls: Calls, kernels: Kernels) -> None:
         self.is_shared = np.zeros(len(kernels), bool)
@@ -96,7 +107,7 @@ class CallsOfKernels:
             operations = on_thread[all_calls.op[on_thread] < Op.GROUP_START]
             if not len(operations):
                 continue
-            # All replays of a graph's kernel were issued at one moment.
+            # All replays of a graph's kernel were issued at the same time.
             launches, launch_of = np.unique(kernels.issued[rows], return_inverse=True)
             claimed = _claim(all_calls.take(on_thread), all_calls.take(operations), launches)
             self.is_shared[rows] = claimed.is_shared[launch_of]
@@ -119,17 +130,17 @@ class CallsOfKernels:
         return result
 
     def highest(self, values: Array, absent: int = NONE) -> Array:
-        """Of the values of each kernel's calls."""
+        """Return the highest value among each kernel's calls, or `absent` if it has none."""
         return self._reduce(np.maximum, values, absent)
 
     def lowest(self, values: Array, absent: int = NONE) -> Array:
-        """Of the values of each kernel's calls."""
+        """Return the lowest value among each kernel's calls, or `absent` if it has none."""
         return self._reduce(np.minimum, values, absent)
 
     def total(self, values: Array, where: Array) -> Array:
-        """Of the values of those of each kernel's calls that `where` marks."""
+        """Sum, for each kernel, the values of its calls that `where` marks."""
         return self._reduce(np.add, np.where(where, values, 0).astype(np.int64), 0)
 
     def count(self, where: Array) -> Array:
-        """How many of each kernel's calls `where` marks."""
+        """Count, for each kernel, its calls that `where` marks."""
         return self.total(where, where)

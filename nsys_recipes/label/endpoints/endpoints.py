@@ -18,7 +18,7 @@ from ..kernels.framework_names import RANGE_PATTERNS
 from ..kernels.kinds import ALL_RULES, NCCL, Trait
 from ..kernels.open_ranges import enclosing_name
 from ..kernels.phases import Phase, Program
-from .behaviour import Behaviour, Placed, Surroundings
+from .behaviour import Behaviour, OrderedCalls, Surroundings
 from .calls import as_called, calls_that_launch
 from .operations import Messages, Unanswered, find_operations, find_unanswered
 from .siblings import beside_siblings
@@ -34,7 +34,7 @@ KIND_NAMES = {
     Op.UNKNOWN: "any",
 }
 
-# CUDA picks a graph's streams anew, so they mean nothing. This takes their place.
+# CUDA picks a graph's streams anew, so they mean nothing. Its kernels get this stream instead.
 _IN_GRAPH = -1
 
 # Ranges imply a role if they hold the majority of the kernels, and no other role's ranges hold
@@ -54,14 +54,14 @@ class Implied(NamedTuple):
 
 
 class Endpoint(NamedTuple):
-    """All that one rank can tell of a communicator's role."""
+    """One rank's end of a communicator, with all that this rank can tell of its role."""
 
-    group: Group | None
+    group: Group | None  # None if no communicator ID was recorded
     name: str  # the group's key, or what stands in for it
     behaviour: Behaviour
     streams: tuple[int, ...]
-    library: Implied | None
-    ranges: Implied | None
+    library: Implied | None  # the role that its kernels' library implies
+    ranges: Implied | None  # the role that the ranges around its calls imply
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,12 +80,16 @@ class FoundTraffic(NamedTuple):
     collectives: Collectives
     messages: Messages
     endpoints: tuple[Endpoint, ...]
-    has_fused_kernels: bool  # some of it also computes
+    has_fused_kernels: bool  # some communication kernels also compute
     unanswered: tuple[Unanswered, ...] = ()
 
 
 def _stand_ins(kernels: Kernels) -> Array:
-    """Each kernel's own row; if launched before the capture, the next of its stream and name."""
+    """Return, for each kernel, the row of the kernel whose launch stands in for its own.
+
+    That is its own row. But a kernel launched before the capture takes the first kernel of the same
+    stream and name whose launch was recorded.
+    """
     stand_in = np.arange(len(kernels))
     for rows in groups(pair_key(kernels.stream, kernels.name)).values():
         launched = rows[kernels.launch[rows] > NEVER]
@@ -107,7 +111,7 @@ class _Evidence:
         self._is_nccl = self._library == _LIBRARIES.index(NCCL)
         self._stand_in = _stand_ins(kernels)
 
-        # Only NCCL's kernels answer NCCL's calls.
+        # Only NCCL's kernels can belong to NCCL's calls.
         answering = replace(kernels, thread=np.where(self._is_nccl, kernels.thread, NONE))
         answering = as_called(answering, trace.calls)
         operations = find_operations(trace, answering, kinds.op[kernels.name])
@@ -121,9 +125,9 @@ class _Evidence:
         self._group = self._adopted(linked.group)
 
         self._blocks_show_size = bool((kernels.blocks[self._is_nccl] > 1).any())
-        places = np.flatnonzero(kinds.communicates[program.name])
-        self._place = places[np.argsort(program.row[places])]
-        self._phase = program.phase[self._place]
+        positions = np.flatnonzero(kinds.communicates[program.name])
+        self._position = positions[np.argsort(program.row[positions])]
+        self._phase = program.phase[self._position]
         self._is_tiny = self._tiny()
         self._may_be_larger = self._is_tiny & (self.size < 0) & (self._phase == Phase.FORWARD)
         self._may_be_larger &= self.op == Op.ALL_REDUCE
@@ -136,7 +140,10 @@ class _Evidence:
         }
 
     def _adopted(self, group: Array) -> Array:
-        """Kernels launched before the capture have no calls. They join a stream's only group."""
+        """Return each kernel's group, filled in where its stream has only one for its kind.
+
+        This is for kernels launched before the capture, which have no calls to name their group.
+        """
         adopted = group.copy()
         may_join = self._is_nccl & (self._stream != _IN_GRAPH)
         for rows in groups(pair_key(self._stream, self._kind)).values():
@@ -146,10 +153,11 @@ class _Evidence:
         return adopted
 
     def _tiny(self) -> Array:
-        """Which kernels move only a few bytes. Without a size, the grid can show it.
+        """Return a mask of the kernels that move only a few bytes.
 
-        NCCL gives a tiny message a single block. So it may a small one of activations, but those
-        have 16-bit types. A gather's name has no type, and only in training are activations large.
+        Without a recorded size, the grid can show it: NCCL gives a tiny message a single thread
+        block. It may do the same for a small message of activations, but those have 16-bit types. A
+        gather's name has no type, and only in training are activations large.
         """
         kernels = self.kernels
         gathers_in_training = (self.op == Op.ALL_GATHER) & (self._phase != Phase.UNKNOWN)
@@ -163,17 +171,17 @@ class _Evidence:
         return np.asarray(is_tiny & (self.op != Op.SEND_RECV))
 
     def _marks_without_id(self) -> list[Array]:
-        """What tells communicators apart where there is no ID.
+        """List the columns whose values tell communicators apart where no ID was recorded.
 
         A stream stands for a communicator. But a compute stream serves several, so there more
-        counts: the type of an all-reduce, a place between the backward pass and the next step,
+        counts: the type of an all-reduce, a position between the backward pass and the next step,
         being a broadcast, and the range around a call.
         """
         on_compute_stream = np.isin(self._stream, self._surroundings.compute_streams)
         serves_several = on_compute_stream | (self._stream == _IN_GRAPH)
         is_shared = serves_several & self._is_nccl & ~self._is_tiny
         number_type = np.where(self.op == Op.ALL_REDUCE, self.kernels.name + 1, 0)
-        after_optimizer = self._surroundings.follows_optimizer(self._place)
+        after_optimizer = self._surroundings.follows_optimizer(self._position)
         # Only a thread of its own shows exactly where the backward pass ends.
         in_update = (self._phase == Phase.OPTIMIZER) & ~after_optimizer
         in_update &= self._surroundings.computes_on_several_threads
@@ -193,7 +201,11 @@ class _Evidence:
         ]
 
     def endpoint_numbers(self) -> Array:
-        """One number for each combination of communicator, or what stands in for it, and kind."""
+        """Give each kernel the number of its endpoint.
+
+        There is one for each combination of communicator, or what stands in for it, and kind of
+        traffic.
+        """
         has_id = self._group != NONE
         marks = [] if has_id.all() else [mark * ~has_id for mark in self._marks_without_id()]
         key = self._group + 1
@@ -207,7 +219,7 @@ class _Evidence:
         return renumber(key)[0]
 
     def _sums_over_stages(self, rows: Array) -> bool:
-        """Whether a communicator of sends and receives also reduces scalars within the steps.
+        """Say whether a communicator of sends and receives also reduces scalars in the steps.
 
         That is the gradient's norm. Waiting for it is no part of a pipeline's bubble.
         """
@@ -217,6 +229,7 @@ class _Evidence:
         return bool(only_exchanges and in_steps.any())
 
     def _implied_by_ranges(self, rows: Array) -> Implied | None:
+        """Find the one role that the ranges around these kernels' calls imply, if there is one."""
         unclaimed = np.ones(len(rows), bool)
         candidates = []
         for role, names in reversed(self._range_by_role.items()):
@@ -233,14 +246,14 @@ class _Evidence:
         return implied if at_least(what, share, _MAJORITY) else None
 
     def endpoint(self, rows: Array, messages: Messages) -> Endpoint:
-        """The endpoint that has these kernels and messages."""
+        """Build the endpoint that has the kernels at `rows` and these messages."""
         main = rows[~self._is_tiny[rows]]
         typical = main if len(main) else rows
         first = typical[0]
         kind = Op(self._kind[first])
         sized = self._blocks_show_size or bool((self.size[rows] >= 0).any())
-        calls = Placed(*self.kernels.spans, self._place, self.op, self.size)
-        calls = calls.take(main[np.argsort(self._place[main])])
+        calls = OrderedCalls(*self.kernels.spans, self._position, self.op, self.size)
+        calls = calls.take(main[np.argsort(self._position[main])])
         behaviour = self._surroundings.measure(kind, calls, messages, sized)
         if behaviour.tiny and self._may_be_larger[rows].all():
             behaviour = behaviour._replace(may_be_larger=True)
@@ -248,10 +261,10 @@ class _Evidence:
         group = None
         if self._group[first] != NONE:
             group = self._trace.origin.groups[self._group[first]]
-        place = "graph" if self._stream[first] == _IN_GRAPH else f"stream{self._stream[first]}"
+        where = "graph" if self._stream[first] == _IN_GRAPH else f"stream{self._stream[first]}"
         traffic = "tiny" if behaviour.tiny else KIND_NAMES[kind]
         rule = ALL_RULES[self._rule[first]]
-        name = group.key if group else f"{place}/{traffic}"
+        name = group.key if group else f"{where}/{traffic}"
         with turning_to(name):
             by_ranges = self._implied_by_ranges(typical)
         return Endpoint(
@@ -265,6 +278,7 @@ class _Evidence:
 
 
 def _with_siblings(endpoints: list[Endpoint]) -> tuple[Endpoint, ...]:
+    """Complete the behaviour of each endpoint without an ID by comparing it with the others."""
     anonymous = [each.behaviour for each in endpoints if not each.group]
 
     def completed(endpoint: Endpoint) -> Endpoint:
@@ -275,7 +289,7 @@ def _with_siblings(endpoints: list[Endpoint]) -> tuple[Endpoint, ...]:
 
 
 def find_traffic(trace: Trace, program: Program, steps: Spans) -> FoundTraffic:
-    """Link the communication kernels to their calls, sort them, and measure their behaviour."""
+    """Link a rank's communication kernels to their calls, and sort them into measured endpoints."""
     kinds = program.kinds
     trace = replace(trace, calls=calls_that_launch(trace))
     if not kinds.communicates.any():

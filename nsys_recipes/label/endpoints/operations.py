@@ -1,4 +1,4 @@
-"""What each communication kernel does, by its calls, by the range around it and by its name."""
+"""Find each communication kernel's operation from its calls, the range around it and its name."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -23,15 +23,18 @@ _CAN_BE_COPIES = (Op.ALL_GATHER, Op.ALL_TO_ALL, Op.GATHER, Op.SCATTER)
 class Messages(Columns):
     """The sends and receives that kernels carry out, in order."""
 
-    row: Array  # of the kernel, among the communication kernels
+    row: Array  # the row of its kernel among the communication kernels
     sends: Array  # else it receives
-    peer: Array  # counted within the group, or NONE
+    peer: Array  # the peer's rank within the group, or NONE
     size: Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Linked(Columns):
-    """What the calls say of each communication kernel; NONE where they say nothing."""
+    """The group, operation, size and call number of each communication kernel.
+
+    The columns are as in `Calls`, and are NONE where the kernel's calls do not say.
+    """
 
     group: Array
     op: Array
@@ -48,7 +51,7 @@ class Unanswered(NamedTuple):
 
 
 class Operations(NamedTuple):
-    """Of one rank's communication kernels."""
+    """All that the NCCL calls tell of one rank's communication kernels."""
 
     linked: Linked
     messages: Messages
@@ -56,7 +59,7 @@ class Operations(NamedTuple):
 
 
 def _by_range(trace: Trace, kernels: Kernels) -> Array:
-    """The operation that PyTorch's range around each launch names."""
+    """Return the operation that PyTorch's range around each kernel's launch names, or UNKNOWN."""
     name = enclosing_name(trace, kernels, OPERATION_RANGE)
     op = np.zeros(len(kernels), np.int8)
     for index, rows in groups(name).items():
@@ -67,10 +70,11 @@ def _by_range(trace: Trace, kernels: Kernels) -> Array:
 
 
 def _with_old_exchanges(trace: Trace, kernels: Kernels, op: Array, named_op: Array) -> Array:
-    """Count the old SendRecv kernel as a real exchange, if this NCCL names its collectives.
+    """Count the old SendRecv kernel as a real send or receive, if this NCCL names collectives.
 
-    NCCL 2.13 names only small ones. So some named collective must take more than the one block of
-    a small message, and no collective may have run as SendRecv.
+    NCCL 2.13 names only small collectives, and runs the rest as SendRecv. So some named collective
+    must take more than the one thread block of a small message, and no collective may have run as
+    SendRecv.
     """
     is_old = which_names(trace.kernel_names, lambda name: OLD_SEND_RECV in name)[kernels.name]
     if not is_old.any():
@@ -84,9 +88,10 @@ def _with_old_exchanges(trace: Trace, kernels: Kernels, op: Array, named_op: Arr
 
 
 def _addresses_everyone(pairs: CallsOfKernels, group: Array, is_exchange: Array) -> Array:
-    """Which exchanges are an all-to-all: sends and receives for all members, the sender included.
+    """Return a mask of the send-and-receive kernels that are really an all-to-all.
 
-    With n sends, the peers must then be 0 to n - 1.
+    Such a kernel sends to and receives from all members, itself included. With n sends, the peers
+    must then be 0 to n - 1.
     """
     calls = pairs.calls
     sends = calls.op == Op.SEND
@@ -100,10 +105,11 @@ def _addresses_everyone(pairs: CallsOfKernels, group: Array, is_exchange: Array)
 
 
 def find_unanswered(trace: Trace, answered: Array) -> tuple[Unanswered, ...]:
-    """The calls that may have run on the copy engines. `answered` are the rows that have a kernel.
+    """Find the calls that launched no kernel, and so may have run on the copy engines.
 
-    A call counts only while the GPU's work is recorded. One that is captured into a graph runs
-    later, so with graphs only calls after the first replay count.
+    `answered` has the rows of the calls that did launch one. A call counts only while the GPU's
+    work is recorded. One that is captured into a graph runs later, so with graphs only calls after
+    the first replay count.
     """
     calls, kernels = trace.calls, trace.kernels
     is_open = is_among(calls.op, _CAN_BE_COPIES) & (calls.group != NONE) & (calls.size != 0)
@@ -125,7 +131,10 @@ def find_unanswered(trace: Trace, answered: Array) -> tuple[Unanswered, ...]:
 
 
 def find_operations(trace: Trace, kernels: Kernels, named_op: Array) -> Operations:
-    """`kernels` are the trace's communication kernels, and `named_op` is what their names say."""
+    """Find each communication kernel's group, operation, size and messages.
+
+    `kernels` are the trace's communication kernels, and `named_op` is what their names say.
+    """
     pairs = CallsOfKernels(trace.calls, kernels)
     calls = pairs.calls
     sends = calls.op == Op.SEND
@@ -155,7 +164,7 @@ def find_operations(trace: Trace, kernels: Kernels, named_op: Array) -> Operatio
     size[is_all_to_all] = bytes_per_peer[is_all_to_all]
     size[(pairs.lowest(calls.size) < 0) | pairs.is_shared | ~has_one_op] = NONE
 
-    # Sends and receives are counted apart, and not alike on all members.
+    # Sends and receives are numbered apart from collectives, and not alike on all members.
     number = np.where((op == Op.SEND_RECV) | is_mixed, NONE, pairs.highest(calls.number))
     carries_messages = (op == Op.SEND_RECV) & ~is_mixed
     is_message = (sends | receives) & carries_messages[pairs.kernel]

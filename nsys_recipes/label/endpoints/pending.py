@@ -18,22 +18,22 @@ from ..steps.content import count_within
 from .calls import CallsOfKernels, as_called, calls_that_launch
 from .endpoints import FoundTraffic
 
-# So many kernels before a launch must be those of the step before, to tell what it launched.
+# To tell what a launch was from the step before, this many kernels before it must match that step.
 _SAME_KERNELS_BEFORE = 8
 
 
 class Pending(NamedTuple):
-    """The first such kernel."""
+    """The first communication kernel that a rank launched but never finished."""
 
     launch_ns: int
     op: Op
     group: str | None  # its communicator's key, if that is known
-    endpoint: int  # index into Traffic.endpoints; NONE if the rank has no other such kernel
-    last_launch_ns: int  # of any kernel that is not recorded
+    endpoint: int  # index into Traffic.endpoints; NONE if no recorded kernel shows which
+    last_launch_ns: int  # the rank's last launch of any kernel that is not recorded
 
 
 def _endpoints_of(traffic: FoundTraffic, key: str | None) -> list[int]:
-    """Those of the communicator with that key; without a key, all."""
+    """List the indices of the endpoints of the communicator with that key; without a key, all."""
     return [
         index
         for index, endpoint in enumerate(traffic.endpoints)
@@ -42,9 +42,10 @@ def _endpoints_of(traffic: FoundTraffic, key: str | None) -> list[int]:
 
 
 def _by_calls(trace: Trace, traffic: FoundTraffic, launched: Array) -> Iterator[Pending]:
-    """For each communicator, the first launch by one of its calls that no kernel of it follows.
+    """Yield each communicator's first pending kernel, as its NCCL calls show it.
 
-    `launched` has the launch of each of the traffic's kernels.
+    That is the first launch by one of its calls that no recorded kernel of it follows. `launched`
+    has the launch time of each of the traffic's kernels.
     """
     time, thread = trace.unanswered.time, trace.unanswered.thread
     none = unrecorded(len(time))
@@ -73,7 +74,11 @@ def _by_calls(trace: Trace, traffic: FoundTraffic, launched: Array) -> Iterator[
 def _by_repetition(
     trace: Trace, program: Program, traffic: FoundTraffic, steps: Steps
 ) -> Pending | None:
-    """The first launch that no communication follows, if a step earlier a collective came there."""
+    """Find a pending kernel by comparing with the step before.
+
+    The candidate is the first launch without a kernel that no recorded communication follows. It
+    counts if, one step earlier, a communication kernel came at the same point.
+    """
     kernels = trace.kernels
     communicating = np.flatnonzero(program.kinds.communicates[kernels.name])
     launched = launch_times(kernels.launch)
@@ -81,12 +86,12 @@ def _by_repetition(
     time = time[time > launched[communicating].max(initial=NEVER)]
     if not len(time) or not len(steps):
         return None
-    place = int(np.searchsorted(launched[program.row], time[0]))
-    earlier = place - int(count_within(steps, kernels.start)[-1])
-    if earlier < 0 or earlier == place:
+    position = int(np.searchsorted(launched[program.row], time[0]))
+    earlier = position - int(count_within(steps, kernels.start)[-1])
+    if earlier < 0 or earlier == position:
         return None
     length = min(_SAME_KERNELS_BEFORE, earlier)
-    before_now, before_then = (program.name[end - length : end] for end in (place, earlier))
+    before_now, before_then = (program.name[end - length : end] for end in (position, earlier))
     rows = np.flatnonzero(communicating == program.row[earlier])
     if not len(rows) or not np.array_equal(before_now, before_then):
         return None
@@ -99,7 +104,11 @@ def _by_repetition(
 def find_pending(
     trace: Trace, program: Program, traffic: FoundTraffic, steps: Steps
 ) -> Pending | None:
-    """By the call around a launch, or else by what the program did at that point a step earlier."""
+    """Find the first communication kernel that was launched but never finished, if any.
+
+    It is known by the NCCL call around its launch, or else by what the program did at that point a
+    step earlier.
+    """
     if not len(trace.unanswered):
         return None
     launched = trace.kernels.launch[program.kinds.communicates[trace.kernels.name]]

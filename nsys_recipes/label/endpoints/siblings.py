@@ -1,7 +1,8 @@
-"""Without IDs, TP's communicator can look like several, of which only one shows that it is TP.
+"""Compare a rank's endpoints that have no communicator ID, to find those that may be TP's.
 
-Blocking calls run on the caller's stream. Those that overlap the backward pass run on the
-communicator's own, and alone they look like the reduction of gradients.
+Without IDs, TP's communicator can look like several endpoints (*siblings*), of which only one shows
+that it is TP. Blocking calls run on the caller's stream. Those that overlap the backward pass run
+on the communicator's own, and alone they look like the reduction of gradients.
 """
 
 from ...common.decisions import at_least, at_most
@@ -21,7 +22,11 @@ _SOME_AT_ATTENTION = 0.1
 
 
 def _mirrors(seen: Behaviour, tp: Behaviour) -> bool:
-    """If TP's endpoint has backward calls too, they may be recomputation's, or all there are."""
+    """Say whether `seen` has about as many backward calls as `tp` has forward calls.
+
+    The match must be closer if `tp` has its own backward calls, as they may be recomputation's, or
+    all there are.
+    """
     lacks_backward = _ABOUT_EQUAL * tp.backward_calls < tp.forward_calls
     factor = _ROUGHLY_EQUAL if lacks_backward else _ABOUT_EQUAL
     fewer, more = sorted((seen.backward_calls, tp.forward_calls))
@@ -31,13 +36,19 @@ def _mirrors(seen: Behaviour, tp: Behaviour) -> bool:
 
 
 def _may_sum_norms(seen: Behaviour, tp: Behaviour) -> bool:
-    """Sequence parallelism also sums the norms' gradients over TP, after the backward pass."""
+    """Say whether `seen` may be the all-reduce of the norms' gradients over TP.
+
+    Sequence parallelism runs that after the backward pass.
+    """
     after_backward = seen.ops == {Op.ALL_REDUCE} and not seen.backward_calls
     return after_backward and Op.REDUCE_SCATTER in tp.ops
 
 
 def beside_siblings(seen: Behaviour, siblings: list[Behaviour]) -> Behaviour:
-    """With what the rank's other endpoints without an ID add."""
+    """Fill in `may_be_tp`, `mirrors_forward` and `may_be_mixed` of an endpoint without an ID.
+
+    `siblings` are the behaviours of the rank's endpoints that have no ID.
+    """
     if seen.reductions and seen.forward_calls:
         is_mixed = at_least(
             "share of calls next to attention", seen.at_attention, _SOME_AT_ATTENTION

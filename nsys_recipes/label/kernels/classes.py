@@ -1,4 +1,4 @@
-"""The class of a compute kernel: by one table of names, corrected by its operator."""
+"""Classify a compute kernel (gemm, attention, norm, ...) by its name and its PyTorch operator."""
 
 import re
 from functools import lru_cache
@@ -9,14 +9,18 @@ from .kernel_names import functor_of
 
 
 class Rule(NamedTuple):
-    """`pattern` is searched in lower case, in the function's full name and what it runs."""
+    """A pattern of kernel names, and the class of the kernels that match it.
+
+    `pattern` is searched in lower case, in the function's qualified name and in the functor that a
+    generic kernel runs.
+    """
 
     library: str
     pattern: str
     kernel_class: str
 
 
-# The first that matches counts.
+# The first rule that matches counts.
 RULES = (
     # Inductor's names list the operations around a kernel too, so they come first.
     Rule("Inductor", r"^triton_tem_.*attention", "attention"),
@@ -89,9 +93,11 @@ def _first_match(text: str) -> str:
 
 @lru_cache(maxsize=65536)  # all ranks that a worker reads have much the same names
 def class_of(name: str, operator: str = "") -> str:
-    """`name` is the kernel's in full, and `operator` the innermost one that launched it.
+    """Return the class of a compute kernel, such as "gemm", or "other".
 
-    Any operator's name also stands in for a kernel's that says nothing.
+    `name` is the kernel's full name, and `operator` the innermost operator that launched it. An
+    operator listed in _OPERATORS decides the class. Any other operator's name is tried only if the
+    kernel's own name matches no rule.
     """
     if operator.startswith(_ATEN):
         for word, pattern in _OPERATORS.items():
@@ -104,5 +110,5 @@ def class_of(name: str, operator: str = "") -> str:
 
 
 def is_helper(name: str) -> bool:
-    """Whether the kernel only finishes another's product."""
+    """Say whether a kernel only finishes another's matrix product, as a split-K reduction does."""
     return bool(_HELPERS.search(name.lower()))

@@ -1,9 +1,9 @@
-"""The roles that frameworks state in the names of their groups and ranges."""
+"""The names that frameworks give their process groups, ranges and threads, and what they imply."""
 
 import re
 
-# Megatron-LM's names are in capitals. The others are DeviceMesh's, torchtitan's,
-# vLLM's and SGLang's.
+# The names of process groups, by role. Megatron-LM's are in capitals. The others are DeviceMesh's,
+# torchtitan's, vLLM's and SGLang's.
 _GROUPS = {
     "tp": (
         r"(EXPERT_)?TENSOR_MODEL_PARALLEL_GROUP",
@@ -46,8 +46,9 @@ _GROUPS = {
     ),
 }
 
-# Of Megatron-LM, Transformer Engine, DeepSpeed, and PyTorch's FSDP and DDP. Where the ranges of
-# several roles lie around a launch, the role that is listed later counts.
+# The names of ranges that imply a role, from Megatron-LM, Transformer Engine, DeepSpeed, and
+# PyTorch's FSDP and DDP. Where the ranges of several roles lie around a launch, the role that is
+# listed later counts.
 _RANGES = {
     "dp": (
         r"^FSDP::(all_gather|pre_forward|pre_backward|post_backward|\w+_prefetch)",
@@ -80,30 +81,32 @@ AUTOGRAD_RANGE = re.compile(r"^autograd::engine::evaluate_function")
 DIFFERENTIATED_SCOPE = re.compile(r"jvp\(")
 BACKWARD_SCOPE = re.compile(r"transpose\(jvp\(")
 
-# Such a hook adds nodes to autograd's graph that are no backward pass of it.
+# FSDP's hooks add nodes to autograd's graph, but those nodes are not the hook's backward pass.
 FSDP_HOOK = re.compile(r"^FSDP::")
 
-# nsys --pytorch=functions-trace puts this around every module. It names none.
+# nsys --pytorch=functions-trace puts this around every module, without saying which one it is.
 ANY_MODULE = re.compile(r"^torch\.nn\.modules\.Module\.__call__$")
 
-# Each of these has its whole scope in its name, even inside another.
+# The range of an XLA thunk has its whole scope in its name, even when it lies inside another thunk.
 XLA_THUNK = re.compile(r"^Thunk:#")
 
 
 def is_embedding_group(description: str) -> bool:
-    """Whether it is Megatron's group of the first and the last stage."""
+    """Say whether a group's name is that of Megatron's group of the first and the last stage."""
     return "EMBEDDING_GROUP" in description
 
 
 def is_expert_group(description: str) -> bool:
-    """Whether it belongs to the experts' grid, whose TP and DP sizes are its own."""
+    """Say whether a group belongs to the experts' grid, which has its own TP and DP sizes."""
     return bool(re.search(r"EXPERT_|^moe_|^(mesh_)?(etp|efsdp)\b|_(mod|in)_ep", description))
 
 
 def role_of_group(description: str) -> str | None:
-    """Whole names only: dp_shard_cp is not CP. vLLM adds a suffix after a colon.
+    """Return the role that a process group's name states, or None.
 
-    An unnamed split is called after its parent, but need not have its role.
+    Only whole names match: dp_shard_cp is not CP. The suffix that vLLM adds after a colon is
+    ignored. An unnamed split is called after its parent, but need not have its role, so it gets
+    None.
     """
     if ":split:" in description:
         return None

@@ -24,13 +24,13 @@ _PLUMBING = re.compile(
     r"|\w*TensorList\w*Metadata\w*|enable_\w+|detail|at|native|cutlass|ck_tile"
 )
 
-# These apply their own argument to lists of tensors, so it takes both to tell the kernel.
+# These functors apply another functor to lists of tensors, so both are needed to name the kernel.
 _APPLIES_ANOTHER = re.compile(r"(Unary|Binary|Ternary|Pointwise)Op\w*Functor")
 
 
 @lru_cache(maxsize=65536)
 def functor_of(name: str) -> str:
-    """What a generic kernel runs, such as MulFunctor. Empty for any other kernel."""
+    """Return what a generic kernel runs, such as MulFunctor, or "" for any other kernel."""
     name = readable(name)
     if not _GENERIC.fullmatch(unqualified(name)):
         return ""
@@ -40,7 +40,7 @@ def functor_of(name: str) -> str:
 
 
 def telling_name(name: str, short_name: str) -> str:
-    """The short name, with what a generic kernel runs: `elementwise_kernel<MulFunctor>`."""
+    """Return the short name, with what a generic kernel runs: `elementwise_kernel<MulFunctor>`."""
     if short_name.startswith("_Z"):
         short_name = unqualified(readable(short_name))
     functor = functor_of(name)
@@ -64,16 +64,22 @@ _TENSOR_TYPE = re.compile(r"\b(c10::(BFloat16|Half|complex<\w+>)|float|double)")
 
 @lru_cache(maxsize=65536)
 def arithmetic_format(name: str) -> str | None:
-    """Such as bf16, if the name says. Only this tells TF32 from FP32, as both work on floats."""
+    """Return the format in which a matrix product multiplies, such as bf16, if its name says.
+
+    Only the kernel's name tells TF32 from FP32, as both work on tensors of floats.
+    """
     lower = name.lower()
     if "e2m1" in lower or "mxfp4" in lower:
-        return None  # of four bits, or mixed with those; no peak is listed for either
+        return None  # FP4, alone or mixed with another format; no peak is listed for either
     return next((word for word, pattern in _FORMATS.items() if re.search(pattern, lower)), None)
 
 
 @lru_cache(maxsize=65536)
 def tensor_type(name: str) -> str | None:
-    """As PyTorch's profiler would write it, for a kernel that works on tensors of one type."""
+    """Return the type of a kernel's tensors, as PyTorch's profiler would write it.
+
+    The result is None unless the name shows that the kernel works on tensors of one type.
+    """
     found = _TENSOR_TYPE.search(name)
     is_plain = _HAS_ONE_TYPE.search(name) and "copy" not in functor_of(name)
     return found[0] if found and is_plain else None
@@ -83,8 +89,8 @@ class Names(NamedTuple):
     """A rank's kernel names. Instances of a template that do the same thing share one."""
 
     code: Array  # for each full name, an index into the next two
-    telling: Array
-    short: Array  # the function alone, as the predecessor has it
+    telling: Array  # as `telling_name` gives it
+    short: Array  # the function's name alone, as in the predecessor's tables
 
     @classmethod
     def of(cls, trace: Trace) -> "Names":

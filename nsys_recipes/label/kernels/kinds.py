@@ -1,4 +1,4 @@
-"""What a kernel's name says of communication, and of the program around it."""
+"""Tell from a kernel's name whether it communicates, with which operation, or what it computes."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ NCCL = "NCCL"
 
 
 class Rule(NamedTuple):
-    """The kernels of a library that communicate.
+    """A pattern for the names of one library's communication kernels.
 
     `pattern` is searched in the function's name with its namespaces, without template arguments.
     In it, ^ also matches after a namespace.
@@ -25,11 +25,11 @@ class Rule(NamedTuple):
 
     library: str
     pattern: str
-    role: str | None = None  # where the library serves a single kind of parallelism
-    op: Op = Op.UNKNOWN  # where the name does not say
+    role: str | None = None  # set if the library serves a single kind of parallelism
+    op: Op = Op.UNKNOWN  # set if the operation cannot be read from the name
 
 
-# The first that matches counts.
+# The first rule that matches counts.
 RULES = (
     Rule("NCCL EP", r"^nccl_ep_jit_ht_|nccl_ep::(\w+::)*(dispatch|combine)$", "ep", Op.ALL_TO_ALL),
     Rule(NCCL, r"^nccl|^rcclGenericKernel|\A_Z\w*?\d(nccl\w*Kernel)"),
@@ -118,12 +118,12 @@ class Trait(IntFlag):
     BACKWARD = auto()
     OPTIMIZER = auto()
     FSDP_COPY = auto()
-    TOKENS = auto()  # it looks up their embeddings, or picks the next ones
+    TOKENS = auto()  # it looks up the embeddings of tokens, or picks the next tokens
     DECODING = auto()  # attention of one new token for each request
-    FUSED = auto()  # of a communication kernel: it also computes
+    FUSED = auto()  # a communication kernel that also computes
 
 
-# Searched in lower case.
+# The kernel names that show each trait. They are searched in lower case.
 _TRAITS = {
     Trait.ATTENTION: r"flash_?(fwd|bwd|attn)|flash::|fmha|attn|attention|sdpa|(\b|_)mha",
     Trait.MATMUL: (
@@ -152,7 +152,7 @@ _FUSED_AROUND = re.compile(r"triton_(poi|red|per)_")
 
 
 class Kind(NamedTuple):
-    """What one name says."""
+    """What a kernel's name says: its communication library and operation, or its traits."""
 
     rule: int  # index into ALL_RULES; NONE for a kernel that computes
     op: Op
@@ -193,7 +193,10 @@ def _compute_traits(name: str, function: str) -> Trait:
 
 @lru_cache(maxsize=65536)  # all ranks that a worker reads have much the same names
 def describe(name: str, patterns: tuple[str, ...] = ()) -> Kind:
-    """`name` is demangled and in full. `patterns` are those of --comm-pattern."""
+    """Work out a kernel's `Kind` from its full, demangled name.
+
+    `patterns` are those of --comm-pattern, which make further kernels count as communication.
+    """
     function = qualified(name)
     rule = _rule_index(name, function, patterns)
     if rule == NONE:
@@ -212,15 +215,15 @@ class Kinds(Columns):
 
     @classmethod
     def of(cls, names: Sequence[str], patterns: tuple[str, ...]) -> "Kinds":
-        """Describe each name."""
+        """Build the table for these full kernel names and the patterns of --comm-pattern."""
         table = np.array([describe(name, patterns) for name in names], np.int16)
         return cls(*table.reshape(-1, len(Kind._fields)).T)
 
     @property
     def communicates(self) -> Array:
-        """Whether each is communication."""
+        """A mask of the names that are those of communication kernels."""
         return np.asarray(self.rule != NONE)
 
     def having(self, traits: Trait) -> Array:
-        """Whether each has any of those traits."""
+        """Return a mask of the names that have any of these traits."""
         return np.asarray(self.traits & int(traits) > 0)

@@ -1,4 +1,4 @@
-"""Which range was open on the host when a kernel was issued."""
+"""Find the range that was open on a host thread at a given time, such as a kernel's launch."""
 
 import re
 
@@ -10,7 +10,7 @@ from ...trace.model import NONE, Kernels, Nested, Trace, at
 
 
 def innermost_open(ranges: Nested, thread: Array, time: Array) -> Array:
-    """For each moment, the row of the innermost range that is open on its thread, or NONE.
+    """Find, for each thread and time, the row of the innermost open range, or NONE.
 
     The search begins at the range that started last. If that has ended, any range that is still
     open started earlier and ends later, and so is one of its ancestors.
@@ -18,10 +18,10 @@ def innermost_open(ranges: Nested, thread: Array, time: Array) -> Array:
     found = np.full(len(time), NONE)
     if not len(ranges):
         return found
-    for number, moments in groups(thread).items():
+    for number, queries in groups(thread).items():
         if (rows := ranges.by_thread.get(number)) is not None:
-            last = last_at_or_before(ranges.start[rows], time[moments])
-            found[moments] = np.where(last == NONE, NONE, rows[last])
+            last = last_at_or_before(ranges.start[rows], time[queries])
+            found[queries] = np.where(last == NONE, NONE, rows[last])
 
     searching = np.flatnonzero(found != NONE)
     while len(searching):
@@ -32,7 +32,10 @@ def innermost_open(ranges: Nested, thread: Array, time: Array) -> Array:
 
 
 def enclosing_name(trace: Trace, kernels: Kernels, pattern: re.Pattern[str]) -> Array:
-    """For each kernel, the name of the innermost matching range around its launch, or NONE."""
+    """Find the innermost range around each kernel's launch whose name matches the pattern.
+
+    Returns an index into `Trace.range_names` for each kernel, or NONE.
+    """
     matches = which_names(trace.range_names, pattern.search)
     if not matches.any():
         return np.full(len(kernels), NONE)

@@ -27,7 +27,11 @@ _OF_A_LAYER = Trait.MATMUL | Trait.ATTENTION | Trait.NORM
 
 
 class Phase(IntEnum):
-    """The optimizer's begins when the last backward pass ends, and lasts until the next forward."""
+    """The part of a training step that a kernel belongs to.
+
+    The optimizer phase begins when the last backward pass ends, and lasts until the next forward
+    pass.
+    """
 
     UNKNOWN = 0
     FORWARD = 1
@@ -36,23 +40,26 @@ class Phase(IntEnum):
 
 
 class Program(NamedTuple):
-    """A rank's kernels in the order of their launches. A *place* is a position in that order."""
+    """A rank's kernels in launch order. A kernel's *position* is its index in that order.
 
-    row: Array  # among the trace's kernels
-    name: Array
+    `row`, `name`, `phase` and `is_guessed` are indexed by position.
+    """
+
+    row: Array  # the kernel's row in Trace.kernels
+    name: Array  # index into Trace.kernel_names and `kinds`
     kinds: Kinds
-    phase: Array
-    has_phases: bool  # whether the passes can be told apart
-    is_guessed: Array  # the phase is only the neighbours', and they can mislead
-    updates: Array  # the place of the last kernel of each optimizer update
+    phase: Array  # a Phase
+    has_phases: bool  # whether the forward and backward passes can be told apart
+    is_guessed: Array  # the phase is only taken from neighbouring kernels, which can mislead
+    updates: Array  # the position of the last kernel of each optimizer update
 
-    def places(self, traits: Trait) -> Array:
-        """Of the kernels that have any of those traits."""
+    def positions(self, traits: Trait) -> Array:
+        """Return the positions of the kernels that have any of these traits."""
         return np.flatnonzero(self.kinds.having(traits)[self.name])
 
 
 def _marks(forward: Array, backward: Array) -> Array:
-    """Each kernel's phase where it shows one, else UNKNOWN."""
+    """Turn two masks into *marks*: each kernel's phase where it shows one, else UNKNOWN."""
     marks = np.zeros(len(forward), np.int8)
     marks[forward] = Phase.FORWARD
     marks[backward] = Phase.BACKWARD
@@ -60,13 +67,20 @@ def _marks(forward: Array, backward: Array) -> Array:
 
 
 def _by_names(trace: Trace, kinds: Kinds) -> Array:
-    """Attention and norms have kernels of their own for each pass. Matrix products do not."""
+    """Mark the kernels whose names show their phase.
+
+    Attention and norms have kernels of their own for each pass. Matrix products do not.
+    """
     of_names = _marks(kinds.having(Trait.ATTENTION | Trait.NORM), kinds.having(Trait.BACKWARD))
     return np.asarray(of_names[trace.kernels.name])
 
 
 def _backward_threads(trace: Trace, by_names: Array) -> list[int]:
-    """By their names or autograd's ranges; else the one that launches most backward kernels."""
+    """Find the threads that run the backward pass.
+
+    Their names or autograd's ranges show them. Failing that, it is the thread that launches the
+    most kernels with names of the backward pass.
+    """
     named = [
         thread for thread, name in trace.thread_names.items() if names.BACKWARD_THREAD.search(name)
     ]
@@ -80,9 +94,10 @@ def _backward_threads(trace: Trace, by_names: Array) -> list[int]:
 
 
 def _by_threads(trace: Trace, kinds: Kinds) -> Array:
-    """PyTorch runs the backward pass, recomputation included, on a thread of its own.
+    """Mark the kernels' phases by the threads that launch them.
 
-    Where that does not show, the kernels' names must do.
+    PyTorch runs the backward pass, recomputation included, on a thread of its own. Where the trace
+    does not show such a thread, the kernels' names are used.
     """
     kernels = trace.kernels
     by_names = _by_names(trace, kinds)
@@ -99,7 +114,10 @@ def _by_threads(trace: Trace, kinds: Kinds) -> Array:
 
 
 def _by_scopes(trace: Trace) -> Array | None:
-    """XLA's ranges carry JAX's scopes. None without those; UNKNOWN for a kernel outside them."""
+    """Mark the kernels' phases by JAX's scopes, which XLA's ranges carry.
+
+    Returns None if no kernel is in such a scope. A kernel outside them is marked UNKNOWN.
+    """
     if not any(map(names.DIFFERENTIATED_SCOPE.search, trace.range_names)):
         return None
     scope = enclosing_name(trace, trace.kernels, names.DIFFERENTIATED_SCOPE)
@@ -110,10 +128,11 @@ def _by_scopes(trace: Trace) -> Array | None:
 
 
 def _mark_updates(marks: Array, is_optimizer: Array) -> Array:
-    """Mark each update from the end of its backward pass on, and return its last kernel's place.
+    """Mark each optimizer update in `marks`, and return the position of each one's last kernel.
 
     An update is a run of the optimizer's kernels with no backward kernel between them. Other
-    kernels may be: Muon multiplies matrices.
+    kernels may lie between, as Muon multiplies matrices. It is marked from the end of its backward
+    pass on.
     """
     backward = np.flatnonzero(marks == Phase.BACKWARD)
     optimizer = np.flatnonzero(is_optimizer & (marks != Phase.BACKWARD))
@@ -126,7 +145,7 @@ def _mark_updates(marks: Array, is_optimizer: Array) -> Array:
 
 
 def _carried_forward(marks: Array) -> Array:
-    """Each kernel with the last mark so far. Those before the first mark take that one."""
+    """Give each kernel the latest mark so far. Kernels before the first mark take that one."""
     marked = np.flatnonzero(marks)
     changes = marked[starts_run(marks[marked])]
     lengths = np.diff([0, *changes[1:], len(marks)])
@@ -134,9 +153,10 @@ def _carried_forward(marks: Array) -> Array:
 
 
 def _in_optimizer_range(trace: Trace, range_row: Array) -> Array:
-    """Find the kernels within PyTorch's range around an update, which holds for any optimizer.
+    """Return a mask of the kernels inside PyTorch's range around an optimizer update.
 
-    With a closure, both passes run inside that range, and it tells nothing.
+    Every optimizer has that range. With a closure, both passes run inside it, so it tells nothing
+    and the mask is all false.
     """
     ranges = trace.ranges
     is_update = which_names(trace.range_names, names.OPTIMIZER_RANGE.search)[ranges.name]
@@ -183,7 +203,10 @@ def read_program(trace: Trace, kinds: Kinds, range_row: Array) -> Program:
 
 
 def _is_inference(trace: Trace, program: Program, serves: bool) -> bool:
-    """Say whether a server's steps or recorded operators run, without any sign of training."""
+    """Say whether the rank runs inference.
+
+    It must have a server's steps or recorded PyTorch operators, and no sign of training.
+    """
     training_ranges = (names.OPTIMIZER_RANGE, names.AUTOGRAD_RANGE)
     used = [trace.range_names[index] for index in np.flatnonzero(np.bincount(trace.ranges.name))]
     trains = (

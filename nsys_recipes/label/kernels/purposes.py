@@ -17,17 +17,21 @@ from .range_tree import RangeTree, TreeRows
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Purposes(Columns):
-    """What each of a trace's kernels is for."""
+    """The range, operator, phase and class of each of a trace's kernels."""
 
     range_row: Array  # of the innermost range around its launch, or NONE
     operator_row: Array  # of the innermost operator that issued it, or NONE
     phase: Array  # index into PHASES
     kernel_class: Array  # index into CLASSES
-    communicates: Array  # by its name
+    communicates: Array  # whether its name is that of a communication kernel
 
 
 class LaunchRows(NamedTuple):
-    """The first two columns of `Purposes`, which the phases are read from."""
+    """The range and the operator in which each kernel was launched.
+
+    These are the first two columns of `Purposes`. They are found first, as the phases depend on
+    them.
+    """
 
     range_row: Array
     operator_row: Array
@@ -57,6 +61,7 @@ def find_launch_rows(trace: Trace, tree: RangeTree) -> LaunchRows:
 
 
 def _classes(trace: Trace, operator_row: Array) -> Array:
+    """Return each kernel's class as an index into CLASSES."""
     kernel_class = np.zeros(len(operator_row), np.int8)
     operators = [*trace.range_names, ""]
     for part in batches(len(operator_row)):
@@ -84,12 +89,12 @@ class StoredPurposes(NamedTuple):
     purposes: Stored[Purposes]
     main_thread: int
     tree_rows: Stored[TreeRows]
-    paths: Stored[Rows]  # the folded ones, and then the numbered ones
-    folded_paths: int
+    paths: Stored[Rows]  # RangeTree.paths, followed by RangeTree.numbered_paths
+    folded_paths: int  # how many of `paths` are RangeTree.paths
 
     @classmethod
     def of(cls, purposes: Purposes, tree: RangeTree, scratch: Scratch) -> "StoredPurposes":
-        """Store both."""
+        """Write the purposes and the tree to scratch files, and return the handles."""
         paths = scratch.put_rows({"path": texts_as_numbers([*tree.paths, *tree.numbered_paths])})
         tree_rows = scratch.put(tree.rows)
         return cls(scratch.put(purposes), tree.main_thread, tree_rows, paths, len(tree.paths))

@@ -1,4 +1,4 @@
-"""A range's name as it stands in a path, where repeated layers and steps are folded into one."""
+"""Turn a range's name into a part of a path, in which repeated layers and steps read alike."""
 
 import re
 from functools import lru_cache
@@ -39,6 +39,7 @@ _LAYER = re.compile(
 
 
 def _folded(name: str, keeps_layers: bool) -> str:
+    """Replace a name's counters and hashes by `*`, and make it fit to be a part of a path."""
     name = _HASH.sub("*", _SIZES_OF_A_STEP.sub("", name))
     kept_ends = {found.end() for found in _MODULE_NUMBER.finditer(name)} if keeps_layers else set()
 
@@ -50,14 +51,17 @@ def _folded(name: str, keeps_layers: bool) -> str:
 
 
 def _without_differentiation(scope: str) -> str:
-    """A backward scope is named after its forward one, so both get the same name."""
+    """Strip JAX's jvp(...) and transpose(...) from a scope's name.
+
+    A backward scope is named after its forward one, so both then have the same name.
+    """
     while found := _DIFFERENTIATED.fullmatch(scope):
         scope = found[1]
     return scope
 
 
 def _scopes(name: str) -> list[str]:
-    """One name, or for a range of XLA, JAX's scopes."""
+    """Split the name of an XLA range into JAX's scopes. Any other name is returned whole."""
     found = _XLA.fullmatch(name)
     if not found:
         return [name]
@@ -79,6 +83,9 @@ def path_of(name: str, keeps_layers: bool = False) -> str:
 
 
 def layer_of(name: str) -> str:
-    """The layer that it names, unfolded: `layers.3` of `FSDP::all_gather (layers.3)`. Or empty."""
+    """Return the layer that a range's name mentions, with its number, or "".
+
+    For `FSDP::all_gather (layers.3)`, that is `layers.3`.
+    """
     found = _LAYER.search(" ".join(_scopes(name)))
     return shorten(found["module"] or found["next"] or found[0], _LONGEST_NAME) if found else ""

@@ -1,4 +1,4 @@
-"""One tree of all that a process's threads annotate, and where in it any moment lies.
+"""Join the ranges of all of a process's threads into one tree, and look up times in it.
 
 Two things join the threads' own trees. What autograd runs for an operator goes below the range in
 which that operator ran forward, where sequence numbers link the two. Whatever else a helper thread
@@ -26,7 +26,7 @@ OUTSIDE = 0  # the path of what lies in no annotation
 
 
 def nearest(parent: Array, is_wanted: Array) -> Array:
-    """For each row, itself or its nearest ancestor that is wanted, or NONE.
+    """Find, for each row, itself or its nearest ancestor that is wanted, or NONE.
 
     A pointer to an unwanted row takes over that row's pointer, which doubles its reach each round.
     """
@@ -39,15 +39,16 @@ def nearest(parent: Array, is_wanted: Array) -> Array:
 
 
 def outermost(parent: Array, is_wanted: Array) -> Array:
-    """For each row, the wanted one nearest the root among itself and its ancestors, or NONE."""
+    """Find, for each row, the outermost wanted row among itself and its ancestors, or NONE."""
     has_wanted_above = at(nearest(parent, is_wanted), parent) != NONE
     return nearest(parent, is_wanted & ~has_wanted_above)
 
 
 def _main_thread(trace: Trace) -> int:
-    """Of the threads that launch, the one that is longest in annotations; NONE without any.
+    """Find the main thread: of those that launch kernels, the one that is longest in annotations.
 
-    If only graphs run, or helpers do all the launching, any thread will do.
+    If only graphs run, or helper threads do all the launching, any thread with annotations can be
+    chosen. Without any annotation, the result is NONE.
     """
     annotations = trace.ranges.take(trace.ranges.kind == RangeKind.ANNOTATION)
     launching = set(pd.unique(trace.kernels.thread).tolist())
@@ -61,11 +62,13 @@ def _main_thread(trace: Trace) -> int:
 
 
 def _forward_rows(ranges: Ranges, is_node: Array) -> tuple[Array, Array]:
-    """The outermost ranges of autograd's nodes, and the forward operator of each, or NONE.
+    """Link autograd's nodes to their forward operators by sequence number.
+
+    Returns the rows of the nodes' outermost ranges, and the row of each one's operator, or NONE.
 
     An operator that makes no node has the number that the next one will get, so the last with a
-    number is the right one. Recomputation counts on another thread, and is left out. Under nsys,
-    only the range inside a node's has the number.
+    number is the right one. Recomputation is numbered on another thread, and is left out. Under
+    nsys, only the range just inside a node's range has the number.
     """
     node = outermost(ranges.parent, is_node)
     nodes = np.flatnonzero(node == np.arange(len(ranges)))
@@ -83,11 +86,15 @@ def _forward_rows(ranges: Ranges, is_node: Array) -> tuple[Array, Array]:
 
 
 def _named(trace: Trace, pattern: re.Pattern[str]) -> Array:
+    """Return a mask of the ranges whose names match the pattern."""
     return np.asarray(which_names(trace.range_names, pattern.search)[trace.ranges.name])
 
 
 def _joined_parents(trace: Trace, main_thread: int, is_annotation: Array) -> Array:
-    """Join the threads' trees. Each parent comes before its child, so no link can close a cycle."""
+    """Return each range's parent in the one tree that joins all threads.
+
+    Each parent comes before its child, so no link can close a cycle.
+    """
     ranges = trace.ranges
     parent = ranges.parent.copy()
     roots = np.flatnonzero((parent == NONE) & (ranges.thread != main_thread))
@@ -137,11 +144,11 @@ def _paths(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TreeRows(Columns):
-    """The place of each of a trace's ranges in the tree."""
+    """The parent, path and enclosing operators of each of a trace's ranges."""
 
-    parent: Array  # a row, or NONE
+    parent: Array  # a row, possibly of another thread's range, or NONE
     parent_on_thread: Array  # as `Ranges.parent`
-    is_annotation: Array  # else it is an operator, or names nothing
+    is_annotation: Array  # else it is an operator, or nsys's nameless range around a module
     path: Array  # index into RangeTree.paths
     numbered_path: Array  # index into RangeTree.numbered_paths
     inner_operator: Array  # itself or the nearest operator around it, or NONE
@@ -150,7 +157,11 @@ class TreeRows(Columns):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RangeTree:
-    """The tree of one trace's ranges. A *row* is one of those; a *path* indexes `paths`."""
+    """The tree of one trace's ranges.
+
+    A *row* indexes `Trace.ranges`. A range's *path* joins the names of the annotations from the
+    root down to it, and is given as an index into `paths`.
+    """
 
     trace: Trace
     main_thread: int
@@ -187,7 +198,10 @@ class RangeTree:
         return cls(trace, main_thread, rows, paths, numbered_paths)
 
     def rows_at(self, thread: Array, time: Array) -> Array:
-        """The innermost range that is open on each thread, or else on the main one; or NONE."""
+        """Find, for each thread and time, the row of the innermost open range.
+
+        If the thread has none open, the main thread's counts. Failing that, the row is NONE.
+        """
         rows = innermost_open(self.trace.ranges, thread, time)
         others = np.flatnonzero((rows == NONE) & (thread != self.main_thread))
         on_main = np.full(len(others), self.main_thread)
@@ -195,11 +209,11 @@ class RangeTree:
         return rows
 
     def path_at(self, rows: Array) -> Array:
-        """The path of each of those rows, which may be NONE."""
+        """Return the path of each of these rows. A row that is NONE gets OUTSIDE."""
         return at(self.rows.path, rows, OUTSIDE)
 
     def layers_at(self, rows: Array) -> Array:
-        """For each of those rows, the innermost layer that a range around it names, or ""."""
+        """Return, for each row, the innermost layer that a range around it names, or ""."""
         used_names = np.unique(self.trace.ranges.name[self.rows.is_annotation])
         layers = np.full(len(self.trace.range_names) + 1, "", object)
         layers[used_names] = [layer_of(self.trace.range_names[index]) for index in used_names]

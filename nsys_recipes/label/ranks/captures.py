@@ -1,7 +1,7 @@
 """Tell apart several captures of one job, such as a profiler's cycles, and choose one.
 
-They show in a process that has reports of times which do not overlap. The ranks of one capture end
-together, as their collectives do, so reports are grouped by their ends.
+There are several if one process has reports whose times do not overlap. The ranks of one capture
+end together, as their collectives do, so reports are grouped by their ends.
 """
 
 import math
@@ -21,13 +21,16 @@ class _Report(NamedTuple):
     """The ranks of one file. Times count from 1970."""
 
     scans: list[Scan]
-    process: Hashable  # of its first rank
+    process: Hashable  # identifies the process of its first rank
     start_ns: int
     end_ns: int
 
     @classmethod
     def of(cls, scans: list[Scan]) -> "_Report":
-        """In containers, several ranks can have one PID. So their numbers count too."""
+        """Describe the report that holds these ranks.
+
+        In containers, several ranks can have one PID, so the rank number is part of `process`.
+        """
         recordings = [scan.recording for scan in scans]
         origin = recordings[0].origin
         number = origin.claims[0].number if origin.claims else rank_in_name(recordings[0])
@@ -40,17 +43,17 @@ class _Report(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Its file's."""
+        """The name of the report's file."""
         return self.scans[0].recording.path.name
 
 
-# The reports of one process at one time: more than one only if they are copies.
+# A *turn* is one process's part in one capture. It has several reports only if they are copies.
 _Turn = list[_Report]
 _Capture = list[_Turn]
 
 
 def _turns(reports: list[_Report]) -> list[list[_Turn]]:
-    """For each process, in the order of time."""
+    """Group the reports into turns, and list each process's turns in the order of time."""
     by_process: dict[Hashable, list[_Turn]] = {}
     for report in sorted(reports, key=lambda report: report.start_ns):
         own = by_process.setdefault(report.process, [])
@@ -63,7 +66,11 @@ def _turns(reports: list[_Report]) -> list[list[_Turn]]:
 
 
 def _by_their_ends(processes: list[list[_Turn]]) -> list[_Capture]:
-    """Ends are of one capture within half the shortest time between two of the same process."""
+    """Group the turns into captures by their end times.
+
+    Turns are of one capture if they end within half the shortest time between two ends of the same
+    process.
+    """
     gaps = (later[0].end_ns - turn[0].end_ns for own in processes for turn, later in pairwise(own))
     reach_ns = min(gaps) / 2
     captures: list[_Capture] = []
@@ -79,7 +86,11 @@ def _by_their_ends(processes: list[list[_Turn]]) -> list[_Capture]:
 
 
 def _captures(reports: list[_Report]) -> list[_Capture]:
-    """Where clocks differ too much for any to be whole, each process's turns are counted."""
+    """Group the reports into captures, in the order of time.
+
+    If clocks differ so much that grouping by end times makes no capture whole, and all processes
+    have equally many turns, the n-th turn of each makes the n-th capture.
+    """
     processes = _turns(reports)
     counts = set(map(len, processes))
     if counts == {1}:
@@ -103,7 +114,7 @@ def _described(captures: list[_Capture], numbers: list[int]) -> str:
 
 
 def _fitting(captures: list[_Capture], wanted: str | None) -> list[int]:
-    """The numbers of those that --capture allows. They count from 1."""
+    """List the numbers, counted from 1, of the captures that --capture (`wanted`) allows."""
     numbers = list(range(1, len(captures) + 1))
     if wanted is None:
         return numbers
@@ -124,9 +135,10 @@ def _fitting(captures: list[_Capture], wanted: str | None) -> list[int]:
 def choose_capture(
     reports: list[list[Scan]], wanted: str | None
 ) -> tuple[list[list[Scan]], list[Notice]]:
-    """The reports of the latest capture among those with most ranks, in their given order.
+    """Choose one capture, and return its reports in their given order, with any warning.
 
-    `wanted` is --capture. An unreadable report is an empty list.
+    It is the latest among those with most ranks that `wanted`, the value of --capture, allows. An
+    unreadable report is an empty list.
     """
     captures = _captures([_Report.of(scans) for scans in reports if scans])
     fitting = _fitting(captures, wanted)

@@ -18,7 +18,7 @@ from .rank import Rank, Scan
 # No job is larger. It keeps a wrong number in a file from filling the memory.
 MOST_RANKS = 10**7
 
-# More than the clocks of one job's hosts differ, even without time synchronisation.
+# More than the clocks of one job's nodes differ, even without time synchronisation.
 _CLOCK_ERROR_NS = 300 * NS_PER_S
 
 # NCCL's IDs are random, so a shared one proves one job. PyTorch's group names prove nothing.
@@ -28,20 +28,20 @@ _NCCL_ID = re.compile("[0-9a-f]{16}")
 class Job(NamedTuple):
     """The recorded ranks, and what is known of the rest."""
 
-    ranks: list[Rank]  # by number
+    ranks: list[Rank]  # sorted by number
     world_size: int | None  # where the traces state it
-    missing: list[int]
+    missing: list[int]  # the numbers of the ranks that have no trace
     coherent: bool  # false if the ranks seem to come from several jobs
     notices: list[Notice]
 
     @property
     def least_size(self) -> int:
-        """Its size where that is stated; else the ranks that are known to exist."""
+        """The job's world size if that is stated, else the count of ranks known to exist."""
         return self.world_size or len(self.ranks) + len(self.missing)
 
     @property
     def communication_size(self) -> int:
-        """Its communication kernels, counted as the executor's batches are."""
+        """The count of the job's communication kernels, weighted as in the executor's batches."""
         traffic = [rank.traffic for rank in self.ranks]
         return sum(len(own.kernels) + MEMBER_SIZE * len(own.endpoints) for own in traffic)
 
@@ -52,22 +52,28 @@ class _Entry(NamedTuple):
 
 
 def _entries(reports: list[list[Scan]]) -> list[_Entry]:
-    """A process whose kernels are all lost keeps its place too, going by the order of PIDs."""
+    """List all reports' ranks, each with its index in natural order.
+
+    An unreadable report takes up an index too. So does a process whose kernels are all lost, going
+    by the order of PIDs.
+    """
     entries = []
-    place = 0
+    first_index = 0
     for report in reports:
         silent_pids = report[0].recording.origin.silent_pids if report else ()
         rank_count = len(report) + len(silent_pids)
         for position, scan in enumerate(report):
             silent_before = sum(pid < scan.recording.origin.pid for pid in silent_pids)
-            candidate = Candidate(scan.recording, place + position + silent_before, rank_count == 1)
+            candidate = Candidate(
+                scan.recording, first_index + position + silent_before, rank_count == 1
+            )
             entries.append(_Entry(scan, candidate))
-        place += max(rank_count, 1)
+        first_index += max(rank_count, 1)
     return entries
 
 
 def _identity(candidate: Candidate) -> Hashable:
-    """Equal only for two copies of one recording."""
+    """Return a key that is equal only for two copies of one recording."""
     recording, origin = candidate.recording, candidate.recording.origin
     numbers = [claim.number for claim in (*origin.claims, *candidate.claims_by_name)]
     process = (origin.session_start_ns, origin.host, origin.pid, origin.device, origin.label)
@@ -75,7 +81,10 @@ def _identity(candidate: Candidate) -> Hashable:
 
 
 def _without_copies(entries: list[_Entry]) -> tuple[list[_Entry], list[Notice]]:
-    """The same recording under two names counts once, in the form that names most communicators."""
+    """Drop duplicates of a recording, with a warning for each.
+
+    Of the copies, the one that names the most communicators is kept.
+    """
     kept: dict[Hashable, _Entry] = {}
     notices = []
     for entry in entries:
@@ -98,6 +107,7 @@ def _nccl_ids(rank: Rank) -> set[str]:
 
 
 def _different_sizes(ranks: list[Rank]) -> str | None:
+    """Describe two ranks that state different world sizes, if there are any."""
     path_by_size = {rank.recording.origin.world_size: rank.recording.path for rank in ranks}
     path_by_size.pop(None, None)
     if len(path_by_size) <= 1:
@@ -107,7 +117,11 @@ def _different_sizes(ranks: list[Rank]) -> str | None:
 
 
 def _not_linked(ranks: list[Rank]) -> str | None:
-    """With all ranks there, a communicator that only one of them has lost its other members."""
+    """Describe two ranks that no chain of communicators links, if that shows several jobs.
+
+    It does if all ranks are there, and yet some communicator has only one of them: its other
+    members must then be in another job.
+    """
     sizes = {rank.recording.origin.world_size for rank in ranks} - {None}
     ids = [_nccl_ids(rank) for rank in ranks]
     if sizes != {len(ranks)} or not all(ids):
@@ -124,6 +138,10 @@ def _not_linked(ranks: list[Rank]) -> str | None:
 
 
 def _gap_in_time(ranks: list[Rank], clock_error_ns: int) -> str | None:
+    """Describe a rank that begins over `clock_error_ns` after another ends, if there is one.
+
+    Two ranks that share an NCCL ID are of one job regardless.
+    """
     if not ranks:
         return None
     early = min(ranks, key=lambda rank: rank.recording.epoch_ns + rank.recording.last_ns)
@@ -137,6 +155,7 @@ def _gap_in_time(ranks: list[Rank], clock_error_ns: int) -> str | None:
 
 
 def _apart_in_time(ranks: list[Rank]) -> str | None:
+    """Describe two ranks that were recorded at different times, if there are any."""
     dated = [rank for rank in ranks if rank.recording.epoch_ns]
     by_clock: dict[str, list[Rank]] = {}
     for rank in dated:
@@ -147,13 +166,16 @@ def _apart_in_time(ranks: list[Rank]) -> str | None:
 
 
 def silent_processes(ranks: list[Rank]) -> list[tuple[Path, int]]:
-    """The report and the PID of each process that launches but has no kernels."""
+    """List the report and PID of each process that launches kernels but has none recorded."""
     pids_by_report = {rank.recording.path: rank.recording.origin.silent_pids for rank in ranks}
     return [(path, pid) for path, pids in pids_by_report.items() for pid in pids]
 
 
 def _world(ranks: list[Rank]) -> tuple[int | None, list[int]]:
-    """The size that most traces state, unless the ranks disprove it; and the missing ranks."""
+    """Return the world size, or None if it is unknown, and the numbers of the missing ranks.
+
+    The size is the one that most traces state, unless the ranks disprove it.
+    """
     origins = [rank.recording.origin for rank in ranks]
     group_sizes = [group.size or 0 for origin in origins for group in origin.groups]
     process_count = len(ranks) + len(silent_processes(ranks))
@@ -165,7 +187,11 @@ def _world(ranks: list[Rank]) -> tuple[int | None, list[int]]:
 
 
 def assemble_job(reports: list[list[Scan]], step_name: str | None) -> Job:
-    """`reports` is in natural order. An unreadable one is an empty list, and keeps its place."""
+    """Number the scanned ranks, make them agree on steps, and check that they are of one job.
+
+    `reports` is in natural order. An unreadable one is an empty list, so that it still counts in
+    that order. `step_name` is the value of --name.
+    """
     entries, notices = _without_copies(_entries(reports))
     numbers = number_ranks([entry.candidate for entry in entries])
     steps = agree_on_lead_in([entry.scan.found for entry in entries])

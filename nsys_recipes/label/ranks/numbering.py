@@ -12,7 +12,7 @@ _RANK_IN_NAME = re.compile(r"rank[_ =-]?[\[(]?([0-9]{1,7})(?![0-9])")
 
 
 def rank_in_name(recording: Recording) -> int | None:
-    """The last number that follows the word in its file's name: rank2, rank_2, rank[2]."""
+    """Read the rank from a file's name, as in rank2, rank_2 or rank[2]. The last one counts."""
     found = _RANK_IN_NAME.findall(recording.source.stem.lower())
     return int(found[-1]) if found else None
 
@@ -21,12 +21,12 @@ class Candidate(NamedTuple):
     """A recording that is still to be numbered."""
 
     recording: Recording
-    place: int  # in the natural order of all ranks, counting unreadable reports too
+    natural_index: int  # among all ranks in natural order, counting unreadable reports too
     is_whole_report: bool  # else its report holds other ranks as well
 
     @property
     def claims_by_name(self) -> list[RankClaim]:
-        """What the file's name says, if it can only mean this rank."""
+        """The rank number in the file's name, if there is one and the file has only this rank."""
         number = rank_in_name(self.recording)
         if number is not None and self.is_whole_report:
             return [RankClaim(number, "file name")]
@@ -34,20 +34,20 @@ class Candidate(NamedTuple):
 
 
 def _claims_by_nccl(candidates: list[Candidate]) -> list[list[RankClaim]]:
-    """Each one's position in the largest communicator, if that can be the whole job's.
+    """Number each candidate by its rank in the largest communicator, if that can span the job.
 
-    Only such a communicator numbers its members as the job does.
+    Only such a communicator numbers its members as the job does. Otherwise all lists are empty.
     """
     no_claims: list[list[RankClaim]] = [[] for _ in candidates]
     origins = [candidate.recording.origin for candidate in candidates]
-    placed = [
+    with_position = [
         [group for group in origin.groups if group.size and group.position is not None]
         for origin in origins
     ]
-    size = max((group.size or 0 for groups in placed for group in groups), default=0)
+    size = max((group.size or 0 for groups in with_position for group in groups), default=0)
     positions = [
         {group.key: group.position or 0 for group in reversed(groups) if group.size == size}
-        for groups in placed
+        for groups in with_position
     ]
     keys_of_all = set.intersection(*map(set, positions))
     named = [claim.number for candidate in candidates for claim in candidate.claims_by_name]
@@ -62,7 +62,7 @@ def _claims_by_nccl(candidates: list[Candidate]) -> list[list[RankClaim]]:
 
 
 def _inherited_variables(candidates: list[Candidate]) -> set[str]:
-    """The per-task variables that have one value on several ranks, and so number none."""
+    """Find the per-task variables that have one value on several ranks, and so number none."""
     claims = Counter(
         claim
         for candidate in candidates
@@ -73,7 +73,11 @@ def _inherited_variables(candidates: list[Candidate]) -> set[str]:
 
 
 def number_ranks(candidates: list[Candidate]) -> list[RankClaim]:
-    """A distinct number for each: by its trace, NCCL, its file's name, or natural order."""
+    """Give each candidate a distinct rank number, or raise RecipeError if two claim the same.
+
+    The evidence, strongest first, is its own trace, its rank in NCCL's largest communicator, its
+    file's name, and natural order.
+    """
     inherited = _inherited_variables(candidates)
     chosen: dict[int, RankClaim] = {}  # by index into the candidates
     holder: dict[int, int] = {}  # that index, by rank number
@@ -95,7 +99,9 @@ def number_ranks(candidates: list[Candidate]) -> list[RankClaim]:
 
     for index, candidate in enumerate(candidates):
         if index not in chosen:
-            number = max(holder) + 1 if candidate.place in holder else candidate.place
+            number = (
+                max(holder) + 1 if candidate.natural_index in holder else candidate.natural_index
+            )
             chosen[index] = RankClaim(number, "natural order")
             holder[number] = index
     return [chosen[index] for index in range(len(candidates))]

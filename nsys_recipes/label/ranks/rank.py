@@ -1,4 +1,7 @@
-"""What the coordinator knows of a rank. Times count from the rank's own session start."""
+"""Scan one rank's trace into the small records that the coordinating process keeps.
+
+Times count from the rank's own session start.
+"""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -19,25 +22,25 @@ from ..steps import FoundSteps, Steps, find_steps
 
 
 class Address(NamedTuple):
-    """Where a worker finds a trace again."""
+    """The location of a rank's trace, by which a worker opens it again."""
 
     path: Path  # the form of the report that was read
-    position: int  # among that report's ranks
+    position: int  # the rank's index among that report's ranks
     fingerprint: int  # shows whether the file has changed since
 
 
 class Recording(NamedTuple):
-    """Where a trace is, and what it covers."""
+    """A summary of one rank's trace: where it is, and what it covers."""
 
     source: Source
     address: Address
     origin: Origin
     first_ns: int  # the start of its first GPU work
-    last_ns: int  # the end of its last
-    kernels: int
+    last_ns: int  # the end of its last GPU work
+    kernels: int  # how many it has
     has_ranges: bool
     has_launches: bool
-    doubtful: Events  # as in Trace
+    doubtful: Events  # the times with damaged records, as in Trace
     pending: Pending | None
 
     @property
@@ -47,22 +50,25 @@ class Recording(NamedTuple):
 
     @property
     def epoch_ns(self) -> int:
-        """Its session start by its host's clock; 0 if that was not recorded."""
+        """The session's start since 1970, by its node's clock; 0 if that was not recorded."""
         return self.origin.session_start_ns or 0
 
     @property
     def report(self) -> str:
-        """Equal for ranks that one profiler recorded."""
+        """A key that is equal for ranks that one profiler recorded."""
         return f"{self.path}{self.origin.label}"
 
     @property
     def clock(self) -> str:
-        """Equal for ranks that share a clock. A report that names no host has its own."""
+        """A key that is equal for ranks that share a clock.
+
+        A report without a hostname has a clock of its own.
+        """
         return self.origin.host or self.report
 
 
 class Scan(NamedTuple):
-    """What a worker keeps of a trace in the first pass."""
+    """All that a worker infers from one rank's trace alone, before ranks are numbered."""
 
     recording: Recording
     found: FoundSteps
@@ -74,11 +80,11 @@ class Rank(NamedTuple):
     """A scan, once all ranks together have settled its number and its steps."""
 
     number: int
-    number_source: str
+    number_source: str  # the evidence for `number`, in words
     recording: Recording
     steps: Steps
-    step_source: str | None
-    step_unit: str | None
+    step_source: str | None  # as FoundSteps.source
+    step_unit: str | None  # as FoundSteps.unit
     traffic: Traffic
     purposes: StoredPurposes
 
@@ -86,7 +92,7 @@ class Rank(NamedTuple):
 def scan_trace(
     trace: Trace, source: Source, path: Path, position: int, options: Options, scratch: Scratch
 ) -> Scan:
-    """Infer all that one rank's trace can tell alone. What has a row per kernel is stored."""
+    """Infer all that one rank's trace can tell alone. Tables of kernels go to `scratch`."""
     kinds = Kinds.of(trace.kernel_names, options.comm_pattern)
     tree = RangeTree.of(trace)
     rows = find_launch_rows(trace, tree)

@@ -23,9 +23,9 @@ __all__ = [
 
 
 def find_steps(trace: Trace, program: Program, name: str | None) -> tuple[FoundSteps, Steps]:
-    """The steps to report, and those by which to judge roles.
+    """Find a rank's steps. Returns those to report, and those by which to infer roles.
 
-    The two differ only with --name, which may cut the run into layers or micro-batches.
+    The two differ only with --name (`name`), which may cut the run into layers or micro-batches.
     """
     ranges = RangeSteps(trace)
     updates = update_times(trace, program)

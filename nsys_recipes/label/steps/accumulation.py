@@ -1,4 +1,4 @@
-"""Make ranges run from one update to the next, even where they are micro-batches."""
+"""Handle gradient accumulation: join ranges of micro-batches into steps of one update each."""
 
 from dataclasses import replace
 
@@ -11,7 +11,10 @@ from .found import Steps
 
 
 def are_micro_batches(ranges: Steps, update_times: Array) -> bool:
-    """Whether an update takes several of them. An optimizer may skip one now and then."""
+    """Say whether the ranges are micro-batches, that is, whether an update takes several.
+
+    The median count is used, as an optimizer may skip an update now and then.
+    """
     updating = np.flatnonzero(count_within(ranges, update_times))
     if len(updating) == 1:
         return len(ranges) > 1
@@ -21,9 +24,10 @@ def are_micro_batches(ranges: Steps, update_times: Array) -> bool:
 
 
 def joined(micro_batches: Steps, update_times: Array) -> Steps:
-    """Those before the first update make a step if they are as many as the later steps have.
+    """Join micro-batches into steps that each end with an optimizer update.
 
-    With a single update that is unknown, and there is no step.
+    The micro-batches up to the first update make a step only if they are as many as the later steps
+    have. With a single update that count is unknown, and there is no step.
     """
     last = np.flatnonzero(count_within(micro_batches, update_times))
     if len(last) == 1:
@@ -40,7 +44,10 @@ def joined(micro_batches: Steps, update_times: Array) -> Steps:
 
 
 def without_unfinished(ranges: Steps, update_times: Array) -> Steps:
-    """If every range has its update but the last, the capture or the job ended before that."""
+    """Drop the last range if it is the only one without an optimizer update.
+
+    The capture or the job then ended before that update.
+    """
     has_update = count_within(ranges, update_times) > 0
     is_unfinished = len(ranges) > 1 and has_update[:-1].all() and not has_update[-1]
     return ranges.take(slice(-1)) if is_unfinished else ranges

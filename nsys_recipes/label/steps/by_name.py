@@ -20,7 +20,10 @@ _NAMES_IN_AN_ERROR = 8
 
 
 def _between_kernels(trace: Trace, kinds: Kinds, names: list[int]) -> Steps:
-    """A run of such kernels opens one step, whatever communication runs beside it."""
+    """Cut steps at the kernels that have these names.
+
+    Several such kernels in a row open one step, whatever communication runs beside them.
+    """
     kernels = trace.kernels
     is_named = np.isin(kernels.name, names)
     rows = np.flatnonzero(is_named | ~kinds.communicates[kernels.name])
@@ -40,7 +43,11 @@ def _suggestions(text: str, names: list[str]) -> list[str]:
 
 
 def steps_by_name(trace: Trace, kinds: Kinds, ranges: RangeSteps, text: str) -> FoundSteps:
-    """An exact name counts first, a range before a kernel. Else `text` must be in just one name."""
+    """Find the steps that `text`, the value of --name, delimits on one rank.
+
+    An exact name counts first, and a range before a kernel. Otherwise `text` must be a part of just
+    one name. If it is not, the result has no steps, only the names that come close.
+    """
     range_names = ranges.families.get(text) or _indices_of(text, trace.range_names)
     kernel_names = _indices_of(text, trace.short_names) or _indices_of(text, trace.kernel_names)
     if not kernel_names and "<" in text:

@@ -10,7 +10,7 @@ from ...common.decisions import at_least, at_most
 from ...trace.model import NEVER, Kernels, Trace
 from ..kernels.kinds import Kinds, Trait
 from ..kernels.phases import Phase, Program
-from .found import ITERATIONS_OF_A_PHASE, FoundSteps, Steps, doubted
+from .found import ITERATIONS_OF_A_LONG_LOOP, FoundSteps, Steps, doubted
 
 # A repetition must cover this part of the sequence. The rest is for start-up and a cut-off step.
 _LEAST_COVERAGE = 0.7
@@ -25,7 +25,7 @@ _MOST_DISTANCES = 8
 _FEWEST_COMPUTE_NAMES = 2
 _FEWEST_COMMUNICATION_NAMES = 3
 
-# A phase of the run is a loop, and has at most this part of its kernels outside that.
+# A run of kernels counts as a long loop if at most this part of them lies outside the loop.
 _OUTSIDE_THE_LOOP = 0.01
 
 # Three graphs are the fewest that have two gaps to compare.
@@ -35,7 +35,7 @@ _BY_KERNELS = "the repeating pattern of kernels"
 
 
 class Repetition(NamedTuple):
-    """`times` copies of a run of `length` symbols, from index `first` on."""
+    """An exact repetition: `times` copies of a run of `length` symbols, from index `first` on."""
 
     first: int
     length: int
@@ -43,23 +43,29 @@ class Repetition(NamedTuple):
 
 
 def _candidate_lengths(symbols: Array) -> list[int]:
-    """The distances between occurrences of the rarest symbols, in the middle and at the end."""
+    """List the lengths that the repeating run may have.
+
+    They are the distances between occurrences of the rarest symbols, in the middle of the sequence
+    and at its end.
+    """
     counts = np.bincount(symbols)
     rarest_first = np.argsort(counts, kind="stable")
     # Symbols that occur equally often mostly belong together, so one of them is enough.
     anchors = {counts[symbol]: symbol for symbol in rarest_first if counts[symbol] > 1}
     lengths: set[int] = set()
     for symbol in list(anchors.values())[:_MOST_ANCHORS]:
-        places = np.flatnonzero(symbols == symbol)
-        places = places[np.append(True, np.diff(places) > 1)]  # a run counts once
-        middle = max(len(places) // 2 - 1, 0)
-        lengths.update((places[middle + 1 :][:_MOST_DISTANCES] - places[middle]).tolist())
-        lengths.update((places[-1] - places[:-1][-_MOST_DISTANCES:]).tolist())
+        indices = np.flatnonzero(symbols == symbol)
+        indices = indices[np.append(True, np.diff(indices) > 1)]  # a run counts once
+        middle = max(len(indices) // 2 - 1, 0)
+        lengths.update((indices[middle + 1 :][:_MOST_DISTANCES] - indices[middle]).tolist())
+        lengths.update((indices[-1] - indices[:-1][-_MOST_DISTANCES:]).tolist())
     return sorted(lengths)
 
 
 def repetition(symbols: Array) -> Repetition | None:
-    """The exact repetition that covers most; of equal ones, that with the shortest run.
+    """Find the exact repetition that covers most of a sequence, or None if it covers too little.
+
+    Of equal ones, that with the shortest run wins.
 
     For each candidate length, the sequence is compared with itself shifted by that length. The
     longest stretch without a difference is the repetition, less its last copy.
@@ -83,7 +89,10 @@ def repetition(symbols: Array) -> Repetition | None:
 
 
 def _by_graphs(trace: Trace) -> FoundSteps | None:
-    """Whole graphs hide their kernels. With equally many kernels between them, each is a step."""
+    """Make a step of each CUDA graph, if equally many kernels lie between the graphs.
+
+    This is for graphs that are traced whole, which hide their kernels.
+    """
     graphs = trace.graphs
     kernels_between = np.diff(np.searchsorted(trace.kernels.start, graphs.start))
     are_enough = at_least("count of whole graphs", len(graphs), _FEWEST_GRAPHS)
@@ -92,9 +101,12 @@ def _by_graphs(trace: Trace) -> FoundSteps | None:
     return FoundSteps(Steps.between(graphs.start, graphs.launch), "the repeating CUDA graph")
 
 
-def _is_a_phase(names: Array, is_optimizer: Array) -> bool:
-    """Whether this run of kernels is a long loop. One that ends with an update is a step."""
-    is_outside = np.bincount(names)[names] < ITERATIONS_OF_A_PHASE
+def _is_a_long_loop(names: Array, is_optimizer: Array) -> bool:
+    """Say whether this run of kernels is a long loop of many steps, rather than one step.
+
+    A loop that ends with an optimizer update is a step.
+    """
+    is_outside = np.bincount(names)[names] < ITERATIONS_OF_A_LONG_LOOP
     is_loop = at_most(
         "share of its kernels outside an inner loop", is_outside.mean(), _OUTSIDE_THE_LOOP
     )
@@ -102,17 +114,20 @@ def _is_a_phase(names: Array, is_optimizer: Array) -> bool:
 
 
 def _repeating_steps(kernels: Kernels, rows: Array, fewest_names: int, kinds: Kinds) -> Steps:
-    """The steps in which the kernels at `rows` repeat, if any. In phases, they are sought anew."""
+    """Find the steps in which the kernels at `rows` repeat. There may be none.
+
+    If what repeats is itself a long loop, the steps are sought again inside each copy of it.
+    """
     names = kernels.name[rows]
     found = repetition(names)
     if not found:
         return Steps.empty()
     run = names[found.first :][: found.length]
-    if _is_a_phase(run, kinds.having(Trait.OPTIMIZER)):
-        phases = np.split(rows[found.first :][: found.length * found.times], found.times)
+    if _is_a_long_loop(run, kinds.having(Trait.OPTIMIZER)):
+        loops = np.split(rows[found.first :][: found.length * found.times], found.times)
         parts = [
-            _repeating_steps(kernels.take(slice(phase[-1] + 1)), phase, fewest_names, kinds)
-            for phase in phases
+            _repeating_steps(kernels.take(slice(loop[-1] + 1)), loop, fewest_names, kinds)
+            for loop in loops
         ]
         return Steps.concat(parts)
     if not at_least("count of names in what repeats", len(np.unique(run)), fewest_names):
@@ -126,7 +141,10 @@ def _repeating_steps(kernels: Kernels, rows: Array, fewest_names: int, kinds: Ki
 
 
 def _on_busiest_stream(kernels: Kernels, computes: Array) -> Array:
-    """Only within a stream is the order of kernels the same in every step."""
+    """Return the rows of the kernels on the stream that has the most compute kernels.
+
+    Only within a stream is the order of kernels the same in every step.
+    """
     streams, counts = np.unique(kernels.stream[computes], return_counts=True)
     if not len(streams):
         return np.zeros(0, int)
@@ -140,7 +158,10 @@ def _holds_both_passes(kernels: Kernels, program: Program, steps: Steps) -> bool
 
 
 def steps_by_pattern(trace: Trace, program: Program) -> FoundSteps | None:
-    """Try the busiest compute stream, and then the communication kernels."""
+    """Find steps as a repeating sequence of kernel names, or of CUDA graphs traced whole.
+
+    The busiest compute stream is tried first, and then the communication kernels.
+    """
     if len(trace.graphs):
         return _by_graphs(trace)
     kernels, kinds = trace.kernels, program.kinds

@@ -15,22 +15,26 @@ from .by_pattern import steps_by_pattern
 from .cycles import fixed_count_kernels, steps_ending_at
 from .found import FoundSteps, doubted
 
-# Two show that something recurs, and how much lies between.
+# It takes two ends of steps to show that something recurs, and how much lies between.
 _FEWEST_ENDS = 2
 
 # A layer has up to six norms. A pass has those of all layers, and one before the head.
 _FEWEST_NORMS_IN_A_PASS = 7
 _MOST_NORMS_IN_A_PASS = 900
 
-# Some stretches may differ: those of start-up, or of a pass that samples no token.
+# This share of a kernel's cycles must hold equally many norms. The rest may differ: those of
+# start-up, or of a pass that samples no token.
 _EQUAL_SHARE = 0.9
 
 
 def _found(trace: Trace, program: Program, ends: Array, source: str) -> FoundSteps | None:
-    """Of places with no mark between them, the last ends the step."""
-    marks = fixed_count_kernels(program)
-    marks_so_far = np.searchsorted(marks, ends, side="right")
-    ends = ends[np.diff(marks_so_far, append=len(marks) + 1) > 0]
+    """Make steps that end at the positions `ends`, or return None if there are too few.
+
+    Of several ends with no fixed-count kernel between them, only the last ends a step.
+    """
+    fixed = fixed_count_kernels(program)
+    fixed_so_far = np.searchsorted(fixed, ends, side="right")
+    ends = ends[np.diff(fixed_so_far, append=len(fixed) + 1) > 0]
     if not at_least(f"count of ends of a step by {source}", len(ends), _FEWEST_ENDS):
         return None
     steps, has_lead_in = steps_ending_at(trace.kernels, program, ends)
@@ -38,25 +42,25 @@ def _found(trace: Trace, program: Program, ends: Array, source: str) -> FoundSte
 
 
 def steps_by_updates(trace: Trace, program: Program) -> FoundSteps | None:
-    """From one update of the weights to the next."""
+    """Find steps that run from one optimizer update to the next."""
     return _found(trace, program, program.updates, BY_UPDATES)
 
 
 class _Cycle(NamedTuple):
-    """How one kernel recurs."""
+    """How one kernel name recurs, measured in the norm kernels between its occurrences."""
 
-    is_of_tokens: bool
-    norms: int  # between two of its occurrences
-    norms_so_far: Array  # at each of those
+    is_of_tokens: bool  # it has Trait.TOKENS: it embeds or samples tokens
+    norms: int  # the usual count between two of its occurrences
+    norms_so_far: Array  # the count of norms up to each occurrence, without repeats
 
 
 def _cycles(program: Program, norms: Array) -> Iterator[_Cycle]:
-    """Of the kernels that nearly always have the same, large count of norms between them."""
+    """Yield the cycle of each kernel that nearly always recurs after one large count of norms."""
     is_of_tokens = program.kinds.having(Trait.TOKENS)
     is_rare = np.bincount(program.name) <= len(norms) // _FEWEST_NORMS_IN_A_PASS + 1
-    places = np.flatnonzero((is_rare | is_of_tokens)[program.name])
-    for name, rows in groups(program.name[places]).items():
-        norms_so_far = np.unique(np.searchsorted(norms, places[rows], side="right"))
+    positions = np.flatnonzero((is_rare | is_of_tokens)[program.name])
+    for name, rows in groups(program.name[positions]).items():
+        norms_so_far = np.unique(np.searchsorted(norms, positions[rows], side="right"))
         between = np.diff(norms_so_far)
         if len(between) < _FEWEST_ENDS:
             continue
@@ -68,15 +72,16 @@ def _cycles(program: Program, norms: Array) -> Iterator[_Cycle]:
 
 
 def steps_by_passes(trace: Trace, program: Program) -> FoundSteps | None:
-    """A forward pass is the shortest such cycle.
+    """Find the steps of an inference job: the model's forward passes.
 
-    A kernel of the layers has none, as the norm before the head breaks its count. One of the
-    embedding or of sampling has, whichever kernels the prefill and the decoding choose.
+    A pass is the shortest cycle that `_cycles` finds. A kernel of the layers has no such cycle, as
+    the norm before the head breaks its count. A kernel of the embedding or of sampling has one,
+    whichever kernels the prefill and the decoding choose.
     """
-    is_training = program.has_phases or len(program.places(Trait.OPTIMIZER | Trait.BACKWARD))
+    is_training = program.has_phases or len(program.positions(Trait.OPTIMIZER | Trait.BACKWARD))
     if is_training or len(trace.graphs):  # a graph that is traced whole hides its norms
         return None
-    norms = program.places(Trait.NORM)
+    norms = program.positions(Trait.NORM)
     cycles = list(_cycles(program, norms))
     if not cycles:
         return None

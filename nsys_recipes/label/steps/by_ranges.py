@@ -14,7 +14,7 @@ from ..kernels.kinds import Trait
 from ..kernels.phases import Program
 from . import accumulation
 from .content import holds_many_updates
-from .found import ITERATIONS_OF_A_PHASE, FoundSteps, Steps, doubted
+from .found import ITERATIONS_OF_A_LONG_LOOP, FoundSteps, Steps, doubted
 from .serving import read_name
 
 _STEP_WORD = re.compile(
@@ -43,34 +43,34 @@ class _Launched(NamedTuple):
 
     launch: Array
     start: Array
-    latest_end: Array  # of this work and all that was launched before it
+    latest_end: Array  # the latest end of this work and all that was launched before it
 
 
 class Projection(NamedTuple):
-    """The steps that some ranges give."""
+    """The steps on the GPU that a set of host ranges gives."""
 
     steps: Steps
-    share_of_work: float  # the part of the launches around them that they hold
+    share_of_work: float  # of the launches in and between the ranges, the part inside them
 
 
 def family(name: str) -> str:
-    """A range's name without its counter or arguments: train_step 3 is a train_step."""
+    """Return a range's name without its counter or arguments: `train_step 3` gives `train_step`."""
     return _COUNTER_OR_ARGUMENTS.sub("", name).strip(" _#:=-()/") or name
 
 
-def _sounds_like_a_step(name: str) -> bool:
+def _is_named_like_a_step(name: str) -> bool:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()  # splits CamelCase
     return bool(_STEP_WORD.search(words)) and not _PART_OF_A_STEP.search(words)
 
 
 def _outermost(ranges: Ranges) -> Ranges:
-    """Without those that lie inside another, on any thread, or began before the capture."""
+    """Drop the ranges that lie inside another, on any thread, or began before the capture."""
     latest_end_before = np.maximum.accumulate(np.append(NEVER, ranges.end))[:-1]
     return ranges.take((ranges.end > latest_end_before) & (ranges.start >= 0))
 
 
 def _whole_steps(launch_count: Array) -> Array:
-    """Which ranges hold launches, and were not cut short by the capture."""
+    """Return a mask of the ranges that hold launches and were not cut short by the capture."""
     is_whole = launch_count > 0
     rows = np.flatnonzero(is_whole)
     if len(inner := rows[1:-1]):
@@ -81,17 +81,17 @@ def _whole_steps(launch_count: Array) -> Array:
 
 
 class RangeSteps:
-    """Finds steps among one trace's ranges."""
+    """A search for steps among one trace's ranges."""
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self.families: dict[str, list[int]] = {}  # indices into Trace.range_names
+        self.families: dict[str, list[int]] = {}  # indices into Trace.range_names, by `family`
         for index, name in enumerate(trace.range_names):
             self.families.setdefault(family(name), []).append(index)
 
     @cached_property
     def _launched(self) -> _Launched:
-        """Without any recorded launch, work counts as launched when it starts."""
+        """All GPU work in launch order. If no launch was recorded, start times stand in."""
         work = self._trace.gpu_work
         start = np.concatenate([part.start for part in work])
         launch = start
@@ -102,7 +102,10 @@ class RangeSteps:
         return _Launched(launch[order], start[order], latest_end)
 
     def _counters(self, ranges: Ranges) -> Array:
-        """The last number in each name, if those mostly count up by one. Lost steps skip some."""
+        """Read each step's number from its range's name, or give NONE for all.
+
+        The last number in each name is used, if those mostly count up by one. Lost steps skip some.
+        """
         numbers = [
             re.findall(r"[0-9]{1,12}", self._trace.range_names[name]) for name in ranges.name
         ]
@@ -112,7 +115,10 @@ class RangeSteps:
         return counters if counts_up else np.full(len(counters), NONE)
 
     def _as_named(self, steps: Steps, ranges: Ranges) -> Steps:
-        """The numbers in a server's names are sizes, and count nothing."""
+        """Add what the ranges' names say: a server step's kind and tokens, or else a counter.
+
+        The numbers in a server's names are sizes, so they are not taken for a counter.
+        """
         distinct, which = np.unique(ranges.name, return_inverse=True)
         named = np.array([read_name(self._trace.range_names[name]) for name in distinct])
         kind, tokens = named[which].T
@@ -121,7 +127,7 @@ class RangeSteps:
         return replace(steps, counter=self._counters(ranges))
 
     def project(self, names: list[int]) -> Projection:
-        """The steps on the GPU for the ranges that have those names.
+        """Turn the host ranges that have these names into steps on the GPU.
 
         A step ends with the last work that any thread launched inside its range, and begins where
         the work launched before it ended. So the time that the GPU waits for the host counts.
@@ -149,9 +155,13 @@ class RangeSteps:
         return Projection(steps.take(steps.duration > 0), share)
 
     def _candidates(self, program: Program, updates: Array) -> dict[str, Steps]:
-        """The ranges that are named like steps and hold most work, but are no phases of the run."""
+        """Find the families of ranges that could be the steps, and return the steps of each.
+
+        They must be named like steps and hold most of the work. Those that are long loops around
+        many steps or updates are left out.
+        """
         candidates = {}
-        for name in filter(_sounds_like_a_step, self.families):
+        for name in filter(_is_named_like_a_step, self.families):
             with turning_to(f"the range {name}"):
                 steps, share = self.project(self.families[name])
                 if len(steps) and at_least("share of the launches", share, _LEAST_SHARE_OF_WORK):
@@ -161,13 +171,18 @@ class RangeSteps:
         def is_too_long(name: str, steps: Steps) -> bool:
             inner = most_steps / len(steps)
             with turning_to(f"the range {name}"):
-                is_a_loop = at_least("count of inner steps in each", inner, ITERATIONS_OF_A_PHASE)
+                is_a_loop = at_least(
+                    "count of inner steps in each", inner, ITERATIONS_OF_A_LONG_LOOP
+                )
                 return is_a_loop or holds_many_updates(steps, program, updates)
 
         return {name: steps for name, steps in candidates.items() if not is_too_long(name, steps)}
 
     def likeliest(self, program: Program, updates: Array) -> FoundSteps | None:
-        """The longest candidate that repeats. If an update takes several, they make one step."""
+        """Choose the ranges that most likely are the steps: the longest candidate that repeats.
+
+        If an optimizer update takes several of those ranges, they are joined into one step.
+        """
         candidates = self._candidates(program, updates)
         if not candidates:
             return None

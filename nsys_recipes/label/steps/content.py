@@ -20,36 +20,38 @@ _MOST_UPDATES_IN_A_STEP = 4
 
 
 def count_within(steps: Steps, sorted_times: Array) -> Array:
-    """How many of those moments each step holds."""
+    """Count how many of these times lie in each step."""
     return np.asarray(
         np.searchsorted(sorted_times, steps.end) - np.searchsorted(sorted_times, steps.start)
     )
 
 
 def update_times(trace: Trace, program: Program) -> Array:
-    """When the weights are updated: by PyTorch's ranges, or else by the kernels.
+    """Find the times of the optimizer updates, by PyTorch's ranges or else by the kernels.
 
-    Without phases, every kernel of an optimizer counts.
+    Each is the start of an update's last kernel. Without ranges or phases, every kernel of an
+    optimizer counts.
     """
     kernels = trace.kernels
-    places = program.updates if program.has_phases else program.places(Trait.OPTIMIZER)
+    positions = program.updates if program.has_phases else program.positions(Trait.OPTIMIZER)
     is_update = which_names(trace.range_names, OPTIMIZER_RANGE.search)
     if is_update.any():
         ranges = trace.ranges.take(is_update[trace.ranges.name])
         launch = launch_times(kernels.launch)[program.row]
         first, stop = (np.searchsorted(launch, edges) for edges in ranges.spans)
         if (stop > first).any():
-            places = np.unique(stop[stop > first] - 1)
-    return np.sort(kernels.start[program.row[places]])
+            positions = np.unique(stop[stop > first] - 1)
+    return np.sort(kernels.start[program.row[positions]])
 
 
 def holds_many_updates(steps: Steps, program: Program, updates: Array) -> bool:
-    """Whether they are too long to be steps."""
+    """Say whether these steps usually hold too many optimizer updates to be single steps."""
     usual = np.median(count_within(steps, updates))
     return program.has_phases and above("count of updates in each", usual, _MOST_UPDATES_IN_A_STEP)
 
 
 def _with_work(steps: Steps, trace: Trace, program: Program) -> Steps:
+    """Fill in the steps' `compute_ns`, `own_ns` and `calls`."""
     kernels = trace.kernels
     communicates = program.kinds.communicates[kernels.name]
     duration = kernels.duration
@@ -64,17 +66,20 @@ def _with_work(steps: Steps, trace: Trace, program: Program) -> Steps:
 
 
 def _holding(steps: Steps, trace: Trace, program: Program, trait: Trait) -> Array:
-    """Which steps hold a kernel with that trait."""
+    """Return a mask of the steps that hold a kernel with that trait."""
     kernels = trace.kernels
     return count_within(steps, kernels.start[program.kinds.having(trait)[kernels.name]]) > 0
 
 
 def with_content(found: FoundSteps, trace: Trace, program: Program, updates: Array) -> FoundSteps:
-    """Fill in all that the search for the steps left open. `updates` are `update_times`."""
+    """Fill in each step's work and kind, and whether the steps are updates or forward passes.
+
+    `updates` is the result of `update_times`.
+    """
     if not len(found.steps):
         return found
     steps = _with_work(found.steps, trace, program)
-    if steps.kind.any():  # by their names
+    if steps.kind.any():  # the names of a server's ranges gave the kinds
         return found._replace(steps=steps, unit=FORWARD_PASS)
 
     has_update = count_within(steps, updates) > 0

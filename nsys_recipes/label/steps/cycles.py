@@ -1,7 +1,8 @@
 """Steps from a point that the program passes once in each: an update, or the start of a pass.
 
 Kernels between two such points may vary at will, as they do with experts or with a server's
-batches. Where the capture begins with a step, all steps are cut at that same spot.
+batches. Where the capture begins with a step, all steps are cut at that same spot. A
+*position* is a kernel's index in launch order, as in `Program`.
 """
 
 import numpy as np
@@ -13,89 +14,98 @@ from ..kernels.kinds import Trait
 from ..kernels.phases import Program
 from .found import Steps
 
-# With this many times the kernels of the next step, the first includes start-up.
+# A first step with more than this many times the kernels of the next one includes start-up.
 _MOST_GROWTH = 1.25
 
-# Of a step. The gaps between queued kernels are far shorter.
+# A gap above this part of a step means that the GPU waits for the host. The gaps between queued
+# kernels are far shorter.
 _NOTABLE_WAIT = 0.02
 
 
 def fixed_count_kernels(program: Program) -> Array:
-    """The places of kernels that every step has equally many of: the norms, else the products.
+    """Return the positions of kernels that every step has equally many of.
 
-    How many kernels attention and the products take depends on the batch, and on the experts' load.
+    These are the norms, or without any, the matrix products. Norms are preferred, as how many
+    kernels attention and the products take depends on the batch, and on the experts' load.
     """
-    norms = program.places(Trait.NORM)
-    return norms if len(norms) else program.places(Trait.MATMUL)
+    norms = program.positions(Trait.NORM)
+    return norms if len(norms) else program.positions(Trait.MATMUL)
 
 
 def _common_ending(first: Array, second: Array) -> int:
-    """How many names at their ends are equal."""
+    """Count how many names at the ends of two sequences are equal."""
     length = min(len(first), len(second))
     differences = np.flatnonzero(np.flip(first)[:length] != np.flip(second)[:length])
     return int(differences[0]) if len(differences) else length
 
 
-def _lead_in(program: Program, marks: Array, ends: Array) -> int | None:
-    """The place at which a whole step begins before the first of `ends`, if one does.
+def _lead_in(program: Program, fixed: Array, ends: Array) -> int | None:
+    """Find the position at which a whole step begins before the first of `ends`, or None.
 
-    It must have as many marks as the next step. It begins with as much of what precedes the next
-    step's first mark as the capture has. If start-up precedes that, all its names must be equal.
+    `fixed` has the positions of the fixed-count kernels, and the step must have as many of them as
+    the next step. Of the kernels that precede the next step's first such kernel, it begins with as
+    many as the capture has. If start-up precedes it, all its names must equal the next step's.
     """
-    before_first, before_second = np.searchsorted(marks, ends[:2], side="right")
+    before_first, before_second = np.searchsorted(fixed, ends[:2], side="right")
     if not before_first or before_second != 2 * before_first:
         return None
     names = program.name
-    first_mark, next_mark = marks[0], marks[before_first]
-    head = _common_ending(names[:first_mark], names[ends[0] + 1 : next_mark])
-    first_step = names[first_mark : ends[0] + 1]
-    next_step = names[next_mark : ends[1] + 1]
+    first_fixed, next_fixed = fixed[0], fixed[before_first]
+    head = _common_ending(names[:first_fixed], names[ends[0] + 1 : next_fixed])
+    first_step = names[first_fixed : ends[0] + 1]
+    next_step = names[next_fixed : ends[1] + 1]
     if np.array_equal(first_step, next_step):
-        return int(first_mark - head)
-    begins_the_capture = first_mark <= next_mark - ends[0] - 1
+        return int(first_fixed - head)
+    begins_the_capture = first_fixed <= next_fixed - ends[0] - 1
     most = _MOST_GROWTH * len(next_step)
     if begins_the_capture and at_most("count of kernels in the first step", len(first_step), most):
         return 0
     return None
 
 
-def _between_places(
-    kernels: Kernels, program: Program, places: Array, goes_on: bool
+def _between_positions(
+    kernels: Kernels, program: Program, positions: Array, goes_on: bool
 ) -> tuple[Steps, bool]:
-    """From each place to the next, and whether the GPU waits for the host before those.
+    """Cut steps at these positions, and say whether the GPU waits for the host before them.
 
     If it does, a step begins where the work before it ended, as it does on the other ranks. The
-    last place opens a step only if the program `goes_on`.
+    kernel at the last position opens a further step only if the program `goes_on`. Otherwise the
+    last step ends with its own work.
     """
-    ends = kernels.end[program.row[: places[-1]]]
-    ended = np.maximum.accumulate(np.maximum.reduceat(ends, np.append(0, places[:-1])))
-    rows = program.row[places if goes_on else places[:-1]]
+    ends = kernels.end[program.row[: positions[-1]]]
+    ended = np.maximum.accumulate(np.maximum.reduceat(ends, np.append(0, positions[:-1])))
+    rows = program.row[positions if goes_on else positions[:-1]]
     started = np.append(kernels.start[rows], ended[len(rows) :])
-    launch = np.append(kernels.launch[rows], np.full(len(places) - len(rows), NEVER))
+    launch = np.append(kernels.launch[rows], np.full(len(positions) - len(rows), NEVER))
     gap_ns = np.median((started - ended)[: len(rows)])
     notable_ns = _NOTABLE_WAIT * np.median(np.diff(ended))
     waits_for_host = above("the GPU's wait before a step in ns", gap_ns, notable_ns)
     # A kernel of another stream can start before the update is over.
-    edges = ended if waits_for_host else np.maximum(started, kernels.start[program.row[places - 1]])
+    edges = (
+        ended if waits_for_host else np.maximum(started, kernels.start[program.row[positions - 1]])
+    )
     return Steps.between(np.maximum.accumulate(edges), launch), waits_for_host
 
 
 def steps_ending_at(kernels: Kernels, program: Program, ends: Array) -> tuple[Steps, bool]:
-    """The steps, and whether the first is the stretch before the first of those places.
+    """Make the steps that end at these positions, and say whether the first is a lead-in.
 
-    There must be two places or more, with a mark of the fixed_count_kernels between each two.
+    A lead-in is a whole step before the first of `ends`. There must be two ends or more, with a
+    fixed-count kernel between each two.
     """
-    marks = fixed_count_kernels(program)
-    next_marks = marks[np.searchsorted(marks, ends[:-1], side="right")]
-    lead_in = _lead_in(program, marks, ends)
+    fixed = fixed_count_kernels(program)
+    next_fixed = fixed[np.searchsorted(fixed, ends[:-1], side="right")]
+    lead_in = _lead_in(program, fixed, ends)
     openers = ends[:-1] + 1
     if lead_in is not None:
-        openers = np.maximum(openers, next_marks - (marks[0] - lead_in))
+        openers = np.maximum(openers, next_fixed - (fixed[0] - lead_in))
     # What follows an update, such as gathering the weights, ends the last step as it does others.
     closer = min(ends[-1] + int((openers - ends[:-1]).min()), len(program.row))
 
-    places = np.append(openers, closer)
-    steps, waits_for_host = _between_places(kernels, program, places, goes_on=closer <= marks[-1])
+    positions = np.append(openers, closer)
+    steps, waits_for_host = _between_positions(
+        kernels, program, positions, goes_on=closer <= fixed[-1]
+    )
     # The capture does not show how long the GPU waited before its first kernel.
     if lead_in is None or waits_for_host or not len(steps):
         return steps, False

@@ -1,4 +1,4 @@
-"""The table of a rank's steps."""
+"""The table of a rank's steps, and the checks that make the ranks agree on their steps."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -11,15 +11,15 @@ from ...common.decisions import below, deciding
 from ...common.vocabulary import FORWARD_PASS, KINDS_OF_SERVING_STEPS, STEP_DOUBT
 from ...trace.model import NEVER, NONE, Events
 
-# No model repeats a layer so often. What holds that many repetitions is a phase of the run.
-ITERATIONS_OF_A_PHASE = 500
+# No model repeats a layer so often. What holds that many repetitions is a long loop of steps.
+ITERATIONS_OF_A_LONG_LOOP = 500
 
 # Ranks keep in step, so what takes less than this part of the others' steps is something smaller.
 _PART_OF_A_WHOLE_STEP = 0.6
 
 
 class StepKind(IntEnum):
-    """Only steps of one kind can be held against each other."""
+    """The kind of work in a step. Only steps of one kind can be compared with each other."""
 
     UNKNOWN = 0
     TRAIN = 1
@@ -33,20 +33,20 @@ SERVING_KINDS = tuple(StepKind[name.upper()] for name in KINDS_OF_SERVING_STEPS)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Steps(Events):
-    """Start and end are on the GPU."""
+    """A table of one rank's steps. `start` and `end` are times on the GPU."""
 
-    host_ns: Array  # NONE where the host's side was not recorded
+    host_ns: Array  # its duration on the host; NONE where that was not recorded
     counter: Array  # the 12 of ProfilerStep#12; NONE where the names do not count up
     kind: Array  # a StepKind
-    tokens: Array  # NONE unless its name says
+    tokens: Array  # how many it processes; NONE unless its range's name says
     unseen_ns: Array  # how long its range had been open when the rank's first kernel was launched
     compute_ns: Array  # the sum of its compute kernels' durations
-    own_ns: Array  # its time outside communication and whole graphs
+    own_ns: Array  # its time outside communication and CUDA graphs that are traced whole
     calls: Array  # how many communication kernels start in it
 
     @classmethod
     def of(cls, start: Array, end: Array, host_ns: Array) -> "Steps":
-        """With nothing else known of them yet."""
+        """Make steps from their times alone, with all other columns unknown or zero."""
         none, zero = np.full(len(start), NONE), np.zeros(len(start), np.int64)
         return cls(
             start,
@@ -63,7 +63,10 @@ class Steps(Events):
 
     @classmethod
     def between(cls, edges: Array, launch: Array) -> "Steps":
-        """From each moment on the GPU to the next. `launch` has the same moments on the host."""
+        """Make a step from each of the GPU times `edges` to the next, leaving out empty ones.
+
+        `launch` has the time on the host that corresponds to each edge.
+        """
         both_recorded = (launch[:-1] > NEVER) & (launch[1:] > NEVER)
         steps = cls.of(edges[:-1], edges[1:], np.where(both_recorded, np.diff(launch), NONE))
         return steps.take(steps.duration > 0)
@@ -75,7 +78,7 @@ class FoundSteps(NamedTuple):
     steps: Steps
     source: str | None = None  # what delimits them, in words
     near_names: tuple[str, ...] = ()  # unless --name matched exactly, the names that come close
-    has_lead_in: bool = False  # the first step is what precedes the first update or pass's end
+    has_lead_in: bool = False  # the first step is the one before the first update or end of a pass
     unit: str | None = None  # UPDATE or FORWARD_PASS, if each is known to be one
 
     @property
@@ -85,12 +88,15 @@ class FoundSteps(NamedTuple):
 
 
 def doubted(source: str, could_be: str, unseen: str) -> str:
-    """A source of steps, with the reason why they may be something smaller."""
+    """Add to the description of the steps' source why they may be smaller than real steps."""
     return f"{source} {STEP_DOUBT} {could_be}, as no {unseen} is seen)"
 
 
 def agree_on_lead_in(found: list[FoundSteps]) -> list[FoundSteps]:
-    """Where all ranks saw the same updates, the stretch before the first counts on all or none."""
+    """Keep the lead-in, the step before the first update, on all ranks or on none.
+
+    This applies only where all ranks saw the same updates.
+    """
     later_steps = {(rank.source, len(rank.steps) - rank.has_lead_in) for rank in found}
     if len(later_steps) > 1 or all(rank.has_lead_in for rank in found):
         return found
@@ -101,9 +107,9 @@ def agree_on_lead_in(found: list[FoundSteps]) -> list[FoundSteps]:
 
 
 def agree_on_unit(found: list[FoundSteps]) -> list[FoundSteps]:
-    """Where some ranks have whole steps, far shorter ones on another are no steps.
+    """Discard a rank's steps if they are far shorter than the known whole steps of other ranks.
 
-    That is so on a rank whose capture is too short for a step, and has only layers that repeat.
+    That happens on a rank whose capture is too short for a step, so that only its layers repeat.
     """
     whole_ns = [np.median(rank.steps.duration) for rank in found if rank.unit]
     if not whole_ns:

@@ -12,7 +12,8 @@ from .found import StepKind
 
 _NUMBER = "[0-9]{1,12}"
 
-# With the counts of requests. The tokens stand at the front, or in older versions in the brackets.
+# vLLM names a step by its counts of prefill and decode requests. The count of tokens stands at the
+# front, or in older versions in the brackets.
 _VLLM = re.compile(
     rf"execute_(?:(?P<tokens>{_NUMBER})_)?"
     rf"context_(?P<prefills>{_NUMBER})(?:\((?:(?P<prefill_tokens>{_NUMBER})|[^()]*)\))?_"
@@ -35,7 +36,7 @@ _JUMP_TO_PREFILL = 2
 
 
 class Named(NamedTuple):
-    """What a server's name for a step says."""
+    """A step's kind and count of tokens, as the name of a server's range gives them."""
 
     kind: StepKind = StepKind.UNKNOWN
     tokens: int = NONE
@@ -60,7 +61,7 @@ def _of_sglang(found: re.Match[str]) -> Named:
 
 
 def read_name(name: str) -> Named:
-    """As vLLM or SGLang write it. Of any other name, nothing is known."""
+    """Parse the name that vLLM or SGLang gives a step. Any other name yields nothing known."""
     if found := _VLLM.match(name):
         return _of_vllm(found)
     if found := _SGLANG.match(name):
@@ -69,10 +70,11 @@ def read_name(name: str) -> Named:
 
 
 def kinds_by_kernels(compute_ns: Array, attends_to_a_cache: Array) -> Array:
-    """For a language model's passes. The second column marks those with a kernel of decoding.
+    """Tell prefill from decode among a language model's forward passes, by their compute time.
 
-    Most passes decode, so those above a jump in work are prefill. Without a jump, only such a
-    kernel tells.
+    `attends_to_a_cache` marks the passes that have an attention kernel for decoding. Most passes
+    decode, so those above a jump in compute time are prefill, or mixed if they have such a kernel.
+    Without a jump, only such a kernel tells.
     """
     heavier_half = np.sort(compute_ns)[(len(compute_ns) - 1) // 2 :]
     growth = heavier_half[1:] / heavier_half[:-1].clip(1)
