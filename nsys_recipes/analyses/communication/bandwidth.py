@@ -28,16 +28,16 @@ Row = dict[str, object]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _BySize(Columns):
-    """Sums over the kernels that show the bandwidth."""
+    """Sums by operation and size, over the kernels from which bandwidth is measured."""
 
     op: Array
-    size: Array  # of one; if they are pooled, of any one
+    size: Array  # of one call; where sizes are pooled, of any one in the pool
     calls: Array
     bytes: Array
     transfer_ns: Array
 
     def summed(self, is_pooled: bool) -> tuple["_BySize", bool]:
-        """With a row for each size and operation, and whether the sizes are now pooled."""
+        """Add up the rows of each size and operation. Also returns whether sizes are now pooled."""
         sizes, size_class = np.unique(self.size, return_inverse=True)
         if is_pooled := is_pooled or len(sizes) > _MOST_SIZES:
             size_class = np.log2(self.size).astype(np.int64)
@@ -50,10 +50,10 @@ class _BySize(Columns):
 
 
 class _Sums(NamedTuple):
-    """Over some members' kernels within the window."""
+    """Sums over the kernels of some members of one communicator, within the window."""
 
-    of_operation: Array  # how many kernels each has
-    matched: int
+    of_operation: Array  # the number of kernels of each `Op`
+    matched: int  # how many have a known wait
     duration_ns: int
     sized: int  # how many have a size
     bytes: int
@@ -74,7 +74,10 @@ class _Member(NamedTuple):
 
 
 def _add_up(members: list[_Member]) -> _Sums:
-    """Sum their kernels. Bandwidth comes from those in clean steps with a known size and wait."""
+    """Sum some members' kernels.
+
+    Bandwidth comes from those in clean steps with a known size and wait.
+    """
     parts, touches, starts_clean = [], [], []
     for stored, (low_ns, high_ns), clean in members:
         parts.append(own := stored.read())
@@ -112,7 +115,10 @@ def _total(parts: list[_Sums]) -> _Sums:
 
 
 def _factors(op: Op, members: int) -> tuple[float, float]:
-    """As in nccl-tests: from NCCL's size to the data moved, and from algorithm to bus bandwidth."""
+    """Return the factors from NCCL's size to the data moved, and from algorithm to bus bandwidth.
+
+    They are those of nccl-tests.
+    """
     others = (members - 1) / members
     if op == Op.ALL_REDUCE:
         return 1, 2 * others
@@ -122,10 +128,10 @@ def _factors(op: Op, members: int) -> tuple[float, float]:
 
 
 def _clock_error_ns(communicator: Communicator, clocks: Clocks) -> int:
-    """How far its members' clocks may be apart. Traces that name no host may share one."""
+    """Return how far the members' clocks may be apart. Traces that name no node may share one."""
     recordings = [member.rank.recording for member in communicator.members]
-    is_between_hosts = len({each.clock for each in recordings}) > 1 and recordings[0].origin.host
-    return (clocks.residual_ns or 0) if is_between_hosts else 0
+    is_between_nodes = len({each.clock for each in recordings}) > 1 and recordings[0].origin.host
+    return (clocks.residual_ns or 0) if is_between_nodes else 0
 
 
 def _bandwidth_rows(communicator: Communicator, by_size: _BySize, clocks: Clocks) -> Iterator[Row]:

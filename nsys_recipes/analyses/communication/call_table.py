@@ -27,12 +27,12 @@ from .collectives import Batch, Memberships, Part, list_calls
 _OPERATIONS = [op.name.lower() for op in Op]
 _MAY_BE_UNKNOWN = ("bytes", "step", "cause_rank")
 
-# Every so many calls of a part are looked at, to cut the table into batches of about one size.
+# One in this many calls of a part is looked at, to cut the table into batches of about one size.
 _SAMPLED_EVERY = 1_000
 
 
 def _schema() -> pa.Schema:
-    """With what makes pandas restore the integers that can be null."""
+    """Make the table's Arrow schema, with the metadata for pandas to restore nullable integers."""
     example = {
         column.name: ["" if column.kind == "text" else 0]
         for column in RunTables.collectives.columns
@@ -47,7 +47,7 @@ class CallTable:
 
     parts: list[Part]
     names: list[str]  # of the communicators
-    roles: list[str]
+    roles: list[str]  # of the communicators
 
     @classmethod
     def of(cls, labelled: LabelledJob, scratch: Scratch, executor: Executor) -> "CallTable":
@@ -56,11 +56,11 @@ class CallTable:
         numbered = {rank: window.numbered_steps for rank, window in timeline.windows.items()}
         batches = []
         all_calls = call_batches(matched, labelled.waits.by_rank, executor.slices)
-        for slabs in executor.batches(all_calls, size_of):
-            ranks = {rank for slab in slabs for rank in slab.members.ranks.tolist()}
+        for of_task in executor.batches(all_calls, size_of):
+            ranks = {rank for batch in of_task for rank in batch.members.ranks.tolist()}
             shift_ns = {rank: timeline.windows[rank].shift_ns for rank in ranks}
             steps = {rank: numbered[rank] for rank in ranks}
-            batches.append(Batch(slabs, shift_ns, steps, timeline.extent))
+            batches.append(Batch(of_task, shift_ns, steps, timeline.extent))
         communicators = [each.communicator for each in matched.matches]
         return cls(
             parts=list(filter(None, executor.map_batches(partial(list_calls, scratch), batches))),
@@ -69,6 +69,7 @@ class CallTable:
         )
 
     def _as_arrow(self, rows: Rows) -> pa.Table:
+        """Convert stored rows to the table's form: codes become texts, and NONE becomes null."""
         schema = _schema()
         texts = {
             "communicator": (self.names, rows["communicator"]),
@@ -86,7 +87,7 @@ class CallTable:
         return pa.table(columns, schema=schema)
 
     def batches(self) -> Iterator[pa.Table]:
-        """A stretch of time from all parts, and then the next."""
+        """Yield the table in the order of time, in batches that each merge rows of all parts."""
         if not self.parts:
             yield pa.Table.from_pandas(RunTables.collectives.empty(), preserve_index=False)
             return
@@ -108,7 +109,7 @@ class CallTable:
         write_batches(self.batches(), path)
 
     def _rows_in_table(self, part: Array, call: Array, start_ns: Array) -> Array:
-        """Of those calls of those parts."""
+        """Return each call's row in the whole table, from its part, its row there and its start."""
         rows = call.astype(np.int64)
         for number, other in enumerate(self.parts):
             starts = other.calls.mapped("start_ns")
@@ -117,7 +118,7 @@ class CallTable:
         return rows
 
     def _gathered(self, part: Array, call: Array, names: list[str]) -> Rows:
-        """Those columns of those calls of those parts."""
+        """Read the named columns for some calls, each given by its part and its row there."""
         rows = {name: np.empty(len(call), np.int64) for name in names}
         for number in np.unique(part).tolist():
             for name in names:
@@ -126,7 +127,11 @@ class CallTable:
         return rows
 
     def of_rank(self, rank: int) -> tuple[Memberships, Rows]:
-        """The calls that its kernels are in, and for each of those some of its columns."""
+        """Find the calls that a rank's kernels are in.
+
+        Returns the memberships, whose `call` is a row of the whole table, and for each of them the
+        call's `start_ns`, `end_ns`, `last_rank` and `late_ns`.
+        """
         found = []
         for each in self.parts:
             ranks = each.memberships.mapped("rank")

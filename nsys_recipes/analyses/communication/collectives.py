@@ -25,20 +25,22 @@ from ...trace.scratch import Scratch, Stored
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Memberships(Columns):
-    """A row for each call that a kernel is in."""
+    """The links between kernels and calls, with a row for each call that a kernel is in."""
 
     rank: Array
     row: Array  # among its rank's communication kernels
     call: Array  # a row of the table, or while they are stored, of their part of it
     peer: Array  # the other rank, if the call has two; else NONE
-    starts_first: Array  # on the timeline; of equals, the lowest rank
-    starts_last: Array  # likewise, the highest
+    starts_first: (
+        Array  # whether it is its call's first on the timeline; of equals, the lowest rank
+    )
+    starts_last: Array  # whether it is its call's last; of equals, the highest rank
 
 
 class Batch(NamedTuple):
-    """A worker's task."""
+    """A worker's task: batches of matched calls, and what puts them on the timeline."""
 
-    slabs: list[CallBatch[Waited]]
+    call_batches: list[CallBatch[Waited]]
     shift_ns: dict[int, int]  # by rank: from its own time to the timeline
     steps: dict[int, StepNumbers]  # by rank
     window: Extent
@@ -51,16 +53,19 @@ class Part(NamedTuple):
     memberships: Stored[Memberships]  # by rank
 
 
-class _Placed(NamedTuple):
-    """Calls between the same members. The arrays, too, are members x calls."""
+class _OnTimeline(NamedTuple):
+    """A series of calls with its kernels' times on the timeline, as members x calls."""
 
     series: Series[Waited]
     start: Array  # on the timeline
     end: Array
 
     @classmethod
-    def of(cls, series: Series[Waited], batch: Batch) -> tuple["_Placed", Array]:
-        """Those that touch the window and whose waits are all known, and which those are."""
+    def of(cls, series: Series[Waited], batch: Batch) -> tuple["_OnTimeline", Array]:
+        """Keep the calls that touch the window and whose waits are all known.
+
+        Also returns the mask that selects them from `series`.
+        """
         shift_ns = np.array([[batch.shift_ns[rank]] for rank in series.ranks.tolist()])
         start, end = series.kernels.start + shift_ns, series.kernels.end + shift_ns
         low_ns, high_ns = batch.window
@@ -81,7 +86,10 @@ class _Placed(NamedTuple):
     def rows(
         self, communicator: int, size: Array, wait_ns: Array, steps: dict[int, StepNumbers]
     ) -> Rows:
-        """`wait_ns` is what counts for these calls."""
+        """Make the table's columns for these calls.
+
+        `wait_ns` is members x calls: the part of each kernel's waiting that counts for that call.
+        """
         kernels, ranks, arrival = self.series.kernels, self.series.ranks, self.series.start
         calls = np.arange(len(size))
         last = arrival.argmax(axis=0)
@@ -108,7 +116,7 @@ class _Placed(NamedTuple):
         }
 
     def memberships(self, first_call: int) -> Memberships:
-        """Member after member."""
+        """List the kernels of these calls, member after member. Calls count from `first_call`."""
         ranks, calls = self.series.ranks.astype(np.int32), self.series.calls
         peers = ranks[::-1] if len(ranks) == PAIR else np.full_like(ranks, NONE)
         member = np.arange(len(ranks))[:, None]
@@ -123,13 +131,19 @@ class _Placed(NamedTuple):
 
 
 def _by_two_members(routes: list[MessagePairs]) -> Iterator[tuple[list[int], Array, Array]]:
-    """For two members, the 2 x calls places of their kernels, and each call's bytes both ways."""
+    """Merge the messages between each two members into calls, one for each pair of kernels.
+
+    Yields the two members, their kernels' endpoint rows as 2 x calls, and each call's bytes in both
+    directions together.
+    """
     keys: dict[tuple[int, int], list[Array]] = {}
     sizes: dict[tuple[int, int], list[Array]] = {}
     for pairs in routes:
-        places = {pairs.sender: pairs.sent, pairs.receiver: pairs.received}
-        lower, higher = sorted(places)
-        keys.setdefault((lower, higher), []).append(pair_key(places[lower], places[higher]))
+        endpoint_rows = {pairs.sender: pairs.sent, pairs.receiver: pairs.received}
+        lower, higher = sorted(endpoint_rows)
+        keys.setdefault((lower, higher), []).append(
+            pair_key(endpoint_rows[lower], endpoint_rows[higher])
+        )
         sizes.setdefault((lower, higher), []).append(pairs.size)
     for both in keys:
         distinct, call = np.unique(np.concatenate(keys[both]), return_inverse=True)
@@ -139,14 +153,16 @@ def _by_two_members(routes: list[MessagePairs]) -> Iterator[tuple[list[int], Arr
         yield list(both), np.array(split_key(distinct)), total
 
 
-def _waits_for_the_peer(series: Series[Waited], places: Array, uncounted: list[Array]) -> Array:
-    """Of two members' kernels, the waits that end when the other starts.
+def _waits_for_the_peer(
+    series: Series[Waited], endpoint_rows: Array, uncounted: list[Array]
+) -> Array:
+    """Assign to the calls of two members the waits that end when the other member starts.
 
-    `uncounted` has each one's waits that no call has taken yet, and is kept up to date.
+    `uncounted` has each member's waits that no call has taken yet, and is kept up to date.
     """
     until_peer_ns = np.minimum(series.start[::-1], series.end) - series.start
     wait_ns = np.zeros_like(until_peer_ns)
-    for member, (left_ns, own) in enumerate(zip(uncounted, places)):
+    for member, (left_ns, own) in enumerate(zip(uncounted, endpoint_rows)):
         fitting = np.flatnonzero(left_ns[own] == until_peer_ns[member])
         taken, first = np.unique(own[fitting], return_index=True)
         wait_ns[member, fitting[first]] = left_ns[taken]
@@ -154,31 +170,35 @@ def _waits_for_the_peer(series: Series[Waited], places: Array, uncounted: list[A
     return wait_ns
 
 
-def _calls(slab: CallBatch[Waited], batch: Batch) -> Iterator[tuple[_Placed, Rows]]:
-    number = slab.members.number
-    if not isinstance(slab, MessageBatch):
-        placed, _ = _Placed.of(slab.read(), batch)
-        kernels = placed.series.kernels
-        yield placed, placed.rows(number, kernels.size.max(axis=0), kernels.wait_ns, batch.steps)
+def _calls(call_batch: CallBatch[Waited], batch: Batch) -> Iterator[tuple[_OnTimeline, Rows]]:
+    """Yield each series of calls in a batch, with its rows of the table."""
+    number = call_batch.members.number
+    if not isinstance(call_batch, MessageBatch):
+        on_timeline, _ = _OnTimeline.of(call_batch.read(), batch)
+        kernels = on_timeline.series.kernels
+        yield (
+            on_timeline,
+            on_timeline.rows(number, kernels.size.max(axis=0), kernels.wait_ns, batch.steps),
+        )
         return
-    exchanged = slab.read()
+    exchanged = call_batch.read()
     uncounted = [kernels.wait_ns.copy() for kernels in exchanged.kernels]
-    for both, places, size in _by_two_members(exchanged.routes):
-        placed, counts = _Placed.of(exchanged.between(both, places), batch)
+    for both, endpoint_rows, size in _by_two_members(exchanged.routes):
+        on_timeline, counts = _OnTimeline.of(exchanged.between(both, endpoint_rows), batch)
         of_both = [uncounted[member] for member in both]
-        wait_ns = _waits_for_the_peer(placed.series, places[:, counts], of_both)
-        yield placed, placed.rows(number, size[counts], wait_ns, batch.steps)
+        wait_ns = _waits_for_the_peer(on_timeline.series, endpoint_rows[:, counts], of_both)
+        yield on_timeline, on_timeline.rows(number, size[counts], wait_ns, batch.steps)
 
 
 def list_calls(scratch: Scratch, batch: Batch) -> Part | None:
-    """None if there are none."""
+    """Store a batch's calls and memberships as a part of the table. Returns None without calls."""
     tables, memberships = [], []
     count = 0
-    for slab in batch.slabs:
-        for placed, rows in _calls(slab, batch):
+    for call_batch in batch.call_batches:
+        for on_timeline, rows in _calls(call_batch, batch):
             tables.append(rows)
-            memberships.append(placed.memberships(count))
-            count += placed.series.calls
+            memberships.append(on_timeline.memberships(count))
+            count += on_timeline.series.calls
     if not count:
         return None
     table = joined_rows(tables)

@@ -19,7 +19,7 @@ from ...label.ranks.rank import Rank
 from ...label.work import UNMATCHED
 from ...trace.model import NONE, Op
 
-# A hang lasts this long and so many steps; without steps to go by, it lasts longer.
+# A hang lasts this long and this many steps; without steps to go by, it lasts longer.
 _SHORTEST_NS = NS_PER_S
 _FEWEST_STEPS = 3
 _SHORTEST_WITHOUT_STEPS_NS = 10 * NS_PER_S
@@ -32,28 +32,28 @@ _SHORTEST_WITHOUT_A_CULPRIT_NS = 60 * NS_PER_S
 
 
 class _Stuck(NamedTuple):
-    """One rank's last communication."""
+    """The communication in which one rank is stuck when its capture ends."""
 
     rank: Rank
     communicator: Communicator | None
     op: Op
-    since_ns: int  # in its own time
+    since_ns: int  # in the rank's own time
     length_ns: int | None  # None if nothing at all is recorded after the launch
-    has_ended: bool
-    was_met: bool = False  # all members came, and the transfer was then quick
+    has_ended: bool  # its kernel finished, as when a timeout ends it
+    all_arrived: bool = False  # all members came, and the transfer was then quick
 
     @property
     def call(self) -> tuple[str | None, Op]:
-        """Equal for the ranks that are in one collective."""
+        """A key that is equal for the ranks that are stuck in one collective."""
         return self.communicator.name if self.communicator else None, self.op
 
 
 class Hang(NamedTuple):
-    """The finding, and what other verdicts need to know of it."""
+    """The finding about a hang, and what other verdicts need to know of it."""
 
     finding: Finding
     since_ns: int  # on the timeline
-    stuck: frozenset[int]
+    stuck: frozenset[int]  # ranks
 
 
 def _usual_step_ns(rank: Rank, before_ns: int) -> int | None:
@@ -62,12 +62,13 @@ def _usual_step_ns(rank: Rank, before_ns: int) -> int | None:
 
 
 def _least_length_ns(rank: Rank, since_ns: int) -> int:
+    """Return how long a call that began at `since_ns` must last on this rank to be a hang."""
     step_ns = _usual_step_ns(rank, since_ns)
     return max(_SHORTEST_NS, _FEWEST_STEPS * step_ns) if step_ns else _SHORTEST_WITHOUT_STEPS_NS
 
 
 class _Search:
-    """Looks at how each rank's capture ends."""
+    """A search for stuck ranks, by how each rank's capture ends."""
 
     def __init__(self, labelled: LabelledJob) -> None:
         self._labelled = labelled
@@ -80,6 +81,7 @@ class _Search:
                     self._by_key.setdefault(group.key, communicator)
 
     def _in_a_kernel(self, rank: Rank) -> _Stuck | None:
+        """Find a very long communication kernel after which the rank did not go on."""
         if rank.traffic.longest_ns < _SHORTEST_NS:
             return None
         kernels = self._labelled.waits.by_rank[rank.number].read().in_trace_order()
@@ -102,11 +104,14 @@ class _Search:
             since_ns=since_ns,
             length_ns=length_ns,
             has_ended=True,
-            was_met=bool(wait_ns != UNMATCHED and length_ns - wait_ns < least_ns),
+            all_arrived=bool(wait_ns != UNMATCHED and length_ns - wait_ns < least_ns),
         )
 
     def _in_a_launch(self, rank: Rank) -> _Stuck | None:
-        """A host whose launches go on is not stuck: only their kernels' records are lost."""
+        """Find a communication kernel that was launched and never finished.
+
+        A host whose launches go on is not stuck: only their kernels' records are lost.
+        """
         recording = rank.recording
         if (pending := recording.pending) is None:
             return None
@@ -123,7 +128,7 @@ class _Search:
         return _Stuck(rank, communicator, pending.op, quiet_since_ns, length_ns, has_ended=False)
 
     def stuck(self) -> list[_Stuck]:
-        """The earliest first. What lies after --end does not count."""
+        """List the stuck ranks, the earliest first. What lies after --end does not count."""
         found = []
         for rank in self._labelled.job.ranks:
             own = self._in_a_kernel(rank) or self._in_a_launch(rank)
@@ -136,7 +141,11 @@ class _Search:
         return time_ns + self._labelled.clocks.shift_ns(rank)
 
     def _never_arrived(self, rank: Rank, stuck: _Stuck) -> bool:
-        """It was recorded until about when the other got stuck, and then communicated no more."""
+        """Say whether a rank failed to arrive at the call in which another is stuck.
+
+        It did if it was recorded until about when the other got stuck, and then communicated no
+        more.
+        """
         since_ns = self._shared(stuck.rank, stuck.since_ns)
         shortly_before_ns = since_ns - _least_length_ns(stuck.rank, stuck.since_ns)
         well_into_it_ns = since_ns + (stuck.length_ns or _SHORTEST_NS) // 2
@@ -144,7 +153,10 @@ class _Search:
         return was_recorded and self._shared(rank, rank.traffic.last_end_ns) < well_into_it_ns
 
     def absent(self, stuck: _Stuck, free: dict[int, Rank]) -> list[int]:
-        """Of the ranks that are stuck nowhere. Where the members are unknown, any could be one."""
+        """List the members that never arrived, among `free`: the ranks that are stuck nowhere.
+
+        Where the members are unknown, any rank could be one.
+        """
         members = list(free)
         if stuck.communicator and stuck.communicator.found_by != BY_STREAM:
             members = [rank for rank in stuck.communicator.ranks if rank in free]
@@ -152,7 +164,7 @@ class _Search:
 
 
 def _situation(first: _Stuck, all_stuck: list[_Stuck]) -> str:
-    """Who is in which collective, and for how long."""
+    """Describe which ranks are in which collective, and for how long."""
     communicator = first.communicator
     name = "a collective" if first.op == Op.UNKNOWN else first.op.name.lower()
     inside = all_stuck
@@ -184,7 +196,11 @@ def _who_is_missing(absent: list[int], first: _Stuck, labelled: LabelledJob) -> 
 def _is_evident(
     first: _Stuck, absent: set[int], stuck: frozenset[int], labelled: LabelledJob
 ) -> bool:
-    """Without a length it takes a clear majority, and without a culprit every member."""
+    """Say whether the evidence is enough to report a hang.
+
+    Without a known length, more ranks must be stuck than absent. Without an absent rank to blame,
+    every member must be stuck.
+    """
     if first.length_ns is None:
         return 0 < len(absent) < len(stuck)
     if absent:
@@ -199,19 +215,22 @@ def _is_evident(
 
 
 def find_hang(labelled: LabelledJob) -> Hang | None:
-    """It is described by the collective that holds most ranks, of those that lack one."""
+    """Find the hang that the capture ends in, if there is one.
+
+    It is described by the collective that holds most ranks, preferring those that lack a member.
+    """
     search = _Search(labelled)
     all_stuck = search.stuck()
-    unmet = [each for each in all_stuck if not each.was_met]
-    if not unmet or not labelled.job.coherent:
+    unresolved = [each for each in all_stuck if not each.all_arrived]
+    if not unresolved or not labelled.job.coherent:
         return None
     stuck_ranks = frozenset(each.rank.number for each in all_stuck)
     free = {rank.number: rank for rank in labelled.job.ranks if rank.number not in stuck_ranks}
-    rank_counts = Counter(each.call for each in unmet)
-    unmet.sort(key=lambda each: -rank_counts[each.call])
-    earliest_by_call = {each.call: each for each in reversed(unmet)}
+    rank_counts = Counter(each.call for each in unresolved)
+    unresolved.sort(key=lambda each: -rank_counts[each.call])
+    earliest_by_call = {each.call: each for each in reversed(unresolved)}
     lacking = {call: search.absent(each, free) for call, each in earliest_by_call.items()}
-    first = next((each for each in unmet if lacking[each.call]), unmet[0])
+    first = next((each for each in unresolved if lacking[each.call]), unresolved[0])
     absent = set().union(*lacking.values())
     if not _is_evident(first, absent, stuck_ranks, labelled):
         return None

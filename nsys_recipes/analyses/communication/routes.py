@@ -1,4 +1,4 @@
-"""How long transfers take on each route: within a group, or between a sender and a receiver."""
+"""Measure how long transfers take on each *route*: a group, or a sender and its receiver."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Transfers(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Calls(Columns):
-    """Of one route within the steady steps, as the first of its members has them."""
+    """The calls of one route within the analysed steps, as the first of its members has them."""
 
     op: Array
     size: Array
@@ -56,16 +56,19 @@ class _ToTime(NamedTuple):
 
 
 class _Route(NamedTuple):
-    """Its calls are in a part for each slab."""
+    """One route with its stored calls, which are in one part for each batch."""
 
     role: str
     ranks: tuple[int, ...]
-    steps: int  # in the scope of its first member
+    steps: int  # the number of its first member's analysed steps
     parts: list[Stored[_Calls]]
 
 
 def _collectives(kernels: Waited, analysed: Spans) -> _Calls:
-    """The last to arrive waits for nobody, so the shortest kernel is the transfer, by any clock."""
+    """Time the synchronising collectives whose size is equal on all members.
+
+    The last to arrive waits for nobody, so the shortest kernel is the transfer, by any clock.
+    """
     op, size = kernels.op[0], kernels.size[0]
     is_even = (kernels.size == size).all(axis=0) & ((size > 0) | (op != Op.ALL_TO_ALL))
     return _Calls.of(
@@ -74,7 +77,10 @@ def _collectives(kernels: Waited, analysed: Spans) -> _Calls:
 
 
 def _messages(kernels: Waited, analysed: Spans) -> _Calls:
-    """A kernel with two peers is as slow as the slower, so of the two ends the faster counts."""
+    """Time the matched messages of one route that were not buffered.
+
+    A kernel with two peers is as slow as the slower, so of the two ends the faster counts.
+    """
     kept = ((kernels.wait_ns != UNMATCHED) & ~kernels.buffered).all(axis=0)
     return _Calls.of(kernels, (kernels.duration - kernels.wait_ns).min(axis=0), kept, analysed)
 
@@ -95,7 +101,10 @@ def _time_calls(scratch: Scratch, task: _ToTime) -> list[tuple[list[int], Stored
 
 
 def _to_time(labelled: LabelledJob, executor: Executor) -> Iterator[_ToTime]:
-    """Leave out collectives with an unrecorded member, whose waiting could pass for transfer."""
+    """Yield a task for each batch of calls.
+
+    Collectives with an unrecorded member are left out, as waiting for it could pass for transfer.
+    """
     for calls in call_batches(labelled.matched, labelled.waits.by_rank, executor.slices):
         ranks = calls.members.ranks.tolist()
         is_of_messages = isinstance(calls, MessageBatch)
@@ -107,6 +116,7 @@ def _to_time(labelled: LabelledJob, executor: Executor) -> Iterator[_ToTime]:
 
 
 def _sum_up(route: _Route) -> list[Transfers]:
+    """Summarise a route's transfer times for each of its costliest operations and sizes."""
     calls = _Calls.concat([part.read() for part in route.parts])
     kind = renumber(pair_key(renumber(calls.size)[0], calls.op))[0]
     costliest = np.argsort(-np.bincount(kind, calls.transfer_ns))[:_MOST_KINDS_OF_CALL]

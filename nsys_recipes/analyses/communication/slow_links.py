@@ -1,6 +1,6 @@
 """Name the groups and links that transfer more slowly than others do the same, and what they share.
 
-Routes are alike if they have one role, as many members and as many hosts. Each kind of call is held
+Routes are alike if they have one role, as many members and as many nodes. Each kind of call is held
 against the median of the alike routes that carry it; of two, the faster.
 """
 
@@ -25,42 +25,46 @@ _LEAST_FACTOR = 1.5
 # With fewer calls, quartiles say nothing.
 _FEWEST_CALLS = 3
 
-# Of a step.
+# A slow route is reported only if it costs this part of a step.
 _SMALLEST_COST = 0.02
 
-# A rank or host is at fault if this part of the compared routes through it are slow.
+# A rank or node is at fault if this part of the compared routes through it are slow.
 _MOSTLY = 0.5
 
 _ROUTES_IN_A_SENTENCE = 3
 
 
 class Route(NamedTuple):
-    """Per step, over the kinds of call that could be compared."""
+    """One route's transfer time per step, summed over the kinds of call that could be compared."""
 
     role: str
     ranks: tuple[int, ...]
     calls: int
-    low_ns: float
-    median_ns: float
+    low_ns: float  # if every call took the lower quartile of its kind
+    median_ns: float  # if every call took the median
     usual_ns: float  # what the others' median would take
     usual_high_ns: float  # and their upper quartile
 
     @property
     def cost_ns(self) -> float:
-        """Beyond the usual."""
+        """The transfer time per step beyond that of the usual route."""
         return self.median_ns - self.usual_ns
 
 
 def _likeness(transfers: Transfers, facts: RunFacts) -> Hashable:
-    """Calls of unknown size are taken to be equal only within a stage, and if equally many."""
-    hosts = {facts.hosts[rank] for rank in transfers.ranks}
+    """Return a key that is equal for transfers that should take equally long.
+
+    Calls of unknown size are taken to be equal only within a stage, and if equally many.
+    """
+    nodes = {facts.hosts[rank] for rank in transfers.ranks}
     size: Hashable = transfers.size
     if transfers.size == NONE:
         size = facts.stages.get(transfers.ranks[0]), transfers.calls
-    return transfers.role, len(transfers.ranks), len(hosts), transfers.op, size
+    return transfers.role, len(transfers.ranks), len(nodes), transfers.op, size
 
 
 def _compared_routes(all_transfers: list[Transfers], facts: RunFacts) -> Iterator[Route]:
+    """Yield each route that has calls in common with an alike one, with its and the usual times."""
     alike: dict[Hashable, list[Transfers]] = defaultdict(list)
     for transfers in all_transfers:
         alike[_likeness(transfers, facts)].append(transfers)
@@ -79,7 +83,10 @@ def _compared_routes(all_transfers: list[Transfers], facts: RunFacts) -> Iterato
 
 
 def _shared(slow: list[Route], routes: list[Route], facts: RunFacts) -> tuple[list[int], str]:
-    """The ranks at fault, and the sentence that says why. By default they are all the members."""
+    """Find the ranks or the node that all slow routes share.
+
+    Returns the ranks at fault, by default all the members, and the sentence that says why.
+    """
     members = sorted({rank for route in slow for rank in route.ranks})
     if len({route.ranks for route in slow}) == 1:
         return members, ""
@@ -87,21 +94,21 @@ def _shared(slow: list[Route], routes: list[Route], facts: RunFacts) -> tuple[li
     if in_all:
         return in_all, f" They share {rank_list(in_all)}."
 
-    def hosts_of(route: Route) -> set[str | None]:
+    def nodes_of(route: Route) -> set[str | None]:
         return {facts.hosts[rank] for rank in route.ranks}
 
-    hosts = set.intersection(*map(hosts_of, slow)) - {None}
-    if len(hosts) == 1 and facts.has_several_nodes:
-        host = hosts.pop()
-        kinds = {(route.role, len(hosts_of(route))) for route in slow}
+    nodes = set.intersection(*map(nodes_of, slow)) - {None}
+    if len(nodes) == 1 and facts.has_several_nodes:
+        node = nodes.pop()
+        kinds = {(route.role, len(nodes_of(route))) for route in slow}
         through_it = [
             route
             for route in routes
-            if host in hosts_of(route) and (route.role, len(hosts_of(route))) in kinds
+            if node in nodes_of(route) and (route.role, len(nodes_of(route))) in kinds
         ]
         if len(slow) >= _MOSTLY * len(through_it):
-            on_it = [rank for rank in members if facts.hosts[rank] == host]
-            return on_it, f" They share the host {host}."
+            on_it = [rank for rank in members if facts.hosts[rank] == node]
+            return on_it, f" They share the host {node}."
     return members, ""
 
 
@@ -114,7 +121,7 @@ def _factor(route: Route) -> str:
 
 
 def slow_link(transfers: list[Transfers], facts: RunFacts) -> tuple[Finding | None, list[Route]]:
-    """One finding for all slow routes, about the costliest; and those routes."""
+    """Return one finding for all slow routes, which is about the costliest, and those routes."""
     routes = list(_compared_routes(transfers, facts))
     slow = [
         route

@@ -10,24 +10,27 @@ from ..stragglers.reasons import MORE, Hints, Work
 # The first stage also has the embedding and the last the head, so stages are never quite even.
 _LEAST_FACTOR = 1.2
 
-# Of a step.
+# A slow stage is reported only if it costs this part of a step.
 _SMALLEST_COST = 0.05
 
-# It must be slow in this part of the steps.
+# A stage must be slow in this part of the steps.
 _PERSISTENT = 0.75
 
 
-def slow_stage(periods: pd.DataFrame, facts: RunFacts, work: Work) -> Finding | None:
-    """`periods` are without the stragglers' rows, as those are named already.
+def slow_stage(analysed_steps: pd.DataFrame, facts: RunFacts, work: Work) -> Finding | None:
+    """Make a finding about the slowest stage, if it is clearly and persistently slow.
+
+    `analysed_steps` has a row for each rank and step, without the stragglers, as those are named
+    already.
 
     A stage's time is that of its median rank, and is held against the median stage's. Of two in
     the middle, the faster counts.
     """
-    stage_of_row = periods["rank"].map(facts.stages)
-    compute_ns = (periods["compute_ns"] + periods["overlap_ns"]).astype(float)
-    if periods["graph_ns"].sum() > compute_ns.sum() or stage_of_row.nunique() <= 1:
+    stage_of_row = analysed_steps["rank"].map(facts.stages)
+    compute_ns = (analysed_steps["compute_ns"] + analysed_steps["overlap_ns"]).astype(float)
+    if analysed_steps["graph_ns"].sum() > compute_ns.sum() or stage_of_row.nunique() <= 1:
         return None
-    by_stage_and_step = compute_ns.groupby([stage_of_row, periods["step"]])
+    by_stage_and_step = compute_ns.groupby([stage_of_row, analysed_steps["step"]])
     by_step = by_stage_and_step.quantile(0.5, interpolation="lower").unstack().dropna(axis=1)
     if by_step.empty:
         return None
@@ -41,7 +44,7 @@ def slow_stage(periods: pd.DataFrame, facts: RunFacts, work: Work) -> Finding | 
         return None
 
     def ranks_of(stages: pd.Index) -> list[int]:
-        return sorted(periods["rank"][stage_of_row.isin(stages)].unique().tolist())
+        return sorted(analysed_steps["rank"][stage_of_row.isin(stages)].unique().tolist())
 
     worst = slow.index[-1:]
     reason = work.reason(ranks_of(worst), ranks_of(middle), Hints())
@@ -53,9 +56,9 @@ def slow_stage(periods: pd.DataFrame, facts: RunFacts, work: Work) -> Finding | 
     )
     if reason.kind != MORE:
         text += " It has no more kernels, so its layers are larger or its GPUs slower."
-        hosts = {facts.hosts[rank] for rank in members}
-        if len(hosts) == 1 and facts.has_several_nodes:
-            text += f" They are all on {hosts.pop()}."
+        nodes = {facts.hosts[rank] for rank in members}
+        if len(nodes) == 1 and facts.has_several_nodes:
+            text += f" They are all on {nodes.pop()}."
     if len(slow) > 1:
         text += f" Also long: stage {number_list(map(int, slow.index[:-1]))}."
     return Finding("slow-stage", round(cost_ns), round(cost_ns), text, tuple(members))

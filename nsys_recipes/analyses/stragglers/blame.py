@@ -1,4 +1,4 @@
-"""How much waiting each rank causes."""
+"""Measure how much waiting each rank causes."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from ...trace.intervals import Spans, containing
 from ...trace.model import NONE
 from ...trace.scratch import Stored
 
-# Ranks, and a time for each.
+# The ranks that caused waiting, and for each the wait per step in ns.
 _Blamed = tuple[Array, Array]
 
 
@@ -24,6 +24,7 @@ class _Waiter(NamedTuple):
 
 
 def _most(parts: Iterable[_Blamed]) -> _Blamed:
+    """Merge several results, keeping the longest wait for each rank that is blamed."""
     culprit, waited_ns = map(np.concatenate, zip(*parts))
     culprits, which = np.unique(culprit, return_inverse=True)
     most_ns = np.zeros(len(culprits))
@@ -32,6 +33,7 @@ def _most(parts: Iterable[_Blamed]) -> _Blamed:
 
 
 def _by_one(waiter: _Waiter) -> _Blamed:
+    """Sum one rank's waits per analysed step, by the other rank that caused them."""
     own = waiter.kernels.columns("start", "wait_ns", "cause")
     rows = containing(waiter.analysed, own["start"]) != NONE
     rows &= (own["cause"] != NONE) & (own["cause"] != waiter.rank)

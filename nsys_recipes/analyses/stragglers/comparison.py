@@ -22,8 +22,8 @@ from ..tables import Measured
 from .excess import CorrelatedRanks, Excess, find_excess, mean_over_steps, over_healthy
 from .reasons import LARGER, Hints, Reason, Work
 
-# Every rank stumbles now and then. It must be slow in this part of the steps, by this part of its
-# threshold; or far too slow repeatedly, at a cost of this part of a step.
+# Every rank stumbles now and then. A straggler is slow in this part of the steps, by this part of
+# its threshold; or far too slow this many times, at a cost of this part of a step.
 _PERSISTENT = 0.75
 _SLOW_IN_A_STEP = 0.5
 _REPEATEDLY = 2
@@ -40,18 +40,18 @@ _STEADY_EXCESS = 0.005
 
 
 class Evidence(NamedTuple):
-    """What is the same for all sets of peers."""
+    """The measurements of the whole job, which all sets of peers are judged by."""
 
     measured: Measured
     timeline: Timeline
     facts: RunFacts
-    blame_ns: dict[int, float]  # see cross/blame.py
+    blame_ns: dict[int, float]  # by rank: see blame.py
     scatter_ns: int  # of the ends of one collective
     clock_error_ns: int
 
 
 class Imbalance(NamedTuple):
-    """Work that is shared out unevenly. Without a rank, none is the busiest beyond chance."""
+    """Work that is shared out unevenly. `rank` is None if none is the busiest beyond chance."""
 
     cost_ns: float  # per step, beyond the peers
     rank: int | None
@@ -59,7 +59,7 @@ class Imbalance(NamedTuple):
 
 
 class Compared(NamedTuple):
-    """What holding ranks against their peers shows. Both lists have the costliest first."""
+    """The result of comparing ranks with their peers. Both lists have the costliest first."""
 
     stragglers: tuple[Straggler, ...]
     imbalances: tuple[Imbalance, ...]
@@ -67,7 +67,7 @@ class Compared(NamedTuple):
 
 
 def _own_times(evidence: Evidence) -> pd.DataFrame:
-    """The periods to compare, with the columns gpu, host and copies.
+    """Select the steps to compare, and add each one's time in the columns gpu, host and copies.
 
     They are the steady steps, and the stalls that some rank causes again and again. Without
     launches, all of Empty counts as the host's. Work that was launched but does not run waits for
@@ -75,18 +75,21 @@ def _own_times(evidence: Evidence) -> pd.DataFrame:
     """
     measured, timeline = evidence.measured, evidence.timeline
     windows = timeline.windows
-    periods = measured.analysed_steps.assign(unseen_ns=0)
+    step_rows = measured.analysed_steps.assign(unseen_ns=0)
     if not measured.steps.empty:
         unseen_ns = np.concatenate([windows[rank].steps.unseen_ns for rank in sorted(windows)])
         steps = measured.steps.assign(unseen_ns=unseen_ns)
         recurring = [stall.step for stall in timeline.stalls if stall.recurs and stall.ranks]
-        periods = steps[steps["steady"] | steps["step"].isin(recurring)]
-    periods = periods[periods["window_ns"] > 0]
-    periods = periods[~periods["rank"].map(lambda rank: windows[rank].is_doubtful).astype(bool)]
-    copies = periods["copy_ns"] + periods["peer_copy_ns"]
-    return periods.assign(
-        gpu=periods["compute_ns"] + periods["overlap_ns"],
-        host=(periods["starved_ns"] + copies).fillna(periods["empty_ns"]) + periods["unseen_ns"],
+        step_rows = steps[steps["steady"] | steps["step"].isin(recurring)]
+    step_rows = step_rows[step_rows["window_ns"] > 0]
+    step_rows = step_rows[
+        ~step_rows["rank"].map(lambda rank: windows[rank].is_doubtful).astype(bool)
+    ]
+    copies = step_rows["copy_ns"] + step_rows["peer_copy_ns"]
+    return step_rows.assign(
+        gpu=step_rows["compute_ns"] + step_rows["overlap_ns"],
+        host=(step_rows["starved_ns"] + copies).fillna(step_rows["empty_ns"])
+        + step_rows["unseen_ns"],
         copies=copies,
     )
 
@@ -94,38 +97,45 @@ def _own_times(evidence: Evidence) -> pd.DataFrame:
 class _Peers:
     """Ranks that do the same work, in the steps that two or more of them have."""
 
-    def __init__(self, periods: pd.DataFrame, evidence: Evidence, work: Work) -> None:
-        self._periods = periods = periods[periods.duplicated("step", keep=False)]
+    def __init__(self, step_rows: pd.DataFrame, evidence: Evidence, work: Work) -> None:
+        self._step_rows = step_rows = step_rows[step_rows.duplicated("step", keep=False)]
         self._evidence = evidence
         self._work = work
-        ranks, row = np.unique(periods["rank"], return_inverse=True)
-        steps, column = np.unique(periods["step"], return_inverse=True)
+        ranks, row = np.unique(step_rows["rank"], return_inverse=True)
+        steps, column = np.unique(step_rows["step"], return_inverse=True)
         self.ranks: list[int] = ranks.tolist()
         self._time: dict[str, Array] = {}  # ranks x steps
         for name in ("gpu", "host", "copies", "window_ns", "communicate_ns"):
             self._time[name] = np.full((len(ranks), len(steps)), np.nan)
-            self._time[name][row, column] = periods[name].to_numpy(float)
+            self._time[name][row, column] = step_rows[name].to_numpy(float)
 
     @property
     def comparable(self) -> bool:
-        """A graph that was traced whole hides whether it computes or waits."""
-        periods = self._periods
-        return not periods.empty and bool(periods["graph_ns"].sum() <= periods["gpu"].sum())
+        """Whether there are steps to compare, and most of their GPU time is seen as kernels.
+
+        A graph that was traced whole hides whether it computes or waits.
+        """
+        step_rows = self._step_rows
+        return not step_rows.empty and bool(step_rows["graph_ns"].sum() <= step_rows["gpu"].sum())
 
     def _excess(self, cause: str) -> Excess:
-        """Compute counts in proportion. A host's delay does not grow with the step."""
+        """Measure each rank's excess time for the cause "gpu" or "host".
+
+        Compute counts in proportion. A host's delay does not grow with the step, so it has a fixed
+        scale.
+        """
         evidence = self._evidence
         scale_ns = max(float(np.nanmedian(self._time["gpu"] + self._time["host"])), 1)
         floor = evidence.measured.jitter
         if cause == "gpu":
             scale_ns = max(float(np.nanmedian(self._time["gpu"])), 1)
             # Each collective lets its members go at slightly different times: a random walk.
-            calls = self._periods[[f"{role}_kernels" for role in ROLES]].sum(axis=1).mean()
+            calls = self._step_rows[[f"{role}_kernels" for role in ROLES]].sum(axis=1).mean()
             floor += 2 * evidence.scatter_ns * np.sqrt(calls) / scale_ns
         floor = max(floor, evidence.clock_error_ns / scale_ns, evidence.scatter_ns / scale_ns)
         facts = evidence.facts
         correlated = CorrelatedRanks(
-            host=pd.factorize(np.array([facts.hosts[rank] for rank in self.ranks], object))[0],
+            node=pd.factorize(np.array([facts.hosts[rank] for rank in self.ranks], object))[0],
             batch=np.array([facts.batches[rank] for rank in self.ranks]),
         )
         return find_excess(
@@ -133,7 +143,7 @@ class _Peers:
         )
 
     def _felt_ns(self, healthy: Array) -> Array:
-        """For each rank, how much of its delay is felt: its blame beyond the healthy ranks'.
+        """Return how much of each rank's delay others feel: its blame beyond the healthy ranks'.
 
         In a pipeline every stage is blamed for some bubble, which can drown a small delay. Slow
         ranks share their blame. Then, and where calls are not matched, the delay shows as a rank
@@ -145,10 +155,11 @@ class _Peers:
         return np.asarray(np.maximum(blame_ns, waits_less_ns / 2))
 
     def _slow_ranks(self, cause: str, excess: Excess) -> Iterator[Straggler]:
+        """Yield the unhealthy ranks that are slow often enough, and whose delay others feel."""
         felt_ns = self._felt_ns(excess.healthy)
         peers = np.array(self.ranks)[excess.healthy].tolist()
         copies_ns = mean_over_steps(over_healthy(self._time["copies"], excess.healthy))
-        has_experts = bool(self._periods["ep_kernels"].any())
+        has_experts = bool(self._step_rows["ep_kernels"].any())
         for row in np.flatnonzero(~excess.healthy).tolist():
             has_step = np.isfinite(excess.ns[row])
             relative, threshold = excess.relative[row, has_step], excess.threshold[row]
@@ -185,7 +196,7 @@ class _Peers:
             )
 
     def _changing_load(self, excess: Excess) -> Iterator[Imbalance]:
-        """Whole steps that differ between healthy ranks by more than their single kernels do."""
+        """Yield an imbalance if healthy ranks' whole steps differ more than single kernels do."""
         time = self._time["gpu"][excess.healthy]
         time = time[:, np.isfinite(time).sum(axis=0) > 1]
         least_noise = max(_LEAST_UNEVENNESS, self._evidence.measured.jitter)
@@ -198,7 +209,7 @@ class _Peers:
             yield Imbalance(cost_ns, None, reason)
 
     def faults(self, cause: str) -> Iterator[Straggler | Imbalance]:
-        """Those of that cause."""
+        """Yield the stragglers and imbalances of the cause "gpu" or "host"."""
         excess = self._excess(cause)
         for slow in self._slow_ranks(cause, excess):
             is_given_more = slow.kind == LARGER
@@ -208,9 +219,12 @@ class _Peers:
 
 
 def compare_peers(peer_sets: list[list[int]], evidence: Evidence, work: Work) -> Compared:
-    """Each straggler is listed once, with its costlier cause."""
-    periods = _own_times(evidence)
-    sets = [_Peers(periods[periods["rank"].isin(ranks)], evidence, work) for ranks in peer_sets]
+    """Find the stragglers and imbalances within each set of ranks that do the same work.
+
+    Each straggler is listed once, with its costlier cause.
+    """
+    step_rows = _own_times(evidence)
+    sets = [_Peers(step_rows[step_rows["rank"].isin(ranks)], evidence, work) for ranks in peer_sets]
     sets = [peers for peers in sets if peers.comparable]
     # Without steps, start-up would pass for a slow host.
     causes = ("gpu",) if evidence.measured.steps.empty else ("gpu", "host")

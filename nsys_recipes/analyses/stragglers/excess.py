@@ -1,4 +1,4 @@
-"""Which ranks need more time than their peers, by more than chance explains. Arrays in and out.
+"""Find the ranks that need more time than their peers, by more than chance explains.
 
 Times are tables of ranks x steps, with NaN where a rank lacks a step. Each is held against the
 healthy ranks in the same step, so it does not matter how steps vary on all ranks alike. The faster
@@ -31,7 +31,7 @@ _MOST_SIGMAS = 12
 # A normal distribution's standard deviation over its mean absolute deviation.
 _SIGMA_PER_MEAN_DEVIATION = 1.2533
 
-# From so many steps on, a median leaves out the few in which a rank was slow.
+# From this many steps on, a median leaves out the few in which a rank was slow.
 _FEWEST_STEPS_FOR_A_MEDIAN = 5
 
 # A rank may compute nothing in a step, and that has no logarithm.
@@ -39,38 +39,41 @@ _LEAST_PROPORTION = 0.01
 
 
 class CorrelatedRanks(NamedTuple):
-    """Two codes for each rank. Ranks with an equal one are no independent samples."""
+    """Codes for each rank's node and batch of data. Ranks that share one are not independent."""
 
-    host: Array
+    node: Array
     batch: Array
 
 
 class Excess(NamedTuple):
-    """Thresholds and noise are in the unit of `relative`."""
+    """Each rank's time beyond the healthy ranks', and the thresholds that it is judged by.
+
+    Thresholds and noise are in the unit of `relative`.
+    """
 
     ns: Array  # ranks x steps, beyond the healthy ranks' median
-    relative: Array  # likewise: as a part of a fixed scale, or as the logarithm of the proportion
-    healthy: Array  # for each rank
-    threshold: Array  # for each rank, of its mean
+    relative: Array  # the same as a part of a fixed scale, or as the logarithm of the proportion
+    healthy: Array  # for each rank, whether it is within its threshold
+    threshold: Array  # for each rank, what noise does not explain in its mean over the steps
     threshold_ns: Array  # about the same, as a time
     step_noise: float  # the standard deviation of a healthy rank in one step
     step_threshold: Array  # for each rank, what noise does not explain in one step
 
 
 def over_healthy(time: Array, healthy: Array) -> Array:
-    """Ranks x steps: how far each is above the healthy ranks' median; NaN where none has a time."""
+    """Subtract the healthy ranks' median from each step's times. It is NaN where they have none."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
         return np.asarray(time - np.nanmedian(time[healthy], axis=0))
 
 
 def mean_over_steps(table: Array) -> Array:
-    """For each rank; 0 for one that has no step."""
+    """Return each rank's mean over its steps, or 0 for a rank that has none."""
     return np.asarray(np.nansum(table, axis=1) / np.isfinite(table).sum(axis=1).clip(1))
 
 
 def _sigmas(ranks: int, freedom: float = math.inf) -> float:
-    """How many deviations none of so many ranks strays by chance.
+    """Return the number of standard deviations that none of this many ranks exceeds by chance.
 
     A deviation that is estimated with few degrees of freedom may be far too low. This allows for
     that by a close approximation to Student's t.
@@ -82,7 +85,7 @@ def _sigmas(ranks: int, freedom: float = math.inf) -> float:
 
 
 def _without_a_stumble(table: Array) -> Array:
-    """Without the one step, if there is one, that strays more than all the others together."""
+    """Drop the one step, if there is one, that strays more than all the others together."""
     if table.shape[1] < _FEWEST_STEPS_FOR_A_MEDIAN:
         return table
     table = table[np.isfinite(table).any(axis=1)]
@@ -91,7 +94,10 @@ def _without_a_stumble(table: Array) -> Array:
 
 
 def _step_noise(relative: Array, healthy: Array) -> tuple[float, int]:
-    """How a healthy rank varies beyond its own mean and its step's, and the degrees of freedom."""
+    """Estimate how a healthy rank varies beyond its own mean and its step's.
+
+    Returns the standard deviation and its degrees of freedom.
+    """
     is_alone = healthy.sum() == 1
     table = relative if is_alone else relative[healthy]
     table = table[:, np.isfinite(table).sum(axis=0) > 1]
@@ -113,7 +119,7 @@ def _step_noise(relative: Array, healthy: Array) -> tuple[float, int]:
 
 
 def _between_ranks(means: Array, ranks: int) -> float:
-    """The least excess that stands out from the spread of the healthy ranks' means."""
+    """Return the least excess that stands out from the spread of the healthy ranks' means."""
     smallest = _SMALLEST_EXCESS
     if len(means) < _MOST_ARE_HEALTHY * ranks:
         smallest = _SMALLEST_WITH_FEW_HEALTHY
@@ -125,13 +131,13 @@ def _between_ranks(means: Array, ranks: int) -> float:
 
 
 def _noise_and_threshold(relative: Array, healthy: Array) -> tuple[float, float]:
-    """For one step."""
+    """Return the noise of a single step, and the excess in one step that it cannot explain."""
     noise, freedom = _step_noise(relative, healthy)
     return noise, _sigmas(len(relative), freedom) * noise * math.sqrt(1 + 1 / healthy.sum())
 
 
 def _step_thresholds(relative: Array, healthy: Array, batch: Array) -> tuple[float, Array]:
-    """The noise, and each rank's threshold for one step.
+    """Return the noise of a single step, and each rank's threshold for one step.
 
     Ranks with one batch agree closely, however batches vary. So where all of them are slow, they
     must also stand out as one, against one rank for each other batch.
@@ -147,6 +153,7 @@ def _step_thresholds(relative: Array, healthy: Array, batch: Array) -> tuple[flo
 def _against(
     time: Array, healthy: Array, batch: Array, scale_ns: float | None, floor: float
 ) -> Excess:
+    """Measure every rank's excess and threshold against a given set of healthy ranks."""
     ns = over_healthy(time, healthy)
     usual_ns = np.fmax.reduce(time - ns, axis=0).clip(1)
     # The logarithm keeps a slow rank's noise from growing with its slowness.
@@ -159,23 +166,26 @@ def _against(
     return Excess(ns, relative, healthy, threshold, threshold_ns, noise, step_threshold)
 
 
-def _first_healthy(time: Array, host: Array) -> Array:
-    """The faster half; or one whole host, if it is clearly faster than most ranks are."""
+def _first_healthy(time: Array, node: Array) -> Array:
+    """Guess the healthy ranks: the faster half, or one whole node that is clearly the fastest."""
     everyone = np.ones(len(time), bool)
     beyond = over_healthy(time, everyone)
     means = mean_over_steps(beyond)
     order = np.argsort(means, kind="stable")
     healthy = np.isin(np.arange(len(time)), order[: (len(time) + 1) // 2])
-    on_fastest_host = host == host[order[0]]
-    is_enough = max((1 - _MOST_ARE_HEALTHY) * len(time), 2) <= on_fastest_host.sum() < healthy.sum()
+    on_fastest_node = node == node[order[0]]
+    is_enough = max((1 - _MOST_ARE_HEALTHY) * len(time), 2) <= on_fastest_node.sum() < healthy.sum()
     lead_ns = _WIDEST_HEALTHY_SPREAD * np.nanmedian(time)
-    if is_enough and means[on_fastest_host].max() + lead_ns < means[~on_fastest_host].min():
-        return np.asarray(on_fastest_host)
+    if is_enough and means[on_fastest_node].max() + lead_ns < means[~on_fastest_node].min():
+        return np.asarray(on_fastest_node)
     return healthy
 
 
 def _next_to_join(excess: Excess) -> Array:
-    """Those within their threshold. The nearer half go first, which sharpens the next test."""
+    """Pick the next ranks to count as healthy, among those within their threshold.
+
+    The nearer half go first, which sharpens the next test.
+    """
     means = mean_over_steps(excess.relative)
     is_within = ~excess.healthy & (means <= excess.threshold)
     if not is_within.any():
@@ -186,12 +196,13 @@ def _next_to_join(excess: Excess) -> Array:
 def find_excess(
     time: Array, correlated: CorrelatedRanks, scale_ns: float | None, floor: float
 ) -> Excess:
-    """Without `scale_ns`, times count in proportion.
+    """Find the healthy ranks, and how far each rank's `time` (ranks x steps) exceeds theirs.
 
+    Excess counts as a part of `scale_ns`, or without that in proportion to the healthy ranks' time.
     `floor` is a further least threshold. The ranks that are not healthy have passed theirs.
     """
     excess = _against(
-        time, _first_healthy(time, correlated.host), correlated.batch, scale_ns, floor
+        time, _first_healthy(time, correlated.node), correlated.batch, scale_ns, floor
     )
     while (joining := _next_to_join(excess)).any():
         excess = _against(time, excess.healthy | joining, correlated.batch, scale_ns, floor)

@@ -1,4 +1,4 @@
-"""Why some ranks compute longer than others: more kernels, larger ones or slower ones.
+"""Explain why some ranks compute longer than others: more kernels, larger ones or slower ones.
 
 This goes by class of kernel. By name it would mislead: on a slower GPU, cuBLAS picks other kernels.
 """
@@ -16,35 +16,35 @@ from ..tables import Measured
 
 MORE, LARGER, SLOWER = "more kernels", "larger kernels", "slower kernels"
 
-# Their grids follow the size of their tensors. Those of matrix products also follow the GPU.
+# These classes' grids follow the size of their tensors. A matrix product's also follows the GPU.
 _SIZED_BY_THEIR_DATA = ["elementwise", "norm"]
 
 # A count or a size that is larger by less than this is as good as equal.
 _NOTABLY = 0.05
 
 # Time need not grow in proportion: the further kernels may be larger, and attention is quadratic.
-# So growth explains that of time if it is this part of it.
+# So growth in count, or in size, explains the growth in time if it is this part of that.
 _EXPLAINS = 0.25
 _SIZE_EXPLAINS = 0.4
 
-# What has this part of the excess is its reason.
+# More kernels are the reason if their classes have this part of the excess time.
 _MOST = 0.5
 
-# What is named: so many kernels or classes at most, with this part of the worst one's excess.
+# At most this many kernels or classes are named, each with this part of the worst one's excess.
 _MOST_KERNELS = 3
 _MOST_CLASSES = 2
 _LEAST_OF_THE_WORST = 0.1
 
 
 class Reason(NamedTuple):
-    """Its kind is MORE, LARGER or SLOWER."""
+    """The explanation of a rank's excess time. For compute, its kind is MORE, LARGER or SLOWER."""
 
     kind: str
     text: str
 
 
 class Hints(NamedTuple):
-    """What makes it likelier that some ranks are given more data."""
+    """Signs that some ranks may be given more data than others."""
 
     has_experts: bool = False
     varies: bool = False  # their excess is not the same part of each step
@@ -62,7 +62,10 @@ class Work:
         self._medians: dict[tuple[str, tuple[int, ...]], pd.DataFrame] = {}
 
     def _median(self, by: str, ranks: list[int]) -> pd.DataFrame:
-        """Over those ranks, with a row for each name or class. Many ranks have the same peers."""
+        """Return the ranks' median work per step, with a row for each kernel name or class.
+
+        It is cached, as many ranks have the same peers.
+        """
         key = by, tuple(ranks)
         if key not in self._medians:
             rows = self._rows[by][self._rows[by]["rank"].isin(ranks)].groupby(["rank", by]).sum()
@@ -76,7 +79,7 @@ class Work:
         return list(own.align(usual, fill_value=0))
 
     def kernels_at_fault(self, rank: int, peers: list[int]) -> tuple[KernelAtFault, ...]:
-        """By name, the worst first."""
+        """List the kernel names that cost a rank most time beyond its peers, the worst first."""
         own, usual = self._side_by_side("name", [rank], peers)
         extra_ns = (own["compute_ns"] - usual["compute_ns"]).nlargest(_MOST_KERNELS)
         least_ns = min(extra_ns.max(), _LEAST_OF_THE_WORST * extra_ns.max())
@@ -86,13 +89,16 @@ class Work:
         )
 
     def reason(self, ranks: list[int], peers: list[int], hints: Hints) -> Reason:
-        """Of the median of those ranks against that of their peers."""
+        """Explain why the median of `ranks` computes longer than the median of `peers`."""
         gap = _Gap(*self._side_by_side("class", ranks, peers))
         return gap.by_count() or gap.by_grids() or gap.by_what_is_spared(hints) or gap.by_speed()
 
 
 class _Gap:
-    """Between two tables of classes x (count, ns, blocks). Each method tries one explanation."""
+    """The difference between the slow ranks' work and their peers'.
+
+    Both tables are classes x (count, ns, thread blocks). Each `by_` method tries one explanation.
+    """
 
     def __init__(self, own: pd.DataFrame, usual: pd.DataFrame) -> None:
         self._own = own
@@ -101,11 +107,12 @@ class _Gap:
         self._extra_ns = (own["ns"] - usual["ns"]).sort_values(ascending=False)
 
     def _growth_of(self, column: str, classes: list[str]) -> float:
-        """NaN if the peers run none of them."""
+        """Return a column's relative growth over some classes, or NaN if the peers run none."""
         own, usual = (each[column].filter(classes).sum() for each in (self._own, self._usual))
         return float(own / usual - 1) if usual else math.nan
 
     def by_count(self) -> Reason | None:
+        """Blame more kernels, if the classes whose count grew have most of the excess time."""
         count, extra_ns = self._growth["count"], self._extra_ns
         explains = (count > _NOTABLY) & (count >= _EXPLAINS * self._growth["ns"])
         if extra_ns[explains].sum() <= _MOST * extra_ns.clip(0).sum():
@@ -115,12 +122,14 @@ class _Gap:
         return Reason(MORE, f"{counts[0]:,.0f} {CLASS_WORDS[name]} against {counts[1]:,.0f}")
 
     def by_grids(self) -> Reason | None:
+        """Blame larger kernels, if the grids that follow their data grew enough."""
         size = self._growth_of("blocks", _SIZED_BY_THEIR_DATA)
         if size > max(_NOTABLY, _SIZE_EXPLAINS * self._growth_of("ns", list(CLASS_WORDS))):
             return Reason(LARGER, f"elementwise kernels and norms have {size:.0%} more data")
         return None
 
     def _spares(self, grown: list[str], spared: str) -> Reason | None:
+        """Blame larger kernels, if the classes `grown` take longer and `spared` hardly does."""
         growth = self._growth_of("ns", grown)
         if not (growth > 0 and self._growth_of("ns", [spared]) < _EXPLAINS * growth):
             return None
@@ -131,7 +140,9 @@ class _Gap:
         )
 
     def by_what_is_spared(self, hints: Hints) -> Reason | None:
-        """A slow GPU slows all that is bound by arithmetic alike, and all that is bound by memory.
+        """Blame larger kernels, if a class that a slow GPU would also slow takes no longer.
+
+        A slow GPU slows all that is bound by arithmetic alike, and all that is bound by memory.
 
         More tokens for its experts spare attention, and longer sequences spare the optimizer. The
         latter is only asked where the grids say nothing, as all kernels have the same.
@@ -145,6 +156,7 @@ class _Gap:
         return None
 
     def by_speed(self) -> Reason:
+        """Blame slower kernels, and name the classes with most excess time."""
         extra_ns = self._extra_ns
         is_notable = extra_ns > _LEAST_OF_THE_WORST * max(extra_ns.iloc[0], 0)
         growth = self._growth["ns"][extra_ns.index[is_notable]]

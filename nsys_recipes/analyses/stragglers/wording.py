@@ -12,20 +12,20 @@ from ...replay.ideal_fixes import EVEN_WORK
 from ..facts import RunFacts
 from .comparison import Imbalance
 
-# Further ones are only counted. The summary lists them all.
+# Further stragglers and stalls are only counted. The summary lists them all.
 _MOST_STRAGGLER_FINDINGS = 3
 _STALLS_IN_A_SENTENCE = 3
 
-# Where the host tells nothing, ranks that are slow within this factor of each other go together.
+# Where the node tells nothing, ranks that are slow within this factor of each other go together.
 _ABOUT_AS_SLOW = 1.5
 
-# Of a step; for stalls, of the time of all steps.
+# The least cost that is reported: as a part of a step, or for stalls of the time of all steps.
 _SMALLEST_IMBALANCE = 0.03
 _SMALLEST_STALLS = 0.01
 
 
 def _grouped(stragglers: tuple[Straggler, ...], facts: RunFacts) -> list[list[Straggler]]:
-    """Ranks that share a host and a fault, the costliest first."""
+    """Group the stragglers that share a node and a kind of fault, the costliest first."""
     has_several_nodes = facts.has_several_nodes
     groups: list[list[Straggler]] = []
     latest: dict[tuple[str | None, str], list[Straggler]] = {}
@@ -46,8 +46,8 @@ def _of_group(group: list[Straggler], facts: RunFacts) -> Finding:
     subject = f"Rank {worst.rank} holds up the job: it"
     longer = ms_range(group[-1].cost_ns, worst.cost_ns)
     if len(group) > 1:
-        host = facts.hosts[worst.rank]
-        where = f", all on {host}," if host else ""
+        node = facts.hosts[worst.rank]
+        where = f", all on {node}," if node else ""
         subject = f"{rank_list(ranks).capitalize()}{where} hold up the job: each"
     does = "computes" if worst.cause == "gpu" else "leaves its GPU empty"
     text = (
@@ -70,7 +70,7 @@ def _of_group(group: list[Straggler], facts: RunFacts) -> Finding:
 def of_stragglers(
     stragglers: tuple[Straggler, ...], facts: RunFacts, all_are_recorded: bool
 ) -> Iterator[Finding]:
-    """One for each rank or host, with its own reason."""
+    """Yield a finding for each of the worst slow ranks or nodes, with its own reason."""
     groups = _grouped(stragglers, facts)
     findings = [_of_group(group, facts) for group in groups[:_MOST_STRAGGLER_FINDINGS]]
     further = sum(map(len, groups[_MOST_STRAGGLER_FINDINGS:]))
@@ -84,7 +84,10 @@ def of_stragglers(
 
 
 def of_imbalance(imbalances: tuple[Imbalance, ...], facts: RunFacts) -> Iterator[Finding]:
-    """At most one, about the costliest. No rank is at fault for what it is given."""
+    """Yield at most one finding, about the costliest imbalance.
+
+    No rank is at fault for what it is given.
+    """
     if not imbalances or imbalances[0].cost_ns < _SMALLEST_IMBALANCE * facts.step_ns:
         return
     cost_ns, rank, reason = imbalances[0]
@@ -115,7 +118,7 @@ def _in_short(stall: Stall) -> str:
 
 
 def of_stalls(stalls: tuple[Stall, ...], facts: RunFacts, step_count: int) -> Iterator[Finding]:
-    """At most one, about the longest."""
+    """Yield at most one finding for all stalls, which is about the longest."""
     total_ns = sum(stall.length_ns for stall in stalls)
     if not stalls or total_ns < _SMALLEST_STALLS * step_count * facts.step_ns:
         return

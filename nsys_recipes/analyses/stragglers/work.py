@@ -14,7 +14,7 @@ from ...trace.model import Kernels
 from ..registry import rank_analysis
 from ..settings import Settings
 
-# Noise and slowdown are estimated from the first so many compute kernels. More would change little.
+# Noise and slowdown are estimated from at most this many compute kernels. More would change little.
 _MOST_SAMPLES = 1_000_000
 
 # A median of fewer durations is not worth comparing.
@@ -29,15 +29,15 @@ _WIDEST_QUARTILE_RANGE = 0.25
 
 
 def _quantiles(key: Array, values: Array, parts: tuple[float, ...]) -> list[Array]:
-    """For each part, that quantile of each key's values, in the order of the keys."""
+    """Return for each of `parts` that quantile of each key's values, in the order of the keys."""
     ordered = values[np.lexsort((values, key))]
     _, count = np.unique(key, return_counts=True)
     first = np.cumsum(count) - count
     quantiles = []
     for part in parts:
-        place = first + (count - 1) * part
-        below, above = ordered[np.floor(place).astype(int)], ordered[np.ceil(place).astype(int)]
-        quantiles.append(below + (above - below) * (place % 1))
+        index = first + (count - 1) * part
+        below, above = ordered[np.floor(index).astype(int)], ordered[np.ceil(index).astype(int)]
+        quantiles.append(below + (above - below) * (index % 1))
     return quantiles
 
 
@@ -67,7 +67,7 @@ def _slowdown(kernels: Kernels, communication: Spans, name: Array, name_count: i
 
 
 def _occurrence(key: Array) -> Array:
-    """For each row, how many earlier ones have the same key."""
+    """Count for each row how many earlier rows have the same key."""
     code, distinct = renumber(key)
     # NumPy sorts integers of up to 16 bits by radix, which is several times faster.
     order = np.argsort(code.astype(np.min_scalar_type(len(distinct))), kind="stable")
@@ -78,7 +78,7 @@ def _occurrence(key: Array) -> Array:
 
 
 def _jitter(kernels: Kernels, step: Array) -> float:
-    """How far kernels stray from the same kernel's mean over all steps, relative to their length.
+    """Measure how far kernels stray from the same kernel's mean, relative to their length.
 
     "The same" is the n-th of its name within its step; with one step, any of its name and grid.
     A step that is larger as a whole is no noise, so durations count as parts of their step.
@@ -98,7 +98,7 @@ def _jitter(kernels: Kernels, step: Array) -> float:
 
 
 def _by_class(rank: LabelledRank, rows: Array) -> Rows:
-    """The count, duration and blocks of those kernels. Helpers only add their time.
+    """Sum the count, duration and thread blocks of some kernels by class. Helpers add only time.
 
     Copy kernels grow and slow down as elementwise ones do, so they count as those here.
     """
@@ -117,7 +117,10 @@ def _by_class(rank: LabelledRank, rows: Array) -> Rows:
 
 @rank_analysis
 def work(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
-    """Counts the kernels that start within the steady steps; without steps, within the window."""
+    """Measure a rank's kernels by name and by class, and their jitter.
+
+    It counts the kernels that start within the steady steps; without steps, within the window.
+    """
     kernels = rank.trace.kernels
     computes = rank.label == COMPUTE
     name_code, names, short_names = rank.names

@@ -30,13 +30,14 @@ _LEAST_SHARE_BY_TIME = 0.5
 
 
 def _unsteadiness_ns(pairings: Pairings) -> float:
+    """Score a shift by how its pairs' ends scatter, and slightly by how far apart they are."""
     distance_ns = pairings.end_distance_ns
     constant_ns = _WEIGHT_OF_CONSTANT_DISTANCE * abs(middle(distance_ns))
     return float(scatter(distance_ns, FOR_MEMBERSHIP) + constant_ns)
 
 
 class _Matcher:
-    """Finds the kernels of `a` in `b`, one shift at a time."""
+    """A search for the kernels of `a` in `b`, one shift at a time."""
 
     def __init__(self, a: Sequence, b: Sequence, slack_ns: int) -> None:
         self.found = np.full(len(a), NONE)  # indices into `b`
@@ -133,5 +134,5 @@ def rows_of_partners(reference: Sequence, other: Sequence, slack_ns: int) -> Arr
 
 
 def on_all_members(rows: Array) -> Array:
-    """Of rows by member and collective, keep the collectives that were found on every member."""
+    """Keep the collectives that were found on every member. `rows` is members x collectives."""
     return np.asarray(rows[:, (rows != NONE).all(axis=0)])

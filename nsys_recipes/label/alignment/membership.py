@@ -23,7 +23,7 @@ from .pairings import (
 )
 from .sequences import Sequence
 
-# With fewer of the other's calls over the same time, it is no matter of lost records.
+# Over the same time, a sequence has this part of the other's calls even if it has lost records.
 _LEAST_KEPT_SHARE = 0.9
 
 # Captures begin and end some calls apart, so these shifts around each guess are tried too.
@@ -34,13 +34,13 @@ _ENDS_OVER_STARTS = 0.5
 
 
 class Likeness(NamedTuple):
-    """How two sequences fit. With some constant added to one clock, all pairs run together."""
+    """The fit between two sequences whose pairs all run together, given some clock offset."""
 
     pairs: int
     distance_ns: float  # between their ends, by the clocks as they are
     scatter_ns: float  # of that distance
-    run_together: bool  # also by the clocks as they are
-    end_together: bool  # much more so than they start
+    run_together: bool  # the pairs do so even without an offset
+    end_together: bool  # their ends scatter much less than their starts
 
 
 def _likely_shifts(a: Sequence, b: Sequence) -> Array:

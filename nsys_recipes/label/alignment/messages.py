@@ -1,4 +1,8 @@
-"""Pair each send with its receive. A route keeps its order, and no receive ends before its send."""
+"""Pair each send with its receive.
+
+A *route* leads from one sender to one receiver. Its messages keep their order, and no receive ends
+before its send has started.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,7 +14,7 @@ from ...common.decisions import at_most
 from ...trace.intervals import last_at_or_before
 from ...trace.model import Events
 
-# Of the shifts that the clocks' error allows, so many are tried.
+# Of the shifts that the clocks' error allows, this many are tried.
 _MOST_SHIFTS_WITHIN_SLACK = 6
 
 
@@ -18,9 +22,9 @@ _MOST_SHIFTS_WITHIN_SLACK = 6
 class Exchanges(Events):
     """One member's sends and receives in order, with their kernels' times on the shared clock."""
 
-    row: Array
-    sends: Array
-    peer: Array  # counted within the group
+    row: Array  # among the kernels of the member's endpoint
+    sends: Array  # true for a send, false for a receive
+    peer: Array  # its position within the group
     size: Array
 
 
@@ -34,12 +38,12 @@ class Correspondent(NamedTuple):
 
 
 class MessagePairs(NamedTuple):
-    """Kernel `sent[i]` of one member sends the message that `received[i]` of another receives."""
+    """The paired messages of one route: kernel `sent[i]` sends what `received[i]` receives."""
 
     sender: int  # index into the members
     receiver: int
-    sent: Array  # rows
-    received: Array
+    sent: Array  # rows among the kernels of the sender's endpoint
+    received: Array  # rows among those of the receiver's
     size: Array
 
 

@@ -23,7 +23,7 @@ from .pairings import (
 )
 from .sequences import Sequence, by_number
 
-# The search goes so many shifts to each side.
+# The search goes this many shifts to each side.
 _FARTHEST_SHIFT = 20_000
 
 # It takes this many pairs that run together to show that the clocks are right as they are.
@@ -35,14 +35,14 @@ _SAME_STEP_SHARE = 0.8
 # Crystals are off by tens of parts in a million, and NTP slews a clock by 500 at most.
 _MOST_DRIFT = 500e-6
 
-# A drift is believed from so many pairs on, if it leaves no more than this part of their scatter.
+# A drift is believed from this many pairs on, if it leaves no more than this part of their scatter.
 # A line fits a few pairs by chance, so it must leave less of theirs.
 _FEWEST_PAIRS_FOR_A_DRIFT = 4
 _LEFT_BY_A_DRIFT = 0.5
 _LEFT_FOR_EACH_PAIR = 0.025
 
 # An offset of this part of the captures' length could also mean that they are of different steps.
-# Then the ends must scatter so many times less than they do at other shifts of many pairs. More
+# Then the ends must scatter this many times less than they do at other shifts of many pairs. More
 # shifts pair a part of the sequences than the whole, so one of those fits by chance more easily.
 _FAR_APART = 0.5
 _TIGHTER_THAN_RIVALS = 3
@@ -58,7 +58,7 @@ class Side(NamedTuple):
 
 
 class Offset(NamedTuple):
-    """What to add to the second clock, and how much the ends then scatter."""
+    """The correction to add to the second clock, and how much the ends then scatter."""
 
     offset_ns: int
     scatter_ns: float
@@ -104,6 +104,7 @@ class _Lines(NamedTuple):
 
     @classmethod
     def through(cls, pairings: Pairings, pairs: Array) -> "_Lines":
+        """Fit a line for each shift. `pairs` counts the calls that each shift pairs."""
         ends = pairings.b.end[pairings.in_b]
         anchor_ns = ends[:, ends.shape[1] // 2]
         elapsed = ends - anchor_ns[:, None]
@@ -123,12 +124,14 @@ def _shifts_to_try(a: Sequence, b: Sequence) -> Array:
 
 
 def _steps_agree(step_a: Array, step_b: Array) -> Array:
+    """Say for each shift whether most of its pairs that have step counters have equal ones."""
     both_count = (step_a != NONE) & (step_b != NONE)
     equal = (both_count & (step_a == step_b)).sum(axis=1)
     return np.asarray(equal > _SAME_STEP_SHARE * both_count.sum(axis=1))
 
 
 def _offset_by_numbers(a: Sequence, b: Sequence, found: Array) -> Offset | None:
+    """Fit the offset to the calls that `by_number` has matched, if they are enough."""
     in_a = np.flatnonzero(found != NONE)
     if not at_least("count of equal sequence numbers", len(in_a), FOR_CLOCKS.fewest_pairs):
         return None
@@ -137,7 +140,7 @@ def _offset_by_numbers(a: Sequence, b: Sequence, found: Array) -> Offset | None:
 
 
 class _Shifts:
-    """How well two sequences fit at each shift. Every array has a value for each."""
+    """The fit of two sequences at each shift. Every array has a value for each shift."""
 
     def __init__(self, first: Side, second: Side) -> None:
         a, b = first.calls, second.calls

@@ -10,7 +10,7 @@ from ...common.arrays import Array
 from ...trace.intervals import nearest
 from .sequences import Sequence, same_call
 
-# A search over many shifts compares only so many evenly spread pairs, the *probes*, at each.
+# A search over many shifts compares only this many evenly spread pairs, the *probes*, at each.
 PROBES = 48
 
 # Clocks that NTP or PTP keeps in time are this close.
@@ -18,7 +18,7 @@ USUAL_CLOCK_ERROR_NS = 2_000_000
 
 
 class Tolerance(NamedTuple):
-    """What a question demands of a shift, and what it forgives."""
+    """The limits within which a shift counts as fitting, for one use of the aligner."""
 
     fewest_pairs: int
     least_paired_share: float  # of the shorter sequence

@@ -1,1 +1,1 @@
-"""Which ranks form each communicator, what its role is, and the job's layout."""
+"""The job's communicators: which ranks form each, what its role is, and the job's layout."""

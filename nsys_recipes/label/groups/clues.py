@@ -1,4 +1,4 @@
-"""What an endpoint's behaviour says of its role.
+"""Infer an endpoint's role from clues in its behaviour.
 
 No clue decides alone. Each names the roles that it allows, and a role is settled when all clues
 together leave just one. "other" stands for all that is none of the five parallelisms, so ruling
@@ -43,8 +43,8 @@ _LEAST_TENSOR_BYTES = 4096
 # CP exchanges come in bursts around each attention kernel, so only some have a product after them.
 _CP_INTERLEAVED = 0.2
 
-# Dispatch and combine alternate, so about half of the stretches are experts and half the rest of
-# a layer. Dense layers and the backward pass shift that.
+# Dispatch and combine alternate, so about half of the stretches of compute between calls are
+# experts and half the rest of a layer. Dense layers and the backward pass shift that.
 _EP_AROUND_EXPERTS = 0.3
 _EP_AROUND_LAYERS = 0.2
 
@@ -84,19 +84,22 @@ _AROUND_LAYERS = "share of stretches between calls that hold a layer"
 
 
 class Clue(NamedTuple):
-    """`why` is shown to the user as evidence. A clue that only rules a role out has no words."""
+    """One piece of evidence: the roles that it allows, and why.
+
+    `why` is shown to the user. It is empty for a clue that only rules a role out.
+    """
 
     allows: frozenset[str]
     why: str = ""
 
 
 def one_of(roles: str, why: str) -> Clue:
-    """A clue for the roles in that text, such as "dp cp"."""
+    """Make a clue that allows only the listed roles, such as "dp cp"."""
     return Clue(frozenset(roles.split()), why)
 
 
 def not_one_of(roles: str) -> Clue:
-    """A clue against them."""
+    """Make a clue that rules out the listed roles."""
     return Clue(ANY_ROLE - set(roles.split()))
 
 
@@ -117,7 +120,7 @@ class Case(NamedTuple):
         return len(self.roles) > 1
 
     def given(self, clues: Iterable[Clue]) -> "Case":
-        """Narrowed by those clues."""
+        """Return this case narrowed by the clues, with the reasons of those that narrowed it."""
         roles, reasons = self
         for allows, why in clues:
             if why and not roles <= allows:
@@ -127,6 +130,7 @@ class Case(NamedTuple):
 
 
 def _moves_tensors(seen: Behaviour) -> bool:
+    """Say whether these are collectives (not all-to-all) that may be larger than statistics."""
     return seen.op == Op.ALL_REDUCE and (
         seen.largest_bytes is None
         or at_least("largest size in bytes", seen.largest_bytes, _LEAST_TENSOR_BYTES)
@@ -134,11 +138,12 @@ def _moves_tensors(seen: Behaviour) -> bool:
 
 
 def _could_be_a_loss(seen: Behaviour) -> bool:
+    """Say whether the calls are of unknown size and come at most once a step, as a loss does."""
     return not seen.sized and at_most(_PER_STEP, seen.per_step or 0, 1)
 
 
 def reduces_in_forward(seen: Behaviour) -> bool:
-    """Before the backward pass there are no gradients, so it reduces activations."""
+    """Say whether it reduces in the forward pass: activations, as there are no gradients yet."""
     return (
         _moves_tensors(seen)
         and seen.reductions > 0
@@ -159,28 +164,41 @@ def _reduces_after_forward(seen: Behaviour) -> bool:
 
 
 def reduces_gradients(seen: Behaviour) -> bool:
-    """TP cannot do without reductions in the forward pass."""
+    """Say whether it reduces only after the forward pass, and is no part of a TP communicator.
+
+    TP cannot do without reductions in the forward pass.
+    """
     return _reduces_after_forward(seen) and not seen.may_be_tp
 
 
 def mirrors_in_every_pass(seen: Behaviour) -> bool:
-    """Megatron's TP reduces on a second stream in the backward pass, for each micro-batch."""
+    """Say whether it reduces in every backward pass, as often as another does in the forward.
+
+    Megatron's TP reduces on a second stream in the backward pass, for each micro-batch.
+    """
     return _reduces_after_forward(seen) and seen.mirrors_forward and seen.in_every_pass
 
 
 def reduces_beside_tp(seen: Behaviour) -> bool:
-    """Gradients, or a part of TP: only its members can tell."""
+    """Say whether it reduces only after the forward pass, yet may be part of a TP communicator.
+
+    It then reduces gradients or belongs to TP, and only its members can tell which.
+    """
     return _reduces_after_forward(seen) and seen.may_be_tp and not mirrors_in_every_pass(seen)
 
 
 def _is_often(seen: Behaviour) -> bool:
+    """Say whether a step has enough calls for TP. It is assumed without steps or training."""
     if seen.per_step is None or not seen.training:
         return True
     return at_least(_PER_STEP, seen.per_step, _FEWEST_REDUCTIONS)
 
 
 def in_every_layer(seen: Behaviour) -> bool:
-    """Without phases, as in serving: TP reduces at even distances, and the next product waits."""
+    """Say whether it reduces at even distances and the next matrix product waits, as under TP.
+
+    This is for traces without phases, as in serving.
+    """
     return (
         seen.op == Op.ALL_REDUCE
         and seen.forward is None
@@ -195,7 +213,10 @@ def in_every_layer(seen: Behaviour) -> bool:
 
 
 def absent_for_long(seen: Behaviour) -> bool:
-    """Without phases, the forward pass shows as a long stretch without gradients to reduce."""
+    """Say whether its reductions pause for a long part of each step, in training without phases.
+
+    There the forward pass shows as a long stretch without gradients to reduce.
+    """
     return (
         _moves_tensors(seen)
         and seen.forward is None
@@ -209,7 +230,7 @@ def absent_for_long(seen: Behaviour) -> bool:
 
 
 def around_attention(seen: Behaviour) -> bool:
-    """CP exchanges keys and values, or heads, right at the attention kernels.
+    """Say whether its calls lie next to attention, where CP exchanges keys and values, or heads.
 
     A collective in the background can land there by chance, at the same point of every layer. So
     collectives must also block.
@@ -224,7 +245,7 @@ def around_attention(seen: Behaviour) -> bool:
 
 
 def beside_fsdp_copies(seen: Behaviour) -> bool:
-    """FSDP2 packs and unpacks its buffers with kernels of its own."""
+    """Say whether it gathers next to the kernels with which FSDP2 packs and unpacks its buffers."""
     return (
         seen.op == Op.ALL_REDUCE
         and seen.gathers > 0
@@ -233,12 +254,13 @@ def beside_fsdp_copies(seen: Behaviour) -> bool:
 
 
 def _only_gathers(seen: Behaviour) -> bool:
+    """Say whether it gathers tensors in training, away from attention, and never reduces."""
     is_in_training = seen.training and not around_attention(seen)
     return _moves_tensors(seen) and seen.gathers > 0 and not seen.reductions and is_in_training
 
 
 def gathers_weights(seen: Behaviour) -> bool:
-    """Weights can be fetched ahead of their use, and they come in many sizes."""
+    """Say whether its gathers look like those of weights: fetched ahead, or of many sizes."""
     if not _only_gathers(seen):
         return False
     is_prefetched = below(_BLOCKING, seen.blocking, _HALF) and not seen.may_be_tp
@@ -246,14 +268,17 @@ def gathers_weights(seen: Behaviour) -> bool:
 
 
 def after_optimizer(seen: Behaviour) -> bool:
-    """A sharded optimizer gathers the weights that it has just updated."""
+    """Say whether it gathers after the optimizer, as a sharded one does with updated weights."""
     return _only_gathers(seen) and at_least(
         "share of calls after the optimizer", seen.after_optimizer, _NEARLY_ALL
     )
 
 
 def unlike_tied_embeddings(seen: Behaviour) -> bool:
-    """Those are a pipeline's only collective: an all-reduce or two after the backward pass."""
+    """Say whether its collectives cannot be those of tied embeddings.
+
+    Those are a pipeline's only collective: an all-reduce or two after the backward pass.
+    """
     is_alike = (
         seen.ops == {Op.ALL_REDUCE}
         and not seen.backward_calls
@@ -263,7 +288,10 @@ def unlike_tied_embeddings(seen: Behaviour) -> bool:
 
 
 def one_way_between_neighbours(seen: Behaviour) -> bool:
-    """A pipeline fills and drains by one-way messages. CP's ring always goes both ways."""
+    """Say whether it has one-way messages with at most two peers, as a pipeline stage does.
+
+    A pipeline fills and drains by one-way messages. CP's ring always goes both ways.
+    """
     return (
         seen.op == Op.SEND_RECV
         and bool(seen.one_way)
@@ -274,7 +302,10 @@ def one_way_between_neighbours(seen: Behaviour) -> bool:
 
 
 def around_experts(seen: Behaviour) -> bool:
-    """Between dispatch and combine lie matrix products, but no norm and no attention."""
+    """Say whether its exchanges look like the dispatch and combine around experts.
+
+    Between those lie matrix products, but no norm and no attention.
+    """
     return (
         seen.op in (Op.SEND_RECV, Op.ALL_TO_ALL)  # without calls, an all-to-all is SendRecv too
         and at_least(
@@ -286,7 +317,10 @@ def around_experts(seen: Behaviour) -> bool:
 
 
 def between_layer_stacks(seen: Behaviour) -> bool:
-    """A pipeline whose calls are not recorded: whole layers lie between its exchanges."""
+    """Say whether whole layers lie between its exchanges.
+
+    That shows a pipeline whose calls are not recorded.
+    """
     return (
         seen.op == Op.SEND_RECV
         and at_least(_AROUND_LAYERS, seen.around_layers, _NEARLY_ALL)
@@ -329,7 +363,7 @@ _HOUSEKEEPING = one_of("other", "only messages of a few bytes (loss, norm or bar
 
 
 def open_case(op: Op) -> Case:
-    """Before any clue, for that kind of traffic."""
+    """Return the case before any clue: all roles that can use this kind of traffic."""
     return Case(frozenset((*ROLES_BY_TRAFFIC[op], "other")))
 
 

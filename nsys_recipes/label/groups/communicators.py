@@ -15,7 +15,7 @@ from .clues import clues_in, open_case
 
 # How a communicator's members were found.
 BY_ID = "ID"
-BY_STREAM = "stream"  # they were not: it is one rank's endpoint alone
+BY_STREAM = "stream"  # no other members were found: it is one rank's endpoint alone
 BY_LAYOUT = "layout"
 BY_TIMING = "timing"
 
@@ -42,31 +42,31 @@ class Member(NamedTuple):
 
     @property
     def endpoint(self) -> Endpoint:
-        """What that rank can tell of it."""
+        """The rank's end of the communicator, with all that this rank alone can tell of it."""
         return self.rank.traffic.endpoints[self.endpoint_index]
 
     @property
     def stretch(self) -> Stretch:
-        """Where its kernels and messages are, among its rank's."""
+        """The rows that its kernels and messages take up in its rank's tables."""
         return self.rank.traffic.stretches[self.endpoint_index]
 
     @property
     def collective_count(self) -> int:
-        """Of its kernels, those that are no exchanges with known peers."""
+        """The number of its kernels, without the sends and receives with known peers."""
         return self.stretch.first_exchange - self.stretch.first
 
     def own(self, of_rank: Stored[Table]) -> Stored[Table]:
-        """Its part of a table that has a row for each of its rank's kernels."""
+        """Cut this member's rows out of a table of all its rank's communication kernels."""
         return of_rank.part(self.stretch.first, self.stretch.stop)
 
     @property
     def kernels(self) -> Stored[Sorted]:
-        """As they were scanned."""
+        """The member's kernels as they were scanned, without their waits."""
         return self.own(self.rank.traffic.kernels)
 
     @property
     def messages(self) -> Stored[Messages]:
-        """Its sends and receives."""
+        """The member's sends and receives."""
         stretch = self.stretch
         return self.rank.traffic.messages.part(stretch.first_message, stretch.stop_message)
 
@@ -78,17 +78,17 @@ class Communicator(NamedTuple):
     members: tuple[Member, ...]  # the recorded ones, by rank
     ranks: tuple[int, ...]  # all that are known to be in it, recorded or not
     size: int | None
-    found_by: str
+    found_by: str  # BY_ID, BY_STREAM, BY_LAYOUT or BY_TIMING
     verdict: Verdict = UNSETTLED
 
     @property
     def role(self) -> str:
-        """One of ROLES."""
+        """The role in its verdict: one of ROLES."""
         return self.verdict.role
 
     @property
     def behaviour(self) -> Behaviour:
-        """That of its first member, which stands for all."""
+        """The behaviour of its first member, which stands for all."""
         return self.members[0].endpoint.behaviour
 
     @property
@@ -110,16 +110,19 @@ class Communicator(NamedTuple):
 
     @property
     def recorded(self) -> list[int]:
-        """The ranks of its members."""
+        """The ranks of its recorded members."""
         return [member.rank.number for member in self.members]
 
     def judged(self, verdict: Verdict | None) -> "Communicator":
-        """A copy with that verdict, if there is one."""
+        """Return a copy with the given verdict, or this communicator itself if that is None."""
         return self._replace(verdict=verdict) if verdict else self
 
 
 def _identified(job: Job, members_of: dict[tuple[str, Op], list[Member]]) -> list[Communicator]:
-    """`members_of` has the members for each group's key and kind of traffic."""
+    """Make the communicators that have an ID, with their ranks and sizes as far as known.
+
+    `members_of` has the members for each group's key and kind of traffic.
+    """
     users: dict[str, set[int]] = {}
     for (key, _), members in members_of.items():
         users.setdefault(key, set()).update(member.rank.number for member in members)
@@ -142,7 +145,10 @@ def _identified(job: Job, members_of: dict[tuple[str, Op], list[Member]]) -> lis
 
 
 def _size_by_init(rank: Rank) -> int | None:
-    """Without IDs, NCCL's init calls still give sizes. If all are equal, that is any group's."""
+    """Infer the size of a rank's communicators that have no ID from NCCL's init calls.
+
+    Those give sizes even without IDs. If all are equal, that is any group's size.
+    """
     sizes = {group.size for group in rank.recording.origin.groups if not group.key}
     sizes.discard(1)  # a group of one launches no kernel
     if len(sizes) != 1:
@@ -155,7 +161,7 @@ def _size_by_init(rank: Rank) -> int | None:
 
 
 def by_identity(job: Job) -> list[Communicator]:
-    """Endpoints with one ID and kind are one communicator. Each without an ID stands alone."""
+    """Make a communicator of all endpoints with one ID and kind. Each without an ID stays alone."""
     members_of: dict[tuple[str, Op], list[Member]] = {}
     alone = []
     for rank in job.ranks:

@@ -18,7 +18,7 @@ _NAMES_IN_AN_ERROR = 8
 
 
 def stream_labels(options: Options, rank: int) -> dict[int, str]:
-    """The label that the --*-streams flags give each of a rank's streams.
+    """Return the label that the --*-streams flags give each of a rank's streams.
 
     RANK:ID outranks ID. A role outranks compute: it is for the stream's communication kernels.
     """
@@ -40,7 +40,7 @@ def stream_labels(options: Options, rank: int) -> dict[int, str]:
 
 
 def by_stream_flags(communicator: Communicator, options: Options) -> Verdict | None:
-    """The role that the flags give all of its streams, on all members."""
+    """Return the role that the flags give all its streams on all members, if they give just one."""
     labels = set()
     for member in communicator.members:
         given = stream_labels(options, member.rank.number)
@@ -52,9 +52,10 @@ def by_stream_flags(communicator: Communicator, options: Options) -> Verdict | N
 
 
 def _is_named(name: str, found_by: str, pattern: str) -> bool:
-    """Whether a pattern of --comm-role means the communicator that has this name.
+    """Say whether a pattern of --comm-role means the communicator that has this name.
 
-    It can by the name, a wildcard, the start of a long ID, or the ID in decimal as nsys shows it.
+    A pattern can be the name, a wildcard, the start of a long ID, or the ID in decimal as nsys
+    shows it.
     """
     key = name.partition("/")[0]
     if fnmatchcase(name, pattern) or pattern == key.partition("@")[0]:
@@ -78,7 +79,7 @@ def apply_comm_roles(communicators: list[Communicator], options: Options) -> lis
 
 
 def patterns_used(tables: list[pd.DataFrame], options: Options) -> list[set[str]]:
-    """For each run's table of communicators, the patterns of --comm-role that name one of them.
+    """Find for each run's table of communicators the patterns of --comm-role that name one.
 
     IDs differ between runs, so a pattern need only fit one run. Else this raises RecipeError.
     """

@@ -2,7 +2,7 @@
 
 Each begins with the clues of its own members. The grid of ranks then adds three kinds of evidence:
 groups that tile the ranks alike have one role; TP, PP and DP run along different axes; and
-communicators over the same ranks can share one job.
+communicators over the same ranks can share one role.
 """
 
 from collections import Counter
@@ -21,7 +21,7 @@ from .shape import pipelines_of
 
 
 def own_case(communicator: Communicator) -> Case:
-    """What is stated of it, or else what its members' behaviour says.
+    """Make a communicator's case from its stated role, or else from its members' behaviour.
 
     If the members conflict, as one with a short capture can, the clues of the majority count.
     """
@@ -37,14 +37,14 @@ def own_case(communicator: Communicator) -> Case:
 
 
 def _tiling(communicator: Communicator) -> Hashable:
-    """Equal for groups of one shape that carry the same kind of traffic."""
+    """Return a key that is equal for groups of one shape that carry the same kind of traffic."""
     seen = communicator.behaviour
     shape = tuple(rank - communicator.ranks[0] for rank in communicator.ranks)
     return shape, communicator.size, seen.op, bool(seen.reductions), bool(seen.gathers)
 
 
 class _Grid:
-    """The cases of all communicators, by their place in the list."""
+    """The cases of all communicators, in their order, and the rules that narrow them together."""
 
     def __init__(self, job: Job, communicators: list[Communicator]) -> None:
         self._job = job
@@ -55,6 +55,7 @@ class _Grid:
         ]
 
     def _settled(self) -> list[Communicator]:
+        """Return the communicators whose case is settled so far, each with that role."""
         return [
             each._replace(verdict=Verdict(case.role, "", ""))
             for each, case in zip(self._communicators, self.cases)
@@ -66,7 +67,7 @@ class _Grid:
             self.cases[index] = self.cases[index].given([clue])
 
     def pool_tilings(self) -> None:
-        """Groups of one shape that share no rank lie along one axis, so each speaks for all.
+        """Pool the evidence of groups of one shape that share no rank, as they lie along one axis.
 
         Members that come from timing are too unsure for that.
         """
@@ -87,7 +88,10 @@ class _Grid:
                 self.cases[index] = self.cases[index].given([Clue(common, why)])
 
     def cross_pipelines(self) -> None:
-        """Tied embeddings are reduced between two stages of one pipeline, and nothing else is."""
+        """Use the pipelines to decide which communicators of collectives can have the role PP.
+
+        Tied embeddings are reduced between two stages of one pipeline, and nothing else is.
+        """
         pipelines = pipelines_of(self._job, self._settled())
         may_be_a_stage = {
             rank
@@ -113,7 +117,10 @@ class _Grid:
                 self._narrow(index, not_one_of("pp"))
 
     def cross_tensor_groups(self) -> None:
-        """A rank has one TP group, whose members hold different weights. Experts break both."""
+        """Use the settled TP groups to rule out roles of other communicators.
+
+        A rank has one TP group, whose members hold different weights. Experts break both rules.
+        """
         settled = self._settled()
         if any(each.role == "ep" for each in settled):
             return
@@ -135,8 +142,11 @@ class _Grid:
             if is_tp_group or (each.found_by == BY_ID and set(others) & set(tp_group[first])):
                 self._narrow(index, not_one_of("dp cp pp"))
 
-    def share_jobs(self) -> None:
-        """ZeRO-3 gathers on one communicator, and reduces on another over the same ranks."""
+    def share_roles(self) -> None:
+        """Give an open communicator the role of a settled one over the same ranks, if it fits.
+
+        ZeRO-3 gathers on one communicator, and reduces on another over the same ranks.
+        """
         roles_over: dict[tuple[int, ...], set[str]] = {}
         for each in self._settled():
             if len(each.ranks) > 1 and each.role != "other":
@@ -151,6 +161,7 @@ class _Grid:
 
 
 def _unsettled(case: Case) -> Verdict:
+    """Make the verdict "unknown", with the evidence that conflicts or leaves several roles."""
     if not case.roles:
         return UNSETTLED._replace(why=f"the evidence conflicts: {'; '.join(case.reasons)}")
     if not case.reasons:
@@ -160,7 +171,7 @@ def _unsettled(case: Case) -> Verdict:
 
 
 def verdict_of(communicator: Communicator, case: Case) -> Verdict:
-    """The case in words, unless the role was stated."""
+    """Turn a case into a verdict with its evidence in words. A stated role keeps its verdict."""
     if communicator.verdict != UNSETTLED:
         return communicator.verdict
     if not case.role:
@@ -173,8 +184,8 @@ def verdict_of(communicator: Communicator, case: Case) -> Verdict:
         reasons.append(f"rank stride {min(strides)}")
     # TP belongs on adjacent ranks, which share the fastest links.
     is_misplaced = case.role == "tp" and communicator.complete and strides != {1}
-    is_sound = communicator.found_by == BY_ID and not is_misplaced
-    return Verdict(case.role, "medium" if is_sound else "low", "; ".join(reasons))
+    is_reliable = communicator.found_by == BY_ID and not is_misplaced
+    return Verdict(case.role, "medium" if is_reliable else "low", "; ".join(reasons))
 
 
 def _log_clues(communicator: Communicator) -> None:
@@ -197,5 +208,5 @@ def decide_together(job: Job, communicators: list[Communicator]) -> list[Communi
     grid.cross_pipelines()
     if job.coherent:
         grid.cross_tensor_groups()
-        grid.share_jobs()
+        grid.share_roles()
     return [each.judged(verdict_of(each, case)) for each, case in zip(communicators, grid.cases)]

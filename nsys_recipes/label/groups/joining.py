@@ -1,7 +1,7 @@
 """Find the members of communicators that have no ID: by the layout, else by timing.
 
-The busiest are joined first, as their timing says most. A rank's place in its TP group then tells
-which DP group it can be in, and its places in both tell its pipeline.
+The busiest are joined first, as their timing says most. A rank's position in its TP group then
+tells which DP group it can be in, and its positions in both tell its pipeline.
 """
 
 import math
@@ -22,8 +22,9 @@ from .grid import own_case
 from .layout import Layout, Ranks
 from .timing import Candidate, sets_by_timing
 
-# The order of joining, and for each role those along whose axes its members cannot differ.
+# The roles in the order of joining, each with those in whose groups its members share a position.
 _CROSSES = {"tp": (), "ep": (), "cp": ("tp",), "dp": ("tp",), None: (), "pp": ("tp", "dp")}
+# The roles whose kernels spend most of their time waiting.
 _WAIT_MOSTLY = ("pp", "other")
 
 # A few bytes cross any network sooner than this.
@@ -34,7 +35,7 @@ _SIZE_OF_A_CANDIDATE = 5_000
 
 
 def _merge(parts: list[Communicator], found_by: str, ranks: Ranks = ()) -> Communicator:
-    """`ranks` are all its members, if they are known."""
+    """Merge single endpoints into one communicator. `ranks` are all its members, if known."""
     members = sorted((each for part in parts for each in part.members), key=lambda m: m.rank.number)
     stated = {part.verdict for part in parts}
     return parts[0]._replace(
@@ -76,7 +77,10 @@ def _search(search: _Search) -> list[list[int]]:
 
 
 def _all_wait(parts: list[Communicator]) -> bool:
-    """Whether these tiny calls are slow on all, so that the last to arrive is not among them."""
+    """Say whether tiny calls are slow on all these ranks, so that the last to arrive is missing.
+
+    Ranks with different numbers of calls count as such too.
+    """
     if len({len(part.members[0].kernels) for part in parts}) > 1:
         return True
     shortest_ns = reduce(np.minimum, (_candidate(part).calls().duration for part in parts))
@@ -89,7 +93,10 @@ def _stream_of(parts: list[Communicator]) -> str:
 
 
 def _usual_sizes(groups: list[list[Communicator]]) -> dict[str, int]:
-    """By stream. A grid's groups are equal, so one of another size has too many or too few."""
+    """Return the commonest size of the groups on each stream.
+
+    A grid's groups are equal, so one of another size has too many or too few members.
+    """
     sizes: dict[str, list[int]] = {}
     for parts in groups:
         if len(parts) > 1:
@@ -98,13 +105,16 @@ def _usual_sizes(groups: list[list[Communicator]]) -> dict[str, int]:
 
 
 def _likely_role(alone: Communicator) -> str | None:
-    """Gradients that could also be tied embeddings are joined as gradients."""
+    """Return the role to join an endpoint as. Gradients that may be tied embeddings count as DP."""
     case = own_case(alone)
     return case.role or ("dp" if case.roles == {"dp", "pp"} else None)
 
 
 def _known_group(alone: Communicator, role: str | None, job: Job, layout: Layout | None) -> Ranks:
-    """Empty unless the layout settles it, or the group is as large as the job."""
+    """Return the ranks of an endpoint's group, if the layout gives them or it spans the job.
+
+    Otherwise the result is empty.
+    """
     rank = alone.ranks[0]
     if layout and role in layout.dense.axes:
         for group in layout.groups(role, rank):
@@ -116,7 +126,7 @@ def _known_group(alone: Communicator, role: str | None, job: Job, layout: Layout
 
 
 class _Joiner:
-    """Joins one role's endpoints after another."""
+    """The state of joining endpoints into communicators, which goes one role after another."""
 
     def __init__(
         self, job: Job, layout: Layout | None, communicators: list[Communicator], executor: Executor
@@ -128,16 +138,17 @@ class _Joiner:
             each.op == Op.SEND_RECV and "pp" in own_case(each).roles for each in communicators
         )
         self.joined = [each for each in communicators if each.found_by != BY_STREAM]
-        self._places: dict[tuple[str | None, int], int] = {}  # by role and rank, within its group
+        self._positions: dict[tuple[str | None, int], int] = {}  # in its group, by role and rank
         self._groups: set[Ranks] = set()
         for each in self.joined:
             self._note(each, own_case(each).role)
 
     def _note(self, communicator: Communicator, role: str | None) -> None:
+        """Remember a communicator's set of ranks, and the position of each within it."""
         if len(communicator.ranks) > 1:
             self._groups.add(communicator.ranks)
-            for place, rank in enumerate(communicator.ranks):
-                self._places.setdefault((role, rank), place)
+            for position, rank in enumerate(communicator.ranks):
+                self._positions.setdefault((role, rank), position)
 
     def _add(self, parts: list[Communicator], role: str | None, by: str, ranks: Ranks = ()) -> None:
         is_joined = len(parts) > 1 or ranks
@@ -145,7 +156,10 @@ class _Joiner:
         self._note(self.joined[-1], role)
 
     def _can_be_whole(self, parts: list[Communicator]) -> bool:
-        """Small calls are all waiting, and their ends say little of who belongs to them."""
+        """Say whether the endpoints that timing put together can be a whole communicator.
+
+        Small calls are all waiting, and their ends say little of who belongs to them.
+        """
         seen = parts[0].behaviour
         if seen.may_be_larger:
             return tuple(part.ranks[0] for part in parts) in self._groups
@@ -154,7 +168,7 @@ class _Joiner:
     def _sets_by_timing(
         self, all_alike: list[list[Communicator]], role: str | None
     ) -> list[list[list[int]]]:
-        """For each list, the places of those that belong together.
+        """Split each list of alike endpoints into the sets that belong together, as indices.
 
         A stage between two others exchanges with either, so only pipelines of two can be joined.
         """
@@ -174,6 +188,7 @@ class _Joiner:
     def _add_timed(
         self, alike: list[Communicator], sets: list[list[int]], role: str | None
     ) -> None:
+        """Join each set that has the usual size and can be whole. Other endpoints stay alone."""
         groups = [[alike[index] for index in members] for members in sets]
         usual_size = _usual_sizes(groups)
         for parts in groups:
@@ -184,9 +199,13 @@ class _Joiner:
                 self.joined += parts
 
     def join(self, alone: list[Communicator], role: str | None) -> None:
-        """Members have the same operations. In a known group, each one's n-th such is the same."""
+        """Join the endpoints of one role: by their known group, or else by timing.
+
+        Members have the same operations. Within a known group, each rank's n-th endpoint with those
+        operations belongs to the same communicator.
+        """
         by_group: dict[Hashable, tuple[Ranks, list[Communicator]]] = {}
-        by_place: dict[Hashable, list[Communicator]] = {}
+        by_position: dict[Hashable, list[Communicator]] = {}
         seen = Counter[Hashable]()
         for each in alone:
             rank = each.ranks[0]
@@ -197,13 +216,15 @@ class _Joiner:
                 key = (group, traffic, seen[rank, traffic])
                 by_group.setdefault(key, (group, []))[1].append(each)
             else:
-                places = tuple(self._places.get((axis, rank)) for axis in _CROSSES.get(role, ()))
+                positions = tuple(
+                    self._positions.get((axis, rank)) for axis in _CROSSES.get(role, ())
+                )
                 # A rank's tiny endpoints all look alike, so their streams must tell them apart.
                 name = _stream_of([each]) if role == "other" else ""
-                by_place.setdefault((traffic, places, name), []).append(each)
+                by_position.setdefault((traffic, positions, name), []).append(each)
         for group, parts in by_group.values():
             self._add(parts, role, BY_LAYOUT, group)
-        all_alike = list(by_place.values())
+        all_alike = list(by_position.values())
         for alike, sets in zip(all_alike, self._sets_by_timing(all_alike, role)):
             self._add_timed(alike, sets, role)
 
@@ -214,7 +235,7 @@ def join_anonymous(
     layout: Layout | None,
     executor: Executor,
 ) -> list[Communicator]:
-    """The communicators, with those that stood alone merged where their members can be found."""
+    """Return the communicators, with single endpoints merged where their members can be found."""
     alone = [each for each in communicators if each.found_by == BY_STREAM]
     if not job.coherent or not alone:
         return communicators
@@ -226,9 +247,10 @@ def join_anonymous(
 
 
 def with_timed_sizes(job: Job, communicators: list[Communicator]) -> list[Communicator]:
-    """Timing can miss members. It has not if the groups of TP, PP and DP multiply to the world.
+    """Give the communicators that were found by timing a size, if their members are surely right.
 
-    It can also take too many: CP and EP keep the TP groups that they link in step.
+    Timing can miss members. It has not if the groups of TP, PP and DP multiply to the world. It can
+    also take too many: CP and EP keep the TP groups that they link in step.
     """
     if any(each.role in ("cp", "ep") or each.may_hide_an_axis for each in communicators):
         return communicators

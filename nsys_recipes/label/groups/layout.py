@@ -22,7 +22,7 @@ Ranks = tuple[int, ...]
 
 
 class Contradiction(Exception):
-    """The trace does not fit the layout."""
+    """The error that the trace does not fit the layout."""
 
 
 def _in_words(sizes: dict[str, int], source: str) -> str:
@@ -36,7 +36,7 @@ class Grid(NamedTuple):
     axes: dict[str, int]  # their lengths, fastest first
 
     def along(self, span: str, rank: int) -> Ranks:
-        """The ranks that differ from `rank` on those axes alone, such as "cp dp"."""
+        """Return the ranks that differ from `rank` only on the axes in `span`, such as "cp dp"."""
         group = np.array([rank])
         stride = 1
         for axis, length in self.axes.items():
@@ -48,20 +48,20 @@ class Grid(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """The grids, and the words that declared them."""
+    """A declared layout: its grids of ranks, and the declaration that they come from."""
 
-    source: str
+    source: str  # where it was declared, in words
     sizes: dict[str, int]  # as declared
     group_sizes: dict[str, int]  # of the roles that it has. DP's includes CP
     dense: Grid
-    experts: tuple[Grid, ...]  # those that are possible, the likeliest first
+    experts: tuple[Grid, ...]  # the experts' possible grids, the likeliest first
 
     def __str__(self) -> str:
         return _in_words(self.sizes, self.source)
 
     @property
     def world_size(self) -> int:
-        """The ranks in the grid."""
+        """The number of ranks in the grid."""
         return math.prod(self.dense.axes.values())
 
     def _dense_groups(self, role: str, rank: int) -> list[Ranks]:
@@ -76,7 +76,10 @@ class Layout(NamedTuple):
         return groups
 
     def _within_dp(self, rank: int) -> list[Ranks]:
-        """Other frameworks cut EP groups out of the DP axis, and leave CP alone."""
+        """Return the rank's EP group as frameworks other than Megatron-LM form it, if it can be.
+
+        They cut EP groups out of the DP axis, and leave CP alone.
+        """
         replicas, size = self.dense.along("dp", rank), self.sizes.get("ep", 1)
         if "etp" in self.sizes or len(replicas) % size:
             return []
@@ -84,7 +87,7 @@ class Layout(NamedTuple):
         return [replicas[first : first + size]]
 
     def groups(self, role: str, rank: int) -> list[Ranks]:
-        """The groups of that role that the rank could be in, the likeliest first."""
+        """List the groups of a role that a rank could be in, the likeliest first."""
         if rank >= self.world_size:
             return []
         groups = self._dense_groups(role, rank)
@@ -110,7 +113,10 @@ def _grid(lengths: dict[str, int], order: list[str]) -> Grid:
 
 
 def _expert_grids(sizes: dict[str, int], world: int, order: list[str]) -> tuple[Grid, ...]:
-    """Unless the experts' TP size is declared, it is TP's, as by Megatron's default, or else 1."""
+    """Make the possible grids of the experts, the likeliest first.
+
+    Unless the experts' TP size is declared, it is TP's, as by Megatron's default, or else 1.
+    """
     ep, pp = sizes.get("ep", 1), sizes.get("pp", 1)
     if ep == 1 and "etp" not in sizes:
         return ()
@@ -123,7 +129,7 @@ def _expert_grids(sizes: dict[str, int], world: int, order: list[str]) -> tuple[
 
 
 def make_layout(sizes: dict[str, int], dp: int, order: tuple[str, ...], source: str) -> Layout:
-    """`dp` is the length of the dense grid's DP axis, which does not include CP."""
+    """Build a layout's grids. `dp` is the length of the dense DP axis, which excludes CP."""
     axes = _whole_order(order)
     dense = _grid(sizes | {"dp": dp, "ep": 1}, axes)
     group_sizes = {role: sizes[role] for role in PARALLELISMS if sizes.get(role, 1) > 1}
@@ -134,9 +140,10 @@ def make_layout(sizes: dict[str, int], dp: int, order: tuple[str, ...], source: 
 
 
 def declared_layout(job: Job, options: Options) -> Layout | None:
-    """From --layout, else from the recorded command. DP defaults to what the others leave.
+    """Read the layout from --layout, else from the recorded command. Returns None without either.
 
-    Raises `Contradiction` if it does not make the job's number of ranks.
+    DP defaults to what the other axes leave. Raises `Contradiction` if the layout does not make the
+    job's number of ranks.
     """
     origin = job.ranks[0].recording.origin
     source = FROM_FLAG if options.layout else "the recorded command"

@@ -1,4 +1,4 @@
-"""Hold the communicators against a declared layout, and let it settle the roles that fit."""
+"""Check the communicators against a declared layout, and let it settle the roles that fit."""
 
 from ...common.errors import Notice
 from ...common.text import rank_list, some
@@ -14,7 +14,7 @@ _HAVE_SUBGROUPS = ("dp", "cp")
 
 
 def _fits(communicator: Communicator, role: str, group: tuple[int, ...]) -> bool:
-    """Whether the communicator can be that group of the layout."""
+    """Say whether the communicator can be this group of the layout."""
     ranks, size = communicator.ranks, communicator.size
     if not set(ranks) <= set(group):
         return False
@@ -28,7 +28,11 @@ def _fits(communicator: Communicator, role: str, group: tuple[int, ...]) -> bool
 
 
 def _role_by_members(communicator: Communicator, layout: Layout) -> str | None:
-    """Its present role if that fits, else the only one that does. Raises `Contradiction`."""
+    """Find the role whose group in the layout fits the communicator's members, if they tell one.
+
+    That is its present role if it fits, else the only one that does. Raises `Contradiction` if it
+    has a role and no group fits.
+    """
     ranks, role = communicator.ranks, communicator.role
     members_are_known = communicator.found_by == BY_ID and (len(ranks) > 1 or communicator.size)
     spans_the_job = communicator.size == layout.world_size and role == "unknown"
@@ -56,7 +60,7 @@ def _role_by_members(communicator: Communicator, layout: Layout) -> str | None:
 
 
 def _check(communicator: Communicator, layout: Layout) -> tuple[Verdict | None, list[str]]:
-    """The layout's verdict on one communicator, and the ways in which the trace disputes it."""
+    """Return the layout's verdict on one communicator, and the ways the trace disputes it."""
     name = communicator.name
     role, confidence, why = communicator.verdict
     if role == "other" or confidence == "given":
@@ -85,7 +89,10 @@ def apply_layout(
     communicators: list[Communicator],
     layout: Layout,
 ) -> tuple[list[Communicator], list[Notice]]:
-    """Raises `Contradiction` if a communicator's members are no group of the layout at all."""
+    """Return the communicators with the layout's verdicts, and a notice if the trace disputes it.
+
+    Raises `Contradiction` if a communicator's members are no group of the layout at all.
+    """
     judged = []
     disputes = []
     for communicator in communicators:

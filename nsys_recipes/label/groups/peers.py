@@ -1,4 +1,4 @@
-"""Which ranks do the same work, and so can be held against each other."""
+"""Find the ranks that do the same work, and so can be compared with each other."""
 
 from collections import defaultdict
 
@@ -12,7 +12,10 @@ _WITHIN_A_STAGE = ("tp", "dp", "ep", "cp")
 
 
 def same_work(job: Job, roles: Roles) -> list[list[int]]:
-    """Sets of ranks that run the same part of the model: all, unless there may be a pipeline."""
+    """List the sets of two or more ranks that run the same part of the model.
+
+    All ranks do, unless there may be a pipeline.
+    """
     may_have_stages = any(
         each.role == "pp" or (each.role == "unknown" and each.op != Op.ALL_REDUCE)
         for each in roles.communicators
@@ -31,6 +34,6 @@ def same_work(job: Job, roles: Roles) -> list[list[int]]:
 
 
 def same_batch(job: Job, roles: Roles) -> dict[int, int]:
-    """For each rank, the lowest one that works on the same sequences within its stage."""
+    """Map each rank to the lowest rank of its stage that works on the same sequences."""
     links = [each.recorded for each in roles.communicators if each.role in ("tp", "cp")]
     return connected((rank.number for rank in job.ranks), links)

@@ -27,12 +27,15 @@ class Roles(NamedTuple):
 
     communicators: list[Communicator]
     layout: dict[str, int]  # the group size of each role that is established
-    stages: dict[int, int]  # by rank, where known
+    stages: dict[int, int]  # each rank's pipeline stage, where known
     notices: list[Notice]
 
 
 def _if_undisputed(by_member: list[Implied | None], words: str) -> Verdict | None:
-    """The role that members imply, unless they imply several."""
+    """Return the role that the members imply, unless they imply several.
+
+    `words` is the evidence, with {} for the library or range that implies the role.
+    """
     source_by_role = {implied.role: implied.by for implied in by_member if implied}
     if len(source_by_role) != 1:
         return None
@@ -41,7 +44,7 @@ def _if_undisputed(by_member: list[Implied | None], words: str) -> Verdict | Non
 
 
 def _by_statement(communicator: Communicator) -> Verdict | None:
-    """The group's name, a library's own kernels, or a framework's ranges."""
+    """Return the role stated by the group's name, a library's kernels or a framework's ranges."""
     endpoints = [member.endpoint for member in communicator.members]
     if all(each.behaviour.tiny for each in endpoints):
         return None  # losses and norms are summed over groups of any name
@@ -57,7 +60,10 @@ def _by_statement(communicator: Communicator) -> Verdict | None:
 def _decide(
     job: Job, stated: list[Communicator], layout: Layout | None, executor: Executor
 ) -> tuple[list[Communicator], list[Notice]]:
-    """Raises `Contradiction` if the layout does not fit."""
+    """Join the endpoints without IDs, decide all roles, and check them against the layout.
+
+    Raises `Contradiction` if the layout does not fit.
+    """
     communicators = decide_together(job, join_anonymous(job, stated, layout, executor))
     communicators = with_timed_sizes(job, communicators)
     return layout_check.apply_layout(communicators, layout) if layout else (communicators, [])

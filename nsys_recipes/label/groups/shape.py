@@ -1,4 +1,4 @@
-"""What the communicators show of the job's shape: each role's size, and the pipelines' stages."""
+"""Derive the job's shape from its communicators: each role's size, and the pipelines' stages."""
 
 import math
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from .layout import Layout
 
 
 class Shape(NamedTuple):
-    """What is established of the job's parallelism."""
+    """The established sizes of the job's parallelisms, and each rank's pipeline stage."""
 
     sizes: dict[str, int]  # of each role's groups
     stages: dict[int, int]  # by rank
@@ -25,14 +25,17 @@ def _description(communicator: Communicator) -> str:
 
 
 def _links_stages(communicator: Communicator) -> bool:
-    """Tied embeddings join just the first and the last stage, and so say nothing of the others."""
+    """Say whether a communicator shows which ranks form a pipeline.
+
+    Tied embeddings join just the first and the last stage, and so say nothing of the others.
+    """
     description = _description(communicator)
     is_named = communicator.verdict.confidence == "high" and not is_embedding_group(description)
     return communicator.role == "pp" and (communicator.op != Op.ALL_REDUCE or is_named)
 
 
 def pipelines_of(job: Job, communicators: list[Communicator]) -> dict[int, list[int]]:
-    """The ranks of each rank's pipeline, where its communicators show them."""
+    """Map each rank to the ranks of its pipeline, where the communicators show them."""
     links = [each.ranks for each in communicators if _links_stages(each) and len(each.ranks) > 1]
     # The world's communicator carries many pipelines, so it counts only if there is no other.
     links = [ranks for ranks in links if len(ranks) < len(job.ranks)] or links
@@ -41,13 +44,16 @@ def pipelines_of(job: Job, communicators: list[Communicator]) -> dict[int, list[
 
 
 def _shows_whole_pipeline(job: Job, link: Communicator) -> bool:
-    """With ranks missing it may be one link of a longer pipeline, unless it is named as one."""
+    """Say whether a PP communicator can be trusted to show the length of its pipeline.
+
+    With ranks missing it may be one link of a longer pipeline, unless it is named as one.
+    """
     all_are_known = link.size == len(link.ranks)
     return all_are_known and (not job.missing or link.verdict.confidence == "high")
 
 
 def _dense(communicators: list[Communicator], role: str) -> list[Communicator]:
-    """Those of that role, but for the experts' own, which have a grid of their own."""
+    """List the communicators of a role, without those of the experts, which have their own grid."""
     return [
         each
         for each in communicators
@@ -58,9 +64,10 @@ def _dense(communicators: list[Communicator], role: str) -> list[Communicator]:
 
 
 def _replicas_times_shards(own: list[Communicator]) -> int | None:
-    """Of one rank's DP groups, those that lie within no other multiply, as under HSDP.
+    """Work out the DP size from one rank's DP groups.
 
-    None if their members are not known well enough to tell.
+    The sizes of those that lie within no other multiply, as under HSDP. Returns None if their
+    members are not known well enough to tell.
     """
     if len({each.name.partition("/")[0] for each in own}) == 1:
         return own[0].size
@@ -73,7 +80,10 @@ def _replicas_times_shards(own: list[Communicator]) -> int | None:
 
 
 def _dp_size(communicators: list[Communicator], room: int | None) -> int | None:
-    """`room` is what TP and PP leave of the world, if that is known."""
+    """Return the DP size, if the communicators establish it.
+
+    `room` is what TP and PP leave of the world, if that is known.
+    """
     groups = _dense(communicators, "dp")
     if not groups:
         return None
@@ -90,6 +100,7 @@ def _dp_size(communicators: list[Communicator], room: int | None) -> int | None:
 
 
 def _seen_pipelines(job: Job, communicators: list[Communicator], ranks_per_stage: int) -> Shape:
+    """Return the PP size and the stages, if the pipelines are whole, equal and fit the job."""
     pipelines = pipelines_of(job, communicators)
     lengths = {len(chain) for chain in pipelines.values()}
     links = [each for each in communicators if _links_stages(each)]
@@ -108,7 +119,7 @@ def _largest(communicators: list[Communicator]) -> int | None:
 
 
 def _room_for_dp(job: Job, communicators: list[Communicator], sizes: dict[str, int]) -> int | None:
-    """The world over TP and PP. None unless each of those is of a known size, or surely absent."""
+    """Divide the world's size by TP and PP. Returns None unless each is known, or surely absent."""
     world_size = job.world_size or (None if job.missing else len(job.ranks))
     roles = {each.role for each in communicators}
     is_in_doubt = any(each.may_hide_an_axis for each in communicators)
@@ -120,7 +131,7 @@ def _room_for_dp(job: Job, communicators: list[Communicator], sizes: dict[str, i
 
 
 def job_shape(job: Job, communicators: list[Communicator], layout: Layout | None) -> Shape:
-    """What the communicators show goes before what was declared."""
+    """Work out the job's shape. What the communicators show outranks what was declared."""
     if not job.coherent:
         return Shape({}, {})
     sizes = dict(layout.group_sizes) if layout else {}

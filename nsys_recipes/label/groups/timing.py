@@ -40,7 +40,10 @@ class Candidate(NamedTuple):
     epoch_ns: int
 
     def calls(self) -> Sequence:
-        """Read its kernels in call order, by its node's clock. Only two are in memory at a time."""
+        """Read its kernels in call order, by its node's clock.
+
+        They are not kept, so only two candidates' kernels are in memory at a time.
+        """
         own = self.kernels.columns("start", "end", "op", "row")
         start, end = own["start"] + self.epoch_ns, own["end"] + self.epoch_ns
         unknown = np.full(len(start), NONE, np.int8)
@@ -49,7 +52,7 @@ class Candidate(NamedTuple):
 
 
 class _Set(NamedTuple):
-    """Candidates that belong together, by their places in the list."""
+    """Candidates that belong together, by their indices in the list."""
 
     members: list[int]
     scatter_ns: float | None = None  # between the first and its nearest partner
@@ -63,7 +66,7 @@ def _are_equal(sets: list[_Set]) -> bool:
 
 
 class _Search:
-    """Merges sets of candidates. The first member of a set stands for it."""
+    """A search that merges sets of candidates. The first member of a set stands for it."""
 
     def __init__(self, candidates: list[Candidate], waits_mostly: bool, has_stages: bool) -> None:
         self._candidates = candidates
@@ -86,11 +89,14 @@ class _Search:
         return {self._candidates[index].rank for index in joined.members}
 
     def on_one_clock(self, seed: _Set, other: _Set, fit: Likeness) -> bool:
-        """Whether they are members by a clock that both share."""
+        """Say whether two sets are members of one communicator, by a clock that both share."""
         return fit.run_together and (fit.end_together or not self._waits_mostly)
 
     def on_two_clocks(self, seed: _Set, other: _Set, fit: Likeness) -> bool:
-        """Whether they are by two clocks. Even the reports of one host can be a little apart."""
+        """Say whether two sets are members of one communicator, if their clocks may differ.
+
+        Even the reports of one node can be a little apart.
+        """
         first, second = (self._candidates[each.members[0]] for each in (seed, other))
         clock_is_right = first.report == second.report or (
             first.clock == second.clock and fit.run_together
@@ -114,6 +120,7 @@ class _Search:
         return at_most("scatter over that within the node", ratio, _ALIKE_SCATTERS)
 
     def _fit(self, seed: _Set, other: _Set, accepts: _Test) -> Likeness | None:
+        """Return the likeness of two sets if they share no rank and `accepts` passes it."""
         if not self._ranks(seed).isdisjoint(self._ranks(other)):
             return None
         fit = self._likeness(seed, other)
@@ -121,7 +128,7 @@ class _Search:
             return fit if fit and accepts(seed, other, fit) else None
 
     def _partners(self, seed: _Set, others: dict[int, _Set], accepts: _Test) -> dict[int, float]:
-        """The scatter with each one that fits, the closest first."""
+        """Map the key of each set that fits the seed to the scatter of their ends, least first."""
         scatters = {}
         misses = 0
         for key, other in others.items():
@@ -133,7 +140,10 @@ class _Search:
         return dict(sorted(scatters.items(), key=lambda item: item[1]))
 
     def _merged(self, sets: list[_Set], accepts: _Test, most_ratio: float) -> list[_Set]:
-        """Each seed takes the partners whose scatter is within that ratio of the closest one's."""
+        """Let each remaining set in turn, the seed, take in the sets that fit it.
+
+        It takes those whose scatter is within `most_ratio` times that of the closest one.
+        """
         left = dict(enumerate(sets))
         merged = []
         while left:
@@ -154,13 +164,13 @@ class _Search:
         return merged
 
     def _fits_all(self, taken: list[_Set], other: _Set, accepts: _Test) -> bool:
-        """All members run together, so a new one must do so with the first few as well."""
+        """Say whether a new member also fits the first few taken, as all members run together."""
         fits = (self._likeness(each, other) for each in taken[:_MOST_WITNESSES])
         clock_is_shared = accepts == self.on_one_clock
         return all(fit and (fit.run_together or not clock_is_shared) for fit in fits)
 
     def merge(self, sets: list[_Set], accepts: _Test) -> list[_Set]:
-        """Of those that fit, only the closest are joined, unless that gives unequal groups."""
+        """Merge the sets that fit: only the closest ones, unless that gives unequal groups."""
         closest = self._merged(sets, accepts, _ALIKE_SCATTERS)
         if _are_equal(closest):
             return closest
@@ -170,7 +180,7 @@ class _Search:
 def sets_by_timing(
     candidates: list[Candidate], waits_mostly: bool, has_stages: bool
 ) -> list[list[int]]:
-    """The places of the candidates that belong together: first on each host, then between hosts.
+    """Group the candidates' indices by communicator: first on each node, then between nodes.
 
     Kernels that mostly wait run together on unrelated ranks too, so those must also end together.
     A pipeline's stages do the same one after another, which looks just like clocks that are apart.
@@ -183,6 +193,6 @@ def sets_by_timing(
         each for alone in by_clock.values() for each in search.merge(alone, search.on_one_clock)
     ]
     merged = search.merge(sets, search.on_two_clocks)
-    # Equal groups on the hosts are whole already, if only some of them seem to belong together.
+    # Equal groups on the nodes are whole already, if only some of them seem to belong together.
     are_whole = _are_equal(sets) and len(sets[0].members) > 1 and not _are_equal(merged)
     return [sorted(each.members) for each in (sets if are_whole else merged)]

@@ -1,1 +1,1 @@
-"""Which kernels of different ranks are one call, and from that the clocks and the waits."""
+"""The matching of kernels across ranks into calls, and the clocks and waits that follow from it."""

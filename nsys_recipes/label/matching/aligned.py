@@ -1,7 +1,8 @@
-"""Match communicators' collectives and messages on the workers, and store what was found.
+"""Match each communicator's collectives and messages on the workers, and store the matches.
 
-Every member is aligned to the one with most collectives, so a large communicator is shared out by
-its members.
+Every member is aligned to the *reference*, the member with most collectives. So a large
+communicator can be split among workers in *chunks* of consecutive members. A match is stored as an
+*endpoint row*: the kernel's row among that member's kernels of this communicator.
 """
 
 from dataclasses import dataclass
@@ -21,105 +22,109 @@ from .members import MemberCalls, Sender, correspondents_of
 
 
 class ToAlign(NamedTuple):
-    """A communicator's members."""
+    """A communicator whose collectives are to be matched across its members."""
 
     name: str
-    parties: list[MemberCalls]
+    members: list[MemberCalls]
     slack_ns: int
-    delegates: frozenset[int] = frozenset()  # the members that stand for their hosts
+    delegates: frozenset[int] = frozenset()  # indices of the members that stand for their nodes
 
 
 class _Task(NamedTuple):
+    """One chunk of members, to be aligned to the reference by a worker."""
+
     name: str  # of the communicator
     reference: MemberCalls
-    parties: list[MemberCalls]
+    members: list[MemberCalls]
     are_delegates: Array
     slack_ns: int
 
 
-class _Share(NamedTuple):
-    """What was found on some consecutive members."""
+class _Chunk(NamedTuple):
+    """The matches that were found on one chunk of consecutive members."""
 
     members: int
-    places: Stored[Rows]  # members x collectives, row after row
+    endpoint_rows: Stored[Rows]  # members x collectives, flattened; NONE where one is not found
     found: Stored[Rows]  # for each collective, whether all `members` and all `delegates` have it
-    is_whole: bool
+    is_whole: bool  # every collective was found on every member of the chunk
 
 
 class Aligned(NamedTuple):
-    """Where each member has each collective of the member with most, or NONE."""
+    """The endpoint row of each of the reference's collectives on each member, or NONE."""
 
-    collectives: int
-    shares: list[_Share]
+    collectives: int  # how many the reference has
+    chunks: list[_Chunk]
 
     @property
     def is_whole(self) -> bool:
-        """Whether all have all."""
-        return all(share.is_whole for share in self.shares)
+        """Whether every collective was found on every member."""
+        return all(chunk.is_whole for chunk in self.chunks)
 
     def of_members(self) -> list[Stored[Rows]]:
-        """The column `place` of each."""
+        """Return for each member a handle to its endpoint rows, which are in the column `place`."""
         count = self.collectives
         return [
-            share.places.part(member * count, (member + 1) * count)
-            for share in self.shares
-            for member in range(share.members)
+            chunk.endpoint_rows.part(member * count, (member + 1) * count)
+            for chunk in self.chunks
+            for member in range(chunk.members)
         ]
 
     def found_on_all(self, of: str) -> Array:
-        """For each collective. `of` is "members" or "delegates"."""
-        return np.asarray(np.all([share.found.columns(of)[of] for share in self.shares], axis=0))
+        """Say for each collective whether it was found on all "members", or all "delegates"."""
+        return np.asarray(np.all([chunk.found.columns(of)[of] for chunk in self.chunks], axis=0))
 
-    def places(self, calls: slice) -> Array:
-        """Members x those collectives."""
+    def endpoint_rows(self, calls: slice) -> Array:
+        """Read the endpoint rows of a range of collectives, as members x collectives."""
         return np.vstack(
             [
-                np.array(share.places.mapped("place").reshape(share.members, -1)[:, calls])
-                for share in self.shares
+                np.array(chunk.endpoint_rows.mapped("place").reshape(chunk.members, -1)[:, calls])
+                for chunk in self.chunks
             ]
         )
 
 
-def _align_share(scratch: Scratch, task: _Task) -> _Share:
+def _align_chunk(scratch: Scratch, task: _Task) -> _Chunk:
+    """Find the reference's collectives on each member of a chunk, and store the result."""
     reference = task.reference.sequence()
-    places = np.empty((len(task.parties), len(reference)), np.int32)
-    for index, member in enumerate(task.parties):
+    endpoint_rows = np.empty((len(task.members), len(reference)), np.int32)
+    for index, member in enumerate(task.members):
         if member is task.reference:
-            places[index] = reference.row
+            endpoint_rows[index] = reference.row
             continue
         with deciding(f"Matching {task.name}, ranks {task.reference.rank} and {member.rank}"):
-            places[index] = rows_of_partners(reference, member.sequence(), task.slack_ns)
-    is_found = places != NONE
+            endpoint_rows[index] = rows_of_partners(reference, member.sequence(), task.slack_ns)
+    is_found = endpoint_rows != NONE
     found = {"members": is_found.all(axis=0), "delegates": is_found[task.are_delegates].all(axis=0)}
-    stored = scratch.put_rows({"place": places.ravel()})
-    return _Share(len(places), stored, scratch.put_rows(found), bool(is_found.all()))
+    stored = scratch.put_rows({"place": endpoint_rows.ravel()})
+    return _Chunk(len(endpoint_rows), stored, scratch.put_rows(found), bool(is_found.all()))
 
 
 def _tasks(communicator: ToAlign, executor: Executor) -> list[_Task]:
-    parties = communicator.parties
-    reference = max(parties, key=lambda party: party.size)
+    """Split a communicator's members into chunks. There are none if it has no collectives."""
+    members = communicator.members
+    reference = max(members, key=lambda member: member.size)
     if not len(reference.collectives):
         return []
-    are_delegates = np.array([member in communicator.delegates for member in range(len(parties))])
+    are_delegates = np.array([member in communicator.delegates for member in range(len(members))])
     return [
         _Task(
             communicator.name,
             reference,
-            parties[members],
-            are_delegates[members],
+            members[chunk],
+            are_delegates[chunk],
             communicator.slack_ns,
         )
-        for members in executor.slices(len(parties), reference.size)
+        for chunk in executor.slices(len(members), reference.size)
     ]
 
 
 def align_all(communicators: list[ToAlign], scratch: Scratch, executor: Executor) -> list[Aligned]:
     """Find each communicator's collectives on all its members."""
     tasks = [_tasks(each, executor) for each in communicators]
-    shares = executor.map_nested(
-        partial(_align_share, scratch), tasks, lambda task: task.reference.size * len(task.parties)
+    chunks = executor.map_nested(
+        partial(_align_chunk, scratch), tasks, lambda task: task.reference.size * len(task.members)
     )
-    return [Aligned(len(own[0].found) if own else 0, own) for own in shares]
+    return [Aligned(len(own[0].found) if own else 0, own) for own in chunks]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -133,7 +138,7 @@ class Paired(Columns):
     size: Array
 
     def routes(self) -> list[MessagePairs]:
-        """In the order in which they were stored."""
+        """Split the table into its routes (sender to receiver), in the order they were stored."""
         by_route = groups(pair_key(self.sender, self.receiver)).values()
         routes = (self.take(rows) for rows in sorted(by_route, key=lambda rows: rows[0]))
         return [
@@ -143,7 +148,7 @@ class Paired(Columns):
 
 
 class ToPair(NamedTuple):
-    """A communicator that has messages."""
+    """A communicator whose sends are to be paired with its receives."""
 
     name: str
     senders: list[Sender]

@@ -1,8 +1,8 @@
-"""Cut a job's matches into pieces for the workers, and read the kernels that met in each.
+"""Cut a job's matched calls into batches for the workers, and read the kernels of each batch.
 
-A *slab* has all members of a communicator, and as many of its consecutive collectives as fit a
-batch. So a communicator that spans the job is shared out by time. Its messages are a slab of their
-own, as a kernel with several peers ties their routes together.
+A `CollectiveBatch` has all members of a communicator, and as many of its consecutive collectives as
+fit the executor's batch size. So a communicator that spans the job is split by time. All its
+messages form one `MessageBatch`, as a kernel with several peers ties their routes together.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,13 +23,13 @@ from .aligned import Aligned, Paired
 from .matches import MatchedJob
 from .members import Clock
 
-# The ranks' tables: as they were scanned, or later with their waits.
+# The type of a rank's table of kernels: `Sorted` as scanned, or `Waited` once waits are known.
 Kernels = TypeVar("Kernels", bound=Sorted)
 
 
 @dataclass(frozen=True, eq=False)
 class Series(Generic[Kernels]):
-    """Calls between the same members. All arrays of `kernels` are members x calls."""
+    """A series of calls between the same members. All arrays of `kernels` are members x calls."""
 
     ranks: Array
     clocks: Sequence[Clock]
@@ -37,7 +37,7 @@ class Series(Generic[Kernels]):
 
     @classmethod
     def of(cls, ranks: Array, clocks: Sequence[Clock], kernels: list[Kernels]) -> "Series[Kernels]":
-        """From each member's kernels."""
+        """Stack one table of kernels for each member, all in the same order of calls."""
         stacked = {
             name: np.array([getattr(own, name) for own in kernels]) for name in kernels[0].columns()
         }
@@ -45,11 +45,11 @@ class Series(Generic[Kernels]):
 
     @property
     def calls(self) -> int:
-        """How many there are."""
+        """The number of calls."""
         return int(self.kernels.start.shape[1])
 
     def take(self, calls: Array) -> "Series[Kernels]":
-        """Those calls."""
+        """Return a series of only the selected calls."""
         columns = {name: values[:, calls] for name, values in self.kernels.columns().items()}
         return Series(self.ranks, self.clocks, type(self.kernels)(**columns))
 
@@ -58,20 +58,20 @@ class Series(Generic[Kernels]):
 
     @cached_property
     def start(self) -> Array:
-        """On the shared clock."""
+        """The kernels' starts on the shared clock, as members x calls."""
         return self._shared(self.kernels.start)
 
     @cached_property
     def end(self) -> Array:
-        """Likewise."""
+        """The kernels' ends on the shared clock, as members x calls."""
         return self._shared(self.kernels.end)
 
 
 @dataclass(frozen=True, eq=False)
 class Members(Generic[Kernels]):
-    """A communicator's members."""
+    """A communicator's members: the rank, the clock and the stored kernels of each."""
 
-    number: int  # among the job's matches
+    number: int  # the communicator's index in `MatchedJob.matches`
     ranks: Array
     clocks: list[Clock]
     kernels: list[Stored[Kernels]]
@@ -79,7 +79,7 @@ class Members(Generic[Kernels]):
 
 @dataclass(frozen=True, eq=False)
 class CollectiveBatch(Generic[Kernels]):
-    """Some of a communicator's collectives."""
+    """A range of consecutive collectives of one communicator, on all its members."""
 
     members: Members[Kernels]
     aligned: Aligned
@@ -87,17 +87,17 @@ class CollectiveBatch(Generic[Kernels]):
 
     @property
     def size(self) -> int:
-        """For a batch."""
+        """The cost of this batch, in the executor's unit of communication kernels."""
         return len(self.members.ranks) * int(self.calls.stop - self.calls.start + MEMBER_SIZE)
 
     def read(self) -> Series[Kernels]:
-        """Those that were found on all members."""
+        """Read the kernels of the batch's collectives that were found on all members."""
         kernels = []
-        for stored, places in zip(
-            self.members.kernels, on_all_members(self.aligned.places(self.calls))
+        for stored, rows in zip(
+            self.members.kernels, on_all_members(self.aligned.endpoint_rows(self.calls))
         ):
-            first, stop = (places.min(), places.max() + 1) if len(places) else (0, 0)
-            kernels.append(stored.part(first, stop).read().take(places - first))
+            first, stop = (rows.min(), rows.max() + 1) if len(rows) else (0, 0)
+            kernels.append(stored.part(first, stop).read().take(rows - first))
         return Series.of(self.members.ranks, self.members.clocks, kernels)
 
 
@@ -105,20 +105,20 @@ class Exchanged(Generic[Kernels]):
     """A communicator's paired messages, and all kernels of each of its members."""
 
     def __init__(self, members: Members[Kernels], paired: Paired) -> None:
-        self._crew = members
+        self._members = members
         self.kernels = [stored.read() for stored in members.kernels]
         self.routes: list[MessagePairs] = paired.routes()
 
-    def between(self, members: Sequence[int], places: Sequence[Array] | Array) -> Series[Kernels]:
-        """Those members' kernels at those places."""
+    def between(self, members: Sequence[int], rows: Sequence[Array] | Array) -> Series[Kernels]:
+        """Make a series of the given members' kernels, taking the given endpoint rows of each."""
         return Series.of(
-            self._crew.ranks[list(members)],
-            [self._crew.clocks[member] for member in members],
-            [self.kernels[member].take(own) for member, own in zip(members, places)],
+            self._members.ranks[list(members)],
+            [self._members.clocks[member] for member in members],
+            [self.kernels[member].take(own) for member, own in zip(members, rows)],
         )
 
     def on(self, route: MessagePairs) -> Series[Kernels]:
-        """The sender's kernels and the receiver's."""
+        """Make a series of one route's messages: the sender's kernels, then the receiver's."""
         return self.between((route.sender, route.receiver), (route.sent, route.received))
 
 
@@ -133,25 +133,28 @@ class MessageBatch(Generic[Kernels]):
 
     @property
     def size(self) -> int:
-        """For a batch."""
+        """The cost of this batch, in the executor's unit of communication kernels."""
         return sum(len(stored) + MEMBER_SIZE for stored in self.members.kernels)
 
     def read(self) -> Exchanged[Kernels]:
-        """Its kernels."""
+        """Read the members' kernels, and the pairs of sends and receives."""
         return Exchanged(self.members, self.paired.read())
 
 
 CallBatch = CollectiveBatch[Kernels] | MessageBatch[Kernels]
 
 
-# Cuts that many calls of that many members each into batches.
+# Takes the numbers of calls and of members, and returns the range of calls for each batch.
 Slicer = Callable[[int, int], list[slice]]
 
 
 def call_batches(
     matched: MatchedJob, of_rank: Mapping[int, Stored[Kernels]], slices: Slicer
 ) -> Iterator[CallBatch[Kernels]]:
-    """One communicator after another: its collectives in their order, and then its messages."""
+    """Yield each communicator's batches: its collectives in their order, and then its messages.
+
+    `of_rank` has each rank's table of communication kernels.
+    """
     clocks = matched.clocks
     for number, (communicator, aligned, paired) in enumerate(matched.matches):
         members = communicator.members
@@ -168,6 +171,6 @@ def call_batches(
             yield MessageBatch(group, paired, messages, clocks.unfitted_drift_ns(communicator))
 
 
-def size_of(slab: CallBatch[Kernels]) -> int:
-    """For a batch."""
-    return slab.size
+def size_of(batch: CallBatch[Kernels]) -> int:
+    """Return the cost of a batch of calls, as `Executor.batches` needs it."""
+    return batch.size

@@ -1,4 +1,4 @@
-"""Exact clocks: on top of the rough ones, every matched collective between hosts has its say."""
+"""Refine the rough clocks by a least-squares fit to every matched collective between nodes."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -14,7 +14,7 @@ from ..alignment.offsets import drift_of
 from ..alignment.pairings import FOR_CLOCKS
 from ..groups.communicators import Communicator
 from .aligned import Aligned
-from .clocks import SLACK_NS, Clocks, Hosts
+from .clocks import SLACK_NS, Clocks, Nodes
 from .members import MemberCalls
 
 # More slack is given for this many times the fit's own error, which is an upper quartile.
@@ -29,16 +29,16 @@ _TRUST_WITHOUT_A_DRIFT = 1e-6
 
 
 class _Delegate(NamedTuple):
-    """The member of a communicator that stands for a host."""
+    """The member of a communicator that stands for a node."""
 
-    host: int
-    offset_ns: int  # of that host's clock so far
-    party: MemberCalls
-    places: Stored[Rows]  # of the communicator's collectives
+    node: int
+    offset_ns: int  # of that node's clock so far
+    member: MemberCalls
+    endpoint_rows: Stored[Rows]  # where it has each of the communicator's collectives
 
 
 class _Task(NamedTuple):
-    """Links from one host to some others."""
+    """The links that a worker measures: from one node to some others, within one communicator."""
 
     first: _Delegate
     others: list[_Delegate]
@@ -46,25 +46,25 @@ class _Task(NamedTuple):
 
 
 class _Link(NamedTuple):
-    """What one communicator's collectives say of two hosts, on top of the clocks so far."""
+    """What one communicator's collectives say of two nodes' clocks, on top of the clocks so far."""
 
     first: int
     second: int
-    distances: Stored[
-        Rows
-    ]  # `ns`: for each collective, its end on the first less that on the second
-    median_ns: float
+    # The column `ns` has each collective's end on the first node less its end on the second.
+    distances: Stored[Rows]
+    median_ns: float  # of the distances
     weight: float  # more with more collectives, and less the more their distances scatter
     drift: float  # the second's whole drift less the first's; 0 if none stands out
-    # With the second's whole offset less the first's between these, all ran together.
+    # With the second's whole offset less the first's between these, all collectives ran together.
     lowest_ns: int
     highest_ns: int
 
 
 def _measure_links(scratch: Scratch, task: _Task) -> list[_Link]:
+    """Compare the ends of the synchronising collectives on the first node and on each other one."""
     first = task.first
     calls = np.flatnonzero(task.aligned.found_on_all("delegates"))
-    a = first.party.sequence().take(first.places.read()["place"][calls])
+    a = first.member.sequence().take(first.endpoint_rows.read()["place"][calls])
     synchronises = is_among(a.op, SYNCHRONISING)
     a, calls = a.take(synchronises), calls[synchronises]
     if not len(calls):
@@ -72,15 +72,15 @@ def _measure_links(scratch: Scratch, task: _Task) -> list[_Link]:
     elapsed = a.end - a.end[0]
     links = []
     for second in task.others:
-        b = second.party.sequence().take(second.places.read()["place"][calls])
+        b = second.member.sequence().take(second.endpoint_rows.read()["place"][calls])
         distances = a.end - b.end
         median_ns = float(np.median(distances))
         scatter_ns = max(float(np.abs(distances - median_ns).mean()), FOR_CLOCKS.finest_ns)
         offset_so_far = second.offset_ns - first.offset_ns
-        drift_so_far = second.party.clock.drift - first.party.clock.drift
+        drift_so_far = second.member.clock.drift - first.member.clock.drift
         link = _Link(
-            first=first.host,
-            second=second.host,
+            first=first.node,
+            second=second.node,
             distances=scratch.put_rows({"ns": distances}),
             median_ns=median_ns,
             weight=float(np.sqrt(len(calls)) * FOR_CLOCKS.finest_ns / scatter_ns),
@@ -95,31 +95,31 @@ def _measure_links(scratch: Scratch, task: _Task) -> list[_Link]:
 
 
 def _tasks(
-    communicator: Communicator, aligned: Aligned, hosts: Hosts, clocks: Clocks, executor: Executor
+    communicator: Communicator, aligned: Aligned, nodes: Nodes, clocks: Clocks, executor: Executor
 ) -> Iterator[_Task]:
-    places = aligned.of_members()
+    endpoint_rows = aligned.of_members()
     delegates = []
-    for host, index in hosts.delegates(communicator).items():
+    for node, index in nodes.delegates(communicator).items():
         member = communicator.members[index]
-        party = MemberCalls.of(member, clocks.of(member.rank))
-        delegates.append(_Delegate(host, clocks.offset_ns[party.rank], party, places[index]))
+        calls = MemberCalls.of(member, clocks.of(member.rank))
+        delegates.append(_Delegate(node, clocks.offset_ns[calls.rank], calls, endpoint_rows[index]))
     first, *others = delegates
-    for some in executor.slices(len(others), first.party.size):
+    for some in executor.slices(len(others), first.member.size):
         yield _Task(first, others[some], aligned)
 
 
 class _Equations(NamedTuple):
-    """The second host's value less the first's should be what each link wants."""
+    """One equation for each link: the second node's value less the first's equals `wanted`."""
 
     first: Array
     second: Array
     wanted: Array
     weight: Array
-    roots: Array  # for each host, that of its domain
+    roots: Array  # for each node, the lowest node of its clock domain
 
 
 def _solve(equations: _Equations) -> Array:
-    """A value for each host, by weighted least squares. Each domain's root gets 0."""
+    """Find a value for each node by weighted least squares. Each domain's root gets 0."""
     first, second, wanted, weight, roots = equations
     laplacian = np.zeros((len(roots), len(roots)))
     pull = np.zeros(len(roots))
@@ -136,14 +136,14 @@ def _solve(equations: _Equations) -> Array:
 def _least_squares(
     links: list[_Link], wanted: Array, trust: Array | int, roots: Array, executor: Executor
 ) -> Array:
-    """On a worker, as it takes memory for every pair of hosts."""
+    """Solve the links' equations on a worker, as that takes memory for every pair of nodes."""
     first, second = np.array([(link.first, link.second) for link in links]).T
     weight = trust * np.array([link.weight for link in links])
     return executor.map_batches(_solve, [_Equations(first, second, wanted, weight, roots)])[0]
 
 
 def _fit_drift(links: list[_Link], roots: Array, executor: Executor) -> Array:
-    """Each host's whole drift. Unless some link shows one, there is none."""
+    """Fit each node's whole drift. Unless some link shows a drift, all are 0."""
     wanted = np.array([link.drift for link in links])
     if not wanted.any():
         return np.zeros(len(roots))
@@ -152,6 +152,8 @@ def _fit_drift(links: list[_Link], roots: Array, executor: Executor) -> Array:
 
 
 def _residual(links: list[_Link], correction: Array) -> int:
+    """Return the fit's error in ns: the upper quartile of the corrected distances between ends."""
+
     def errors() -> Iterator[Array]:
         for link in links:
             distances = link.distances.read()["ns"]
@@ -161,9 +163,10 @@ def _residual(links: list[_Link], correction: Array) -> int:
 
 
 def _without_noise(offset: Array, is_unnamed: Array, links: list[_Link], residual_ns: int) -> Array:
-    """Traces that name no host may well share one. Their offsets must stand out from the noise.
+    """Zero the offsets of unnamed nodes, unless they stand out from the fit's noise.
 
-    They must stand far out if the clocks, as they are, let all matched collectives run together.
+    Traces that name no node may well share one. Their offsets must stand far out if the clocks, as
+    they are, let all matched collectives run together.
     """
     is_small = np.abs(offset) <= _RESIDUALS_OF_A_REAL_OFFSET * residual_ns
     trial = np.where(is_unnamed & is_small, 0, offset)
@@ -178,46 +181,49 @@ def _without_noise(offset: Array, is_unnamed: Array, links: list[_Link], residua
 
 
 def fit_clocks(
-    hosts: Hosts,
+    nodes: Nodes,
     rough: Clocks,
     matched: list[tuple[Communicator, Aligned]],
     scratch: Scratch,
     executor: Executor,
 ) -> Clocks:
-    """`matched` has the communicators between hosts, as the rough clocks align them."""
+    """Fit each node's drift and then its offset, starting from the rough clocks.
+
+    `matched` has the communicators between nodes, as the rough clocks align them.
+    """
 
     def links_on(clocks: Clocks) -> list[_Link]:
         tasks = [
             task
             for communicator, aligned in matched
             if aligned.collectives
-            for task in _tasks(communicator, aligned, hosts, clocks, executor)
+            for task in _tasks(communicator, aligned, nodes, clocks, executor)
         ]
         found = executor.map_in_batches(
             partial(_measure_links, scratch),
             tasks,
-            lambda task: task.first.party.size * len(task.others),
+            lambda task: task.first.member.size * len(task.others),
         )
         return [link for of_task in found for link in of_task]
 
     links = links_on(rough)
-    root_of = connected(range(hosts.count), ((link.first, link.second) for link in links))
+    root_of = connected(range(nodes.count), ((link.first, link.second) for link in links))
     roots = np.array(list(root_of.values()))
     if not links:
-        return hosts.clocks(np.zeros(hosts.count), np.zeros(hosts.count), roots, SLACK_NS)
+        return nodes.clocks(np.zeros(nodes.count), np.zeros(nodes.count), roots, SLACK_NS)
 
-    offset = hosts.by_host(rough.offset_ns)
-    rough_drift = np.zeros(hosts.count)
-    rough_drift[list(hosts.of_rank.values())] = [rough.drift[rank] for rank in hosts.of_rank]
+    offset = nodes.by_node(rough.offset_ns)
+    rough_drift = np.zeros(nodes.count)
+    rough_drift[list(nodes.of_rank.values())] = [rough.drift[rank] for rank in nodes.of_rank]
     drift = _fit_drift(links, roots, executor)
     if (drift != rough_drift).any():
-        links = links_on(hosts.clocks(offset, drift, roots, rough.slack_ns))
+        links = links_on(nodes.clocks(offset, drift, roots, rough.slack_ns))
 
     medians = np.array([link.median_ns for link in links])
     correction = _least_squares(links, medians, 1, roots, executor).round().astype(np.int64)
     residual_ns = _residual(links, correction)
     offset += correction
     offset -= offset[roots]
-    offset = _without_noise(offset, hosts.is_unnamed & (drift == 0), links, residual_ns)
+    offset = _without_noise(offset, nodes.is_unnamed & (drift == 0), links, residual_ns)
     slack_ns = SLACK_NS + _RESIDUALS_OF_SLACK * residual_ns
-    return hosts.clocks(offset, drift, roots, slack_ns)._replace(residual_ns=residual_ns)
+    return nodes.clocks(offset, drift, roots, slack_ns)._replace(residual_ns=residual_ns)

@@ -1,4 +1,4 @@
-"""Which kernel met which, for the whole job. The clocks and the waits both rest on this."""
+"""Match the communication kernels of the whole job. The clocks and the waits both rest on this."""
 
 from typing import NamedTuple
 
@@ -13,19 +13,19 @@ from ..groups.communicators import BY_ID, PAIR, Communicator
 from ..ranks.job import Job
 from .aligned import Aligned, Paired, ToAlign, ToPair, align_all, pair_all
 from .clock_fit import fit_clocks
-from .clocks import Clocks, Hosts
+from .clocks import Clocks, Nodes
 from .members import MemberCalls, senders_of
 from .rough_clocks import rough_clocks
 
-# Each report ties its times to the host's clock by itself, and can be off by a millisecond or so.
-# That is suspected if more than this part of the collectives seem not to have met.
+# Each report ties its times to the node's clock by itself, and can be off by a millisecond or so.
+# That is suspected if more than this part of the collectives stay unmatched.
 _MOST_MISSED_SHARE = 0.02
 
 _NOTHING = Aligned(0, [])
 
 
 class Matches(NamedTuple):
-    """Of one communicator. slabs.py reads the kernels that they name."""
+    """The matched collectives and messages of one communicator. batches.py reads their kernels."""
 
     communicator: Communicator
     aligned: Aligned
@@ -40,8 +40,8 @@ class MatchedJob(NamedTuple):
 
 
 def _to_align(communicator: Communicator, clocks: Clocks) -> ToAlign:
-    parties = [MemberCalls.of(member, clocks.of(member.rank)) for member in communicator.members]
-    return ToAlign(communicator.name, parties, clocks.slack_ns)
+    members = [MemberCalls.of(member, clocks.of(member.rank)) for member in communicator.members]
+    return ToAlign(communicator.name, members, clocks.slack_ns)
 
 
 def _to_pair(communicator: Communicator, clocks: Clocks) -> ToPair:
@@ -52,33 +52,42 @@ def _to_pair(communicator: Communicator, clocks: Clocks) -> ToPair:
 
 
 def _is_anonymous_pipeline(communicator: Communicator) -> bool:
-    """Its exchanges are with either neighbour, and nothing says which."""
+    """Say whether this is a pipeline without an ID that is not known to be just a pair of ranks.
+
+    Its exchanges are with either neighbour, and nothing says which.
+    """
     is_pair = (communicator.size or len(communicator.ranks)) == PAIR
     return communicator.role == "pp" and communicator.found_by != BY_ID and not is_pair
 
 
 def _clocks(
-    hosts: Hosts, shared: dict[int, Communicator], scratch: Scratch, executor: Executor
+    nodes: Nodes, shared: dict[int, Communicator], scratch: Scratch, executor: Executor
 ) -> tuple[Clocks, dict[int, Aligned]]:
-    """And how the rough clocks aligned the communicators between hosts."""
-    between_hosts = {key: each for key, each in shared.items() if len(hosts.delegates(each)) > 1}
-    rough = rough_clocks(hosts, list(between_hosts.values()), executor)
+    """Estimate the clocks roughly, match the communicators between nodes, and fit the clocks.
+
+    Returns the fitted clocks and those early matches, which have the keys of `shared`.
+    """
+    between_nodes = {key: each for key, each in shared.items() if len(nodes.delegates(each)) > 1}
+    rough = rough_clocks(nodes, list(between_nodes.values()), executor)
     to_align = {
-        key: _to_align(each, rough)._replace(delegates=frozenset(hosts.delegates(each).values()))
-        for key, each in between_hosts.items()
+        key: _to_align(each, rough)._replace(delegates=frozenset(nodes.delegates(each).values()))
+        for key, each in between_nodes.items()
         if rough.comparable(each)
     }
     early = dict(zip(to_align, align_all(list(to_align.values()), scratch, executor)))
     matched = [(shared[key], aligned) for key, aligned in early.items()]
     with scratch.temporary() as temporary:
-        return fit_clocks(hosts, rough, matched, temporary, executor), early
+        return fit_clocks(nodes, rough, matched, temporary, executor), early
 
 
 def _match_with(
-    hosts: Hosts, shared: dict[int, Communicator], scratch: Scratch, executor: Executor
+    nodes: Nodes, shared: dict[int, Communicator], scratch: Scratch, executor: Executor
 ) -> MatchedJob:
-    """What the rough clocks matched completely stands. The rest is matched by the fitted ones."""
-    clocks, early = _clocks(hosts, shared, scratch, executor)
+    """Fit a clock for each of `nodes`, and match the calls of the communicators in `shared`.
+
+    What the rough clocks matched completely stands. The rest is matched by the fitted ones.
+    """
+    clocks, early = _clocks(nodes, shared, scratch, executor)
     shared = {key: each for key, each in shared.items() if clocks.comparable(each)}
     aligned = {key: each for key, each in early.items() if each.is_whole}
     aligned |= {key: _NOTHING for key, each in shared.items() if _is_anonymous_pipeline(each)}
@@ -95,10 +104,10 @@ def _match_with(
 
 
 class _Count(NamedTuple):
-    """Of collectives."""
+    """The numbers of collectives that were matched and missed."""
 
     matched: int
-    # Those whose members must meet, between matched ones or on a communicator without any.
+    # Unmatched synchronising ones that lie between matched ones, or on a communicator without any.
     missed: int
 
     @property
@@ -109,12 +118,12 @@ class _Count(NamedTuple):
 
 
 def _count_on_first_member(task: tuple[MemberCalls, Aligned]) -> _Count:
-    party, aligned = task
-    is_missed = is_among(party.collectives.columns("op")["op"], SYNCHRONISING)
+    member, aligned = task
+    is_missed = is_among(member.collectives.columns("op")["op"], SYNCHRONISING)
     found = np.zeros(0, np.int32)
     if aligned.collectives:
-        places = aligned.shares[0].places.part(0, aligned.collectives).read()["place"]
-        found = places[aligned.found_on_all("members")]
+        rows = aligned.chunks[0].endpoint_rows.part(0, aligned.collectives).read()["place"]
+        found = rows[aligned.found_on_all("members")]
     if len(found):
         is_missed[found] = False
         is_missed = is_missed[found.min() : found.max()]
@@ -122,7 +131,7 @@ def _count_on_first_member(task: tuple[MemberCalls, Aligned]) -> _Count:
 
 
 def _count(matched: MatchedJob, executor: Executor) -> _Count:
-    """Over all members."""
+    """Count the job's matched and missed collectives, each once for every member."""
     firsts = [each.communicator.members[0] for each in matched.matches]
     tasks = [
         (MemberCalls.of(first, matched.clocks.of(first.rank)), each.aligned)
@@ -133,10 +142,11 @@ def _count(matched: MatchedJob, executor: Executor) -> _Count:
     return _Count(*(members @ np.array(counts, np.int64).reshape(-1, 2)).tolist())
 
 
-def _hosts_stay_together(hosts: Hosts, clocks: Clocks) -> bool:
+def _nodes_stay_together(nodes: Nodes, clocks: Clocks) -> bool:
+    """Say whether the offsets of each node's ranks differ by no more than clocks usually do."""
     offsets: dict[int, list[int]] = {}
-    for rank, host in hosts.of_rank.items():
-        offsets.setdefault(host, []).append(clocks.offset_ns[rank])
+    for rank, node in nodes.of_rank.items():
+        offsets.setdefault(node, []).append(clocks.offset_ns[rank])
     spread_ns = max(max(own) - min(own) for own in offsets.values())
     return at_most("spread of the clocks within a node in ns", spread_ns, USUAL_CLOCK_ERROR_NS)
 
@@ -144,13 +154,16 @@ def _hosts_stay_together(hosts: Hosts, clocks: Clocks) -> bool:
 def match_job(
     job: Job, communicators: list[Communicator], scratch: Scratch, executor: Executor
 ) -> MatchedJob:
-    """The ranks of a host share a clock, unless it takes one for each report to match them."""
+    """Match the collectives and messages of every communicator, and fit the clocks.
+
+    The ranks of a node share a clock, unless it takes a clock for each report to match them.
+    """
     shared = dict(
         enumerate(each for each in communicators if job.coherent and len(each.members) > 1)
     )
-    hosts, reports = Hosts(job), Hosts(job, by_report=True)
-    matched = _match_with(hosts, shared, scratch, executor)
-    if reports.count == hosts.count:
+    nodes, reports = Nodes(job), Nodes(job, by_report=True)
+    matched = _match_with(nodes, shared, scratch, executor)
+    if reports.count == nodes.count:
         return matched
     with deciding("Matching with one clock for each node"):
         count = _count(matched, executor)
@@ -160,4 +173,4 @@ def match_job(
         by_report = _match_with(reports, shared, scratch, executor)
         other_count = _count(by_report, executor)
         is_better = other_count.matched > count.matched and other_count.is_whole
-        return by_report if is_better and _hosts_stay_together(hosts, by_report.clocks) else matched
+        return by_report if is_better and _nodes_stay_together(nodes, by_report.clocks) else matched

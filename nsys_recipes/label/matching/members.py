@@ -1,4 +1,4 @@
-"""A communicator's members as workers get them, and their kernels as matching takes them."""
+"""Small handles to a communicator's members for the workers, and their calls as read from them."""
 
 from typing import NamedTuple
 
@@ -21,20 +21,20 @@ _EVEN_SIZED = (Op.ALL_REDUCE, Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.BROADCAST, Op
 
 
 class Clock(NamedTuple):
-    """Puts a rank's own times on the clock that all members share."""
+    """The conversion of a rank's own times to the clock that all members share."""
 
     shift_ns: int
     drift: float  # how much more to add for each nanosecond after the anchor
-    anchor_ns: int  # in its own time
+    anchor_ns: int  # in the rank's own time
 
     @classmethod
     def of(cls, rank: Rank, offset_ns: int, drift: float, anchor_ns: int) -> "Clock":
-        """The three numbers are as in `Clocks`."""
+        """Make a rank's clock from its offset, drift and anchor, which are as in `Clocks`."""
         epoch_ns = rank.recording.epoch_ns
         return cls(epoch_ns + offset_ns, drift, anchor_ns - epoch_ns)
 
     def shared(self, times: Array) -> Array:
-        """Those times on the shared clock."""
+        """Convert the rank's own times to the shared clock."""
         shifted = times + self.shift_ns
         if self.drift:
             shifted += drifted(self.drift, times - self.anchor_ns)
@@ -42,7 +42,7 @@ class Clock(NamedTuple):
 
 
 class MemberCalls(NamedTuple):
-    """A member, with no more than a worker needs of it."""
+    """One member's stored collectives and its clock, which is all that a worker needs of it."""
 
     rank: int
     collectives: Stored[Sorted]
@@ -50,23 +50,23 @@ class MemberCalls(NamedTuple):
 
     @classmethod
     def of(cls, member: Member, clock: Clock) -> "MemberCalls":
-        """Its sends and receives to known peers are left out."""
+        """Take a member's collectives, leaving out its sends and receives with known peers."""
         stretch = member.stretch
         collectives = member.rank.traffic.kernels.part(stretch.first, stretch.first_exchange)
         return cls(member.rank.number, collectives, clock)
 
     @property
     def size(self) -> int:
-        """For a batch."""
+        """The cost of reading this member, in the executor's unit of communication kernels."""
         return len(self.collectives) + MEMBER_SIZE
 
     def sequence(self) -> Sequence:
-        """Its rows are places."""
+        """Read the collectives in call order, on the shared clock. `row` is their endpoint row."""
         kernels, shared = self.collectives.read(), self.clock.shared
         size = np.where(is_among(kernels.op, _EVEN_SIZED), kernels.size, NONE)
-        places = np.arange(len(kernels))
+        rows = np.arange(len(kernels))
         return Sequence(
-            shared(kernels.start), shared(kernels.end), places, kernels.op, size, kernels.number
+            shared(kernels.start), shared(kernels.end), rows, kernels.op, size, kernels.number
         )
 
 
@@ -81,7 +81,7 @@ class Sender(NamedTuple):
 
 
 def senders_of(communicator: Communicator, clocks: list[Clock]) -> list[Sender]:
-    """`clocks` has one for each member."""
+    """Describe each member for the pairing of messages. `clocks` has one for each member."""
     all_are_known = communicator.size == len(communicator.ranks)
     known_positions = {rank: position for position, rank in enumerate(communicator.ranks)}
     senders = []
@@ -96,7 +96,7 @@ def senders_of(communicator: Communicator, clocks: list[Clock]) -> list[Sender]:
 
 
 def _position_by_peers(peers: list[int], is_first: bool, is_last: bool) -> int | None:
-    """Where a position is not recorded, a pipeline's neighbours give it away."""
+    """Infer a member's unrecorded position in a pipeline from its peers' positions, if possible."""
     match peers:
         case [before, after] if after == before + 2:
             return before + 1
@@ -108,7 +108,10 @@ def _position_by_peers(peers: list[int], is_first: bool, is_last: bool) -> int |
 
 
 def correspondents_of(senders: list[Sender]) -> list[Correspondent]:
-    """Their sends and receives to known peers. The rows are places."""
+    """Read each member's sends and receives with known peers, on the shared clock.
+
+    The `row` of each is its kernel's row among the kernels of the member's endpoint.
+    """
     correspondents = []
     for sender in senders:
         messages, position = sender.messages.read(), sender.position

@@ -1,4 +1,4 @@
-"""Rough clocks, which are near enough for matching: hosts are tied together along a spanning tree.
+"""Estimate the clocks well enough for matching, by tying the nodes together in a spanning tree.
 
 The tree is made of the longest sequences first. A link is judged by the clocks as the links before
 it have left them, so only links that do not bear on each other go to the workers together.
@@ -15,7 +15,7 @@ from ...trace.intervals import Spans, containing
 from ...trace.model import NONE, SYNCHRONISING, is_among
 from ..alignment.offsets import Offset, Side, blind_offset
 from ..groups.communicators import Communicator, Member
-from .clocks import SLACK_NS, Clocks, Hosts
+from .clocks import SLACK_NS, Clocks, Nodes
 from .members import Clock, MemberCalls
 
 # More slack is given for this many times an estimate's own error, a mean over a few probes.
@@ -26,7 +26,7 @@ _EFFORT = 20
 
 
 class _Link(NamedTuple):
-    """Two hosts, and a member of one communicator on each."""
+    """Two nodes, and a member of one communicator on each."""
 
     first: int
     second: int
@@ -34,37 +34,43 @@ class _Link(NamedTuple):
 
 
 class _End(NamedTuple):
-    """One of those members, for a worker."""
+    """The member at one end of a link, as a worker gets it."""
 
-    party: MemberCalls
+    member: MemberCalls
     steps: Spans
-    counter: Array  # for each step
+    counter: Array  # for each step, the counter in its name, or NONE
 
     def side(self) -> Side:
-        """Only collectives that synchronise show the clock. A send can be buffered."""
-        calls = self.party.sequence()
+        """Read the member's synchronising collectives, with the step counter of each.
+
+        Only those show the clock, as a send can be buffered.
+        """
+        calls = self.member.sequence()
         calls = calls.take(is_among(calls.op, SYNCHRONISING))
-        own_start = self.party.collectives.columns("start")["start"][calls.row]
+        own_start = self.member.collectives.columns("start")["start"][calls.row]
         return Side(calls, np.append(self.counter, NONE)[containing(self.steps, own_start)])
 
 
 def _offset(ends: tuple[_End, _End]) -> Offset | None:
     first, second = ends
-    with deciding(f"Clocks of ranks {first.party.rank} and {second.party.rank}"):
+    with deciding(f"Clocks of ranks {first.member.rank} and {second.member.rank}"):
         return blind_offset(first.side(), second.side())
 
 
 class _ClockDomains:
-    """Hosts whose clocks are being tied to each other."""
+    """The clock domains while they are being merged: each node's offset, drift and domain."""
 
-    def __init__(self, hosts: Hosts) -> None:
-        self._hosts = hosts
-        self.offset = np.zeros(hosts.count, np.int64)
-        self.drift = np.zeros(hosts.count)
-        self.domain = np.arange(hosts.count)
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
+        self.offset = np.zeros(nodes.count, np.int64)
+        self.drift = np.zeros(nodes.count)
+        self.domain = np.arange(nodes.count)
 
     def ready(self, links: list[_Link]) -> tuple[list[_Link], list[_Link]]:
-        """Those that can be tried now, and those whose domains an earlier link may yet move."""
+        """Split links into those to try now, and those whose domains an earlier one may yet move.
+
+        Links within one domain are dropped.
+        """
         domain = self.domain.tolist()
         now, later = [], []
         unsettled: set[int] = set()
@@ -81,45 +87,49 @@ class _ClockDomains:
         return now, later
 
     def end(self, member: Member) -> _End:
-        """By its host's clock so far."""
+        """Make a link's end from a member, with its node's clock as estimated so far."""
         rank = member.rank
-        host = self._hosts.of_rank[rank.number]
-        anchor_ns = int(self._hosts.anchor_ns[host])
-        clock = Clock.of(rank, int(self.offset[host]), float(self.drift[host]), anchor_ns)
+        node = self._nodes.of_rank[rank.number]
+        anchor_ns = int(self._nodes.anchor_ns[node])
+        clock = Clock.of(rank, int(self.offset[node]), float(self.drift[node]), anchor_ns)
         return _End(MemberCalls.of(member, clock), rank.steps.spans, rank.steps.counter)
 
     def join(self, link: _Link, found: Offset) -> None:
-        """Move the second host's whole domain onto the first's clock."""
+        """Move the second node's whole domain onto the first node's clock."""
         joining = self.domain == self.domain[link.second]
-        self.offset[joining] += found.at((self._hosts.anchor_ns + self.offset)[joining])
+        self.offset[joining] += found.at((self._nodes.anchor_ns + self.offset)[joining])
         self.drift[joining] += found.drift
         self.domain[joining] = self.domain[link.first]
 
 
-def _links(hosts: Hosts, between_hosts: list[Communicator]) -> list[_Link]:
+def _links(nodes: Nodes, between_nodes: list[Communicator]) -> list[_Link]:
+    """Link each communicator's first node to its others, those with most collectives first."""
     links = []
-    for communicator in sorted(between_hosts, key=lambda each: -each.members[0].collective_count):
+    for communicator in sorted(between_nodes, key=lambda each: -each.members[0].collective_count):
         members = communicator.members
-        (first, reference), *others = hosts.delegates(communicator).items()
+        (first, reference), *others = nodes.delegates(communicator).items()
         if members[reference].collective_count:
             links += [
-                _Link(first, host, (members[reference], members[own])) for host, own in others
+                _Link(first, node, (members[reference], members[own])) for node, own in others
             ]
     return links
 
 
-def rough_clocks(hosts: Hosts, between_hosts: list[Communicator], executor: Executor) -> Clocks:
-    """Hosts that no communicator ties together stay on domains of their own."""
-    domains = _ClockDomains(hosts)
+def rough_clocks(nodes: Nodes, between_nodes: list[Communicator], executor: Executor) -> Clocks:
+    """Estimate each node's clock from the communicators that span nodes.
+
+    Nodes that no communicator ties together stay in clock domains of their own.
+    """
+    domains = _ClockDomains(nodes)
     scatter_ns = 0.0
-    later = _links(hosts, between_hosts)
+    later = _links(nodes, between_nodes)
     while later:
         now, later = domains.ready(later)
         ends = [(domains.end(link.members[0]), domains.end(link.members[1])) for link in now]
-        offsets = executor.map_in_batches(_offset, ends, lambda pair: _EFFORT * pair[0].party.size)
+        offsets = executor.map_in_batches(_offset, ends, lambda pair: _EFFORT * pair[0].member.size)
         for link, found in zip(now, offsets):
             if found:
                 domains.join(link, found)
                 scatter_ns = max(scatter_ns, found.scatter_ns)
     slack_ns = SLACK_NS + int(_SCATTERS_OF_SLACK * scatter_ns)
-    return hosts.clocks(domains.offset, domains.drift, domains.domain, slack_ns)
+    return nodes.clocks(domains.offset, domains.drift, domains.domain, slack_ns)

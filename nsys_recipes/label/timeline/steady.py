@@ -18,7 +18,7 @@ from ...common.decisions import above, are_logged, at_least, deciding
 from ...trace.intervals import Spans, covered
 from ..steps import SERVING_KINDS, StepKind, Steps
 
-# A stall takes so many times the usual step, and lies so many robust deviations above it.
+# A stall takes this many times the usual step, and lies this many robust deviations above it.
 _STALL_FACTOR = 2
 _STALL_SIGMAS = 4
 
@@ -26,7 +26,7 @@ _STALL_SIGMAS = 4
 # training, and without bound in a server.
 _STALL_FACTOR_WITH_MORE_WORK = 4
 
-# What makes up this part of a delay explains it, and so many of the ranks speak for all.
+# What makes up this part of a delay explains it, and this part of the ranks speaks for all.
 _MOST = 0.5
 
 # Stalls by the same ranks in this part of the steps are no one-offs.
@@ -38,17 +38,20 @@ _HARMLESS_DAMAGE = 0.01
 
 
 class RankSteps(NamedTuple):
-    """What is needed of one rank. Its times plus `shift_ns` are those of the timeline."""
+    """One rank's steps, with what it takes to judge them.
+
+    Its times plus `shift_ns` are those of the timeline.
+    """
 
     steps: Steps
-    numbers: Array
-    doubtful: Spans
+    numbers: Array  # of each step, alike on all ranks
+    doubtful: Spans  # where its records may be damaged
     first_ns: int  # its first recorded work
     shift_ns: int
 
 
 class Judged(NamedTuple):
-    """The masks have a value for each of a rank's steps."""
+    """The verdict on all steps. The masks are by rank, with a value for each of its steps."""
 
     clean: dict[int, Array]  # neither stalled nor damaged
     steady: dict[int, Array]  # clean, and of the commonest kind
@@ -57,7 +60,7 @@ class Judged(NamedTuple):
 
 
 def is_damaged(over: Spans, doubtful: Spans) -> Array:
-    """Which spans have too much of their records in doubt.
+    """Say for each span of `over` whether too much of it lies in doubtful records.
 
     A step whose last kernels are lost seems to end where the damage begins, so look past that.
     """
@@ -66,7 +69,10 @@ def is_damaged(over: Spans, doubtful: Spans) -> Array:
 
 
 def with_shared_kinds(ranks: dict[int, RankSteps]) -> dict[int, RankSteps]:
-    """A rank whose kernels show no kind at all, such as a middle stage, takes the others'."""
+    """Give a rank whose kernels show no kind of step, such as a middle stage, the others' kinds.
+
+    Each of its steps takes the kind that is commonest among the steps of that number.
+    """
     count = max(int(own.numbers.max(initial=-1)) for own in ranks.values()) + 1
     votes = np.zeros((count, len(StepKind)), np.int64)
     for own in ranks.values():
@@ -82,7 +88,7 @@ def with_shared_kinds(ranks: dict[int, RankSteps]) -> dict[int, RankSteps]:
 
 
 def _table(ranks: dict[int, RankSteps]) -> pd.DataFrame:
-    """A row for each rank and step."""
+    """Make a table with a row for each rank and step, with times on the timeline."""
     counts = [len(own.steps) for own in ranks.values()]
     steps = Steps.concat([own.steps for own in ranks.values()])
     shift_ns = np.repeat([own.shift_ns for own in ranks.values()], counts)
@@ -104,7 +110,7 @@ def _table(ranks: dict[int, RankSteps]) -> pd.DataFrame:
 
 
 def _usual(values: pd.Series, rows: pd.DataFrame) -> pd.Series:
-    """The median over each row's rank and kind. Of two in the middle, it is the lower."""
+    """Return for each row the median over its rank and kind. Of two in the middle, the lower."""
     by_rank_and_kind = values.groupby([rows["rank"], rows["kind"]])
     medians = by_rank_and_kind.quantile(0.5, interpolation="lower").to_numpy()
     return pd.Series(medians[by_rank_and_kind.ngroup()], rows.index)
@@ -118,7 +124,11 @@ def _log_longest(rows: pd.DataFrame, factor: pd.Series, limit: pd.Series) -> Non
 
 
 def _with_excess(rows: pd.DataFrame) -> pd.DataFrame:
-    """With the columns NAME_excess for three times, and `stalled`."""
+    """Add how far each step exceeds the usual one, and whether it is a stall.
+
+    The new columns are `duration_excess`, `compute_excess`, `own_excess`, `long` (too long on this
+    rank) and `stalled` (long on this rank, or on at least half of the ranks).
+    """
     usual = {name: _usual(rows[name], rows) for name in ("duration", "compute", "own")}
     rows = rows.assign(**{f"{name}_excess": rows[name] - usual[name] for name in usual})
     factor = rows["duration"] / usual["duration"]
@@ -139,7 +149,10 @@ def _with_excess(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _events(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    """The rows of each stall. One near a step's edge falls into the next step on some ranks."""
+    """Yield the rows of each stall.
+
+    A stall near a step's edge falls into the next step on some ranks, so it can have several steps.
+    """
     event = None
     for _, own in rows[rows["stalled"]].groupby("step"):
         if event is not None:
@@ -155,7 +168,11 @@ def _events(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
 
 
 def _stall(rows: pd.DataFrame, first_ns: pd.Series) -> Stall:
-    """At fault is who spent the time outside communication, or was not yet recorded."""
+    """Describe one stall from its rows, with its cause and the ranks at fault.
+
+    At fault is a rank that spent the time outside communication, or was not yet being recorded.
+    `first_ns` has each rank's first recorded work, on the timeline.
+    """
     long = rows[rows["long"]]
     length_ns = long["duration_excess"].median()
     start_ns, end_ns = long["start"].median(), long["end"].median()
@@ -179,7 +196,7 @@ def _stall(rows: pd.DataFrame, first_ns: pd.Series) -> Stall:
 
 
 def _stalls(rows: pd.DataFrame, ranks: dict[int, RankSteps]) -> list[tuple[Stall, pd.Index]]:
-    """Each with its rows, the longest first.
+    """List the stalls, each with the index of its rows, the longest first.
 
     Long steps that all ranks have again and again are the job's rhythm, and no stalls.
     """
@@ -200,7 +217,10 @@ def _stalls(rows: pd.DataFrame, ranks: dict[int, RankSteps]) -> list[tuple[Stall
 
 
 def _of_kind(kind: int, rows: pd.DataFrame) -> StepsOfKind:
-    """The median is of the clean steps. The 99th percentile is there to show the stalls."""
+    """Summarise the steps of one kind.
+
+    The median is of the clean steps. The 99th percentile is there to show the stalls.
+    """
     whole = rows[~rows["damaged"]] if not rows["damaged"].all() else rows
     clean = whole[~whole["stalled"]] if not whole["stalled"].all() else whole
     tokens = rows.groupby("step")["tokens"].max()
@@ -214,7 +234,10 @@ def _of_kind(kind: int, rows: pd.DataFrame) -> StepsOfKind:
 
 
 def judge_steps(ranks: dict[int, RankSteps]) -> Judged:
-    """If no step at all is clean, the damaged ones have to serve as steady."""
+    """Find the stalls, and mark each rank's clean and steady steps.
+
+    If no step of the commonest kind is clean, its damaged and stalled ones have to serve as steady.
+    """
     rows = _table(ranks)
     stalls = _stalls(_with_excess(rows[~rows["damaged"]]), ranks)
     rows["stalled"] = rows.index.isin([row for _, index in stalls for row in index])

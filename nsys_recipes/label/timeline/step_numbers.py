@@ -10,7 +10,10 @@ from ..ranks.rank import Rank
 
 
 def _ahead_by_counters(rank: Rank, reference: Rank) -> int:
-    """How many steps after the reference's first its own first is, if their names say."""
+    """Count the steps from the reference's first to this rank's first, by their names' counters.
+
+    Returns 0 if either has no counter.
+    """
     own, others = rank.steps.counter, reference.steps.counter
     if own[0] == NONE or others[0] == NONE:
         return 0
@@ -19,7 +22,7 @@ def _ahead_by_counters(rank: Rank, reference: Rank) -> int:
 
 
 def _after(reference_ends: Array, ends: Array, step_ns: float) -> Array:
-    """For each end, the number of the reference's step that ends with it, or that would have."""
+    """Return for each end the index of the reference's step that ends with it, or would have."""
     closest = nearest(reference_ends, ends)
     is_outside = (ends < reference_ends[0]) | (ends > reference_ends[-1])
     beyond = np.where(is_outside, (ends - reference_ends[closest]) / step_ns, 0)
@@ -27,7 +30,10 @@ def _after(reference_ends: Array, ends: Array, step_ns: float) -> Array:
 
 
 def _numbered_after(reference: Rank, rank: Rank, shift_ns: dict[int, int]) -> Array:
-    """Its steps count up by one, except across damaged records, where some may be missing."""
+    """Number a rank's steps like the reference's steps that end at the same time.
+
+    The numbers count up by one, except across damaged records, where some steps may be missing.
+    """
     steps = rank.steps
     reference_ends = reference.steps.end + shift_ns[reference.number]
     ends = steps.end + shift_ns[rank.number]
@@ -46,9 +52,10 @@ def _numbered_after(reference: Rank, rank: Rank, shift_ns: dict[int, int]) -> Ar
 
 
 def number_steps(ranks: list[Rank], shift_ns: dict[int, int], clocks: Clocks) -> dict[int, Array]:
-    """By rank, from 0. Steps that end together have the same number.
+    """Return the numbers of each rank's steps, from 0. Steps that end together get the same one.
 
-    Each domain of clocks goes by its rank with most steps. Between domains, only counters can tell.
+    Each clock domain goes by its rank with most steps. Between domains, only the counters in the
+    steps' names can tell.
     """
     numbers = {rank.number: np.zeros(0, np.int64) for rank in ranks}
     with_steps = [rank for rank in ranks if len(rank.steps)]

@@ -20,7 +20,7 @@ from .window import RankWindow
 
 
 class Timeline(NamedTuple):
-    """Its zero is the earliest session start."""
+    """The time axis that all ranks share, with their steps. Zero is the earliest session start."""
 
     windows: dict[int, RankWindow]  # by rank
     extent: Extent  # of all ranks' windows together
@@ -34,7 +34,7 @@ class Timeline(NamedTuple):
 
 
 def _aligned_shifts(job: Job, clocks: Clocks) -> dict[int, int]:
-    """Each rank's session start on the timeline. One that was not recorded counts as zero."""
+    """Return each rank's session start on the timeline. An unrecorded one counts as zero."""
     dated = [rank for rank in job.ranks if rank.recording.epoch_ns]
     zero = min((clocks.shift_ns(rank) for rank in dated), default=0)
     return {
@@ -55,7 +55,7 @@ def _require_time(capture: Extent, extent: Extent) -> None:
 def _counted_steps(
     job: Job, numbers: dict[int, Array], shift_ns: dict[int, int], asked: Extent, warmup: int
 ) -> dict[int, RankSteps]:
-    """Those after the warm-up that lie wholly in the time asked for.
+    """Select each rank's steps that follow the warm-up and lie wholly in the time asked for.
 
     Ranks end a step at slightly different times. If the flags cut the only one of some rank, it
     counts on none: the rank that ends last is the likeliest straggler.
@@ -84,7 +84,8 @@ def _counted_steps(
     return counted
 
 
-def _place(rank: Rank, own: RankSteps, asked: Extent, judged: Judged) -> RankWindow:
+def _window_of(rank: Rank, own: RankSteps, asked: Extent, judged: Judged) -> RankWindow:
+    """Clip a rank's capture to the time asked for, and attach its judged steps."""
     low_ns = max(rank.recording.first_ns, asked.low_ns - own.shift_ns)
     high_ns = max(min(rank.recording.last_ns, asked.high_ns - own.shift_ns), low_ns)
     extent = Extent(low_ns, high_ns)
@@ -100,7 +101,10 @@ def _place(rank: Rank, own: RankSteps, asked: Extent, judged: Judged) -> RankWin
 
 
 def _typical_step(windows: dict[int, RankWindow], clocks: Clocks) -> tuple[int, Extent]:
-    """The steady step of median length on the rank that has most, and its extent over all ranks."""
+    """Pick the steady step of median length, on the rank that has most steady steps.
+
+    Returns its number, and its extent over that rank and all ranks whose clocks are known.
+    """
     reference = max(windows.values(), key=lambda window: window.steady.sum())
     by_length = np.argsort(reference.steps.duration[reference.steady])
     number = int(reference.step_numbers[reference.steady][by_length[len(by_length) // 2]])
@@ -113,7 +117,10 @@ def _typical_step(windows: dict[int, RankWindow], clocks: Clocks) -> tuple[int, 
 
 
 def build_timeline(job: Job, clocks: Clocks, options: Options) -> Timeline:
-    """Apply the clocks and the flags for time. Raises RecipeError if those leave nothing."""
+    """Apply the clocks and --start, --end, --warmup and --disable-alignment, and judge the steps.
+
+    Raises RecipeError if those flags leave nothing.
+    """
     aligned = _aligned_shifts(job, clocks)
     shift_ns = dict.fromkeys(aligned, 0) if options.disable_alignment else aligned
     capture = Extent(
@@ -136,7 +143,9 @@ def build_timeline(job: Job, clocks: Clocks, options: Options) -> Timeline:
         )
     counted = with_shared_kinds(_counted_steps(job, numbers, shift_ns, asked, options.warmup))
     judged = judge_steps(counted)
-    windows = {rank.number: _place(rank, counted[rank.number], asked, judged) for rank in job.ranks}
+    windows = {
+        rank.number: _window_of(rank, counted[rank.number], asked, judged) for rank in job.ranks
+    }
     with_steps = [rank for rank in job.ranks if len(windows[rank.number].steps)]
     typical_step, typical = _typical_step(windows, clocks) if with_steps else (None, extent)
     return Timeline(

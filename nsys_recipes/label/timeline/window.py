@@ -14,24 +14,27 @@ class StepNumbers(NamedTuple):
     spans: Spans
     numbers: Array
 
-    def at(self, moments: Array) -> Array:
-        """Return the number of the step that holds each moment, or NONE."""
-        return at(self.numbers, containing(self.spans, moments))
+    def at(self, times: Array) -> Array:
+        """Return the number of the step that holds each time, or NONE."""
+        return at(self.numbers, containing(self.spans, times))
 
 
 class RankWindow(NamedTuple):
-    """Times are in the rank's own report; adding `shift_ns` puts them on the timeline."""
+    """The part of one rank's capture that is analysed, and the steps within it.
+
+    Times are those of the rank's own report; adding `shift_ns` puts them on the timeline.
+    """
 
     shift_ns: int
     extent: Extent
-    steps: Steps  # the whole ones
-    step_numbers: Array  # for each of those
-    steady: Array  # for each of those
+    steps: Steps  # those after the warm-up that lie wholly in the window
+    step_numbers: Array  # for each of `steps`, its number on all ranks
+    steady: Array  # for each of `steps`, whether it is steady
     analysed: Spans  # the steady steps, or if no rank has steps, the window
-    clean: Spans  # as `analysed`, but with the steps of all kinds
+    clean: Spans  # as `analysed`, but with the clean steps of all kinds
     is_doubtful: bool  # its analysed steps have damaged records
 
     @property
     def numbered_steps(self) -> StepNumbers:
-        """What is needed to tell the step of a moment."""
+        """The steps' spans and numbers, which tell in which step a time lies."""
         return StepNumbers(self.steps.spans, self.step_numbers)
