@@ -31,10 +31,8 @@ class Memberships(Columns):
     row: Array  # among its rank's communication kernels
     call: Array  # a row of the table, or while they are stored, of their part of it
     peer: Array  # the other rank, if the call has two; else NONE
-    starts_first: (
-        Array  # whether it is its call's first on the timeline; of equals, the lowest rank
-    )
-    starts_last: Array  # whether it is its call's last; of equals, the highest rank
+    starts_first: Array  # it starts first in its call, on the timeline; of equals, the lowest rank
+    starts_last: Array  # it starts last in its call; of equals, the highest rank
 
 
 class Batch(NamedTuple):
