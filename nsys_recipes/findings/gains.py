@@ -1,4 +1,7 @@
-"""What mending each finding would gain in a replay, and which waiting the faults explain."""
+"""What fixing each finding would gain in a replay, and which waiting the faults explain.
+
+A *fault* makes other ranks wait: a straggler, a slow stage, a slow link or an imbalance.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +23,7 @@ from .causes import Causes
 
 
 class Gains:
-    """Of one job that can be replayed."""
+    """The gains of fixing the findings of one job that can be replayed."""
 
     def __init__(self, predictor: Predictor, causes: Causes) -> None:
         self.predictor = predictor
@@ -35,12 +38,13 @@ class Gains:
         return case
 
     def _case(self, scenario: str) -> Durations:
+        """Turn a finding's scenario into durations to replay."""
         graph, case = self._graph, self.predictor.recorded
         if scenario == NO_COPIES:
             return changes.with_work(case, graph.nodes.part == COPY, 0)
         if scenario == NO_BUBBLE:
             exchanges = changes.of_roles(graph, ["pp"])
-            return changes.with_work(case, exchanges, 0)._replace(apart=exchanges)
+            return changes.with_work(case, exchanges, 0)._replace(never_waits=exchanges)
         if scenario == EVEN_WORK:
             return changes.evened(graph, case)
         if scenario == USUAL_LINKS:
@@ -48,17 +52,21 @@ class Gains:
         return self.predictor.durations(scenarios.scenario(scenario), self._stragglers)
 
     def _is_replayed(self, straggler: Straggler) -> bool:
-        """One that is slow only now and then may be so in other steps than the replayed ones."""
+        """Say whether the replayed steps can be trusted to show a straggler.
+
+        One that is slow only now and then may be so in other steps than the replayed ones.
+        """
         return straggler.persistent or straggler.steps <= len(self._graph.steps.number)
 
     def _of_layers(self, finding: Finding) -> Finding:
+        """Give a slow stage's finding the best split of the layers, and the gain of that."""
         pipeline = self.predictor.recorded_pipeline
         layers = pipeline.best_layers()
         gain_ns = round(self.predictor.unchanged.step_ns) - round(pipeline.step_ns(layers=layers))
         return replace(finding, gain_ns=gain_ns, scenario=scenarios.of_layers(layers.tolist()))
 
     def of(self, findings: Sequence[Finding]) -> list[Finding]:
-        """Each with its gain, if it has a scenario that can be replayed.
+        """Return the findings, each with its gain if it has a scenario that can be replayed.
 
         Cases are made a batch at a time, as each is as large as the graph.
         """
@@ -67,15 +75,15 @@ class Gains:
         }
         done = list(findings)
         batch: dict[int, Durations] = {}
-        for place, finding in enumerate(findings):
+        for index, finding in enumerate(findings):
             try:
                 if finding.kind == "slow-stage":
-                    done[place] = self._of_layers(finding)
+                    done[index] = self._of_layers(finding)
                 elif finding.scenario and elsewhere.isdisjoint(finding.ranks):
-                    batch[place] = self._case(finding.scenario)
+                    batch[index] = self._case(finding.scenario)
             except Unpredictable:
                 pass  # its gain stays unknown
-            if len(batch) == self.predictor.engine.cases_at_once or place == len(findings) - 1:
+            if len(batch) == self.predictor.engine.cases_at_once or index == len(findings) - 1:
                 gains_ns = self.predictor.gains_ns(list(batch.values()))
                 for each, gain_ns in zip(batch, gains_ns):
                     done[each] = replace(findings[each], gain_ns=gain_ns and max(gain_ns, 0))
@@ -95,7 +103,7 @@ class Gains:
         return case
 
     def _waiting_ns(self, case: Durations, times: Times) -> pd.DataFrame:
-        """Stages x roles, summed over their ranks. Without a pipeline there is one stage."""
+        """Sum the waiting in a replay, as stages x roles. Without a pipeline there is one stage."""
         graph = self._graph
         nodes = graph.nodes
         rows = np.flatnonzero(nodes.communicates & graph.steps.counts[nodes.step])
@@ -107,7 +115,7 @@ class Gains:
 
     @cached_property
     def inherited(self) -> pd.DataFrame | None:
-        """Stages x roles: the part of the waiting that is gone once all faults are mended."""
+        """The part of the waiting that is gone once all faults are fixed, as stages x roles."""
         try:
             case = self._without_faults()
         except Unpredictable:

@@ -1,4 +1,4 @@
-"""Change the durations of a graph: by a factor, or to those of other ranks."""
+"""Change the durations in a replay's graph: scale them, or copy them from other ranks."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -18,25 +18,26 @@ _BEYOND_NOISE = 1.02
 
 
 def of_roles(graph: Graph, roles: Collection[str]) -> Array:
-    """Whether each node is communication of one of those roles."""
+    """Return a mask of the nodes that are communication of one of those roles."""
     return np.asarray(which_names(NODE_PARTS, roles.__contains__)[graph.nodes.part])
 
 
 def of_route(graph: Graph, role: str, numbers: Collection[int]) -> Array:
-    """Whether each node is communication of that role, among those ranks alone."""
-    meeting, node = graph.meetings.meeting, graph.meetings.node
+    """Return a mask of the nodes of that role whose matched calls involve only those ranks."""
+    call, node = graph.meetings.meeting, graph.meetings.node
     is_outsider = ~np.isin(graph.ranks.number, list(numbers))[graph.nodes.rank[node]]
     is_among_them = np.zeros(len(graph.nodes.rank), bool)
-    is_among_them[node[np.bincount(meeting, is_outsider)[meeting] == 0]] = True
+    is_among_them[node[np.bincount(call, is_outsider)[call] == 0]] = True
     return np.asarray(is_among_them & of_roles(graph, [role]))
 
 
 def with_work(case: Durations, nodes: Array, factor: float) -> Durations:
-    """With a factor on the nodes under a mask."""
+    """Return the case with `factor` on the work of the nodes under the mask `nodes`."""
     return case._replace(work_ns=np.where(nodes, factor * case.work_ns, case.work_ns))
 
 
 def _kinds_under(graph: Graph, factor: Factor) -> Array:
+    """Return a mask of the kinds of kernel that a factor on a class or a name pattern selects."""
     kinds = graph.kinds
     if factor.on == CLASS:
         chosen = np.isin(kinds.kernel_class, factor.names)
@@ -51,7 +52,7 @@ def _kinds_under(graph: Graph, factor: Factor) -> Array:
 
 
 def scaled(graph: Graph, case: Durations, factors: Sequence[Factor]) -> Durations:
-    """Several factors on one kernel multiply."""
+    """Apply a scenario's factors to a case. Several factors on one kernel multiply."""
     by_kind = np.ones(len(graph.kinds.name))
     for factor in factors:
         if factor.on == HOST:
@@ -72,7 +73,7 @@ def scaled(graph: Graph, case: Durations, factors: Sequence[Factor]) -> Duration
 
 
 class _Progress:
-    """How far through its program a rank is at each of its nodes.
+    """A measure of how far through its program a rank is at each of its nodes.
 
     Peers run the same program, but not the same kernels: on a slower GPU, cuBLAS picks others. They
     do make the same calls to communicate. So progress is the number of those calls so far, and
@@ -87,23 +88,27 @@ class _Progress:
         self._step = np.maximum.accumulate(nodes.step[self.rows])
         self.calls = np.bincount(self._step, self.communicates).tolist()
 
-    def edges(self, by_calls: bool) -> Array:
-        """At the start of each node, and at the end of the last."""
+    def at_bounds(self, by_calls: bool) -> Array:
+        """Return the progress at the start of each node, and at the end of the last."""
         stretch = self._step + (np.cumsum(self.communicates) if by_calls else 0)
         tasks = np.bincount(stretch, self._tasks)
         before = np.cumsum(self._tasks) - self._tasks - (np.cumsum(tasks) - tasks)[stretch]
         return np.append(stretch + before / tasks[stretch], stretch[-1] + 1)
 
     def as_on(self, peer: "_Progress", ns: Array) -> Array:
-        """For each node, what the peer spends on the same part of the program."""
+        """Return for each node the part of the peer's `ns` that is at the same progress."""
         by_calls = self.calls == peer.calls
         so_far = np.append(0, np.cumsum(ns))
-        at_edges = np.interp(self.edges(by_calls), peer.edges(by_calls), so_far)
-        return np.asarray(np.diff(at_edges))
+        so_far_at_bounds = np.interp(self.at_bounds(by_calls), peer.at_bounds(by_calls), so_far)
+        return np.asarray(np.diff(so_far_at_bounds))
 
 
 def _copy_work(own: _Progress, peer: _Progress, computed_ns: Array, work_ns: Array) -> None:
-    """Only nodes that compute can take the peer's time, which must not get lost between them."""
+    """Overwrite a rank's compute times in `work_ns` with its peer's.
+
+    Only nodes that compute can take the peer's time. What falls on another node goes to the next
+    that computes, so that none is lost.
+    """
     wanted = own.as_on(peer, computed_ns[peer.rows])
     computing = np.flatnonzero(computed_ns[own.rows] > 0)
     if len(computing):
@@ -112,28 +117,28 @@ def _copy_work(own: _Progress, peer: _Progress, computed_ns: Array, work_ns: Arr
 
 
 def _typical(rows: Array, totals: Array) -> int:
-    """The row of median total. Of two in the middle, it is the slower."""
+    """Pick the row whose total is the median. Of two in the middle, pick the slower."""
     return int(rows[np.argsort(totals[rows], kind="stable")[len(rows) // 2]])
 
 
 def as_peers(
     graph: Graph, case: Durations, numbers: Collection[int], slow: Collection[int] = ()
 ) -> Durations:
-    """Those ranks compute as their median peer does, and their hosts launch as the median one.
+    """Make the ranks `numbers` compute as their median peer does, and launch as the median host.
 
-    Peers that are `slow` themselves only serve where there are no others.
+    Peers are ranks that do the same work. Those in `slow` are only copied if there are no others.
     """
     ranks, nodes = graph.ranks, graph.nodes
     if absent := sorted(set(numbers) - set(ranks.number.tolist())):
         raise Unpredictable(f"the job has no {rank_list(absent)}")
-    is_mended, is_slow = (np.isin(ranks.number, list(each)) for each in (numbers, slow))
+    is_fixed, is_slow = (np.isin(ranks.number, list(each)) for each in (numbers, slow))
     computed_ns = np.where(nodes.communicates, 0, case.work_ns)
     counts = graph.steps.counts[nodes.step]
     on_gpu_ns = np.bincount(nodes.rank, computed_ns * counts)
     on_host_ns = np.bincount(nodes.rank, case.host_ns * counts)
     work_ns, host_ns = case.work_ns.copy(), case.host_ns.copy()
-    for rank in np.flatnonzero(is_mended).tolist():
-        is_peer = (ranks.peers == ranks.peers[rank]) & (ranks.peers != NO_SET) & ~is_mended
+    for rank in np.flatnonzero(is_fixed).tolist():
+        is_peer = (ranks.peers == ranks.peers[rank]) & (ranks.peers != NO_SET) & ~is_fixed
         if not is_peer.any():
             raise Unpredictable(f"no other rank does the same work as rank {ranks.number[rank]}")
         peers = np.flatnonzero(is_peer & ~is_slow if (is_peer & ~is_slow).any() else is_peer)
@@ -148,7 +153,7 @@ def as_peers(
 
 
 def evened(graph: Graph, case: Durations) -> Durations:
-    """In each step, all peers compute for as long as they do on average."""
+    """Scale the compute so that, in each step, all peers take as long as they do on average."""
     nodes, ranks = graph.nodes, graph.ranks
     computed_ns = np.where(nodes.communicates, 0, case.work_ns)
     totals = np.zeros((len(ranks.number), len(graph.steps.number)))
@@ -162,7 +167,7 @@ def evened(graph: Graph, case: Durations) -> Durations:
 
 
 def with_even_stages(graph: Graph, case: Durations) -> Durations:
-    """All stages take as long for their passes as they do on average, as if layers could be cut."""
+    """Scale all pipeline stages' passes to their mean length, as if layers could be cut."""
     nodes = graph.nodes
     _, stage = np.unique(graph.ranks.stage, return_inverse=True)
     in_a_pass = ~of_roles(graph, ["pp", "dp", "other"])

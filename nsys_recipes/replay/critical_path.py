@@ -1,7 +1,7 @@
-"""The chain of work that makes a typical step as long as it is.
+"""The critical path: the chain of work that makes a typical step as long as it is.
 
-It is followed back from the step's last end through the unchanged replay, each time along the edge
-that was waited for, until the end of the step before. So it has no waiting, and no holes.
+It is followed back through the unchanged replay, from the step's last end to the end of the step
+before, each time along the edge that was waited for. So it has no waiting, and no holes.
 """
 
 import numpy as np
@@ -9,14 +9,18 @@ import pandas as pd
 
 from ..common.arrays import Array, starts_run
 from ..common.vocabulary import BEFORE
-from .graph import BLOCK, NODE_PARTS, Graph
+from .graph import BLOCKING_CALL, NODE_PARTS, Graph
 from .predictor import Predictor
 
 _HOST, _LATENCY, _UNEXPLAINED = "host", "latency", "unexplained"
 
 
 def typical_step(predictor: Predictor, shown: int | None) -> int:
-    """A row of the graph's steps: that of the timeline if it is there, else the median one."""
+    """Choose the step whose path is found, as a row of the graph's steps.
+
+    It is the step numbered `shown`, which the timeline shows, if that was replayed. Otherwise it is
+    the one of median length.
+    """
     steps = predictor.graph.steps
     if shown in steps.number:
         return int(np.searchsorted(steps.number, shown or 0))
@@ -25,48 +29,53 @@ def typical_step(predictor: Predictor, shown: int | None) -> int:
     return int(counted[np.argsort(lengths)[len(counted) // 2]])
 
 
-def _arrows(predictor: Predictor, step: int) -> Array:
-    """Those of the path, in order."""
+def _path_edges(predictor: Predictor, step: int) -> Array:
+    """List the edges of the engine's `Dag` that are on the step's critical path, in order."""
     engine, times, nodes = predictor.engine, predictor.unchanged, predictor.graph.nodes
-    network = engine.network
-    binding = network.binding(times.moments, engine.lengths(predictor.recorded))
-    last_node = np.where((nodes.step == step) & (nodes.part < BLOCK), times.end, 0).argmax()
-    moment = 2 * engine.node_count + last_node
-    arrows = []
-    while times.moments[moment] > times.step_ends[step] and binding[moment] >= 0:
-        arrows.append(binding[moment])
-        moment = network.source[binding[moment]]
-    return np.array(arrows[::-1], np.int64)
+    dag = engine.dag
+    binding = dag.binding(times.at_vertex, engine.lengths(predictor.recorded))
+    last_node = np.where((nodes.step == step) & (nodes.part < BLOCKING_CALL), times.end, 0).argmax()
+    vertex = 2 * engine.node_count + last_node
+    path = []
+    while times.at_vertex[vertex] > times.step_ends[step] and binding[vertex] >= 0:
+        path.append(binding[vertex])
+        vertex = dag.source[binding[vertex]]
+    return np.array(path[::-1], np.int64)
 
 
-def _segments(predictor: Predictor, arrows: Array) -> pd.DataFrame:
-    """Each arrow as up to four segments. The gaps within a run of kernels are put before it."""
-    engine, graph, moments = predictor.engine, predictor.graph, predictor.unchanged.moments
+def _segments(predictor: Predictor, path: Array) -> pd.DataFrame:
+    """Split each edge of the path into four segments: host, unexplained, latency and work.
+
+    Some have no length. The gaps within a run of kernels are put before the run.
+    """
+    engine, graph, at_vertex = predictor.engine, predictor.graph, predictor.unchanged.at_vertex
     edges, nodes = graph.edges, graph.nodes
-    source, target = engine.network.source[arrows], engine.network.target[arrows]
+    source, target = engine.dag.source[path], engine.dag.target[path]
     node = target % engine.node_count
-    length = moments[target] - moments[source]
-    is_edge = arrows < len(edges.source)
-    edge = np.where(is_edge, arrows, 0)
+    length = at_vertex[target] - at_vertex[source]
+    is_stored = path < len(edges.source)
+    edge = np.where(is_stored, path, 0)
     launches = target < engine.node_count
     fed_ns = edges.host_share[edge] * nodes.host_ns[edges.source[edge]]
     before = np.column_stack(
         [
-            np.where(is_edge, fed_ns, length * launches),
-            is_edge * edges.slack_ns[edge],
-            is_edge * edges.latency_ns[edge],
+            np.where(is_stored, fed_ns, length * launches),
+            is_stored * edges.slack_ns[edge],
+            is_stored * edges.latency_ns[edge],
         ]
     )
-    bounds = np.column_stack([moments[source, None] + before.cumsum(axis=1), moments[target]])
-    bounds = np.minimum(bounds, moments[target, None]).round().astype(np.int64).ravel()
-    parts = np.tile(np.array([_HOST, _UNEXPLAINED, _LATENCY, ""], object), (len(arrows), 1))
+    bounds = np.column_stack([at_vertex[source, None] + before.cumsum(axis=1), at_vertex[target]])
+    bounds = np.minimum(bounds, at_vertex[target, None]).round().astype(np.int64).ravel()
+    parts = np.tile(np.array([_HOST, _UNEXPLAINED, _LATENCY, ""], object), (len(path), 1))
     parts[:, -1] = np.array(NODE_PARTS, object)[nodes.part[node]]
     # Rounding can leave a nanosecond where a node has no work.
-    parts[(nodes.part[node] >= BLOCK) | (is_edge & nodes.communicates[node]), -1] = _LATENCY
+    parts[(nodes.part[node] >= BLOCKING_CALL) | (is_stored & nodes.communicates[node]), -1] = (
+        _LATENCY
+    )
     return pd.DataFrame(
         {
             "node": np.repeat(node, parts.shape[1]),
-            "start_ns": np.append(moments[source[:1]].round().astype(np.int64), bounds[:-1]),
+            "start_ns": np.append(at_vertex[source[:1]].round().astype(np.int64), bounds[:-1]),
             "end_ns": bounds,
             "part": parts.ravel(),
         }
@@ -74,7 +83,7 @@ def _segments(predictor: Predictor, arrows: Array) -> pd.DataFrame:
 
 
 def _kernels(graph: Graph, work: pd.DataFrame) -> pd.DataFrame:
-    """Each segment's time is shared out as that of its whole node is."""
+    """Sum the path's time by kernel name. A segment is shared out as its whole node's work is."""
     contents, kinds = graph.contents, graph.kinds
     on_path_ns = np.bincount(work["node"], work["end_ns"] - work["start_ns"], len(graph.nodes.rank))
     ns = np.bincount(contents.kind, contents.share * on_path_ns[contents.node], len(kinds.name))
@@ -90,7 +99,7 @@ def _kernels(graph: Graph, work: pd.DataFrame) -> pd.DataFrame:
 
 
 def _names(graph: Graph, segments: pd.DataFrame, is_work: Array) -> Array:
-    """Work has that of its main kernel, and the rest is before the next work."""
+    """Name each segment: work after its main kernel, and the rest as "before" the next work."""
     names = np.append(graph.kinds.name, "the step's end")
     kind = pd.Series(np.where(is_work, graph.main_kinds()[segments["node"]], np.nan))
     name = names[kind.bfill().fillna(-1).to_numpy(np.int64)]
@@ -98,12 +107,12 @@ def _names(graph: Graph, segments: pd.DataFrame, is_work: Array) -> Array:
 
 
 def critical_path(predictor: Predictor, step: int) -> dict[str, pd.DataFrame]:
-    """The tables `critical_path` and `critical_kernels`, for a row of the graph's steps."""
+    """Make the tables `critical_path` and `critical_kernels` for a row of the graph's steps."""
     graph = predictor.graph
-    arrows = _arrows(predictor, step)
-    if not len(arrows):
+    path = _path_edges(predictor, step)
+    if not len(path):
         return {}
-    segments = _segments(predictor, arrows)
+    segments = _segments(predictor, path)
     segments["start_ns"] = segments["start_ns"].clip(round(predictor.unchanged.step_ends[step]))
     segments = segments[segments["end_ns"] > segments["start_ns"]]
     is_work = ~segments["part"].isin([_HOST, _LATENCY, _UNEXPLAINED]).to_numpy()

@@ -1,8 +1,10 @@
 """The dependency graph of some consecutive steps, as a bundle stores it.
 
-A *task* is a kernel, a copy, a whole CUDA graph or a blocking call. A *node* is a communication
-kernel, a blocking call, or a run of other tasks on one stream with no edge into or out of its
-middle. Each rank's nodes are in the order of their launches, after one that only marks its start.
+A *task* is a kernel, a copy, a whole CUDA graph or a blocking call (a CUDA call in which the host
+waits for the GPU). A *node*, in the replay, is not a machine. It is a communication kernel, a
+blocking call, or a run of other tasks on one stream with no edge into or out of its middle. Each
+rank's nodes are in the order of their launches, after one that only marks its start. A *matched
+call* is a collective, or a send and its receive, whose kernels were found on the ranks involved.
 
 Bundles hold these columns and the positions in NODE_PARTS, so both may only be added to.
 """
@@ -18,21 +20,22 @@ from ..bundle.tables import GRAPH_TABLES
 from ..common.arrays import Array
 from ..common.vocabulary import LABELS
 
+# What a node can be. Those before BLOCKING_CALL run on the GPU.
 NODE_PARTS = (*LABELS, "copy", "block", "begin")
-COPY, BLOCK, BEGIN = map(NODE_PARTS.index, ("copy", "block", "begin"))
+COPY, BLOCKING_CALL, BEGIN = map(NODE_PARTS.index, ("copy", "block", "begin"))
 
-NO_SET = -1  # in place of a stage or a set of peers
+NO_SET = -1  # for a rank whose stage, or set of peers, is not known
 
 T = TypeVar("T")
 
 
 class Unpredictable(Exception):
-    """Its text says why, as a clause that can follow "No prediction: "."""
+    """A refusal to predict. Its text says why, as a clause that can follow "No prediction: "."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ranks:
-    """A row for each rank."""
+    """The graph's table with a row for each rank."""
 
     number: Array
     stage: Array
@@ -43,10 +46,10 @@ class Ranks:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Nodes:
-    """A row for each node, by rank."""
+    """The graph's table with a row for each node, sorted by rank."""
 
     rank: Array  # a row of `Ranks`
-    step: Array  # in which it ends, counted from the first of the graph
+    step: Array  # the step in which it ends, counted from the first of the graph
     part: Array  # index into NODE_PARTS
     phase: Array  # index into PHASES
     tasks: Array  # how many it holds
@@ -58,9 +61,11 @@ class Nodes:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Edges:
-    """Within a rank. An edge is as long as its two shares, its latency and its slack together.
+    """The graph's table with a row for each dependency between two nodes of one rank.
 
-    It leads to the end of its target, or to the start of one that communicates.
+    An edge is as long as its two shares, its latency and its slack together.
+
+    It leads to the end of its target, or to the start of a target that communicates.
     """
 
     source: Array
@@ -69,21 +74,21 @@ class Edges:
     host_share: Array  # of the source's `host_ns`
     work_share: Array  # of the target's `work_ns`
     latency_ns: Array
-    slack_ns: Array  # recorded, but explained by nothing
+    slack_ns: Array  # delay that was recorded, but that no dependency explains
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CallMembers:
-    """A row for each member of a collective, and for both ends of a message."""
+    """The graph's table with a row for each member of a collective, and each send and receive."""
 
-    meeting: Array
+    meeting: Array  # the number of the matched call; bundles store the column under this name
     node: Array
-    waits: Array  # its transfer only begins once all of the meeting have started
+    waits: Array  # its transfer only begins once all members of the call have started
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Contents:
-    """A row for each node and kind of task in it."""
+    """The graph's table with a row for each node and each kind of task in it."""
 
     node: Array
     kind: Array  # a row of `Kinds`
@@ -93,7 +98,7 @@ class Contents:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Kinds:
-    """A row for each name and class."""
+    """The graph's table with a row for each kind of task: a pair of a name and a class."""
 
     name: Array
     kernel_class: Array  # empty for what is no kernel
@@ -101,27 +106,27 @@ class Kinds:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StepsOfGraph:
-    """A row for each step."""
+    """The graph's table with a row for each replayed step."""
 
     number: Array
-    counts: Array  # whether the figures are means over it
+    counts: Array  # whether it counts towards the mean step, unlike one that only leads in
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """Each field is stored as the table `replay_FIELD`."""
+    """A job's dependency graph. Each field is stored as the table `replay_FIELD`."""
 
     ranks: Ranks
     steps: StepsOfGraph
     nodes: Nodes
     edges: Edges
-    meetings: CallMembers
+    meetings: CallMembers  # the matched calls; the name is that of the table `replay_meetings`
     contents: Contents
     kinds: Kinds
 
     @classmethod
     def of(cls, tables: Mapping[str, pd.DataFrame]) -> "Graph":
-        """From a result's tables, which must have it."""
+        """Read the graph from a result's tables, which must include the graph's."""
         parts = [
             from_frame(getattr(field, "type"), tables[name])  # noqa: B009
             for field, name in zip(fields(cls), GRAPH_TABLES)
@@ -129,19 +134,19 @@ class Graph:
         return cls(*parts)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """They share its memory."""
+        """Return the graph as the tables that a bundle stores. They share its memory."""
         return {
             name: pd.DataFrame(vars(getattr(self, field.name)), copy=False)
             for field, name in zip(fields(self), GRAPH_TABLES)
         }
 
     def nodes_of(self, rank: int) -> slice:
-        """For a row of `ranks`."""
+        """Return the rows of `nodes` that belong to a row of `ranks`."""
         first, stop = np.searchsorted(self.nodes.rank, np.array([rank, rank + 1], np.int32))
         return slice(int(first), int(stop))
 
     def main_kinds(self) -> Array:
-        """For each node, the row of `kinds` that has most of its work, or -1."""
+        """Find for each node the row of `kinds` that has most of its work, or -1."""
         contents = self.contents
         largest = np.zeros(len(self.nodes.rank), contents.share.dtype)
         np.maximum.at(largest, contents.node, contents.share)
@@ -152,5 +157,5 @@ class Graph:
 
 
 def from_frame(kind: type[T], frame: pd.DataFrame) -> T:
-    """One of the tables above. Further columns are passed over."""
+    """Convert a data frame into one of the table classes above, ignoring further columns."""
     return kind(**{name: frame[name].to_numpy() for name in kind.__annotations__})

@@ -1,4 +1,4 @@
-"""The fixed scenarios in which findings are mended. gains.py replays them."""
+"""The names of the scenarios in which a finding is fixed. findings/gains.py replays them."""
 
 NO_HOST = "host=0"
 

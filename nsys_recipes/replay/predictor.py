@@ -1,4 +1,4 @@
-"""From a scenario to the step that it gives."""
+"""Predict the step time that a scenario would give."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -15,17 +15,21 @@ from .graph import Graph, Unpredictable
 from .schedules.passes import Passes
 from .schedules.pipeline import Pipeline
 
-# Beyond this part of the recorded step, what has no known cause leaves a prediction worthless.
+# If more than this part of the recorded step has no known cause, a prediction is worthless.
 MOST_UNEXPLAINED = 0.1
 
 
 def refused(scenario: Scenario, reason: str) -> WhatIf:
-    """The entry of a scenario without a prediction."""
+    """Make the entry for a scenario that has no prediction."""
     return WhatIf(scenario.text, step_ns=None, gain_ns=None, reason=reason)
 
 
 class Predictor:
-    """Of one job. Raises Unpredictable if its graph cannot be replayed at all."""
+    """A predictor of step times for one job.
+
+    Raises Unpredictable if the job's graph cannot be replayed at all. *Slack* is recorded delay
+    that no dependency explains, and *opaque* work is work that may really be waiting.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -43,7 +47,7 @@ class Predictor:
         # How much shorter the step is without slack, and without opaque work as well.
         self.slack_ns = step_ns - shortened_ns[0]
         self.unexplained_ns = step_ns - shortened_ns[-1]
-        # If no path has much, no case needs a second replay to tell how much its own has.
+        # If no path has much slack, no case needs a second replay to tell how much its own has.
         self._has_much_slack = only_slack_ns > MOST_UNEXPLAINED * step_ns
 
     def _gains_ns(self, cases: Sequence[Durations]) -> list[int]:
@@ -51,7 +55,7 @@ class Predictor:
         return [step_ns - round(times.step_ns) for times in self.engine.replay_all(cases)]
 
     def gains_ns(self, cases: Sequence[Durations]) -> list[int | None]:
-        """How much shorter the step is in each. None if much slack then holds it back."""
+        """Return how much shorter the step is in each case, or None where much slack limits it."""
         gains_ns = self._gains_ns(cases)
         if not self._has_much_slack:
             return list(gains_ns)
@@ -68,11 +72,17 @@ class Predictor:
 
     @cached_property
     def recorded_pipeline(self) -> Pipeline:
-        """Raises Unpredictable if the job has no schedule that is modelled."""
+        """The pipeline model of the unchanged replay.
+
+        Raises Unpredictable if the job has no schedule that is modelled.
+        """
         return Pipeline(self._passes, self.recorded, self.unchanged)
 
     def durations(self, scenario: Scenario, stragglers: Collection[int]) -> Durations:
-        """Ranks are mended first, so that factors also apply to what they then do."""
+        """Turn a scenario into a case to replay.
+
+        Stragglers are fixed first, so that factors also apply to what they then do.
+        """
         case = self.recorded
         if scenario.fixed_ranks is not None:
             if not (ranks := scenario.fixed_ranks or stragglers):
@@ -85,6 +95,7 @@ class Predictor:
         return WhatIf(scenario.text, round(step_ns), gain_ns, reason=None)
 
     def _rescheduled(self, scenario: Scenario, pipeline: Pipeline) -> WhatIf:
+        """Predict a scenario that changes the micro-batches, or the layers on the stages."""
         layers = pipeline.even_layers() if scenario.balances else None
         if scenario.layers:
             layers = pipeline.checked_layers(scenario.layers)
@@ -113,7 +124,7 @@ class Predictor:
         return self._entry(scenario, times.step_ns)
 
     def what_if(self, scenario: Scenario, stragglers: Collection[int]) -> WhatIf:
-        """One that does not fit the job gets nulls and the reason."""
+        """Predict a scenario. One that does not fit the job gets nulls and the reason."""
         try:
             return self._predict(scenario, self.durations(scenario, stragglers))
         except Unpredictable as why:

@@ -11,7 +11,7 @@ from .predictor import Predictor, refused
 
 
 class Predictions:
-    """Predicts scenarios for one run. Its graph is read and replayed when first needed."""
+    """The predictions for one run. Its graph is read and replayed when first needed."""
 
     def __init__(self, run: RunData) -> None:
         self._run = run

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nsys_recipes.replay.longest_paths import Cycle, Network
+from nsys_recipes.replay.longest_paths import Cycle, Dag
 
 
 def relaxed(count, source, target, lengths):
@@ -20,17 +20,17 @@ def test_longest_paths_against_brute_force(seed):
     pairs = np.vstack([pairs[pairs[:, 0] < pairs[:, 1]], [0, 1]])
     source, target = random.permutation(count)[pairs].T
     lengths = random.integers(0, 9, (len(source), 3)).astype(float)
-    network = Network(count, source, target)
-    times = network.times(lengths)
+    dag = Dag(count, source, target)
+    times = dag.times(lengths)
     for case in range(3):
         assert times[:, case].tolist() == relaxed(count, source, target, lengths[:, case])
 
-    binding = network.binding(times[:, 0], lengths[:, 0])
+    binding = dag.binding(times[:, 0], lengths[:, 0])
     assert set(np.flatnonzero(binding >= 0)) == set(target)
-    arrows = binding[binding >= 0]
-    assert (times[source[arrows], 0] + lengths[arrows, 0] == times[target[arrows], 0]).all()
+    edges = binding[binding >= 0]
+    assert (times[source[edges], 0] + lengths[edges, 0] == times[target[edges], 0]).all()
 
 
 def test_a_cycle_is_told():
     with pytest.raises(Cycle):
-        Network(4, np.array([0, 1, 2, 3]), np.array([1, 2, 3, 1]))
+        Dag(4, np.array([0, 1, 2, 3]), np.array([1, 2, 3, 1]))

@@ -1,8 +1,8 @@
 """Make one node of each run of tasks on a stream that nothing else waits for or holds up.
 
 The host still matters within a run, as it launches each task. The run ends no sooner than any
-launch plus all the work from there on. Which launch binds depends on how fast host and GPU are, so
-a run keeps an edge from each launch that binds at one of a few such ratios.
+launch plus all the work from there on. Which launch *binds* (sets that end) depends on how fast
+host and GPU are, so a run keeps an edge from each launch that binds at one of a few such ratios.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 from ...common.arrays import Array, Rows, pair_key, split_key, starts_run, sums
 from ...common.vocabulary import COMPUTE, GRAPH
 from ...trace.model import NEVER, NONE, at
-from ..graph import BEGIN, BLOCK, COPY
+from ..graph import BEGIN, BLOCKING_CALL, COPY
 from .dependencies import Dependencies
 from .host import Host
 from .tasks import Tasks
@@ -26,7 +26,7 @@ _HOST_FACTORS = (0.25, 0.5, 1, 2, 4)
 
 
 class _Delays(NamedTuple):
-    """For each task, why it starts later than it could."""
+    """The delays by which each task starts later than it could."""
 
     ready: Array  # when the last of what it depends on ends
     launch_ns: Array  # latency after its launch
@@ -35,7 +35,10 @@ class _Delays(NamedTuple):
 
     @classmethod
     def of(cls, tasks: Tasks, host: Host, dependencies: Dependencies) -> "_Delays":
-        """Latency belongs to the edge that binds. Slack has no known cause, so it delays all."""
+        """Split each task's recorded delay into latency and slack.
+
+        Latency belongs to the edge that binds. Slack has no known cause, so it delays all edges.
+        """
         ready = at(tasks.end, dependencies.previous, NEVER)
         np.maximum.at(ready, dependencies.target, tasks.end[dependencies.source])
         launched = np.minimum(tasks.launch + _USUAL_LAUNCH_NS, tasks.start)
@@ -47,14 +50,18 @@ class _Delays(NamedTuple):
         return cls(ready, launch_ns, latency_ns * ~launch_binds, late_ns - latency_ns)
 
     def after(self, tasks: Tasks, source: Array, target: Array) -> Array:
-        """The latency from the end of each source to the start of its target."""
+        """Return the latency from the end of each source to the start of its target."""
         end = tasks.end[source]
         usual_ns = (tasks.start[target] - end).clip(0, _USUAL_GAP_NS)
         return np.asarray(usual_ns + self.further_ns[target] * (end == self.ready[target]))
 
 
 def _opens_a_run(tasks: Tasks, dependencies: Dependencies) -> Array:
-    """Runs also end with a step, a phase and each call to communicate, to be compared by those."""
+    """Return a mask of the tasks that begin a run.
+
+    A run has no dependency into or out of its middle. It also ends with a step, a phase and each
+    call to communicate, so that ranks can be compared by those.
+    """
     previous = dependencies.previous
     stands_alone = tasks.communicates | ~np.isin(tasks.part, (COMPUTE, COPY))
     closes = stands_alone.copy()
@@ -67,37 +74,42 @@ def _opens_a_run(tasks: Tasks, dependencies: Dependencies) -> Array:
 
 
 class _Runs:
-    """Holds the tasks by stream, where each run is contiguous. A *place* is a position there."""
+    """The runs of a rank's tasks.
+
+    It holds the tasks sorted by stream, where each run is contiguous. A *position* is an index into
+    that order.
+    """
 
     def __init__(self, tasks: Tasks, opens: Array) -> None:
         self.first_tasks = np.flatnonzero(opens)  # by node
-        self.task = np.argsort(tasks.stream, kind="stable")  # by place
+        self.task = np.argsort(tasks.stream, kind="stable")  # by position
         self._first = np.flatnonzero(opens[self.task])  # by run
         self._last = np.append(self._first[1:], len(tasks)) - 1
-        self._run = np.cumsum(opens[self.task]) - 1  # by place
+        self._run = np.cumsum(opens[self.task]) - 1  # by position
         self.node = np.empty(len(tasks), np.int32)  # by task
         self.node[self.task] = (np.cumsum(opens) - 1)[self.task[self._first]][self._run]
 
     def rest(self, values: Array) -> Array:
-        """For each task, the sum of the values of the later ones in its run."""
+        """Sum for each task the values of the later tasks in its run."""
         so_far = np.cumsum(values[self.task])
         rest = np.empty_like(so_far)
         rest[self.task] = so_far[self._last][self._run] - so_far
         return rest
 
     def highest(self, values: Array) -> Array:
-        """For each run, its first task with the highest value."""
+        """Find in each run the first task with the highest value."""
         values = values[self.task]
-        places = np.flatnonzero(values == np.maximum.reduceat(values, self._first)[self._run])
-        return np.asarray(self.task[places[starts_run(self._run[places])]])
+        positions = np.flatnonzero(values == np.maximum.reduceat(values, self._first)[self._run])
+        return np.asarray(self.task[positions[starts_run(self._run[positions])]])
 
     @property
     def last_tasks(self) -> Array:
-        """In no order."""
+        """The last task of each run, in no particular order."""
         return np.asarray(self.task[self._last])
 
 
 def _contents(tasks: Tasks, node: Array, work_ns: Array) -> Rows:
+    """Make the rows of `Contents`: each node's tasks, counted and timed by kind."""
     rows = np.flatnonzero(tasks.kind != NONE)
     keys, which = np.unique(pair_key(node[rows], tasks.kind[rows]), return_inverse=True)
     nodes, kinds = split_key(keys)
@@ -117,7 +129,10 @@ def _edges(
     own_time: Array,
     nodes: Rows,
 ) -> Rows:
-    """Each enters a run at some task, and holds all that follows there."""
+    """Make the rows of `Edges`: those from other tasks, and then those from the host's launches.
+
+    Each edge enters a run at some task, and its length includes all that follows in that run.
+    """
     previous, node = dependencies.previous, runs.node
     duration = np.where(tasks.communicates, 0, tasks.duration)
     work_ns = duration + runs.rest(duration)
@@ -134,10 +149,10 @@ def _edges(
     fed = np.flatnonzero(is_fed)
     anchor = np.searchsorted(runs.first_tasks, fed, side="right") - 1
     host_ns = own_time[fed] - own_time[runs.first_tasks[anchor]]
-    # A block is fed by its launch, but the host only goes on from its return.
-    is_block = tasks.part[fed] == BLOCK
-    anchor -= is_block
-    host_share = np.where(is_block, 1, host_ns / nodes["host_ns"][anchor].clip(1))
+    # A blocking call follows from its launch, but the host only goes on from its return.
+    is_blocking = tasks.part[fed] == BLOCKING_CALL
+    anchor -= is_blocking
+    host_share = np.where(is_blocking, 1, host_ns / nodes["host_ns"][anchor].clip(1))
 
     followers = runs.first_tasks[previous[runs.first_tasks] != NONE]
     source = np.append(dependencies.source, previous[followers])

@@ -1,7 +1,7 @@
-"""Which task of a rank waits for which on another stream: recorded, or else inferred.
+"""Find which task of a rank waits for which on another stream: as recorded, or else inferred.
 
-Every dependency leads from a task to one that was launched later and started after it had ended.
-So they make no cycle, and none contradicts the recording.
+Every dependency leads from a task to one that was launched later and started after it had ended. So
+they make no cycle, and none contradicts the recording.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from ...common.vocabulary import COMPUTE, LABELS
 from ...label.kernels.phases import Phase
 from ...trace.intervals import last_at_or_before
 from ...trace.model import NEVER, NONE, StreamWaits, Trace, at
-from ..graph import BLOCK
+from ..graph import BLOCKING_CALL
 from .host import MOST_LATENCY_NS
 from .tasks import BEGINNING, HOST, Sort, Tasks
 
@@ -37,16 +37,16 @@ Pairs = tuple[Array, Array]  # sources and their targets, as rows of the tasks
 
 
 class Dependencies(NamedTuple):
-    """Of one rank's tasks."""
+    """The dependencies between one rank's tasks, as rows of those tasks."""
 
-    previous: Array  # for each, the one before it on its stream; or the beginning; or NONE
-    source: Array  # those between streams
+    previous: Array  # for each task, the one before it on its stream, or the beginning, or NONE
+    source: Array  # target[i] waits for source[i], which is on another stream
     target: Array
     are_recorded: bool  # whether the trace has the events that streams wait for
 
 
 def _latest(is_chosen: Array) -> Array:
-    """For each row, the last chosen one before it, or NONE."""
+    """Find for each row the last chosen row before it, or NONE."""
     rows = np.where(is_chosen, np.arange(len(is_chosen)), NONE)
     return np.append(NONE, np.maximum.accumulate(rows)[:-1])
 
@@ -59,17 +59,23 @@ def _previous(tasks: Tasks, by_stream: dict[int, Array]) -> Array:
     return previous
 
 
-def _latest_on(streams: Array, moments: Array, times: Array, by_stream: dict[int, Array]) -> Array:
-    """For each stream and moment, the row with the last of the times before it, or NONE."""
+def _latest_on(streams: Array, before: Array, times: Array, by_stream: dict[int, Array]) -> Array:
+    """Find for each pair in `streams` and `before` the stream's last row before then, or NONE.
+
+    `times` has the time of each row, and `by_stream` the rows of each stream.
+    """
     found = np.full(len(streams), NONE)
     for stream, asking in groups(streams).items():
         if (rows := by_stream.get(stream)) is not None:
-            found[asking] = at(rows, np.searchsorted(times[rows], moments[asking]) - 1)
+            found[asking] = at(rows, np.searchsorted(times[rows], before[asking]) - 1)
     return found
 
 
 def _by_events(tasks: Tasks, by_stream: dict[int, Array], waits: StreamWaits) -> Iterator[Pairs]:
-    """An event stands for its stream's last task, and for the waits on that stream since."""
+    """Yield the dependencies that recorded waits for CUDA events give.
+
+    An event stands for its stream's last task, and for the waits on that stream since.
+    """
     waits_by_stream = groups(waits.stream)
     target = np.full(len(waits), NONE)
     for stream, asking in waits_by_stream.items():
@@ -77,9 +83,9 @@ def _by_events(tasks: Tasks, by_stream: dict[int, Array], waits: StreamWaits) ->
             following = np.searchsorted(tasks.launch[rows], waits.issued[asking])
             target[asking] = np.append(rows, NONE)[following]
 
-    def on(streams: Array, moments: Array) -> tuple[Array, Array]:
-        task = _latest_on(streams, moments, tasks.launch, by_stream)
-        wait = _latest_on(streams, moments, waits.issued, waits_by_stream)
+    def on(streams: Array, before: Array) -> tuple[Array, Array]:
+        task = _latest_on(streams, before, tasks.launch, by_stream)
+        wait = _latest_on(streams, before, waits.issued, waits_by_stream)
         return task, np.where(at(waits.issued, wait) > at(tasks.launch, task), wait, NONE)
 
     awaited_task, awaited_wait = on(waits.source, waits.recorded)
@@ -95,27 +101,30 @@ def _by_events(tasks: Tasks, by_stream: dict[int, Array], waits: StreamWaits) ->
 
 
 def _just_ended(tasks: Tasks, rows: Array, tolerance_ns: int) -> Array:
-    """For each of those tasks, the one that ended last before its start, if just before."""
-    on_gpu = np.flatnonzero(tasks.part != BLOCK)
+    """Find for each of those tasks the one that ended just before its start, or NONE."""
+    on_gpu = np.flatnonzero(tasks.part != BLOCKING_CALL)
     by_end = on_gpu[np.argsort(tasks.end[on_gpu], kind="stable")]
     start = tasks.start[rows]
     latest_ns = np.minimum(start + tolerance_ns, np.maximum(tasks.end[rows] - 1, start))
-    is_block = tasks.part[rows] == BLOCK
-    place = last_at_or_before(
-        tasks.end[by_end], np.where(is_block, start + tolerance_ns, latest_ns)
+    is_blocking = tasks.part[rows] == BLOCKING_CALL
+    position = last_at_or_before(
+        tasks.end[by_end], np.where(is_blocking, start + tolerance_ns, latest_ns)
     )
-    ended = at(by_end, place)
+    ended = at(by_end, position)
     # What the host launches after a call can end within the tolerance too.
     ended = np.where(ended > rows, at(by_end, last_at_or_before(tasks.end[by_end], start)), ended)
     return np.where(start - at(tasks.end, ended) <= MOST_LATENCY_NS, ended, NONE)
 
 
-def _of_blocks(tasks: Tasks, by_stream: dict[int, Array]) -> Iterator[Pairs]:
-    """A call for one stream is taken to be for that of the last launch."""
-    blocks = np.flatnonzero(tasks.part == BLOCK)
-    yield _just_ended(tasks, blocks, _HOST_TOLERANCE_NS), blocks
+def _of_blocking_calls(tasks: Tasks, by_stream: dict[int, Array]) -> Iterator[Pairs]:
+    """Yield the tasks that each blocking call waits for.
+
+    A call that waits for one stream is taken to wait for the stream of the last launch.
+    """
+    blocking = np.flatnonzero(tasks.part == BLOCKING_CALL)
+    yield _just_ended(tasks, blocking, _HOST_TOLERANCE_NS), blocking
     of_a_stream = np.flatnonzero(tasks.sort == Sort.WAITS_FOR_A_STREAM)
-    yield _latest(tasks.part != BLOCK)[of_a_stream], of_a_stream
+    yield _latest(tasks.part != BLOCKING_CALL)[of_a_stream], of_a_stream
     of_all = np.flatnonzero(tasks.sort == Sort.WAITS_FOR_ALL)
     for stream, rows in by_stream.items():
         if stream != HOST:
@@ -123,19 +132,21 @@ def _of_blocks(tasks: Tasks, by_stream: dict[int, Array]) -> Iterator[Pairs]:
 
 
 def _are_gradients(tasks: Tasks) -> Array:
-    """Their reductions are not needed before the backward pass is over."""
+    """Return a mask of the gradient reductions, which are not needed until backward is over."""
     is_reduction = (tasks.sort == Sort.COMMUNICATION) & (tasks.part == _DP)
     return np.asarray(is_reduction & (tasks.phase == Phase.BACKWARD))
 
 
 def _by_program_order(tasks: Tasks, rows: Array) -> Pairs:
-    """A task usually needs the one that was launched just before it."""
-    source = _latest(tasks.part != BLOCK)[rows]
+    """Guess that each task needs the one launched just before it, unless that reduces gradients."""
+    source = _latest(tasks.part != BLOCKING_CALL)[rows]
     return np.where(_are_gradients(tasks)[source], NONE, source), rows
 
 
 def _by_habit(tasks: Tasks, by_stream: dict[int, Array]) -> Iterator[Pairs]:
-    """As frameworks use their streams. This also finds waits that cost nothing when recorded.
+    """Guess dependencies from how frameworks use their streams.
+
+    This also finds waits that cost nothing when recorded.
 
     Communication needs the compute that was launched before it. It is needed in turn by the time
     the next call on its stream is made; gradients, when the backward pass ends.
@@ -158,27 +169,33 @@ def _by_habit(tasks: Tasks, by_stream: dict[int, Array]) -> Iterator[Pairs]:
 
 
 def _possible(tasks: Tasks, found: list[Pairs]) -> Pairs:
+    """Keep the pairs between different streams that agree with the recorded order and times."""
     source, target = map(np.concatenate, zip(*found))
-    tolerance_ns = np.where(tasks.part[target] == BLOCK, _HOST_TOLERANCE_NS, _GPU_TOLERANCE_NS)
+    tolerance_ns = np.where(
+        tasks.part[target] == BLOCKING_CALL, _HOST_TOLERANCE_NS, _GPU_TOLERANCE_NS
+    )
     rows = (source != NONE) & (source < target) & (tasks.stream[source] != tasks.stream[target])
     rows &= tasks.end[source] <= tasks.start[target] + tolerance_ns
     return source[rows], target[rows]
 
 
 def _by_timing(tasks: Tasks, previous: Array, known: Pairs) -> Pairs:
-    """A task that starts late, just as another ends, has waited for that one."""
+    """Guess that a task which starts late, just as another ends, has waited for that one."""
     source, target = known
     ready = at(tasks.end, previous, NEVER)
     np.maximum.at(ready, target, tasks.end[source])
     is_late = tasks.start - ready > _LATE_AFTER_A_TASK_NS
     is_late &= tasks.start - tasks.launch > _LATE_AFTER_A_LAUNCH_NS
-    rows = np.flatnonzero(is_late & (tasks.part != BLOCK))
+    rows = np.flatnonzero(is_late & (tasks.part != BLOCKING_CALL))
     ended = _just_ended(tasks, rows, _GPU_TOLERANCE_NS)
     return np.where(at(tasks.end, ended, NEVER) > ready[rows], ended, NONE), rows
 
 
 def _without_implied(tasks: Tasks, source: Array, target: Array) -> Pairs:
-    """A stream that has waited for a task need not wait for it again, nor for an earlier one."""
+    """Drop the dependencies that others imply.
+
+    A stream that has waited for a task need not wait for it again, nor for an earlier one.
+    """
     code, streams = renumber(tasks.stream)
     route = code[source].astype(np.int64) * len(streams) + code[target]
     order = np.lexsort((-source, target, route))
@@ -188,13 +205,16 @@ def _without_implied(tasks: Tasks, source: Array, target: Array) -> Pairs:
 
 
 def find_dependencies(trace: Trace, tasks: Tasks) -> Dependencies:
-    """Recorded events say nothing of CUDA graphs, so there the edges are always inferred."""
+    """Find what each of a rank's tasks waits for.
+
+    Recorded events say nothing of CUDA graphs, so there the edges are always inferred.
+    """
     by_stream = groups(tasks.stream)
     previous = _previous(tasks, by_stream)
-    found = list(_of_blocks(tasks, by_stream))
+    found = list(_of_blocking_calls(tasks, by_stream))
     waits = trace.stream_waits
     is_recorded = waits.recorded > NEVER
-    on_gpu = np.flatnonzero(tasks.part != BLOCK)
+    on_gpu = np.flatnonzero(tasks.part != BLOCKING_CALL)
     source, target = _by_program_order(tasks, on_gpu)
     if is_recorded.any():
         is_replayed = (waits.issued >= tasks.launch[0]) & (waits.issued <= tasks.launch[-1])

@@ -1,4 +1,4 @@
-"""When a rank's host waits for its GPU. All its other time is its own.
+"""Find when a rank's host waits for its GPU. All the rest is the host's *own time*.
 
 The threads of a process count as one host, as PyTorch's take turns.
 """
@@ -11,10 +11,11 @@ import numpy as np
 from ...common.arrays import Array, which_names
 from ...label.rank import LabelledRank
 from ...trace.intervals import Spans, covered, join, last_at_or_before, union
-from ..graph import BLOCK, COPY
+from ..graph import BLOCKING_CALL, COPY
 from .tasks import HOST, Sort, Tasks
 
-# From a launch, or the end of what a task depends on, to its start. Beyond this it is no latency.
+# The longest delay that counts as latency: from a task's launch, or from the end of what it depends
+# on, to its start.
 MOST_LATENCY_NS = 100_000
 
 # CUDA queues about a thousand launches, events included. Then a launch waits for room.
@@ -28,23 +29,23 @@ _MOST_SHARE_AFTER_A_PAUSE = 0.1
 
 
 class Host(NamedTuple):
-    """Of one rank."""
+    """The times at which one rank's host waits for its GPU."""
 
-    waiting: Spans  # a union
+    waiting: Spans  # sorted and disjoint
     most_latency_ns: int = MOST_LATENCY_NS
 
-    def own_time(self, moments: Array) -> Array:
-        """A clock that stands still while the host waits."""
-        return np.asarray(
-            moments - covered(self.waiting, np.full_like(moments, moments[0]), moments)
-        )
+    def own_time(self, times: Array) -> Array:
+        """Convert sorted times to a clock that stands still while the host waits."""
+        return np.asarray(times - covered(self.waiting, np.full_like(times, times[0]), times))
 
 
-def _blocks(spans: Spans, sort: Array | int) -> Tasks:
-    return Tasks.of(spans.end, spans.end, spans.start, stream=HOST, part=BLOCK, sort=sort)
+def _as_blocking_calls(spans: Spans, sort: Array | int) -> Tasks:
+    """Make a blocking call of each span, as a task that starts and ends when the call returns."""
+    return Tasks.of(spans.end, spans.end, spans.start, stream=HOST, part=BLOCKING_CALL, sort=sort)
 
 
 def _blocking_calls(rank: LabelledRank) -> Tasks:
+    """Make a task of each recorded CUDA call that waits for the GPU."""
     calls = rank.launcher_calls
     calls = calls.take(calls.blocks.astype(bool))
     names = rank.trace.cuda_call_names
@@ -55,14 +56,14 @@ def _blocking_calls(rank: LabelledRank) -> Tasks:
         [Sort.WAITS_FOR_ONE, Sort.WAITS_FOR_A_STREAM],
         Sort.WAITS_FOR_ALL,
     )
-    return _blocks(calls.spans, sort[calls.name])
+    return _as_blocking_calls(calls.spans, sort[calls.name])
 
 
 def _full_queue(rank: LabelledRank, tasks: Tasks) -> tuple[Spans, Tasks]:
-    """The calls that are slow because the queue is full; and the last of each series as a block.
+    """Find the calls that are slow because the launch queue is full.
 
-    One block is enough to keep the host from running ahead, and a block for each would make a node
-    of every kernel.
+    Returns their spans, and the last of each series as a blocking call. One is enough to keep the
+    host from running ahead, and one for each would make a node of every kernel.
     """
     calls = rank.launcher_calls
     calls = calls.take(~calls.blocks.astype(bool))
@@ -74,11 +75,13 @@ def _full_queue(rank: LabelledRank, tasks: Tasks) -> tuple[Spans, Tasks]:
     rows = np.flatnonzero(is_deep[before] & is_deep[after])
     series = np.cumsum(~is_deep)[before[rows]]
     is_last = np.diff(series, append=-1) != 0
-    return calls.take(rows).spans, _blocks(calls.take(rows[is_last]).spans, Sort.WAITS_FOR_ONE)
+    return calls.take(rows).spans, _as_blocking_calls(
+        calls.take(rows[is_last]).spans, Sort.WAITS_FOR_ONE
+    )
 
 
 def _silent_waits(tasks: Tasks, waiting: Spans) -> Tasks:
-    """The pauses between launches that seem to be waits for the GPU."""
+    """Find the pauses between launches that seem to be waits for the GPU, as blocking calls."""
     drained = np.maximum.accumulate(tasks.end)[:-1]
     pause = Spans(tasks.launch[:-1], tasks.launch[1:])
     length_ns, after_ns = pause.end - pause.start, pause.end - drained
@@ -87,55 +90,63 @@ def _silent_waits(tasks: Tasks, waiting: Spans) -> Tasks:
         (length_ns >= _SHORTEST_PAUSE_NS) & (after_ns > 0) & (after_ns <= most_ns)
     )
     rows = rows[covered(waiting, pause.start[rows], pause.end[rows]) == 0]
-    return _blocks(Spans(pause.start[rows], drained[rows]), Sort.WAITS_FOR_A_STREAM)
+    return _as_blocking_calls(Spans(pause.start[rows], drained[rows]), Sort.WAITS_FOR_A_STREAM)
 
 
 def _without_calls(tasks: Tasks, has_launches: bool) -> tuple[Tasks, Tasks]:
-    """Where blocking calls are not recorded, only the time that a GPU starves is the host's.
+    """Make up launch times and blocking calls for a trace that records no blocking calls.
 
-    The host is taken to wait until each such gap, and after it to launch all up to the next.
+    Only the time in which the GPU starves is then the host's. The host is taken to wait until each
+    such gap, and after it to launch everything up to the next.
     """
     ended = np.maximum.accumulate(tasks.end)
     starves = np.append(False, tasks.launch[1:] - ended[:-1] > MOST_LATENCY_NS) & has_launches
     launch = np.maximum.accumulate(np.where(starves, tasks.launch, tasks.launch[0]))
     before = np.flatnonzero(starves) - 1
-    blocks = _blocks(Spans(launch[before], ended[before]), Sort.WAITS_FOR_ALL)
-    return replace(tasks, launch=launch), blocks
+    blocking = _as_blocking_calls(Spans(launch[before], ended[before]), Sort.WAITS_FOR_ALL)
+    return replace(tasks, launch=launch), blocking
 
 
-def _between_launches(blocks: Tasks, tasks: Tasks) -> Tasks:
-    """Cut each down to the part in which no other thread launches or blocks."""
-    blocks = blocks.take((blocks.end > tasks.launch[0]) & (blocks.end <= tasks.launch[-1]))
-    blocks = blocks.take(np.argsort(blocks.end, kind="stable"))
-    launch = np.maximum(blocks.launch, tasks.launch[np.searchsorted(tasks.launch, blocks.end) - 1])
-    launch[1:] = np.maximum(launch[1:], blocks.end[:-1])
-    return replace(blocks, launch=launch).take(launch < blocks.end)
+def _between_launches(blocking: Tasks, tasks: Tasks) -> Tasks:
+    """Cut each blocking call down to the part in which no other thread launches or blocks."""
+    blocking = blocking.take((blocking.end > tasks.launch[0]) & (blocking.end <= tasks.launch[-1]))
+    blocking = blocking.take(np.argsort(blocking.end, kind="stable"))
+    launch = np.maximum(
+        blocking.launch, tasks.launch[np.searchsorted(tasks.launch, blocking.end) - 1]
+    )
+    launch[1:] = np.maximum(launch[1:], blocking.end[:-1])
+    return replace(blocking, launch=launch).take(launch < blocking.end)
 
 
-def _merged(tasks: Tasks, blocks: Tasks) -> Tasks:
-    """What has no step or phase of its own takes that of the task before it."""
-    tasks = Tasks.concat([tasks, blocks])
+def _merged(tasks: Tasks, blocking: Tasks) -> Tasks:
+    """Merge the blocking calls into the tasks, in the order of launch.
+
+    What has no step or phase of its own takes that of the task before it.
+    """
+    tasks = Tasks.concat([tasks, blocking])
     tasks = tasks.take(np.argsort(tasks.launch, kind="stable"))
 
     def latest(is_known: Array) -> Array:
         return np.maximum.accumulate(np.where(is_known, np.arange(len(tasks)), 0))
 
-    step = tasks.step[latest(tasks.part != BLOCK)]
+    step = tasks.step[latest(tasks.part != BLOCKING_CALL)]
     return replace(tasks, step=step, phase=tasks.phase[latest(tasks.part < COPY)])
 
 
 def with_host(rank: LabelledRank, tasks: Tasks) -> tuple[Tasks, Host]:
-    """The tasks with the host's waits among them."""
+    """Add the host's waits to a rank's GPU tasks. Returns all tasks, and when the host waits."""
     trace = rank.trace
     if not trace.origin.has_cuda_calls or not trace.has_launches:
-        tasks, blocks = _without_calls(tasks, trace.has_launches)
+        tasks, blocking = _without_calls(tasks, trace.has_launches)
         # A short gap may now be the host's as well as the GPU's, so none is explained.
-        return _merged(tasks, blocks), Host(union(blocks.launch, blocks.end), most_latency_ns=0)
+        return _merged(tasks, blocking), Host(
+            union(blocking.launch, blocking.end), most_latency_ns=0
+        )
 
     calls = _blocking_calls(rank)
     slow_launches, full_queues = _full_queue(rank, tasks)
     known = join(Spans(calls.launch, calls.end), slow_launches)
-    blocks = Tasks.concat([calls, full_queues, _silent_waits(tasks, known)])
-    blocks = _between_launches(blocks, tasks)
-    waiting = join(Spans(blocks.launch, blocks.end), slow_launches)
-    return _merged(tasks, blocks), Host(waiting)
+    blocking = Tasks.concat([calls, full_queues, _silent_waits(tasks, known)])
+    blocking = _between_launches(blocking, tasks)
+    waiting = join(Spans(blocking.launch, blocking.end), slow_launches)
+    return _merged(tasks, blocking), Host(waiting)

@@ -17,15 +17,19 @@ from ..graph import NO_SET, CallMembers, Contents, Edges, Graph, Kinds, Nodes, R
 from .rank_graph import RankGraph
 from .steps import Replayed
 
-# Some meetings of one size, as members x meetings: the nodes, and whether each waits.
-_Batch = tuple[Array, Array]
+# Some matched calls of one size, as members x calls: the nodes, and whether each waits.
+_CallNodes = tuple[Array, Array]
 
 
 class _Matcher:
-    """Finds the nodes of matched kernels."""
+    """A look-up from the kernels of matched calls to their nodes in the graph."""
 
     def __init__(self, waits: Waits, calls: list[Array]) -> None:
-        """`calls` has for each rank's nodes their rows among its communication kernels, or NONE."""
+        """Index the nodes by rank and communication kernel.
+
+        `calls` has an array for each rank: each node's row among the rank's communication kernels,
+        or NONE.
+        """
         ids, wait_ns = [], []
         for (rank, stored), call in zip(waits.by_rank.items(), calls):
             own = stored.columns("row", "wait_ns")
@@ -40,7 +44,7 @@ class _Matcher:
         self._sorted_ids = id_of_node[self._by_id]
 
     def _in_graph(self, series: Series[Waited]) -> tuple[Array, Series[Waited]]:
-        """The calls that lie wholly in the graph, with their nodes.
+        """Return the nodes of the calls that lie wholly in the graph, and those calls.
 
         The members of those that lie there in part count as unmatched.
         """
@@ -52,9 +56,13 @@ class _Matcher:
         self.wait_ns[cut[cut != NONE]] = UNMATCHED
         return nodes[:, is_whole], series.take(is_whole)
 
-    def collectives(self, slab: CollectiveBatch[Waited]) -> Iterator[_Batch]:
-        """A member that ended before the last had started only waits for one that came in time."""
-        node, series = self._in_graph(slab.read())
+    def collectives(self, batch: CollectiveBatch[Waited]) -> Iterator[_CallNodes]:
+        """Yield the nodes of a batch of collectives, and whether each waits for the others.
+
+        A member that ended before the last had started only waits for one that came in time, with
+        which it makes a call of two.
+        """
+        node, series = self._in_graph(batch.read())
         start, end = series.start, series.end
         left_early = series.kernels.buffered & (end < start.max(axis=0))
         yield node, ~left_early
@@ -63,25 +71,27 @@ class _Matcher:
             pairs = np.array([awaited[left_early], node[left_early]])
             yield pairs, np.broadcast_to([[False], [True]], pairs.shape)
 
-    def messages(self, slab: MessageBatch[Waited]) -> Iterator[_Batch]:
-        """A buffered send waits for nobody."""
-        exchanged = slab.read()
+    def messages(self, batch: MessageBatch[Waited]) -> Iterator[_CallNodes]:
+        """Yield the nodes of a batch of sends and receives. A buffered send waits for nobody."""
+        exchanged = batch.read()
         for route in exchanged.routes:
             nodes, series = self._in_graph(exchanged.on(route))
             left_early = series.kernels.buffered[0] & (series.end[0] < series.start[1])
             yield nodes, np.array([~left_early, np.ones_like(left_early)])
 
 
-def _meetings(matcher: _Matcher, slabs: Iterable[CallBatch[Waited]]) -> CallMembers:
-    batches = [(np.zeros((1, 0), np.int32), np.zeros((1, 0), bool))]
-    for slab in slabs:
-        batches += (
-            matcher.messages(slab) if isinstance(slab, MessageBatch) else matcher.collectives(slab)
+def _call_members(matcher: _Matcher, batches: Iterable[CallBatch[Waited]]) -> CallMembers:
+    parts = [(np.zeros((1, 0), np.int32), np.zeros((1, 0), bool))]
+    for batch in batches:
+        parts += (
+            matcher.messages(batch)
+            if isinstance(batch, MessageBatch)
+            else matcher.collectives(batch)
         )
-    sizes = np.concatenate([np.full(nodes.shape[1], len(nodes)) for nodes, _ in batches])
-    node, waits = (np.concatenate([each.T.ravel() for each in side]) for side in zip(*batches))
-    meeting = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-    return CallMembers(meeting, node, waits & (matcher.wait_ns[node] != UNMATCHED))
+    sizes = np.concatenate([np.full(nodes.shape[1], len(nodes)) for nodes, _ in parts])
+    node, waits = (np.concatenate([each.T.ravel() for each in side]) for side in zip(*parts))
+    call = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+    return CallMembers(call, node, waits & (matcher.wait_ns[node] != UNMATCHED))
 
 
 def _ranks(
@@ -104,7 +114,7 @@ def _ranks(
 
 
 def join_graph(
-    slabs: Iterable[CallBatch[Waited]],
+    batches: Iterable[CallBatch[Waited]],
     waits: Waits,
     timeline: Timeline,
     replayed: Replayed,
@@ -112,7 +122,7 @@ def join_graph(
     peer_sets: list[list[int]],
     by_rank: list[RankGraph],
 ) -> tuple[Graph, bool]:
-    """The graph, and whether all ranks have recorded events."""
+    """Join the ranks' graphs into one. Also return whether all ranks recorded CUDA events."""
     nodes = [own.nodes.read() for own in by_rank]
     edges = [own.edges.read() for own in by_rank]
     contents = [own.contents.read() for own in by_rank]
@@ -130,7 +140,7 @@ def join_graph(
         own_contents["kind"] = kind[own_contents["kind"] + first_kind].astype(np.int32)
 
     matcher = _Matcher(waits, [part.pop("call") for part in nodes])
-    meetings = _meetings(matcher, slabs)
+    members = _call_members(matcher, batches)
     rank = np.repeat(np.arange(len(nodes), dtype=np.int32), node_counts)
     joined = Nodes(rank, **joined_rows(nodes))
     graph = Graph(
@@ -142,7 +152,7 @@ def join_graph(
             work_ns=(joined.work_ns - matcher.wait_ns.clip(0)).clip(0),
         ),
         edges=Edges(**joined_rows(edges)),
-        meetings=meetings,
+        meetings=members,
         contents=Contents(**joined_rows(contents)),
         kinds=Kinds(**{name: values[example] for name, values in all_kinds.items()}),
     )

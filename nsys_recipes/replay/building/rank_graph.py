@@ -12,7 +12,7 @@ from .tasks import gpu_tasks
 
 
 class RankGraph(NamedTuple):
-    """Its nodes and kinds are numbered from 0, until joining.py puts the ranks together."""
+    """One rank's graph. Its nodes and kinds are numbered from 0 until the ranks are joined."""
 
     nodes: Stored[Rows]
     edges: Stored[Rows]
@@ -22,9 +22,9 @@ class RankGraph(NamedTuple):
     has_events: bool  # whether the edges between its streams are recorded
 
 
-def rank_graph(rank: LabelledRank, step_edges: Array, scratch: Scratch) -> RankGraph:
-    """Build the graph of the steps between those moments, which are in the rank's own time."""
-    on_gpu, kinds = gpu_tasks(rank, step_edges)
+def rank_graph(rank: LabelledRank, step_bounds: Array, scratch: Scratch) -> RankGraph:
+    """Build the graph of the steps between `step_bounds`, which are in the rank's own time."""
+    on_gpu, kinds = gpu_tasks(rank, step_bounds)
     tasks, host = with_host(rank, on_gpu)
     dependencies = find_dependencies(rank.trace, tasks)
     nodes, edges, contents = map(scratch.put_rows, contract(tasks, host, dependencies))

@@ -20,31 +20,32 @@ from ..graph import Unpredictable
 # More steps than this change a mean little.
 _MOST_STEPS = 9
 
-# The replay's time follows the calls of one rank, and the workers' time its kernels. Beyond these,
-# only two steps are taken.
+# The replay's run time grows with the calls of one rank, and the workers' with its kernels. Steps
+# are taken up to these totals, but at least two.
 _CALLS_OF_A_RANK = 1_000
 _KERNELS_OF_A_RANK = 50_000
 
-# Its memory follows the calls of all ranks, at about 1 kB each. Beyond the first figure only one
-# step is taken, and beyond the second none.
+# The replay's memory grows with the calls of all ranks, at about 1 kB each. Steps are taken up to
+# the first total, but at least one. A step beyond the second is not replayed.
 _CALLS_OF_THE_JOB = 250_000
 _MOST_CALLS_OF_THE_JOB = 4_000_000
 
 
 class Replayed(NamedTuple):
-    """The ranks enter the first step as they were recorded, whatever a scenario changes.
+    """The steps that are replayed, and where they lie on each rank.
 
-    So that step only leads in, unless there is no other.
+    The ranks enter the first step as they were recorded, whatever a scenario changes. So that step
+    only leads in and does not count, unless there is no other.
     """
 
     numbers: Array
-    counts: Array  # for each step, whether the figures are means over it
+    counts: Array  # for each step, whether it counts towards the mean step
     edges: dict[int, Array]  # by rank, in its own time: the first step's start, and each one's end
     shift_ns: dict[int, int]  # by rank: from its own time to the graph's clock
 
     @property
     def measured_step_ns(self) -> float:
-        """The mean of those that count. A step ends when its last rank ends it."""
+        """The recorded mean of the steps that count. A step ends when its last rank ends it."""
         ends = np.max([edges + self.shift_ns[rank] for rank, edges in self.edges.items()], axis=0)
         return float(np.diff(ends)[self.counts].mean())
 
@@ -63,6 +64,7 @@ def _on_all_ranks(numbers: list[Array]) -> Array:
 
 
 def _affordable_steps(job: Job, timeline: Timeline) -> int:
+    """Work out how many steps can be replayed within the limits on time and memory."""
     calls, kernels = [], []
     for rank in job.ranks:
         window = timeline.windows[rank.number]
@@ -98,7 +100,8 @@ def _best_series(usable: Array, steady: Array, most: int, typical: int) -> Array
     return np.array(best) if counting else steady[:1]
 
 
-def _edges(window: RankWindow, numbers: Array) -> Array:
+def _step_bounds(window: RankWindow, numbers: Array) -> Array:
+    """Return the start of the first of those steps, and the end of each."""
     steps = window.steps.take(np.isin(window.step_numbers, numbers))
     return np.append(steps.start[0], steps.end)
 
@@ -124,7 +127,7 @@ def choose_steps(labelled: LabelledJob) -> Replayed:
     counts = np.isin(numbers, steady)
     counts[0] = len(numbers) == 1
 
-    edges = {rank.number: _edges(own, numbers) for rank, own in zip(job.ranks, windows)}
+    edges = {rank.number: _step_bounds(own, numbers) for rank, own in zip(job.ranks, windows)}
     shift_ns = {rank.number: clocks.shift_ns(rank) for rank in job.ranks}
     zero_ns = min(int(edges[rank][0]) + shift for rank, shift in shift_ns.items())
     return Replayed(numbers, counts, edges, {rank: ns - zero_ns for rank, ns in shift_ns.items()})

@@ -11,25 +11,28 @@ from ...label.rank import LabelledRank
 from ...trace.model import NEVER, NONE, Events, Op, launch_times, unrecorded
 from ..graph import BEGIN, COPY
 
-# In place of a stream.
+# Stand-ins for the stream of tasks that have none.
 WHOLE_GRAPHS, HOST, BEGINNING = -2, -3, -4
 
 
 class Sort(IntEnum):
-    """What matters of a task for its dependencies."""
+    """The sorts of task that the search for dependencies tells apart."""
 
     PLAIN = 0
     COMMUNICATION = 1
     GATHER = 2  # communication that fetches what is needed soon
     IN_A_GRAPH = 3  # the streams and events of a CUDA graph are not recorded
-    WAITS_FOR_ALL = 4  # these three are the host's
+    WAITS_FOR_ALL = 4  # these three are blocking calls: for the device, a stream, or one task
     WAITS_FOR_A_STREAM = 5
     WAITS_FOR_ONE = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tasks(Events):
-    """Sorted by launch. A blocking call is launched as it begins; it starts and ends on return."""
+    """A rank's tasks, sorted by launch.
+
+    A blocking call is launched as it begins. It both starts and ends when it returns.
+    """
 
     launch: Array
     stream: Array
@@ -37,13 +40,13 @@ class Tasks(Events):
     part: Array  # index into NODE_PARTS
     phase: Array
     step: Array
-    kind: Array  # its row of `graph_kinds`, or NONE
+    kind: Array  # its row of the rank's table of kinds, or NONE
     communicates: Array
     call: Array  # its row among the rank's communication kernels, or NONE
 
     @classmethod
     def of(cls, start: Array, end: Array, launch: Array, **given: Array | int) -> "Tasks":
-        """The other columns can be given as one value for all, and are otherwise 0 or NONE."""
+        """Make tasks. Other columns can be given as one value for all, and default to 0 or NONE."""
         usual = {"sort": 0, "phase": 0, "step": 0, "kind": NONE, "call": NONE}
         columns = {
             name: np.broadcast_to(values, len(start)).astype(np.int32)
@@ -54,6 +57,7 @@ class Tasks(Events):
 
 
 def _kernels(rank: LabelledRank, rows: Array) -> tuple[Tasks, Rows]:
+    """Make tasks of those kernels, and the table of their kinds."""
     trace = rank.trace
     kernels = trace.kernels.take(rows)
     names = rank.names
@@ -87,7 +91,10 @@ def _kernels(rank: LabelledRank, rows: Array) -> tuple[Tasks, Rows]:
 
 
 def _launch_returns(rank: LabelledRank, tasks: Tasks) -> Array:
-    """A slow launch, as of a large graph, is the host's time. Its work begins by its return."""
+    """Return each task's launch time, moved to the return of the call if that was slow.
+
+    A slow launch, as of a large graph, is the host's time. Its work begins by its return.
+    """
     calls = rank.trace.cuda_calls
     calls = calls.take(~calls.blocks.astype(bool))
     if not len(calls):
@@ -117,10 +124,13 @@ def _in_stream_order(tasks: Tasks, launch: Array, first_ns: int) -> Tasks:
     return replace(tasks, start=start, end=end, launch=launch)
 
 
-def gpu_tasks(rank: LabelledRank, step_edges: Array) -> tuple[Tasks, Rows]:
-    """Those that end within the steps, after one for the beginning; and the table of kinds."""
+def gpu_tasks(rank: LabelledRank, step_bounds: Array) -> tuple[Tasks, Rows]:
+    """Make tasks of the GPU work that ends within the steps, and the table of their kinds.
+
+    The first task only marks the beginning.
+    """
     trace = rank.trace
-    low_ns, high_ns = step_edges[[0, -1]]
+    low_ns, high_ns = step_bounds[[0, -1]]
 
     def within(events: Events) -> Array:
         return np.flatnonzero((events.end > low_ns) & (events.end <= high_ns))
@@ -145,10 +155,10 @@ def gpu_tasks(rank: LabelledRank, step_edges: Array) -> tuple[Tasks, Rows]:
     tasks = Tasks.concat([kernels, of_copies, of_graphs])
     tasks = tasks.take(np.argsort(tasks.start, kind="stable"))
     tasks = _in_stream_order(tasks, _launch_returns(rank, tasks), low_ns)
-    step = (np.searchsorted(step_edges, tasks.end) - 1).astype(np.int32)
+    step = (np.searchsorted(step_bounds, tasks.end) - 1).astype(np.int32)
     tasks = replace(tasks, step=step).take(np.argsort(tasks.launch, kind="stable"))
 
-    moment = np.array([low_ns])
+    begin_time = np.array([low_ns])
     first_launch = np.array([tasks.launch.min(initial=low_ns)])
-    beginning = Tasks.of(moment, moment, first_launch, stream=BEGINNING, part=BEGIN)
+    beginning = Tasks.of(begin_time, begin_time, first_launch, stream=BEGINNING, part=BEGIN)
     return Tasks.concat([beginning, tasks]), kinds

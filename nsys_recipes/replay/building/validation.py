@@ -30,14 +30,15 @@ def _slices(calls: int, members: int) -> list[slice]:
 
 
 class JobReplay(NamedTuple):
-    """`predictor` is there if the record has no `reason`."""
+    """The outcome of replaying a job unchanged, with a `predictor` if it allows predictions."""
 
-    record: Replay
+    record: Replay  # for the summary; it has a `reason` exactly if there is no predictor
     path: dict[str, pd.DataFrame]  # the tables of the critical path, if it is known
     predictor: Predictor | None = None
 
 
 def _schedule(predictor: Predictor) -> Schedule | None:
+    """Describe the pipeline's schedule as far as it is recognised, or return None."""
     schedule = None
     with suppress(Unpredictable):
         pipeline = predictor.recorded_pipeline
@@ -55,7 +56,10 @@ def _most_of_the_unexplained(predictor: Predictor) -> str:
 def _judge(
     predictor: Predictor, record: Replay, measured_ns: float, shown: int | None
 ) -> JobReplay:
-    """A replay that is close still shows the critical path, however much of that is unexplained."""
+    """Hold the unchanged replay against the measured step, and decide what it is good for.
+
+    A replay that is close still shows the critical path, however much of that is unexplained.
+    """
     step_ns, unexplained_ns = predictor.unchanged.step_ns, predictor.unexplained_ns
     record = replace(record, step_ns=round(step_ns), unexplained_ns=round(unexplained_ns))
     error = abs(step_ns / measured_ns - 1)
@@ -77,7 +81,7 @@ def _judge(
 def replay_job(
     labelled: LabelledJob, replayed: Replayed | Unpredictable, by_rank: list[RankGraph]
 ) -> JobReplay:
-    """From the ranks' parts of the graph."""
+    """Join the ranks' parts of the graph, replay it unchanged, and judge the outcome."""
     job, roles = labelled.job, labelled.roles
     if isinstance(replayed, Unpredictable):
         return JobReplay(Replay(reason=str(replayed)), {})

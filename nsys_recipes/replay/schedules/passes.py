@@ -9,7 +9,7 @@ from ...common.arrays import Array, starts_run
 from ...common.vocabulary import ARITHMETIC_CLASSES, PHASES
 from ..changes import of_roles
 from ..engine import Durations, Times
-from ..graph import BLOCK, NO_SET, Graph, Unpredictable
+from ..graph import BLOCKING_CALL, NO_SET, Graph, Unpredictable
 
 FORWARD, BACKWARD = map(PHASES.index, ("forward", "backward"))
 
@@ -22,18 +22,19 @@ _FEWEST_PRODUCTS = 2
 
 
 def filling(stage: int, stages: int, micro_batches: int) -> int:
-    """How many forward passes a stage runs under 1F1B before it begins to alternate."""
+    """Count the forward passes that a stage runs under 1F1B before it begins to alternate."""
     return min(stages - 1 - stage, micro_batches)
 
 
 def _one_f_one_b(stage: int, stages: int, micro_batches: int) -> list[int]:
+    """List the phases of a stage's passes in one step under 1F1B."""
     ahead = filling(stage, stages, micro_batches)
     alternating = [FORWARD, BACKWARD] * (micro_batches - ahead)
     return [FORWARD] * ahead + alternating + [BACKWARD] * ahead
 
 
 def _grid(graph: Graph) -> Array:
-    """Stages x pipelines: rows of `ranks`. Each stage has its ranks in the same order."""
+    """Arrange the rows of `ranks` as stages x pipelines. Each stage has them in the same order."""
     stage = graph.ranks.stage
     sizes = np.bincount(stage.clip(0))
     if not of_roles(graph, ["pp"]).any():
@@ -44,9 +45,10 @@ def _grid(graph: Graph) -> Array:
 
 
 class Passes:
-    """A pass does arithmetic in one phase, between two of the pipeline's exchanges.
+    """The forward and backward passes of all ranks, in the steps that count.
 
-    Raises Unpredictable unless all ranks run them in the order of 1F1B in all steps that count.
+    A pass does arithmetic in one phase, between two of the pipeline's sends or receives. Raises
+    Unpredictable unless all ranks run them in the order of 1F1B in all those steps.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -55,7 +57,9 @@ class Passes:
         nodes, contents = graph.nodes, graph.contents
         self.is_exchange = of_roles(graph, ["pp"])
         self.counts = graph.steps.counts[nodes.step]
-        in_pass = np.isin(nodes.phase, (FORWARD, BACKWARD)) & (nodes.part < BLOCK) & self.counts
+        in_pass = (
+            np.isin(nodes.phase, (FORWARD, BACKWARD)) & (nodes.part < BLOCKING_CALL) & self.counts
+        )
         in_pass &= ~of_roles(graph, ["pp", "dp", "other"])
         rows = np.flatnonzero(in_pass)
         keys = (nodes.rank, nodes.step, nodes.phase, np.cumsum(self.is_exchange))
@@ -67,13 +71,14 @@ class Passes:
         is_pass = np.bincount(stretch, multiplies[rows])[stretch] > 0
         self.nodes = rows[is_pass]
         self._opens = np.flatnonzero(starts_run(stretch[is_pass]))
-        self.first = self.nodes[self._opens]  # by pass
+        self.first = self.nodes[self._opens]  # the first node of each pass
         self.micro_batches = self._recognise()
 
     def _recognise(self) -> int:
+        """Check that the passes are in the order of 1F1B, and return the micro-batches per step."""
         nodes, (stages, _) = self.graph.nodes, self.grid.shape
-        periods = self.grid.size * self.graph.steps.counts.sum()
-        micro_batches, rest = divmod(len(self.first), 2 * periods)
+        rank_steps = self.grid.size * self.graph.steps.counts.sum()
+        micro_batches, rest = divmod(len(self.first), 2 * rank_steps)
         phase = nodes.phase[self.first]
         if micro_batches and not rest:
             orders = [_one_f_one_b(stage, stages, micro_batches) for stage in range(stages)]
@@ -88,12 +93,12 @@ class Passes:
         )
 
     def by_stage(self, values: Array) -> Array:
-        """From a value for each pass to stages x pipelines x steps x passes."""
+        """Reshape a value for each pass into stages x pipelines x steps x passes."""
         by_rank = values.reshape(self.grid.size, -1, 2 * self.micro_batches)
         return np.asarray(by_rank[self.grid])
 
     def timed(self, case: Durations, times: Times) -> tuple[Array, Array]:
-        """The start and end of each, as `by_stage` has them.
+        """Return the start and the end of each pass in a replay, shaped as by `by_stage`.
 
         One starts when the pass before it and the exchanges since have ended, so it includes what
         the host needs to get going. A step's first pass may follow anything, and starts once it is
@@ -106,29 +111,32 @@ class Passes:
         is_followed = following < len(self.first)
         np.maximum.at(ready, following[is_followed], times.end[exchanges[is_followed]])
         opening = self.first[:: 2 * self.micro_batches]
-        launched = times.moments[opening]
+        launched = times.at_vertex[opening]
         ready[:: 2 * self.micro_batches] = np.maximum(launched, times.end[opening - 1])
         first_kernel = times.end[self.first] - case.work_ns[self.first]
         return self.by_stage(np.minimum(ready, first_kernel)), self.by_stage(end)
 
 
 class Layers(NamedTuple):
-    """Each array has a value for each stage."""
+    """The model's layers on the pipeline's stages. Each array has a value for each stage."""
 
-    number: Array
-    forward_share: Array  # of a pass, for one layer. The rest cannot move, such as the head
+    number: Array  # how many layers it has
+    forward_share: Array  # one layer's share of a pass. The rest, such as the head, cannot move
     backward_share: Array
 
 
 class _Kernels(NamedTuple):
-    """Stages x kinds of kernel, for one pass."""
+    """The launches and the time of kernels in one pass, each as stages x kinds of kernel."""
 
     launches: pd.DataFrame
     ns: pd.DataFrame
 
     @classmethod
     def of(cls, passes: Passes, ranks: Array, phase: int) -> "_Kernels":
-        """Matrix products count as one kind, as their names depend on the GPU."""
+        """Average those ranks' passes of one phase.
+
+        Matrix products count as one kind, named "", as their names depend on the GPU.
+        """
         graph = passes.graph
         nodes, contents, kinds = graph.nodes, graph.contents, graph.kinds
         is_chosen = np.zeros(len(nodes.rank), bool)
@@ -150,7 +158,11 @@ class _Kernels(NamedTuple):
 
 
 def _count_layers(forward: _Kernels) -> Array:
-    """By the rarest kernel that goes with the matrix products. Only the head may add to those."""
+    """Count each stage's layers, as the launches of a kernel that runs once in a layer.
+
+    That is the rarest kernel whose launches are in proportion to the matrix products on all stages.
+    Only the last stage may have more products, for the head.
+    """
     products = forward.launches.get("", pd.Series(0, forward.launches.index)).to_numpy()
     is_notable = (forward.ns.div(forward.ns.sum(axis=1), axis=0) >= _LEAST_SHARE_OF_A_LAYER).all()
     for count in sorted(forward.launches.loc[:, is_notable].to_numpy().T, key=sum):
@@ -165,8 +177,9 @@ def _count_layers(forward: _Kernels) -> Array:
 
 
 def _share_of_a_layer(kernels: _Kernels, layers: Array, pass_ns: Array) -> Array:
-    """It is measured on the stage with most layers, other than the last, whose head would mislead.
+    """Estimate for each stage the share of a pass that one layer takes.
 
+    It is measured on the stage with most layers, other than the last, whose head would mislead.
     Kernels that only layers run then show how much slower or faster each other stage is.
     """
     count, ns = kernels.launches.to_numpy(), kernels.ns.to_numpy()
@@ -181,7 +194,10 @@ def _share_of_a_layer(kernels: _Kernels, layers: Array, pass_ns: Array) -> Array
 
 
 def find_layers(passes: Passes, forward_ns: Array, backward_ns: Array) -> Layers:
-    """The times are stages x pipelines. Each stage is judged by its median rank."""
+    """Count each stage's layers, and find their share of its passes.
+
+    The times are stages x pipelines. Each stage is judged by its median rank.
+    """
     stages = np.arange(len(forward_ns))
     by_time = np.argsort(forward_ns + backward_ns, axis=1, kind="stable")
     pipeline = by_time[:, (by_time.shape[1] - 1) // 2]

@@ -13,28 +13,28 @@ from ...common.arrays import Array
 from ...common.decisions import above
 from ..changes import of_roles
 from ..engine import Durations, Times
-from ..graph import BLOCK, Unpredictable
+from ..graph import BLOCKING_CALL, Unpredictable
 from .one_f_one_b import Model, Modelled, PassTimes
 from .passes import BACKWARD, FORWARD, Layers, Passes, find_layers
 
 # The model must give the recorded pipeline's length to within this.
 _MOST_MODEL_ERROR = 0.1
 
-# A layer is only moved for this part of a step.
+# A layer is only moved if that gains this part of a step.
 _LEAST_GAIN_OF_A_MOVE = 0.005
 
 
 def _update_ns(passes: Passes, case: Durations) -> Array:
-    """Stages x pipelines: the work after the last pass, which is the gradients' and optimizer's."""
+    """Sum the work after the last pass (gradients, optimizer) per step, as stages x pipelines."""
     nodes = passes.graph.nodes
-    rows = passes.counts & ~np.isin(nodes.phase, (FORWARD, BACKWARD)) & (nodes.part < BLOCK)
+    rows = passes.counts & ~np.isin(nodes.phase, (FORWARD, BACKWARD)) & (nodes.part < BLOCKING_CALL)
     rows &= ~passes.is_exchange
     by_rank = np.bincount(nodes.rank, case.work_ns * rows) / passes.graph.steps.counts.sum()
     return np.asarray(by_rank[passes.grid])
 
 
 def _pass_times(passes: Passes, ns: Array) -> PassTimes:
-    """`ns` has a value for each pass, by stage."""
+    """Average the passes' durations `ns`, which are shaped as by `Passes.by_stage`."""
     nodes = passes.graph.nodes
     first, last = ns[..., 0].mean(axis=2), ns[..., -1].mean(axis=2)
     if passes.micro_batches > 1:
@@ -47,7 +47,7 @@ def _pass_times(passes: Passes, ns: Array) -> PassTimes:
 
 
 class Pipeline:
-    """The model, fitted to one replay. Raises Unpredictable if it does not fit."""
+    """The model of 1F1B, fitted to one replay. Raises Unpredictable if it does not fit."""
 
     def __init__(self, passes: Passes, case: Durations, times: Times) -> None:
         self._passes = passes
@@ -73,7 +73,10 @@ class Pipeline:
         return self._models[key].run(times, self._transfer_ns)
 
     def _misfit(self, sends_block: bool, start: Array, end: Array) -> float:
-        """The model's error on the part that grows with the micro-batches, or else on the whole."""
+        """Return the model's relative error against the replay.
+
+        It is taken on the part that grows with the micro-batches; with only one, on the whole.
+        """
         modelled = self._run(self.micro_batches, sends_block, self._times)
         if self.micro_batches == 1:
             modelled_ns, replayed_ns = modelled.ends[0], end[0, :, :, -1] - start[0, :, :, 0]
@@ -84,16 +87,20 @@ class Pipeline:
 
     @property
     def micro_batches(self) -> int:
-        """As recorded."""
+        """The number of micro-batches in a recorded step."""
         return self._passes.micro_batches
 
     @cached_property
     def layers(self) -> Layers:
-        """Raises Unpredictable if they cannot be counted."""
+        """The recorded layers of each stage. Raises Unpredictable if they cannot be counted."""
         return find_layers(self._passes, self._times.forward, self._times.backward)
 
     def _update_of_a_layer_ns(self) -> float:
-        """By how stages with more layers take longer. If all have as many, the whole of it."""
+        """Estimate what one layer adds to the work after the last pass.
+
+        That shows in how much longer the stages with more layers take. If all have as many, the
+        whole of that work is put down to the layers.
+        """
         count, update_ns = self.layers.number, self._update_ns.mean(axis=1)
         most_ns = (update_ns / count).min()
         slope = np.polyfit(count, update_ns, 1)[0] if np.ptp(count) else most_ns
@@ -114,7 +121,7 @@ class Pipeline:
         return float((ends + update_ns).max())
 
     def step_ns(self, micro_batches: int | None = None, layers: Array | None = None) -> float:
-        """With so many micro-batches of the same size, and so many layers on each stage."""
+        """Predict the step with so many micro-batches of the same size, and layers per stage."""
         changed_ns = self._modelled_ns(micro_batches or self.micro_batches, layers)
         return self._step_ns + changed_ns - self._recorded_ns
 
@@ -123,19 +130,22 @@ class Pipeline:
         return self._modelled_ns(self.micro_batches, None)
 
     def _load_ns(self, layers: Array) -> Array:
-        """What one micro-batch takes on each stage."""
+        """Return what one micro-batch takes on each stage, given those layers."""
         times = self._with_layers(layers)
         return np.asarray((times.forward + times.backward).max(axis=1))
 
     def checked_layers(self, wanted: Sequence[int]) -> Array:
-        """Raises Unpredictable unless they are the recorded layers, on as many stages."""
+        """Return the wanted layers per stage as an array.
+
+        Raises Unpredictable unless there are as many layers and stages as were recorded.
+        """
         recorded = self.layers.number
         if len(wanted) != len(recorded) or sum(wanted) != recorded.sum():
             raise Unpredictable(f"the job has {recorded.sum()} layers on {len(recorded)} stages")
         return np.array(wanted)
 
     def even_layers(self) -> Array:
-        """What does not divide goes to the stages that have least to do."""
+        """Spread the layers evenly. The remainder goes to the stages that have least to do."""
         count = self.layers.number
         each, rest = divmod(count.sum(), len(count))
         layers = np.full(len(count), each)
@@ -143,9 +153,11 @@ class Pipeline:
         return layers
 
     def best_layers(self) -> Array:
-        """Move layers from the busiest stage to the idlest, and keep the best of what is passed.
+        """Search for the layers per stage that give the shortest step.
 
-        An even split is not always best: with few micro-batches, the first stage has time to spare.
+        One layer at a time moves from the busiest stage to the idlest, and the best split on the
+        way is kept. An even split is not always best: with few micro-batches, the first stage has
+        time to spare.
         """
         best = layers = self.layers.number
         best_ns = self._step_ns
