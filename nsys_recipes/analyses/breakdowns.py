@@ -17,7 +17,7 @@ def _ratio(part: pd.Series, whole: pd.Series) -> pd.Series:
 
 
 def _operators(rows: pd.DataFrame) -> pd.DataFrame:
-    """A rate is over the time of only those calls that it could be worked out for."""
+    """Make the table `operators`. A rate is over the time of only the calls that have one."""
     keys = ["operator", "shapes", "dtype"]
     by_key = _longest_first(rows).groupby(keys, sort=False)
     total = by_key.sum(numeric_only=True)
@@ -37,7 +37,10 @@ def _operators(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _ranges(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """Without any range, the one row for what lies in none would say nothing."""
+    """Make the table `ranges`, in which each range includes those below it.
+
+    Without any range it is empty, as the one row for what lies in none would say nothing.
+    """
     rows = pd.concat([parts["work_by_range"], parts["empty_by_range"]]).drop(columns="rank")
     own = rows.groupby("path").sum().round().astype(np.int64)
     if not own["count"].any():
@@ -64,7 +67,7 @@ def _with_null_integers(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame
 
 
 def breakdowns(parts: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
-    """Those that the capture supports. `parts` are the workers' rows, stacked."""
+    """Make the tables that the capture supports. `parts` are the workers' rows, stacked."""
     made = {"ranges": _ranges(parts)}
     if "classes" in parts:
         made["classes"] = parts["classes"].groupby(["rank", "phase", "class"], as_index=False).sum()

@@ -1,4 +1,4 @@
-"""What counts of a rank's events: the part in its window, and the part in its steady steps."""
+"""Clip a rank's events to what counts: its window, and its analysed steps."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from ..trace.model import NEVER, Trace
 
 
 class Clipped(NamedTuple):
-    """A value for each event."""
+    """Each event's time within a rank's window, and within its analysed steps."""
 
     counts: Array  # whether it touches the window. One of no length counts where it starts
     window_ns: Array
@@ -20,7 +20,7 @@ class Clipped(NamedTuple):
 
     @classmethod
     def of(cls, events: Spans, window: RankWindow) -> "Clipped":
-        """Without steps, the window stands in for them."""
+        """Clip the events. Without steps, the window stands in for them."""
         low_ns, high_ns = window.extent
         window_ns = (events.end.clip(None, high_ns) - events.start.clip(low_ns)).clip(0)
         starts_inside = (events.start >= low_ns) & (events.start <= high_ns)
@@ -29,7 +29,7 @@ class Clipped(NamedTuple):
 
 
 class HostClock:
-    """The host runs ahead of its GPU. This gives the host's moment for a moment on the GPU."""
+    """A map from a time on the GPU to the time at which the host, which runs ahead, was there."""
 
     def __init__(self, trace: Trace) -> None:
         self._work = [work for work in trace.gpu_work if len(work)]
@@ -39,19 +39,23 @@ class HostClock:
             for work in self._work
         )
 
-    def at(self, moments: Array) -> Array:
-        """When the host had launched all that starts before each. At first, its first launch."""
-        host = np.full(len(moments), self._first_ns)
+    def at(self, times: Array) -> Array:
+        """Find when the host had launched all the work that starts before each time.
+
+        Before any work has started, that is the host's first launch.
+        """
+        host = np.full(len(times), self._first_ns)
         for work, latest in zip(self._work, self._latest):
-            started = np.searchsorted(work.start, moments)
+            started = np.searchsorted(work.start, times)
             host = np.maximum(host, np.where(started > 0, latest[started - 1], NEVER))
         return host
 
 
 def at_most(rows: Rows, count: int, weight: Array, pooled: dict[str, str]) -> Rows:
-    """Beyond the heaviest `count` rows, some columns get the texts of `pooled`, and rows merge.
+    """Shorten a table by merging all but its `count` heaviest rows.
 
-    Columns of text are keys, and the others are sums. So totals stay as they are.
+    In the other rows, the columns that `pooled` names get its texts, and rows that are then alike
+    merge. Columns of text are keys, and the others are sums. So totals stay as they are.
     """
     if len(weight) <= count:
         return rows

@@ -12,43 +12,46 @@ from .quality.coverage import recorded_apart
 
 
 class RunFacts(NamedTuple):
-    """A *period* is a steady step, or without steps the window."""
+    """The figures about a run, and the layout of its ranks, that findings are worded with."""
 
-    step_ns: float  # the mean period
-    room_ns: float  # the longest mean period, less the compute of the busiest rank
-    per: str  # "per step", or what says that there are none
-    hosts: dict[int, str | None]  # by rank
+    step_ns: float  # the mean analysed step: a steady step, or without steps the window
+    room_ns: float  # the most that a step can shrink: the slowest rank's, less the most compute
+    per: str  # "per step", or "in the window" if there are no steps
+    hosts: dict[int, str | None]  # by rank: the hostname of its node
     stages: dict[int, int]  # by rank, where known
     batches: dict[int, int]  # by rank; equal for those that work on the same sequences
     apart: frozenset[int]  # the ranks that recorded other steps than the rest
 
     @classmethod
-    def of(cls, decided: LabelledJob, tables: RunTables) -> "RunFacts":
-        """Gather them."""
-        job, roles = decided.job, decided.roles
-        periods = tables.analysed_steps
-        by_rank = periods.groupby("rank")[["window_ns", "compute_ns", "overlap_ns"]].mean()
+    def of(cls, labelled: LabelledJob, tables: RunTables) -> "RunFacts":
+        """Gather the facts from a labelled job and its tables."""
+        job, roles = labelled.job, labelled.roles
+        steps = tables.analysed_steps
+        by_rank = steps.groupby("rank")[["window_ns", "compute_ns", "overlap_ns"]].mean()
         busiest_ns = (by_rank["compute_ns"] + by_rank["overlap_ns"]).max()
         return cls(
-            step_ns=float(periods["window_ns"].mean()),
+            step_ns=float(steps["window_ns"].mean()),
             room_ns=float(by_rank["window_ns"].max() - busiest_ns),
             per="in the window" if tables.steps.empty else "per step",
             hosts={rank.number: rank.recording.origin.host for rank in job.ranks},
             stages=roles.stages,
             batches=same_batch(job, roles),
-            apart=recorded_apart(decided),
+            apart=recorded_apart(labelled),
         )
 
     @property
     def has_several_nodes(self) -> bool:
-        """Only then does it say anything that ranks share one."""
+        """Whether the job spans several nodes. Only then is it telling that ranks share one."""
         return len(set(self.hosts.values())) > 1
 
     def on_any_path(self, by_rank: pd.Series) -> float:
-        """The most of some time that a step's length can hold. A step passes through all stages."""
+        """Bound how much of a time, given by rank, can be on a step's critical path.
+
+        A step passes through all stages, so this is the sum of each stage's largest value.
+        """
         stages = [self.stages.get(rank, -1) for rank in by_rank.index]
         return float(by_rank.groupby(stages).max().sum())
 
     def amount(self, ns: float) -> str:
-        """Such as "2.00 ms per step (19%)"."""
+        """Format a time with its share of a step, such as "2.00 ms per step (19%)"."""
         return f"{ms(ns)} {self.per} ({ns / self.step_ns:.0%})"

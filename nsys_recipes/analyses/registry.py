@@ -23,13 +23,16 @@ _MOST_THREADS = 4
 
 
 def rank_analysis(analysis: RankAnalysis) -> RankAnalysis:
-    """A decorator. The rows go to the coordinator, so there must not be one for each kernel."""
+    """Register a function as an analysis of one rank. This is a decorator.
+
+    Its rows are sent to the coordinator, so there must not be one for each kernel.
+    """
     _ANALYSES.append(analysis)
     return analysis
 
 
 def rank_analyses() -> list[RankAnalysis]:
-    """All of them. Importing this package's modules is what registers them."""
+    """List all analyses of one rank. Importing this package's modules is what registers them."""
     import_all(__name__.rpartition(".")[0])
     return _ANALYSES
 
@@ -37,7 +40,10 @@ def rank_analyses() -> list[RankAnalysis]:
 def measure_rank(
     rank: "LabelledRank", settings: Settings, threads: int = 1
 ) -> dict[str, list[Rows]]:
-    """The rows of each table. An analysis frees its large arrays before the next begins."""
+    """Run all analyses on one rank, and return the rows for each table.
+
+    An analysis frees its large arrays before the next begins.
+    """
     is_large = len(rank.trace.kernels) >= _KERNELS_WORTH_THREADS
     threads = min(threads, _MOST_THREADS) if is_large else 1
     tables: dict[str, list[Rows]] = {}

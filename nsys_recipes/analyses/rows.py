@@ -11,7 +11,7 @@ _SUMS = [column.name for column in SUMS]
 
 
 def stack(ranks: list[int], by_rank: list[dict[str, list[Rows]]]) -> dict[str, pd.DataFrame]:
-    """Each table with the rows of all ranks, and a column `rank`. `by_rank` is emptied."""
+    """Join all ranks' rows into tables, each with a column `rank`. `by_rank` is emptied."""
     tables = {}
     for name in dict.fromkeys(name for own in by_rank for name in own):
         parts = [(rank, part) for rank, own in zip(ranks, by_rank) for part in own.pop(name, [])]
@@ -24,7 +24,7 @@ def stack(ranks: list[int], by_rank: list[dict[str, list[Rows]]]) -> dict[str, p
 
 
 def with_nulls(figures: pd.DataFrame, without_launches: list[int]) -> pd.DataFrame:
-    """Replace the numbers that only mean "not measured"."""
+    """Put nulls in place of the numbers that only mean "not measured"."""
     columns = {name: values.to_numpy() for name, values in figures.items()}
     is_unknown = {"starved_ns": np.isin(columns["rank"], without_launches)}
     is_unknown |= {name: columns[name] < 0 for name in ("host_ns", "tokens") if name in columns}
@@ -39,7 +39,7 @@ def with_nulls(figures: pd.DataFrame, without_launches: list[int]) -> pd.DataFra
 
 
 def added_up(sums: pd.DataFrame | None, keys: list[str]) -> pd.DataFrame:
-    """With one row for each value of the keys. None stands for no rows at all."""
+    """Sum the columns of SUMS for each value of the keys. None stands for no rows at all."""
     if sums is None:
         sums = pd.DataFrame(columns=[*keys, *_SUMS], dtype=np.int64)
     return sums.groupby(keys)[_SUMS].sum()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # sub-ranges are measured without importing all that labels a
 
 
 class _Budget(NamedTuple):
-    """Rows for all ranks together, which keeps the page small however many there are."""
+    """A limit on the rows of all ranks together, which keeps the page small for any job size."""
 
     total: int
     least_per_rank: int  # below which a figure shows nothing
@@ -32,15 +32,15 @@ _NAMED_ROWS = _Budget(total=200_000, least_per_rank=300, most_per_rank=10_000)
 
 
 class Settings(NamedTuple):
-    """The same for all ranks of a run. Times are on the timeline."""
+    """The settings that are the same for all ranks of a run. Times are on the timeline."""
 
     slice_edges: Array  # for the table over_time
-    typical: Extent  # for the table timeline
+    typical: Extent  # the typical step, for the table timeline
     most_segments: int  # in the table timeline
     overview_samples: int  # in each row of the page's overview
     most_samples: int  # in the table memory
     most_named_rows: int  # in each of the tables of ranges, operators and idle time
-    peak_tflops: float | None  # from the flag
+    peak_tflops: float | None  # from --peak-tflops
     recipe: str | None  # whose bundle is made; None for the library without `output`
     parts: Path  # where each rank leaves its part of that recipe's large table
 

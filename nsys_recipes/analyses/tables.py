@@ -18,19 +18,19 @@ _ONLY_DRAWN = ("timeline", "over_time", OVERVIEW)
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Measured(RunTables):
-    """All that the verdicts rest on."""
+    """A run's tables, with the further measurements that its findings rest on."""
 
     tables: Mapping[str, pd.DataFrame]
     work: pd.DataFrame  # by rank and kernel name: see stragglers/work.py
     work_by_class: pd.DataFrame  # by rank and class of kernel, likewise
-    jitter: float  # of single kernels, relative to their length
+    jitter: float  # the random variation of single kernels, relative to their length
     operator_sums: pd.DataFrame | None  # by rank: see compute/operators.py
     formats: pd.DataFrame  # by rank and number format: see compute/operators.py
     blame_ns: dict[int, float]  # by rank: see stragglers/blame.py
     transfers: list[Transfers]
 
     def without_drawings(self) -> "Measured":
-        """Those tables are the largest, and no verdict reads them."""
+        """Drop the tables that are only drawn. They are the largest, and no finding reads them."""
         kept = {name: table for name, table in self.tables.items() if name not in _ONLY_DRAWN}
         return replace(self, tables=kept)
 
@@ -63,7 +63,10 @@ def _identities(labelled: LabelledJob) -> pd.DataFrame:
 
 
 def _kernels(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """A kernel whose operators give it several classes is listed with the one of most time."""
+    """Make the table `kernels`, with a row for each name.
+
+    A kernel whose operators give it several classes is listed with the one of most time.
+    """
     names = ["name", "short_name"]
     work = parts["work"].drop(columns=["rank", "compute_count", "compute_ns"])
     kernels = added_up(parts.get("names"), names).join(work.groupby(names).sum())

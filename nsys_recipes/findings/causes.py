@@ -19,17 +19,17 @@ class Causes(NamedTuple):
     """What is wrong with a run, as opposed to where its time goes."""
 
     findings: list[Finding]
-    stragglers: tuple[Straggler, ...] | None  # None if that is unknown
+    stragglers: tuple[Straggler, ...] | None  # None if it is unknown whether there are any
     stalls: tuple[Stall, ...]
     stuck: frozenset[int]  # the ranks in a hang
     slow_routes: list[Route]
-    hang_ns: int | None  # when it begins
+    hang_ns: int | None  # when the hang begins, if there is one
 
 
 def _compare(
     labelled: LabelledJob, measured: Measured, sets: list[list[int]], facts: RunFacts, work: Work
 ) -> Compared:
-    """Ranks that recorded different steps are no peers."""
+    """Compare the ranks within each set of peers. Those that recorded other steps are no peers."""
     sides = [
         [rank for rank in ranks if (rank in facts.apart) == is_apart]
         for ranks in sets
@@ -49,7 +49,10 @@ def _compare(
 def _known_stragglers(
     compared: Compared, peer_sets: list[list[int]], measured: Measured
 ) -> tuple[Straggler, ...] | None:
-    """To say that there is none, all peers must have been compared, and some waiting traced."""
+    """Return the stragglers, () if there is none, or None if that is unknown.
+
+    To say that there is none, all peers must have been compared, and some waiting traced.
+    """
     if compared.stragglers:
         return compared.stragglers
     all_were_compared = bool(peer_sets) and all(map(compared.ranks.issuperset, peer_sets))
@@ -60,14 +63,14 @@ def _known_stragglers(
 def _of_stages(
     labelled: LabelledJob, measured: Measured, compared: Compared, facts: RunFacts, work: Work
 ) -> Finding | None:
-    """A slow one. Ranks that are named already, or in doubt, do not count."""
+    """Look for a slow pipeline stage. Ranks that are named already, or in doubt, do not count."""
     windows = labelled.timeline.windows
     left_out = {each.rank for each in compared.stragglers if each.cause == "gpu"}
     left_out |= {rank for rank, window in windows.items() if window.is_doubtful}
     left_out |= facts.apart
-    periods = measured.analysed_steps[~measured.analysed_steps["rank"].isin(left_out)]
+    steps = measured.analysed_steps[~measured.analysed_steps["rank"].isin(left_out)]
     # Without steps, stages are cut at different points of the schedule.
-    return None if measured.steps.empty else slow_stage(periods, facts, work)
+    return None if measured.steps.empty else slow_stage(steps, facts, work)
 
 
 def find_causes(
@@ -77,7 +80,10 @@ def find_causes(
     facts: RunFacts,
     all_are_recorded: bool,
 ) -> Causes:
-    """Between reports of different jobs, only each one's stalls can be told."""
+    """Find what is wrong with a run. For reports of different jobs, ranks are not compared.
+
+    Only a hang and each one's stalls are then looked for.
+    """
     hang = find_hang(labelled)
     stalls = tuple(
         stall

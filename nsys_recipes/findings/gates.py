@@ -18,7 +18,7 @@ def _failures(run: Summary | RunEntry, conditions: tuple[Condition, ...]) -> Ite
 
 
 def failed_conditions(outcome: Outcome, conditions: tuple[Condition, ...]) -> list[str]:
-    """A sentence for each failure. In a comparison, all runs but the baseline are tested.
+    """Return a sentence for each failure. In a comparison, all runs but the baseline are tested.
 
     A metric that is unknown fails its gate: nothing shows that it would pass.
     """

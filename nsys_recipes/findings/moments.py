@@ -1,4 +1,4 @@
-"""For each finding, a rank and a stretch of time in which it can be seen."""
+"""Give each finding a `Moment`: a rank and a stretch of time in which it can be seen."""
 
 from dataclasses import replace
 
@@ -29,7 +29,7 @@ _AGAINST_PEERS = ("straggler", "imbalance")
 
 
 class _Moments:
-    """Of one run's findings."""
+    """A chooser of the `Moment` for each of one run's findings."""
 
     def __init__(self, tables: RunTables, causes: Causes, timeline: Timeline) -> None:
         self._tables = tables
@@ -37,13 +37,14 @@ class _Moments:
         self._timeline = timeline
         self._slow_hosts = {each.rank for each in causes.stragglers or () if each.cause == "host"}
 
-    def _of_period(self, period: pd.Series, role: str | None = None) -> Moment:
-        step = None if self._tables.steps.empty else int(period["step"])
-        start_ns, end_ns = int(period["start_ns"]), int(period["end_ns"])
-        return Moment(int(period["rank"]), step, start_ns, end_ns, role)
+    def _of_row(self, row: pd.Series, role: str | None = None) -> Moment:
+        """Make a `Moment` of a row of the steps, or of the windows."""
+        step = None if self._tables.steps.empty else int(row["step"])
+        start_ns, end_ns = int(row["start_ns"]), int(row["end_ns"])
+        return Moment(int(row["rank"]), step, start_ns, end_ns, role)
 
     def _of_hang(self, finding: Finding, since_ns: int) -> Moment:
-        """From a usual step before it, which shows where the absent rank stopped."""
+        """Show a hang, beginning one usual step before it to show where the absent rank stopped."""
         low_ns, high_ns = self._timeline.extent
         kinds = self._timeline.step_kinds
         start_ns = max(since_ns - kinds[0].median_ns, low_ns) if kinds else low_ns
@@ -58,7 +59,7 @@ class _Moments:
         return Moment(rank, stall.step, stall.start_ns, stall.end_ns, None)
 
     def _of_memory(self, finding: Finding) -> Moment:
-        """The step for which the fullest rank reaches its peak, or failing that its window.
+        """Show the step for which the fullest rank reaches its peak, or else its window.
 
         The host allocates, and it can be steps ahead. So the kernel that it launches next counts.
         """
@@ -68,9 +69,9 @@ class _Moments:
         if pd.notna(kernel_ns := peak["kernel_ns"]):
             around = steps[(steps["start_ns"] <= kernel_ns) & (kernel_ns < steps["end_ns"])]
             if len(around):
-                return self._of_period(around.iloc[0])
+                return self._of_row(around.iloc[0])
         windows = self._tables.windows
-        return replace(self._of_period(windows[windows["rank"] == peak["rank"]].iloc[0]), step=None)
+        return replace(self._of_row(windows[windows["rank"] == peak["rank"]].iloc[0]), step=None)
 
     def _role(self, finding: Finding) -> str | None:
         if finding.kind == "slow-link":
@@ -78,31 +79,34 @@ class _Moments:
         return finding.kind if finding.kind in ROLES else None
 
     def _amounts(self, finding: Finding) -> pd.Series:
-        """For each period of the ranks in question, how much it has of what the finding says."""
-        periods = self._tables.analysed_steps
+        """Measure what the finding is about in each analysed step of the ranks in question."""
+        steps = self._tables.analysed_steps
         columns = _COLUMNS.get(finding.kind, _COMPUTE)
         if finding.kind == "slow-link":
             columns = [f"{self._role(finding)}_transfer_ns"]
         elif finding.kind == "straggler" and self._slow_hosts.intersection(finding.ranks):
             columns = _COLUMNS["empty"]
-        amounts = as_floats(periods[columns]).sum(axis=1)
+        amounts = as_floats(steps[columns]).sum(axis=1)
         if finding.kind in _AGAINST_PEERS:
             stages = self._tables.ranks.set_index("rank")["stage"].fillna(NONE)
-            peers = [periods["rank"].map(stages), periods["step"]]
+            peers = [steps["rank"].map(stages), steps["step"]]
             amounts = (amounts - amounts.groupby(peers).transform("median")).clip(lower=0)
-        is_named = periods["rank"].isin(finding.ranks)
+        is_named = steps["rank"].isin(finding.ranks)
         return amounts[is_named] if is_named.any() else amounts
 
     def _of_steady_steps(self, finding: Finding) -> Moment:
-        """The rank that has most of it, in the typical step if that shows it, else in its worst."""
-        periods = self._tables.analysed_steps
+        """Show the rank that has most of what the finding is about.
+
+        The step is the typical one if that shows enough of it, and otherwise the rank's worst.
+        """
+        steps = self._tables.analysed_steps
         amounts = self._amounts(finding)
-        ranks = periods["rank"][amounts.index]
+        ranks = steps["rank"][amounts.index]
         own = amounts[ranks == amounts.groupby(ranks).mean().idxmax()]
-        typical = own[periods["step"][own.index] == self._timeline.typical_step]
+        typical = own[steps["step"][own.index] == self._timeline.typical_step]
         shows_it = (typical > _TYPICAL_ENOUGH * own.mean()).any()
         row = typical.index[0] if shows_it else own.idxmax()
-        return self._of_period(periods.loc[row], self._role(finding))
+        return self._of_row(steps.loc[row], self._role(finding))
 
     def of(self, finding: Finding) -> Moment:
         if finding.kind == "hang" and self._causes.hang_ns is not None:
@@ -117,6 +121,6 @@ class _Moments:
 def with_moments(
     findings: tuple[Finding, ...], tables: RunTables, causes: Causes, timeline: Timeline
 ) -> tuple[Finding, ...]:
-    """The same findings, each with its moment."""
+    """Return the findings, each with its `moment` set."""
     moments = _Moments(tables, causes, timeline)
     return tuple(replace(finding, moment=moments.of(finding)) for finding in findings)

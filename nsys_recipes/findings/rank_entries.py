@@ -29,14 +29,14 @@ def _rank_entries(figures: pd.DataFrame) -> tuple[RankEntry, ...]:
 
 
 def window_entries(run: RunTables) -> tuple[RankEntry, ...]:
-    """Make the key `ranks`: each rank over its window, with its memory."""
+    """Make the summary's key `ranks`: each rank over its window, with its memory."""
     rows = run.memory_peaks[["rank", *(field.name for field in fields(Memory))]].to_numpy(object)
     memory = {rank: Memory(*values) for rank, *values in rows}
     return tuple(replace(each, memory=memory.get(each.rank)) for each in _rank_entries(run.ranks))
 
 
 def subrange_entries(run: RunTables, given: Sequence[tuple[int, int]]) -> tuple[Subrange, ...]:
-    """Make the key `subranges` from the table of that name."""
+    """Make the summary's key `subranges` from the table of that name."""
     identity_columns = run.ranks.columns.difference(run.subranges.columns)
     rows = run.subranges.merge(run.ranks[["rank", *identity_columns]], on="rank")
     entries, rows_of = _rank_entries(rows), groups(rows["subrange"].to_numpy())

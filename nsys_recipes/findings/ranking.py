@@ -19,16 +19,16 @@ from .remedies import Remedies
 # What fits on the first screen.
 _MOST_FINDINGS = 5
 
-# A cause leads the list if mending it gains this part of a step.
+# A cause leads the list if fixing it gains this part of a step.
 _NOTABLE_GAIN = 0.02
 
-# Of a finding's cost.
+# A gain of at most this part of a finding's cost may be held back by slow hosts.
 _LITTLE_GAIN = 0.2
 
 # Inherited waiting is mentioned from this part of a finding's cost on.
 _WORTH_A_MENTION = 0.05
 
-# Those that make other ranks wait.
+# The kinds of finding that make other ranks wait. Waiting that they explain is *inherited*.
 _FAULTS = {
     "straggler": "the straggler",
     "slow-stage": "the slow stage",
@@ -42,11 +42,12 @@ _WHOLE_OVER_HALF = 2
 
 
 def _weight_ns(finding: Finding) -> int:
-    """The gain; or where that is unknown, the cost."""
+    """Return what a finding is ranked by: its gain, or where that is unknown, its cost."""
     return (finding.cost_ns or 0) if finding.gain_ns is None else finding.gain_ns
 
 
 def _with_true_ceiling(finding: Finding) -> Finding:
+    """Raise a finding's ceiling to what its gain implies. Without a gain, drop its scenario."""
     if finding.gain_ns is None:
         return replace(finding, scenario=None)
     bound_ns = finding.gain_ns * (_WHOLE_OVER_HALF if finding.kind == "compute" else 1)
@@ -56,7 +57,7 @@ def _with_true_ceiling(finding: Finding) -> Finding:
 def with_true_ceilings(
     stragglers: tuple[Straggler, ...], findings: tuple[Finding, ...]
 ) -> tuple[Straggler, ...]:
-    """None is below what the replay gains without that rank."""
+    """Raise each straggler's ceiling to at least what the replay gains by fixing that rank."""
     gains_ns = {each.ranks: each.gain_ns or 0 for each in findings if each.kind == "straggler"}
     return tuple(
         replace(each, ceiling_ns=max(each.ceiling_ns, gains_ns.get((each.rank,), 0)))
@@ -65,12 +66,12 @@ def with_true_ceilings(
 
 
 class Ranking:
-    """Of one run's findings. Without a predictor, they have no gains."""
+    """The ranking of one run's findings. Without a predictor, they have no gains."""
 
     def __init__(
         self, tables: RunTables, facts: RunFacts, causes: Causes, predictor: Predictor | None
     ) -> None:
-        self._periods = tables.analysed_steps
+        self._steps = tables.analysed_steps
         self._facts = facts
         self._gains = Gains(predictor, causes) if predictor else None
         self._remedies = Remedies(tables, facts, causes, predictor)
@@ -79,7 +80,7 @@ class Ranking:
         self._faults = [words for kind, words in _FAULTS.items() if kind in kinds]
 
     def inherited(self, role: str) -> pd.Series | None:
-        """By stage, the part of that role's waiting that faults explain, if that is known."""
+        """Return by stage the part of that role's waiting that faults explain, if it is known."""
         if self._gains and not self._faults:
             return pd.Series(0.0, sorted({NO_SET, *self._facts.stages.values()}))
         shares = self._gains.inherited if self._gains else None
@@ -88,8 +89,8 @@ class Ranking:
     def _with_inherited(self, finding: Finding) -> Finding:
         if finding.kind not in ROLES or (shares := self.inherited(finding.kind)) is None:
             return finding
-        stage = self._periods["rank"].map(self._facts.stages).fillna(NO_SET)
-        wait_ns = self._periods[f"{finding.kind}_exposed_wait_ns"].astype(float).fillna(0)
+        stage = self._steps["rank"].map(self._facts.stages).fillna(NO_SET)
+        wait_ns = self._steps[f"{finding.kind}_exposed_wait_ns"].astype(float).fillna(0)
         inherited_ns = round((wait_ns * stage.map(shares)).mean())
         text = finding.text
         if inherited_ns > _WORTH_A_MENTION * (finding.cost_ns or 0):
@@ -97,7 +98,10 @@ class Ranking:
         return replace(finding, text=text, inherited_ns=inherited_ns)
 
     def _less_its_causes(self, symptom: Finding, causes: list[Finding]) -> Finding:
-        """What slow hosts' findings gain is not counted again for the GPUs' empty time."""
+        """Take what the findings about slow hosts gain off the gain for the GPUs' empty time.
+
+        Otherwise it would be counted twice.
+        """
         of_hosts = [
             each.gain_ns or 0
             for each in causes
@@ -117,6 +121,7 @@ class Ranking:
         return is_notable and cause.kind != "memory"
 
     def _is_behind_hosts(self, finding: Finding, leading: list[Finding]) -> bool:
+        """Say whether a finding gains little because slow hosts set the pace."""
         if finding.gain_ns is None or finding.gain_ns > _LITTLE_GAIN * (finding.cost_ns or 0):
             return False
         if finding.kind == "empty" and self._slow_hosts:
@@ -124,17 +129,19 @@ class Ranking:
         return finding.kind not in _FAULTS and any(each.kind == "host-bound" for each in leading)
 
     def of(self, causes: list[Finding], symptoms: list[Finding]) -> tuple[Finding, ...]:
-        """A hang, the causes that gain much, all others, and last those about memory.
+        """Rank the findings, and add their gains and remedies.
 
-        However small, the causes keep their places: they are behind waits that look larger.
+        A hang comes first, then the causes that gain much, all others, and last those about memory.
+        Only symptoms are dropped for lack of room. However small, a cause is kept: it is behind
+        waits that look larger.
         """
         findings = self._gains.of(causes + symptoms) if self._gains else causes + symptoms
         findings = list(map(_with_true_ceiling, findings))
         causes, symptoms = findings[: len(causes)], findings[len(causes) :]
         symptoms = [self._less_its_causes(each, causes) for each in symptoms]
         symptoms.sort(key=lambda each: (-_weight_ns(each), -(each.cost_ns or 0)))
-        places_taken = sum(each.kind != "memory" for each in causes)
-        symptoms = symptoms[: max(_MOST_FINDINGS - places_taken, 1)]
+        slots_taken = sum(each.kind != "memory" for each in causes)
+        symptoms = symptoms[: max(_MOST_FINDINGS - slots_taken, 1)]
 
         leading = [each for each in causes if self._leads(each)]
         leading.sort(key=lambda each: (each.kind != "hang", -_weight_ns(each)))

@@ -63,7 +63,7 @@ _FOR_MANY_KERNELS = "Fuse small kernels (torch.compile), or capture them in a CU
 
 
 class Remedies:
-    """For the findings of one run."""
+    """A source of remedies for the findings of one run."""
 
     def __init__(
         self, tables: RunTables, facts: RunFacts, causes: Causes, predictor: Predictor | None
@@ -157,7 +157,10 @@ class Remedies:
         return _BY_KIND[finding.kind]
 
     def added_to(self, finding: Finding, behind_hosts: bool) -> Finding:
-        """Unless it has one. What slow hosts hide is not worth mending before they are."""
+        """Return the finding with a remedy, unless it has one already.
+
+        If slow hosts hide its gain (`behind_hosts`), the remedy is always to fix those first.
+        """
         if behind_hosts:
             return replace(finding, remedy="Fix the hosts first; until then this gains little.")
         return finding if finding.remedy else replace(finding, remedy=self._remedy(finding))

@@ -28,12 +28,12 @@ def summarise(
     replay: JobReplay,
     options: Options,
 ) -> Summary:
-    """Make the summary, but for what is asked afterwards: sub-ranges, scenarios and metrics."""
+    """Make a run's summary, except what is added afterwards: sub-ranges, scenarios and metrics."""
     job, roles, clocks, timeline = labelled.job, labelled.roles, labelled.clocks, labelled.timeline
-    periods = measured.analysed_steps
+    steps = measured.analysed_steps
     peer_sets = same_work(job, roles)
     facts = RunFacts.of(labelled, measured)
-    overlap = overlap_effect(measured.work, periods)
+    overlap = overlap_effect(measured.work, steps)
     partly_recorded = {
         each.role
         for each in roles.communicators
@@ -62,8 +62,8 @@ def summarise(
         clock_residual_ns=clocks.residual_ns,
         stragglers=causes.stragglers and with_true_ceilings(causes.stragglers, findings),
         findings=findings,
-        outliers=outliers(periods, peer_sets),
-        bubble=bubbles(periods, roles.stages, ranking.inherited("pp")),
+        outliers=outliers(steps, peer_sets),
+        bubble=bubbles(steps, roles.stages, ranking.inherited("pp")),
         overlap=overlap,
         matched_share=matched_share(measured.communicators),
         warnings=(*labelled.notices, *roles.notices, *health),

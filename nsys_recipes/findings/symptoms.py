@@ -27,23 +27,24 @@ _WORTH_A_MENTION = 0.02
 # A statement about a whole needs evidence from this part of it.
 _ENOUGH_EVIDENCE = 0.5
 
-# By the main cause of empty time. A replay cannot mend the others.
-_MENDS_EMPTY = dict.fromkeys(CAUSED_BY_THE_HOST, NO_HOST) | {"copy": NO_COPIES}
+# The scenario that fixes empty time, by its main cause. A replay cannot fix the other causes.
+_FIXES_EMPTY = dict.fromkeys(CAUSED_BY_THE_HOST, NO_HOST) | {"copy": NO_COPIES}
 
 
 class _Findings:
-    """Words the findings of one run."""
+    """A writer of the findings about one run's time."""
 
     def __init__(self, tables: RunTables, facts: RunFacts, partly_recorded: set[str]) -> None:
-        periods = as_floats(tables.analysed_steps)
-        self._by_rank = periods.groupby("rank").mean()
-        self._mean = periods.mean()
-        self._split = periods.filter(like="_exposed_").fillna(0).mean()
+        steps = as_floats(tables.analysed_steps)
+        self._by_rank = steps.groupby("rank").mean()
+        self._mean = steps.mean()
+        self._split = steps.filter(like="_exposed_").fillna(0).mean()
         self._tables = tables
         self._facts = facts
         self._partly_recorded = partly_recorded
 
     def _of_column(self, kind: str, column: str, text: str, scenario: str | None) -> Finding:
+        """Make a finding whose cost is the mean of that column of the analysed steps."""
         ceiling_ns = min(self._facts.on_any_path(self._by_rank[column]), self._facts.room_ns)
         return Finding(kind, round(self._mean[column]), round(ceiling_ns), text, scenario=scenario)
 
@@ -74,7 +75,7 @@ class _Findings:
         return f"{text}."
 
     def of_time(self) -> Iterator[Finding]:
-        """One for each slice of the pie other than compute."""
+        """Yield a finding for each part of a step other than compute: roles, Empty and graphs."""
         for role in ROLES:
             column = f"{role}_exposed_ns"
             if self._mean[column] > 0:
@@ -83,8 +84,8 @@ class _Findings:
                 yield self._of_column(role, column, text, scenario)
         if (empty_ns := self._mean["empty_ns"]) > 0:
             text = f"The GPUs run no kernel for {self._facts.amount(empty_ns)}"
-            mend = _MENDS_EMPTY.get(main_idle_cause(self._tables))
-            yield self._of_column("empty", "empty_ns", text + why_empty(self._tables), mend)
+            fix = _FIXES_EMPTY.get(main_idle_cause(self._tables))
+            yield self._of_column("empty", "empty_ns", text + why_empty(self._tables), fix)
         if (graph_ns := self._mean["graph_ns"]) > 0:
             text = (
                 f"{ms(graph_ns)} {self._facts.per} is inside CUDA graphs traced whole. "
@@ -105,7 +106,10 @@ class _Findings:
 def list_symptoms(
     tables: Measured, facts: RunFacts, overlap: OverlapEffect | None, partly_recorded: set[str]
 ) -> list[Finding]:
-    """`partly_recorded` are the roles with unrecorded members."""
+    """List the findings about where a step's time goes, if they cost enough to act on.
+
+    `partly_recorded` are the roles with unrecorded members.
+    """
     findings = _Findings(tables, facts, partly_recorded)
     symptoms = [*findings.of_time(), *of_compute(tables, facts)]
     if overlap and overlap.cost_ns > 0 and overlap.coverage >= _ENOUGH_EVIDENCE:

@@ -8,7 +8,7 @@ from ...trace.model import Inputs
 
 Shape = tuple[int, ...]
 
-# By PyTorch's name: ours, and the bytes of an element.
+# For PyTorch's name of each type: the short name, and the bytes of an element.
 _TYPES = {
     "c10::BFloat16": ("bf16", 2),
     "c10::Half": ("fp16", 2),
@@ -30,11 +30,11 @@ _MOST_ELEMENTS = 2**44
 
 
 class NotCountable(Exception):
-    """What a formula needs was not recorded, or is not as it expects."""
+    """The error for an input that a formula needs, but that is missing or not as it expects."""
 
 
 class Tensor(NamedTuple):
-    """One input."""
+    """One input tensor of an operator."""
 
     shape: Shape
     strides: Shape | None
@@ -42,12 +42,12 @@ class Tensor(NamedTuple):
 
     @property
     def elements(self) -> int:
-        """As its shape has it."""
+        """The number of elements that its shape gives."""
         return math.prod(self.shape)
 
     @property
     def bytes(self) -> int:
-        """In memory. An axis that was expanded, with a stride of 0, takes none."""
+        """The bytes that it takes in memory. An expanded axis, with a stride of 0, takes none."""
         if self.element_bytes is None:
             raise NotCountable
         strides = self.strides or (1,) * len(self.shape)
@@ -74,7 +74,10 @@ def _type(name: Any) -> tuple[str, int] | None:
 
 
 class Arguments:
-    """Of one call. nsys records no types, so there `stand_in_type` may say that of all tensors."""
+    """The recorded inputs of one call of an operator.
+
+    nsys records no types, so there `stand_in_type` may give the type of all tensors.
+    """
 
     def __init__(self, inputs: Inputs, stand_in_type: str | None = None) -> None:
         self._shapes, self._strides, self._types, values = map(_list_in, inputs)
@@ -86,7 +89,10 @@ class Arguments:
         return len(self._shapes)
 
     def tensor(self, position: int) -> Tensor:
-        """A number or an absent tensor has the shape (). Raises `NotCountable` for a list."""
+        """Return an input as a tensor.
+
+        A number or an absent tensor has the shape (). Raises `NotCountable` for a list.
+        """
         shape = _shape(self._shapes[position]) if position < len(self) else None
         if shape is None or math.prod(shape) > _MOST_ELEMENTS:
             raise NotCountable
@@ -95,11 +101,11 @@ class Arguments:
         return Tensor(shape, strides, known[1] if known else None)
 
     def tensors(self) -> list[Tensor]:
-        """All inputs that have an axis."""
-        return [self.tensor(place) for place, shape in enumerate(self._shapes) if shape]
+        """Return all inputs that have an axis."""
+        return [self.tensor(index) for index, shape in enumerate(self._shapes) if shape]
 
     def value(self, position: int) -> Any:
-        """A number, a truth value or a list of those."""
+        """Return an input as a number, a truth value or a list of those."""
         text = self.values[position].lower() if position < len(self.values) else ""
         if not (parsed := _list_in(f"[{text}]")):
             raise NotCountable
@@ -107,13 +113,13 @@ class Arguments:
 
     @property
     def shapes_text(self) -> str:
-        """Of its tensors, as in "[[8, 4], [4, 2]]"."""
+        """The shapes of the call's tensors as text, such as "[[8, 4], [4, 2]]"."""
         return json.dumps([shape for shape in self._shapes if shape])
 
     def type_name(self, position: int | None = None) -> str | None:
-        """Of that input, or of the first tensor, as in "bf16"."""
-        places = [place for place, shape in enumerate(self._shapes) if shape]
-        for place in places if position is None else [position]:
-            if place < len(self._types) and (known := _type(self._types[place])):
+        """Return the type of that input, or of the first tensor of known type, such as "bf16"."""
+        indices = [index for index, shape in enumerate(self._shapes) if shape]
+        for index in indices if position is None else [position]:
+            if index < len(self._types) and (known := _type(self._types[index])):
                 return known[0]
         return None

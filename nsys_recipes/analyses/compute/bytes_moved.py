@@ -45,7 +45,7 @@ def _read(arguments: Arguments) -> int:
 
 
 def _pointwise(operands: int, in_place: bool, arguments: Arguments) -> int:
-    given = [arguments.tensor(place) for place in range(min(operands, len(arguments)))]
+    given = [arguments.tensor(position) for position in range(min(operands, len(arguments)))]
     given = [tensor for tensor in given if tensor.shape]
     if not given:
         raise NotCountable
@@ -65,7 +65,7 @@ def _copy(arguments: Arguments) -> int:
 
 
 def _product(first: int, arguments: Arguments) -> int:
-    """The result is taken to have the first factor's type."""
+    """Count the bytes of a matrix product. The result is taken to have the first factor's type."""
     left, right = arguments.tensor(first), arguments.tensor(first + 1)
     if not left.shape or not right.shape:
         raise NotCountable
@@ -90,7 +90,7 @@ for _operands, _names in _POINTWISE.items():
 
 
 def count_bytes(operator: str, arguments: Arguments) -> int | None:
-    """Of one call; None if unknown."""
+    """Count the least bytes that one call of an operator moves, or return None if unknown."""
     formula = _FORMULAS.get(operator.removeprefix("aten::"))
     if _INDUCTOR.match(operator) and not _TOUCHES_A_PART.search(operator):
         formula = _read

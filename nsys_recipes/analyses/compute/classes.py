@@ -14,7 +14,10 @@ from ..settings import Settings
 
 @rank_analysis
 def classes(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
-    """Also gives each kernel name's time in each class, for the table `kernels`."""
+    """Sum a rank's kernels by phase and class, for the table `classes`.
+
+    It also gives each kernel name's time in each class, for the table `kernels`.
+    """
     kernels, purposes = rank.trace.kernels, rank.purposes
     names = rank.names
     totals = np.zeros((3, len(PHASES) * len(CLASSES)), np.int64)

@@ -17,7 +17,8 @@ from ...common.vocabulary import (
 from ..facts import RunFacts
 from ..tables import Measured
 
-# Every model has some such kernels. From this part of a step on, they are worth a finding.
+# Every model has some memory-bound or FP32 kernels. From this part of a step on, they are worth a
+# finding.
 _NOTABLE = 0.1
 
 # Large products in BF16 reach 70 to 80% of the data sheet's peak on an H100. What lies below that
@@ -25,7 +26,8 @@ _NOTABLE = 0.1
 _ATTAINABLE = 0.7
 _NOTABLE_SHORTFALL = 0.05
 
-# A peak for the whole needs one for this part of the FLOPs, or of the matrix products' time.
+# A peak for the whole run is only given if one is known for this part of the FLOPs, or of the
+# matrix products' time.
 _MOSTLY = 0.75
 
 _LONGEST_NAME = 70
@@ -35,7 +37,11 @@ _SUPPOSED_FACTOR = 0.5
 
 
 def _gemm_peak(formats: pd.DataFrame) -> tuple[str | None, float | None]:
-    """Where formats are mixed, it is not clear which peak a given count of FLOPs is meant for."""
+    """Return the number format with most time in matrix products, and the GPU's peak for it.
+
+    Where formats are mixed there is no peak, as it is not clear which one a given count of FLOPs is
+    meant for.
+    """
     times = formats.groupby("format")["step_ns"].sum()
     if not times.any() or not (main := times.idxmax()):
         return None, None
@@ -44,7 +50,10 @@ def _gemm_peak(formats: pd.DataFrame) -> tuple[str | None, float | None]:
 
 
 def arithmetic(measured: Measured) -> Arithmetic:
-    """A graph that was traced whole may hold any work, so its time counts as not covered."""
+    """Sum up the FLOPs that shapes show, how much of the work they cover, and the peaks.
+
+    A graph that was traced whole may hold any work, so its time counts as not covered.
+    """
     flops = share = peak = None
     rows = measured.operator_sums
     if rows is not None and (total := rows.sum(numeric_only=True))["step_flops"]:
@@ -63,7 +72,7 @@ def _ceiling_ns(by_rank: pd.DataFrame, facts: RunFacts) -> int:
 
 
 def _saving(measured: Measured, saved_ns: float, classes: Collection[str]) -> str | None:
-    """The scenario in which those classes together take so much less."""
+    """Write the scenario in which those classes of kernel together take `saved_ns` less."""
     times = per_step(measured, measured.classes[measured.classes["class"].isin(classes)], "class")
     if times.empty:
         return None
@@ -108,7 +117,10 @@ def _without_tensor_cores(measured: Measured, facts: RunFacts) -> Iterator[Findi
 def _far_from_the_peak(
     measured: Measured, by_rank: pd.DataFrame, facts: RunFacts
 ) -> Iterator[Finding]:
-    """A small product is bound by memory, so each counts with the nearer of its two peaks."""
+    """Yield a finding if operators lose much time by running far below the GPU's peak.
+
+    A small product is bound by memory, so each counts with the nearer of its two peaks.
+    """
     rows = measured.operators.dropna(subset="peak_share")
     share = rows[["peak_share", "bandwidth_share"]].astype(float).max(axis=1)
     time_ns = rows["step_ns"] / len(measured.analysed_steps)
@@ -135,7 +147,7 @@ def _far_from_the_peak(
 
 
 def of_compute(measured: Measured, facts: RunFacts) -> Iterator[Finding]:
-    """Costs are sums of durations."""
+    """Yield the findings about compute kernels. Their costs are sums of durations."""
     yield from _memory_bound(measured, facts)
     yield from _without_tensor_cores(measured, facts)
     if measured.operator_sums is not None:

@@ -11,7 +11,7 @@ from functools import partial
 
 from .arguments import Arguments, NotCountable, Shape
 
-# Is given an operator's arguments and the full name of its main kernel.
+# A formula counts FLOPs from an operator's arguments and the full name of its main kernel.
 Formula = Callable[[Arguments, str], int]
 
 # By operator, the position of its first factor. The second follows it.
@@ -32,7 +32,11 @@ _FLASH_FLAGS = re.compile(
 
 
 def _product(first: int, arguments: Arguments, kernel: str) -> int:
-    """Shapes overstate the work of a sparse matrix, and understate that of a complex one."""
+    """Count the FLOPs of a matrix product whose factors are the inputs from `first` on.
+
+    Sparse and complex ones are not counted: shapes overstate the work of a sparse matrix, and
+    understate that of a complex one.
+    """
     if "sparse" in kernel.lower() or arguments.type_name(first) == "complex64":
         raise NotCountable
     left, right = arguments.tensor(first), arguments.tensor(first + 1)
@@ -46,14 +50,17 @@ def _product(first: int, arguments: Arguments, kernel: str) -> int:
 
 
 def _scaled_product(arguments: Arguments, kernel: str) -> int:
-    """Only in FP8. Two numbers of four bits share an element, which their shapes do not show."""
+    """Count the FLOPs of a scaled matrix product, but only in FP8.
+
+    In FP4 two numbers share an element, which the shapes do not show.
+    """
     if arguments.type_name(0) != "fp8":
         raise NotCountable
     return _product(0, arguments, kernel)
 
 
 def _first_truth(values: list[str]) -> int:
-    """The position of the first truth value."""
+    """Return the position of the first truth value."""
     for position, value in enumerate(values):
         if value in ("True", "False"):
             return position
@@ -61,6 +68,7 @@ def _first_truth(values: list[str]) -> int:
 
 
 def _causal_by_kernel(kernel: str) -> bool:
+    """Say whether attention is causal, from the flags in a FlashAttention 2 kernel's name."""
     found = _FLASH_FLAGS.search(kernel.partition(">(")[0])
     if not found or found["window"] not in ("0", "false"):
         raise NotCountable
@@ -68,7 +76,10 @@ def _causal_by_kernel(kernel: str) -> bool:
 
 
 def _causal_in_pytorch(arguments: Arguments) -> bool:
-    """In each of its variants, that is the first truth value after the share of dropout."""
+    """Say whether PyTorch's attention is causal.
+
+    In each of its variants, that is the first truth value after the share of dropout.
+    """
     values = arguments.values
     floats = [position for position, value in enumerate(values) if _FLOAT.fullmatch(value)]
     later = values[floats[0] :] if floats else []
@@ -76,7 +87,10 @@ def _causal_in_pytorch(arguments: Arguments) -> bool:
 
 
 def _causal_in_flash_attention(arguments: Arguments) -> bool:
-    """That is the first truth value. The window follows it, with -1 for none."""
+    """Say whether a call of FlashAttention is causal.
+
+    That is its first truth value. The window follows it, with -1 for none.
+    """
     position = _first_truth(arguments.values)
     if arguments.values[position + 1 : position + 2] != ["-1"]:
         raise NotCountable
@@ -84,13 +98,14 @@ def _causal_in_flash_attention(arguments: Arguments) -> bool:
 
 
 def _attention(is_pytorchs: bool, is_backward: bool, arguments: Arguments, kernel: str) -> int:
-    """Two products forward. Five backward, as the scores are computed again.
+    """Count the FLOPs of attention.
 
-    A causal mask halves a square of scores. Sequences that are packed into one axis have lengths
-    that only the GPU knows.
+    It has two products forward, and five backward, as the scores are computed again. A causal mask
+    halves a square of scores. Sequences that are packed into one axis are not counted, as only the
+    GPU knows their lengths.
     """
     first = int(is_backward)  # the output's gradient comes first
-    query, key, value = (arguments.tensor(first + place).shape for place in range(3))
+    query, key, value = (arguments.tensor(first + position).shape for position in range(3))
     if {len(query), len(key), len(value)} != {_ATTENTION_AXES}:
         raise NotCountable
     length_axis = 2 if is_pytorchs else 1
@@ -116,14 +131,20 @@ def _for_each_axis(arguments: Arguments, position: int, axes: int) -> list[int]:
 
 
 def _at_each_position(data: Shape, weight: Shape) -> int:
-    """The whole weight is applied once at each position of that tensor, whatever the groups."""
+    """Count the FLOPs of applying a convolution's weight at each position of the tensor `data`.
+
+    The whole weight is applied once at each position, whatever the groups.
+    """
     if len(data) != len(weight) or not data[2:]:
         raise NotCountable
     return 2 * data[0] * math.prod(data[2:]) * math.prod(weight)
 
 
 def _convolution(arguments: Arguments, kernel: str) -> int:
-    """Its arguments are input, weight, bias, stride, padding, dilation and transposed."""
+    """Count the FLOPs of a forward convolution.
+
+    Its arguments are input, weight, bias, stride, padding, dilation and transposed.
+    """
     data, weight = arguments.tensor(0).shape, arguments.tensor(1).shape
     if arguments.value(6):
         return _at_each_position(data, weight)
@@ -140,8 +161,11 @@ def _convolution(arguments: Arguments, kernel: str) -> int:
 
 
 def _convolution_backward(arguments: Arguments, kernel: str) -> int:
-    """The gradients of the input and of the weight each cost one pass, if they are asked for."""
-    output, data, weight = (arguments.tensor(place).shape for place in range(3))
+    """Count the FLOPs of a backward convolution.
+
+    The gradients of the input and of the weight each cost one pass, if they are asked for.
+    """
+    output, data, weight = (arguments.tensor(position).shape for position in range(3))
     is_transposed, wanted = arguments.value(7), arguments.value(10)
     if not isinstance(wanted, list):
         raise NotCountable
@@ -167,7 +191,10 @@ for _name in ("flash_attn::_flash_attn_backward", "flash_attn_3::bwd"):
 
 
 def count_flops(operator: str, arguments: Arguments, kernel: str) -> int | None:
-    """Of one call; None if unknown. `kernel` is the full name of its main kernel."""
+    """Count the FLOPs of one call of an operator, or return None if unknown.
+
+    `kernel` is the full name of the call's main kernel.
+    """
     try:
         flops = FORMULAS[operator](arguments, kernel) if operator in FORMULAS else None
     except NotCountable:

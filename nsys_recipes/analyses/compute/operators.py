@@ -39,11 +39,11 @@ class _Call(NamedTuple):
     flops: float
     bytes: float
     at_peak_ns: float  # how long its FLOPs would take at the peak
-    at_bandwidth_ns: float  # likewise its bytes
+    at_bandwidth_ns: float  # how long its bytes would take at the peak bandwidth
 
 
-class _Machine(NamedTuple):
-    """What a rank's peaks follow from."""
+class _Hardware(NamedTuple):
+    """A rank's GPU and the value of --peak-tflops, from which its peaks follow."""
 
     gpu: Gpu
     given_tflops: float | None
@@ -53,8 +53,11 @@ class _Machine(NamedTuple):
 
 
 @lru_cache(maxsize=65536)  # all ranks that a worker reads make much the same calls
-def _describe(machine: _Machine, operator: str, inputs: Inputs | None, kernel: str) -> _Call:
-    """`kernel` is the call's main one. It tells TF32 from FP32, and under nsys the type."""
+def _describe(hardware: _Hardware, operator: str, inputs: Inputs | None, kernel: str) -> _Call:
+    """Work out the FLOPs and bytes of one call, and how long they would take at the peaks.
+
+    `kernel` is the call's main one. It tells TF32 from FP32, and under nsys the tensors' type.
+    """
     if inputs is None:
         return _Call(operator, "", "", *[np.nan] * 4)
     multiplies = operator in FORMULAS
@@ -72,13 +75,16 @@ def _describe(machine: _Machine, operator: str, inputs: Inputs | None, kernel: s
         dtype=number_format or dtype or "",
         flops=float(flops),
         bytes=float(size),
-        at_peak_ns=flops / machine.peak(number_format) / FLOP_PER_NS_AT_ONE_TFLOPS,
-        at_bandwidth_ns=size / (peak_gb_s(machine.gpu) or np.nan),
+        at_peak_ns=flops / hardware.peak(number_format) / FLOP_PER_NS_AT_ONE_TFLOPS,
+        at_bandwidth_ns=size / (peak_gb_s(hardware.gpu) or np.nan),
     )
 
 
 def _owners(rank: LabelledRank) -> Array:
-    """For each range, the operator that its kernels count for. One with FLOPs takes all within."""
+    """Find for each range the operator that its kernels count for.
+
+    An operator with a formula for FLOPs takes all kernels within it. Otherwise the innermost does.
+    """
     ranges, tree = rank.trace.ranges, rank.tree
     has_formula = which_names(rank.trace.range_names, FORMULAS.__contains__)[ranges.name]
     with_formula = nearest(ranges.parent, has_formula)
@@ -86,9 +92,10 @@ def _owners(rank: LabelledRank) -> Array:
 
 
 def _calls(rank: LabelledRank, rows: Array) -> pd.DataFrame:
-    """A row for each call that launched those kernels. Each replay of a graph is a call.
+    """Make a row for each operator call that launched those kernels.
 
-    Its main kernel is the longest of those that multiply, or else of all.
+    Each replay of a CUDA graph is a call. A call's main kernel is the longest of those that
+    multiply, or else of all.
     """
     trace, purposes = rank.trace, rank.purposes
     kernels, owners = trace.kernels.take(rows), _owners(rank)
@@ -121,21 +128,25 @@ def _calls(rank: LabelledRank, rows: Array) -> pd.DataFrame:
             "duration_ns": window_ns,
             "step_ns": step_ns,
             "step_arithmetic_ns": step_arithmetic_ns,
-            # A call that an edge cuts counts with the same part of its work as of its time.
+            # A call that the window or a step cuts counts with the same part of its work as of its
+            # time.
             "calls": window_ns / whole_ns.clip(1),
             "step_calls": step_ns / whole_ns.clip(1),
         }
     )
 
 
-def _with_work(rank: LabelledRank, machine: _Machine, calls: pd.DataFrame) -> Rows:
-    """Sums for calls that are alike. Each amount comes with the time of the calls that have it."""
+def _with_work(rank: LabelledRank, hardware: _Hardware, calls: pd.DataFrame) -> Rows:
+    """Sum the calls that are alike, with their FLOPs and bytes.
+
+    Each amount comes with the time of the calls for which it is known.
+    """
     trace = rank.trace
     keys = ["operator", "inputs", "kernel", "class", "is_whole"]
     alike = calls[calls["count"]].groupby(keys, as_index=False).sum()
     described = [
         _describe(
-            machine,
+            hardware,
             trace.range_names[operator],
             None if inputs == NONE else trace.inputs[inputs],
             trace.kernel_names[kernel],
@@ -161,8 +172,8 @@ def _with_work(rank: LabelledRank, machine: _Machine, calls: pd.DataFrame) -> Ro
     return rows
 
 
-def _formats(rank: LabelledRank, machine: _Machine) -> Rows:
-    """The time of matrix products by the format that their names give, and the peak for that."""
+def _formats(rank: LabelledRank, hardware: _Hardware) -> Rows:
+    """Sum the time of matrix products by the number format in their names, with each one's peak."""
     kernels = rank.trace.kernels
     rows = np.flatnonzero(rank.purposes.kernel_class == CLASSES.index("gemm"))
     step_ns = Clipped.of(kernels.spans.take(rows), rank.window).step_ns
@@ -171,17 +182,20 @@ def _formats(rank: LabelledRank, machine: _Machine) -> Rows:
     return {
         "format": formats,
         "step_ns": sums(code[kernels.name[rows]], step_ns, len(formats)),
-        "peak_tflops": np.array([machine.peak(each) for each in formats], float),
+        "peak_tflops": np.array([hardware.peak(each) for each in formats], float),
     }
 
 
 @rank_analysis
 def operators(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
-    """The coordinator adds up the ranks, and works out the rates."""
-    machine = _Machine(rank.trace.origin.gpu, settings.peak_tflops)
-    yield "formats", _formats(rank, machine)
+    """Sum a rank's compute by operator and shapes, and its matrix products by number format.
+
+    The coordinator adds up the ranks, and works out the rates.
+    """
+    hardware = _Hardware(rank.trace.origin.gpu, settings.peak_tflops)
+    yield "formats", _formats(rank, hardware)
     rows = np.flatnonzero((rank.purposes.operator_row != NONE) & (rank.label == COMPUTE))
     if len(rows):
-        table = _with_work(rank, machine, _calls(rank, rows))
+        table = _with_work(rank, hardware, _calls(rank, rows))
         most = settings.most_named_rows
         yield "operators", at_most(table, most, table["duration_ns"], {"shapes": "(others)"})

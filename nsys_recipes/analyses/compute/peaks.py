@@ -14,7 +14,7 @@ from ...trace.model import Gpu
 
 
 class Peak(NamedTuple):
-    """Of a whole GPU. Rates are in TFLOP/s."""
+    """The peak rates of one model of GPU, as a whole. Those of arithmetic are in TFLOP/s."""
 
     name: str  # a regular expression for what the driver calls it
     multiprocessors: int
@@ -50,7 +50,10 @@ def _listed(gpu: Gpu) -> Peak | None:
 
 
 def peak_tflops(gpu: Gpu, number_format: str | None) -> float | None:
-    """Scaled to the multiprocessors that the process had, as under MPS or MIG."""
+    """Return a GPU's peak TFLOP/s in a number format, or None if unknown.
+
+    It is scaled to the multiprocessors that the process had, as under MPS or MIG.
+    """
     peak = _listed(gpu)
     if peak is None or gpu.multiprocessors is None:
         return None
@@ -60,6 +63,9 @@ def peak_tflops(gpu: Gpu, number_format: str | None) -> float | None:
 
 
 def peak_gb_s(gpu: Gpu) -> float | None:
-    """Unknown for a part of a GPU, whose share of the bandwidth is not fixed."""
+    """Return a GPU's peak memory bandwidth, or None if unknown.
+
+    It is unknown for a part of a GPU, whose share of the bandwidth is not fixed.
+    """
     peak = _listed(gpu)
     return peak.gb_s if peak and gpu.multiprocessors == peak.multiprocessors else None

@@ -22,7 +22,10 @@ OTHER_RANGES = "(other ranges)"
 
 
 def by_path(tree: RangeTree, totals: Rows, most_rows: int) -> Rows:
-    """The rows of the paths that have anything. Of too many, the least count for an ancestor."""
+    """Make a row for each path of ranges whose `totals` are not all 0.
+
+    Beyond `most_rows`, the lightest paths count for their nearest ancestor that is kept.
+    """
     used = np.flatnonzero(np.any(list(totals.values()), axis=0))
     rows = {"path": tree.paths[used]}
     rows |= {name: values[used] for name, values in totals.items()}
@@ -46,7 +49,7 @@ def by_path(tree: RangeTree, totals: Rows, most_rows: int) -> Rows:
 
 
 def exposed_times(kernels: Spans, compute: Spans, window: RankWindow) -> tuple[Array, Array]:
-    """For each communication kernel, its exposed time in the window and in the steady steps.
+    """Return each communication kernel's exposed time, in the window and in the analysed steps.
 
     Where k of them run and no compute does, each gets 1/k. That is summed along the time, and a
     kernel's time is the difference of the sums at its two ends.
@@ -67,7 +70,7 @@ def exposed_times(kernels: Spans, compute: Spans, window: RankWindow) -> tuple[A
 
 
 def _entries(rank: LabelledRank) -> Array:
-    """How often each path was entered while the host launched the window's work."""
+    """Count how often each path was entered while the host launched the window's work."""
     trace, tree = rank.trace, rank.tree
     low_ns, high_ns = rank.extent
     ranges = trace.ranges
@@ -99,7 +102,7 @@ def _compute_totals(rank: LabelledRank) -> Rows:
 def _by_layer(
     rank: LabelledRank, rows: Array, kernels: Kernels, exposed: Rows, most_rows: int
 ) -> Rows:
-    """`rows` are the communication kernels'."""
+    """Sum the communication kernels by range, layer and role. `rows` index the trace's kernels."""
     tree = rank.tree
     range_row = rank.purposes.range_row[rows]
     path, layer, role = tree.path_at(range_row), tree.layers_at(range_row), rank.label[rows]
@@ -119,7 +122,7 @@ def _by_layer(
 
 @rank_analysis
 def ranges(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
-    """Each path's own times, without those below it. Empty time is added by `idle`."""
+    """Measure each path's own times, without those below it. Empty time is added by `idle`."""
     tree, kernels = rank.tree, rank.trace.kernels
     totals = {"count": _entries(rank)} | _compute_totals(rank)
 

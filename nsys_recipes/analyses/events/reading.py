@@ -25,7 +25,7 @@ _TEXTS = ("kind", "name", "short_name", "role", "communicator")
 
 
 class _Coded(NamedTuple):
-    """A column of text."""
+    """A column of text, as codes into a list of its distinct texts."""
 
     code: Array  # index into `texts`, or NONE for null
     texts: list[str]

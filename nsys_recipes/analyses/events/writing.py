@@ -16,7 +16,7 @@ from ...label.rank import LabelledRank
 from ...label.work import UNMATCHED
 from ...trace.model import COPY_WORDS, GRAPH_NAME, NEVER, NONE, CopyKind, Events, at
 
-# Their values are mostly distinct, and near those of the row before.
+# These columns' values are mostly distinct, and near those of the row before.
 _DELTA_ENCODED = ("start_ns", "end_ns", "launch_ns", "wait_ns", "idle_ns")
 # Statistics are kept only for the columns by which people filter.
 _FILTERED_BY = ["rank", "start_ns", "end_ns", "step"]
@@ -35,7 +35,7 @@ def _texts(codes: Array, values: Sequence[str] | Array) -> pa.Array:
 
 
 class _Gaps:
-    """Gives each gap of Empty to the kernel or whole graph whose start ends it."""
+    """The gaps of Empty, each given to the kernel or whole graph whose start ends it."""
 
     def __init__(self, rank: LabelledRank, parts: list[Rows]) -> None:
         none = dict.fromkeys(("start", "duration", "cause"), np.zeros(0, np.int8))
@@ -62,7 +62,7 @@ class _Gaps:
 
 
 class _EventRows:
-    """Makes the rows of one rank, a batch at a time."""
+    """A maker of one rank's rows of `events`, a batch at a time."""
 
     def __init__(self, rank: LabelledRank, gaps: list[Rows]) -> None:
         self._rank = rank
@@ -90,7 +90,7 @@ class _EventRows:
         return pa.RecordBatch.from_arrays(arrays, schema=ARROW_SCHEMA)
 
     def _operators(self, operator_row: Array) -> pa.Array:
-        """Only the names that are used go into the column, as a trace can have millions."""
+        """Make the column `operator`, with only the names used, as a trace can have millions."""
         code, used = renumber(at(self._rank.trace.ranges.name, operator_row))
         names = [self._rank.trace.range_names[index] if index != NONE else "" for index in used]
         return _texts(np.where(operator_row == NONE, NONE, code), names)

@@ -29,16 +29,16 @@ _HELD_FROM_NS = 1_000_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Work(Events):
-    """Kernels and whole graphs, sorted by start."""
+    """A rank's kernels and whole graphs in one table, sorted by start."""
 
     launch: Array
     thread: Array  # NONE for a graph and its kernels
-    stream: Array  # likewise
+    stream: Array  # NONE for a graph and its kernels
     name: Array  # of a kernel; NONE for a whole graph
 
     @classmethod
     def of(cls, trace: Trace) -> "Work":
-        """Gather them."""
+        """Merge a trace's kernels and whole graphs."""
         kernels, graphs = trace.kernels, trace.graphs
         in_graph = kernels.in_graph
         thread, stream = kernels.thread, kernels.stream
@@ -57,31 +57,31 @@ class Work(Events):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Pieces(Events):
-    """Of empty time."""
+    """Pieces of a GPU's empty time, each with one cause."""
 
     cause: Array  # index into IDLE_CAUSES
-    gap_start: Array
-    thread: Array  # that launches what is waited for, or the copy
-    launch: Array  # when it does
+    gap_start: Array  # the start of the gap that it is a piece of
+    thread: Array  # the thread that launches the awaited work, or the copy
+    launch: Array  # when that is launched
     name: Array  # of the kernel that is waited for, or NONE
     copy: Array  # the row of the copy that covers it, or NONE
 
-    def cut(self, moments: Array) -> "Pieces":
-        """At sorted, distinct moments."""
-        if not len(moments):
+    def cut(self, times: Array) -> "Pieces":
+        """Cut the pieces at those times, which are sorted and distinct."""
+        if not len(times):
             return self
-        whole, parts = split(self.spans, moments)
+        whole, parts = split(self.spans, times)
         return replace(self.take(whole), start=parts.start, end=parts.end)
 
 
 def _last_to_end(events: Events) -> Array:
-    """For each row, which of it and the earlier ones ends last."""
+    """Find for each row the one that ends last, among it and the earlier rows."""
     ends_last = events.end == np.maximum.accumulate(events.end)
     return np.maximum.accumulate(np.where(ends_last, np.arange(len(events), dtype=np.int32), 0))
 
 
 def _follows_an_event(trace: Trace, work: Work) -> Array:
-    """Whether each piece of work had to wait for another stream.
+    """Say for each kernel or graph whether it had to wait for another stream.
 
     nsys records each order to wait. Without those, the sign is that the GPU was last busy on
     another stream: its own was free and it was launched, so nothing else held it back.
@@ -100,7 +100,7 @@ def _follows_an_event(trace: Trace, work: Work) -> Array:
 
 
 class _Copies:
-    """Finds the copy that covers a moment."""
+    """A rank's copies, indexed to find the one that covers a time."""
 
     def __init__(self, trace: Trace) -> None:
         self._copies = copies = trace.copies
@@ -109,6 +109,7 @@ class _Copies:
         self._last_to_end = _last_to_end(copies)
 
     def overlay(self, pieces: Pieces) -> Pieces:
+        """Cut the pieces where copies start and end, and give the cause COPY to those under one."""
         pieces, copies = pieces.cut(self._edges), self._copies
         rows = np.flatnonzero(containing(self._cover, pieces.start) != NONE)
         copy = self._last_to_end[last_at_or_before(copies.start, pieces.start[rows])]
@@ -118,7 +119,7 @@ class _Copies:
 
 
 def _launch_returns(trace: Trace, launch: Array) -> Array:
-    """When each of those launches was over. Only a slow one, as of a large graph, takes time."""
+    """Find when each launch returned. Only a slow one, as of a large graph, takes time."""
     calls = trace.cuda_calls
     first = np.searchsorted(calls.start, launch)
     first[first == len(calls)] = NONE
@@ -128,7 +129,11 @@ def _launch_returns(trace: Trace, launch: Array) -> Array:
 def _two_parts(
     trace: Trace, work: Work, gap: Spans, following: Array, first_launched: Array, waits: Array
 ) -> Pieces:
-    """`following` is the work that ends each gap, and `first_launched` the host's next."""
+    """Split each gap into the wait for the host, and the wait for launched work to start.
+
+    `following` is the work that ends each gap, and `first_launched` the work that the host launches
+    next. `waits` marks the work that had to wait for another stream.
+    """
     pending_from = work.launch[first_launched].clip(gap.start, gap.end)
     launch = work.launch[following]
     ready_from = np.maximum(gap.start, _launch_returns(trace, launch))
@@ -153,7 +158,7 @@ def _two_parts(
 
 
 def empty_pieces(trace: Trace, low_ns: int, high_ns: int) -> Iterator[Pieces]:
-    """All empty time between two moments, in batches. SYNC is left for the caller to find."""
+    """Yield all empty time between two times, in batches. SYNC is left for the caller to find."""
     work = Work.of(trace)
     waits = _follows_an_event(trace, work)
     busy_until = np.maximum.accumulate(work.end)

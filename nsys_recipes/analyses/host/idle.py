@@ -1,8 +1,9 @@
-"""A rank's empty time by cause and by place.
+"""A rank's empty time by cause, and by *place*: where in its program the host was.
 
-While the GPU waits for the host, the place is where the host is at that moment. Otherwise it is
-where the host was when it launched the copy, or the work that is waited for. Where the host is in
-no operator or call, the next kernel says how far the program has got.
+A place is a range, an operator and a CUDA call, as far as there are any. While the GPU waits for
+the host, it is where the host is at that time. Otherwise it is where the host was when it launched
+the copy, or the work that is waited for. Where the host is in no operator or call, the next kernel
+says how far the program has got.
 """
 
 from collections.abc import Iterator
@@ -29,7 +30,7 @@ _SUMS = ("duration_ns", "step_ns", "step_after_sync_ns")
 
 
 class _Places:
-    """Finds what the host does during the pieces of empty time."""
+    """A look-up of what the host does during the pieces of empty time."""
 
     def __init__(self, rank: LabelledRank) -> None:
         self._rank = rank
@@ -41,7 +42,7 @@ class _Places:
         self._blocking = blocking.take(np.argsort(blocking.end, kind="stable"))
 
     def _call_at(self, thread: Array, time: Array) -> Array:
-        """The row of the call on that thread, or else of a blocking one on any; or NONE."""
+        """Find the CUDA call open on that thread, or else a blocking one on any; or NONE."""
         calls = self._calls
         own = innermost_open(calls, thread, time)
         blocking = np.flatnonzero(calls.blocks)
@@ -50,9 +51,10 @@ class _Places:
         return np.where((own == NONE) & is_open, latest, own)
 
     def _after_sync_ns(self, pieces: Pieces) -> Array:
-        """Of each piece's time in steady steps, what follows a blocking call that ended in its gap.
+        """Measure how much of each piece follows a blocking call that ended in its gap.
 
-        Without the call the host would have been ahead by its length, so no more than that counts.
+        Only time in analysed steps counts. Without the call the host would have been ahead by its
+        length, so no more than that counts.
         """
         blocking = self._blocking
         last = last_at_or_before(blocking.end, pieces.start)
@@ -62,7 +64,7 @@ class _Places:
         return np.asarray(covered(self._analysed, pieces.start, until) * follows)
 
     def _described(self, pieces: Pieces, time: Array, call: Array) -> Rows:
-        """Sum the pieces for each combination of _KEYS. `time` is the host's moment for each."""
+        """Sum the pieces for each combination of _KEYS. `time` is the host's time for each."""
         trace, tree = self._rank.trace, self._tree
         rows = tree.rows_at(pieces.thread, time)
         operator = at(trace.ranges.name, at(tree.rows.outer_operator, rows))
@@ -100,6 +102,7 @@ class _Places:
 
 
 def _place(rank: LabelledRank, path: int, operator: int, call: int, copy: int, kernel: int) -> str:
+    """Put a place into words, as a path of its range, operator, call, copy and next kernel."""
     trace = rank.trace
     names = [] if path == OUTSIDE else [rank.tree.paths[path]]
     if operator != NONE:

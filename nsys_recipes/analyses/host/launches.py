@@ -14,33 +14,36 @@ from ..settings import Settings
 
 
 def _host_figures(rank: LabelledRank) -> tuple[float, float]:
-    """Per step: the host's own time, and its blocking calls.
+    """Return per step the host's own time, without its waits, and its number of blocking calls.
 
     A call that is slow while the GPU is busy waits for it, as a launch does when the queue is full.
     """
-    trace, scope = rank.trace, rank.window.analysed
+    trace, analysed = rank.trace, rank.window.analysed
     if not trace.origin.has_cuda_calls:
         return np.nan, np.nan
     clock = HostClock(trace)
-    steps = Spans(clock.at(scope.start), clock.at(scope.end))
+    steps = Spans(clock.at(analysed.start), clock.at(analysed.end))
     calls = rank.launcher_calls
     busy = join(*(work.spans for work in trace.gpu_work), trace.copies.spans)
     _, in_calls = split(union(*calls.spans), distinct(*steps))
     in_steps = containing(steps, in_calls.start) >= 0
     waiting_ns = covered(busy, in_calls.start[in_steps], in_calls.end[in_steps]).sum()
     syncs = (containing(steps, calls.start[calls.blocks.astype(bool)]) >= 0).sum()
-    count = len(scope.start)
+    count = len(analysed.start)
     return round(((steps.end - steps.start).sum() - waiting_ns) / count), syncs / count
 
 
 @rank_analysis
 def launches(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
-    """Of the work that starts within the steady steps. A graph counts once for the lead."""
-    trace, scope = rank.trace, rank.window.analysed
-    if not trace.has_launches or not len(scope.start):
+    """Measure the table `launches`, from the work that starts within the analysed steps.
+
+    The *lead* is the time from a launch to the start of its work. A graph counts once for it.
+    """
+    trace, analysed = rank.trace, rank.window.analysed
+    if not trace.has_launches or not len(analysed.start):
         return
     kernels, graphs = trace.gpu_work
-    in_steps, whole_graphs = (containing(scope, work.start) >= 0 for work in trace.gpu_work)
+    in_steps, whole_graphs = (containing(analysed, work.start) >= 0 for work in trace.gpu_work)
     replayed = in_steps & kernels.in_graph
     _, first_of_graph = np.unique(kernels.launch[replayed], return_index=True)
     counts = in_steps & ~replayed & (kernels.launch > NEVER)

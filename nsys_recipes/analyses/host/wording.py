@@ -27,28 +27,28 @@ _OUT_OF_PROPORTION = 1.25
 
 
 def _where(run: RunTables, ranks: Collection[int]) -> str:
-    """A sentence, if one place has much of those ranks' Empty."""
+    """Name in a sentence the place in the program that has much of those ranks' Empty, if any."""
     idle = run.idle[run.idle["rank"].isin(ranks)]
-    periods = max(run.analysed_steps["rank"].isin(ranks).sum(), 1)
-    found = paths.main_place(idle.set_index("place")["step_ns"] / periods)
+    step_count = max(run.analysed_steps["rank"].isin(ranks).sum(), 1)
+    found = paths.main_place(idle.set_index("place")["step_ns"] / step_count)
     if found is None:
         return ""
     place, ns = found
     kernels = run.ranges.set_index("path")["kernels"]
     its_launches = kernels.get(place, 0) / max(run.classes["count"].sum(), 1)
-    if ns * periods < _OUT_OF_PROPORTION * its_launches * idle["step_ns"].sum():
+    if ns * step_count < _OUT_OF_PROPORTION * its_launches * idle["step_ns"].sum():
         return ""
     words = paths.in_words(place, 1 if place in kernels else 2)
     return f" Of the empty time, {ms(ns)} is {words}."
 
 
 def main_idle_cause(run: RunTables) -> str:
-    """The one that has most of Empty."""
+    """Return the cause that has most of Empty."""
     return str(next(iter(per_step(run, run.idle, "cause").index), "unknown"))
 
 
 def why_empty(run: RunTables) -> str:
-    """The end of a sentence about Empty: its causes, and then its place."""
+    """Write the end of a sentence about Empty: its causes, and then its place in the program."""
     times = per_step(run, run.idle, "cause")
     least_ns = _WORTH_A_MENTION * times.sum()
     after_sync_ns = per_step(run, run.idle, "cause", "step_after_sync_ns").sum()
@@ -61,9 +61,10 @@ def why_empty(run: RunTables) -> str:
 
 
 def _host_bound(run: RunTables, facts: RunFacts) -> Finding | None:
-    """A GPU's own time leaves out its waiting, for the host or for peers.
+    """Make the finding `host-bound`, if all hosts need about as long for a step as their GPUs.
 
-    Where a host's calls are not recorded, it has at least needed the time that its GPU starved.
+    A GPU's own time leaves out its waiting, for the host or for peers. Where a host's calls are not
+    recorded, it has at least needed the time that its GPU starved.
     """
     if run.steps.empty or run.launches.empty or run.idle.empty:
         return None
@@ -90,7 +91,7 @@ def _host_bound(run: RunTables, facts: RunFacts) -> Finding | None:
 def with_hosts(
     of_causes: list[Finding], stragglers: Collection[Straggler], run: RunTables, facts: RunFacts
 ) -> list[Finding]:
-    """The findings about causes, with slow hosts' places, and with `host-bound` if that holds."""
+    """Add to the findings about causes where slow hosts lose time, and `host-bound` if it holds."""
     bound = _host_bound(run, facts)
     slow_hosts = {each.rank for each in stragglers if each.cause == "host"}
     findings = [bound] if bound else []

@@ -1,4 +1,7 @@
-"""A rank's memory over time and at its peak. Allocations happen on the host, so in its time."""
+"""A rank's memory over time and at its peak. Times are the host's, as that is what allocates.
+
+A *level* is one measure of memory. From the innermost, they are allocated, reserved and device.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,7 +21,10 @@ from ..settings import Settings
 
 
 def in_window(trace: Trace, window: RankWindow) -> MemoryEvents:
-    """All events, unless the time flags cut the window. The level at its start is the first."""
+    """Return a rank's memory events: all of them, unless the time flags cut the window.
+
+    If its start is cut, the first event gives the levels at that start.
+    """
     events = trace.memory
     low_ns, high_ns = window.extent
     if any((work.end > high_ns).any() for work in trace.gpu_work):
@@ -31,7 +37,7 @@ def in_window(trace: Trace, window: RankWindow) -> MemoryEvents:
 
 
 def _sampled(events: MemoryEvents, levels: list[Array], most: int) -> Array:
-    """The rows to keep: for each slice of time and each level, the highest and the lowest."""
+    """Choose the events to keep: the highest and lowest of each level in each slice of time."""
     if len(events) <= most:
         return np.arange(len(events))
     slices = most // (2 * len(levels))
@@ -42,7 +48,7 @@ def _sampled(events: MemoryEvents, levels: list[Array], most: int) -> Array:
 
 
 def _growth(rank: LabelledRank, events: MemoryEvents, level: Array) -> tuple[float, float]:
-    """The mean change from step to step, and how many steps end higher than the one before.
+    """Return a level's mean change per step, and how many steps end higher than the one before.
 
     Each step is looked at when its last kernel is launched, which is the same point of the program.
     """
@@ -55,7 +61,10 @@ def _growth(rank: LabelledRank, events: MemoryEvents, level: Array) -> tuple[flo
 
 
 def _circumstances(rank: LabelledRank, events: MemoryEvents, row: int) -> Rows:
-    """When and where the peak is reached. Memory is allocated for the kernel that follows."""
+    """Say when, and in which phase and range, the peak at the event `row` is reached.
+
+    Memory is taken to be allocated for the kernel that is launched next.
+    """
     time_ns, kernel_ns, phase, path = np.nan, np.nan, None, None
     if row > 0:
         kernels, tree = rank.trace.kernels, rank.tree
@@ -78,7 +87,10 @@ def _circumstances(rank: LabelledRank, events: MemoryEvents, row: int) -> Rows:
 
 @rank_analysis
 def memory(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
-    """The peak's circumstances and the growth are those of the innermost level that is recorded."""
+    """Measure a rank's rows of the tables `memory` and `memory_peaks`.
+
+    The peak's circumstances and the growth are those of the innermost level that is recorded.
+    """
     events = in_window(rank.trace, rank.window)
     if not len(events):
         return

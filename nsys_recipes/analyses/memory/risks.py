@@ -76,7 +76,7 @@ def _unused(peaks: pd.DataFrame, facts: RunFacts) -> Iterator[Finding]:
 
 
 def of_memory(run: RunTables, facts: RunFacts) -> Iterator[Finding]:
-    """They cost no time, so they have no cost. All need the GPU's capacity."""
+    """Yield the findings about memory. They cost no time, and all need the GPU's capacity."""
     peaks = run.memory_peaks.dropna(subset="capacity_bytes")
     if not peaks.empty:
         yield from _nearly_full(peaks, facts)

@@ -1,4 +1,7 @@
-"""How long each set of streams ran in each range: all that is needed to relabel streams later."""
+"""How long each set of streams ran in each range: all that is needed to relabel streams later.
+
+A *member* of a set is a track without its division into waiting and transfer. See tracks.py.
+"""
 
 from typing import NamedTuple
 
@@ -24,7 +27,7 @@ from .tracks import SweptTracks, Track
 
 
 class _Sets(NamedTuple):
-    """Set i of members is members[offsets[i] : offsets[i + 1]]."""
+    """The distinct sets of members. Set i is members[offsets[i] : offsets[i + 1]]."""
 
     of_tracks: Array  # for each set of tracks, the number of its set of members
     offsets: Array
@@ -32,7 +35,11 @@ class _Sets(NamedTuple):
 
 
 def _sets_of_members(by_track: SweptTracks, member_of_track: Array, empty: int) -> _Sets:
-    """Sets that differ only in phases become one. That of no tracks gets the member `empty`."""
+    """Turn the sets of tracks into sets of members.
+
+    Sets that differ only in waiting and transfer become one. The set of no tracks gets the member
+    `empty`.
+    """
     pairs, count = by_track.memberships, by_track.swept.set_count
     without_tracks = np.setdiff1d(np.arange(count), pairs.set)
     which_set, member = split_key(
@@ -52,7 +59,10 @@ def _sets_of_members(by_track: SweptTracks, member_of_track: Array, empty: int) 
 
 
 def _rows(sets: _Sets, subrange: int, duration: Array, step_ns: Array) -> Rows:
-    """The window lists every set, so that all kinds on a stream are known."""
+    """Make a row for each member of each set that is active in a sub-range.
+
+    The window, which is sub-range 0, lists every set, so that all kinds on a stream are known.
+    """
     listed = np.flatnonzero((duration > 0) | (subrange == 0))
     first, stop = sets.offsets[listed], sets.offsets[listed + 1]
     which_set = np.repeat(listed, stop - first)
@@ -71,7 +81,7 @@ def _rows_of_the_pooled(members: Array) -> Rows:
 
 
 def _described(members: list[Track]) -> Rows:
-    """With one more row, for "empty"."""
+    """Make the columns that describe each member, with one more row for "empty"."""
     rows = [(each.kind, each.stream, each.communicator, LABELS[each.label]) for each in members]
     kind, stream, communicator, label = zip(*rows, ("empty", NONE, "", "empty"))
     return {
@@ -83,7 +93,10 @@ def _described(members: list[Track]) -> Rows:
 
 
 class Activity:
-    """Makes one rank's rows of the table. The phases of a communicator count as one member here."""
+    """A maker of one rank's rows of the table `activity`.
+
+    A communicator's waiting and transfer count as one member here.
+    """
 
     def __init__(self, by_track: SweptTracks) -> None:
         self._swept = by_track.swept

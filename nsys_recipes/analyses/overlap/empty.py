@@ -8,7 +8,7 @@ from ...trace.model import CopyKind, Trace, launch_times
 
 
 def divide_empty(trace: Trace, over: Spans) -> Rows:
-    """For each span, how much of Empty is under copies, and how much has no work pending.
+    """Measure in each span how much of Empty is under copies, and how much has no work pending.
 
     Work is pending from its launch to its end. The rest of Empty is work that was launched but does
     not run yet.

@@ -29,7 +29,7 @@ class _Batch(Events):
     compute_ns: Array
 
     def sums(self, column: str) -> Rows:
-        """A row for each value of that column, with the columns of SUMS."""
+        """Sum the kernels for each value of that column, into the columns of SUMS."""
         code, values = renumber(getattr(self, column))
         code = code.astype(np.intp)  # once, rather than in each bincount
 
@@ -46,7 +46,7 @@ class _Batch(Events):
 
 
 class _Cover:
-    """Where the kernels of one kind run."""
+    """The times at which kernels of one kind, compute or communication, run."""
 
     def __init__(self, kernels: Kernels, rows: Array) -> None:
         start, end = kernels.start[rows], kernels.end[rows]
@@ -54,7 +54,10 @@ class _Cover:
         self._at_least_two = union(start, end, depth=2)
 
     def over(self, start: Array, end: Array, is_of_this_kind: Array) -> Array:
-        """Each kernel's time under *other* kernels of this kind: where two run, if it is one."""
+        """Return each kernel's time under *other* kernels of this kind.
+
+        For a kernel that is itself of this kind, that is where at least two run.
+        """
         time = np.zeros(len(start), np.int64)
         for cover, rows in (
             (self._at_least_two, is_of_this_kind),
@@ -66,7 +69,7 @@ class _Cover:
 
 
 class _Overlaps:
-    """Gives a rank's kernels with their overlaps, a batch at a time."""
+    """A source of a rank's kernels with their overlaps, a batch at a time."""
 
     def __init__(self, rank: LabelledWork) -> None:
         self._kernels = rank.trace.kernels
@@ -77,7 +80,7 @@ class _Overlaps:
         self._communication = _Cover(self._kernels, ~self._computes)
 
     def batches(self, low_ns: int, high_ns: int) -> Iterator[_Batch]:
-        """The kernels that touch that range. One of no length counts where it starts."""
+        """Yield the kernels that touch that range. One of no length counts where it starts."""
         stop = int(np.searchsorted(self._kernels.start, high_ns, side="right"))
         first = int(np.searchsorted(self._latest_end, low_ns))
         for rows in batches(stop, first):

@@ -1,4 +1,4 @@
-"""A rank's strips for the page's timeline: of its window, and more finely of the typical step."""
+"""A rank's overview rows for the page's timeline: its window, and more finely the typical step."""
 
 import numpy as np
 
@@ -11,8 +11,11 @@ from ..settings import Settings
 from .sweep import RankSweep
 
 
-def _inks(sweep: RankSweep) -> Array:
-    """2 x sets: what computes, and the first role that communicates."""
+def _colours(sweep: RankSweep) -> Array:
+    """Return two colour codes for each set of tracks, as 2 x sets.
+
+    The first is for what computes, and the second for the first role that communicates.
+    """
     present = sweep.present
     computing = np.select(
         [present[:, COMPUTE], present[:, GRAPH]],
@@ -29,12 +32,12 @@ def overview_rows(rank: LabelledWork, sweep: RankSweep, settings: Settings) -> R
     """Sample what runs in the middle of equal intervals, which keeps the shares unbiased."""
     typical = tuple(rank.in_own_time(np.array(settings.typical)).tolist())
     stretches = [each for each in dict.fromkeys([rank.extent, typical]) if each[0] < each[1]]
-    inks = _inks(sweep)
+    colours = _colours(sweep)
     middles = (np.arange(settings.overview_samples) + 0.5) / settings.overview_samples
     samples = np.empty(len(stretches), object)
     for row, (low_ns, high_ns) in enumerate(stretches):
-        moments = low_ns + (middles * (high_ns - low_ns)).astype(np.int64)
-        sets = sweep.swept.sets[last_at_or_before(sweep.swept.edges, moments)]
-        samples[row] = inks[:, sets].tobytes()
+        times = low_ns + (middles * (high_ns - low_ns)).astype(np.int64)
+        sets = sweep.swept.sets[last_at_or_before(sweep.swept.edges, times)]
+        samples[row] = colours[:, sets].tobytes()
     start, end = np.array(stretches, np.int64).reshape(-1, 2).T + rank.shift_ns
     return {"start_ns": start, "end_ns": end, "samples": samples}

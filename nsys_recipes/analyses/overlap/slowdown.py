@@ -16,8 +16,11 @@ _OUTLIER_LEAST_POINTS = 5
 _FEWEST_PEERS = 3
 
 
-def overlap_effect(work: pd.DataFrame, periods: pd.DataFrame) -> OverlapEffect | None:
-    """Did overlap pay? None if no kernel ran often enough both alone and beside communication."""
+def overlap_effect(work: pd.DataFrame, steps: pd.DataFrame) -> OverlapEffect | None:
+    """Measure what overlap costs in slower kernels, and what it hides.
+
+    Returns None if no kernel ran often enough both alone and beside communication.
+    """
     beside_ns = work["beside_ns"].sum()
     alone_ns = work["if_alone_ns"].sum()
     if not alone_ns:
@@ -25,9 +28,9 @@ def overlap_effect(work: pd.DataFrame, periods: pd.DataFrame) -> OverlapEffect |
     return OverlapEffect(
         slowdown=beside_ns / alone_ns,
         kernels=work["beside_count"].sum(),
-        coverage=min(1, beside_ns / max(periods["overlap_ns"].sum(), 1)),
-        cost_ns=round((beside_ns - alone_ns) / len(periods)),
-        hidden_ns=round(periods["overlap_ns"].mean()),
+        coverage=min(1, beside_ns / max(steps["overlap_ns"].sum(), 1)),
+        cost_ns=round((beside_ns - alone_ns) / len(steps)),
+        hidden_ns=round(steps["overlap_ns"].mean()),
     )
 
 
@@ -46,13 +49,14 @@ def _outliers_among(totals: pd.DataFrame) -> list[Outlier]:
     return found
 
 
-def outliers(periods: pd.DataFrame, peer_sets: list[list[int]]) -> tuple[Outlier, ...]:
-    """Ranks whose share of a state is far from their peers'; if those are few, from all ranks'.
+def outliers(steps: pd.DataFrame, peer_sets: list[list[int]]) -> tuple[Outlier, ...]:
+    """Find the ranks whose share of a state is far from their peers'.
 
-    Far is measured from the median in robust deviations. A mean and an ordinary deviation would not
-    do: among 8 ranks, none can be 3 of those away.
+    If no set of peers is large enough, all ranks are compared. Far is measured from the median in
+    robust deviations. A mean and an ordinary deviation would not do: among 8 ranks, none can be 3
+    of those away.
     """
-    totals = periods.groupby("rank")[["window_ns", *(f"{state}_ns" for state in STATES)]].sum()
+    totals = steps.groupby("rank")[["window_ns", *(f"{state}_ns" for state in STATES)]].sum()
     totals = totals[totals["window_ns"] > 0]
     large_sets = [peers for peers in peer_sets if len(peers) >= _FEWEST_PEERS] or [totals.index]
     found = [
@@ -62,14 +66,15 @@ def outliers(periods: pd.DataFrame, peer_sets: list[list[int]]) -> tuple[Outlier
 
 
 def bubbles(
-    periods: pd.DataFrame, stages: dict[int, int], inherited: pd.Series | None
+    steps: pd.DataFrame, stages: dict[int, int], inherited: pd.Series | None
 ) -> tuple[Bubble, ...]:
-    """For each pipeline stage, the exposed waiting of its sends and receives.
+    """Measure each pipeline stage's bubble: the exposed waiting of its sends and receives.
 
-    `inherited` has for each the part of it that faults explain, if that is known.
+    `inherited` has for each stage the part of it that stragglers and other faults explain, if that
+    is known.
     """
-    columns = periods[["pp_exposed_wait_ns", "window_ns"]].astype(float)
-    means = columns.groupby(periods["rank"].map(stages)).mean().dropna()
+    columns = steps[["pp_exposed_wait_ns", "window_ns"]].astype(float)
+    means = columns.groupby(steps["rank"].map(stages)).mean().dropna()
     found = []
     for stage, wait_ns, window_ns in means[means["window_ns"] > 0].itertuples():
         bubble = Bubble(int(stage), round(wait_ns), 100 * wait_ns / window_ns)

@@ -32,14 +32,17 @@ def _over_time(rank: LabelledRank, sweep: RankSweep, settings: Settings) -> Rows
 
 
 def _sampled(segments: Segments, count: int) -> Segments:
-    """Look at evenly spaced moments. Unlike dropping short segments, that keeps shares unbiased."""
+    """Reduce the segments to at most `count`, by sampling them at evenly spaced times.
+
+    Unlike dropping short segments, that keeps the shares unbiased.
+    """
     edges = np.linspace(segments.edges[0], segments.edges[-1], count + 1).astype(np.int64)
     middles = (edges[:-1] + edges[1:]) // 2
     return Segments(edges, segments.value[last_at_or_before(segments.edges, middles)]).merged()
 
 
 def _timeline(rank: LabelledRank, sweep: RankSweep, settings: Settings) -> Rows:
-    """The typical step as runs of a state, or of the first role where only communication runs."""
+    """Cut the typical step into runs of a state, or of the first role in pure communication."""
     names = np.array([*STATES, *ROLES], object)
     first_role = sweep.present[:, : len(ROLES)].argmax(axis=1)
     only_communicates = sweep.state == STATES.index("communicate")

@@ -15,14 +15,15 @@ from ...trace import intervals
 from ...trace.intervals import Memberships, Spans, Sweep, union
 from ...trace.model import NONE
 
-# Where dozens of streams overlap freely, nearly every moment has a set of its own. Beyond this many
-# pairs of a set and a track, only a few streams are told apart. Real jobs have about 100.
+# Where dozens of streams overlap freely, nearly every instant has a set of its own. Beyond this
+# many pairs of a set and a track, only a few streams are told apart, and the rest are *pooled*.
+# Real jobs have about 100.
 _MOST_MEMBERSHIPS = 500_000
 _MEMBERS_KEPT_APART = 10
 
 
-class Phase(IntEnum):
-    """The part of a kernel that a track holds."""
+class KernelPart(IntEnum):
+    """The part of a kernel's duration that a track holds."""
 
     WAITING = 0
     TRANSFER = 1
@@ -30,22 +31,22 @@ class Phase(IntEnum):
 
 
 class Track(NamedTuple):
-    """Kernels that the sweep need not tell apart."""
+    """A group of kernels, or of their waiting or transfer, that the sweep need not tell apart."""
 
     kind: str  # by their names: compute, communication or graph; or POOLED
     label: int  # index into LABELS
     stream: int = NONE
     communicator: str = ""
-    phase: Phase = Phase.WHOLE
+    part: KernelPart = KernelPart.WHOLE
 
     @property
     def member(self) -> "Track":
-        """What stands for all phases of these kernels."""
-        return self._replace(phase=Phase.WHOLE)
+        """The track that stands for these kernels whole, both waiting and transfer."""
+        return self._replace(part=KernelPart.WHOLE)
 
 
 class SweptTracks(NamedTuple):
-    """The tracks, and their sets over time."""
+    """A rank's tracks, and which set of them is active at each time."""
 
     tracks: list[Track]
     swept: Sweep
@@ -56,36 +57,40 @@ class SweptTracks(NamedTuple):
 def _compute_tracks(rank: LabelledWork) -> Iterator[tuple[Track, Spans]]:
     kernels = rank.trace.kernels
     all_rows = np.flatnonzero(~rank.communicates)
-    for stream, places in groups(kernels.stream[all_rows]).items():
-        rows = all_rows[places]
+    for stream, positions in groups(kernels.stream[all_rows]).items():
+        rows = all_rows[positions]
         label = int(rank.label[rows[0]])
         yield Track("compute", label, stream), union(kernels.start[rows], kernels.end[rows])
 
 
 def _communication_tracks(rank: LabelledWork) -> Iterator[tuple[Track, Spans]]:
+    """Yield each stream's and communicator's tracks: waiting, transfer, and unmatched kernels."""
     kernels = rank.trace.kernels
     all_rows = np.flatnonzero(rank.communicates)
-    for key, places in groups(pair_key(kernels.stream[all_rows], rank.communicator)).items():
+    for key, positions in groups(pair_key(kernels.stream[all_rows], rank.communicator)).items():
         stream, communicator = split_key(key)
-        rows = all_rows[places]
+        rows = all_rows[positions]
         track = Track(
             "communication", int(rank.label[rows[0]]), stream, rank.communicators[communicator]
         )
-        start, end, wait_ns = kernels.start[rows], kernels.end[rows], rank.wait_ns[places]
+        start, end, wait_ns = kernels.start[rows], kernels.end[rows], rank.wait_ns[positions]
         matched = wait_ns != UNMATCHED
         all_arrived = (start + wait_ns)[matched]
         parts = {
-            Phase.WAITING: Spans(start[matched], all_arrived),
-            Phase.TRANSFER: Spans(all_arrived, end[matched]),
-            Phase.WHOLE: Spans(start[~matched], end[~matched]),
+            KernelPart.WAITING: Spans(start[matched], all_arrived),
+            KernelPart.TRANSFER: Spans(all_arrived, end[matched]),
+            KernelPart.WHOLE: Spans(start[~matched], end[~matched]),
         }
-        for phase, part in parts.items():
-            if len(part.start):
-                yield track._replace(phase=phase), union(*part)
+        for part, spans in parts.items():
+            if len(spans.start):
+                yield track._replace(part=part), union(*spans)
 
 
 def _members_to_pool(tracks: dict[Track, Spans]) -> list[Track]:
-    """All but a few. Communication is what users relabel, so its busiest are kept first."""
+    """Choose the members whose streams are not told apart, which is all but a few.
+
+    Communication is what users relabel, so its busiest members are kept first.
+    """
     busy_ns = Counter[Track]()
     for track, spans in tracks.items():
         busy_ns[track.member] += int((spans.end - spans.start).sum())
@@ -95,16 +100,20 @@ def _members_to_pool(tracks: dict[Track, Spans]) -> list[Track]:
 
 
 def _with_pools(tracks: dict[Track, Spans], pooled: set[Track]) -> dict[Track, Spans]:
-    """Those members' tracks are joined into one for each label and phase."""
+    """Join the tracks of the `pooled` members into one for each label and kernel part."""
     parts: dict[Track, list[Spans]] = {}
     for track, spans in tracks.items():
-        joined = Track(POOLED, track.label, phase=track.phase) if track.member in pooled else track
+        joined = Track(POOLED, track.label, part=track.part) if track.member in pooled else track
         parts.setdefault(joined, []).append(spans)
     return {track: intervals.join(*many) for track, many in parts.items()}
 
 
 def sweep_tracks(rank: LabelledWork, cuts: Array) -> SweptTracks:
-    """Pooling changes no figure. It only limits which streams the notebook can relabel."""
+    """Sort a rank's kernels into tracks and sweep them, cutting time at `cuts` too.
+
+    If there are too many sets, tracks are pooled. That changes no figure. It only limits which
+    streams the notebook can relabel.
+    """
     tracks = dict([*_compute_tracks(rank), *_communication_tracks(rank)])
     if len(graphs := rank.trace.graphs):
         tracks[Track("graph", GRAPH)] = union(*graphs.spans)

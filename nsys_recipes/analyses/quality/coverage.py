@@ -12,7 +12,8 @@ from ...label.timeline.steady import is_damaged
 # A launch can fail without a kernel. So few mean nothing, unless they leave a step in doubt.
 _FEWEST_LOST_KERNELS = 10
 
-# Timed captures differ by a step or so. A short one has at most this part of the longest one's.
+# Timed captures differ by a step or so. A short one has at most this part of the longest one's
+# steps.
 _SHORT = 0.5
 
 _AGAINST_LOSS = (
@@ -34,7 +35,10 @@ def _has_lost_kernels(rank: Rank) -> bool:
 
 
 def _lost_records(job: Job, stuck: frozenset[int]) -> Iterator[Notice]:
-    """A hang explains why a rank's last launches have no kernels."""
+    """Warn of records that the profiler lost.
+
+    The ranks in `stuck` are left out: a hang explains why their last launches have no kernels.
+    """
     ranks = [rank for rank in job.ranks if rank.number not in stuck]
     if with_holes := list(filter(_has_lost_kernels, ranks)):
         count = sum(rank.recording.origin.lost_kernels for rank in with_holes)
@@ -61,11 +65,11 @@ def _lost_records(job: Job, stuck: frozenset[int]) -> Iterator[Notice]:
 
 def _malformed_events(job: Job) -> Iterator[Notice]:
     files = {rank.recording.path: rank.recording.origin.skipped for rank in job.ranks}
-    if places := [f"{path.name} has {skipped}" for path, skipped in files.items() if skipped]:
-        further = f" So do {len(places) - 1:,} more files." if places[1:] else ""
+    if problems := [f"{path.name} has {skipped}" for path, skipped in files.items() if skipped]:
+        further = f" So do {len(problems) - 1:,} more files." if problems[1:] else ""
         yield Notice(
             "bad-events",
-            f"{places[0]}.{further} Such events were skipped. Look at that place: if it held "
+            f"{problems[0]}.{further} Such events were skipped. Look at that place: if it held "
             "kernels, they are missing from the figures.",
         )
 
@@ -90,9 +94,10 @@ def _bad_events(job: Job) -> Iterator[Notice]:
 
 
 def recorded_apart(labelled: LabelledJob) -> frozenset[int]:
-    """The ranks that share no step with the one that has most.
+    """Find the ranks that share no step with the rank that has most steps.
 
-    Where nothing ties their clocks, that is all that their captures do not overlap.
+    Where neither step counters nor their clocks tie two ranks, it only says that their captures do
+    not overlap in time.
     """
     windows, domain = labelled.timeline.windows, labelled.clocks.domain
     reference = max(labelled.job.ranks, key=lambda rank: len(windows[rank.number].steps))
@@ -139,6 +144,9 @@ def _uneven_captures(labelled: LabelledJob, apart: frozenset[int]) -> Iterator[N
 def check_coverage(
     labelled: LabelledJob, stuck: frozenset[int], apart: frozenset[int]
 ) -> list[Notice]:
-    """`stuck` are the ranks in a hang, and `apart` those of `recorded_apart`."""
+    """List the warnings about lost or damaged records, and about uneven captures.
+
+    `stuck` are the ranks in a hang, and `apart` those that `recorded_apart` finds.
+    """
     notices = [*_lost_records(labelled.job, stuck), *_bad_events(labelled.job)]
     return [*notices, *_uneven_captures(labelled, apart)] if labelled.job.coherent else notices

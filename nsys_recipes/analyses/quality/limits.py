@@ -23,7 +23,7 @@ _USUAL_MATCHED_SHARE = 0.95
 
 
 def _ranks_where(job: Job, test: Callable[[Rank], object]) -> str:
-    """Such as "ranks 0-3"; empty if there is none."""
+    """Name the ranks that pass a test, as in "ranks 0-3". The text is empty if there is none."""
     numbers = [rank.number for rank in job.ranks if test(rank)]
     return rank_list(numbers) if numbers else ""
 
@@ -80,7 +80,11 @@ def _fused_kernels(job: Job) -> Iterator[Notice]:
 
 
 def _without_kernels(job: Job) -> Iterator[Notice]:
-    """A group of one launches no kernels either. Without a size, others must be seen in it."""
+    """Warn of calls to NCCL that launched no kernel, as on the copy engines.
+
+    A group of one launches no kernels either. So a group of unknown size only counts if it has
+    kernels too, or if other ranks are seen in it.
+    """
     users = Counter(group.key for rank in job.ranks for group in rank.recording.origin.groups)
     found: dict[int, list[Unanswered]] = {}
     for rank in job.ranks:
@@ -102,12 +106,13 @@ def _without_kernels(job: Job) -> Iterator[Notice]:
 
 
 def matched_share(communicators: pd.DataFrame) -> float | None:
-    """The part of communication kernels whose waiting is known. None if there are none."""
+    """Return the part of communication kernels whose waiting is known, or None without any."""
     kernels = communicators["kernels"].sum()
     return communicators["matched"].sum() / kernels if kernels else None
 
 
 def _not_settled(job: Job, tables: RunTables, clocks: Clocks) -> Iterator[Notice]:
+    """Warn of what the analysis could not establish: roles, matches, members, clocks and steps."""
     windows, communicators = tables.ranks, tables.communicators
     if unknown_ns := windows["unknown_total_ns"].sum():
         share = unknown_ns / sum(windows[f"{role}_total_ns"].sum() for role in ROLES)
@@ -165,7 +170,7 @@ def _flags_without_effect(activity: pd.DataFrame, options: Options) -> Iterator[
 
 
 def check_health(job: Job, tables: RunTables, clocks: Clocks, options: Options) -> list[Notice]:
-    """The warnings about the capture, then about the analysis, then about the flags."""
+    """List the warnings about the capture, then about the analysis, then about the flags."""
     return [
         *_not_recorded(job, tables.ranks),
         *_fused_kernels(job),

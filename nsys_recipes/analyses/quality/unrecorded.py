@@ -4,7 +4,7 @@ from ...bundle.tables import RunTables
 from ...common.vocabulary import NO_RANGE
 from ...label.ranks.job import Job
 
-# The option that records it, under nsys and under the PyTorch profiler.
+# For each view, the option that records what it needs: under nsys, and under the PyTorch profiler.
 _OPTIONS = {
     "ranges": ("NVTX or --pytorch=functions-trace", "torch.profiler.record_function"),
     "operators": ("--pytorch=autograd-shapes-nvtx", "ProfilerActivity.CPU with record_shapes=True"),
@@ -17,7 +17,10 @@ _FEW_KERNELS = 0.1
 
 
 def not_recorded(job: Job, tables: RunTables) -> dict[str, str]:
-    """Each thing is said once: no shapes follows from no operators, and no NVTX has a warning."""
+    """Return the views that the capture lacks the data for, each with the option that records it.
+
+    Each thing is said once: no shapes follows from no operators, and no NVTX has a warning.
+    """
     is_of_nsys = job.ranks[0].recording.origin.needs_nvtx
     has_nvtx = any(rank.recording.has_ranges for rank in job.ranks)
     top = tables.ranges[(tables.ranges["depth"] == 0) & (tables.ranges["path"] != NO_RANGE)]

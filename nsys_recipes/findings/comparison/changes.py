@@ -1,4 +1,4 @@
-"""Explain the change between runs three times: by class of kernel, by range, by cause of Empty."""
+"""Break the change between runs down in three ways: by kernel class, range and cause of Empty."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from ...common.vocabulary import NS_PER_MS
 
 
 def _times(run: RunData, by_step: bool) -> dict[str, pd.Series]:
-    """Milliseconds per rank and period, for each way of dividing that the run has."""
+    """Return the milliseconds per rank and step (or window), in each breakdown that a run has."""
     column, prefix = ("step_ns", "step_") if by_step else ("duration_ns", "")
     times = {}
     if not run.classes.empty:
@@ -22,12 +22,12 @@ def _times(run: RunData, by_step: bool) -> dict[str, pd.Series]:
     if not run.ranges.empty:
         parts = [f"{prefix}{name}_ns" for name in ("duration", "exposed", "empty")]
         times["range"] = paths.without_those_below(run.ranges.set_index("path")[parts].sum(axis=1))
-    periods = len(run.analysed_steps if by_step else run.ranks)
-    return {by: ns.astype(float) / periods / NS_PER_MS for by, ns in times.items()}
+    samples = len(run.analysed_steps if by_step else run.ranks)
+    return {by: ns.astype(float) / samples / NS_PER_MS for by, ns in times.items()}
 
 
 def _by_cause(both: pd.DataFrame) -> pd.DataFrame:
-    """From rows for each cause and place."""
+    """Sum the rows of each idle cause, and name the place in the program that changed most."""
     change = both["ms"] - both["baseline_ms"]
     places = {}
     for cause, own in change.groupby(level="cause"):
@@ -37,7 +37,10 @@ def _by_cause(both: pd.DataFrame) -> pd.DataFrame:
 
 
 def _rows(baseline: dict[str, pd.Series], own: dict[str, pd.Series]) -> Iterator[pd.DataFrame]:
-    """What only one of the two recorded is left out. It is unknown in the other, and not 0."""
+    """Yield the changes from the baseline, for each breakdown that both runs have.
+
+    What only one of the two recorded is left out. It is unknown in the other, and not 0.
+    """
     for by in ("class", "range", "idle"):
         if by in baseline and by in own:
             both = pd.DataFrame({"baseline_ms": baseline[by], "ms": own[by]}).fillna(0)
@@ -50,7 +53,7 @@ def _rows(baseline: dict[str, pd.Series], own: dict[str, pd.Series]) -> Iterator
 
 
 def changes_table(runs: dict[str, RunData], by_step: bool) -> pd.DataFrame:
-    """The first run is the baseline."""
+    """Make the table `changes` of a comparison. The first run is the baseline."""
     (_, baseline), *others = ((name, _times(run, by_step)) for name, run in runs.items())
     tables = [rows.assign(run=name) for name, own in others for rows in _rows(baseline, own)]
     tables = [rows.astype({"place": object}) for rows in tables if not rows.empty]

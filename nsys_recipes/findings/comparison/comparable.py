@@ -18,17 +18,20 @@ _SAME_TOKENS = 1.1
 
 
 def _factor(first: float, second: float) -> float:
-    """The larger over the smaller."""
+    """Divide the larger by the smaller."""
     return max(first, second) / max(min(first, second), 1)
 
 
 def _kind(run: RunData) -> str:
-    """That of its steady steps."""
+    """Return the kind of a run's steady steps."""
     return next((each.kind for each in run.record.step_kinds), "unknown")
 
 
 def _are_one_unit(baseline: RunData, run: RunData) -> bool:
-    """Older bundles do not state their unit, but one source of steps implies it."""
+    """Say whether both runs' steps are known to be the same unit, such as an optimizer update.
+
+    Older bundles do not state their unit, but one source of steps implies it.
+    """
     before, now = (
         UPDATE if each.record.step_source == BY_UPDATES else each.record.step_unit
         for each in (baseline, run)
@@ -41,7 +44,10 @@ def _kernels_per_step(run: RunData) -> float:
 
 
 def _kernel_counts_differ(baseline: RunData, run: RunData, by_factor: float) -> str | None:
-    """In words. Graphs that were traced whole hide their kernels."""
+    """Say in words that the kernels per step differ by more than that factor, or return None.
+
+    Graphs that were traced whole hide their kernels, so with those nothing is said.
+    """
     if any(each.analysed_steps["graph_ns"].any() for each in (baseline, run)):
         return None
     before, now = _kernels_per_step(baseline), _kernels_per_step(run)
@@ -51,7 +57,7 @@ def _kernel_counts_differ(baseline: RunData, run: RunData, by_factor: float) -> 
 
 
 def mismatch(baseline: RunData, run: RunData) -> str | None:
-    """Why their steps cannot be held against each other, if so. Both must have steps."""
+    """Say why two runs' steps cannot be compared, or return None. Both must have steps."""
     kinds = _kind(baseline), _kind(run)
     if "unknown" not in kinds and kinds[0] != kinds[1]:
         return f"most steps are {kinds[1]} here and {kinds[0]} in the baseline"
@@ -81,7 +87,7 @@ def _different_loads(baseline: RunData, run: RunData) -> Iterator[str]:
 
 
 def doubts(baseline: RunData, run: RunData) -> Iterator[Notice]:
-    """About the pair. Both must have steps."""
+    """Yield the warnings about comparing these two runs. Both must have steps."""
     if reason := mismatch(baseline, run):
         yield Notice(
             "different-steps",
@@ -109,7 +115,7 @@ def doubts(baseline: RunData, run: RunData) -> Iterator[Notice]:
 
 
 def caveats(run: RunData) -> Iterator[Notice]:
-    """Its warnings, and what its own page would say of its steps."""
+    """Yield a run's own warnings, and what its own page would say of its steps."""
     record = run.record
     yield from record.warnings
     if STEP_DOUBT in str(record.step_source):
@@ -123,5 +129,5 @@ def caveats(run: RunData) -> Iterator[Notice]:
 
 
 def prefixed(name: str, notices: Iterator[Notice]) -> list[Notice]:
-    """Each message with the name of the run that it is about."""
+    """Put the name of a run before each message about it."""
     return [Notice(code, f"{name}: {message}") for code, message in notices]

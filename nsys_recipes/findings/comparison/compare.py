@@ -43,9 +43,9 @@ class Run(NamedTuple):
     params: dict[str, Parameter]
 
 
-def _parts_ms(periods: pd.DataFrame) -> dict[str, float]:
-    """The mean of each part of a step. Means, unlike medians, add up."""
-    mean = as_floats(periods).fillna(0).mean() / NS_PER_MS
+def _parts_ms(steps: pd.DataFrame) -> dict[str, float]:
+    """Return the mean of each part of a step, or of a window. Means, unlike medians, add up."""
+    mean = as_floats(steps).fillna(0).mean() / NS_PER_MS
     parts = {"compute": mean["compute_ns"] + mean["overlap_ns"]}
     for role in ROLES:
         transfer = mean[f"{role}_exposed_transfer_ns"]
@@ -58,7 +58,7 @@ def _parts_ms(periods: pd.DataFrame) -> dict[str, float]:
 
 
 def _noise_ms(first: RunData, second: RunData) -> float | None:
-    """The 95% margin of the difference of two mean step times, by Welch's method.
+    """Return the 95% margin of the difference of two mean step times, by Welch's method.
 
     Ranks move together, so a step counts once however many ranks there are.
     """
@@ -104,7 +104,10 @@ def _entry(run: Run, baseline: Run, parts: pd.DataFrame, by_step: bool) -> RunEn
 
 
 def _runs_table(entries: tuple[RunEntry, ...], runs: list[Run]) -> pd.DataFrame:
-    """A role of any run's layout has its size in all of them, which is 1 where it is not used."""
+    """Make the table `runs`, with a column for each metric, role's size and parameter.
+
+    A role of any run's layout has its size in all of them, which is 1 where it is not used.
+    """
     roles = dict.fromkeys(role for entry in entries for role in entry.layout)
     table = pd.DataFrame(
         {name: getattr(entry, name) for name in ComparisonTables.runs.names}
@@ -125,25 +128,30 @@ def _parts_table(parts: pd.DataFrame) -> pd.DataFrame:
     return table.assign(change_ms=table["ms"] - table["part"].map(parts.iloc[0]))
 
 
-def _kernels_per_period(run: RunData, by_step: bool, by_function: bool) -> pd.DataFrame:
+def _mean_kernels(run: RunData, by_step: bool, by_function: bool) -> pd.DataFrame:
+    """Return each kernel's count and time per rank: in a step, or else in the window."""
     count, duration = ("step_count", "step_ns") if by_step else ("count", "duration_ns")
-    periods = len(run.analysed_steps if by_step else run.ranks)
+    samples = len(run.analysed_steps if by_step else run.ranks)
     name = run.kernels["name"]
     if by_function:
         name = name.where(run.kernels["short_name"].isna(), run.kernels["short_name"])
     kernels = run.kernels[[count, duration]].groupby(name).sum()
     return pd.DataFrame(
-        {"count": kernels[count] / periods, "ms": kernels[duration] / periods / NS_PER_MS}
+        {"count": kernels[count] / samples, "ms": kernels[duration] / samples / NS_PER_MS}
     )
 
 
 def _kernels_table(runs: list[Run], by_step: bool) -> pd.DataFrame:
-    """A bundle from before generic kernels were told apart only names their functions."""
+    """Make the table `kernels`: each kernel's change from the baseline, the largest first.
+
+    An older bundle names generic kernels only by their functions. If there is one, all runs are
+    compared by function.
+    """
     by_function = any(run.data.kernels["short_name"].isna().any() for run in runs)
-    baseline = _kernels_per_period(runs[0].data, by_step, by_function).add_prefix("baseline_")
+    baseline = _mean_kernels(runs[0].data, by_step, by_function).add_prefix("baseline_")
     tables = []
     for run in runs[1:]:
-        own = _kernels_per_period(run.data, by_step, by_function)
+        own = _mean_kernels(run.data, by_step, by_function)
         both = baseline.join(own, how="outer").fillna(0)
         both = both.assign(run=run.name, change_ms=both["ms"] - both["baseline_ms"]).reset_index()
         tables.append(both.sort_values("change_ms", key=abs, ascending=False, kind="stable"))
@@ -174,7 +182,7 @@ def _warnings(runs: list[Run]) -> tuple[Notice, ...]:
 
 
 def compare_runs(runs: list[Run]) -> ComparisonData:
-    """By their mean steady steps, or, unless all have steps, by their windows."""
+    """Compare runs by their mean steady steps, or, unless all have steps, by their windows."""
     by_step = not any(run.data.steps.empty for run in runs)
     parts = pd.DataFrame(
         [_parts_ms(run.data.analysed_steps if by_step else run.data.windows) for run in runs],

@@ -19,7 +19,7 @@ _SIZE_NAMES = {
 
 
 def _size_named(name: str) -> str | None:
-    """The role, or "world", whose size a parameter gives."""
+    """Return the role, or "world", whose size a parameter of that name gives; or None."""
     last = name.rpartition(".")[2].lower().replace("-", "_")
     for role, names in _SIZE_NAMES.items():
         if re.fullmatch(f"({names})(_size|_degree)?", last):
@@ -28,7 +28,11 @@ def _size_named(name: str) -> str | None:
 
 
 def group_size(run: RunData, role: str) -> int | None:
-    """As the trace establishes it. It is 1 for a role that has no kernels and cannot be hidden."""
+    """Return the size of a role's groups as the trace establishes it, or None.
+
+    It is 1 for a role that has no kernels, unless they could be hidden in communication of unknown
+    role or in graphs traced whole.
+    """
     if run.ranks[f"{role}_kernels"].any():
         return run.record.layout.get(role)
     could_be_hidden = run.ranks["unknown_kernels"].any() or run.ranks["graph_ns"].any()
@@ -36,7 +40,7 @@ def group_size(run: RunData, role: str) -> int | None:
 
 
 def _objection(role: str, declared: float, run: RunData) -> str | None:
-    """What the trace has against a declared size. Only what it established can disagree."""
+    """Say how the trace contradicts a declared size, if it does. Only established sizes can."""
     layout = run.record.layout
     if role == "world":
         actual = run.record.world_size
@@ -50,7 +54,7 @@ def _objection(role: str, declared: float, run: RunData) -> str | None:
 
 
 def disagreements(params: dict[str, Parameter], run: RunData) -> Iterator[str]:
-    """A sentence for each declared size that the trace contradicts."""
+    """Yield a sentence for each declared size that the trace contradicts."""
     for name, value in params.items():
         role, size = _size_named(name), number_in(value)
         if role is None or size is None or size < 1:

@@ -31,11 +31,11 @@ def _input(run: RunData, name: str) -> float:
 
 
 def _percent_of_time(run: RunData, column: str) -> float:
-    periods = run.analysed_steps
-    window_ns = periods["window_ns"].sum()
+    steps = run.analysed_steps
+    window_ns = steps["window_ns"].sum()
     if not window_ns:
         raise Unknown("the window is empty")
-    return float(100 * periods[column].sum() / window_ns)
+    return float(100 * steps[column].sum() / window_ns)
 
 
 @register_metric(unit="ms")
@@ -83,11 +83,11 @@ def overlap_efficiency(run: RunData) -> float:
 @register_metric(unit="%")
 def bubble(run: RunData) -> float:
     """The part of the time in which a pipeline stage only waits for a neighbour."""
-    periods = run.analysed_steps
-    total_ns = periods["pp_total_ns"].sum()
+    steps = run.analysed_steps
+    total_ns = steps["pp_total_ns"].sum()
     if not total_ns:
         raise Unknown("no pipeline communication found")
-    matched_ns = periods["pp_wait_ns"].sum() + periods["pp_transfer_ns"].sum()
+    matched_ns = steps["pp_wait_ns"].sum() + steps["pp_transfer_ns"].sum()
     if matched_ns < _LEAST_MATCHED_SHARE * total_ns:
         raise Unknown("too few sends and receives could be matched")
     return _percent_of_time(run, "pp_exposed_wait_ns")
@@ -119,6 +119,7 @@ def flops_coverage(run: RunData) -> float:
 
 
 def _counted_tflops(run: RunData) -> float:
+    """Return one GPU's TFLOP/s, from the FLOPs that the operators' shapes show."""
     arithmetic = run.record.arithmetic
     if arithmetic is None or arithmetic.flops is None:
         raise Unknown("it needs --flops-per-step, or the shapes of operators")
@@ -126,8 +127,8 @@ def _counted_tflops(run: RunData) -> float:
         raise Unknown(
             f"it needs --flops-per-step, as shapes cover only {coverage:.0f}% of the work"
         )
-    period_ms = run.analysed_steps["window_ns"].mean() / NS_PER_MS
-    return float(arithmetic.flops / period_ms / _FLOP_PER_MS_IN_A_TFLOP_PER_S)
+    step_ms = run.analysed_steps["window_ns"].mean() / NS_PER_MS
+    return float(arithmetic.flops / step_ms / _FLOP_PER_MS_IN_A_TFLOP_PER_S)
 
 
 @register_metric(unit="TFLOP/s")
@@ -156,7 +157,10 @@ def mfu(run: RunData) -> float:
 
 
 def _of_every_rank(run: RunData, column: str, needs: str) -> pd.Series:
-    """A rank whose memory is unknown could be the fullest."""
+    """Return a column of `memory_peaks`, or raise Unknown if any rank lacks it.
+
+    A rank whose memory is unknown could be the fullest.
+    """
     known = run.memory_peaks[column].dropna()
     if known.empty:
         raise Unknown(f"it needs {needs}")

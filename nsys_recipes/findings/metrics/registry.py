@@ -22,7 +22,7 @@ Run = TypeVar("Run", bound=RunData)
 
 
 class Metric(NamedTuple):
-    """What is known of one, apart from its name."""
+    """A metric's function, unit and description. Its name is the key under which it is kept."""
 
     function: MetricFunction
     unit: str
@@ -30,12 +30,13 @@ class Metric(NamedTuple):
 
 
 class Unknown(Exception):
-    """Why a metric has no value."""
+    """The error for a metric that has no value. Its text says why."""
 
 
 _REGISTERED: dict[str, Metric] = {}
 
-# Where `register_metric` puts them. While a metrics file runs, that is a copy for this run alone.
+# Where `register_metric` puts metrics. While a metrics file runs, that is a copy for this run
+# alone.
 _target: ContextVar[dict[str, Metric]] = ContextVar("metrics", default=_REGISTERED)
 
 
@@ -75,7 +76,7 @@ def _run_file(path: Path) -> None:
 
 
 def available(metrics_file: str | None) -> dict[str, Metric]:
-    """The registered metrics, and those of the file, which apply to this run only."""
+    """Return the registered metrics, and those of the file, which apply to this run only."""
     metrics = dict(_REGISTERED)
     if metrics_file is not None:
         token = _target.set(metrics)
@@ -91,7 +92,7 @@ def choose(
     picked: Iterable[str],
     needed: Iterable[str],
 ) -> dict[str, Metric]:
-    """Those that --metrics picked, or else all; and those that a gate needs."""
+    """Select the metrics that --metrics picked, or else all; and those that a gate needs."""
     names = [*(list(picked) or metrics), *needed]
     if unknown := [name for name in names if name not in metrics]:
         raise RecipeError(
@@ -101,7 +102,7 @@ def choose(
 
 
 def _value(metric: Metric, run: RunData) -> float:
-    """Raises Unknown, whatever goes wrong."""
+    """Evaluate one metric. Whatever goes wrong is raised as Unknown."""
     try:
         value = metric.function(run)
         if not isinstance(value, numbers.Real) or not math.isfinite(value):
@@ -114,7 +115,7 @@ def _value(metric: Metric, run: RunData) -> float:
 
 
 def evaluate(run: Run, metrics: dict[str, Metric]) -> Run:
-    """The run with these metrics in its summary. Each function sees the values of earlier ones."""
+    """Return the run with these metrics in its summary. Each sees the values of earlier ones."""
     values: dict[str, float | None] = {}
     reasons: dict[str, str] = {}
     units = {name: metric.unit for name, metric in metrics.items()}

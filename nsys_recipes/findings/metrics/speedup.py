@@ -11,7 +11,10 @@ _AGREEMENT = 1.15
 
 
 def _by_kind(baseline: RunData, run: RunData) -> float | None:
-    """For servers: the baseline's mix of steps, at each run's median for each kind."""
+    """Return a server's speedup, or None if the runs share no kind of serving step.
+
+    It times the baseline's mix of steps, at each run's median for each kind.
+    """
     now = {each.kind: each.median_ns for each in run.record.step_kinds}
     of_a_server = now.keys() & KINDS_OF_SERVING_STEPS
     shared = [each for each in baseline.record.step_kinds if each.kind in of_a_server]
@@ -22,14 +25,17 @@ def _by_kind(baseline: RunData, run: RunData) -> float | None:
 
 
 def _pace_ns(run: RunData) -> float:
-    """The mean step, with the stalls that are no one-offs."""
+    """Return the mean step time, including the stalls that recur."""
     recurring = [stall.length_ns for stall in run.record.stalls if stall.recurs]
     step_count = run.analysed_steps["step"].nunique() + len(recurring)
     return float(run.analysed_steps["window_ns"].mean() + sum(recurring) / step_count)
 
 
 def speedup_over(baseline: RunData, run: RunData) -> float:
-    """Raises Unknown, so that a gate fails where the figure would mislead."""
+    """Return how many times as fast as the baseline a run is.
+
+    Raises Unknown where the figure would mislead, so that a gate fails.
+    """
     if baseline.steps.empty:
         raise Unknown("the baseline has no steps")
     if run.steps.empty:
