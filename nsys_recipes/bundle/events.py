@@ -54,13 +54,13 @@ def file_of(bundle: Path, rank: int) -> Path:
 
 
 def has_events(bundle: Path) -> bool:
-    """Say whether a bundle has the table, which those of 0.1 and 0.2 do not."""
+    """Say whether a bundle has the table `events`, which those of 0.1 and 0.2 do not."""
     return (bundle / FOLDER).is_dir()
 
 
 @cache
 def pandas_metadata() -> dict[str, str]:
-    """Return what makes pandas keep the integers that can be null as integers."""
+    """Return the Parquet metadata that makes pandas keep nullable integers as integers."""
     example = pd.DataFrame({name: pd.array([0], "Int64") for name in _MAY_BE_NULL})
     described = pa.Table.from_pandas(example, preserve_index=False).schema.pandas_metadata
     return {"pandas": json.dumps(described | {"column_indexes": []})}
@@ -69,7 +69,7 @@ def pandas_metadata() -> dict[str, str]:
 def read_rank(
     bundle: Path, rank: int, columns: Sequence[str] | None = None, coded: Sequence[str] = ()
 ) -> pa.Table:
-    """Read those columns of a rank's events, or all. Texts in `coded` come as dictionaries."""
+    """Read a rank's events, by default all columns. Text columns in `coded` are dictionaries."""
     with opened(file_of(bundle, rank), coded) as file:
         return file.read(columns, use_threads=False)
 

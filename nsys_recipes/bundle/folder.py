@@ -15,7 +15,7 @@ from .schema import Table
 
 @contextmanager
 def reading(file: Path) -> Iterator[None]:
-    """Turn whatever goes wrong with a bundle's file within the block into a RecipeError."""
+    """Turn any failure to read a bundle's file inside the `with` statement into a RecipeError."""
     try:
         yield
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -36,8 +36,8 @@ class Tables(Mapping[str, pd.DataFrame]):
     """Tables by name. Each is read from its file when it is first asked for."""
 
     folder: Path
-    declarations: Mapping[str, Table | None]  # of all tables; None for one that users do not get
-    on_disk: frozenset[str]  # those that are as their files have them
+    declarations: Mapping[str, Table | None]  # every table's schema; None if not for users
+    on_disk: frozenset[str]  # the tables that have a file, and have not been replaced since
     in_memory: dict[str, pd.DataFrame] = field(default_factory=dict)
 
     def file_of(self, name: str) -> Path:
@@ -95,5 +95,5 @@ class Tables(Mapping[str, pd.DataFrame]):
         return Tables(self.folder, declarations, on_disk, {**self.in_memory, **changed})
 
     def moved_to(self, folder: Path) -> "Tables":
-        """Return these tables, with another folder that has the same files."""
+        """Return these tables, to be read from another folder that has the same files."""
         return replace(self, folder=folder)

@@ -13,12 +13,12 @@ from .outcome import ComparisonData, RunData
 from .schema import FIRST_RELEASE, Table
 from .tables import GRAPH_TABLES, INTERNAL_TABLES, declared
 
-# Of the file by which the Nsight Systems UI knows a bundle.
+# The suffix of the manifest, the file by which the Nsight Systems UI recognises a bundle.
 MANIFEST_ENDING = ".nsys-analysis"
 
 
 def bundle_kind(folder: Path) -> type[RunData] | type[ComparisonData] | None:
-    """None if the folder is no bundle of ours."""
+    """Tell whether a folder holds a run or a comparison. Returns None if it is not our bundle."""
     if os.path.isdir(folder) and any(folder.glob(f"*{MANIFEST_ENDING}")):
         for kind in (RunData, ComparisonData):
             if (folder / kind.SUMMARY_FILE).is_file():
@@ -27,7 +27,7 @@ def bundle_kind(folder: Path) -> type[RunData] | type[ComparisonData] | None:
 
 
 def manifest_entry(folder: Path, key: str) -> object:
-    """None if the bundle's manifest lacks it, or cannot be read."""
+    """Read a key of the bundle's manifest. Returns None if it is absent or cannot be read."""
     try:
         manifest = next(folder.glob(f"*{MANIFEST_ENDING}"))
         return json.loads(manifest.read_bytes())[key]
@@ -36,7 +36,7 @@ def manifest_entry(folder: Path, key: str) -> object:
 
 
 def listed_files(folder: Path) -> set[str] | None:
-    """What a bundle says that it was written with. None if it does not say."""
+    """Return the files that the manifest says the bundle was written with, or None if unlisted."""
     files = manifest_entry(folder, "Files")
     return set(map(str, files)) if isinstance(files, list) else None
 
@@ -44,9 +44,10 @@ def listed_files(folder: Path) -> set[str] | None:
 def open_tables(
     folder: Path, kind: type[RunData] | type[ComparisonData], listed: set[str] | None
 ) -> Tables:
-    """Find the tables in a folder, without reading them. It was written with the `listed` files.
+    """Find the tables in a folder, without reading them.
 
-    A table that is newer than the folder reads as empty. One that was lost since is an error.
+    `listed` names the files that the folder was written with. A table that is newer than the folder
+    reads as empty. One that was lost since is an error.
     """
     declarations: dict[str, Table | None] = {table.name: table for table in declared(kind)}
     if listed is None:

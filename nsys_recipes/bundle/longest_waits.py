@@ -1,4 +1,4 @@
-"""The calls in which a member waited longest."""
+"""The collectives, sends and receives in which a member waited longest."""
 
 from typing import NamedTuple
 
@@ -6,19 +6,19 @@ import pandas as pd
 
 from .folder import Tables
 
-# How many of them the page lists.
+# How many calls the page lists.
 MOST_WAITS = 1_000
 
 
 class LongestWaits(NamedTuple):
-    """Some rows of the table `collectives`."""
+    """The rows of the table `collectives` with the longest waits."""
 
     calls: pd.DataFrame  # the longest wait first, with their index in the table
     waiting: int  # how many calls there are in which a member waits
 
 
 def find_longest_waits(tables: Tables) -> LongestWaits:
-    """Find them with one batch of the table in memory at a time, as it can be very large."""
+    """Find the calls with the longest waits, reading in batches as the table can be very large."""
     best: list[pd.DataFrame] = []
     count = 0
     for calls in tables.batches("collectives"):

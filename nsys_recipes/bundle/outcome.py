@@ -22,7 +22,10 @@ SomeOutcome = TypeVar("SomeOutcome", bound="Outcome")
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Outcome:
-    """`summary` is for users, exactly as its file has it. Our own code reads the typed `record`."""
+    """The summary and tables of a run or a comparison.
+
+    `summary` is for users, exactly as its file has it. Our own code reads the typed `record`.
+    """
 
     summary: dict[str, Any]
     tables: Mapping[str, pd.DataFrame]
@@ -38,7 +41,7 @@ class Outcome:
 
     @property
     def warnings(self) -> list[dict[str, str]]:
-        """Each has a `code` and a `message`."""
+        """The warnings, each with a `code` and a `message`."""
         return list(self.summary["warnings"])
 
     def __repr__(self) -> str:
@@ -47,7 +50,7 @@ class Outcome:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class RunData(RunTables, Outcome):
-    """One run. Times are integer nanoseconds; docs/bundle.md describes every column."""
+    """The results of one run. Times are integer nanoseconds; docs/bundle.md has every column."""
 
     tables: Tables
     baseline: "RunData | None" = None
@@ -71,13 +74,13 @@ class RunData(RunTables, Outcome):
 
     @property
     def stragglers(self) -> list[dict[str, Any]] | None:
-        """Costliest first. None if no two ranks could be compared."""
+        """The stragglers, costliest first, or None if no two ranks could be compared."""
         found = self.summary["stragglers"]
         return None if found is None else list(found)
 
     @property
     def metrics(self) -> dict[str, float | None]:
-        """By name. None for one that is unknown."""
+        """The value of each metric by name, with None for one that is unknown."""
         return dict(self.summary["metrics"])
 
     def events(self, rank: int | Iterable[int] | None = None) -> pd.DataFrame:
@@ -96,7 +99,7 @@ class RunData(RunTables, Outcome):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ComparisonData(ComparisonTables, Outcome):
-    """Several runs; the first is the baseline. Times are mean milliseconds per step."""
+    """A comparison of runs; the first is the baseline. Times are mean milliseconds per step."""
 
     SUMMARY_FILE = "performance.json"
 
@@ -107,10 +110,10 @@ class ComparisonData(ComparisonTables, Outcome):
 
 
 def amended(outcome: SomeOutcome, **keys: object) -> SomeOutcome:
-    """A copy in whose summary those keys have other values, which may be records."""
+    """Return a copy with these keys of the summary replaced. The values may be records."""
     changed = to_json(keys)
     copy = replace(outcome, summary=outcome.summary | changed)
-    if "record" in vars(outcome):  # a large job's takes long to read, so the rest of it is kept
+    if "record" in vars(outcome):  # slow to parse for a large job, so keep its unchanged parts
         vars(copy)["record"] = with_json(outcome.record, changed)
     return copy
 

@@ -1,6 +1,7 @@
-"""Count streams as something else, from the table `activity` alone, as the notebook does.
+"""Split the time again with other labels for the streams, from the table `activity` alone.
 
-An *entry* names what to count: a stream (24), a stream of one rank ("3:24") or a communicator.
+The notebook does this with its editable lists, one for each label (a role, or compute). An *entry*
+of such a list is a stream (24), a stream of one rank ("3:24") or a communicator.
 """
 
 from collections.abc import Iterable, Mapping
@@ -19,8 +20,8 @@ Entry = int | str
 # In what `relabel` gives, the rows of the steady steps have this in place of a sub-range's number.
 STEADY_STEPS = -1
 
-# A rank on which too many streams overlap has a member of this kind for each label. It stands for
-# the members that are listed under this number of a set.
+# Where too many streams overlap on a rank, `activity` pools them into one member of the kind POOLED
+# for each label. The streams that those stand for are listed under the set SET_OF_THE_POOLED.
 POOLED = "pooled"
 SET_OF_THE_POOLED = -1
 
@@ -30,7 +31,7 @@ def _list_name(label: str) -> str:
 
 
 def _read(label: str, given: object, activity: pd.DataFrame) -> list[str]:
-    """A list's entries as text. As for a flag, a number or a text will do for a list."""
+    """Parse one label's list into entries as text. As for a flag, a number or text will do too."""
     names = set(activity["communicator"].unique()) - {""}
     items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     entries: list[str] = []
@@ -54,7 +55,7 @@ def _read(label: str, given: object, activity: pd.DataFrame) -> list[str]:
 
 
 def _checked(ids: Mapping[str, object], activity: pd.DataFrame) -> dict[str, list[str]]:
-    """Raises RecipeError for what the flags refuse, or warn of."""
+    """Parse all labels' lists. Raises RecipeError for what the flags would refuse or warn of."""
     lists = {label: _read(label, given, activity) for label, given in ids.items()}
     role_of: dict[str, str] = {}
     for role in sorted(lists.keys() - {"compute"}):
@@ -70,12 +71,16 @@ def _rank_and_stream(activity: pd.DataFrame) -> pd.Series:
 
 
 def _labels(activity: pd.DataFrame, ids: Mapping[str, list[str]]) -> pd.Series:
-    """As with the flags, a stream's label is for its kernels of that kind, or else for all."""
-    place = _rank_and_stream(activity)
+    """Give each row of `activity` the label that the lists assign to it.
+
+    As with the flags, a role applies to a stream's communication kernels and "compute" to its
+    compute kernels. If the stream has none of that kind, the label applies to all its kernels.
+    """
+    rank_stream = _rank_and_stream(activity)
     communicates = activity["kind"] == "communication"
     computes = activity["kind"] == "compute"
-    takes_a_role = communicates | (computes & ~place.isin(place[communicates]))
-    takes_compute = computes | (communicates & ~place.isin(place[computes]))
+    takes_a_role = communicates | (computes & ~rank_stream.isin(rank_stream[communicates]))
+    takes_compute = computes | (communicates & ~rank_stream.isin(rank_stream[computes]))
 
     label = activity["kind"].replace({"communication": "unknown"}).astype(object)
     label = label.mask(label == POOLED, activity["label"])
@@ -84,7 +89,7 @@ def _labels(activity: pd.DataFrame, ids: Mapping[str, list[str]]) -> pd.Series:
     for column, may_be_compute in (
         (activity["communicator"], communicates),
         (activity["stream"].astype(str), takes_compute),
-        (place, takes_compute),
+        (rank_stream, takes_compute),
     ):
         for name in compute_first:
             is_listed = column.isin(ids[name])
@@ -103,7 +108,7 @@ def _refuse_pooled(activity: pd.DataFrame, labels: pd.Series) -> None:
 
 
 def _divided(activity: pd.DataFrame, labels: pd.Series) -> pd.DataFrame:
-    """States and roles by rank and sub-range, if each row of `activity` counts as its label."""
+    """Sum states and roles by rank and sub-range, with each row counted as its one of `labels`."""
     bit_of_label = {label: 1 << position for position, label in enumerate(LABELS)}
     bits = labels.map(bit_of_label).fillna(0).astype(int)
     span = ["subrange", "rank"]
@@ -117,19 +122,19 @@ def _divided(activity: pd.DataFrame, labels: pd.Series) -> pd.DataFrame:
 
 
 def _in_steady_steps(activity: pd.DataFrame) -> pd.DataFrame:
-    """Rows like those of a sub-range. An older bundle gives none."""
+    """Return the activity within steady steps as a sub-range's rows. An older bundle gives none."""
     rows = activity[activity["step_ns"].fillna(0) > 0]
     return rows.assign(subrange=STEADY_STEPS, duration_ns=rows["step_ns"].astype(int))
 
 
 def steady_split(activity: pd.DataFrame) -> pd.DataFrame:
-    """The rows that `relabel` gives for the steady steps, with the labels that were analysed."""
+    """Return the rows that `relabel` gives for the steady steps, with the analysis's own labels."""
     rows = _in_steady_steps(activity)
     return _divided(rows, rows["label"])
 
 
 def relabel(activity: pd.DataFrame, ids: Mapping[str, object]) -> pd.DataFrame:
-    """States and roles by rank and sub-range, with the entries in `ids` for each label.
+    """Sum states and roles by rank and sub-range, with `ids` listing the entries of each label.
 
     A rank's stream wins over a stream, and a stream over a communicator. Communication that is not
     listed is unknown. A list with a mistake raises RecipeError.
@@ -142,27 +147,29 @@ def relabel(activity: pd.DataFrame, ids: Mapping[str, object]) -> pd.DataFrame:
 
 
 def stream_ids(activity: pd.DataFrame) -> dict[str, list[Entry]]:
-    """The shortest lists for which `relabel` gives the labels that the analysis used."""
-    lanes = activity[activity["stream"] >= 0]
-    lanes = lanes.drop_duplicates(["rank", "stream", "kind", "communicator", "label"])
-    lanes = lanes.assign(place=_rank_and_stream(lanes))
-    computes_on_rank = (lanes["label"] == "compute").groupby([lanes["stream"], lanes["rank"]]).any()
+    """Find the shortest lists for which `relabel` gives the labels that the analysis used."""
+    tracks = activity[activity["stream"] >= 0]
+    tracks = tracks.drop_duplicates(["rank", "stream", "kind", "communicator", "label"])
+    tracks = tracks.assign(place=_rank_and_stream(tracks))
+    computes_on_rank = (
+        (tracks["label"] == "compute").groupby([tracks["stream"], tracks["rank"]]).any()
+    )
     computes_on_all = computes_on_rank.groupby("stream").all()
     ids: dict[str, list[Entry]] = {"compute": computes_on_all.index[computes_on_all].tolist()}
 
     # Beside communication, a stream's compute kernels stay compute whatever the lists say.
-    communicates = lanes["kind"] == "communication"
-    lanes = lanes[communicates | ~communicates.groupby(lanes["place"]).transform("any")]
+    communicates = tracks["kind"] == "communication"
+    tracks = tracks[communicates | ~communicates.groupby(tracks["place"]).transform("any")]
 
     def has_one_label(column: str) -> pd.Series:
-        return lanes.groupby(column)["label"].transform("nunique") == 1
+        return tracks.groupby(column)["label"].transform("nunique") == 1
 
     # Only names can tell apart the communicators of one stream. Only a rank's stream can except
     # that rank from its communicator.
-    name_will_do = has_one_label("communicator") & (lanes["kind"] == "communication")
+    name_will_do = has_one_label("communicator") & (tracks["kind"] == "communication")
     by_name = name_will_do | ~has_one_label("place")
-    entries = lanes["communicator"].where(by_name, lanes["place"]).astype(object)
-    entries = entries.mask(has_one_label("stream"), lanes["stream"].astype(object))
-    for label, entry in zip(lanes["label"], entries):
+    entries = tracks["communicator"].where(by_name, tracks["place"]).astype(object)
+    entries = entries.mask(has_one_label("stream"), tracks["stream"].astype(object))
+    for label, entry in zip(tracks["label"], entries):
         ids.setdefault(label, []).append(entry)
     return {label: list(dict.fromkeys(listed)) for label, listed in ids.items()}

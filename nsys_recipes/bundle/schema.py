@@ -26,32 +26,36 @@ class Column(NamedTuple):
     since: str = FIRST_RELEASE
 
     def unknown(self, index: pd.Index) -> pd.Series:
-        """This column with null in each row."""
+        """Return this column with null in each row."""
         return pd.Series(None, index, _NULLABLE_TYPES.get(self.kind, object))
 
 
 def nanoseconds(name: str, meaning: str, since: str = FIRST_RELEASE) -> Column:
-    """A moment or a duration."""
+    """Declare a column of times or durations."""
     return Column(name, "integer", "ns", meaning, since)
 
 
 def integer(name: str, meaning: str, unit: str = "", since: str = FIRST_RELEASE) -> Column:
-    """A count, an ID or a size."""
+    """Declare a column of whole numbers, such as counts, IDs or sizes."""
     return Column(name, "integer", unit, meaning, since)
 
 
 def number(name: str, meaning: str, unit: str = "", since: str = FIRST_RELEASE) -> Column:
-    """A mean or a rate."""
+    """Declare a column of real numbers, such as means or rates."""
     return Column(name, "number", unit, meaning, since)
 
 
 def text(name: str, meaning: str, since: str = FIRST_RELEASE) -> Column:
-    """A name or a description."""
+    """Declare a column of names or descriptions."""
     return Column(name, "text", "", meaning, since)
 
 
 class Table:
-    """Declared as an attribute of a class, it gives that class's objects the table of its name."""
+    """The declaration of a table.
+
+    It is a descriptor: as the class attribute `steps`, it makes `run.steps` give the DataFrame
+    `run.tables["steps"]`.
+    """
 
     name: str
 
@@ -62,7 +66,7 @@ class Table:
         since: str = FIRST_RELEASE,
         more_columns: str = "",
     ) -> None:
-        """`row` says what a row is. `more_columns` describes those that the input decides."""
+        """Declare a table with a row per `row`. `more_columns` describes input-dependent ones."""
         self.row = row
         self.columns = columns
         self.since = since
@@ -84,11 +88,11 @@ class Table:
 
     @property
     def names(self) -> list[str]:
-        """Of its columns, in order."""
+        """The names of the columns, in order."""
         return [column.name for column in self.columns]
 
     def checked(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """What an analysis made, in the declared order. An undeclared or absent column is a bug."""
+        """Put a frame's columns in the declared order. An undeclared or absent one is a bug."""
         names, present = self.names, list(frame)
         absent = [name for name in names if name not in present]
         undeclared = [name for name in present if name not in names]
@@ -98,12 +102,12 @@ class Table:
         return frame if present == order else frame[order]
 
     def completed(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """What a bundle holds, with null for the columns that were added since it was written."""
+        """Add to a bundle's frame, as nulls, the columns declared since it was written."""
         added = [column for column in self.columns if column.name not in frame]
         return frame.assign(**{column.name: column.unknown(frame.index) for column in added})
 
     def empty(self) -> pd.DataFrame:
-        """All columns, and no rows."""
+        """Return a frame with all columns and no rows."""
         return self.completed(pd.DataFrame())
 
 
@@ -114,6 +118,6 @@ def key(
     default: Any = MISSING,
     absent_if_none: bool = False,
 ) -> Any:
-    """A field of a summary's record. One that is added later needs a default, for old bundles."""
+    """Declare a field of a summary's record. One added later needs a default, for old bundles."""
     metadata = {"meaning": meaning, "unit": unit, "since": since, ABSENT_IF_NONE: absent_if_none}
     return field(default=default, metadata=metadata)

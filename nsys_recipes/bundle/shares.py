@@ -1,6 +1,8 @@
-"""From how long each set of labels was active to the states, the roles' times and the pie.
+"""Turn how long each set of labels was active into the states, the roles' times and the pie.
 
-`present` is a boolean table with a row for each set and a column for each of LABELS.
+A label is what a kernel counts as: a role, compute or graph. `present` is a boolean table with a
+row for each set and a column for each of LABELS. `duration` has a row for each span of time, such
+as a step, and a column for each set.
 """
 
 import numpy as np
@@ -11,12 +13,12 @@ from ..common.vocabulary import COMPUTE, GRAPH, PARTS, ROLES, STATES
 
 _COLUMN_OF_SLICE = {part: f"{part}_exposed_ns" if part in ROLES else f"{part}_ns" for part in PARTS}
 
-# All that `pie` reads. Compute's slice also has Overlap.
+# The columns that `pie` reads. Compute's slice also has Overlap.
 PIE_COLUMNS = [*_COLUMN_OF_SLICE.values(), "overlap_ns"]
 
 
 def state_of(present: Array) -> Array:
-    """Each set's position in STATES."""
+    """Return the state of each set, as its position in STATES."""
     computes = present[:, COMPUTE]
     communicates = present[:, : len(ROLES)].any(axis=1)
     first_that_holds = {
@@ -30,13 +32,16 @@ def state_of(present: Array) -> Array:
 
 
 def exposure(present: Array) -> Array:
-    """Sets x roles: where k roles run and no compute does, each gets 1/k."""
+    """Return each role's share of exposed time, as sets x roles.
+
+    Where k roles run and no compute does, each gets 1/k.
+    """
     exposed = present[:, : len(ROLES)] & ~present[:, [COMPUTE]]
     return np.asarray(exposed / np.maximum(exposed.sum(axis=1, keepdims=True), 1))
 
 
 def state_times(duration: Array, present: Array) -> Rows:
-    """The columns STATE_ns, from a table of spans x sets."""
+    """Sum the time in each state for each span, as the columns STATE_ns."""
     state = state_of(present)
     return {
         f"{name}_ns": duration[:, state == position].sum(axis=1)
@@ -45,7 +50,7 @@ def state_times(duration: Array, present: Array) -> Rows:
 
 
 def divide(duration: Array, present: Array) -> Rows:
-    """The window, the states, and each role's total and exposed time, from spans x sets."""
+    """Sum for each span its length, its states, and each role's total and exposed time."""
     figures = {"window_ns": duration.sum(axis=1)} | state_times(duration, present)
     # Rounding the running sum keeps the roles' exposed times adding up to Communicate exactly.
     running = np.cumsum(duration @ exposure(present), axis=1)
@@ -57,7 +62,7 @@ def divide(duration: Array, present: Array) -> Rows:
 
 
 def pie(figures: pd.DataFrame) -> pd.DataFrame:
-    """A column of nanoseconds for each slice. Every row adds up to its window."""
+    """Return a column of nanoseconds for each slice of the pie. Each row adds up to its window."""
     slices = {part: figures[column] for part, column in _COLUMN_OF_SLICE.items()}
     slices["compute"] = figures["compute_ns"] + figures["overlap_ns"]
     return pd.DataFrame(slices)

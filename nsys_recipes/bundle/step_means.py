@@ -1,6 +1,6 @@
-"""Means per period of the tables that have a column `step_ns`.
+"""Means per analysed step of the tables that have a column `step_ns`.
 
-A *period* is a rank's steady step, or without steps its window.
+A rank's *analysed steps* are its steady steps, or its window if it has no steps.
 """
 
 import pandas as pd
@@ -9,7 +9,10 @@ from .tables import RunTables
 
 
 def per_step(run: RunTables, rows: pd.DataFrame, by: str, column: str = "step_ns") -> pd.Series:
-    """For each value of `by`, the mean over ranks and periods. The largest first, and none of 0."""
+    """Average `column` over ranks and analysed steps, for each value of `by`.
+
+    The largest mean comes first, and those of 0 are left out.
+    """
     totals = rows.groupby(by)[column].sum().astype(float)
     return totals[totals > 0].sort_values(ascending=False, kind="stable") / max(
         len(run.analysed_steps), 1
@@ -17,13 +20,16 @@ def per_step(run: RunTables, rows: pd.DataFrame, by: str, column: str = "step_ns
 
 
 def per_rank(run: RunTables, rows: pd.DataFrame, by: str) -> pd.DataFrame:
-    """The ranks that have periods x the values of `by`."""
-    periods = run.analysed_steps.groupby("rank").size()
+    """Average `step_ns` over each rank's analysed steps, with a column for each value of `by`.
+
+    Only the ranks that have analysed steps get a row.
+    """
+    step_counts = run.analysed_steps.groupby("rank").size()
     totals = rows.groupby(["rank", by])["step_ns"].sum().astype(float).unstack(fill_value=0)
-    return totals.reindex(periods.index, fill_value=0).div(periods, axis=0)
+    return totals.reindex(step_counts.index, fill_value=0).div(step_counts, axis=0)
 
 
 def step_extents(run: RunTables) -> dict[int, tuple[int, int]]:
-    """For each step, from its earliest start on any rank to its latest end."""
+    """Return each step's earliest start and latest end on any rank, by step number."""
     edges = run.steps.groupby("step").agg({"start_ns": "min", "end_ns": "max"})
     return {step: (start, end) for step, start, end in edges.reset_index().to_numpy().tolist()}

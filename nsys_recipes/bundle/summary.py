@@ -17,7 +17,7 @@ _WARNINGS = "Each has a `code` and a `message`"
 
 @dataclass(frozen=True)
 class RoleTimes:
-    """One role on one rank. The keys mean what the columns `ROLE_...` do."""
+    """The times of one role on one rank. The keys mean what the columns `ROLE_...` do."""
 
     kernels: int = key("How many run")
     total_ns: int = key("While one runs", "ns")
@@ -28,7 +28,7 @@ class RoleTimes:
 
 @dataclass(frozen=True)
 class Memory:
-    """A rank's peaks. Each profiler sees only some of them."""
+    """A rank's memory peaks. Each profiler sees only some of them."""
 
     peak_allocated_bytes: int | None = key("In use", "B")
     peak_reserved_bytes: int | None = key("In the allocator's pool", "B")
@@ -74,7 +74,7 @@ class Subrange:
 
 @dataclass(frozen=True)
 class Moment:
-    """Where on the timeline a finding can be seen."""
+    """The rank and time at which a finding can be seen on the timeline."""
 
     rank: int = key("The rank to look at", since=SECOND_RELEASE)
     step: int | None = key("The step, if it is one", since=SECOND_RELEASE)
@@ -116,7 +116,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class StepsOfKind:
-    """All steps of one kind."""
+    """The statistics of all steps of one kind."""
 
     kind: str = key("`train`, `prefill`, `decode`, `mixed` or `unknown`")
     steps: int = key("How many there are")
@@ -198,7 +198,7 @@ class Bubble:
 
 @dataclass(frozen=True)
 class Schedule:
-    """A pipeline's, as recovered from the trace."""
+    """A pipeline's schedule, as recovered from the trace."""
 
     name: str = key("`1F1B`", since=SECOND_RELEASE)
     micro_batches: int = key("In a step", since=SECOND_RELEASE)
@@ -259,7 +259,7 @@ class OverlapEffect:
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """The FLOPs that shapes show, and the peaks to hold them against. Means over ranks."""
+    """The FLOPs counted from operators' shapes, and the GPU's peak rates, as means over ranks."""
 
     flops: float | None = key("Of one rank, per steady step", "FLOP")
     counted_share: float | None = key(
@@ -282,7 +282,7 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Summary:
-    """summary.json."""
+    """The contents of summary.json, which describes one run."""
 
     format: int = key(_FORMAT)
     version: str = key("The release that wrote it")
@@ -351,7 +351,7 @@ class RunEntry:
 
 @dataclass(frozen=True)
 class ComparisonSummary:
-    """performance.json."""
+    """The contents of performance.json, which describes a comparison of runs."""
 
     format: int = key(_FORMAT)
     basis: str = key("`step`, or `window` if a run has no steps")

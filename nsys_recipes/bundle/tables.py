@@ -14,7 +14,7 @@ GRAPH_TABLES = tuple(
     for part in ("ranks", "steps", "nodes", "edges", "meetings", "contents", "kinds")
 )
 
-# What a later question needs of a bundle. These tables are not for users, and may change.
+# Tables that a later run needs when its input is this bundle. They are private, and may change.
 INTERNAL = "internal"
 INTERNAL_TABLES = (
     EXTENTS := f"{INTERNAL}/extents",  # start_ns and end_ns of the capture, and of the windows
@@ -48,7 +48,7 @@ def _for_each_role(columns: tuple[Column, ...]) -> list[Column]:
     return [column._replace(name=f"{role}_{column.name}") for role in ROLES for column in columns]
 
 
-# How a stretch of one rank's time divides up.
+# The columns that split a stretch of one rank's time into states and roles.
 _DIVISION = (
     *_EXTENT,
     nanoseconds("window_ns", "Its length, to which the states add up"),
@@ -63,7 +63,7 @@ _CAUSES_OF_EMPTY = (
 )
 FIGURES = (*_DIVISION, *_CAUSES_OF_EMPTY)
 
-# Over a set of kernels.
+# The columns that are sums over a set of kernels.
 SUMS = (
     integer("count", "How many kernels"),
     nanoseconds("duration_ns", "Their durations"),
@@ -332,7 +332,7 @@ class RunTables:
 
     @property
     def steady_steps(self) -> pd.DataFrame:
-        """In a bundle from before steps were judged, that is all of them."""
+        """The steady rows of `steps`. In a bundle without the column `steady`, that is all rows."""
         is_steady = self.steps["steady"].to_numpy(bool, na_value=True)
         return self.steps if is_steady.all() else self.steps[is_steady]
 
@@ -395,5 +395,5 @@ class ComparisonTables:
 
 
 def declared(kind: type[RunTables] | type[ComparisonTables]) -> list[Table]:
-    """The declarations of a run's or a comparison's tables."""
+    """List the declarations of a run's or a comparison's tables."""
     return [getattr(kind, name) for name in kind.TABLES]

@@ -1,4 +1,4 @@
-"""Where a bundle goes. It is built as a hidden draft and renamed, so it is whole or absent."""
+"""The folder that a bundle goes to. Built as a hidden draft and renamed, it is whole or absent."""
 
 import itertools
 import os
@@ -32,7 +32,11 @@ def _fill_in(pattern: str, number: int) -> Path:
 
 
 def _expand(pattern: str) -> Path:
-    """NVIDIA's placeholders: %h host, %p process, %q{VAR}, %n the first free number, %% a sign."""
+    """Fill in NVIDIA's placeholders in an output path.
+
+    %h is the hostname, %p the process ID, %q{VAR} an environment variable, %n the first free number
+    and %% a percent sign.
+    """
     paths = (_fill_in(pattern, number) for number in itertools.count(1))
     has_number = _fill_in(pattern, 1) != _fill_in(pattern, 2)
     return next(path for path in paths if not (has_number and path.exists()))
@@ -60,7 +64,10 @@ def _reason_not_to_replace(folder: Path, options: Options) -> str | None:
 
 
 class Destination:
-    """Use it in a `with` block. If that ends before `publish`, nothing is left behind."""
+    """The output folder of a bundle, and the hidden draft in which the bundle is written first.
+
+    Use it in a `with` statement. If that ends before `publish`, nothing is left behind.
+    """
 
     def __init__(self, recipe: str, options: Options) -> None:
         self._recipe = recipe
@@ -92,7 +99,7 @@ class Destination:
 
     @property
     def notices(self) -> list[Notice]:
-        """What the user should know of what stands at --output."""
+        """The warnings about what already exists at --output."""
         output = self._options.output
         if self._is_diverted:
             message = (
@@ -123,7 +130,7 @@ class Destination:
                 yield path
 
     def publish(self, manifest: str) -> Path:
-        """Give the draft its name, and return that. Another run may take a name first.
+        """Rename the draft to its final path, and return that. Another run may take a name first.
 
         The manifest's file bears the bundle's name, so it is written for each try.
         """
@@ -142,7 +149,10 @@ class Destination:
                 manifest_file.unlink()
 
     def _replace(self, target: Path) -> Path:
-        """The old bundle keeps a visible name until the new one stands. Users' files move over."""
+        """Replace the bundle at `target` with the draft, and move the user's own files over.
+
+        The old bundle keeps a visible name until the new one is in place.
+        """
         self._check_replaceable(target)
         try:
             old = rename(target, target.with_name(f"{target.name}.replaced-{os.urandom(3).hex()}"))

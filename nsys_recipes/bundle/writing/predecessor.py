@@ -38,7 +38,7 @@ def _grouped_trace(run: RunData) -> pd.DataFrame:
 
 
 def write_predecessor_tables(folder: Path, run: RunData, recipe: str) -> None:
-    """But for the recipe's large table, which the workers write."""
+    """Write the predecessor's tables, except the recipe's large one, which the workers write."""
     ranks = run.ranks
     files = pd.DataFrame({"Rank": ranks["rank"], "File": ranks["file"]}).set_index("Rank")
     write_parquet(files, folder / "files.parquet")

@@ -1,4 +1,4 @@
-"""The tables with a row per kernel or per change of state, which are too large to send.
+"""The tables with a row per kernel or change of state, too large to send between processes.
 
 Each worker writes its rank's part as an Arrow stream, and one then joins the parts into Parquet a
 batch at a time. The names and columns are the predecessor's: see docs/predecessor.md.
@@ -23,7 +23,7 @@ _FILTERED_BY = ("start", "end", "rank")
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
 
-# rank_trace.parquet
+# The columns of rank_trace.parquet.
 KERNEL_ROWS = pa.schema(
     {
         "Name": TEXT,
@@ -39,7 +39,7 @@ KERNEL_ROWS = pa.schema(
     }
 )
 
-# type_REPORT.parquet
+# The columns of type_REPORT.parquet.
 STATE_ROWS = pa.schema(
     {
         "start": pa.int64(),
@@ -52,18 +52,18 @@ STATE_ROWS = pa.schema(
 
 
 def percent(part: Array, whole: Array) -> Array:
-    """0 where the whole is 0."""
+    """Return `part` as a percentage of `whole`, and 0 where the whole is 0."""
     return np.asarray(100 * part / np.maximum(whole, 1))
 
 
 def coded_text(codes: Array, values: list[str]) -> pa.Array:
-    """A column of type TEXT."""
+    """Build a column of type TEXT from codes that index `values`."""
     return pa.DictionaryArray.from_arrays(codes.astype(np.int32), pa.array(values, pa.string()))
 
 
 @contextmanager
 def part_writer(folder: Path, rank: int, schema: pa.Schema) -> Iterator[pa.RecordBatchStreamWriter]:
-    """Dask may run a task twice, so a part appears whole or not at all."""
+    """Open a writer for a rank's part. Dask may run a task twice, so it is written atomically."""
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
     with (
         written_whole(folder / str(rank)) as draft,
@@ -74,7 +74,7 @@ def part_writer(folder: Path, rank: int, schema: pa.Schema) -> Iterator[pa.Recor
 
 
 def _metadata_for_index(schema: pa.Schema, index: str) -> dict[str, str]:
-    """What makes pandas read that column of text as the index."""
+    """Return the Parquet metadata that makes pandas read the text column `index` as the index."""
     empty = schema.empty_table().to_pandas().astype({index: object}).set_index(index)
     described = json.loads(pa.Table.from_pandas(empty).schema.metadata[b"pandas"])
     for column in described["columns"]:
@@ -84,7 +84,7 @@ def _metadata_for_index(schema: pa.Schema, index: str) -> dict[str, str]:
 
 
 class Joined(NamedTuple):
-    """One file of the recipe's large table."""
+    """One file of the recipe's large table, joined from the parts of some ranks."""
 
     name: str
     ranks: list[int]
@@ -93,7 +93,7 @@ class Joined(NamedTuple):
 
     @property
     def file_name(self) -> str:
-        """Its name in a bundle."""
+        """The file's name in a bundle."""
         return f"{self.name}.parquet"
 
     def write(self, parts: Path, folder: Path) -> None:
@@ -121,7 +121,7 @@ class Joined(NamedTuple):
 
 
 def joined_files(recipe: str, ranks: pd.DataFrame) -> list[Joined]:
-    """Those that the recipe writes. `ranks` is the table of that name."""
+    """List the files of the recipe's large table. `ranks` is the table of that name."""
     if recipe == TRACE:
         return [Joined("rank_trace", ranks["rank"].tolist(), KERNEL_ROWS, pandas_index="Name")]
     return [

@@ -1,4 +1,4 @@
-"""Tables as Parquet and as CSV."""
+"""Write tables as Parquet and as CSV."""
 
 import json
 import shutil
@@ -19,7 +19,7 @@ _WITHOUT_HEADER = pyarrow.csv.WriteOptions(include_header=False)
 
 
 def write_parquet(table: pd.DataFrame, path: Path) -> None:
-    """Its index is kept if that has a name."""
+    """Write a DataFrame as Parquet. Its index is kept if that has a name."""
     arrow = pa.Table.from_pandas(table, preserve_index=any(table.index.names), nthreads=1)
     with path.open("wb") as file:
         pq.write_table(arrow, file)
@@ -51,7 +51,10 @@ def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
 
 
 def _for_csv(column: pa.Array) -> pa.Array:
-    """Lists become words. Text is made safe once for each distinct value."""
+    """Prepare a column for CSV: join lists with spaces, and make text safe for spreadsheets.
+
+    Text is made safe once for each distinct value.
+    """
     if pa.types.is_list(column.type):
         column = pc.binary_join(column.cast(pa.list_(pa.string())), " ")
     if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
@@ -68,7 +71,7 @@ def _index_first(file: pq.ParquetFile) -> list[str]:
 
 
 def write_csv_beside(parquet: Path) -> None:
-    """Convert a Parquet file or a folder of them, in batches, as it may not fit the memory."""
+    """Convert a Parquet file or a folder of them to CSV, in batches, as it may exceed memory."""
     paths = sorted(parquet.iterdir()) if parquet.is_dir() else [parquet]
     with parquet.with_suffix(".csv").open("wb") as target:
         for path in paths:

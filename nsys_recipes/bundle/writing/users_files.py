@@ -1,4 +1,4 @@
-"""What a user has added to a bundle. It moves into the bundle that replaces that one."""
+"""The files that a user added to a bundle or edited. They move into a bundle that replaces it."""
 
 import hashlib
 import itertools
@@ -7,15 +7,18 @@ from pathlib import Path
 
 from ..loading import MANIFEST_ENDING, listed_files, manifest_entry
 
-# In the manifest: the digest of the notebook's cells as they were written.
+# The manifest's key for the digest of the notebook's cells as they were written.
 CELLS_KEY = "NotebookCells"
 
-# What is taken to be generated in a bundle that does not list its files, as the predecessor's.
+# In a bundle that does not list its files, such as the predecessor's, these count as generated.
 _GENERATED_ENDINGS = (".parquet", ".csv", ".py")
 
 
 def digest_of_cells(notebook: Path) -> str | None:
-    """Of their sources, so running and saving it changes nothing. None if it is no notebook."""
+    """Hash the sources of a notebook's cells, which running and saving it do not change.
+
+    Returns None if the file is no notebook.
+    """
     try:
         sources = ["".join(cell["source"]) for cell in json.loads(notebook.read_bytes())["cells"]]
     except (OSError, ValueError, KeyError, TypeError):
@@ -24,14 +27,18 @@ def digest_of_cells(notebook: Path) -> str | None:
 
 
 def _is_edited(notebook: Path, digest: object) -> bool:
-    """An earlier release noted no digest. It wrote one line, and Jupyter saves many."""
+    """Say whether a user has changed the notebook since it was written with that digest.
+
+    Bundles of an earlier release have no digest. Their notebook is one line, and Jupyter saves
+    many.
+    """
     if digest is None:
         return b"\n" in notebook.read_bytes()
     return digest_of_cells(notebook) != digest
 
 
 def edited_notebooks(bundle: Path) -> list[Path]:
-    """The bundle's own notebook, if a user has changed its cells."""
+    """List the bundle's own notebook if a user has changed its cells, and otherwise nothing."""
     listed, digest = listed_files(bundle) or set(), manifest_entry(bundle, CELLS_KEY)
     own = (path for path in bundle.glob("*.ipynb") if path.name in listed and path.is_file())
     return [path for path in own if _is_edited(path, digest)]
@@ -46,7 +53,10 @@ def _users_files(bundle: Path) -> list[Path]:
 
 
 def kept_names(bundle: Path, generated: set[str]) -> dict[Path, str]:
-    """The name of each of the user's files beside those `generated`: its own, if that is free."""
+    """Choose the name that each of the user's files gets in the bundle that replaces this one.
+
+    A file keeps its name unless that is among the `generated`. Then it gets a prefix, "previous-".
+    """
     names = {path: path.name for path in _users_files(bundle)}
     for path in [path for path in names if path.name in generated]:
         prefixes = itertools.chain(["previous-"], map("previous-{}-".format, itertools.count(2)))
