@@ -14,7 +14,7 @@ _MOST_KERNELS = 5
 _MOST_CLASSES = 5
 _MOST_CHANGES = 2
 _MOST_PATH_PARTS = 3
-_WORTH_KNOWING = 0.005  # of a step, or of its compute
+_WORTH_KNOWING = 0.005  # the least share of a step, or of its compute, that is mentioned
 _CHANGED = {"class": "Class", "range": "Range", "idle": "Empty"}
 _OPERATIONS_WIDTH = 28
 _IN_THE_MEMORY_LINE = (
@@ -27,19 +27,19 @@ _IN_THE_MEMORY_LINE = (
 
 
 def states(run: RunData) -> Sheet:
-    """A row for each rank if they are few; otherwise their mean."""
+    """Tabulate the states: a row for each rank if the ranks are few, and otherwise their mean."""
     return sheets.ranks(run) if len(run.ranks) <= _MOST_RANKS else sheets.states_per_step(run)
 
 
 def outliers(run: RunData) -> list[View]:
-    """The farthest few."""
+    """Tabulate the few farthest outliers, and say how many more there are."""
     left_out = len(run.record.outliers) - _MOST_OUTLIERS
     sheet = sheets.outliers(run, _MOST_OUTLIERS)
     return [sheet, Paragraph(f"and {left_out} more")] if left_out > 0 else [sheet]
 
 
 def roles(run: RunData) -> Sheet:
-    """With the operations cut short, to leave room for the evidence."""
+    """Tabulate the roles, with the operations cut short to leave room for the evidence."""
     sheet = sheets.roles(run)
     rows = [
         [role, groups, size, shorten(operations, _OPERATIONS_WIDTH), *rest]
@@ -49,7 +49,7 @@ def roles(run: RunData) -> Sheet:
 
 
 def compute(run: RunData) -> list[View]:
-    """The largest classes, on one line."""
+    """Name the largest classes of compute kernels with their shares, on one line."""
     times = per_step(run, run.classes, "class").drop("communication", errors="ignore")
     phrases = [
         f"{class_title(name).lower()} {percent(ns, times.sum())}"
@@ -60,7 +60,7 @@ def compute(run: RunData) -> list[View]:
 
 
 def launches(run: RunData) -> list[View]:
-    """How far ahead the hosts run. The causes of Empty are in its finding."""
+    """Say how far launches run ahead of their kernels. Empty's causes are left to its finding."""
     leads = run.launches["lead_ns"].dropna()
     if leads.empty:
         return []
@@ -73,7 +73,7 @@ def launches(run: RunData) -> list[View]:
 
 
 def critical_path(run: RunData) -> list[View]:
-    """Its largest parts on one line, with how close the replay is; or why nothing is predicted."""
+    """Name the critical path's largest parts and the replay's error, or why it cannot predict."""
     replay = run.record.replay
     if replay is None or run.steps.empty:
         return []
@@ -89,12 +89,12 @@ def critical_path(run: RunData) -> list[View]:
 
 
 def memory(run: RunData) -> list[View]:
-    """Of the fullest rank."""
+    """Describe the memory of the fullest rank, on one line."""
     return [] if run.memory_peaks.empty else [Paragraph(fullest_rank(run), lead="Memory: ")]
 
 
 def metrics(run: RunData) -> list[View]:
-    """On one line. Those that are unknown are only mentioned if the user picked them."""
+    """List the metrics on one line. Unknown ones are only mentioned if the user picked them."""
     phrases = []
     for name, value, unit_or_reason in sheets.metrics(run).rows:
         if name in _IN_THE_MEMORY_LINE and not sheets.were_picked(run.record.metrics):
@@ -107,7 +107,7 @@ def metrics(run: RunData) -> list[View]:
 
 
 def _is_of_two(comparison: ComparisonData) -> bool:
-    """A sweep has only its table of runs on the screen."""
+    """Say whether just two runs are compared. For more, the terminal has only the table of runs."""
     _, _, *more = comparison.record.runs
     return not more
 
@@ -117,17 +117,20 @@ def _are_two_alike(comparison: ComparisonData) -> bool:
 
 
 def verdict(comparison: ComparisonData) -> list[View]:
-    """How the second of two runs differs."""
+    """Say how the second run differs from the baseline, if just two are compared."""
     return [panels.verdicts(comparison)] if _is_of_two(comparison) else []
 
 
 def part_changes(comparison: ComparisonData) -> list[View]:
-    """In which parts of a step it does."""
+    """Tabulate the change in each part of a step, for two comparable runs."""
     return [sheets.part_changes(comparison)] if _are_two_alike(comparison) else []
 
 
 def main_changes(comparison: ComparisonData) -> list[View]:
-    """In which classes, ranges and causes of Empty, where those explain a part worth knowing."""
+    """Tabulate the classes, ranges and causes of Empty that changed most between two runs.
+
+    Changes too small to be worth knowing are left out.
+    """
     if not _are_two_alike(comparison):
         return []
     table = comparison.changes
@@ -143,11 +146,11 @@ def main_changes(comparison: ComparisonData) -> list[View]:
 
 
 def kernel_changes(comparison: ComparisonData) -> list[View]:
-    """And in which kernels."""
+    """Tabulate the kernels whose time changed most, for two comparable runs."""
     return [sheets.kernel_changes(comparison, _MOST_KERNELS)] if _are_two_alike(comparison) else []
 
 
 def runs(comparison: ComparisonData) -> list[View]:
-    """With its remark, which says what does not fit."""
+    """Tabulate the runs, followed by a note that names the columns that do not fit."""
     sheet = sheets.runs(comparison)
     return [sheet, *([Note(sheet.remark)] if sheet.remark else []), Paragraph()]

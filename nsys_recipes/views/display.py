@@ -1,4 +1,4 @@
-"""`Result` and `Comparison`: outcomes that can draw themselves. And what else a notebook calls."""
+"""`Result` and `Comparison`, which can draw themselves, and the functions that notebooks call."""
 
 import json
 import os
@@ -22,7 +22,7 @@ from .sections import ViewMaker
 
 
 def _as_view(thing: Any) -> Any:
-    """What cannot be made a view stays as it is."""
+    """Convert a Series, DataFrame or Plotly figure to a view. Anything else stays as it is."""
     if isinstance(thing, pd.Series):
         thing = thing.to_frame()
     if isinstance(thing, pd.DataFrame):
@@ -46,7 +46,10 @@ class _Displayable:
     _OVERVIEW: ClassVar[tuple[ViewMaker, ...]]
 
     def figure(self, name: str) -> Any:
-        """A `plotly.graph_objects.Figure`. An unknown name gives an error that lists the others."""
+        """Draw the named figure as a `plotly.graph_objects.Figure`.
+
+        An unknown name gives an error that lists the known ones.
+        """
         from plotly import graph_objects
 
         by_name = {draw.__name__: draw for draw in self._FIGURES}
@@ -62,7 +65,7 @@ class _Displayable:
 
 
 class Result(_Displayable, RunData):
-    """One run. Times are integer nanoseconds; docs/bundle.md describes every column."""
+    """The results of one run. Times are integer nanoseconds; docs/bundle.md has every column."""
 
     _FIGURES = figures.OF_A_RUN
     _OVERVIEW = (panels.headline, panels.basis, panels.findings, sheets.breakdown, panels.warnings)
@@ -80,7 +83,7 @@ class Result(_Displayable, RunData):
 
 
 class Comparison(_Displayable, ComparisonData):
-    """Several runs; the first is the baseline. Times are mean milliseconds per step."""
+    """A comparison of runs; the first is the baseline. Times are mean milliseconds per step."""
 
     _FIGURES = figures.OF_A_COMPARISON
     _OVERVIEW = (panels.verdicts, sheets.runs, panels.warnings)
@@ -95,7 +98,7 @@ def open_bundle(bundle: str | os.PathLike[str]) -> Result | Comparison:
 
 
 def read_tables(outcome: Outcome) -> None:
-    """Read all tables that users get but `events`, so that they outlast their folder."""
+    """Read all users' tables but `events` into memory, so that they outlast their folder."""
     for name in outcome.tables.keys() - INTERNAL_TABLES:
         outcome.tables[name]
 

@@ -9,8 +9,8 @@ from ..common.errors import Notice
 # Plotly reads its labels as HTML, so text from a trace goes in through `markup_safe`.
 Figure = dict[str, Any]
 
-# By role, state or part. Roles have Okabe and Ito's colours, which colour-blind readers can tell
-# apart; compute is grey. All colours here must show on both a light and a dark ground.
+# The colour of each role and state. Roles have Okabe and Ito's, which colour-blind readers can tell
+# apart; compute is grey. All colours here must show on both a light and a dark background.
 COLOURS = {
     "compute": "#A3B1C2",
     "overlap": "#5B6B82",
@@ -26,7 +26,7 @@ COLOURS = {
     "empty": "#DDE2E9",
 }
 
-# Arithmetic is blue, and what memory bounds is warm.
+# The colour of each class of kernel: blue for arithmetic, and warm for the memory-bound.
 CLASS_COLOURS = {
     "gemm": "#3A4A9C",
     "attention": "#4B8FD5",
@@ -39,7 +39,7 @@ CLASS_COLOURS = {
     "other": "#A3B1C2",
 }
 
-# What the host causes is warm.
+# The colour of each cause of Empty. What the host causes is warm.
 IDLE_COLOURS = {
     "host": "#D55E00",
     "sync": "#A8336F",
@@ -51,7 +51,7 @@ IDLE_COLOURS = {
     "unknown": "#7A4FC9",
 }
 
-# The critical path tells apart what is empty time elsewhere.
+# The colour of each part of the critical path, which subdivides what is empty time elsewhere.
 PATH_COLOURS = COLOURS | {
     "host": "#A8336F",
     "copy": "#94704A",
@@ -67,24 +67,24 @@ class Numeric(str):
 
 
 class Cell(str):
-    """A text in a table that stands for a longer one, or that leads to a place in the page."""
+    """A table cell's text, with a longer text that it opens into or a link within the page."""
 
     full: str
     link: str
 
     def __new__(cls, text: str, full: str = "", link: str = "") -> "Cell":
-        """The terminal shows `text` alone, and a notebook has no links."""
+        """Make a cell. The terminal shows `text` alone, and a notebook has no links."""
         cell = super().__new__(cls, text)
         cell.full, cell.link = full, link
         return cell
 
 
 class Paging(NamedTuple):
-    """The page lets a reader through all rows of a long table. Other media show its first ones."""
+    """The paging of a long table. The page offers all its rows; other media show the first."""
 
-    first: int  # how many those are
-    file: str  # that has all rows
-    rows_there: int = 0  # in that file, if the table has fewer
+    first: int  # how many rows are shown at first
+    file: str  # the bundle's file that has all rows
+    rows_there: int = 0  # how many rows that file has, if the sheet has fewer
 
 
 class Sheet(NamedTuple):
@@ -99,7 +99,7 @@ class Sheet(NamedTuple):
 
     @property
     def first_rows(self) -> Sequence[Sequence[str]]:
-        """Those that are shown without asking."""
+        """The rows that are shown before the reader pages on."""
         return self.rows[: self.paging.first] if self.paging else self.rows
 
 
@@ -117,38 +117,38 @@ class Paragraph(NamedTuple):
 
 
 class Headline(NamedTuple):
-    """The main facts, by name."""
+    """The main facts of a run, each under its name."""
 
     facts: dict[str, str]
 
 
 class Card(NamedTuple):
-    """One finding."""
+    """One finding, worded for display."""
 
     kind: str
     cost: str
     text: str
-    gain: str = ""  # or its ceiling
-    scenario: str = ""  # of that gain; left out in the terminal
+    gain: str = ""  # what fixing it gains, or the ceiling on that
+    scenario: str = ""  # what was replayed to predict that gain; left out in the terminal
     remedy: str = ""
-    place: str = ""  # where it can be seen, in words; left out in the terminal
-    link: str = ""  # to that place in the page
+    where: str = ""  # the rank and time at which it can be seen; left out in the terminal
+    link: str = ""  # to that rank and time on the page's timeline
 
 
 class Findings(NamedTuple):
-    """Numbered, the most important first."""
+    """A numbered list of findings, the most important first."""
 
     cards: Sequence[Card]
 
 
 class Verdicts(NamedTuple):
-    """Sentences that stand out."""
+    """The highlighted sentences that say how compared runs differ."""
 
     texts: Sequence[str]
 
 
 class Warnings(NamedTuple):
-    """A medium that cannot show all of them names the file that has the rest."""
+    """A list of warnings. A medium that cannot show them all names the file that has the rest."""
 
     notices: Sequence[Notice]
     file: str
@@ -158,14 +158,14 @@ View = Figure | Sheet | Note | Paragraph | Headline | Findings | Verdicts | Warn
 
 
 def is_view(thing: object) -> bool:
-    """Of dicts, only a figure's is one."""
+    """Say whether something is a view. A dict only is if it has the keys of a Plotly figure."""
     if isinstance(thing, dict):
         return thing.keys() >= {"data", "layout"}
     return isinstance(thing, get_args(View)[1:])
 
 
 def is_blank(view: View) -> bool:
-    """Whether it shows nothing at all."""
+    """Say whether a view shows nothing at all."""
     match view:
         case Sheet():
             return not (view.rows or view.remark)
@@ -175,11 +175,11 @@ def is_blank(view: View) -> bool:
 
 
 def is_an_excuse(view: View) -> bool:
-    """Whether it is small print at most, such as why something cannot be shown."""
+    """Say whether a view is small print at most, such as why something cannot be shown."""
     return isinstance(view, Note) or (isinstance(view, Sheet) and not view.rows)
 
 
 def flatten(shown: Sequence[View | list[View]]) -> list[View]:
-    """A function that makes views gives one, or a list of any length. Blank ones go."""
+    """Join single views and lists of views into one list, without the blank ones."""
     views = [view for item in shown for view in (item if isinstance(item, list) else [item])]
     return [view for view in views if not is_blank(view)]

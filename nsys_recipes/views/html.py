@@ -30,12 +30,12 @@ class Folded(NamedTuple):
     """A table's cell as it is shown."""
 
     text: str
-    full: str  # what it opens into, if anything
+    full: str  # the longer text that a click opens, if any
     link: str
 
 
 def folded(cell: str) -> Folded:
-    """No one cell may push a table's numbers out of view."""
+    """Shorten a long cell, keeping its full text, so that it cannot push numbers out of view."""
     text = cell.strip()
     full, link = (cell.full, cell.link) if isinstance(cell, Cell) else ("", "")
     if len(text) > _LONGEST_NAME and (len(text) > _LONGEST_PROSE or _OF_A_NAME.search(text)):
@@ -45,7 +45,7 @@ def folded(cell: str) -> Folded:
 
 
 def _rest(sheet: Sheet, on_page: bool) -> str:
-    """Where the rows are that this medium does not have; empty if it has all."""
+    """Say which file has the rows that this medium does not show. Empty if it shows all."""
     if sheet.paging is None:
         return ""
     shown = len(sheet.rows if on_page else sheet.first_rows)
@@ -59,7 +59,7 @@ def _without_control_characters(value: object) -> object:
 
 @cache
 def templates(folder: Path = ASSETS) -> jinja2.Environment:
-    """Those in that folder."""
+    """Return the Jinja environment for the HTML templates in a folder."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folder),
         autoescape=True,
@@ -83,34 +83,34 @@ def templates(folder: Path = ASSETS) -> jinja2.Environment:
 
 @cache
 def asset(name: str, folder: Path = ASSETS) -> Markup:
-    """One of our own style sheets or scripts, to be put into a page as it is."""
+    """Read one of our own style sheets or scripts, to be put into a page as it is."""
     return Markup((folder / name).read_text("utf-8"))
 
 
 def as_html(view: View, on_page: bool = True) -> Markup:
-    """Any view but a figure. views.html has a macro with the name of each type."""
+    """Render any view but a figure as HTML, by the macro in views.html named after its type."""
     macros: Any = templates().get_template("views.html").module
     return Markup(macros.frame(getattr(macros, type(view).__name__)(view, on_page).strip()))
 
 
 @cache
 def _style_of(classes: str) -> str:
-    """The declarations of those classes in views.css. Of two for one property, the later counts."""
+    """Join those classes' declarations in views.css. Of two for one property, the later counts."""
     rules = _RULE.findall(str(asset("views.css")))
-    blocks = "".join(block for name, block in rules if name in classes.split())
-    declared = dict(re.findall(r"([\w-]+): (.*?);", blocks))
+    bodies = "".join(body for name, body in rules if name in classes.split())
+    declared = dict(re.findall(r"([\w-]+): (.*?);", bodies))
     return "".join(f"{name}:{value};" for name, value in declared.items())
 
 
 def _with_styles_inline(html: str) -> str:
-    """All text is escaped, so only our own tags can match."""
+    """Copy each tag's classes into its `style`. All text is escaped, so only our own tags match."""
     return _TAG_WITH_CLASSES.sub(
         lambda tag: f'{tag[1]} style="{_style_of(tag[2])}{tag[3] or ""}"', html
     )
 
 
 def mime_bundle(view: View) -> dict[str, Any]:
-    """A view as a notebook's output, which needs no trust to look right."""
+    """Render a view as a notebook's output, which looks right even if that is not trusted."""
     if isinstance(view, dict):
         return {
             "application/vnd.plotly.v1+json": view,

@@ -1,20 +1,24 @@
-"""Links to a place on the page's timeline. The script timeline.js follows them."""
+"""Links to a rank and time on the page's timeline. The script timeline.js follows them."""
 
 from ..bundle.summary import Finding
 
-# Of the call that a link selects on its rank: `longest`, `transfer` (the longest without its
-# waiting), or `late` (the one for which the rank comes last by most).
+# By kind of finding, which call its link selects on the rank: `longest`, `transfer` (the longest
+# without its waiting), or `late` (the one for which the rank comes last by most).
 _PICKS = {"straggler": "late", "imbalance": "late", "stall": "late", "slow-link": "transfer"}
 
 
 def to_timeline(rank: int, start_ns: int, end_ns: int, **selection: object) -> str:
-    """`selection` is `call`, a row of `collectives`; `pick`, perhaps with `role`; or `path`."""
+    """Build a link to a stretch of a rank's timeline.
+
+    `selection` says what to highlight there: `call`, a row of `collectives`; `pick` (see `_PICKS`),
+    perhaps with `role`; or `path`, for the critical path.
+    """
     further = "".join(f"&{key}={value}" for key, value in selection.items())
     return f"#rank={rank}&start={start_ns}&end={end_ns}{further}"
 
 
 def to_finding(finding: Finding) -> str:
-    """Empty if it has no moment."""
+    """Build a link to where a finding can be seen. Empty if the finding has no `moment`."""
     moment = finding.moment
     if moment is None:
         return ""

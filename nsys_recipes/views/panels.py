@@ -9,10 +9,11 @@ from .elements import UNKNOWN, Card, Findings, Headline, Note, Verdicts, View, W
 from .links import to_finding
 from .titles import varied_columns
 
-# With more of the time inside graphs that were traced whole, communication there could matter.
+# With a larger share of the time in CUDA graphs that were traced whole, the communication inside
+# them could matter, so exposed communication is reported as unknown.
 _MOST_GRAPH_SHARE = 0.05
 
-# With less of the overlap measured, its slowdown says nothing of the rest.
+# With a smaller share of the overlap measured, its slowdown says nothing of the rest.
 _LEAST_OVERLAP_COVERAGE = 0.1
 
 # How many runs of a sweep get a sentence and a waterfall of their own.
@@ -25,7 +26,7 @@ NO_PARAMETERS = Note(
 
 
 def layout_text(layout: dict[str, int]) -> str:
-    """Such as "TP 2 × DP 4 (EP 4 within)". The factors multiply to the ranks.
+    """Format a layout as in "TP 2 × DP 4 (EP 4 within)". The factors multiply to the world size.
 
     DP's size includes CP, and EP shares out ranks that are already counted.
     """
@@ -49,7 +50,7 @@ def _straggler_text(run: RunData) -> str:
 
 
 def headline(run: RunData) -> Headline:
-    """The job's size, layout and pace, and its main problems."""
+    """Sum up the job's size, layout and step time, and its main problems."""
     ranks, world_size = len(run.ranks), run.record.world_size
     facts = {
         "Ranks": f"{ranks:,}" if world_size in (None, ranks) else f"{ranks:,} of {world_size:,}",
@@ -73,7 +74,7 @@ def headline(run: RunData) -> Headline:
 
 
 def basis(run: RunData) -> Note:
-    """What the figures rest on."""
+    """Say what the numbers rest on: the steps, the rank numbers, the matching and the clocks."""
     record = run.record
     clauses = [f"steps come from {record.step_source}"] if record.step_source else []
     if not run.steps.empty:
@@ -93,14 +94,18 @@ def basis(run: RunData) -> Note:
 
 
 def _supposing(finding: Finding) -> str:
-    """A fault can be mended wholly. Of other costs, the remedy will leave some."""
+    """Word what a finding's gain assumes, such as " if it were all gone".
+
+    A fault can be fixed wholly, and needs no such words. Of other costs, the remedy will leave
+    some.
+    """
     if finding.kind == "compute" and finding.scenario:
         return f" at {scenario(finding.scenario).factors[0].value:.0%} of their time"
     return " if it were all gone" if finding.kind in (*ROLES, "empty", "host-bound") else ""
 
 
 def _gain(finding: Finding, run: RunData) -> str:
-    """Without a replay of it, only its ceiling is known."""
+    """Word the gain from fixing a finding. Without a replay of the fix, only a ceiling is known."""
     replay = run.record.replay
     if finding.gain_ns is not None and replay and replay.step_ns:
         share = finding.gain_ns / replay.step_ns
@@ -110,7 +115,7 @@ def _gain(finding: Finding, run: RunData) -> str:
     return f"Ceiling on the gain: {ceiling}."
 
 
-def _place(moment: Moment) -> str:
+def _where(moment: Moment) -> str:
     if moment.step is not None:
         return f"step {moment.step} on rank {moment.rank}"
     start, end = moment.start_ns / NS_PER_S, moment.end_ns / NS_PER_S
@@ -118,10 +123,13 @@ def _place(moment: Moment) -> str:
 
 
 def _card(finding: Finding, run: RunData) -> Card:
-    """A hang and a stall are events, and no part of a step. Memory costs no time."""
+    """Word a finding for display.
+
+    A hang and a stall get no gain, as they are events and no part of a step. Memory costs no time.
+    """
     card = Card(finding.kind, UNKNOWN, finding.text, remedy=finding.remedy or "")
     if finding.moment:
-        card = card._replace(place=_place(finding.moment), link=to_finding(finding))
+        card = card._replace(where=_where(finding.moment), link=to_finding(finding))
     if finding.kind == "memory":
         return card._replace(cost="Memory")
     if finding.cost_ns is None:
@@ -133,25 +141,25 @@ def _card(finding: Finding, run: RunData) -> Card:
 
 
 def findings(run: RunData) -> Findings:
-    """Each with its cost, its remedy, and what that gains."""
+    """List the findings, each with its cost, its remedy, and what that gains."""
     return Findings([_card(finding, run) for finding in run.record.findings])
 
 
 def not_recorded(run: RunData) -> list[View]:
-    """What the capture lacks, each with the option that records it, on one line."""
+    """List on one line what the capture lacks, each with the option that records it."""
     lacking = run.record.not_recorded or {}
     phrases = [f"{name} ({option})" for name, option in lacking.items()]
     return [Note(f"Not recorded: {', '.join(phrases)}.")] if phrases else []
 
 
 def no_prediction(run: RunData) -> list[View]:
-    """Why the findings have no gains, if they have none."""
+    """Say why the findings have no predicted gains, if they have none."""
     replay = run.record.replay
     return [Note(f"No prediction: {replay.reason}.")] if replay and replay.reason else []
 
 
 def replay(run: RunData) -> Note:
-    """How far predictions can be trusted, or why there are none."""
+    """Say how far predictions can be trusted, or why there are none."""
     record = run.record.replay
     if record is None:
         return Note("This bundle is older than the replay. Run the recipe again.")
@@ -173,7 +181,7 @@ def replay(run: RunData) -> Note:
 
 
 def overlap(run: RunData) -> Note:
-    """Whether running beside communication slows compute."""
+    """Say whether running beside communication slows compute."""
     effect = run.record.overlap
     if effect is None or effect.coverage < _LEAST_OVERLAP_COVERAGE:
         return Note(
@@ -189,17 +197,17 @@ def overlap(run: RunData) -> Note:
 
 
 def warnings(outcome: Outcome) -> Warnings:
-    """Of a run or of a comparison."""
+    """List the warnings of a run or of a comparison."""
     return Warnings(outcome.record.warnings, outcome.SUMMARY_FILE)
 
 
-def _verdict(baseline: RunEntry, run: RunEntry, period: str) -> str:
+def _verdict(baseline: RunEntry, run: RunEntry, per: str) -> str:
     if run.mismatch:
         return f"{run.run} cannot be compared with {baseline.run}: {run.mismatch}."
     change_ms = run.change_ms or 0
     direction = "more" if change_ms > 0 else "less"
     text = (
-        f"{run.run} takes {ms(run.step_ms * NS_PER_MS)} per {period} against "
+        f"{run.run} takes {ms(run.step_ms * NS_PER_MS)} per {per} against "
         f"{ms(baseline.step_ms * NS_PER_MS)} for {baseline.run}: {ms(abs(change_ms) * NS_PER_MS)} "
         f"{direction} ({percent(abs(change_ms), baseline.step_ms)})."
     )
@@ -210,12 +218,12 @@ def _verdict(baseline: RunEntry, run: RunEntry, period: str) -> str:
 
 
 def no_parameters(comparison: ComparisonData) -> list[View]:
-    """How to get a figure of parameters, if there is none."""
+    """Say how to get a figure of step time against parameters, if there is none."""
     return [] if varied_columns(comparison) else [NO_PARAMETERS]
 
 
 def verdicts(comparison: ComparisonData) -> Verdicts:
-    """How each of the first runs differs from the baseline."""
+    """Say how each of the first runs differs from the baseline."""
     baseline, *others = comparison.record.runs
-    period = comparison.record.basis
-    return Verdicts([_verdict(baseline, run, period) for run in others[:MOST_COMPARED_RUNS]])
+    per = comparison.record.basis
+    return Verdicts([_verdict(baseline, run, per) for run in others[:MOST_COMPARED_RUNS]])

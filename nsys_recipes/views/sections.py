@@ -8,7 +8,7 @@ from ..common.vocabulary import COMPARE, PACE, TRACE
 from . import brief, figures, panels, sheets
 from .elements import View, flatten, is_an_excuse
 
-# Is given the run or the comparison.
+# A function that makes views from a run or a comparison.
 ViewMaker = Callable[[Any], View | list[View]]
 
 TITLES = {
@@ -19,7 +19,10 @@ TITLES = {
 
 
 class Section(NamedTuple):
-    """A notebook calls `views` by name, so they must be in `panels`, `sheets` or `figures`."""
+    """A titled group of views, and the recipes that show it.
+
+    A notebook calls `views` by name, so they must be in `panels`, `sheets` or `figures`.
+    """
 
     title: str
     recipes: tuple[str, ...]
@@ -210,13 +213,13 @@ def _make(makers: tuple[ViewMaker, ...], outcome: Outcome) -> list[View]:
 
 
 def in_full(outcome: Outcome, recipe: str) -> list[Shown]:
-    """The sections of a recipe's page and notebook, without those that have nothing to show."""
+    """Make the sections of a recipe's page and notebook, without those with nothing to show."""
     sections = [section for section in SECTIONS if recipe in section.recipes and section.views]
     made = [Shown(section, _make(section.views, outcome)) for section in sections]
     return [shown for shown in made if not all(map(is_an_excuse, shown.views))]
 
 
 def in_brief(outcome: Outcome, recipe: str) -> list[View]:
-    """What a recipe prints."""
+    """Make the views that a recipe prints in the terminal."""
     sections = [section for section in SECTIONS if recipe in section.recipes]
     return [view for section in sections for view in _make(section.terminal, outcome)]

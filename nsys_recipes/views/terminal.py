@@ -10,7 +10,7 @@ from typing import TextIO
 from ..common.text import printable, shorten, some
 from .elements import Findings, Headline, Note, Numeric, Paragraph, Sheet, Verdicts, View, Warnings
 
-# ANSI's codes.
+# ANSI codes for text styles.
 _BOLD = "1"
 _DIM = "2"
 _YELLOW = "33"
@@ -48,7 +48,7 @@ def progress(label: str, done: int, total: int) -> None:
 
 
 class Screen:
-    """All text goes through `line`, which makes it harmless."""
+    """A printer of views. All text goes through `line`, which escapes control characters."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -91,7 +91,7 @@ class Screen:
             self._paragraph(cells[-1], lead, style)
 
     def table(self, sheet: Sheet, most_rows: int = _MOST_ROWS) -> None:
-        """Print its first rows, after a blank line."""
+        """Print a table's first rows, after a blank line."""
         if not sheet.rows:
             return
         head, *rows = table = [

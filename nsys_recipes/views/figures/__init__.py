@@ -1,4 +1,4 @@
-"""The views that are figures. Where one cannot be drawn, a note says why in its place."""
+"""The views that are figures. Where one cannot be drawn, a note says why instead."""
 
 from .comparison import against_parameters, run_bars, waterfall, waterfalls
 from .grid import rank_grid

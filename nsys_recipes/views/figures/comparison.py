@@ -15,10 +15,10 @@ from .style import MARGIN, Part, axis, figure, numbers, switch
 _PATTERNS = {"wait": "/", "unsplit": "."}
 _TOTAL = "total"
 
-# Above the highest bar, as a part of the changes' range: room for its label.
+# Room for a label above the highest bar, as a share of the changes' range.
 _HEADROOM = 0.15
 
-# In characters: what fits side by side.
+# The longest texts that fit side by side, in characters.
 _TICK_WIDTH = 36
 _LABEL_WIDTH = 28
 _VALUE_WIDTH = 24
@@ -27,14 +27,14 @@ _TITLE_WIDTH = 60
 _ROOM_FOR_LEGEND = 84  # pixels, for three lines
 _MOST_PARAMETERS = 40
 _MOST_TICKS = 12
-_LABEL_PLACES = ("top center", "bottom center", "middle right", "middle left")
+_LABEL_POSITIONS = ("top center", "bottom center", "middle right", "middle left")
 
 # Values so far apart, such as learning rates, get a logarithmic axis.
 _LEAST_RATIO_FOR_LOG = 50
 
 
 def _marker(part: str) -> Part:
-    """A role's colour, hatched for waiting and dotted for what could not be split."""
+    """Style a part's bar in its role's colour: hatched for waiting, dotted for what is unsplit."""
     name, _, phase = part.partition(" ")
     pattern = {
         "shape": _PATTERNS.get(phase, ""),
@@ -46,7 +46,7 @@ def _marker(part: str) -> Part:
 
 
 def _axis_of(names: Iterable[str]) -> Part:
-    """By position, as shortened names may be equal."""
+    """Make an axis with a tick for each name, placed by position as shortened names may clash."""
     labels = [markup_safe(shorten(name, _TICK_WIDTH)) for name in names]
     return axis(
         tickmode="array", tickvals=list(range(len(labels))), ticktext=labels, showgrid=False
@@ -73,7 +73,7 @@ def _floating_bar(position: int, part: str, base: float, height: float) -> Part:
 
 
 def waterfall(comparison: ComparisonData, run: str | None = None) -> Figure:
-    """From the baseline's step time to that of `run`, by default the second."""
+    """Draw the changes from the baseline's step time to that of `run`, by default the second."""
     baseline, second, *_ = comparison.record.runs
     run = run or second.run
     parts = comparison.parts[comparison.parts["run"] == run]
@@ -105,7 +105,7 @@ def waterfall(comparison: ComparisonData, run: str | None = None) -> Figure:
 
 
 def waterfalls(comparison: ComparisonData) -> list[View]:
-    """One for each of the first runs after the baseline."""
+    """Draw a waterfall for each of the first runs after the baseline."""
     _, *others = comparison.record.runs
     views: list[View] = [
         Note(f"None for {other.run}, whose steps are not the same thing as the baseline's.")
@@ -119,7 +119,7 @@ def waterfalls(comparison: ComparisonData) -> list[View]:
 
 
 def run_bars(comparison: ComparisonData) -> Figure:
-    """Each run's step time in parts."""
+    """Draw each run's step time as a bar stacked from its parts."""
     bars = [
         {
             "type": "bar",
@@ -145,17 +145,17 @@ def run_bars(comparison: ComparisonData) -> Figure:
 
 
 def _end_of(name: str, width: int) -> str:
-    """Nested names differ at their ends."""
+    """Shorten a name by cutting off its start, as nested names differ at their ends."""
     return name if len(name) <= width else "…" + name[1 - width :]
 
 
 def _parameter_axis(column: str, values: pd.Series) -> tuple[list[object], Part]:
-    """The points' places, and what sets this parameter's axis apart from the others'."""
+    """Return the x values of a parameter's points, and the axis settings specific to it."""
     layout: Part = {"title": {"text": markup_safe(shorten(column_title(column), _TITLE_WIDTH))}}
     amounts = values.astype(object).map(number_in).astype(float)
     if amounts.isna().any() or amounts.nunique() < values.nunique():
-        places = [markup_safe(shorten(value_text(value), _VALUE_WIDTH)) for value in values]
-        return [*places], layout | {"type": "category", "tickmode": "auto"}
+        x_values = [markup_safe(shorten(value_text(value), _VALUE_WIDTH)) for value in values]
+        return [*x_values], layout | {"type": "category", "tickmode": "auto"}
     is_wide = amounts.min() > 0 and amounts.max() >= _LEAST_RATIO_FOR_LOG * amounts.min()
     as_typed = dict(zip(amounts.tolist(), map(value_text, values)))
     distinct = sorted(as_typed)
@@ -168,14 +168,14 @@ def _parameter_axis(column: str, values: pd.Series) -> tuple[list[object], Part]
     return amounts.tolist(), layout
 
 
-def _label_places(values: pd.Series, step_ms: pd.Series) -> list[str]:
-    """The labels of runs that share a value take turns, from the slowest run down."""
+def _label_positions(values: pd.Series, step_ms: pd.Series) -> list[str]:
+    """Position the points' labels. Runs that share a value take turns, from the slowest down."""
     turns = step_ms.groupby(values).rank(method="first", ascending=False).astype(int) - 1
-    return [_LABEL_PLACES[turn % len(_LABEL_PLACES)] for turn in turns]
+    return [_LABEL_POSITIONS[turn % len(_LABEL_POSITIONS)] for turn in turns]
 
 
 def against_parameters(comparison: ComparisonData) -> Figure | Note:
-    """Step time against each size and parameter that varies."""
+    """Plot step time against each size and parameter that varies."""
     columns = varied_columns(comparison)
     columns = [column for column in columns if comparison.runs[column].notna().any()]
     if not columns:
@@ -186,15 +186,15 @@ def against_parameters(comparison: ComparisonData) -> Figure | Note:
         runs = comparison.runs.dropna(subset=column).sort_values(column, kind="stable")
         label = markup_safe(_end_of(column_title(column), _LABEL_WIDTH))
         label += f" ({len(choices) + 1})" if label in choices else ""
-        places, axes[label] = _parameter_axis(column, runs[column])
+        x_values, axes[label] = _parameter_axis(column, runs[column])
         points = {
             "type": "scatter",
             "mode": "markers+text",
-            "x": places,
+            "x": x_values,
             "y": numbers(runs["step_ms"], digits=6),
             "name": label,
             "text": [markup_safe(shorten(name, _LABEL_WIDTH)) for name in runs["run"]],
-            "textposition": _label_places(runs[column], runs["step_ms"]),
+            "textposition": _label_positions(runs[column], runs["step_ms"]),
             "marker": {"size": 11, "color": COLOURS["dp"]},
             "cliponaxis": False,
         }

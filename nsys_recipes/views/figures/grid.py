@@ -1,4 +1,4 @@
-"""For each role, a panel with the grid of ranks, shaded by group."""
+"""The figure of communicators: for each role, a grid of the ranks, shaded by group."""
 
 import math
 from typing import NamedTuple, TypeVar
@@ -18,12 +18,12 @@ _BLANK = 0
 _PICKED_OUT = 1
 _ALTERNATING = (0.12, 0.3)
 
-_USUAL_WIDTH = 8  # the GPUs of one host
+_USUAL_WIDTH = 8  # the GPUs of one node
 _MOST_RANKS_WITH_NUMBERS = 64
 _PANELS_PER_ROW = 3
 
-# A single panel takes half of the width. The rest of its place is the gap to the next.
-_FEWEST_PLACES_PER_ROW = 2
+# Each panel has a slot, which is half of the width at most. What it does not fill is the gap.
+_FEWEST_SLOTS_PER_ROW = 2
 _FILLED_WIDTH = 0.93
 _FILLED_HEIGHT = 0.8
 
@@ -42,7 +42,11 @@ class _Membership(NamedTuple):
 
 
 def _grid_width(ranks: int, stages: int) -> int:
-    """A row for each stage where possible. Rows are then folded or joined until near a square."""
+    """Choose how many ranks a row of the grid has.
+
+    A row is a pipeline stage where possible. Rows are then split or joined until the grid is nearly
+    square.
+    """
     has_even_stages = stages > 1 and ranks % stages == 0
     width = ranks // stages if has_even_stages else min(ranks, _USUAL_WIDTH)
     while width > _USUAL_WIDTH and width % 2 == 0 and width > 2 * math.sqrt(ranks):
@@ -58,7 +62,7 @@ def _in_rows(values: list[T], width: int) -> list[list[T | None]]:
 
 
 def _shade(group_number: int | None) -> float:
-    """The first group stands out; the others alternate, so that neighbours can be told apart."""
+    """Choose a group's shade. The first stands out; the others alternate, so neighbours differ."""
     if group_number is None:
         return _BLANK
     if group_number == 0:
@@ -69,7 +73,7 @@ def _shade(group_number: int | None) -> float:
 def _panel(
     role: str, busiest_first: pd.DataFrame, ranks: list[int], width: int
 ) -> tuple[Part, str]:
-    """The heatmap and its title. A rank in several groups of the role is shown in the busiest."""
+    """Draw one role's heatmap and title. A rank in several groups is shown in the busiest."""
     membership: dict[int, _Membership] = {}
     for name, members in zip(busiest_first["name"], busiest_first["ranks"]):
         for rank in members:
@@ -105,19 +109,19 @@ def _panel(
 def _side_by_side(panels: list[tuple[Part, str]], grid_rows: int) -> Figure:
     across = min(len(panels), _PANELS_PER_ROW)
     down = math.ceil(len(panels) / across)
-    places = max(across, _FEWEST_PLACES_PER_ROW)
+    slots = max(across, _FEWEST_SLOTS_PER_ROW)
     filled_height = _FILLED_HEIGHT if down > 1 else 1
     data = []
     titles = []
     axes = {}
     for index, (heatmap, text) in enumerate(panels):
         number = str(index + 1) if index else ""  # Plotly's axes are x, x2, x3
-        left = index % across / places
+        left = index % across / slots
         top = 1 - index // across / down
         data.append(heatmap | {"xaxis": f"x{number}", "yaxis": f"y{number}"})
         axes[f"xaxis{number}"] = {
             "visible": False,
-            "domain": [left, left + _FILLED_WIDTH / places],
+            "domain": [left, left + _FILLED_WIDTH / slots],
             "anchor": f"y{number}",
         }
         axes[f"yaxis{number}"] = {
@@ -140,7 +144,10 @@ def _side_by_side(panels: list[tuple[Part, str]], grid_rows: int) -> Figure:
 
 
 def rank_grid(run: RunData) -> Figure | Note:
-    """The first group of each role is picked out. Rows are pipeline stages, where known."""
+    """Draw the ranks as a grid for each role, with the role's first group highlighted.
+
+    Rows are pipeline stages, where those are known.
+    """
     table = run.communicators
     table = table[table["ranks"].map(len) > 1].sort_values("duration_ns", ascending=False)
     roles = [role for role in PARALLELISMS if (table["role"] == role).any()]

@@ -1,7 +1,7 @@
 """Heatmaps with a row for each rank.
 
-Where ranks are compared, a cell's colour is how far it lies from its peers, on a scale of fixed
-reach. So a healthy job is pale throughout, however its small differences fall.
+Where ranks are compared, a cell's colour is how far it lies from its peers, on a scale that has
+a minimum range. So a healthy job is pale throughout, however its small differences fall.
 """
 
 from typing import Any
@@ -29,7 +29,7 @@ from .style import (
 _SHARE_SCALE = [[0, PALEST], [1, "#4470D8"]]
 _DEVIATION_SCALE = [[0, "#2F7FC4"], [0.5, PALEST], [1, "#D55E00"]]
 
-# In percent of a step or window: the scale reaches as far as the cells do, but within these.
+# The colour scale reaches as far as the cells do, within these limits in % of a step or window.
 _LEAST_REACH = 10
 _MOST_REACH = 50
 
@@ -45,7 +45,7 @@ _MOST_STEP_COLUMNS = 400
 _ALL_COMPUTE = "All compute"
 _STEP = "Step"
 
-# The view that shows a cause: by a straggler's or stall's `cause`, or else by the finding's kind.
+# The heatmap that shows a cause, by a straggler's or stall's `cause` or else the finding's kind.
 _VIEW_OF_CAUSE = {
     "gpu": _ALL_COMPUTE,
     "host": "Empty",
@@ -59,7 +59,7 @@ _VIEW_OF_CAUSE = {
 
 
 def _view_of_the_cause(run: RunData) -> str:
-    """For the first finding that one of the views shows."""
+    """Choose the heatmap to show first: that for the first finding which any of them can show."""
     record = run.record
     for finding in record.findings:
         cause = finding.kind
@@ -74,7 +74,7 @@ def _view_of_the_cause(run: RunData) -> str:
 
 
 def _heatmap(table: pd.DataFrame, digits: int, bar: str, **more: Any) -> Part:
-    """`bar` is the title of its colour bar, and `more` are Plotly's attributes."""
+    """Draw a table as a heatmap. `bar` titles its colour bar; `more` are Plotly's attributes."""
     return {
         "type": "heatmap",
         "x": table.columns.tolist(),
@@ -90,7 +90,10 @@ def _heatmap(table: pd.DataFrame, digits: int, bar: str, **more: Any) -> Part:
 def _against_peers(
     values: pd.DataFrame, deviation: pd.DataFrame, unit: str, bar: str, base: str = "peers"
 ) -> Part:
-    """Coloured by `deviation` from `base`, whose unit is `bar`. A cell's text is its value."""
+    """Draw a heatmap whose cells show `values` as text and are coloured by `deviation`.
+
+    `unit` is that of the values, `bar` that of the deviation, and `base` names what it is from.
+    """
     reach = float(np.clip(np.ceil(deviation.abs().max(axis=None)), _LEAST_REACH, _MOST_REACH))
     has_room = max(values.shape) <= _MOST_WITH_TEXT
     value = f"%{{text:,.4~r}} {unit}"
@@ -109,7 +112,7 @@ def _against_peers(
 
 
 def _named_stragglers(run: RunData, ranks: list[int]) -> Part:
-    """Where rows are too thin to be found by the axis, the worst stragglers' get a label."""
+    """Label the worst stragglers' rows, where rows are too thin to be found by the axis."""
     worst = [each.rank for each in run.record.stragglers or () if each.rank in ranks][:_MOST_NAMED]
     if len(ranks) <= _MOST_WITH_GAPS or not worst:
         return {}
@@ -129,7 +132,7 @@ def _named_stragglers(run: RunData, ranks: list[int]) -> Part:
 def _figure(
     run: RunData, heatmaps: dict[str, Part], covers: str, xaxis: Part, first: str | None = None
 ) -> Figure:
-    """With a button for each."""
+    """Combine heatmaps into one figure, with a button to choose each."""
     data, buttons = switch({name: [heatmap] for name, heatmap in heatmaps.items()}, first=first)
     ranks = len(data[0]["y"])
     yaxis = index_axis("Rank", ranks, autorange="reversed")
@@ -138,9 +141,10 @@ def _figure(
 
 
 def _peer_sets(run: RunData) -> tuple[pd.Series, str]:
-    """For each rank a key that its peers share, and who those are in words.
+    """Return for each rank a key that its peers share, and who the peers are in words.
 
-    They are its stage's ranks, unless stages have only one, or a stage as a whole is slow.
+    They are the ranks of its stage. If a stage has only one rank, or is slow as a whole, they are
+    all ranks.
     """
     stage = run.ranks.set_index("rank")["stage"].fillna(-1)
     has_slow_stage = any(finding.kind == "slow-stage" for finding in run.record.findings)
@@ -150,12 +154,12 @@ def _peer_sets(run: RunData) -> tuple[pd.Series, str]:
 
 
 def _from_peers(table: pd.DataFrame, peers: pd.Series) -> pd.DataFrame:
-    """Each rank's row less the median of its peers' rows."""
+    """Subtract from each rank's row the median of its peers' rows."""
     return table - table.groupby(peers[table.index].to_numpy()).transform("median")
 
 
 def state_heatmap(run: RunData) -> Figure:
-    """Ranks against states."""
+    """Draw ranks against states, coloured by how far each rank is from its peers."""
     table = state_columns(run.ranks.set_index("rank")).rename(columns=title)
     table = table.loc[:, table.any() | (table.columns != "Graph")]
     percent = as_percent(table)
@@ -170,7 +174,7 @@ def state_heatmap(run: RunData) -> Figure:
 
 
 def over_time(run: RunData) -> Figure:
-    """The share of each state, by rank, in equal slices of the window."""
+    """Draw the share of each state, by rank, in equal slices of the window."""
     slices = run.over_time
     middle_seconds = ((slices["start_ns"] + slices["end_ns"]) / (2 * NS_PER_S)).round(9)
     percent = as_percent(state_columns(slices).groupby([slices["rank"], middle_seconds]).sum())
@@ -186,7 +190,7 @@ def over_time(run: RunData) -> Figure:
 
 
 def _step_times(steps: pd.DataFrame) -> pd.DataFrame:
-    """A column of milliseconds for each view."""
+    """Return a column of milliseconds for each heatmap that `step_heatmap` offers."""
     columns = {_ALL_COMPUTE: steps["compute_ns"] + steps["overlap_ns"]}
     columns |= {title(state): steps[f"{state}_ns"] for state in STATES if state != "compute"}
     for name, ending in (("Waiting", "exposed_wait_ns"), ("Transfer", "transfer_ns")):
@@ -196,9 +200,10 @@ def _step_times(steps: pd.DataFrame) -> pd.DataFrame:
 
 
 def step_heatmap(run: RunData) -> Figure | Note:
-    """Ranks against steps, for each state, for waiting and transfer, and for the whole step.
+    """Draw ranks against steps, for each state, for waiting and transfer, and for the whole step.
 
-    Ranks end their steps together, so those are held against the usual step. So is a lone rank.
+    Ranks end their steps together, so a step's length is compared with the usual step and not with
+    peers. So is everything of a lone rank.
     """
     steps = run.steps
     if steps.empty:

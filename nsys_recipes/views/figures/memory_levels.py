@@ -1,4 +1,4 @@
-"""Memory over time."""
+"""The figure of memory over time."""
 
 import pandas as pd
 
@@ -16,10 +16,10 @@ _LEVELS = {
 }
 _CAPACITY_COLOUR = "#D6402F"
 
-# As many as have room for a button.
+# As many ranks as there is room for buttons.
 _MOST_RANKS = 4
 
-# A line far above all others would flatten them.
+# The capacity is only drawn for a GPU this full, as a line far above the others would flatten them.
 _LEAST_FULL_FOR_CAPACITY = 0.4
 
 
@@ -36,7 +36,7 @@ def _line(name: str, time_ns: list[int], size: list[float], **line: str) -> Part
 
 
 def _lines(run: RunData, peak: pd.Series) -> list[Part]:
-    """Each level holds until the rank's window ends."""
+    """Draw one rank's memory levels and capacity. The last sample holds until its window ends."""
     samples = run.memory[run.memory["rank"] == peak["rank"]]
     end_ns = run.ranks.loc[run.ranks["rank"] == peak["rank"], "end_ns"].max()
     time_ns = [*samples["time_ns"], max(end_ns, samples["time_ns"].max())]
@@ -53,7 +53,7 @@ def _lines(run: RunData, peak: pd.Series) -> list[Part]:
 
 
 def memory(run: RunData) -> Figure | Note:
-    """Of the fullest ranks, and of each stage's fullest before any other."""
+    """Draw memory over time on the fullest ranks, taking each stage's fullest before any other."""
     if run.memory.empty:
         return Note(why_absent(run, "memory"))
     shown = fullest_of_each_stage(run, _MOST_RANKS)

@@ -14,11 +14,11 @@ from ...common.vocabulary import NS_PER_MS, NS_PER_S, title
 from ..elements import CLASS_COLOURS, COLOURS, IDLE_COLOURS, PATH_COLOURS, Figure, Note
 from ..titles import (
     class_title,
-    over_periods,
+    over_analysed_steps,
     over_window,
     partly_captured,
     range_titles,
-    unit_per_period,
+    unit_per_step,
 )
 from .frames import MOST_CELLS, NO_STEPS, as_percent, each_step, state_columns, step_groups
 from .style import MOST_TICKS, Part, axis, figure, index_axis, numbers, switch
@@ -37,12 +37,15 @@ _MOST_STEP_BARS = 1000
 _USUAL_SLICES_PER_BAR = 4
 # The window and the first sub-range are drawn however many ranks there are.
 _FEWEST_RANGES = 2
-# Each button lists the bars of all others.
+# Each sub-range's button lists the bars of all others, so the figure grows quadratically.
 _MOST_RANGES = 100
 
 
 def _by_range(run: RunData, split: pd.DataFrame | None) -> pd.DataFrame:
-    """States and roles by rank and sub-range, and in steady steps. `split` has them relabelled."""
+    """Tabulate states and roles by rank for the window, each sub-range and the steady steps.
+
+    `split`, if given, is that table after relabelling, and is used instead.
+    """
     if split is not None:
         return split
     columns = ["rank", *shares.PIE_COLUMNS]
@@ -52,8 +55,8 @@ def _by_range(run: RunData, split: pd.DataFrame | None) -> pd.DataFrame:
     return pd.concat([part for part in parts if len(part)], ignore_index=True)
 
 
-def _one_pie(slices: pd.Series, name: str, heading: str, place: int, columns: int) -> Part:
-    """Plotly works out the percentages, so that they follow when a slice is hidden."""
+def _one_pie(slices: pd.Series, name: str, heading: str, position: int, columns: int) -> Part:
+    """Draw one pie. Plotly works out the percentages, so they follow when a slice is hidden."""
     slices = slices[slices > 0]
     return {
         "type": "pie",
@@ -62,7 +65,7 @@ def _one_pie(slices: pd.Series, name: str, heading: str, place: int, columns: in
         "values": numbers(slices / NS_PER_S, digits=9),
         "marker": {"colors": [COLOURS[part] for part in slices.index]},
         "title": {"text": heading, "font": {"size": 13}},
-        "domain": {"row": place // columns, "column": place % columns},
+        "domain": {"row": position // columns, "column": position % columns},
         "hovertemplate": "%{label}: %{percent:.2%}, %{value:.6f} GPU-seconds<extra></extra>",
         "texttemplate": "%{label}<br>%{percent:.1%}",
         "hole": 0.46,
@@ -74,26 +77,26 @@ def _one_pie(slices: pd.Series, name: str, heading: str, place: int, columns: in
 
 
 def pie(run: RunData, split: pd.DataFrame | None = None) -> Figure:
-    """All ranks' time in the window, each sub-range and the steady steps.
+    """Draw pies of all ranks' time in the window, in each sub-range and in the steady steps.
 
-    The last of those is placed beside the first. `split` is what `relabel` gives.
+    The pie of the steady steps stands beside the window's. `split` is what `relabel` gives.
     """
     table = _by_range(run, split)
     names = dict(enumerate(range_titles(run)))
     headings = {number: name.replace(" to ", " to<br>") for number, name in names.items()}
     for number, part in partly_captured(run).items():
         headings[number] += f"<br>{part:.1%} captured"
-    places = list(names)
+    order = list(names)
     covers = f"{over_window(run)}."
     if not run.steps.empty and (table["subrange"] == STEADY_STEPS).any():
         names[STEADY_STEPS] = headings[STEADY_STEPS] = "Steady steps"
-        places.insert(1, STEADY_STEPS)
+        order.insert(1, STEADY_STEPS)
         covers += " The second pie has only the steady steps."
-    columns = min(len(places), _PIES_PER_ROW) if len(places) != _SQUARE else _SQUARE // 2
-    rows = math.ceil(len(places) / columns)
-    slices = shares.pie(table).groupby(table["subrange"]).sum().reindex(places, fill_value=0)
+    columns = min(len(order), _PIES_PER_ROW) if len(order) != _SQUARE else _SQUARE // 2
+    rows = math.ceil(len(order) / columns)
+    slices = shares.pie(table).groupby(table["subrange"]).sum().reindex(order, fill_value=0)
     pies = [
-        _one_pie(slices.loc[number], name, headings[number], places.index(number), columns)
+        _one_pie(slices.loc[number], name, headings[number], order.index(number), columns)
         for number, name in names.items()
     ]
     return figure(
@@ -110,7 +113,7 @@ def pie(run: RunData, split: pd.DataFrame | None = None) -> Figure:
 def _bars(
     table: pd.DataFrame, row_name: str, unit: str, colours: Mapping[str, str] = COLOURS
 ) -> list[Part]:
-    """A bar for each row, stacked from the columns that are not all zero."""
+    """Draw a bar for each row, stacked from the columns that are not all zero."""
     return [
         {
             "type": "bar",
@@ -133,7 +136,10 @@ def _gap_between(bars: int) -> float:
 def _stacked(
     choices: dict[str, list[Part]], covers: str, row_name: str, bars: int, unit: str = ""
 ) -> Figure:
-    """Without a `unit`, each choice's name is the title of the axis."""
+    """Make a figure of stacked bars with a button for each choice.
+
+    Without a `unit`, each choice's name is the title of the y axis.
+    """
     data, buttons = switch(
         choices, None if unit else {name: {"yaxis.title.text": name} for name in choices}
     )
@@ -150,7 +156,7 @@ def _stacked(
 
 
 def rank_bars(run: RunData, split: pd.DataFrame | None = None) -> Figure:
-    """The pie's slices for each rank. `split` is what `relabel` gives."""
+    """Draw the pie's slices as a stacked bar for each rank. `split` is what `relabel` gives."""
     table = _by_range(run, split)
     ranks = run.ranks["rank"]
     most_ranges = max(MOST_CELLS // _USUAL_SLICES_PER_BAR // len(ranks), _FEWEST_RANGES)
@@ -173,7 +179,7 @@ def rank_bars(run: RunData, split: pd.DataFrame | None = None) -> Figure:
 
 
 def state_bars(run: RunData) -> Figure:
-    """Each rank's states over its window."""
+    """Draw each rank's states over its window as a stacked bar."""
     table = state_columns(run.ranks.set_index("rank"))
     choices = {
         "Seconds": _bars(table / NS_PER_S, "Rank", "s"),
@@ -183,7 +189,7 @@ def state_bars(run: RunData) -> Figure:
 
 
 def step_bars(run: RunData) -> Figure | Note:
-    """Each step's states, as a mean over the ranks."""
+    """Draw each step's states as a stacked bar, averaged over the ranks."""
     if run.steps.empty:
         return NO_STEPS
     table = state_columns(run.steps).groupby(step_groups(run, _MOST_STEP_BARS)).mean()
@@ -207,11 +213,13 @@ def _by_rank(
     table = table[[name for name in colours if name in table]].rename(columns=titles)
     colours = {titles(name): colour for name, colour in colours.items()}
     bars = _bars(table, "Rank", "ms", colours)
-    return _stacked({"": bars}, f"{over_periods(run)}.", "Rank", len(table), unit_per_period(run))
+    return _stacked(
+        {"": bars}, f"{over_analysed_steps(run)}.", "Rank", len(table), unit_per_step(run)
+    )
 
 
 def class_bars(run: RunData) -> Figure | Note:
-    """Each rank's compute by class of kernel."""
+    """Draw each rank's compute time by class of kernel."""
     rows = run.classes[run.classes["class"] != "communication"]
     if not rows["step_ns"].any():
         return Note("No compute kernel is classified.")
@@ -219,7 +227,7 @@ def class_bars(run: RunData) -> Figure | Note:
 
 
 def path_bars(run: RunData) -> Figure | Note:
-    """The critical path by the ranks that it passes through."""
+    """Draw the critical path's time on each rank that it passes through, by part."""
     path = run.critical_path
     if path.empty:
         return Note("The critical path is unknown.")
@@ -236,14 +244,14 @@ def path_bars(run: RunData) -> Figure | Note:
 
 
 def idle_bars(run: RunData) -> Figure | Note:
-    """Each rank's empty time by cause."""
+    """Draw each rank's empty time by cause."""
     if not run.idle["step_ns"].any():
         return Note("No empty time is recorded.")
     return _by_rank(run, run.idle, "cause", IDLE_COLOURS, title)
 
 
 def frame_bars(table: pd.DataFrame, unit: str = "") -> Figure:
-    """Any DataFrame of numbers: a bar for each row, stacked from its columns."""
+    """Draw any DataFrame of numbers, with a bar for each row stacked from its columns."""
     traces = [
         {
             "type": "bar",

@@ -12,8 +12,8 @@ from ..elements import Figure
 # A part of a figure in Plotly's schema: a trace, an axis, a shape.
 Part = dict[str, Any]
 
-# A notebook's theme is not known, so a figure has no ground, and greys that show on any. The page
-# swaps the first two for those of its theme.
+# A notebook's theme is not known, so a figure has no background, and greys that show on any. The
+# page swaps the first two colours for those of its theme.
 TEXT_COLOUR = "#737C8A"
 PALEST = "#F1F3F7"
 _GRID = "rgba(128, 136, 150, 0.2)"
@@ -27,8 +27,8 @@ _MOST_BUTTONS = 8
 
 MOST_TICKS = 16
 
-# A figure with a row for each rank. Rows shrink to keep it on one screen, but down to one pixel
-# only: a thinner one would vanish, and it could be the straggler's.
+# Heights in a figure with a row for each rank. Rows shrink to keep it on one screen, but down to
+# one pixel only: a thinner one would vanish, and it could be the straggler's.
 _AROUND_THE_ROWS = 130
 _ROW = 26
 _LEAST_FOR_ROWS = 70
@@ -37,31 +37,31 @@ _MOST_FOR_ROWS = 1024
 
 
 def numbers(values: Any, digits: int = 3) -> Any:
-    """Nested lists, rounded to keep the page small, with null for what is missing."""
+    """Convert an array to nested lists, rounded to keep the page small, with null for missing."""
     array = np.asarray(values, float).round(digits)
     return np.where(np.isfinite(array), array, None).tolist()  # type: ignore[call-overload]
 
 
 def axis(text: str = "", **more: Any) -> Part:
-    """`more` are Plotly's attributes."""
+    """Make an axis with the title `text`. `more` are Plotly's attributes."""
     plain = {"gridcolor": _GRID, "zeroline": False, "automargin": True}
     return {"title": {"text": text, "standoff": 8}} | plain | more
 
 
 def index_axis(text: str, count: int, **more: Any) -> Part:
-    """For ranks and steps. Absent ones take no room, and ticks are a power of two apart."""
+    """Make an axis of ranks or steps. Absent ones take no room; ticks are a power of two apart."""
     every = 2 ** math.ceil(math.log2(max(count / MOST_TICKS, 1)))
     return axis(text, type="category", dtick=every, showgrid=False, ticks="") | more
 
 
 def height_for_ranks(ranks: int) -> int:
-    """Of a figure with a row for each."""
+    """Return the height of a figure that has a row for each rank."""
     on_one_screen = min(max(_ROW * ranks, _LEAST_FOR_ROWS), _SCREEN_FOR_ROWS)
     return _AROUND_THE_ROWS + max(on_one_screen, min(ranks, _MOST_FOR_ROWS))
 
 
 def legend(**more: Any) -> Part:
-    """In one line above the plot."""
+    """Make a legend that stands in one line above the plot."""
     return {
         "orientation": "h",
         "x": 0,
@@ -72,9 +72,10 @@ def legend(**more: Any) -> Part:
 
 
 def figure(data: list[Part], covers: str, height: int = 340, /, **layout: Any) -> Figure:
-    """`covers` is plain text that says of what time or runs it is, and stands above it.
+    """Make a figure of the traces in `data`, in the common frame.
 
-    `layout` adds to the common frame, or replaces parts of it.
+    `covers` is the caption above it: plain text that says which time or runs it shows. `layout`
+    adds to the common frame, or replaces parts of it.
     """
     margin = layout.pop("margin", MARGIN)
     corner = {"x": 0, "xref": "container", "y": 1, "yref": "container", "yanchor": "top"}
@@ -96,7 +97,7 @@ def switch(
     layouts: Mapping[str, Part] | None = None,
     first: str | None = None,
 ) -> tuple[list[Part], Part]:
-    """The traces of all choices, and the layout of the buttons that show one choice at a time.
+    """Return the traces of all choices, and the layout of buttons that show one choice at a time.
 
     `layouts` has what a choice changes in the layout, by dotted names. `first` is shown at first.
     """

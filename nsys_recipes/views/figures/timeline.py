@@ -1,4 +1,4 @@
-"""One typical step with a row for each rank.
+"""The figure of one typical step, with a row for each rank.
 
 It is a heatmap of samples, as a browser cannot draw a shape for each of so many segments.
 """
@@ -13,7 +13,7 @@ from ...common.vocabulary import NS_PER_MS, title
 from ..elements import COLOURS, Figure
 from .style import TEXT_COLOUR, Part, axis, figure, height_for_ranks, index_axis, legend, numbers
 
-# Samples: of all ranks together, which keeps the page small, and of one.
+# Limits on the samples of all ranks together, which keeps the page small, and on those of one rank.
 _MOST_SAMPLES = 600_000
 _FEWEST_PER_RANK = 100
 _MOST_PER_RANK = 6000
@@ -25,22 +25,22 @@ _MOST_RANKS_WITH_LINES = 32
 _OUTSIDE = -1  # the rank's step has not begun, or is over
 
 
-def _sample(segments: pd.DataFrame, ranks: list[int], parts: list[str], moments: Array) -> Array:
-    """Ranks x moments: an index into `parts`, or _OUTSIDE."""
+def _sample(segments: pd.DataFrame, ranks: list[int], parts: list[str], times_ns: Array) -> Array:
+    """Sample which part runs on each rank at each time, as an index into `parts` or _OUTSIDE."""
     part = segments["part"].map({name: index for index, name in enumerate(parts)}).to_numpy()
     start, end = segments["start_ns"].to_numpy(), segments["end_ns"].to_numpy()
     rows_of_rank = segments.groupby("rank").indices
-    samples = np.full((len(ranks), len(moments)), _OUTSIDE)
+    samples = np.full((len(ranks), len(times_ns)), _OUTSIDE)
     for position, rank in enumerate(ranks):
         if (rows := rows_of_rank.get(rank)) is not None:
-            last = rows[(np.searchsorted(start[rows], moments, side="right") - 1).clip(0)]
-            is_inside = (moments >= start[last]) & (moments < end[last])
+            last = rows[(np.searchsorted(start[rows], times_ns, side="right") - 1).clip(0)]
+            is_inside = (times_ns >= start[last]) & (times_ns < end[last])
             samples[position] = np.where(is_inside, part[last], _OUTSIDE)
     return samples
 
 
 def _heatmap(samples: Array, ranks: list[int], parts: list[str], interval_ms: float) -> Part:
-    """The colour scale has a flat band for each part."""
+    """Draw the samples as a heatmap whose colour scale has a flat band for each part."""
     bands = [
         [(index + edge) / len(parts), COLOURS[part]]
         for index, part in enumerate(parts)
@@ -67,7 +67,7 @@ def _heatmap(samples: Array, ranks: list[int], parts: list[str], interval_ms: fl
 
 
 def _legend_entry(part: str) -> Part:
-    """A heatmap has no legend, so a series without points stands in."""
+    """Make a part's legend entry. A heatmap has no legend, so a series without points stands in."""
     return {
         "type": "scatter",
         "mode": "markers",
@@ -92,7 +92,7 @@ def _lines_between(rows: int) -> list[Part]:
 
 
 def _critical_path(run: RunData, low_ns: int) -> list[Part]:
-    """A line along each rank while the path is on it. A click on its legend hides it."""
+    """Draw the critical path as a line along the ranks it is on. A click on its legend hides it."""
     path, replay = run.critical_path, run.record.replay
     if path.empty or replay is None or replay.path_step != run.record.timeline_step:
         return []
@@ -112,7 +112,7 @@ def _critical_path(run: RunData, low_ns: int) -> list[Part]:
 
 
 def timeline(run: RunData) -> Figure:
-    """Without steps, it shows the window."""
+    """Draw what runs on each rank during a typical step, or without steps during the window."""
     segments = run.timeline
     ranks = run.ranks["rank"].tolist()
     parts = [part for part in COLOURS if (segments["part"] == part).any()] or ["empty"]
@@ -121,9 +121,9 @@ def timeline(run: RunData) -> Figure:
         low_ns = segments["start_ns"].min()
         length_ns = segments["end_ns"].max() - low_ns
     count = min(max(_MOST_SAMPLES // len(ranks), _FEWEST_PER_RANK), _MOST_PER_RANK)
-    moments = low_ns + (np.arange(count) + 0.5) * length_ns / count
+    times_ns = low_ns + (np.arange(count) + 0.5) * length_ns / count
     interval_ms = length_ns / count / NS_PER_MS
-    heatmap = _heatmap(_sample(segments, ranks, parts, moments), ranks, parts, interval_ms)
+    heatmap = _heatmap(_sample(segments, ranks, parts, times_ns), ranks, parts, interval_ms)
 
     step = run.record.timeline_step
     subject = "the window" if step is None else f"step {step}"

@@ -24,7 +24,8 @@ from ..elements import View
 from ..html import mime_bundle
 from ..sections import TITLES, Shown, ViewMaker
 
-# The copy of our code in each bundle. import-linter sees to it that it needs nothing else of ours.
+# The name of the copy of our code in each bundle. An import contract in pyproject.toml ensures that
+# it needs nothing else of ours.
 HELPER = "nsys_view"
 _HELPER_PACKAGES = ("common", "bundle", "replay", "views")
 _NOT_IN_HELPER = ("writing", "building", "files", "timeline", "__pycache__")
@@ -35,7 +36,7 @@ Cell = dict[str, Any]
 
 
 def _listing(entries: Sequence[Entry]) -> str:
-    """As a Python list. JSON's quoting keeps a name from a trace from becoming code."""
+    """Format entries as a Python list. JSON's quoting keeps a trace's names from becoming code."""
     items = ", ".join(json.dumps(entry) for entry in entries)
     lines = textwrap.wrap(items, _LISTING_WIDTH, break_long_words=False, break_on_hyphens=False)
     if len(lines) <= 1:
@@ -45,7 +46,7 @@ def _listing(entries: Sequence[Entry]) -> str:
 
 @cache
 def _templates() -> jinja2.Environment:
-    """They make Python and Markdown, so nothing is escaped for HTML."""
+    """Load the cells' templates. They make Python and Markdown, so nothing is escaped for HTML."""
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(shipped("notebooks")))
     environment.globals["helper"] = HELPER
     environment.filters["listing"] = _listing
@@ -76,7 +77,7 @@ def _name_in_notebook(maker: ViewMaker) -> str:
 
 
 def _example(outcome: Outcome) -> list[View]:
-    """What the cell `own.py` shows."""
+    """Make the output of the example cell, whose template is `own.py`."""
     if isinstance(outcome, RunData):
         states = ["compute_ns", "overlap_ns", "communicate_ns", "empty_ns"]
         table = outcome.ranks.set_index("rank")[states]
@@ -109,7 +110,7 @@ def _cells(
 
 
 def _write_helper(folder: Path) -> None:
-    """Only the content is copied: an installation's files can be read-only."""
+    """Copy the code that the notebook needs, but not its permissions, which may be read-only."""
     for package in _HELPER_PACKAGES:
         for source in (ENGINE / package).rglob("*"):
             name = source.relative_to(ENGINE)
@@ -122,7 +123,7 @@ def _write_helper(folder: Path) -> None:
 def write_notebook(
     folder: Path, outcome: Outcome, recipe: str, preface: Sequence[str], sections: list[Shown]
 ) -> None:
-    """With its helper beside it, so that it runs where this package is not installed."""
+    """Write the notebook with its helper code, so that it runs where this package is absent."""
     cells = list(_cells(outcome, recipe, preface, sections))
     for number, cell in enumerate(cells):
         cell["id"] = f"cell-{number}"

@@ -28,7 +28,7 @@ _ASSETS = Path(__file__).resolve().parent / "page_assets"
 
 
 class Heading(NamedTuple):
-    """What stands above the sections."""
+    """The text that stands above the page's sections."""
 
     title: str
     subtitle: str
@@ -36,7 +36,7 @@ class Heading(NamedTuple):
 
 
 def plotly_js() -> Path:
-    """Found without importing plotly, which takes longer than making the page."""
+    """Find plotly.min.js without importing plotly, which takes longer than making the page."""
     spec = importlib.util.find_spec("plotly")
     if spec is None or spec.origin is None:
         raise RecipeError("this Python lacks plotly, which draws the figures: pip install plotly")
@@ -48,7 +48,7 @@ def _as_text(data: bytes) -> Markup:
 
 
 def _cell(cell: str) -> str | list[str]:
-    """Most are only text. The others are [text, full, link]."""
+    """Encode a cell for tables.js: most as plain text, and the others as [text, full, link]."""
     if len(cell) <= LONGEST_UNWRAPPED and not isinstance(cell, Cell):
         return printable(cell.strip())
     text, full, link = folded(cell)
@@ -56,14 +56,17 @@ def _cell(cell: str) -> str | list[str]:
 
 
 class _Contents:
-    """Gathers the figures and tables while the template places them."""
+    """The page's figures and tables, collected while the template lays them out."""
 
     def __init__(self) -> None:
         self._figures: list[Figure] = []
         self._tables: list[dict[str, Any]] = []
 
     def add_figure(self, figure: Figure) -> dict[str, Any]:
-        """Its title and buttons become the page's own, which can wrap on a narrow screen."""
+        """Add a figure, and return what the template needs to frame it.
+
+        Its title and buttons become the page's own, which can wrap on a narrow screen.
+        """
         layout = dict(figure["layout"])
         caption = html.unescape(layout.pop("title")["text"])
         (menu,) = layout.pop("updatemenus", [{"buttons": [], "active": 0}])
@@ -80,7 +83,7 @@ class _Contents:
         }
 
     def add_table(self, sheet: Sheet) -> int:
-        """Returns its number."""
+        """Add a table with all its rows, and return its number."""
         table = {
             "rows": [list(map(_cell, row)) for row in sheet.rows],
             "colours": [PATH_COLOURS[name] for name in sheet.colours],
@@ -92,7 +95,7 @@ class _Contents:
         return len(self._tables) - 1
 
     def packed(self) -> Markup:
-        """All that was added, and the colours of the figures that a theme replaces."""
+        """Pack all that was added, and the colours in the figures that a theme replaces."""
         themed = {"ink": TEXT_COLOUR, "palest": PALEST, "empty": COLOURS["empty"]}
         contents = {"figures": self._figures, "tables": self._tables, "themed": themed}
         return _as_text(packed(contents))

@@ -15,7 +15,8 @@ from ..sheets.communication import partly_recorded
 from ..titles import path_part_title
 
 
-def _ink(name: str) -> dict[str, Any]:
+def _colour_entry(name: str) -> dict[str, Any]:
+    """Describe one of COLOUR_CODES for the page: its title, its colour and what it stands for."""
     part, _, waiting = name.partition(" ")
     return {
         "name": part,
@@ -28,7 +29,11 @@ def _ink(name: str) -> dict[str, Any]:
 
 
 def _steps(run: RunData) -> list[dict[str, Any]]:
-    """`start` and `end` hold it on all ranks, and `middleStart` and `middleEnd` are the medians."""
+    """List the steps with their times.
+
+    `start` and `end` enclose a step on all ranks, and `middleStart` and `middleEnd` are the medians
+    over ranks.
+    """
     steps = run.steps.groupby("step", as_index=False).agg(
         start=("start_ns", "min"),
         end=("end_ns", "max"),
@@ -50,17 +55,17 @@ def _path(run: RunData) -> dict[str, list[Any]]:
 
 
 def overview(run: RunData) -> bytes:
-    """Packed: the ranks, steps, stalls and critical path, and then all strips' samples in turn."""
-    record, ranks, strips = run.record, run.ranks, run.tables[OVERVIEW]
-    samples = b"".join(strips["samples"])
-    lengths = strips["samples"].map(len)
+    """Pack the ranks, steps, stalls and critical path, followed by all overview rows' samples."""
+    record, ranks, rows = run.record, run.ranks, run.tables[OVERVIEW]
+    samples = b"".join(rows["samples"])
+    lengths = rows["samples"].map(len)
     communicators = zip(run.communicators["name"], run.communicators["ranks"])
     header = {
         "window": [int(ranks["start_ns"].min()), int(ranks["end_ns"].max())],
-        "inks": list(map(_ink, COLOUR_CODES)),
+        "inks": list(map(_colour_entry, COLOUR_CODES)),
         "usedInks": np.flatnonzero(np.bincount(np.frombuffer(samples, np.uint8))).tolist(),
         "ranks": ranks[["rank", "zero_ns"]].to_numpy().tolist(),
-        "strips": strips[["rank", "start_ns", "end_ns"]].assign(bytes=lengths).to_numpy().tolist(),
+        "strips": rows[["rank", "start_ns", "end_ns"]].assign(bytes=lengths).to_numpy().tolist(),
         "members": [[printable(name), to_json(members)] for name, members in communicators],
         "partlyRecorded": sorted(map(printable, partly_recorded(run))),
         "steps": _steps(run),
@@ -72,5 +77,5 @@ def overview(run: RunData) -> bytes:
 
 
 def details(run: RunData) -> dict[int, bytes]:
-    """By rank, as the workers packed them."""
+    """Return each rank's detail, its single kernels, as the workers packed it."""
     return dict(zip(run.tables[DETAILS]["rank"], run.tables[DETAILS]["detail"]))

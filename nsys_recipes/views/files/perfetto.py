@@ -26,7 +26,10 @@ def _process_names(run: RunData) -> str:
 
 
 def write_perfetto(folder: Path, run: RunData, parts: Path) -> None:
-    """Each part is deleted once it is copied, so that the disk never holds the trace twice."""
+    """Join the ranks' parts into timeline.json.gz.
+
+    Each part is deleted once it is copied, so that the disk never holds the trace twice.
+    """
     head = OWN_TRACE_OPENING + b',"displayTimeUnit":"ns","traceEvents":[\n'
     with (folder / NAME).open("wb") as file:
         file.write(gzip.compress(head, mtime=0))

@@ -1,4 +1,4 @@
-"""Values as the text of a table's cells."""
+"""Format values as the text of a table's cells."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,48 +11,51 @@ from ...common.text import significant
 from ...common.vocabulary import NS_PER_MS
 from ..elements import UNKNOWN, Cell, Numeric, Paging
 
-# In one table of the page. More would take long to make, and nobody would page through them.
+# The most rows in one table of the page. More are slow to make, and nobody would page through them.
 MOST_ROWS = 10_000
 
 
 def or_unknown(value: Any, as_text: Callable[[Any], str] = significant) -> str:
-    """Any kind of null reads "unknown"."""
+    """Format a value with `as_text`. Any kind of null reads "unknown"."""
     return UNKNOWN if pd.isna(value) else as_text(value)
 
 
 def milliseconds(ns: Any) -> str:
-    """Without the unit, which stands in the heading."""
+    """Format nanoseconds as milliseconds, without the unit, which stands in the heading."""
     return UNKNOWN if pd.isna(ns) else significant(ns / NS_PER_MS)
 
 
 def numeric(*headings: str) -> list[Numeric]:
-    """The headings of columns of numbers."""
+    """Mark headings as those of columns of numbers."""
     return [Numeric(heading) for heading in headings]
 
 
 def paging(first: int, table: str, count: int) -> Paging:
-    """For a sheet of the first MOST_ROWS of `count` rows, which come from that table."""
+    """Set up paging for a sheet with up to MOST_ROWS of the `count` rows of a bundle's table."""
     return Paging(first, f"{table}.parquet", count)
 
 
 def path_cell(path: str, count: int = 1) -> Cell:
-    """The last names of a path of ranges, which open into all of it."""
+    """Make a cell of the last names in a path of ranges, which opens into the whole path."""
     names = last_names(path, count)
     return Cell(names, full="" if names == path else path)
 
 
 def share(value: Any) -> str:
-    """Such as "62%", or nothing if it is unknown."""
+    """Format a fraction as in "62%", or as nothing if it is unknown."""
     return or_blank(value, "{:.0%}".format)
 
 
 def or_blank(value: Any, as_text: Callable[[Any], str] = significant) -> str:
-    """For a column that does not apply to every row."""
+    """Format a value with `as_text`, or null as blank, for a column that some rows do not have."""
     return "" if pd.isna(value) else as_text(value)
 
 
 def why_absent(run: RunData, *needs: str) -> str:
-    """The first of those things that the capture lacks, with its remedy; else nothing."""
+    """Explain a view's missing data: the bundle is too old, or the capture lacks one of `needs`.
+
+    The first that it lacks is named, with the option that records it. Empty if nothing is missing.
+    """
     lacking = run.record.not_recorded
     if lacking is None:
         return "This bundle is older than this view. Run the recipe again."

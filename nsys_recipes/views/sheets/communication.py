@@ -12,13 +12,13 @@ from ..elements import Cell, Numeric, Sheet
 from ..links import to_timeline
 from .cells import MOST_ROWS, milliseconds, numeric, or_blank, or_unknown, paging
 
-_MARGIN_AROUND_A_CALL = 0.5  # of its length
+_MARGIN_AROUND_A_CALL = 0.5  # as a share of the call's length
 _MOST_REASONS = 2
 _FROM_THE_SUREST = ("given", "high", "medium", "low", "none")
 
 
 def _members(communicator: Any) -> str:
-    """Its members, and how sure that list is."""
+    """Word a communicator's members, and how sure that list is."""
     members, recorded = communicator.members, len(communicator.ranks)
     if communicator.members_by not in ("ID", "stream"):
         return f"{members} (by {communicator.members_by})"
@@ -30,7 +30,10 @@ def _members(communicator: Any) -> str:
 
 
 def communicators(run: RunData, most_per_role: int = 4) -> Sheet:
-    """With the evidence for their roles. First a few of each role and each kind of traffic."""
+    """Tabulate the communicators with the evidence for their roles.
+
+    A few of each role and each kind of traffic come first.
+    """
     table = run.communicators.sort_values(
         "role", key=lambda roles: roles.map(ROLES.index), kind="stable"
     )
@@ -58,7 +61,10 @@ def communicators(run: RunData, most_per_role: int = 4) -> Sheet:
 
 
 def _role_row(role: str, own: pd.DataFrame) -> list[str]:
-    """What takes the most time is named first. The confidence is that of the least sure group."""
+    """Sum up one role's communicators in a row.
+
+    What takes the most time is named first. The confidence is that of the least sure group.
+    """
     own = own.sort_values("duration_ns", ascending=False, kind="stable")
     sizes = [str(size) for size in sorted(set(own["size"].dropna()))]
     if own["size"].isna().any():
@@ -80,7 +86,7 @@ def _role_row(role: str, own: pd.DataFrame) -> list[str]:
 
 
 def roles(run: RunData) -> Sheet:
-    """A row for each role, which sums up all its communicators."""
+    """Tabulate the roles, each with a row that sums up all its communicators."""
     by_role = dict(list(run.communicators.groupby("role")))
     rows = [_role_row(role, by_role[role]) for role in ROLES if role in by_role]
     head = ["Role", Numeric("Groups"), "Size", "Operations", Numeric("Bytes"), "Confidence", "Why"]
@@ -88,7 +94,7 @@ def roles(run: RunData) -> Sheet:
 
 
 def bubbles(run: RunData) -> Sheet:
-    """Each pipeline stage's, and how much of it faults explain."""
+    """Tabulate each pipeline stage's bubble, and how much of it faults explain."""
     rows = [
         [
             str(bubble.stage),
@@ -104,7 +110,10 @@ def bubbles(run: RunData) -> Sheet:
 
 
 def bandwidth(run: RunData, most: int = 16) -> Sheet:
-    """The communicators of one role are pooled. The slowest one shows beside the median."""
+    """Tabulate bandwidth by role, operation and size.
+
+    The communicators of one role are pooled. The slowest one shows beside the median.
+    """
     table = run.bandwidth.assign(time_ns=run.bandwidth["transfer_ns"] * run.bandwidth["calls"])
     pooled = table.groupby(["role", "operation", "bytes"]).agg(
         time_ns=("time_ns", "sum"),
@@ -138,7 +147,7 @@ def bandwidth(run: RunData, most: int = 16) -> Sheet:
 
 
 def partly_recorded(run: RunData) -> set[str]:
-    """The communicators that have, or may have, members without a report."""
+    """Name the communicators that have, or may have, members without a report."""
     table = run.communicators
     lacks_members = table["size"] > table["ranks"].map(len)
     lacks_ranks = run.record.world_size != len(run.ranks)
@@ -146,7 +155,7 @@ def partly_recorded(run: RunData) -> set[str]:
 
 
 def _time_in_report(call: Any) -> Cell:
-    """It leads to the call, with some time on either side."""
+    """Make a cell of a call's time in its report, linked to the timeline around the call."""
     margin_ns = round(_MARGIN_AROUND_A_CALL * (call.end_ns - call.start_ns))
     start_ns, end_ns = call.start_ns - margin_ns, call.end_ns + margin_ns
     link = to_timeline(call.waiting_rank, start_ns, end_ns, call=call.Index)
@@ -154,7 +163,7 @@ def _time_in_report(call: Any) -> Cell:
 
 
 def longest_waits(run: RunData, most: int = 10) -> Sheet:
-    """Of each call, the member that waited longest."""
+    """Tabulate the calls with the longest waits, each with the member that waited longest."""
     if not run.tables.row_count("collectives"):
         return Sheet([], [])
     shown, waiting = find_longest_waits(run.tables)

@@ -11,7 +11,7 @@ from ..titles import change_title, column_title, part_title, value_text, varied_
 from .cells import MOST_ROWS, numeric, or_unknown, paging
 from .metrics import were_picked
 
-# What fits beside the other columns.
+# How many metrics and parameters fit beside the other columns of the table of runs.
 _MOST_METRICS = 6
 _MOST_PARAMS = 4
 
@@ -34,7 +34,10 @@ def _change(run: RunEntry) -> list[str]:
 
 
 def _known_metrics(comparison: ComparisonData) -> list[str]:
-    """Those that any run has. Unless they were picked, the main ones come first and no shares."""
+    """List the metrics that the user picked, or else those that any run has.
+
+    In that case the main ones come first, and shares are left out.
+    """
     units = comparison.record.metric_units
     if were_picked(units):
         return list(units)
@@ -52,7 +55,7 @@ def _varied_params(comparison: ComparisonData) -> list[str]:
 
 
 def runs(comparison: ComparisonData) -> Sheet:
-    """With the first parameters that vary, and the first metrics of those picked or the main."""
+    """Tabulate the runs, with the first varying parameters and picked (or else main) metrics."""
     units = comparison.record.metric_units
     all_metrics, all_params = _known_metrics(comparison), _varied_params(comparison)
     if not were_picked(units):
@@ -77,7 +80,7 @@ def runs(comparison: ComparisonData) -> Sheet:
 
 
 def parameters(comparison: ComparisonData, most: int = 16) -> Sheet:
-    """Each size and parameter that varies, with its value in each run."""
+    """Tabulate each size and parameter that varies, with its value in each run."""
     table = comparison.runs
     rows = [
         [column_title(column), *(or_unknown(value, value_text) for value in table[column])]
@@ -88,7 +91,7 @@ def parameters(comparison: ComparisonData, most: int = 16) -> Sheet:
 
 
 def run_metrics(comparison: ComparisonData) -> Sheet:
-    """Each metric that any run has, with the reason where one lacks it."""
+    """Tabulate each metric that any run has, with the reason where a run lacks it."""
     record = comparison.record
     rows = [
         [
@@ -104,7 +107,7 @@ def run_metrics(comparison: ComparisonData) -> Sheet:
 
 
 def part_changes(comparison: ComparisonData) -> Sheet:
-    """The parts of a step, in the baseline and in the second run."""
+    """Tabulate the parts of a step, in the baseline and in the second run."""
     name = comparison.record.runs[1].run
     table = comparison.parts[comparison.parts["run"] == name]
     rows = [
@@ -123,7 +126,10 @@ def part_changes(comparison: ComparisonData) -> Sheet:
 def _shared_out(
     comparison: ComparisonData, table: pd.DataFrame, name: str, most: int
 ) -> tuple[pd.DataFrame, Paging]:
-    """The rows of the table `name`, led by the first of each run: about `most` in all."""
+    """Move each run's first rows to the top, about `most` in all, and make those the first page.
+
+    `name` is the bundle's table that the rows come from.
+    """
     per_run = max(most // (len(comparison.runs) - 1), _FEWEST_ROWS_PER_RUN)
     leads = table.groupby("run", sort=False).cumcount() < per_run
     ordered = pd.concat([table[leads], table[~leads]]).head(MOST_ROWS)
@@ -131,7 +137,7 @@ def _shared_out(
 
 
 def kernel_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
-    """The kernels whose time changed most. The rows are shared out among the runs."""
+    """Tabulate the kernels whose time changed most. The first rows are shared among the runs."""
     table, pages = _shared_out(comparison, comparison.kernels, "kernels", most)
     rows = [
         [
@@ -150,7 +156,7 @@ def kernel_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
 
 
 def _changes(comparison: ComparisonData, by: str, heading: str, most: int) -> Sheet:
-    """The largest rows of one kind in the table `changes`, shared out among the runs."""
+    """Tabulate the largest rows of one kind in the table `changes`, shared out among the runs."""
     table = comparison.changes[comparison.changes["by"] == by]
     table, pages = _shared_out(comparison, table, "changes", most)
     rows = [
@@ -169,15 +175,15 @@ def _changes(comparison: ComparisonData, by: str, heading: str, most: int) -> Sh
 
 
 def class_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
-    """Compute by class of kernel."""
+    """Tabulate the change in compute time by class of kernel."""
     return _changes(comparison, "class", "Class", most)
 
 
 def range_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
-    """Each range's own compute, exposed communication and empty time together."""
+    """Tabulate the change in the sum of each range's own compute, exposed and empty time."""
     return _changes(comparison, "range", "Range", most)
 
 
 def idle_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
-    """Empty time by cause."""
+    """Tabulate the change in empty time by cause."""
     return _changes(comparison, "idle", "Cause of Empty", most)

@@ -5,12 +5,12 @@ from ...bundle.step_means import per_step
 from ...common.text import percent, shapes, significant
 from ...common.vocabulary import PHASES
 from ..elements import Cell, Sheet
-from ..titles import class_title, unit_per_period
+from ..titles import class_title, unit_per_step
 from .cells import MOST_ROWS, milliseconds, numeric, or_blank, paging, share, why_absent
 
 
 def classes(run: RunData) -> Sheet:
-    """Each class, with its time in each phase that occurs."""
+    """Tabulate each class of compute kernel, with its time in each phase that occurs."""
     table = run.classes[run.classes["class"] != "communication"]
     times = per_step(run, table, "class")
     by_phase = {
@@ -28,7 +28,7 @@ def classes(run: RunData) -> Sheet:
         for name, ns in times.items()
     ]
     phases = ["Unknown phase" if phase == "unknown" else phase.capitalize() for phase in by_phase]
-    head = ["Class", *numeric(unit_per_period(run), "Of compute", *phases)]
+    head = ["Class", *numeric(unit_per_step(run), "Of compute", *phases)]
     return Sheet(head, rows, why_absent(run))
 
 
@@ -51,16 +51,16 @@ def _shapes(listed: str) -> Cell:
 
 
 def operators(run: RunData, most: int = 15) -> Sheet:
-    """Those that take most time first, with their rates."""
+    """Tabulate the operators with their rates, those that take most time first."""
     table = run.operators[run.operators["step_ns"] > 0]
     table = table.sort_values("step_ns", ascending=False, kind="stable")
-    periods = len(run.analysed_steps)
+    step_count = len(run.analysed_steps)
     rows = [
         [
             row.operator,
             or_blank(row.shapes, _shapes),
             or_blank(row.dtype, str),
-            milliseconds(row.step_ns / periods),
+            milliseconds(row.step_ns / step_count),
             or_blank(row.tflops),
             share(row.peak_share),
             or_blank(row.gb_s),
@@ -69,7 +69,7 @@ def operators(run: RunData, most: int = 15) -> Sheet:
         for row in table.head(MOST_ROWS).itertuples()
     ]
     head = ["Operator", "Shapes", "Type"]
-    head += numeric(unit_per_period(run), "TFLOP/s", "Of peak", "GB/s", "Of peak")
+    head += numeric(unit_per_step(run), "TFLOP/s", "Of peak", "GB/s", "Of peak")
     remark = _about_flops(run)
     if (table["bandwidth_share"] > 1).any():
         remark += " Data that stays in the GPU's cache can exceed the memory's peak."

@@ -13,7 +13,7 @@ _COLUMNS_NAMED = 8
 
 
 def dataframes(outcome: Outcome) -> Sheet:
-    """Those that have rows."""
+    """List a result's DataFrames that have rows, with their sizes and columns."""
     rows = []
     for name in outcome.TABLES:
         tables = outcome.tables
@@ -26,7 +26,7 @@ def dataframes(outcome: Outcome) -> Sheet:
 
 
 def of_frame(table: pd.DataFrame, most: int = 20) -> Sheet:
-    """Its first rows. An index that only counts them is left out."""
+    """Tabulate a DataFrame's first rows. An index that only counts them is left out."""
     first = table.head(most)
     columns = list(first.items())
     if any(first.index.names) or not isinstance(first.index, pd.RangeIndex):

@@ -8,7 +8,7 @@ from ...bundle.step_means import per_rank, per_step
 from ...common.text import ms, percent
 from ...common.vocabulary import IDLE_WORDS, PATH_SEPARATOR
 from ..elements import Sheet
-from ..titles import unit_per_period
+from ..titles import unit_per_step
 from .cells import (
     MOST_ROWS,
     milliseconds,
@@ -20,13 +20,13 @@ from .cells import (
     why_absent,
 )
 
-_NAMES_OF_A_PLACE = 2
-_PLACE_KEYS = ["range", "cause"]
+_PATH_NAMES_SHOWN = 2
+_GROUP_KEYS = ["range", "cause"]
 _WORST_RANK = ("Most on rank", "There")
 
 
 def idle_causes(run: RunData) -> Sheet:
-    """They add up to Empty. Each has the rank that has most of it."""
+    """Tabulate the causes of Empty, which add up to it, each with the rank that has most of it."""
     times = per_step(run, run.idle, "cause")
     if times.empty:
         return Sheet([], [], why_absent(run))
@@ -48,12 +48,12 @@ def idle_causes(run: RunData) -> Sheet:
             f"Of the waiting for the host, {ms(after_sync_ns)} directly follows blocking calls, "
             "which let the GPU run dry."
         )
-    head = ["Cause", "", *numeric(unit_per_period(run), "Of Empty", *_WORST_RANK)]
+    head = ["Cause", "", *numeric(unit_per_step(run), "Of Empty", *_WORST_RANK)]
     return Sheet(head, rows, remark)
 
 
 def _range_of(places: pd.Series, ranges: set[str]) -> pd.Series:
-    """The innermost range of each place. One that lies in none stays as it is."""
+    """Map each `place` of the table `idle` to its innermost range. One in none stays as it is."""
     innermost = {
         place: next(filter(ranges.__contains__, reversed(paths.lineage(place))), place)
         for place in places.unique()
@@ -62,28 +62,31 @@ def _range_of(places: pd.Series, ranges: set[str]) -> pd.Series:
 
 
 def _most_of(sums: pd.Series, column: str) -> pd.DataFrame:
-    """From sums by range, cause and `column`: for each range and cause, the largest one's row."""
+    """Pick the largest sum for each range and cause, from sums by range, cause and `column`."""
     rows = sums.rename("ns").reset_index().sort_values("ns", ascending=False, kind="stable")
-    return rows.drop_duplicates(_PLACE_KEYS).set_index(_PLACE_KEYS)[[column, "ns"]]
+    return rows.drop_duplicates(_GROUP_KEYS).set_index(_GROUP_KEYS)[[column, "ns"]]
 
 
 def idle_places(run: RunData, most: int = 10) -> Sheet:
-    """Each range and cause, the largest first, with the call or kernel that has most of it."""
+    """Tabulate empty time by range and cause, with the call or kernel that has most of each.
+
+    The largest comes first.
+    """
     idle = run.idle[run.idle["step_ns"] > 0]
     if idle.empty:
         return Sheet([], [])
     idle = idle.assign(range=_range_of(idle["place"], set(run.ranges["path"])))
-    periods = run.analysed_steps.groupby("rank").size()
-    idle = idle.assign(mean_ns=idle["step_ns"] / idle["rank"].map(periods))
-    table = (idle.groupby(_PLACE_KEYS)["step_ns"].sum() / periods.sum()).to_frame()
-    table = table.join(_most_of(idle.groupby([*_PLACE_KEYS, "rank"])["mean_ns"].sum(), "rank"))
-    table["place"] = _most_of(idle.groupby([*_PLACE_KEYS, "place"])["step_ns"].sum(), "place")[
+    step_counts = run.analysed_steps.groupby("rank").size()
+    idle = idle.assign(mean_ns=idle["step_ns"] / idle["rank"].map(step_counts))
+    table = (idle.groupby(_GROUP_KEYS)["step_ns"].sum() / step_counts.sum()).to_frame()
+    table = table.join(_most_of(idle.groupby([*_GROUP_KEYS, "rank"])["mean_ns"].sum(), "rank"))
+    table["place"] = _most_of(idle.groupby([*_GROUP_KEYS, "place"])["step_ns"].sum(), "place")[
         "place"
     ]
     table = table.sort_values("step_ns", ascending=False, kind="stable").reset_index()
     rows = [
         [
-            path_cell(row.range, _NAMES_OF_A_PLACE),
+            path_cell(row.range, _PATH_NAMES_SHOWN),
             row.place.removeprefix(row.range).removeprefix(PATH_SEPARATOR),
             row.cause.capitalize(),
             milliseconds(row.step_ns),
@@ -92,12 +95,12 @@ def idle_places(run: RunData, most: int = 10) -> Sheet:
         ]
         for row in table.head(MOST_ROWS).itertuples()
     ]
-    head = ["Place", "Its largest part", "Cause", *numeric(unit_per_period(run), *_WORST_RANK)]
+    head = ["Place", "Its largest part", "Cause", *numeric(unit_per_step(run), *_WORST_RANK)]
     return Sheet(head, rows, paging=paging(most, "idle", len(table)))
 
 
 def launches(run: RunData, most: int = 8) -> Sheet:
-    """Each rank. Those whose hosts lead by least come first."""
+    """Tabulate how far each rank's launches lead their kernels, the smallest lead first."""
     table = run.launches.sort_values("lead_ns", kind="stable")
     rows = [
         [
@@ -109,7 +112,7 @@ def launches(run: RunData, most: int = 8) -> Sheet:
         ]
         for row in table.head(MOST_ROWS).itertuples()
     ]
-    host = f"Host's own time, {unit_per_period(run)}"
+    host = f"Host's own time, {unit_per_step(run)}"
     head = numeric("Rank", "Launch lead, ms", host, "Blocking calls", "In CUDA graphs")
     remark = "The lead is the median time from a launch to its kernel. Near 0, the GPU waits."
     return Sheet(head, rows, remark if rows else "", paging=paging(most, "launches", len(table)))

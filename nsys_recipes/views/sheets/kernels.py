@@ -25,7 +25,7 @@ def _sums(row: Any) -> list[str]:
 
 
 def streams(run: RunData, most: int = 24) -> Sheet:
-    """The busiest first, summed over ranks."""
+    """Tabulate the streams, summed over ranks, the busiest first."""
     table = run.streams.groupby("stream", as_index=False).sum()
     labels = run.activity.groupby("stream")["label"].unique()
     rows = [
@@ -46,7 +46,7 @@ def streams(run: RunData, most: int = 24) -> Sheet:
 
 
 def kernel_names(run: RunData, most: int = 15) -> Sheet:
-    """Those that take most time first."""
+    """Tabulate the kernels by name, those that take most time first."""
     rows = []
     for row, kernel_class in zip(run.kernels.head(MOST_ROWS).itertuples(), run.kernels["class"]):
         slowdown = f"{row.beside_ns / row.if_alone_ns:.2f}×" if row.if_alone_ns else ""
@@ -60,7 +60,7 @@ def kernel_names(run: RunData, most: int = 15) -> Sheet:
 
 
 def kernel_launches(run: RunData, most: int = 10) -> Sheet:
-    """The first rows of rank_trace.parquet, which is too large to be held in a result."""
+    """Tabulate the first kernels of rank_trace.parquet, which is too large to hold in a result."""
     if run.path is None or not (path := run.path / "rank_trace.parquet").exists():
         return Sheet([], [], "Only a bundle of compute_comm_trace has a row per kernel.")
     with path.open("rb") as stream:

@@ -25,28 +25,28 @@ _SIZES = _PEAKS | {
 
 
 def _fullest_first(run: RunData) -> pd.DataFrame:
-    """The table `memory_peaks` with each rank's stage, by headroom and then by peak."""
+    """Return the table `memory_peaks` with each rank's stage, sorted by headroom, then by peak."""
     table = run.memory_peaks.merge(run.ranks[["rank", "stage"]], on="rank")
     return table.sort_values(["headroom_bytes", *_PEAKS], ascending=[True] + [False] * len(_PEAKS))
 
 
 def fullest_of_each_stage(run: RunData, most: int) -> pd.DataFrame:
-    """So many ranks, shared out among the stages. The fullest first."""
+    """Pick the `most` fullest ranks, with the stages taking turns. The fullest comes first."""
     table = _fullest_first(run)
-    place_in_stage = table.groupby(table["stage"].fillna(-1)).cumcount()
-    return table[table.index.isin(place_in_stage.sort_values(kind="stable").index[:most])]
+    order_in_stage = table.groupby(table["stage"].fillna(-1)).cumcount()
+    return table[table.index.isin(order_in_stage.sort_values(kind="stable").index[:most])]
 
 
 def _peak_at(row: Mapping[str, Any]) -> str:
     if pd.isna(row["time_ns"]):
         return "from the start"
     phase = "" if pd.isna(row["phase"]) or row["phase"] == "unknown" else f"{row['phase']} phase"
-    place = or_blank(row["path"], lambda path: f"range {paths.last_names(path)}")
-    return ", ".join(filter(None, (phase, place)))
+    in_range = or_blank(row["path"], lambda path: f"range {paths.last_names(path)}")
+    return ", ".join(filter(None, (phase, in_range)))
 
 
 def fullest_rank(run: RunData) -> str:
-    """Such as "rank 0 (stage 0) is fullest, with 23 GB held, of 150 GB"."""
+    """Describe the fullest rank: "rank 0 (stage 0) is fullest, with 23 GB held, of 150 GB"."""
     row = _fullest_first(run).iloc[0]
     text = ", ".join(
         f"{size(row[name])} {word}" for name, word in _PEAKS.items() if pd.notna(row[name])
@@ -63,7 +63,7 @@ def fullest_rank(run: RunData) -> str:
 
 
 def memory(run: RunData, most: int = 12) -> Sheet:
-    """Each rank, with the columns that the capture has. The fullest of each stage come first."""
+    """Tabulate the ranks' memory peaks that the capture has. Each stage's fullest come first."""
     if run.memory_peaks.empty:
         return Sheet([], [])
     first = fullest_of_each_stage(run, most)

@@ -11,12 +11,15 @@ _SHARES = [f"{part}_share" for part in (*STATES, *ROLES)]
 
 
 def were_picked(names: Container[str]) -> bool:
-    """Whether these metrics are a user's choice. Without --metrics, all shares are among them."""
+    """Say whether these metrics are a user's choice. Without --metrics, they include all shares."""
     return not all(share in names for share in _SHARES)
 
 
 def metrics(run: RunData) -> Sheet:
-    """Each with its unit, or why it is unknown. Unless picked, shares are left to other views."""
+    """Tabulate the metrics, each with its unit or with why it is unknown.
+
+    Shares are left to other views, unless the user picked them.
+    """
     record = run.record
     left_out = [] if were_picked(record.metrics) else [*_SHARES, "stall_share"]
     rows = [

@@ -19,7 +19,7 @@ def _path(run: RunData) -> pd.DataFrame:
 
 
 def path_parts(run: RunData) -> Sheet:
-    """They add up to the step."""
+    """Tabulate the parts of the critical path, which add up to the step."""
     path = _path(run)
     by_part = path.groupby("part")
     times = by_part["ns"].sum().sort_values(ascending=False, kind="stable")
@@ -37,7 +37,7 @@ def path_parts(run: RunData) -> Sheet:
 
 
 def path_segments(run: RunData, most: int = 10) -> Sheet:
-    """The longest first. Each leads to its place on the timeline."""
+    """Tabulate the critical path's segments, the longest first, each linked to the timeline."""
     path = _path(run)
     longest = path.sort_values("ns", ascending=False, kind="stable").head(MOST_ROWS)
     first_ns = path["start_ns"].min()
@@ -60,7 +60,7 @@ def path_segments(run: RunData, most: int = 10) -> Sheet:
 
 
 def path_kernels(run: RunData, most: int = 8) -> Sheet:
-    """Those that have most of the path first."""
+    """Tabulate the kernels on the critical path, those that have most of it first."""
     kernels, path_ns = run.critical_kernels, _path(run)["ns"].sum()
     rows = [
         [name, class_title(kind), milliseconds(ns), percent(ns, path_ns)]
@@ -85,7 +85,7 @@ def _change(entry: WhatIf) -> str:
 
 
 def what_if(run: RunData) -> Sheet:
-    """Each scenario of --what-if."""
+    """Tabulate the predicted step and gain for each scenario of --what-if."""
     rows = [
         [
             each.scenario,

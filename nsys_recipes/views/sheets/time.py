@@ -9,7 +9,7 @@ from ...common.arrays import as_floats
 from ...common.text import ms, percent
 from ...common.vocabulary import NS_PER_S, ROLES, STATES, title
 from ..elements import Paging, Sheet
-from ..titles import over_periods, partly_captured, range_titles, unit_per_period
+from ..titles import over_analysed_steps, partly_captured, range_titles, unit_per_step
 from .cells import MOST_ROWS, milliseconds, numeric, or_unknown, paging
 
 _SPREAD_QUANTILES = [0.05, 0.95]
@@ -18,26 +18,26 @@ _OUTLIER_RULE = (
 )
 
 
-def _head_per_period(run: RunData) -> list[str]:
-    return ["", *numeric(unit_per_period(run), "Share", "Spread")]
+def _head_per_step(run: RunData) -> list[str]:
+    return ["", *numeric(unit_per_step(run), "Share", "Spread")]
 
 
-def _row_per_period(name: str, times: pd.Series, periods: pd.DataFrame) -> list[str]:
+def _row_per_step(name: str, times: pd.Series, steps: pd.DataFrame) -> list[str]:
     spread = "-".join(map(milliseconds, np.quantile(times.to_numpy(), _SPREAD_QUANTILES)))
-    share = percent(times.mean(), periods["window_ns"].mean())
+    share = percent(times.mean(), steps["window_ns"].mean())
     return [title(name), milliseconds(times.mean()), share, spread]
 
 
 def _states_in(figures: pd.DataFrame) -> list[str]:
-    """Graph is only listed where it occurs."""
+    """List the states to show, which include Graph only if it occurs."""
     return [state for state in STATES if state != "graph" or figures["graph_ns"].any()]
 
 
 def breakdown(run: RunData) -> Sheet:
-    """The pie's slices per step, with what is behind each role's."""
-    periods = run.analysed_steps
-    slices = shares.pie(periods)
-    mean = as_floats(periods).mean()
+    """Tabulate the pie's slices per step, with each role's total, waiting and transfer time."""
+    steps = run.analysed_steps
+    slices = shares.pie(steps)
+    mean = as_floats(steps).mean()
     parts = [part for part in slices if slices[part].any() or mean.get(f"{part}_total_ns")]
     rows = []
     for part in parts:
@@ -46,9 +46,9 @@ def breakdown(run: RunData) -> Sheet:
             details = [
                 milliseconds(mean[f"{part}_{name}_ns"]) for name in ("total", "wait", "transfer")
             ]
-        rows.append(_row_per_period(part, slices[part], periods) + details)
+        rows.append(_row_per_step(part, slices[part], steps) + details)
     remark = (
-        f"{over_periods(run)}, and over ranks. The spread is the 5th to 95th percentile. "
+        f"{over_analysed_steps(run)}, and over ranks. The spread is the 5th to 95th percentile. "
         "A role's slice is its exposed time; its total includes what is hidden."
     )
     if mean["copy_ns"] + mean["peer_copy_ns"]:
@@ -57,20 +57,20 @@ def breakdown(run: RunData) -> Sheet:
             f" and {ms(mean['peer_copy_ns'])} peer-to-peer copies."
         )
     return Sheet(
-        [*_head_per_period(run), *numeric("Total", "Waiting", "Transfer")], rows, remark, parts
+        [*_head_per_step(run), *numeric("Total", "Waiting", "Transfer")], rows, remark, parts
     )
 
 
 def states_per_step(run: RunData) -> Sheet:
-    """The mean of each state, over ranks and steps."""
-    periods = run.analysed_steps
-    states = _states_in(periods)
-    rows = [_row_per_period(state, periods[f"{state}_ns"], periods) for state in states]
-    return Sheet(_head_per_period(run), rows, f"{over_periods(run)}, and over ranks.", states)
+    """Tabulate the mean of each state, over ranks and steps."""
+    steps = run.analysed_steps
+    states = _states_in(steps)
+    rows = [_row_per_step(state, steps[f"{state}_ns"], steps) for state in states]
+    return Sheet(_head_per_step(run), rows, f"{over_analysed_steps(run)}, and over ranks.", states)
 
 
 def step_kinds(run: RunData) -> Sheet:
-    """Only where steps differ in kind, or are a server's."""
+    """Tabulate the kinds of step, but only if steps differ in kind or are an inference server's."""
     kinds = run.record.step_kinds
     rows = [
         [
@@ -89,7 +89,7 @@ def step_kinds(run: RunData) -> Sheet:
 
 
 def subranges(run: RunData, split: pd.DataFrame | None = None) -> Sheet:
-    """The pie's slices for each sub-range. `split` is what `relabel` gives."""
+    """Tabulate the pie's slices for each sub-range. `split` is what `relabel` gives."""
     if not run.record.subranges:
         return Sheet([], [])
     table = run.subranges if split is None else split[split["subrange"] > 0]
@@ -111,7 +111,7 @@ def subranges(run: RunData, split: pd.DataFrame | None = None) -> Sheet:
 
 
 def _ranks_of_note(run: RunData) -> list[int]:
-    """Those at fault, and then the outliers."""
+    """List the ranks at fault, and then the outliers."""
     record = run.record
     ranks = [each.rank for each in record.stragglers or ()]
     ranks += [rank for finding in record.findings for rank in finding.ranks]
@@ -119,7 +119,7 @@ def _ranks_of_note(run: RunData) -> list[int]:
 
 
 def ranks(run: RunData, most: int = 16) -> Sheet:
-    """Each rank's states over its window. Of many ranks, those of note come first."""
+    """Tabulate each rank's states over its window. Of many ranks, those of note come first."""
     states = _states_in(run.ranks)
     table = run.ranks.set_index("rank", drop=False)
     remark = "Over each rank's whole window."
@@ -138,7 +138,7 @@ def ranks(run: RunData, most: int = 16) -> Sheet:
 
 
 def outliers(run: RunData, most: int = 12) -> Sheet:
-    """The ranks that stand out, the farthest first, with the rule for that."""
+    """Tabulate the ranks that stand out, the farthest first, with the rule for that."""
     found = run.record.outliers
     rows = [
         [title(each.state), str(each.rank), f"{each.percent:.1f}%", f"{each.median_percent:.1f}%"]

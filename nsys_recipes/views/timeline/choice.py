@@ -1,4 +1,4 @@
-"""Which ranks and steps have their kernels in the page. A job that fits has all of them."""
+"""Choose the ranks and steps whose kernels go into the page. A job that fits has all of them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,11 +12,11 @@ from ...bundle.step_means import step_extents
 from ...label.ranks.job import Job
 from ...trace.intervals import Spans, spans
 
-# Kernels, copies and graphs of all ranks together. Each takes about 8 bytes of the page.
+# The most kernels, copies and graphs of all ranks together. Each takes about 8 bytes of the page.
 _MOST_EVENTS = 500_000
 _LEAST_EVENTS_OF_A_RANK = 5_000
 
-# Between these, as many ranks as can have all the steps that matter.
+# Within these limits, the page gets as many ranks as can have all the steps that matter.
 _FEWEST_RANKS = 4
 _MOST_RANKS = 64
 
@@ -25,9 +25,12 @@ _FEW = 4
 
 
 class Wanted(NamedTuple):
-    """Of one rank: as many of these stretches as have that many events, in their order."""
+    """The stretches of time for which the page should get one rank's kernels.
 
-    stretches: Spans  # on the timeline
+    They are taken in their order, for as long as they hold no more than `most_events` in all.
+    """
+
+    stretches: Spans  # on the common timeline, the most important first
     most_events: int
 
 
@@ -38,7 +41,7 @@ def _longest_waits(run: RunData) -> pd.DataFrame:
 def _stretches_that_matter(
     run: RunData, steps: dict[int, tuple[int, int]]
 ) -> Iterator[tuple[int, int]]:
-    """The findings' moments, the typical step, the critical path's, stalls and long waits."""
+    """Yield the times of findings, the typical step, the critical path, stalls and long waits."""
     record = run.record
     for moment in filter(None, (finding.moment for finding in record.findings)):
         yield (moment.start_ns, moment.end_ns) if moment.step is None else steps[moment.step]
@@ -49,14 +52,18 @@ def _stretches_that_matter(
 
 
 def _partners(run: RunData, rank: int) -> Iterator[int]:
-    """A few of the members of each of its communicators, the smallest first."""
+    """Yield a few nearby members of each of a rank's communicators, the smallest group first."""
     groups = [ranks for ranks in run.communicators["ranks"] if rank in ranks]
     for ranks in sorted(groups, key=len):
         yield from sorted(ranks, key=lambda member: abs(member - rank))[: 2 * _FEW]
 
 
 def _ranks_by_importance(run: RunData) -> Iterator[int]:
-    """The findings' ranks, those that they meet, long waits, the critical path, and each stage."""
+    """Yield all ranks, with repeats, those whose kernels the page needs most first.
+
+    First come the findings' ranks and their partners, then those of long waits, those on the
+    critical path, and one of each stage.
+    """
     findings = run.record.findings
     shown = [finding.moment.rank for finding in findings if finding.moment]
     yield from shown
@@ -74,7 +81,10 @@ def _ranks_by_importance(run: RunData) -> Iterator[int]:
 
 
 def choose(job: Job, run: RunData, window: tuple[int, int]) -> dict[int, Wanted]:
-    """By rank. After the steps that matter come those nearest to the typical one."""
+    """Choose the ranks whose kernels go into the page, and for each the stretches of time.
+
+    After the steps that matter come those nearest to the typical one.
+    """
     steps = step_extents(run)
     mattering = dict.fromkeys(_stretches_that_matter(run, steps))
     typical = run.record.timeline_step or 0

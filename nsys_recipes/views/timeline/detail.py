@@ -1,4 +1,4 @@
-"""A rank's detail for the page's timeline, packed. Its timeline_data.js reads it."""
+"""Pack a rank's *detail*, its single kernels, for the page. timeline_data.js reads it."""
 
 import numpy as np
 
@@ -15,7 +15,11 @@ _LONGEST_TEXT = 4_000
 
 
 def _affordable(scene: Scene, wanted: Wanted) -> Spans:
-    """The window if it fits, or else the first stretches that do. If none does, a part of one."""
+    """Choose the stretches whose events fit into the page, in the rank's own time.
+
+    That is the window if it fits, or else the first wanted stretches that do. If none does, it is a
+    part of the first.
+    """
     trace, rank = scene.trace, scene.rank
     starts = np.sort(
         np.concatenate([each.start for each in (*trace.gpu_work, trace.copies)]), kind="stable"
@@ -33,7 +37,10 @@ def _affordable(scene: Scene, wanted: Wanted) -> Spans:
 
 
 def _used(codes: Array, *lists: list[str]) -> tuple[Array, list[list[str]]]:
-    """New codes, and of each list the texts that they stand for. NONE stands for an empty text."""
+    """Renumber codes densely, and keep of each list only the texts that they stand for.
+
+    NONE stands for an empty text.
+    """
     new_codes, used = renumber(codes)
     return new_codes, [
         [printable(texts[code][:_LONGEST_TEXT]) if code != NONE else "" for code in used.tolist()]
@@ -42,7 +49,7 @@ def _used(codes: Array, *lists: list[str]) -> tuple[Array, list[list[str]]]:
 
 
 def _of_communication(scene: Scene, work: Work) -> Rows:
-    """A row for each communication kernel. `event` is its row in `work`."""
+    """Tabulate the communication kernels in `work`. `event` is each one's row there."""
     event = np.flatnonzero(work.row != NONE)
     rows, known = work.row[event], scene.rank.calls
     return {
@@ -56,7 +63,7 @@ def _of_communication(scene: Scene, work: Work) -> Rows:
 
 
 def _of_calls(scene: Scene, work: Work) -> Rows:
-    """A row for each call that one of the kernels is in."""
+    """Tabulate the matched calls that the kernels in `work` take part in."""
     memberships, calls = scene.memberships, scene.calls
     event_of_row = np.full(len(scene.rank.calls), NONE)
     event_of_row[work.row[work.row != NONE]] = np.flatnonzero(work.row != NONE)
@@ -75,9 +82,10 @@ def _of_calls(scene: Scene, work: Work) -> Rows:
 
 
 def _in_planes(values: Array) -> tuple[dict[str, int], bytes]:
-    """Whole numbers above their least: all lowest bytes, then all second ones, as far as needed.
+    """Encode whole numbers as byte planes. Returns the layout for decoding them, and the bytes.
 
-    Bytes of one place are alike, so this compresses twice as well as the numbers in turn.
+    The least value is subtracted. Then come all lowest bytes, then all second ones, as far as
+    needed. Bytes of one plane are alike, so this compresses twice as well as the numbers in turn.
     """
     least = int(values.min()) if len(values) else 0
     above = (values.astype(np.int64) - least).astype("<u8")
@@ -87,7 +95,7 @@ def _in_planes(values: Array) -> tuple[dict[str, int], bytes]:
 
 
 def detail(scene: Scene, wanted: Wanted) -> bytes:
-    """Its texts, its steps, the stretches that it covers, and three tables of whole numbers."""
+    """Pack a rank's texts, its steps, the stretches covered, and three tables of whole numbers."""
     window = scene.rank.window
     stretches = _affordable(scene, wanted)
     work = scene.work(stretches)
@@ -98,7 +106,7 @@ def detail(scene: Scene, wanted: Wanted) -> bytes:
         "gap": np.diff(work.start, prepend=0),
         "duration": work.duration,
         "stream": work.stream,
-        "ink": work.ink,
+        "ink": work.colour_code,
         "name": name,
         "path": path,
         "operator": operator,

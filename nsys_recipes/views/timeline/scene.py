@@ -15,24 +15,27 @@ from ...trace.model import COPY_WORDS, GRAPH_NAME, NONE, CopyKind, Events, at
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Work(Events):
-    """What runs on a GPU. Times are on the timeline."""
+    """Kernels, copies and graphs that run on a GPU. Times are on the common timeline."""
 
     stream: Array  # NONE for a graph
     name: Array  # index into Scene.names
-    ink: Array  # index into COLOUR_CODES
+    colour_code: Array  # index into COLOUR_CODES
     path: Array  # index into the tree's paths
     operator: Array  # index into Trace.range_names, or NONE
-    row: Array  # among the communication kernels, or NONE
+    row: Array  # index among the rank's communication kernels, or NONE
 
 
 def touching(events: Spans, stretches: Spans) -> Array:
-    """The rows that run in a union. One of no length counts where it starts."""
+    """Find the rows of the events that run within the stretches, which are sorted and disjoint.
+
+    An event of no length counts where it starts.
+    """
     starts_inside = containing(stretches, events.start) != NONE
     return np.flatnonzero(starts_inside | (covered(stretches, *events) > 0))
 
 
 class Scene:
-    """One rank, ready to be drawn."""
+    """One labelled rank with the names and matched calls that are needed to draw it."""
 
     def __init__(self, rank: LabelledRank, table: CallTable) -> None:
         self.rank = rank
@@ -46,7 +49,10 @@ class Scene:
         self._communicating = np.flatnonzero(rank.communicates)
 
     def _work(self, events: Events, range_row: Array, **columns: Array | int) -> Work:
-        """A column can be given as the value for all rows. One that is not given is NONE."""
+        """Build the table of these events, shifted onto the common timeline.
+
+        A column can be given as one value for all rows. One that is not given is NONE.
+        """
         shift_ns = self.rank.shift_ns
         columns = dict.fromkeys(("stream", "operator", "row"), NONE) | columns
         return Work(
@@ -57,23 +63,25 @@ class Scene:
         )
 
     def kernels(self, rows: Array) -> Work:
-        """Those of the trace's kernels."""
+        """Tabulate the trace's kernels at these rows."""
         kernels, label = self.trace.kernels.take(rows), self.rank.label[rows]
         purposes = self.rank.purposes.take(rows)
-        place = np.searchsorted(self._communicating, rows)
-        communicates = np.append(self._communicating, NONE)[place] == rows
+        position = np.searchsorted(self._communicating, rows)
+        communicates = np.append(self._communicating, NONE)[position] == rows
         return self._work(
             kernels,
             purposes.range_row,
             stream=kernels.stream,
             name=kernels.name,
-            ink=np.where(label == COMPUTE, COLOUR_CODES.index("compute"), FIRST_ROLE_CODE + label),
+            colour_code=np.where(
+                label == COMPUTE, COLOUR_CODES.index("compute"), FIRST_ROLE_CODE + label
+            ),
             operator=at(self.trace.ranges.name, purposes.operator_row),
-            row=np.where(communicates, place, NONE),
+            row=np.where(communicates, position, NONE),
         )
 
     def copies_and_graphs(self, stretches: Spans) -> Work:
-        """Those that run in a union, which is in the rank's own time."""
+        """Tabulate the copies and graphs within disjoint stretches of the rank's own time."""
         copies = self.trace.copies.take(touching(self.trace.copies.spans, stretches))
         graphs = self.trace.graphs.take(touching(self.trace.graphs.spans, stretches))
         on_main = np.full(len(graphs), self.tree.main_thread)
@@ -82,18 +90,18 @@ class Scene:
             self.tree.rows_at(copies.thread, copies.launch),
             stream=copies.stream,
             name=len(self.trace.kernel_names) + copies.kind.astype(np.int64),
-            ink=COLOUR_CODES.index("copy"),
+            colour_code=COLOUR_CODES.index("copy"),
         )
         of_graphs = self._work(
             graphs,
             self.tree.rows_at(on_main, graphs.launch),
             name=len(self.names) - 1,
-            ink=COLOUR_CODES.index("graph"),
+            colour_code=COLOUR_CODES.index("graph"),
         )
         return Work.concat([of_copies, of_graphs])
 
     def work(self, stretches: Spans) -> Work:
-        """All that runs in a union, which is in the rank's own time. It is sorted by start."""
+        """Tabulate all that runs within disjoint stretches of the rank's own time, by start."""
         rows = touching(self.trace.kernels.spans, stretches)
         parts = [self.kernels(rows[part]) for part in batches(len(rows))]
         work = Work.concat([*parts, self.copies_and_graphs(stretches)])

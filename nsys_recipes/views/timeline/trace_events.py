@@ -33,19 +33,19 @@ _LINES_AT_ONCE = 50_000
 
 _OPERATIONS = [op.name.lower() for op in Op]
 
-# The same text for each line, or a column.
+# A piece of the lines to write: the same text for each line, or a column with a value for each.
 _Piece: TypeAlias = str | Array | pa.Array
 
 
 def _texts(codes: Array, values: Sequence[str]) -> pa.Array:
-    """As JSON's strings. NONE stands for an empty one."""
+    """Look up codes in `values`, and quote them as JSON strings. NONE stands for an empty one."""
     used, inverse = np.unique(codes, return_inverse=True)
     quoted = [json.dumps(printable(values[code]) if code != NONE else "") for code in used.tolist()]
     return pa.array(quoted, pa.string()).take(inverse)
 
 
 def _field(name: str, values: Array, is_known: Array) -> pa.Array:
-    """A further key of an object, in the lines where its value is known."""
+    """Format a further key of a JSON object, for only the lines in which its value is known."""
     fields = pc.binary_join_element_wise(f',"{name}":', pa.array(values).cast(pa.string()), "")
     return pc.if_else(is_known, fields, "")
 
@@ -64,7 +64,10 @@ def _in_batches(rows: Array) -> list[Array]:
 
 
 def _crossing(ranges: Ranges) -> Array:
-    """Those that start within an earlier range of their thread and parent, and so end after it."""
+    """Mark the ranges that start within an earlier one of their thread and parent.
+
+    Such a range ends after that one, so the two do not nest.
+    """
     family = pair_key(ranges.thread, ranges.parent + 1)
     order = np.argsort(family, kind="stable")
     crosses = np.zeros(len(ranges), bool)
@@ -75,7 +78,7 @@ def _crossing(ranges: Ranges) -> Array:
 
 
 def _nesting_layers(ranges: Ranges) -> Iterator[Ranges]:
-    """One thread's ranges in sets within which they nest, as those of a track must."""
+    """Split one thread's ranges into sets within which they nest, as those of a track must."""
     while len(ranges):
         kept = np.arange(len(ranges))
         while (crosses := _crossing(ranges.take(kept))).any():
@@ -86,7 +89,7 @@ def _nesting_layers(ranges: Ranges) -> Iterator[Ranges]:
 
 
 class _Writer:
-    """Gives the lines of one rank. All is cut to its window."""
+    """The maker of one rank's lines of JSON. Everything is clipped to the rank's window."""
 
     def __init__(self, scene: Scene, job_extent: Extent) -> None:
         self._job_extent = job_extent
@@ -96,16 +99,22 @@ class _Writer:
         self._process = process_of(scene.rank.number)
         self._tracks: list[str] = []
 
-    def _track(self, name: str, lane: int = 0) -> int:
-        """A new thread's ID. What overlaps within a stream or thread gets further lanes."""
-        self._tracks.append(f"{name}, lane {lane + 1}" if lane else name)
+    def _track(self, name: str, level: int = 0) -> int:
+        """Add a track, and return its thread ID.
+
+        Events that overlap within a stream or thread go on further tracks, numbered by `level`.
+        """
+        self._tracks.append(f"{name}, lane {level + 1}" if level else name)
         return self._process * _THREADS_OF_A_PROCESS + len(self._tracks)
 
-    def _microseconds(self, moments: Array) -> Array:
-        return np.asarray(moments.clip(*self._window) / NS_PER_US)
+    def _microseconds(self, times_ns: Array) -> Array:
+        return np.asarray(times_ns.clip(*self._window) / NS_PER_US)
 
     def _slices(self, track: int, events: Events, name: _Piece, *more: _Piece) -> bytes:
-        """The events are on the timeline. `more` are further keys, each after a comma."""
+        """Format events on the common timeline as slices.
+
+        `more` are further keys, each after a comma.
+        """
         start, end = events.start.clip(*self._window), events.end.clip(*self._window)
         opening = f'{{"ph":"X","pid":{self._process},"tid":{track},"ts":'
         times = (start / NS_PER_US, ',"dur":', (end - start) / NS_PER_US)
@@ -125,12 +134,12 @@ class _Writer:
             yield self._slices(self._track("Steps"), self._on_timeline(steps), names, *more)
 
     def _about_communication(self, work: Work, last_rank: Array) -> list[_Piece]:
-        """The further arguments of communication kernels."""
+        """Format the further arguments that communication kernels have."""
         rank, known, rows = self._scene.rank, self._scene.rank.calls, work.row
         wait_ns = known.wait_ns[rows]
         is_matched = wait_ns != UNMATCHED
         return [
-            *(',"role":', _texts(work.ink, COLOUR_CODES)),
+            *(',"role":', _texts(work.colour_code, COLOUR_CODES)),
             *(',"communicator":', _texts(known.endpoint[rows], rank.communicators)),
             *(',"operation":', _texts(known.op[rows], _OPERATIONS)),
             _field("bytes", known.size[rows], known.size[rows] != NONE),
@@ -145,7 +154,7 @@ class _Writer:
             track,
             work,
             _texts(work.name, scene.names),
-            *(',"cat":', _texts(work.ink, COLOUR_CODES)),
+            *(',"cat":', _texts(work.colour_code, COLOUR_CODES)),
             *(',"args":{"range":', _texts(work.path, scene.tree.paths.tolist())),
             *(',"operator":', _texts(work.operator, scene.trace.range_names)),
             *arguments,
@@ -153,13 +162,13 @@ class _Writer:
         )
 
     def _waits(self, track: int, work: Work) -> bytes:
-        """Each lies within its kernel."""
+        """Format the waiting of each communication kernel as a slice within that kernel."""
         arrived = work.start + self._scene.rank.calls.wait_ns[work.row]
         waits = Events(work.start, arrived).take(arrived > work.start.clip(self._window[0]))
         return self._slices(track, waits, '"waiting"', ',"cat":"wait"')
 
     def _flows(self, track_of_row: Array, start_of_row: Array) -> Iterator[bytes]:
-        """Arrows through a call's members as they arrive. A call that is cut has none."""
+        """Yield the arrows through each call's members as they arrive. A clipped call has none."""
         memberships, calls = self._scene.memberships, self._scene.calls
         low_ns, high_ns = self._job_extent
         is_whole = (calls["start_ns"] >= low_ns) & (calls["end_ns"] <= high_ns)
@@ -174,9 +183,9 @@ class _Writer:
             )
 
     def _batches(self, name: str, events: Events, rows: Array) -> Iterator[tuple[int, Array]]:
-        """Those rows of one stream, which ascend by start, a batch at a time with its track."""
-        for lane, own in groups(first_fit(events.start[rows], events.end[rows])).items():
-            track = self._track(name, lane)
+        """Yield one stream's rows, which ascend by start, a batch at a time with its track."""
+        for level, own in groups(first_fit(events.start[rows], events.end[rows])).items():
+            track = self._track(name, level)
             yield from ((track, batch) for batch in _in_batches(rows[own]))
 
     def kernels(self) -> Iterator[bytes]:
@@ -184,8 +193,8 @@ class _Writer:
         last_rank, track_of_row, start_of_row = np.full((3, len(known.rank.calls)), NONE)
         last_rank[known.memberships.row] = known.calls["last_rank"]
         shown = touching(kernels.spans, spans([self._rank_window.extent]))
-        for stream, places in groups(kernels.stream[shown]).items():
-            for track, rows in self._batches(f"Stream {stream}", kernels, shown[places]):
+        for stream, of_stream in groups(kernels.stream[shown]).items():
+            for track, rows in self._batches(f"Stream {stream}", kernels, shown[of_stream]):
                 work = self._scene.kernels(rows)
                 yield self._work(track, work.take(work.row == NONE))
                 work = work.take(work.row != NONE)
@@ -203,14 +212,17 @@ class _Writer:
                 yield self._work(track, work.take(rows))
 
     def ranges(self) -> Iterator[bytes]:
-        """The program's own, in the host's time. Operators are arguments of their kernels."""
+        """Yield the program's own ranges, at their times on the host.
+
+        Operators are left out, as they are arguments of their kernels.
+        """
         trace = self._scene.trace
         ranges = trace.ranges.take(trace.ranges.kind == RangeKind.ANNOTATION)
         ranges = ranges.take(touching(ranges.spans, spans([self._rank_window.extent])))
         for thread, rows in ranges.by_thread.items():
             name = f"Host: {printable(trace.thread_names.get(thread, f'thread {thread}'))}"
-            for lane, layer in enumerate(_nesting_layers(ranges.take(rows))):
-                track = self._track(name, lane)
+            for level, layer in enumerate(_nesting_layers(ranges.take(rows))):
+                track = self._track(name, level)
                 for batch in map(layer.take, _in_batches(np.arange(len(layer)))):
                     names = _texts(batch.name, trace.range_names)
                     yield self._slices(track, self._on_timeline(batch), names, ',"cat":"range"')
@@ -225,7 +237,7 @@ class _Writer:
                     yield _lines(opening, times, f',"args":{{"{name}":', level, "}}")
 
     def track_names(self) -> Iterator[bytes]:
-        """Of the tracks that were made so far, which keep their order."""
+        """Yield the name and sort order of each track that was made so far."""
         for number, name in enumerate(self._tracks, 1):
             thread = self._process * _THREADS_OF_A_PROCESS + number
             about = {"thread_name": {"name": name}, "thread_sort_index": {"sort_index": number}}
@@ -235,7 +247,7 @@ class _Writer:
 
 
 def write_trace_events(scene: Scene, job_extent: Extent, folder: Path) -> None:
-    """As a member of a gzip file, which only needs appending to the others."""
+    """Write a rank's events as a gzip member, which only needs appending to the other ranks'."""
     writer = _Writer(scene, job_extent)
     with (
         written_whole(folder / f"{scene.rank.number}.gz") as draft,

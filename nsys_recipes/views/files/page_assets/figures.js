@@ -10,7 +10,7 @@ const ROOM_FOR_AXIS = 48;
 const ROOM_FOR_TITLE_LINE = 16;
 const LEAST_MARGIN = 10;
 
-/** A copy with some colours replaced. Long lists of numbers are shared. */
+/** Copy a figure with some colours replaced. Long lists of numbers are shared, not copied. */
 function recoloured(value, replacements) {
   if (typeof value === "string") {
     return replacements.get(value) ?? value;
@@ -28,7 +28,7 @@ function recoloured(value, replacements) {
   );
 }
 
-/** Stacked steps look the same as many bars without gaps, and take one shape in place of each. */
+/** Turn a trace of many bars into a stepped area, which looks the same and is only one shape. */
 function asSteps(trace) {
   if (trace.type !== "bar" || trace.x.length <= MOST_BARS) {
     return trace;
@@ -46,7 +46,7 @@ function stackPies({ data, layout }) {
   layout.height = data.length * NARROW_PIE_HEIGHT;
 }
 
-/** What stands beside a plot goes above it, so that the plot keeps the whole width. */
+/** Move what stands beside a plot above it, so that on a narrow screen it keeps the whole width. */
 function makeNarrow(figure) {
   const { data, layout } = figure;
   layout.margin.l = Math.min(layout.margin.l, ROOM_FOR_AXIS);
@@ -97,7 +97,7 @@ class Figure {
     this.draw();
   }
 
-  /** Only the chosen traces, with that choice's changes to the layout. */
+  /** Return only the chosen button's traces, with that choice's changes to the layout. */
   #chosenPart() {
     const { data, layout, choices } = this.figure;
     if (!choices.length) {
@@ -149,14 +149,14 @@ function pause() {
   return new Promise((resolve) => setTimeout(resolve));
 }
 
-/** Plotly takes a second to start, so that waits until the rest of the page works. */
+/** Start Plotly on first use. That takes a second, so it waits until the rest of the page works. */
 function startPlotly() {
   if (!window.Plotly) {
     document.body.append(element("script", { text: document.getElementById("plotly").text }));
   }
 }
 
-/** One at a time, so that the page answers meanwhile. */
+/** Draw the figures one at a time, so that the page stays responsive. */
 async function drawFigures({ figures, themed }) {
   const all = figures.map(
     (figure, number) => new Figure(document.getElementById(`figure-${number}`), figure, themed),

@@ -1,13 +1,13 @@
-// Reverses `packed` of results/drawing.py.
+// Reverses `packed` of bundle/drawing.py.
 
 const LINE_FEED = 10;
 
-/** The values and the bytes that an element holds, compressed and in Base64. */
+/** Decode the values and the bytes that an element holds, compressed and in Base64. */
 async function unpacked(element) {
   const text = atob(element.textContent);
   const compressed = new Uint8Array(text.length);
-  for (let place = 0; place < text.length; place++) {
-    compressed[place] = text.charCodeAt(place);
+  for (let index = 0; index < text.length; index++) {
+    compressed[index] = text.charCodeAt(index);
   }
   const stream = new Blob([compressed]).stream().pipeThrough(new DecompressionStream("gzip"));
   const all = new Uint8Array(await new Response(stream).arrayBuffer());

@@ -13,13 +13,13 @@ function partsOf(cell) {
   return { text, full, link };
 }
 
-/** NaN if it begins with none, as "unknown" does. */
+/** Parse the number that a text begins with. NaN if there is none, as in "unknown". */
 function numberIn(text) {
   const found = LEADING_NUMBER.exec(text);
   return found ? Number(found[1].replaceAll(",", "")) * (SIZE_UNITS[found[2]] ?? 1) : NaN;
 }
 
-/** As the macro `content` of views.html. */
+/** Make a cell's content, as the macro `content` of views.html does. */
 function cellContent({ text, full, link }) {
   if (full) {
     const summary = element("summary", { className: "nr-more" }, text);
@@ -72,7 +72,7 @@ class Table {
     this.#showPosition();
   }
 
-  /** Numbers first descend, text ascends. A second click reverses that, and a third undoes it. */
+  /** Sort by a column: numbers down, text up. A second click reverses it, and a third undoes it. */
   #sort(column) {
     const firstSign = this.isNumeric[column] ? -1 : 1;
     if (this.#sortedBy?.column !== column) {
@@ -88,7 +88,7 @@ class Table {
     this.#select();
   }
 
-  /** Cells without a number come last, whichever the direction. */
+  /** Make the function that orders rows. Cells without a number come last in either direction. */
   #comparison({ column, sign }) {
     const texts = this.data.rows.map((row) => partsOf(row[column]).text);
     if (!this.isNumeric[column]) {
@@ -121,7 +121,7 @@ class Table {
     return element("td", { className: `nr-cell ${kind}` }, cellContent(parts));
   }
 
-  /** A tree is only indented while it is in its own order. */
+  /** Make a row's element. A tree is only indented while it is neither sorted nor searched. */
   #row(number) {
     const { rows, colours, indents } = this.data;
     const cells = rows[number].map((cell, column) => this.#cell(cell, column));

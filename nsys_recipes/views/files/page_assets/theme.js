@@ -1,4 +1,5 @@
 // The colours of what scripts draw. They follow the system's theme, and are light on paper.
+// `ink` is the text colour, under the key by which page.py names it in `themed`.
 
 const LIGHT = {
   card: "#FFFFFF",

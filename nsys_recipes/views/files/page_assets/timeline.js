@@ -9,7 +9,7 @@ const NEIGHBOURS = 8; // shown on either side of a rank that has no kernels in t
 const MOST_RANKS_OPENED = 2; // a job of so few starts with their streams shown
 const WHOLE_WINDOW = "window";
 
-/** Of a rank's calls in a stretch, the kernel that a link asks for: see links.py. */
+/** Find the kernel that a link asks for among a rank's calls in a stretch: see links.py. */
 function pickEvent({ number, detail }, link, stretch) {
   const best = (items, weight) => items.reduce((a, b) => (weight(b) > weight(a) ? b : a), items[0]);
   if (link.has("call")) {
@@ -21,15 +21,15 @@ function pickEvent({ number, detail }, link, stretch) {
     const calls = detail.callsWhere("last", number).filter((call) => startsInside(call.event));
     return best(calls, (call) => call.late)?.event;
   }
-  const hasRole = (event) => detail.inkOf(event).name === link.get("role");
+  const hasRole = (event) => detail.colourOf(event).name === link.get("role");
   const events = detail.communicating.between(low, high).filter(startsInside).filter(hasRole);
   const leftOut = (event) => (link.get("pick") === "transfer" ? detail.wait[event] : 0);
   return best(events, (event) => detail.events.duration[event] - leftOut(event));
 }
 
 class Timeline {
-  lit = [];
-  band = null;
+  lit = []; // the highlighted kernels: the selected one, or all members of its call
+  band = null; // the two x positions between which a drag marks what to zoom to
   marked = null; // the rank that a link led to
 
   constructor(root, job) {
@@ -90,8 +90,8 @@ class Timeline {
     const { job } = this;
     const colours = palette(job.inks);
     const used = [...job.inks.entries()].filter(([number]) => number && job.usedInks.has(number));
-    const entries = used.map(([number, ink]) => {
-      const name = ink.title + (ink.waits ? " waiting" : "");
+    const entries = used.map(([number, entry]) => {
+      const name = entry.title + (entry.waits ? " waiting" : "");
       return element("span", {}, swatch(colours[number].css), name);
     });
     const stall = job.stalls.length ? [element("span", {}, swatch(ALARM), "Stall")] : [];
@@ -149,7 +149,7 @@ class Timeline {
 
   // The view
 
-  /** That stretch, as far as the window has it. */
+  /** Show that stretch of time, as far as the window has it. */
   show(start, end, margin = 0) {
     const [low, high] = this.job.window;
     const wanted = Math.min((end - start) * (1 + 2 * margin), high - low);
@@ -171,7 +171,7 @@ class Timeline {
     const { steps } = this.job;
     const middle = (this.view[0] + this.view[1]) / 2;
     const chosen = steps.findIndex(({ step }) => String(step) === this.control("step").value);
-    const around = firstWhere(steps.length, (place) => steps[place].middleEnd > middle);
+    const around = firstWhere(steps.length, (index) => steps[index].middleEnd > middle);
     const next = (chosen === NONE ? around : chosen) + direction;
     this.#showStep(steps[Math.min(Math.max(next, 0), steps.length - 1)].step);
   }
@@ -189,7 +189,7 @@ class Timeline {
     return this.view[0] + (x / this.width) * this.length;
   }
 
-  /** The moment at `x` stays where it is. */
+  /** Zoom in by `factor`. The time at `x` stays where it is. */
   zoom(factor, x = this.width / 2) {
     const length = Math.max(this.length / factor, SHORTEST_VIEW_NS);
     const start = this.#timeAt(x) - (x / this.width) * length;
@@ -213,17 +213,17 @@ class Timeline {
 
   // What is pointed at
 
-  /** Of a rank's two bands, the one under the pointer is tried first. */
-  #lanesAt({ rank, stream, top, height }, y) {
+  /** List a row's tracks. Of a rank's two, the one under the pointer comes first. */
+  #tracksAt({ rank, stream, top, height }, y) {
     const { detail } = rank;
     if (stream !== undefined) {
       return [detail.onStream(stream)];
     }
-    const lanes = [detail.computing, detail.communicating];
-    return y < top + height / 2 ? lanes : lanes.reverse();
+    const tracks = [detail.computing, detail.communicating];
+    return y < top + height / 2 ? tracks : tracks.reverse();
   }
 
-  /** { rank, time, event, description }, or null where there is nothing to say. */
+  /** Describe what is under the pointer as { rank, time, event, description }, or return null. */
   #thingAt(pointer) {
     const { job } = this;
     const box = this.canvas.getBoundingClientRect();
@@ -235,8 +235,8 @@ class Timeline {
     }
     const { rank } = row;
     const slack = (POINTER_SLACK / this.width) * this.length;
-    const lanes = rank.detail ? this.#lanesAt(row, y) : [];
-    const event = lanes.map((lane) => lane.at(time, slack)).find((each) => each !== NONE) ?? NONE;
+    const tracks = rank.detail ? this.#tracksAt(row, y) : [];
+    const event = tracks.map((one) => one.at(time, slack)).find((each) => each !== NONE) ?? NONE;
     if (event !== NONE) {
       return { rank, time, event, description: describeEvent(job, rank, event) };
     }
@@ -247,7 +247,7 @@ class Timeline {
     return isEmpty ? { rank, time, event, description: describeGap(job, rank, time) } : null;
   }
 
-  /** The tip stands beside the pointer, on whichever side it fits. */
+  /** Show the tooltip beside the pointer, on whichever side it fits. With null, hide it. */
   hover(pointer) {
     const tip = this.part(".tip");
     const thing = pointer && this.#thingAt(pointer);
@@ -259,13 +259,13 @@ class Timeline {
     const onPath = this.control("path").checked && this.job.pathPartAt(thing.rank, thing.time);
     const brief = { ...facts, "Full name": "", "Critical path": onPath };
     tip.replaceChildren(descriptionElement({ title, facts: brief }, LONGEST_IN_A_TIP));
-    const place = (at, size, room) =>
+    const offset = (at, size, room) =>
       at + TIP_DISTANCE + size <= room ? at + TIP_DISTANCE : Math.max(at - TIP_DISTANCE - size, 0);
-    tip.style.left = `${place(pointer.clientX, tip.offsetWidth, document.body.clientWidth)}px`;
-    tip.style.top = `${place(pointer.clientY, tip.offsetHeight, innerHeight)}px`;
+    tip.style.left = `${offset(pointer.clientX, tip.offsetWidth, document.body.clientWidth)}px`;
+    tip.style.top = `${offset(pointer.clientY, tip.offsetHeight, innerHeight)}px`;
   }
 
-  /** A collective is lit on all its members. With null, nothing is selected. */
+  /** Select a thing, or with null nothing. A collective is highlighted on all its members. */
   select(thing) {
     const panel = this.part(".selection");
     panel.hidden = !thing;
@@ -286,7 +286,7 @@ class Timeline {
     this.select(this.#thingAt(pointer));
   }
 
-  /** To the kernel there, or else a step closer. */
+  /** Zoom to the kernel under the pointer, or without one, zoom in by ZOOM_STEP. */
   zoomAt(pointer) {
     const { rank, event = NONE } = this.#thingAt(pointer) ?? {};
     if (event === NONE) {
@@ -343,7 +343,7 @@ class Timeline {
     const scene = { job, rows, view, width, height, scrolled, lit, band, showsPath };
     this.canvas.style.height = `${height}px`;
     this.part(".axis").style.width = this.part(".whole").style.width = `${width}px`;
-    new LanePainter(this.canvas, scene).paint();
+    new TrackPainter(this.canvas, scene).paint();
     paintAxis(this.part(".axis"), scene);
     paintWhole(this.part(".whole"), scene);
     this.#fillLegend();

@@ -1,9 +1,13 @@
-// The timeline's data, as page_timeline.py and analysis/drawing/detail.py pack it.
+// The timeline's data, as page_timeline.py and views/timeline/detail.py pack it.
 // Times are nanoseconds on the common timeline. An *event* is a kernel, copy or graph, by number.
+//
+// Every rank has *overview rows*, which sample what runs at evenly spaced times. Some ranks also
+// have a *detail*, with single events. In the packed data, `strips` are the overview rows, `ink` is
+// a colour code, and `inks` describes each code: { name, title, colour, isRole, waits, waiting }.
 
 const NONE = -1;
 
-/** The first place below `count` that passes a test which, once passed, all later ones pass. */
+/** Bisect for the first index below `count` that passes a test which all later ones pass too. */
 function firstWhere(count, passes) {
   let low = 0;
   let high = count;
@@ -18,7 +22,7 @@ function firstWhere(count, passes) {
   return low;
 }
 
-/** Each table's columns, from their planes of bytes. */
+/** Decode each table's columns from their planes of bytes. */
 function readTables(columns, bytes) {
   const tables = {};
   let offset = 0;
@@ -36,7 +40,7 @@ function readTables(columns, bytes) {
 }
 
 /** Some of a rank's events, in the order of their starts. They may overlap. */
-class Lane {
+class Track {
   constructor(detail, events) {
     this.detail = detail;
     this.events = events;
@@ -48,17 +52,17 @@ class Lane {
   }
 
   #firstAfter(time) {
-    return firstWhere(this.events.length, (place) => this.detail.start[this.events[place]] > time);
+    return firstWhere(this.events.length, (index) => this.detail.start[this.events[index]] > time);
   }
 
-  /** The events that touch that time. */
+  /** List the events that touch the time from `low` to `high`. */
   between(low, high) {
-    const first = firstWhere(this.events.length, (place) => this.latestEnd[place] >= low);
+    const first = firstWhere(this.events.length, (index) => this.latestEnd[index] >= low);
     const started = this.events.slice(first, this.#firstAfter(high));
     return started.filter((event) => this.detail.end[event] >= low);
   }
 
-  /** The event that is drawn on top at that moment, or else the nearest within the slack. */
+  /** Find the event that is drawn on top at that time, or else the nearest within the slack. */
   at(time, slack) {
     const { start, end } = this.detail;
     const distance = (event) => Math.max(start[event] - time, time - end[event], 0);
@@ -66,7 +70,7 @@ class Lane {
     return near.length ? near.reduce((a, b) => (distance(a) < distance(b) ? a : b)) : NONE;
   }
 
-  /** For a moment without an event: when the last one ended, and the next one. */
+  /** For a time without an event, return when the last one ended, and the next event. */
   gapAt(time) {
     const next = this.#firstAfter(time);
     return { since: this.latestEnd[next - 1], next: this.events[next] ?? NONE };
@@ -75,9 +79,9 @@ class Lane {
 
 /** One rank's single events, in the stretches that are `covered`. */
 class Detail {
-  constructor({ values, bytes }, inks) {
+  constructor({ values, bytes }, colourTable) {
     Object.assign(this, values, readTables(values.columns, bytes));
-    this.inks = inks;
+    this.colourTable = colourTable;
     let time = 0;
     this.start = this.events.gap.map((gap) => (time += gap));
     this.end = this.start.map((start, event) => start + this.events.duration[event]);
@@ -89,35 +93,35 @@ class Detail {
     });
   }
 
-  #lanes = new Map();
+  #tracks = new Map();
 
-  /** Lanes are made on first use. */
-  #lane(key, holds) {
-    if (!this.#lanes.has(key)) {
-      this.#lanes.set(key, new Lane(this, [...this.start.keys()].filter(holds)));
+  /** Return the track of the events for which `holds` is true. It is made on first use. */
+  #track(key, holds) {
+    if (!this.#tracks.has(key)) {
+      this.#tracks.set(key, new Track(this, [...this.start.keys()].filter(holds)));
     }
-    return this.#lanes.get(key);
+    return this.#tracks.get(key);
   }
 
-  inkOf(event) {
-    return this.inks[this.events.ink[event]];
+  colourOf(event) {
+    return this.colourTable[this.events.ink[event]];
   }
 
   get computing() {
-    return this.#lane("computing", (event) => !this.inkOf(event).isRole);
+    return this.#track("computing", (event) => !this.colourOf(event).isRole);
   }
 
   get communicating() {
-    return this.#lane("communicating", (event) => this.inkOf(event).isRole);
+    return this.#track("communicating", (event) => this.colourOf(event).isRole);
   }
 
-  /** What keeps the GPU from being empty. Copies do not. */
+  /** The track of the events that keep the GPU from counting as empty. Copies do not. */
   get busy() {
-    return this.#lane("busy", (event) => this.inkOf(event).name !== "copy");
+    return this.#track("busy", (event) => this.colourOf(event).name !== "copy");
   }
 
   onStream(stream) {
-    return this.#lane(stream, (event) => this.events.stream[event] === stream);
+    return this.#track(stream, (event) => this.events.stream[event] === stream);
   }
 
   get streams() {
@@ -146,13 +150,13 @@ class Detail {
     };
   }
 
-  /** The matched calls that its kernels are in, or those whose `column` has that value. */
+  /** List the matched calls of this rank's kernels whose `column` has that value. */
   callsWhere(column, value) {
     const rows = [...this.calls.call.keys()].filter((row) => this.calls[column][row] === value);
     return rows.map((row) => this.#call(row));
   }
 
-  /** A collective's operation tells more than its kernel's name. */
+  /** Return the text on an event's box: a collective's operation, which tells more than a name. */
   labelOf(event) {
     const operation = this.communication.operation[this.communicationRow.get(event)];
     return operation ? this.operations[operation] : this.names[this.events.name[event]];
@@ -168,14 +172,14 @@ class Job {
     Object.assign(this, values);
     this.members = new Map(values.members);
     this.ranks = new Map(
-      values.ranks.map(([number, zero]) => [number, { number, zero, strips: [], detail: null }]),
+      values.ranks.map(([number, zero]) => [number, { number, zero, overview: [], detail: null }]),
     );
     let offset = 0;
     for (const [rank, start, end, length] of values.strips) {
       const upper = bytes.subarray(offset, (offset += length / 2));
       const lower = bytes.subarray(offset, (offset += length / 2));
       const interval = (end - start) / upper.length;
-      this.ranks.get(rank).strips.push({ start, end, interval, upper, lower });
+      this.ranks.get(rank).overview.push({ start, end, interval, upper, lower });
     }
     this.usedInks = new Set(values.usedInks);
     this.stallOfStep = new Map(this.stalls.map((stall) => [stall.step, stall]));
@@ -185,10 +189,10 @@ class Job {
     return [...this.ranks.values()].filter((rank) => rank.detail);
   }
 
-  /** Whether each detail covers its rank's window, which is the extent of its first strip. */
+  /** Whether each detail covers its rank's window, the extent of its first overview row. */
   get hasAllTime() {
     return this.detailed.every(
-      ({ detail, strips: [all] }) => !all || detail.covers(all.start, all.end),
+      ({ detail, overview: [all] }) => !all || detail.covers(all.start, all.end),
     );
   }
 
@@ -196,7 +200,7 @@ class Job {
     return this.steps.find((step) => step.middleStart <= time && time < step.middleEnd);
   }
 
-  /** Whether each rank that has detail and that step has all of its kernels. */
+  /** Say whether all kernels of that step are in the page, on each rank that has a detail. */
   hasKernelsOf(number) {
     this.stepsWithoutKernels ??= new Set(
       this.detailed.flatMap(({ detail }) =>
@@ -206,14 +210,14 @@ class Job {
     return !this.stepsWithoutKernels.has(number);
   }
 
-  /** The part of the critical path that is on that rank at that moment, if any. */
+  /** Return the part of the critical path that is on that rank at that time, if any. */
   pathPartAt(rank, time) {
     const { path } = this;
-    const row = firstWhere(path.end.length, (place) => path.end[place] > time);
+    const row = firstWhere(path.end.length, (index) => path.end[index] > time);
     return path.rank[row] === rank.number && path.start[row] <= time ? path.part[row] : undefined;
   }
 
-  /** Each member of each call that a kernel is in. A member without detail has no event. */
+  /** List the members of each call that a kernel is in. A member without detail has no event. */
   membersOf(rank, event) {
     const members = new Map();
     for (const call of rank.detail.callsWhere("event", event)) {
@@ -233,7 +237,7 @@ async function loadJob() {
   const load = async (holder) => {
     const detail = new Detail(await unpacked(holder), job.inks);
     job.ranks.get(Number(holder.dataset.detail)).detail = detail;
-    new Set(detail.events.ink).forEach((ink) => job.usedInks.add(ink));
+    new Set(detail.events.ink).forEach((code) => job.usedInks.add(code));
   };
   await Promise.all([...document.querySelectorAll("[data-detail]")].map(load));
   return job;

@@ -1,4 +1,4 @@
-// Turns the mouse, fingers and keys into what they ask of the timeline. Places are in pixels.
+// Turns the mouse, fingers and keys into what they ask of the timeline. Positions are in pixels.
 
 const ZOOM_STEP = 2;
 const PAN_STEP = 0.2; // of the width
@@ -97,7 +97,7 @@ function listenToKeys(target, timeline) {
   });
 }
 
-/** A press on the bar of the whole window puts that moment in the middle of the view. */
+/** Let a press on the bar of the whole window put that time in the middle of the view. */
 function listenToTheWhole(canvas, timeline) {
   const go = (event) => {
     if (event.buttons) {

@@ -19,13 +19,13 @@ const FEWEST_TICKS = 3;
 const STEP_BAND = 18;
 
 function channels(colour) {
-  return [1, 3, 5].map((place) => parseInt(colour.slice(place, place + 2), 16));
+  return [1, 3, 5].map((index) => parseInt(colour.slice(index, index + 2), 16));
 }
 
-/** For each ink: its channels, its CSS, and a colour for text on it. */
-function palette(inks) {
+/** Return for each colour code its RGB channels, its CSS colour, and a colour for text on it. */
+function palette(colourTable) {
   const ground = channels(theme().card);
-  return inks.map(({ colour, waits }) => {
+  return colourTable.map(({ colour, waits }) => {
     const strength = waits ? WAITING_STRENGTH : 1;
     const rgb = channels(colour).map((own, i) => own * strength + ground[i] * (1 - strength));
     const isLight = 0.3 * rgb[0] + 0.6 * rgb[1] + 0.1 * rgb[2] > 128;
@@ -33,7 +33,7 @@ function palette(inks) {
   });
 }
 
-/** A cleared canvas of that size, which is sharp on dense screens. */
+/** Clear and size a canvas so that it is sharp on dense screens, and return its context. */
 function prepared(canvas, width, height) {
   canvas.width = Math.max(Math.round(width * devicePixelRatio), 1);
   canvas.height = Math.max(Math.round(height * devicePixelRatio), 1);
@@ -44,7 +44,7 @@ function prepared(canvas, width, height) {
   return context;
 }
 
-/** From a time to a place between 0 and `width`. What is far outside stays just outside. */
+/** Make a function from a time to an x of 0 to `width`. What is far outside stays just outside. */
 function scaleOf([low, high], width) {
   return (time) => Math.min(Math.max(((time - low) / (high - low)) * width, -4), width + 4);
 }
@@ -73,13 +73,13 @@ class Blend {
   finishBand(top, height) {
     const { sums, image } = this;
     const line = new Uint8ClampedArray(sums.length);
-    for (let place = 0; place < sums.length; place += 4) {
-      const cover = sums[place + 3];
+    for (let index = 0; index < sums.length; index += 4) {
+      const cover = sums[index + 3];
       if (cover > 0) {
-        line[place] = sums[place] / cover;
-        line[place + 1] = sums[place + 1] / cover;
-        line[place + 2] = sums[place + 2] / cover;
-        line[place + 3] = 255 * Math.max(cover, FAINTEST);
+        line[index] = sums[index] / cover;
+        line[index + 1] = sums[index + 1] / cover;
+        line[index + 2] = sums[index + 2] / cover;
+        line[index + 3] = 255 * Math.max(cover, FAINTEST);
       }
     }
     for (let y = Math.max(top, 0); y < Math.min(top + height, image.height); y++) {
@@ -96,7 +96,7 @@ class Blend {
   }
 }
 
-/** The parts of low..high that lie outside some sorted stretches. */
+/** List the parts of low..high that lie outside some sorted stretches. */
 function outside([low, high], stretches) {
   const parts = [];
   for (const [start, end] of [...stretches, [high, high]]) {
@@ -108,33 +108,33 @@ function outside([low, high], stretches) {
   return parts;
 }
 
-/** A row's bands. A rank's has compute above and communication below, unless it is thin. */
+/** Split a row into bands. A rank's has compute above and communication below, unless thin. */
 function bandsOf({ rank, stream, top, height }, isThin) {
   if (isThin) {
-    return [{ top, height, sample: (strip, i) => strip.upper[i] || strip.lower[i] }];
+    return [{ top, height, sample: (sampled, i) => sampled.upper[i] || sampled.lower[i] }];
   }
   if (stream !== undefined) {
-    return [{ top: top + 1, height: height - 2, lane: rank.detail.onStream(stream) }];
+    return [{ top: top + 1, height: height - 2, track: rank.detail.onStream(stream) }];
   }
   const half = height / 2 - 2;
   return [
     {
       top: top + 2,
       height: half,
-      lane: rank.detail?.computing,
-      sample: (strip, i) => strip.upper[i],
+      track: rank.detail?.computing,
+      sample: (sampled, i) => sampled.upper[i],
     },
     {
       top: top + 2 + half,
       height: half,
-      lane: rank.detail?.communicating,
-      sample: (strip, i) => strip.lower[i],
+      track: rank.detail?.communicating,
+      sample: (sampled, i) => sampled.lower[i],
     },
   ];
 }
 
 /** One painting of the rows that are scrolled into view. */
-class LanePainter {
+class TrackPainter {
   /** `scene` has job, rows, view, width, height, scrolled, lit and showsPath. */
   constructor(canvas, scene) {
     Object.assign(this, scene);
@@ -148,43 +148,43 @@ class LanePainter {
     return bandsOf({ ...row, top: row.top - this.scrolled }, this.rows.areThin);
   }
 
-  #stretchOfStrip(strip, band, [low, high], strength) {
-    const first = Math.max(Math.floor((low - strip.start) / strip.interval), 0);
-    const stop = Math.min((high - strip.start) / strip.interval, strip.upper.length);
-    for (let place = first; place < stop; place++) {
-      const ink = band.sample(strip, place);
-      if (ink) {
-        const start = strip.start + place * strip.interval;
+  #stretchOfOverview(sampled, band, [low, high], strength) {
+    const first = Math.max(Math.floor((low - sampled.start) / sampled.interval), 0);
+    const stop = Math.min((high - sampled.start) / sampled.interval, sampled.upper.length);
+    for (let index = first; index < stop; index++) {
+      const code = band.sample(sampled, index);
+      if (code) {
+        const start = sampled.start + index * sampled.interval;
         const from = this.x(Math.max(start, low));
         this.blend.add(
           from,
-          this.x(Math.min(start + strip.interval, high)),
-          this.colours[ink].rgb,
+          this.x(Math.min(start + sampled.interval, high)),
+          this.colours[code].rgb,
           strength,
         );
       }
     }
   }
 
-  /** Where the band has no single kernels, each moment comes from the finest strip that has it. */
+  /** Paint samples where the band has no single kernels, from the finest overview row there. */
   #samples(rank, band) {
-    let left = band.lane ? outside(this.view, rank.detail.covered) : [this.view];
-    for (const strip of [...rank.strips].reverse()) {
+    let left = band.track ? outside(this.view, rank.detail.covered) : [this.view];
+    for (const sampled of [...rank.overview].reverse()) {
       left.forEach((part) =>
-        this.#stretchOfStrip(strip, band, part, band.lane ? SAMPLED_STRENGTH : 1),
+        this.#stretchOfOverview(sampled, band, part, band.track ? SAMPLED_STRENGTH : 1),
       );
-      left = left.flatMap((part) => outside(part, [[strip.start, strip.end]]));
+      left = left.flatMap((part) => outside(part, [[sampled.start, sampled.end]]));
     }
   }
 
-  /** An event's waiting and the rest of it, each as [from, to, colour]. */
+  /** Split an event into its waiting and the rest, each as [from, to, colour]. */
   #parts(detail, event) {
-    const ink = detail.events.ink[event];
+    const code = detail.events.ink[event];
     const from = this.x(detail.start[event]);
     const arrived = this.x(detail.start[event] + detail.wait[event]);
-    const rest = [arrived, this.x(detail.end[event]), this.colours[ink]];
+    const rest = [arrived, this.x(detail.end[event]), this.colours[code]];
     return arrived > from
-      ? [[from, arrived, this.colours[this.job.inks[ink].waiting]], rest]
+      ? [[from, arrived, this.colours[this.job.inks[code].waiting]], rest]
       : [rest];
   }
 
@@ -214,9 +214,9 @@ class LanePainter {
   }
 
   #events(band) {
-    const { detail } = band.lane;
+    const { detail } = band.track;
     const leastBoxNs = (LEAST_BOX * (this.view[1] - this.view[0])) / this.width;
-    for (const event of band.lane.between(...this.view)) {
+    for (const event of band.track.between(...this.view)) {
       if (detail.events.duration[event] >= leastBoxNs) {
         this.#box(detail, event, band);
       } else {
@@ -225,10 +225,10 @@ class LanePainter {
     }
   }
 
-  /** A stream is not sampled. Where its kernels are absent, it must not look idle. */
-  #absence({ lane, top, height }) {
+  /** Shade where a stream's kernels are not in the page. It has no samples, and would look idle. */
+  #absence({ track, top, height }) {
     const { context } = this;
-    for (const [start, end] of outside(this.view, lane.detail.covered)) {
+    for (const [start, end] of outside(this.view, track.detail.covered)) {
       const left = this.x(start);
       const width = this.x(end) - left;
       context.fillStyle = theme().palest;
@@ -247,7 +247,7 @@ class LanePainter {
       } else if (!this.job.hasAllTime) {
         this.#absence(band);
       }
-      if (band.lane) {
+      if (band.track) {
         this.#events(band);
       }
       this.blend.finishBand(band.top, band.height);
@@ -258,7 +258,7 @@ class LanePainter {
     }
   }
 
-  /** A stall tints the ranks at fault, or else all. */
+  /** Tint each stall on the ranks at fault, or else on all. */
   #stalls() {
     this.context.fillStyle = `${ALARM}22`;
     for (const { start_ns, end_ns, ranks } of this.job.stalls) {
@@ -270,7 +270,7 @@ class LanePainter {
     }
   }
 
-  /** A member whose kernel is not in the page gets a dashed outline of the whole call. */
+  /** Outline a member's kernel. If that is not in the page, outline the whole call, dashed. */
   #light({ rank, call, event }) {
     const { context } = this;
     const { detail } = rank;
@@ -281,7 +281,7 @@ class LanePainter {
     const stream = hasKernel ? detail.events.stream[event] : undefined;
     for (const row of this.rows.of(rank.number)) {
       if (row.stream === undefined || row.stream === stream) {
-        const band = this.#bands(row).at(!hasKernel || detail.inkOf(event).isRole ? -1 : 0);
+        const band = this.#bands(row).at(!hasKernel || detail.colourOf(event).isRole ? -1 : 0);
         if (hasKernel) {
           this.#box(detail, event, band);
         }
@@ -309,7 +309,7 @@ class LanePainter {
     this.lit.forEach((member) => this.#light(member));
   }
 
-  /** A line along each rank while the path is on it. It breaks off at a rank that is not shown. */
+  /** Draw the critical path along the ranks that it is on. It breaks off at a hidden rank. */
   #path() {
     const { context } = this;
     const { rank, start, end } = this.job.path;
@@ -353,7 +353,7 @@ function stepColour(job, { step }) {
   return step % 2 ? theme().empty : theme().palest;
 }
 
-/** The steps in view, and the time. */
+/** Paint the axis: the steps in view, and ticks of time. */
 function paintAxis(canvas, { job, view, width }) {
   const height = canvas.clientHeight;
   const context = prepared(canvas, width, height);
@@ -386,7 +386,7 @@ function paintAxis(canvas, { job, view, width }) {
   }
 }
 
-/** The whole window: its steps and stalls, where single kernels are, and what is in view. */
+/** Paint the whole window's bar: steps, stalls, where single kernels are, and what is in view. */
 function paintWhole(canvas, { job, view, width }) {
   const height = canvas.clientHeight;
   const context = prepared(canvas, width, height);

@@ -11,7 +11,7 @@ const MOST_FULL_ROWS = 64;
 const ONE_SCREEN = 560;
 const ROOM_FOR_A_LABEL = 24;
 
-/** From such as "0-3, 8": whether a number is among them. Without any, all are. */
+/** Turn a text such as "0-3, 8" into a test of rank numbers. Without any number, all pass. */
 function rankFilter(text) {
   const runs = [...text.matchAll(/(\d+)(?:\s*-\s*(\d+))?/g)];
   const holds = (number, [, first, last = first]) => first <= number && number <= last;
@@ -43,7 +43,7 @@ class Rows {
     this.byRank.set(row.rank.number, [...this.of(row.rank.number), row]);
   }
 
-  /** A rank's own row, and then those of its streams. */
+  /** List a rank's own row, and then those of its streams. */
   of(number) {
     return this.byRank.get(number) ?? [];
   }
@@ -70,7 +70,7 @@ class Rows {
     return element("button", { ariaExpanded: opened.has(rank), onclick: () => toggle(rank) }, name);
   }
 
-  /** An element for each row. A click on a rank calls `toggle` with it. */
+  /** Make a label element for each row. A click on a rank calls `toggle` with it. */
   labels(opened, toggle) {
     return this.all.map((row, number) => {
       const label = this.#label(row, number, opened, toggle);

@@ -21,7 +21,7 @@ function shortened(text, width) {
   return text.length <= width ? text : `${text.slice(0, width - 1)}…`;
 }
 
-/** Of sorted numbers, with runs folded: "0-3, 8". */
+/** Format sorted numbers with runs folded: "0-3, 8". */
 function numberList(numbers) {
   const runs = [];
   for (const number of numbers) {
@@ -64,7 +64,7 @@ function communicationFacts(job, rank, event) {
   const mayLackMembers =
     isMatched && !isMessage && job.partlyRecorded.includes(detail.communicatorOf(event));
   return {
-    Operation: `${detail.inkOf(event).title} ${detail.operations[operation[row]]}`,
+    Operation: `${detail.colourOf(event).title} ${detail.operations[operation[row]]}`,
     Communicator: detail.communicatorOf(event),
     Bytes: bytes[row] === NONE ? "not recorded" : bytesText(bytes[row]),
     Waiting: isMatched ? durationText(wait[row]) : "unknown, as it was not matched",
@@ -110,20 +110,20 @@ function describeGap(job, rank, time) {
   return { title: "Empty", facts };
 }
 
-/** Later strips are finer. */
+/** Describe the sample at that time, from the last overview row that has it, as that is finest. */
 function describeSample(job, rank, time) {
-  const strip = rank.strips.findLast(({ start, end }) => start <= time && time < end);
-  if (!strip) {
+  const row = rank.overview.findLast(({ start, end }) => start <= time && time < end);
+  if (!row) {
     return { title: "Not captured", facts: { Where: `rank ${rank.number}` } };
   }
-  const place = Math.floor((time - strip.start) / strip.interval);
-  const inks = [strip.upper[place], strip.lower[place]].filter(Boolean).map((ink) => job.inks[ink]);
-  const words = inks.map((ink) => ink.title + (ink.waits ? ", waiting" : ""));
+  const index = Math.floor((time - row.start) / row.interval);
+  const shown = [row.upper[index], row.lower[index]].filter(Boolean).map((code) => job.inks[code]);
+  const words = shown.map((entry) => entry.title + (entry.waits ? ", waiting" : ""));
   const facts = {
     Where: `rank ${rank.number}`,
     Step: stepText(job, rank, time),
     "In its report at": secondsText(time - rank.zero),
-    Sampled: `every ${durationText(strip.interval)}; these kernels are not in the page`,
+    Sampled: `every ${durationText(row.interval)}; these kernels are not in the page`,
   };
   return { title: words.join(" and ") || "Empty", facts };
 }
@@ -147,7 +147,7 @@ function memberCells({ rank, call, event }) {
   return [name, ...times.map(durationText)];
 }
 
-/** The last to arrive and those with detail are listed first. */
+/** Tabulate a call's members. Of too many, the last to arrive and those with detail are kept. */
 function membersElement(members) {
   const row = (tag, texts) =>
     element(
@@ -168,7 +168,7 @@ function membersElement(members) {
   return element("div", {}, table, more ? `and ${counted(more)} more members` : "");
 }
 
-/** Which ranks and steps have their kernels in the page, if not all do. */
+/** Say which ranks and steps have their kernels in the page, if not all do. */
 function scopeText(job) {
   const { detailed, hasAllTime } = job;
   if (hasAllTime && detailed.length === job.ranks.size) {
