@@ -9,7 +9,8 @@ from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
-from nsys_recipes.bundle.schema import FIRST_RELEASE, Column
+from nsys_recipes.bundle.events import EVENTS
+from nsys_recipes.bundle.schema import FIRST_RELEASE, Column, Table
 from nsys_recipes.bundle.summary import ComparisonSummary, Summary
 from nsys_recipes.bundle.tables import FIGURES, SUMS, ComparisonTables, RunTables, declared
 from nsys_recipes.common.vocabulary import ROLES
@@ -58,8 +59,8 @@ def _keys(record: Any, path: str, described: dict[type, str]) -> Iterator[Column
             yield from _keys(inner, f"{key.name}.", described)
 
 
-def _tables(kind: type[RunTables] | type[ComparisonTables]) -> Iterator[str]:
-    for table in declared(kind):
+def _tables(tables: Iterable[Table]) -> Iterator[str]:
+    for table in tables:
         shared = [name for name, group in _SHARED.items() if set(group) <= set(table.columns)]
         in_shared = {column for name in shared for column in _SHARED[name]}
         also = [f"the [{name}](#{name})" for name in shared]
@@ -74,14 +75,14 @@ def _reference() -> Iterator[str]:
     yield "## summary.json"
     yield _markdown_table("Key", _keys(Summary, "", {}))
     yield "## The tables of a run"
-    yield from _tables(RunTables)
+    yield from _tables([*declared(RunTables), EVENTS])
     for name, columns in _SHARED.items():
         yield f"### {name.capitalize()}"
         yield _markdown_table("Column", columns)
     yield "## performance.json"
     yield _markdown_table("Key", _keys(ComparisonSummary, "", {}))
     yield "## The tables of a comparison"
-    yield from _tables(ComparisonTables)
+    yield from _tables(declared(ComparisonTables))
 
 
 def current_page() -> str:

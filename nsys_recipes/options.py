@@ -133,10 +133,10 @@ class Options:
     strict: bool = _switch(_FILES, "fail if a report has to be left out")
 
     start: int | None = _flag(
-        _TIME, "TIME", "ignore what is earlier: ns, or 10.4s, 250ms", parsing.moment
+        _TIME, "TIME", "ignore what is earlier: ns, or 10.4s, 250ms", parsing.time_ns
     )
     end: int | None = _flag(
-        _TIME, "TIME", "ignore what is later; --filter-time A/B gives both", parsing.moment
+        _TIME, "TIME", "ignore what is later; --filter-time A/B gives both", parsing.time_ns
     )
     filter_time: tuple[int | None, int | None] | None = _flag(
         _TIME, "A/B", argparse.SUPPRESS, parsing.window

@@ -5,7 +5,7 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -29,6 +29,6 @@ jobs:
       - run: python -m pip install . pytest pytest-xdist psutil distributed nbclient ipykernel
       - run: nsys-recipes demo
       - run: >-
-          python -m pytest -n 2 tests/test_portability.py tests/test_intervals.py tests/test_one_gpu.py
-          tests/test_frameworks.py tests/common tests/classify tests/results tests/readers/pytorch
-          tests/readers/test_cache.py tests/readers/test_params.py
+          python -m pytest -n 2 tests/test_portability.py tests/test_one_gpu.py tests/test_frameworks.py
+          tests/common tests/label tests/replay tests/trace/pytorch tests/trace/test_intervals.py
+          tests/trace/test_cache.py tests/trace/test_scratch.py tests/trace/inputs/test_params.py

@@ -17,7 +17,7 @@ class RunFacts(NamedTuple):
     step_ns: float  # the mean analysed step: a steady step, or without steps the window
     room_ns: float  # the most that a step can shrink: the slowest rank's, less the most compute
     per: str  # "per step", or "in the window" if there are no steps
-    hosts: dict[int, str | None]  # by rank: the hostname of its node
+    hostnames: dict[int, str | None]  # by rank: the hostname of its node
     stages: dict[int, int]  # by rank, where known
     batches: dict[int, int]  # by rank; equal for those that work on the same sequences
     apart: frozenset[int]  # the ranks that recorded other steps than the rest
@@ -33,7 +33,7 @@ class RunFacts(NamedTuple):
             step_ns=float(steps["window_ns"].mean()),
             room_ns=float(by_rank["window_ns"].max() - busiest_ns),
             per="in the window" if tables.steps.empty else "per step",
-            hosts={rank.number: rank.recording.origin.host for rank in job.ranks},
+            hostnames={rank.number: rank.recording.origin.host for rank in job.ranks},
             stages=roles.stages,
             batches=same_batch(job, roles),
             apart=recorded_apart(labelled),
@@ -42,7 +42,7 @@ class RunFacts(NamedTuple):
     @property
     def has_several_nodes(self) -> bool:
         """Whether the job spans several nodes. Only then is it telling that ranks share one."""
-        return len(set(self.hosts.values())) > 1
+        return len(set(self.hostnames.values())) > 1
 
     def on_any_path(self, by_rank: pd.Series) -> float:
         """Bound how much of a time, given by rank, can be on a step's critical path.

@@ -79,7 +79,7 @@ def _time_ns(number: str, unit: str | None) -> int:
     return _nanoseconds(number, unit or "ns")
 
 
-def moment(text: str) -> int:
+def time_ns(text: str) -> int:
     """Parse a time, in bare nanoseconds or with a unit, into nanoseconds."""
     return _time_ns(*_number_and_unit(text))
 

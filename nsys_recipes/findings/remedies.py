@@ -122,7 +122,7 @@ class Remedies:
 
     def _for_tp(self) -> str:
         groups = self._tables.communicators.query("role == 'tp'")["ranks"]
-        hosts = self._facts.hosts
+        hosts = self._facts.hostnames
         if any(len({hosts[rank] for rank in ranks}) > 1 for ranks in groups):
             return "Keep each TP group within one node, or lower the degree of TP."
         return "Overlap it with the matrix products beside it, or lower the degree of TP."

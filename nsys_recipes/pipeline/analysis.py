@@ -85,7 +85,7 @@ def _measure(
     executor: Executor,
 ) -> tuple[Measured, list[RankGraph]]:
     """Run the analyses of each rank and across ranks. Also returns the ranks' replay graphs."""
-    edges = replayed.edges if isinstance(replayed, Replayed) else {}
+    edges = replayed.step_bounds if isinstance(replayed, Replayed) else {}
     tasks = [_ToMeasure(rank, edges.get(rank.number)) for rank in ranks]
     rank_analyses()  # imported once here, rather than in each forked worker
     threads = executor.threads_for(len(tasks))

@@ -60,7 +60,7 @@ def test_what_is_written_is_read_back(seed):
 
 
 @pytest.mark.parametrize(
-    "parse", [parsing.ranges, parsing.layout, parsing.condition, parsing.moment, parsing.streams]
+    "parse", [parsing.ranges, parsing.layout, parsing.condition, parsing.time_ns, parsing.streams]
 )
 def test_noise_gives_a_value_or_a_clear_error(parse):
     rng = random.Random(1)

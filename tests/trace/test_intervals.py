@@ -32,18 +32,18 @@ def test_union_coverage_and_complement(seed):
 
 
 @pytest.mark.parametrize(
-    ("seed", "lanes"), [(seed, count) for seed in range(8) for count in (0, 1, 5, 62, 63, 200)]
+    ("seed", "tracks"), [(seed, count) for seed in range(8) for count in (0, 1, 5, 62, 63, 200)]
 )
-def test_sweep_with_any_number_of_lanes(seed, lanes):
+def test_sweep_with_any_number_of_tracks(seed, track_count):
     random = np.random.default_rng(seed)
-    drawn = [draw(random, 4) for _ in range(lanes)]
+    drawn = [draw(random, 4) for _ in range(track_count)]
     over = intervals.spans([(LOW, HIGH), (3, 40), (20, 21), (9, 9)])
-    unions = [intervals.union(*lane) for lane in drawn]
+    unions = [intervals.union(*track) for track in drawn]
     swept = intervals.sweep(unions, np.concatenate(over))
     pairs = intervals.memberships(swept, unions)
-    in_set = np.zeros((swept.set_count, lanes), bool)
+    in_set = np.zeros((swept.set_count, track_count), bool)
     in_set[pairs] = True
-    active = np.array([depth(*lane) > 0 for lane in drawn]).reshape(lanes, HIGH - LOW).T
+    active = np.array([depth(*track) > 0 for track in drawn]).reshape(track_count, HIGH - LOW).T
     tallied = intervals.tally(swept, over)
     for (a, b), durations in zip(zip(*over), tallied):
         found = {tuple(row): ns for row, ns in zip(in_set, durations) if ns}

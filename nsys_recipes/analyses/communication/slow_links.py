@@ -56,7 +56,7 @@ def _likeness(transfers: Transfers, facts: RunFacts) -> Hashable:
 
     Calls of unknown size are taken to be equal only within a stage, and if equally many.
     """
-    nodes = {facts.hosts[rank] for rank in transfers.ranks}
+    nodes = {facts.hostnames[rank] for rank in transfers.ranks}
     size: Hashable = transfers.size
     if transfers.size == NONE:
         size = facts.stages.get(transfers.ranks[0]), transfers.calls
@@ -95,7 +95,7 @@ def _shared(slow: list[Route], routes: list[Route], facts: RunFacts) -> tuple[li
         return in_all, f" They share {rank_list(in_all)}."
 
     def nodes_of(route: Route) -> set[str | None]:
-        return {facts.hosts[rank] for rank in route.ranks}
+        return {facts.hostnames[rank] for rank in route.ranks}
 
     nodes = set.intersection(*map(nodes_of, slow)) - {None}
     if len(nodes) == 1 and facts.has_several_nodes:
@@ -107,7 +107,7 @@ def _shared(slow: list[Route], routes: list[Route], facts: RunFacts) -> tuple[li
             if node in nodes_of(route) and (route.role, len(nodes_of(route))) in kinds
         ]
         if len(slow) >= _MOSTLY * len(through_it):
-            on_it = [rank for rank in members if facts.hosts[rank] == node]
+            on_it = [rank for rank in members if facts.hostnames[rank] == node]
             return on_it, f" They share the host {node}."
     return members, ""
 
@@ -141,7 +141,7 @@ def slow_link(transfers: list[Transfers], facts: RunFacts) -> tuple[Finding | No
         text += f" Also slow: {some(names, _ROUTES_IN_A_SENTENCE)}."
     ranks, what_they_share = _shared(slow, routes, facts)
     text += what_they_share
-    if None in facts.hosts.values():
+    if None in facts.hostnames.values():
         text += " The hosts are not recorded, so it may merely cross between two."
     ceiling_ns = round(min(sum(route.cost_ns for route in slow), facts.room_ns))
     finding = Finding(

@@ -135,7 +135,7 @@ class _Peers:
         floor = max(floor, evidence.clock_error_ns / scale_ns, evidence.scatter_ns / scale_ns)
         facts = evidence.facts
         correlated = CorrelatedRanks(
-            node=pd.factorize(np.array([facts.hosts[rank] for rank in self.ranks], object))[0],
+            node=pd.factorize(np.array([facts.hostnames[rank] for rank in self.ranks], object))[0],
             batch=np.array([facts.batches[rank] for rank in self.ranks]),
         )
         return find_excess(

@@ -30,7 +30,7 @@ def _grouped(stragglers: tuple[Straggler, ...], facts: RunFacts) -> list[list[St
     groups: list[list[Straggler]] = []
     latest: dict[tuple[str | None, str], list[Straggler]] = {}
     for straggler in stragglers:
-        key = facts.hosts[straggler.rank], straggler.kind
+        key = facts.hostnames[straggler.rank], straggler.kind
         group = latest.get(key)
         if group and (has_several_nodes or _ABOUT_AS_SLOW * straggler.cost_ns >= group[0].cost_ns):
             group.append(straggler)
@@ -46,7 +46,7 @@ def _of_group(group: list[Straggler], facts: RunFacts) -> Finding:
     subject = f"Rank {worst.rank} holds up the job: it"
     longer = ms_range(group[-1].cost_ns, worst.cost_ns)
     if len(group) > 1:
-        node = facts.hosts[worst.rank]
+        node = facts.hostnames[worst.rank]
         where = f", all on {node}," if node else ""
         subject = f"{rank_list(ranks).capitalize()}{where} hold up the job: each"
     does = "computes" if worst.cause == "gpu" else "leaves its GPU empty"

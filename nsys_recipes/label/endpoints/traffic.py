@@ -12,7 +12,7 @@ from .operations import Messages, Unanswered
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sorted(Collectives):
+class KernelsByEndpoint(Collectives):
     """A rank's communication kernels, sorted by endpoint.
 
     Within an endpoint, the collectives come before the sends and receives with known peers. A
@@ -22,7 +22,7 @@ class Sorted(Collectives):
     row: Array  # among the rank's communication kernels, in the trace's order
 
 
-class Stretch(NamedTuple):
+class EndpointRows(NamedTuple):
     """The rows that one endpoint has in `Traffic.kernels` and in `Traffic.messages`."""
 
     first: int
@@ -35,10 +35,10 @@ class Stretch(NamedTuple):
 class Traffic(NamedTuple):
     """One rank's endpoints, with handles to their kernels and messages in scratch files."""
 
-    kernels: Stored[Sorted]
+    kernels: Stored[KernelsByEndpoint]
     messages: Stored[Messages]  # sorted by endpoint; `row` is the kernel's index in its endpoint
     endpoints: tuple[Endpoint, ...]
-    stretches: tuple[Stretch, ...]  # for each endpoint
+    rows: tuple[EndpointRows, ...]  # for each endpoint
     has_fused_kernels: bool
     unanswered: tuple[Unanswered, ...]
     longest_ns: int  # the duration of the longest communication kernel
@@ -61,12 +61,12 @@ def store_traffic(found: FoundTraffic, scratch: Scratch) -> Traffic:
     first_message = np.searchsorted(of_message[message_order], endpoints)
     edges = (first, first_exchange, first[1:], first_message, first_message[1:])
     return Traffic(
-        kernels=scratch.put(Sorted(**kernels.take(order).columns(), row=order)),
+        kernels=scratch.put(KernelsByEndpoint(**kernels.take(order).columns(), row=order)),
         messages=scratch.put(
             replace(messages, row=index_in_endpoint[messages.row]).take(message_order)
         ),
         endpoints=found.endpoints,
-        stretches=tuple(map(Stretch, *(each.tolist() for each in edges))),
+        rows=tuple(map(EndpointRows, *(each.tolist() for each in edges))),
         has_fused_kernels=found.has_fused_kernels,
         unanswered=found.unanswered,
         longest_ns=int(kernels.duration.max(initial=0)),

@@ -8,7 +8,7 @@ from ...trace.scratch import Stored, Table
 from ..endpoints.behaviour import Behaviour
 from ..endpoints.endpoints import KIND_NAMES, Endpoint
 from ..endpoints.operations import Messages
-from ..endpoints.traffic import Sorted, Stretch
+from ..endpoints.traffic import EndpointRows, KernelsByEndpoint
 from ..ranks.job import Job
 from ..ranks.rank import Rank
 from .clues import clues_in, open_case
@@ -46,29 +46,29 @@ class Member(NamedTuple):
         return self.rank.traffic.endpoints[self.endpoint_index]
 
     @property
-    def stretch(self) -> Stretch:
+    def rows(self) -> EndpointRows:
         """The rows that its kernels and messages take up in its rank's tables."""
-        return self.rank.traffic.stretches[self.endpoint_index]
+        return self.rank.traffic.rows[self.endpoint_index]
 
     @property
     def collective_count(self) -> int:
         """The number of its kernels, without the sends and receives with known peers."""
-        return self.stretch.first_exchange - self.stretch.first
+        return self.rows.first_exchange - self.rows.first
 
     def own(self, of_rank: Stored[Table]) -> Stored[Table]:
         """Cut this member's rows out of a table of all its rank's communication kernels."""
-        return of_rank.part(self.stretch.first, self.stretch.stop)
+        return of_rank.part(self.rows.first, self.rows.stop)
 
     @property
-    def kernels(self) -> Stored[Sorted]:
+    def kernels(self) -> Stored[KernelsByEndpoint]:
         """The member's kernels as they were scanned, without their waits."""
         return self.own(self.rank.traffic.kernels)
 
     @property
     def messages(self) -> Stored[Messages]:
         """The member's sends and receives."""
-        stretch = self.stretch
-        return self.rank.traffic.messages.part(stretch.first_message, stretch.stop_message)
+        rows = self.rows
+        return self.rank.traffic.messages.part(rows.first_message, rows.stop_message)
 
 
 class Communicator(NamedTuple):

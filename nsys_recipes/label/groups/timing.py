@@ -11,7 +11,7 @@ from ...trace.scratch import Stored
 from ..alignment.membership import Likeness, likeness
 from ..alignment.pairings import USUAL_CLOCK_ERROR_NS
 from ..alignment.sequences import Sequence
-from ..endpoints.traffic import Sorted
+from ..endpoints.traffic import KernelsByEndpoint
 
 # If the clocks can be any distance apart, chance has more room.
 _FEWEST_PAIRS_ON_FAR_CLOCKS = 8
@@ -36,7 +36,7 @@ class Candidate(NamedTuple):
     rank: int
     clock: str
     report: str
-    kernels: Stored[Sorted]
+    kernels: Stored[KernelsByEndpoint]
     epoch_ns: int
 
     def calls(self) -> Sequence:

@@ -61,7 +61,7 @@ class Aligned(NamedTuple):
         return all(chunk.is_whole for chunk in self.chunks)
 
     def of_members(self) -> list[Stored[Rows]]:
-        """Return for each member a handle to its endpoint rows, which are in the column `place`."""
+        """Return for each member a handle to its column `endpoint_row`."""
         count = self.collectives
         return [
             chunk.endpoint_rows.part(member * count, (member + 1) * count)
@@ -77,7 +77,9 @@ class Aligned(NamedTuple):
         """Read the endpoint rows of a range of collectives, as members x collectives."""
         return np.vstack(
             [
-                np.array(chunk.endpoint_rows.mapped("place").reshape(chunk.members, -1)[:, calls])
+                np.array(
+                    chunk.endpoint_rows.mapped("endpoint_row").reshape(chunk.members, -1)[:, calls]
+                )
                 for chunk in self.chunks
             ]
         )
@@ -95,7 +97,7 @@ def _align_chunk(scratch: Scratch, task: _Task) -> _Chunk:
             endpoint_rows[index] = rows_of_partners(reference, member.sequence(), task.slack_ns)
     is_found = endpoint_rows != NONE
     found = {"members": is_found.all(axis=0), "delegates": is_found[task.are_delegates].all(axis=0)}
-    stored = scratch.put_rows({"place": endpoint_rows.ravel()})
+    stored = scratch.put_rows({"endpoint_row": endpoint_rows.ravel()})
     return _Chunk(len(endpoint_rows), stored, scratch.put_rows(found), bool(is_found.all()))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from ...common.arrays import Array, pair_key
 from ...trace.model import NONE, Columns, waits_for_all
 from ..alignment.sequences import must_run_together
-from ..endpoints.traffic import Sorted
+from ..endpoints.traffic import KernelsByEndpoint
 from ..work import UNMATCHED
 from .batches import MessageBatch, Series
 
@@ -58,11 +58,11 @@ def last_to_start_in_time(start: Array, end: Array) -> Array:
     return np.take_along_axis(by_start, starts_so_far[members:] - 1, axis=0)
 
 
-def _ids(series: Series[Sorted]) -> Array:
+def _ids(series: Series[KernelsByEndpoint]) -> Array:
     return pair_key(series.ranks[:, None], series.kernels.row)
 
 
-def in_collectives(series: Series[Sorted]) -> tuple[KernelWaits, Array]:
+def in_collectives(series: Series[KernelsByEndpoint]) -> tuple[KernelWaits, Array]:
     """Find the wait of each kernel in a series of collectives.
 
     Also returns how far apart the members' ends are, for each synchronising collective.
@@ -79,7 +79,7 @@ def in_collectives(series: Series[Sorted]) -> tuple[KernelWaits, Array]:
     return waits, np.ptp(end[:, waits_for_all(op) & ~ran_apart], axis=0)
 
 
-def in_messages(batch: MessageBatch[Sorted]) -> KernelWaits:
+def in_messages(batch: MessageBatch[KernelsByEndpoint]) -> KernelWaits:
     """Find the wait of each kernel that sends to or receives from a known peer.
 
     A send that ends before its receive starts was buffered, and neither of them waited. But a send

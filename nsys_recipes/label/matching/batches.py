@@ -18,13 +18,13 @@ from ...trace.scratch import Stored
 from ..alignment.collectives import on_all_members
 from ..alignment.messages import MessagePairs
 from ..endpoints.operations import Messages
-from ..endpoints.traffic import Sorted
+from ..endpoints.traffic import KernelsByEndpoint
 from .aligned import Aligned, Paired
 from .matches import MatchedJob
 from .members import Clock
 
-# The type of a rank's table of kernels: `Sorted` as scanned, or `Waited` once waits are known.
-Kernels = TypeVar("Kernels", bound=Sorted)
+# A rank's table of kernels: `KernelsByEndpoint` as scanned, or `Waited` once waits are known.
+Kernels = TypeVar("Kernels", bound=KernelsByEndpoint)
 
 
 @dataclass(frozen=True, eq=False)

@@ -64,7 +64,7 @@ def _measure_links(scratch: Scratch, task: _Task) -> list[_Link]:
     """Compare the ends of the synchronising collectives on the first node and on each other one."""
     first = task.first
     calls = np.flatnonzero(task.aligned.found_on_all("delegates"))
-    a = first.member.sequence().take(first.endpoint_rows.read()["place"][calls])
+    a = first.member.sequence().take(first.endpoint_rows.read()["endpoint_row"][calls])
     synchronises = is_among(a.op, SYNCHRONISING)
     a, calls = a.take(synchronises), calls[synchronises]
     if not len(calls):
@@ -72,7 +72,7 @@ def _measure_links(scratch: Scratch, task: _Task) -> list[_Link]:
     elapsed = a.end - a.end[0]
     links = []
     for second in task.others:
-        b = second.member.sequence().take(second.endpoint_rows.read()["place"][calls])
+        b = second.member.sequence().take(second.endpoint_rows.read()["endpoint_row"][calls])
         distances = a.end - b.end
         median_ns = float(np.median(distances))
         scatter_ns = max(float(np.abs(distances - median_ns).mean()), FOR_CLOCKS.finest_ns)

@@ -122,7 +122,7 @@ def _count_on_first_member(task: tuple[MemberCalls, Aligned]) -> _Count:
     is_missed = is_among(member.collectives.columns("op")["op"], SYNCHRONISING)
     found = np.zeros(0, np.int32)
     if aligned.collectives:
-        rows = aligned.chunks[0].endpoint_rows.part(0, aligned.collectives).read()["place"]
+        rows = aligned.chunks[0].endpoint_rows.part(0, aligned.collectives).read()["endpoint_row"]
         found = rows[aligned.found_on_all("members")]
     if len(found):
         is_missed[found] = False

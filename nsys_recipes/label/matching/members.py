@@ -12,7 +12,7 @@ from ..alignment.messages import Correspondent, Exchanges
 from ..alignment.offsets import drifted
 from ..alignment.sequences import Sequence
 from ..endpoints.operations import Messages
-from ..endpoints.traffic import Sorted
+from ..endpoints.traffic import KernelsByEndpoint
 from ..groups.communicators import Communicator, Member
 from ..ranks.rank import Rank
 
@@ -45,14 +45,14 @@ class MemberCalls(NamedTuple):
     """One member's stored collectives and its clock, which is all that a worker needs of it."""
 
     rank: int
-    collectives: Stored[Sorted]
+    collectives: Stored[KernelsByEndpoint]
     clock: Clock
 
     @classmethod
     def of(cls, member: Member, clock: Clock) -> "MemberCalls":
         """Take a member's collectives, leaving out its sends and receives with known peers."""
-        stretch = member.stretch
-        collectives = member.rank.traffic.kernels.part(stretch.first, stretch.first_exchange)
+        rows = member.rows
+        collectives = member.rank.traffic.kernels.part(rows.first, rows.first_exchange)
         return cls(member.rank.number, collectives, clock)
 
     @property
@@ -73,7 +73,7 @@ class MemberCalls(NamedTuple):
 class Sender(NamedTuple):
     """A member of a communicator that has messages."""
 
-    kernels: Stored[Sorted]
+    kernels: Stored[KernelsByEndpoint]
     messages: Stored[Messages]
     clock: Clock
     position: int | None  # its number within the group, by which calls name their peers

@@ -15,7 +15,7 @@ from ...parallel.executor import MEMBER_SIZE, Executor
 from ...trace.intervals import last_at_or_before
 from ...trace.model import NONE
 from ...trace.scratch import Scratch, Stored
-from ..endpoints.traffic import Sorted
+from ..endpoints.traffic import KernelsByEndpoint
 from ..ranks.job import Job
 from .arrivals import KernelWaits, in_collectives, in_messages
 from .batches import CallBatch, MessageBatch, call_batches, size_of
@@ -26,7 +26,7 @@ _MEDIAN = 50
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Waited(Sorted):
+class Waited(KernelsByEndpoint):
     """A rank's communication kernels, with what only the whole job could tell of them."""
 
     wait_ns: Array  # UNMATCHED if that is unknown
@@ -75,7 +75,9 @@ class _Found(NamedTuple):
     spreads: Stored[Rows]  # `ns`: how far apart the ends of each synchronising collective are
 
 
-def _find(numbering: _Numbering, scratch: Scratch, batches: list[CallBatch[Sorted]]) -> _Found:
+def _find(
+    numbering: _Numbering, scratch: Scratch, batches: list[CallBatch[KernelsByEndpoint]]
+) -> _Found:
     """Find and store the waits in some batches of calls."""
     parts, spreads = [], [np.zeros(0, np.int64)]
     for batch in batches:
@@ -104,7 +106,7 @@ class _ToGather(NamedTuple):
     """One partition of ranks, with the waits that were found for its kernels."""
 
     first: int  # the number of its first kernel
-    kernels: list[Stored[Sorted]]  # of each of its ranks
+    kernels: list[Stored[KernelsByEndpoint]]  # of each of its ranks
     found: list[Stored[KernelWaits]]
 
 
@@ -138,7 +140,7 @@ class _ToSettle(NamedTuple):
 
     table: Stored[WaitTable]
     far_ends: Stored[Rows]
-    ranks: list[Stored[Sorted]]
+    ranks: list[Stored[KernelsByEndpoint]]
 
 
 def _settle(
@@ -170,7 +172,7 @@ def _parts_in_partition(found: list[_Found], partition: int) -> list[Stored[Kern
 
 def _wait_tables(
     numbering: _Numbering,
-    partitions: list[list[Stored[Sorted]]],
+    partitions: list[list[Stored[KernelsByEndpoint]]],
     found: list[_Found],
     scratch: Scratch,
     executor: Executor,

@@ -101,7 +101,7 @@ def _ranks(
     stages: dict[int, int],
     peer_sets: list[list[int]],
 ) -> Ranks:
-    numbers = list(replayed.edges)
+    numbers = list(replayed.step_bounds)
     set_of = {rank: index for index, ranks in enumerate(peer_sets) for rank in ranks}
     shift_ns = np.array([replayed.shift_ns[rank] for rank in numbers])
     return Ranks(

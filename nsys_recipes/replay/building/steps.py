@@ -40,13 +40,17 @@ class Replayed(NamedTuple):
 
     numbers: Array
     counts: Array  # for each step, whether it counts towards the mean step
-    edges: dict[int, Array]  # by rank, in its own time: the first step's start, and each one's end
+    step_bounds: dict[
+        int, Array
+    ]  # by rank, in its own time: the first step's start, and each one's end
     shift_ns: dict[int, int]  # by rank: from its own time to the graph's clock
 
     @property
     def measured_step_ns(self) -> float:
         """The recorded mean of the steps that count. A step ends when its last rank ends it."""
-        ends = np.max([edges + self.shift_ns[rank] for rank, edges in self.edges.items()], axis=0)
+        ends = np.max(
+            [edges + self.shift_ns[rank] for rank, edges in self.step_bounds.items()], axis=0
+        )
         return float(np.diff(ends)[self.counts].mean())
 
 

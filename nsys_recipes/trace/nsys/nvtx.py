@@ -205,8 +205,8 @@ class Nvtx:
                 (
                     _OTHER_SPELLINGS.get(name, Op.named_in(name)),
                     groups.note(name, payload),
-                    min(size, _LARGEST_SIZE),
-                    min(payload.get("Peer rank", NONE), _LARGEST_PEER),
+                    min(max(size, NONE), _LARGEST_SIZE),
+                    min(max(payload.get("Peer rank", NONE), NONE), _LARGEST_PEER),
                 )
             )
         op, group, sizes, peer = np.array(parsed, np.int64).reshape(-1, 4)[which].T

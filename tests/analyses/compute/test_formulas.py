@@ -31,6 +31,13 @@ def given(shapes, values=(), types=(), strides=()):
         (SDPA, QKV, ["", "", "", "0.", "False"], 65_536),
         (SDPA, QKV, ["", "", "", "0.1", "True"], 32_768),
         (f"{SDPA}_backward", [QKV[0], *QKV], ["16", "16", "0.", "False"], 163_840),
+        # Backward, the scores, dQ and dK are over the keys' 4 values; dP and dV over 2.
+        (
+            f"{SDPA}_backward",
+            [[2, 8, 16, 2], *QKV[:2], [2, 8, 16, 2]],
+            ["16", "16", "0.", "False"],
+            2 * 4096 * (3 * 4 + 2 * 2),
+        ),
         # Fewer key heads change nothing; narrower values do.
         (SDPA, [[2, 8, 16, 4], [2, 2, 32, 4], [2, 2, 32, 2]], ["0.", "False"], 98_304),
         (SDPA, [[2, 8, 16, 4], [2, 8, 32, 4], [2, 8, 32, 4]], ["0.", "True"], None),

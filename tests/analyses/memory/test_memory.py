@@ -85,4 +85,6 @@ def test_a_pool_that_lies_unused():
     Path("r.json").write_text(json.dumps(trace, indent=1))
     result = analyze("r.json")
     assert result.memory["allocated_bytes"].tolist() == [300, 200]
+    # What the allocator has reserved is gone for others, whether it is used or not.
+    assert result.memory_peaks["headroom_bytes"].tolist() == [1000 - 700]
     assert "400 B of the allocator's pool of 700 B" in findings_of(result, "memory")[0]["text"]

@@ -42,6 +42,12 @@ def test_split_payloads_are_the_parents():
     assert result.ranks[["rank", "rank_source"]].to_numpy().tolist() == [[9, "NCCL init"]]
 
 
+@pytest.mark.parametrize("key", ["Message size [bytes]", "Peer rank"])
+def test_a_damaged_payload_overflows_nothing(key):
+    ranges = [("ncclAllReduce", 9, 11, payload(5) | {key: 1 - 2**64})]
+    assert analyze(export("r", [(ALL_REDUCE, 10, 15)], ranges)).communicators["kernels"][0] == 1
+
+
 def test_one_process_on_two_gpus_has_no_message_sizes():
     ranges = [
         ("ncclGroupStart", 0, 1),

@@ -36,6 +36,15 @@ def test_alike_groups_that_conflict_are_unknown(tmp_path):
     assert "conflicts" in why(result, "unknown")
 
 
+def test_alike_groups_that_share_a_rank_lie_along_different_axes(tmp_path):
+    """Ranks 0 and 1 reduce activations, and ranks 1 and 2 gradients."""
+    for rank, groups in enumerate([{1}, {1, 2}, {2}]):
+        forward = [("AllReduce", MAIN, 1)] * (1 in groups)
+        backward = [("AllReduce", AUTOGRAD, group) for group in groups]
+        scripted(f"rank{rank}", training(forward, backward), world=3)
+    assert roles_by_name(analyze(tmp_path)) == {"1": "tp", "2": "dp"}
+
+
 def test_gathers_share_the_job_of_the_reductions_over_the_same_ranks(tmp_path):
     script = training([("AllGather", MAIN, 1)], [("ReduceScatter", AUTOGRAD, 2)])
     for rank in range(4):

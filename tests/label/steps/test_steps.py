@@ -56,6 +56,14 @@ def test_one_marker_and_a_cut_step():
     assert len(analyze(export("b", loop([GEMM], 33), ranges)).steps) == 3
 
 
+@pytest.mark.parametrize(("first", "last", "steps"), [(8, 10, 4), (7, 10, 3), (10, 7, 3)])
+def test_a_cut_step_is_judged_by_the_smallest_whole_one(first, last, steps):
+    """One step in the middle has twice the kernels, as for logging. Under 80% of 10 is cut."""
+    edges = 10 * np.cumsum([0, first, 10, 20, last])
+    ranges = [(f"step {i}", edges[i], edges[i + 1] - 1) for i in range(4)]
+    assert len(analyze(export("r", loop([GEMM], edges[-1] // 10), ranges)).steps) == steps
+
+
 def test_the_pattern_is_the_step_and_not_the_layer():
     step = ["embed", *[GEMM, "norm"] * 12, *["norm_bwd", GEMM] * 12, "adam", "adam"]
     result = analyze(export("a", [("init", 0, 5), ("fill", 6, 9), *loop(step, 5, 100)]))

@@ -158,7 +158,7 @@ def test_names_stay_text(command, visit):
         for button in page.locator("th button").all()[::4]:
             button.click()
         if recipe != COMPARE:
-            page.locator(".lanes canvas").click(position={"x": 150, "y": 8})
+            page.locator(".tracks canvas").click(position={"x": 150, "y": 8})
             assert "</script><img src=x" in page.inner_text(".selection")
         assert page.evaluate("window.hit") is None and page.locator("img").count() == 0
         assert "</script><img src=x" in page.inner_text("main")

@@ -25,7 +25,7 @@ class Timeline:
     def __init__(self, page):
         self.page = page
         self.root = page.locator("#timeline")
-        self.canvas = page.locator(".lanes canvas")
+        self.canvas = page.locator(".tracks canvas")
         self.root.scroll_into_view_if_needed()
 
     def painted(self):

@@ -38,7 +38,7 @@ class Timeline {
     this.part = (selector) => root.querySelector(selector);
     this.control = (name) => root.querySelector(`[name=${name}]`);
     this.scroller = this.part(".rows");
-    this.canvas = this.part(".lanes canvas");
+    this.canvas = this.part(".tracks canvas");
 
     this.opened = new Set(job.ranks.size <= MOST_RANKS_OPENED ? job.detailed : []);
     this.#fillControls();
@@ -51,7 +51,7 @@ class Timeline {
   }
 
   get width() {
-    return Math.max(this.part(".lanes").clientWidth, 1);
+    return Math.max(this.part(".tracks").clientWidth, 1);
   }
 
   get length() {
