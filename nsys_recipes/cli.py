@@ -144,7 +144,8 @@ def _run(recipe: str, values: Mapping[str, Any]) -> int:
     from .views import terminal
 
     # A script that only asks a bundle a question wants no copy of it.
-    only_asks = options.json and not options.output and recipe != COMPARE and given_bundle(options)
+    wants_files = options.output or options.csv or recipe == COMPARE
+    only_asks = options.json and not wants_files and given_bundle(options)
     outcome = recipes.run(recipe, options, write=not only_asks, progress=terminal.progress)
     failures = failed_conditions(outcome, options.fail_if)
     try:

@@ -1,6 +1,6 @@
 """One folder for each question of a user. Each measures, detects and words its own topic.
 
-They read only the labelled trace. To add an analysis of one rank, write a function under
+They read only the labelled job. To add an analysis of one rank, write a function under
 `@rank_analysis` and declare its table in `bundle/tables.py`. Its rows from all ranks then make that
 table, in results and in bundles.
 

@@ -19,21 +19,22 @@ EVENTS = Table(
     text("kind", "kernel, copy, memset, or graph for one that was traced whole"),
     text("name", "As in the table `kernels`; for a copy, its direction"),
     integer("stream", "Its ID; null for a graph"),
-    nanoseconds("start_ns", "When it starts. Nothing is clipped"),
+    nanoseconds("start_ns", "When it starts, on the timeline. Nothing is clipped"),
     nanoseconds("end_ns", "When it ends"),
     nanoseconds("launch_ns", "When the host launched it or its graph"),
     integer("step", "The one in which it starts; null outside the rows of `steps`"),
     text("phase", "Of a kernel: forward, backward, optimizer or unknown"),
     text("class", "Of a kernel: such as gemm, attention or communication"),
-    text("range", "The path of ranges around its launch. Layers keep their numbers"),
-    text("operator", "The innermost that launched it, such as aten::mm"),
+    text(
+        "range",
+        "The path of ranges around its launch. Layers keep their numbers; other numbers read *",
+    ),
+    text("operator", "The innermost operator that launched it, such as aten::mm"),
     text("source", "The Python file and line. Always null so far"),
     text("role", "Of a kernel that counts as communication"),
     text("communicator", "Of a communication kernel: its name in `communicators`"),
     nanoseconds("wait_ns", "How long it waits for the other members; null if it is unmatched"),
-    nanoseconds(
-        "idle_ns", "The Empty time within the window that a kernel's or graph's start ends"
-    ),
+    nanoseconds("idle_ns", "How long the window was Empty just before this kernel or graph starts"),
     text("idle_cause", "The cause of most of that time, as in the table `idle`"),
     text("short_name", "Of a kernel: its function alone"),
     since=THIRD_RELEASE,
@@ -51,11 +52,6 @@ _MAY_BE_NULL = ("stream", "launch_ns", "step", "wait_ns", "idle_ns")
 def file_of(bundle: Path, rank: int) -> Path:
     """Return a rank's file. The names sort as the ranks do, so the folder reads as one table."""
     return bundle / FOLDER / f"rank{rank:07}.parquet"
-
-
-def has_events(bundle: Path) -> bool:
-    """Say whether a bundle has the table `events`, which those of 0.1 and 0.2 do not."""
-    return (bundle / FOLDER).is_dir()
 
 
 @cache
@@ -76,7 +72,7 @@ def read_rank(
 
 def read_events(bundle: Path, ranks: Sequence[int]) -> pd.DataFrame:
     """Read the events of those ranks, each rank's in the order of their starts."""
-    if not ranks or not has_events(bundle):
+    if not ranks:
         return EVENTS.empty()
     tables = [read_rank(bundle, rank).sort_by("start_ns") for rank in ranks]
     return pa.concat_tables(tables).replace_schema_metadata(pandas_metadata()).to_pandas()

@@ -26,6 +26,17 @@ def bundle_kind(folder: Path) -> type[RunData] | type[ComparisonData] | None:
     return None
 
 
+def refuse_incomplete_bundle(folder: Path) -> None:
+    """Raise RecipeError for a run's bundle that has lost its summary or its manifest."""
+    has_own_files = all(os.path.exists(folder / name) for name in ("ranks.parquet", "nsys_view"))
+    if has_own_files and bundle_kind(folder) is None:
+        has_summary = (folder / RunData.SUMMARY_FILE).exists()
+        lost = f"file NAME{MANIFEST_ENDING}" if has_summary else RunData.SUMMARY_FILE
+        raise RecipeError(
+            f"{folder} is a bundle that has lost its {lost}. Copy it or run the recipe again."
+        )
+
+
 def manifest_entry(folder: Path, key: str) -> object:
     """Read a key of the bundle's manifest. Returns None if it is absent or cannot be read."""
     try:
@@ -58,7 +69,8 @@ def open_tables(
     names = [*declarations, *((*GRAPH_TABLES, *INTERNAL_TABLES) if kind is RunData else ())]
     on_disk = [name for name in names if (folder / f"{name}.parquet").exists()]
     for name in [*names, EVENTS.name]:
-        if (file := folder / f"{name}.parquet").name in listed:
+        if f"{name}.parquet" in listed:
+            file = folder / f"{name}.parquet"
             with reading(file):
                 file.stat()
     return Tables(folder, dict.fromkeys(on_disk) | declarations, frozenset(on_disk))
@@ -70,6 +82,7 @@ def read_bundle(bundle: str | os.PathLike[str]) -> RunData | ComparisonData:
     Raises RecipeError for what is no bundle, a damaged one, or one of a later format.
     """
     folder = Path(expand_user(bundle))
+    refuse_incomplete_bundle(folder)
     kind = bundle_kind(folder)
     if kind is None:
         raise RecipeError(

@@ -15,7 +15,7 @@ from ..common.text import rank_list
 from .events import read_events
 from .folder import Tables
 from .summary import ComparisonSummary, Summary
-from .tables import ComparisonTables, RunTables
+from .tables import EXTENTS, ComparisonTables, RunTables
 
 SomeOutcome = TypeVar("SomeOutcome", bound="Outcome")
 
@@ -94,7 +94,7 @@ class RunData(RunTables, Outcome):
         ranks = list(asked) if isinstance(asked, Iterable) else [asked]
         if absent := sorted(set(ranks).difference(recorded), key=str):
             raise RecipeError(f"there is no rank {absent[0]!r}. The run has {rank_list(recorded)}.")
-        return read_events(self.tables.folder, list(map(int, ranks)))
+        return read_events(self.tables.folder, list(map(int, ranks)) if has_events(self) else [])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -121,3 +121,8 @@ def amended(outcome: SomeOutcome, **keys: object) -> SomeOutcome:
 def summary_text(outcome: Outcome) -> str:
     """Return the summary as the text of its file."""
     return json.dumps(outcome.summary, indent=1, allow_nan=False)
+
+
+def has_events(run: RunData) -> bool:
+    """Say whether a run was analysed with the table `events`, which 0.1 and 0.2 did not make."""
+    return EXTENTS in run.tables

@@ -1,4 +1,4 @@
-"""One rank of the labelled trace: its events with all their labels, and how to load them."""
+"""One rank of the labelled job: its events with all their labels, and how to load them."""
 
 from dataclasses import dataclass
 from functools import cached_property

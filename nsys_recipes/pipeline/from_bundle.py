@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from ..bundle.events import has_events
-from ..bundle.loading import bundle_kind, read_bundle
-from ..bundle.outcome import RunData, amended
+from ..bundle.loading import bundle_kind, read_bundle, refuse_incomplete_bundle
+from ..bundle.outcome import RunData, amended, has_events
 from ..common.errors import Notice, RecipeError
 from ..common.machine import expand_user
 from ..common.text import some
@@ -26,6 +25,8 @@ def given_bundle(options: Options) -> str | None:
 
     A bundle among reports is passed over. Several bundles raise RecipeError.
     """
+    if len(options.input) == 1:
+        refuse_incomplete_bundle(Path(expand_user(options.input[0])))
     if not options.input or not all(map(is_bundle, options.input)):
         return None
     if len(options.input) > 1:
@@ -56,10 +57,10 @@ def _require_no_reports(bundle: str, run: RunData, options: Options) -> None:
             f"{flag} needs the reports, and {bundle} is a bundle. Give the reports as --input. A "
             "bundle answers --what-if, --subtimerange and the flags for metrics."
         )
-    if options.subtimerange and not has_events(run.tables.folder):
+    if options.subtimerange and not has_events(run):
         raise RecipeError(
-            f"--subtimerange needs the reports, as {bundle} was written by {run.record.version} "
-            "and has no table `events`. Give the reports as --input."
+            f"--subtimerange needs the reports, as {bundle} holds an analysis by 0.1 or 0.2, "
+            "which has no table `events`. Give the reports as --input."
         )
 
 
@@ -74,5 +75,5 @@ def from_bundle(bundle: str, options: Options) -> RunData:
             "--peak-tflops was applied to the metrics only. The findings and the table `operators` "
             "keep the bundle's peak; to change those, give the reports as --input."
         )
-        warnings.append(Notice("needs-reports", message))
+        warnings = list(dict.fromkeys([*warnings, Notice("needs-reports", message)]))
     return amended(run, version=VERSION, warnings=warnings)

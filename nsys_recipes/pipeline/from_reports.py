@@ -38,7 +38,10 @@ class _Stages:
         executor.prepare(memory_need(self._sources), shared)
         self._cache = self._cache_for_workers(spare)
 
-        forms = [(each.label, list(map(marks_of_form, each.forms))) for each in self._sources]
+        # The labels find a trace again by the path as given, which can be through a link.
+        forms = [
+            (each.label, each.forms, list(map(marks_of_form, each.forms))) for each in self._sources
+        ]
         tools = [(path, marks_of(path)) for path in self._nsys]
         self._depends_on: list[object] = [code_digest(), forms, tools, labelling_flags(options)]
 
@@ -92,7 +95,7 @@ class _Stages:
                     self._sources, self._reports, self._options, scratch, self._executor
                 )
                 if any(notice.code == "unreadable-report" for notice in labels.notices):
-                    # The cause may pass, so a later run must not find this result.
+                    # The cause may pass, so no later run must find these labels, or their analysis.
                     self._depends_on.append(os.urandom(8))
                 save_labels(labels, draft)
                 del labels

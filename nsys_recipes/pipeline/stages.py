@@ -14,7 +14,8 @@ from ..common.errors import Notice, RecipeError
 from ..common.paths import ENGINE
 from ..options import Options
 
-# These flags say what to read, where and how to work, and what to write. No figure depends on them.
+# These flags say what to read, where and how to work, and what to write. The reports and the nsys
+# are part of an entry's name by their files. No figure depends on the rest.
 _WITHOUT_EFFECT = (
     *("input", "output", "force_overwrite", "csv", "json", "verbose", "strict", "list_metrics"),
     *("mode", "workers", "scheduler", "export_dir", "nsys_path", "divisor"),
@@ -24,7 +25,7 @@ _OF_QUESTIONS = (
     *("subtimerange", "what_if", "metrics", "metrics_file", "baseline", "fail_if"),
     *("tokens_per_step", "flops_per_step"),
 )
-# These flags are applied to the labelled trace.
+# These flags are applied to the labelled job.
 _OF_THE_ANALYSIS = (
     *("start", "end", "filter_time", "warmup", "disable_alignment"),
     *("peak_tflops", "perfetto"),

@@ -11,8 +11,16 @@ from pathlib import Path
 
 from ..bundle import events
 from ..bundle.folder import Tables, reading
-from ..bundle.outcome import ComparisonData, Outcome, RunData, SomeOutcome, amended, summary_text
-from ..bundle.tables import GRAPH_TABLES
+from ..bundle.outcome import (
+    ComparisonData,
+    Outcome,
+    RunData,
+    SomeOutcome,
+    amended,
+    has_events,
+    summary_text,
+)
+from ..bundle.tables import GRAPH_TABLES, INTERNAL
 from ..bundle.writing import predecessor
 from ..bundle.writing.destination import Destination
 from ..bundle.writing.rank_parts import joined_files
@@ -49,20 +57,17 @@ def _copy_if_there(names: Iterable[str], run: RunData, folder: Path) -> None:
             shutil.copyfile(run.tables.folder / name, folder / name)
 
 
-def _write_run_files(
-    run: RunData, recipe: str, options: Options, folder: Path, executor: Executor
-) -> None:
+def _write_run_files(run: RunData, recipe: str, folder: Path, executor: Executor) -> None:
     """Write the table `events`, the predecessor's tables and the trace for Perfetto."""
     large = joined_files(recipe, run.ranks)
-    _copy_if_there([each.file_name for each in large], run, folder)
-    _copy_if_there([perfetto.NAME] if options.perfetto else [], run, folder)
-    if not events.has_events(run.tables.folder):  # a bundle of 0.1 or 0.2: nothing can be rebuilt
+    _copy_if_there([perfetto.NAME, *(each.file_name for each in large)], run, folder)
+    if not has_events(run):  # a bundle of 0.1 or 0.2: nothing can be rebuilt
         _copy_if_there(predecessor.FILES, run, folder)
         return
 
     _copy_events(run, folder)
     predecessor.write_predecessor_tables(folder, run, recipe)
-    if not (folder / large[0].file_name).exists():  # its bundle is of the other recipe
+    if not all((folder / each.file_name).exists() for each in large):  # as from the other recipe
         from .other_recipe import write_large_table
 
         write_large_table(run, recipe, folder, executor)
@@ -85,6 +90,7 @@ def _manifest(folder: Path, recipe: str, options: Options, began: datetime) -> s
 
     `Files` and CELLS_KEY are extra, and serve to detect what a user adds later.
     """
+    files = [*folder.iterdir(), *folder.glob(f"{INTERNAL}/*")]
     content = {
         "RecipeVersion": VERSION,
         "RecipeName": recipe,
@@ -94,7 +100,7 @@ def _manifest(folder: Path, recipe: str, options: Options, began: datetime) -> s
         "EndTime": str(datetime.now()),
         "Outputs": {RECIPES[recipe].notebook: "Notebook"},
         CELLS_KEY: digest_of_cells(folder / RECIPES[recipe].notebook),
-        "Files": sorted(path.name for path in folder.iterdir()),
+        "Files": sorted(path.relative_to(folder).as_posix() for path in files),
     }
     return json.dumps(content, indent=4)
 
@@ -119,7 +125,7 @@ class BundleWriter(ExitStack):
         folder = self._destination.draft
         write_tables(outcome.tables, folder)
         if isinstance(outcome, RunData):
-            _write_run_files(outcome, self._recipe, self._options, folder, executor)
+            _write_run_files(outcome, self._recipe, folder, executor)
         if self._options.csv:
             for path in list(folder.glob("*.parquet")):
                 if path.stem not in GRAPH_TABLES:  # only `what_if` reads those

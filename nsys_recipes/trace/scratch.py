@@ -1,6 +1,6 @@
 """Tables with a row per kernel, left in Arrow files so that only a handle has to be passed around.
 
-Each process appends its tables to one file of its own, as Arrow IPC streams one after another. A
+Each thread appends its tables to one file of its own, as Arrow IPC streams one after another. A
 handle knows where the values of each column lie, so reading some rows of a column costs only those.
 """
 

@@ -129,3 +129,33 @@ def test_a_bundle_of_0_1_0(command):
     done = command(TRACE, "--input", "old/run", "--what-if", "tp=0", "--output", "new")
     assert done.status == 0 and "older than the replay" in done.out
     assert load("new").ranks.equals(load("old/run").ranks)
+
+
+@pytest.mark.parametrize(
+    ("lost", "words"),
+    [
+        ("internal/*", "internal/extents.parquet is missing"),
+        ("internal/details.parquet", "details.parquet is missing"),
+        ("summary.json", "has lost its summary.json"),
+        ("*.nsys-analysis", "has lost its file NAME.nsys-analysis"),
+    ],
+)
+def test_a_lost_file_is_named(lost, words, bundles, command):
+    for path in Path(shutil.copytree(bundles / TRACE, "copy")).glob(lost):
+        path.unlink()
+    done = command(TRACE, "--input", "copy", "--subtimerange", "1-2", "--json")
+    assert done.status == 1 and words in done.err
+
+
+def test_a_lost_table_of_the_predecessor_is_made_again(bundles, command):
+    shutil.copytree(bundles / PACE, "copy")
+    Path("copy/type_rank3.parquet").unlink()
+    assert command(PACE, "--input", "copy", "--output", "out").status == 0
+    expected = pd.read_parquet(bundles / PACE / "type_rank3.parquet")
+    assert pd.read_parquet("out/type_rank3.parquet").equals(expected)
+
+
+def test_the_trace_for_perfetto_is_passed_on(command):
+    command(TRACE, "--input", SAMPLE / "rank0.sqlite", "--output", "a", "--perfetto")
+    command(TRACE, "--input", "a", "--output", "b")
+    assert Path("b/timeline.json.gz").read_bytes() == Path("a/timeline.json.gz").read_bytes()

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from helpers import SAMPLE, TRACE, analyze, assert_same, codes, sample_copy, sql
 
 from benchmarks.synthetic import KERNEL
+from nsys_recipes import RecipeError
 from nsys_recipes.label import labelling, saving
 from nsys_recipes.pipeline import analysis
 
@@ -123,3 +125,18 @@ def test_saved_labels_run_no_code(tmp_path):
     with pytest.raises(pickle.UnpicklingError, match="mkdir is no part"):
         saving.load_labels(tmp_path)
     assert not Path("made").exists()
+
+
+def test_labels_do_not_lead_through_a_link_that_is_gone(stages_of):
+    Path("latest").symlink_to(sample_copy("monday", ranks=[0, 1]))
+    stages_of("latest")
+    Path("latest").unlink()
+    result, _ = stages_of("monday", warmup=1)
+    assert result.ranks["rank"].tolist() == [0, 1]
+
+
+def test_events_whose_cache_is_gone_are_an_error(stages_of):
+    result, _ = stages_of(SAMPLE / "rank0.sqlite")
+    shutil.rmtree("cache")
+    with pytest.raises(RecipeError, match="events.parquet.* is missing .* run the recipe again"):
+        result.events(0)

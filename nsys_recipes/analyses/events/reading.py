@@ -71,7 +71,16 @@ class RankInBundle(NamedTuple):
         unknown = np.full(len(start), NONE, np.int8)
 
         name_code, names = _names(name, short_name, is_kernel)
-        events = Kernels(start, end, stream, unknown, unknown, launch, launch, unknown)
+        events = Kernels(
+            start,
+            end,
+            stream,
+            name=unknown,
+            blocks=unknown,
+            launch=launch,
+            issued=launch,
+            thread=unknown,
+        )
         copy_kind = name.among([COPY_WORDS[each] for each in CopyKind])
         trace = Trace(
             origin=Origin(self.pid, self.device, session_start_ns=None),
@@ -79,7 +88,7 @@ class RankInBundle(NamedTuple):
             kernel_names=names.telling.tolist(),
             short_names=names.short.tolist(),
             graphs=Graphs(start, end, launch).take(is_graph),
-            copies=Copies(start, end, copy_kind, stream, launch, unknown).take(is_copy),
+            copies=Copies(start, end, copy_kind, stream, launch, thread=unknown).take(is_copy),
         )
         is_call = communicator.code != NONE
         return LabelledWork(

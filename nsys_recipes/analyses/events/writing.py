@@ -34,22 +34,23 @@ def _texts(codes: Array, values: Sequence[str] | Array) -> pa.Array:
     return pa.DictionaryArray.from_arrays(indices, pa.array(values, pa.string()), safe=False)
 
 
+def _first_after(work: Events, times: Array) -> tuple[Array, Array]:
+    """Return the row of the first event that starts after each time, and its start."""
+    rows = np.searchsorted(work.start, times, side="right")
+    later_than_any = -NEVER
+    return rows, np.append(work.start, later_than_any)[rows]
+
+
 class _Gaps:
     """The gaps of Empty, each given to the kernel or whole graph whose start ends it."""
 
     def __init__(self, rank: LabelledRank, parts: list[Rows]) -> None:
         none = dict.fromkeys(("start", "duration", "cause"), np.zeros(0, np.int8))
         self._gaps = joined_rows([none, *parts])
-        following = [
-            np.searchsorted(work.start, self._gaps["start"], side="right")
-            for work in rank.trace.gpu_work
-        ]
-        kernel_ns, graph_ns = (
-            at(work.start, np.where(rows < len(work), rows, NONE), -NEVER)
-            for work, rows in zip(rank.trace.gpu_work, following)
-        )
-        self.of_kernels = np.where(kernel_ns <= graph_ns, following[0], NONE)
-        self.of_graphs = np.where(kernel_ns <= graph_ns, NONE, following[1])
+        kernel, kernel_ns = _first_after(rank.trace.kernels, self._gaps["start"])
+        graph, graph_ns = _first_after(rank.trace.graphs, self._gaps["start"])
+        self.of_kernels = np.where(kernel_ns <= graph_ns, kernel, NONE)
+        self.of_graphs = np.where(kernel_ns <= graph_ns, NONE, graph)
 
     def columns(self, ended_by: Array, rows: slice) -> Columns:
         """Make the columns for those rows. `ended_by` is `of_kernels` or `of_graphs`."""

@@ -3,7 +3,7 @@
 All members of a communicator issue their calls in one order. Their captures begin at different
 calls, so two sequences differ by a *shift*: call `i` of one is call `i + shift` of the other.
 
-    a      . . [0] [1] [2] [3]
+    a              [0] [1] [2] [3]
     b      [0] [1] [2] [3] [4] [5]        shift 2
 
 At the right shift the operations and sizes agree, each pair of kernels runs together, and the

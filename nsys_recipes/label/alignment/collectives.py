@@ -33,6 +33,7 @@ def _unsteadiness_ns(pairings: Pairings) -> float:
     """Score a shift by how its pairs' ends scatter, and slightly by how far apart they are."""
     distance_ns = pairings.end_distance_ns
     constant_ns = _WEIGHT_OF_CONSTANT_DISTANCE * abs(middle(distance_ns))
+    # The pairs already fit, so as for membership none is an outlier, and every distance counts.
     return float(scatter(distance_ns, FOR_MEMBERSHIP) + constant_ns)
 
 

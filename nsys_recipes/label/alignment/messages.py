@@ -59,6 +59,10 @@ def _pair_up(
     in flight, so the tightest of these bounds is the shift. Outside the sender's capture there is
     no bound.
 
+        receive                       0   1   2
+        latest send started by then   4   4   6
+        the shift is at most          4   3   4     so receive 0 takes send 3
+
     With too little slack, one error of the clocks gives every receive the send before its own; with
     too much, the one after. Of the shifts that the slack allows, that with the closest ends wins.
     """

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array
-from ...common.decisions import above, at_least, below
+from ...common.decisions import above, at_least, below, note
 from ...trace.model import NONE
 from .pairings import (
     FOR_CLOCKS,
@@ -35,19 +35,21 @@ _SAME_STEP_SHARE = 0.8
 # Crystals are off by tens of parts in a million, and NTP slews a clock by 500 at most.
 _MOST_DRIFT = 500e-6
 
-# A drift is believed from this many pairs on, if it leaves no more than this part of their scatter.
-# A line fits a few pairs by chance, so it must leave less of theirs.
+# A line fits fewer pairs than this by chance.
 _FEWEST_PAIRS_FOR_A_DRIFT = 4
+# A drift is believed if it leaves at most this part of the ends' scatter.
 _LEFT_BY_A_DRIFT = 0.5
+# With few pairs it must leave less: at most this part for each.
 _LEFT_FOR_EACH_PAIR = 0.025
 
 # An offset of this part of the captures' length could also mean that they are of different steps.
-# Then the ends must scatter this many times less than they do at other shifts of many pairs. More
-# shifts pair a part of the sequences than the whole, so one of those fits by chance more easily.
 _FAR_APART = 0.5
-_TIGHTER_THAN_RIVALS = 3
-_TIGHTER_IF_IN_PART = 8
+# Such a shift's *rivals* are the others that pair at least this part as many calls.
 _PAIRS_OF_A_RIVAL = 0.5
+# Its ends must scatter this many times less than any rival's, if it pairs both sequences whole.
+_TIGHTER_THAN_RIVALS = 3
+# More shifts pair only a part of them, so one of those fits by chance more easily.
+_TIGHTER_IF_IN_PART = 8
 
 
 class Side(NamedTuple):
@@ -206,15 +208,18 @@ def blind_offset(first: Side, second: Side) -> Offset | None:
         plausible &= shifts.fit_as_they_are | is_near | shifts.steps_agree
     if not above("count of plausible shifts", plausible.sum(), 0):
         return None
-    for preferred in (
-        shifts.can_run_together,
-        shifts.fit_as_they_are,
-        shifts.steps_agree,
-        shifts.are_whole,
-    ):
-        if (plausible & preferred).any():
+    preferences = {
+        "let all pairs run together": shifts.can_run_together,
+        "need no offset for that": shifts.fit_as_they_are,
+        "pair equal step counters": shifts.steps_agree,
+        "pair all calls": shifts.are_whole,
+    }
+    for words, preferred in preferences.items():
+        if above(f"count of those that {words}", (plausible & preferred).sum(), 0):
             plausible &= preferred
     best = int(np.flatnonzero(plausible)[shifts.score[plausible].argmax()])
     if not have_counters and shifts.could_be_chance(best):
         return None
-    return shifts.lines.offset(best)
+    found_offset = shifts.lines.offset(best)
+    note(f"offset {found_offset.offset_ns:,} ns, drift {found_offset.drift:.2g}")
+    return found_offset

@@ -50,7 +50,7 @@ class Program(NamedTuple):
     kinds: Kinds
     phase: Array  # a Phase
     has_phases: bool  # whether the forward and backward passes can be told apart
-    is_guessed: Array  # the phase is only taken from neighbouring kernels, which can mislead
+    is_guessed: Array  # outside XLA's scopes, where neighbouring kernels can mislead
     updates: Array  # the position of the last kernel of each optimizer update
 
     def positions(self, traits: Trait) -> Array:
@@ -101,6 +101,7 @@ def _by_threads(trace: Trace, kinds: Kinds) -> Array:
     """
     kernels = trace.kernels
     by_names = _by_names(trace, kinds)
+    # For a graph's kernel, `issued` is its capture, and the thread is the one that captured it.
     thread_is_known = kernels.issued > NEVER
     backward = thread_is_known & np.isin(kernels.thread, _backward_threads(trace, by_names))
     of_a_layer = thread_is_known & kinds.having(_OF_A_LAYER)[kernels.name]
@@ -137,11 +138,12 @@ def _mark_updates(marks: Array, is_optimizer: Array) -> Array:
     backward = np.flatnonzero(marks == Phase.BACKWARD)
     optimizer = np.flatnonzero(is_optimizer & (marks != Phase.BACKWARD))
     last_backward = last_at_or_before(backward, optimizer)
-    is_last = np.flip(starts_run(np.flip(last_backward)))
+    is_last = np.diff(last_backward, append=len(marks)) != 0  # of those after one backward pass
+    # An update with no backward kernel before it has the index NONE, and so begins at 0.
     begins = np.append(backward, NONE)[last_backward[is_last]] + 1
     for first, last in zip(begins.tolist(), optimizer[is_last].tolist()):
         marks[first : last + 1] = Phase.OPTIMIZER
-    return optimizer[is_last]
+    return np.asarray(optimizer[is_last])
 
 
 def _carried_forward(marks: Array) -> Array:
@@ -174,7 +176,8 @@ def _spread(marks: Array, is_optimizer: Array) -> tuple[Array, Array]:
     phase = _carried_forward(marks)
     # An optimizer that runs within the backward pass ends no step: no forward pass follows it.
     forward = np.flatnonzero(starts_run(phase) & (phase == Phase.FORWARD))
-    is_followed = np.diff(np.searchsorted(forward, updates), append=len(marks)) > 0
+    passes_before = np.searchsorted(forward, updates)
+    is_followed = np.diff(passes_before, append=len(marks)) > 0  # the last update always counts
     return phase, updates[is_followed]
 
 
@@ -219,7 +222,7 @@ def _is_inference(trace: Trace, program: Program, serves: bool) -> bool:
 
 
 def phases_to_report(trace: Trace, program: Program, serves: bool) -> Array:
-    """Return the program's phases in the order of the trace's kernels, with no guesses.
+    """Return the program's phases in the order of the trace's kernels, without `is_guessed` ones.
 
     Inference is all forward. `serves` says that the steps are a server's forward passes.
     """

@@ -1,1 +1,1 @@
-"""Build the dependency graph from the labelled trace. A bundle's notebook needs none of this."""
+"""Build the dependency graph from the labelled job. A bundle's notebook needs none of this."""

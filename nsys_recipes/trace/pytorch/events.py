@@ -42,12 +42,12 @@ _NUMBER_TYPES = {
 
 
 class Recorded(NamedTuple):
-    """A file's events. Each table has `start`, `end`, `name`, `label` and the columns listed."""
+    """A file's events. Each table has `start`, `end`, `label` and the columns listed."""
 
-    kernels: Rows  # correlation, device, stream, blocks, call, number
-    launches: Rows  # correlation, pid, thread
-    copies: Rows  # correlation, device, stream
-    ranges: Rows  # thread, kind, call, number, inputs, sequence
+    kernels: Rows  # name, correlation, device, stream, blocks, call, number
+    launches: Rows  # name, correlation, pid, thread
+    copies: Rows  # name, correlation, device, stream
+    ranges: Rows  # name, thread, kind, call, number, inputs, sequence
     memory: Rows  # thread, and the arguments as the profiler names them
     names: list[str]  # of kernels, launches and copies
     range_names: list[str]

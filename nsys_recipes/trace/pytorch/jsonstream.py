@@ -132,8 +132,9 @@ class EventStream(Generic[Digest]):
                     break
                 self._bytes_taken += len(given_out.popleft())
                 yield digest
-        self._unparsed, *ahead = *given_out, self._unparsed
-        self._chunks = chain(ahead, self._chunks)
+        put_back = [*given_out, self._unparsed]
+        self._unparsed = put_back[0]
+        self._chunks = chain(put_back[1:], self._chunks)
 
     def _whole_events(self) -> tuple[Digest | None, bool]:
         """Digest the whole events in the unparsed text, if any, and say whether the list ends."""

@@ -2,8 +2,10 @@
 
     {"name": "conv2d", "ts": 5011.212, "dur": 0.5}     an event
     {"name": "conv9d", "ts": 9999.999, "dur": 9.9}     its template
+    .........................9#######.........9##.     its stencil (. is 0, # is STRUCK_OUT)
 
-All events of one template have their values at the same offsets, and are valid JSON if it is.
+All events of one template have their values at the same offsets, and are valid JSON if it is. The
+bytewise maximum of an event and its stencil is the event with only those numbers struck out.
 """
 
 import json

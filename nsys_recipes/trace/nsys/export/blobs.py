@@ -74,7 +74,8 @@ class _Schemas:
 
         values: dict[str, int | str] = {}
         for field in fields:
-            if field["flags"] or (field["idx"] and not field["offset"]):
+            offset_is_implied = field["idx"] and not field["offset"]  # by rules of alignment
+            if field["flags"] or offset_is_implied:
                 raise _NotPlain
             value = blob[start + (field["offset"] or 0) :]
             if enums := self._enums.get((domain, field["type"])):
