@@ -53,6 +53,7 @@ def test_other_peoples_traces_add_up(name):
     check_breakdowns(analyze(shared(f"public/{name}")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

@@ -56,6 +56,7 @@ def test_the_walk_throughs_capture(shell):
     assert shell(line) == 0 and Path("before/rank0.nsys-rep").stat().st_size > 1000
 
 
+@pytest.mark.slow
 def test_the_slurm_script_ends_as_its_recipe_does(shell, sample):
     script = block("clusters.md", "#SBATCH").replace(
         "--no-dashboard", "--no-dashboard --dashboard-address 127.0.0.1:0 --host 127.0.0.1"

@@ -100,6 +100,7 @@ def test_all_of_a_servers_steps_are_kept(made):
     assert (kind["kind"], kind["steps"], kind["tokens"]) == ("decode", 20, 710)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(4 * len(verdicts.FAULTS)))
 def test_the_first_jobs_of_the_benchmark(number):
     outcome = verdicts.judge(seed=0, number=number)

@@ -75,6 +75,7 @@ def check_labels(folder, **options):
     return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHARED)
 def test_whole_recordings(name, newest_nsys):
     result = check_labels(shared(f"frameworks/{name}"), nsys_path=newest_nsys)
@@ -94,6 +95,7 @@ def cut(tmp_path_factory):
     return unpacked("frameworks", tmp_path_factory)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CUT)
 def test_cut_recordings(name, cut):
     matched = check_labels(cut / name).summary["matched_share"]

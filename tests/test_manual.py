@@ -38,6 +38,7 @@ def test_links(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings], target
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", sorted(set(PAGES) - {README, WALK_THROUGH}), ids=name_of)
 def test_the_commands_of_a_page_run(page, installer):
     for name in ("reports", "before", "after"):

@@ -22,6 +22,7 @@ def test_the_example_notebook_is_executed_and_runs():
     assert "Rank 5 holds up the job" in nbformat.writes(notebook)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("healthy", [False, True], ids=["one rank", "a healthy job"])
 def test_the_example_notebook_runs_without_a_straggler(healthy, tmp_path):
     write_job(Job(dp=2 if healthy else 1, layers=1), tmp_path / "reports")

@@ -39,6 +39,7 @@ def reports(name):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETS)
 def test_whole_set_and_each_report_alone(name, newest_nsys):
     result = analyze(
@@ -67,6 +68,7 @@ def test_whole_set_and_each_report_alone(name, newest_nsys):
         assert ("missing-ranks" in codes(alone)) == (name != "ddp4_one_report")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [name for name in SETS if name not in ("ddp4_one_report", "large_tp2")]
 )

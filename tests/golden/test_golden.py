@@ -144,6 +144,7 @@ def test_a_shared_recording(folder, name, check, newest_nsys):
     check(case, shared(f"{folder}/{name}"), *flags, is_ours=folder != "public")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("archive", "name"), pairs(ARCHIVED))
 def test_an_archived_recording(archive, name, check, archives):
     check(f"data-{archive}-{name}", archives[archive] / name)
@@ -165,6 +166,7 @@ def test_a_generated_job(name, check):
     check(f"generated-{name}", "in", "--subtimerange", "0.05-0.1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [TRACE, PACE])
 @pytest.mark.parametrize("name", FLAGS)
 def test_flags(name, recipe, check):

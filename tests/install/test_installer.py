@@ -24,6 +24,7 @@ def install(*words):
     return done
 
 
+@pytest.mark.slow
 def test_install_use_update_and_uninstall(installation, monkeypatch):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # or running nsys adds to its own files
     recipes, nsys, version = (

@@ -34,6 +34,7 @@ def check(path, monkeypatch, batch_size):
     monkeypatch.undo()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", JOBS)
 def test_generated_jobs_in_small_batches(name):
     job, capture = JOBS[name]
@@ -41,6 +42,7 @@ def test_generated_jobs_in_small_batches(name):
     check("in", pytest.MonkeyPatch(), batch_size=300)
 
 
+@pytest.mark.slow
 def test_real_jobs_in_small_batches(tmp_path_factory):
     for path in (SAMPLE, *sorted(unpacked("frameworks", tmp_path_factory).iterdir())[:3]):
         check(path, pytest.MonkeyPatch(), batch_size=900)

@@ -60,6 +60,7 @@ def cluster(tmp_path):
             process.wait()
 
 
+@pytest.mark.slow
 def test_a_local_cluster(launcher, sample):
     words = [*launcher, TRACE, "--input", SAMPLE, "--output", "out", "--mode", "dask-futures"]
     done = subprocess.run(words, capture_output=True, text=True)
@@ -91,6 +92,7 @@ def test_a_cluster_whose_nodes_have_caches_of_their_own(cluster, output):
     assert Path("../cache").exists() == bool(output) and not Path("out/work").exists()
 
 
+@pytest.mark.slow
 def test_an_existing_cluster_that_loses_a_worker(launcher, cluster, tmp_path):
     file, address, workers = cluster
     write_job(Job(tp=4, dp=6, layers=6, slow_gpu={3: 1.2}), tmp_path / "in")

@@ -53,6 +53,7 @@ def test_odd_events_and_missing_tables(host):
         assert summary(recipe)["metrics"]["overlap_efficiency"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kernels", [[(GEMM, 5, 5)], [(ALL_REDUCE, 0, 9)], [(ALL_REDUCE, 3, 3), (GEMM, 3, 3)]]
 )

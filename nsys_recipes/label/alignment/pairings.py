@@ -13,6 +13,9 @@ from .sequences import Sequence, same_call
 # A search over many shifts compares only this many evenly spread pairs, the *probes*, at each.
 PROBES = 48
 
+# This is added to every scatter, so that a ratio of two tiny ones means nothing.
+_TIMESTAMP_ERROR_NS = 100
+
 # Clocks that NTP or PTP keeps in time are this close.
 USUAL_CLOCK_ERROR_NS = 2_000_000
 
@@ -24,7 +27,7 @@ class Tolerance(NamedTuple):
     least_paired_share: float  # of the shorter sequence
     fitting_share: float  # of the probes
     slack_ns: int  # two kernels of one collective can seem to miss each other by this much
-    finest_ns: int  # the timestamps' own error, which is added to every scatter
+    finest_ns: int  # no scatter is taken to be less
     counted_share: float  # of the distances, the nearest that count in a scatter
 
 
@@ -36,7 +39,7 @@ FOR_MEMBERSHIP = Tolerance(
     least_paired_share=1 / 2,
     fitting_share=0.95,
     slack_ns=2_000,
-    finest_ns=100,
+    finest_ns=0,
     counted_share=1,
 )
 
@@ -63,7 +66,7 @@ def scatter(distances: Array, tolerance: Tolerance) -> Array:
     deviation = np.abs(distances - middle(distances)[..., None])
     counted = math.ceil(tolerance.counted_share * distances.shape[-1])
     smallest = np.partition(deviation, counted - 1, axis=-1)[..., :counted]
-    return np.asarray(smallest.mean(axis=-1) + tolerance.finest_ns)
+    return np.asarray(np.maximum(smallest.mean(axis=-1) + _TIMESTAMP_ERROR_NS, tolerance.finest_ns))
 
 
 def pairs_at(a: Sequence, b: Sequence, shifts: Array) -> Array:

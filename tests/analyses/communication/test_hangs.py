@@ -18,6 +18,7 @@ def hung(job, absent, stop_ns=STOP_NS, **capture):
     return "in"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("aborts", [True, False])
 @pytest.mark.parametrize("nvtx", [True, False])
 @pytest.mark.parametrize(("job", "absent"), [(Job(dp=4, layers=2), 3), (JOB, 0), (JOB, 5)])

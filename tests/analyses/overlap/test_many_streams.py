@@ -12,6 +12,7 @@ from nsys_recipes.analyses.overlap import tracks
 from nsys_recipes.bundle.relabel import SET_OF_THE_POOLED, relabel, stream_ids
 
 
+@pytest.mark.slow
 def test_pooled_streams(monkeypatch):
     write_shape(Shape(streams=70, kernels=1400, collectives=60, steps=4), Path("in"))
     options = {"subtimerange": "0.005-0.02", "dp_streams": [10_001]}

@@ -25,6 +25,7 @@ from benchmarks.simulate import Job, Stage
 from benchmarks.synthetic import write_job
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("job", "rank"),
     [

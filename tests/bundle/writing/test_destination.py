@@ -66,6 +66,7 @@ def test_output_names(command, monkeypatch):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [20_000, 2_000_000], ids=["in the cache", "in the bundle"])
 def test_a_full_disk(launcher, command, limit):
     """A limit on the size of files fails writes as a full disk does, and needs no root."""
@@ -91,6 +92,7 @@ def test_a_full_disk(launcher, command, limit):
     assert command(*words).status == 0 and len(summary("out")["ranks"]) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_stopped_mid_run(launcher, command, many_ranks, stop):
     command(TRACE, "--input", SAMPLE / "rank0.sqlite", "--output", "out")

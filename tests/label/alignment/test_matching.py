@@ -12,6 +12,7 @@ from nsys_recipes.label.alignment.sequences import Sequence
 from nsys_recipes.trace.model import NONE, Op
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("errors", [{}, {1: 4_000 * MS}])
 def test_captures_that_start_at_different_points(errors, tmp_path):
     late = {1: 41 * MS, 2: 77 * MS, 4: 130 * MS, 7: 9 * MS}

@@ -48,6 +48,7 @@ def labelled(result, truth):
     return wrong, sum(count for key, count in found.items() if key[1] == "unknown")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", JOBS)
 def test_generated_jobs(name, tmp_path):
     job = replace(JOBS[name], steps=3)
@@ -62,6 +63,7 @@ def test_generated_jobs(name, tmp_path):
         assert labelled(alone, truth)[1] <= job.steps * job.tied_embeddings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", JOBS)
 def test_generated_jobs_without_nvtx(name, tmp_path):
     truth = write_job(job := replace(JOBS[name], steps=3), tmp_path, nvtx=False)

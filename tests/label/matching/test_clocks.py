@@ -54,6 +54,7 @@ def test_a_small_offset_between_unnamed_hosts_is_noise():
     assert two_clocks(later_ns, TARGET_INFO_SYSTEM_ENV=None) == [0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ppm", [20, -20, 300])
 def test_drift_between_two_stages_over_a_minute(ppm, tmp_path):
     job = Job(pp=2, layers=2, steps=100, slow_gpu={0: 24, 1: 24}, end_jitter_ns=2000)
@@ -65,6 +66,7 @@ def test_drift_between_two_stages_over_a_minute(ppm, tmp_path):
     assert found_waits(result) == pytest.approx(true_waits(truth), rel=0.002, abs=MS)
 
 
+@pytest.mark.slow
 def test_drift_of_many_gaps_between_collectives(tmp_path):
     job = Job(tp=2, layers=8, steps=60, end_jitter_ns=1000)
     capture = {"ranks_per_host": 1, "clock_error_ns": {1: 900 * MS}, "drift_ppm": {1: 450}}

@@ -22,6 +22,7 @@ def chosen(**options):
     return (ranks["compute_ns"] // MS).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clock_error_ns", [0, 30 * MS, -20 * SECOND])
 def test_the_latest_is_analysed_and_the_others_can_be_chosen(clock_error_ns):
     for name, second in (("warm", 1), ("EXTEND", 3), ("DECODE", 5)):

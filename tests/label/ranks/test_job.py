@@ -20,6 +20,7 @@ def test_a_copy_counts_once():
     assert len(result.ranks) == 1 and "duplicate-report" in codes(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "other", [{"epoch": 10**10}, {"epoch": 10**12, "host": "far"}, {"env": ["WORLD_SIZE=4"]}]
 )

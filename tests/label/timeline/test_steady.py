@@ -11,6 +11,7 @@ from nsys_recipes.common.text import ms
 from nsys_recipes.views import panels, sheets
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step_ranges", [True, False])
 @pytest.mark.parametrize("rank", [0, 5])
 def test_a_checkpoint_is_a_stall_and_changes_no_other_figure(rank, step_ranges):

@@ -5,6 +5,7 @@ import pytest
 from helpers import OLD_REPORT, analyze, nsys_export, shared, sql
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "script"),
     [

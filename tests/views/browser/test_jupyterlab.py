@@ -50,6 +50,7 @@ def lightness(element, style):
     return int(re.search(r"\d+", colour)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", NOTEBOOKS)
 def test_an_untrusted_notebook_looks_right(recipe, lab, bundles, on_loopback):
     address, token = lab

@@ -36,6 +36,7 @@ def section(page, title):
     return page.locator(f"section:has(h2:text-is('{title}'))")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", NOTEBOOKS)
 def test_pages_draw_offline(recipe, bundles, visit):
     page = visit(bundles / recipe)
@@ -141,6 +142,7 @@ def test_sizes_sort_by_value_and_not_by_digits(bundles, visit):
     assert table.locator("td:nth-child(5)").all_text_contents() == list(map(size, expected))
 
 
+@pytest.mark.slow
 def test_names_stay_text(command, visit):
     folder = Path(f"in{NASTY.replace('/', '')}")
     kernels = [(name, 10 * i, 10 * i + 9) for i, name in enumerate([NASTY, ALL_REDUCE, GEMM] * 3)]
@@ -175,6 +177,7 @@ def test_names_stay_text(command, visit):
     assert NASTY in pd.read_parquet(f"{TRACE}/grouped_trace.parquet").index
 
 
+@pytest.mark.slow
 def test_many_ranks_fit_the_page_and_the_screen(command, visit, tmp_path):
     write_job(Job(tp=4, pp=2, dp=9, layers=1, micro=2, steps=2), tmp_path / "in")
     for recipe in (TRACE, PACE):

@@ -213,6 +213,7 @@ def test_each_finding_and_wait_leads_to_its_moment(width, bundles, visit):
     assert nanoseconds(timeline.facts(".selection")["Waiting"]) == longest["longest_wait_ns"]
 
 
+@pytest.mark.slow
 def test_a_large_job_has_the_kernels_that_matter_and_says_so(visit, tmp_path, monkeypatch):
     """The budget is cut, so that a job which is quick to make exceeds it."""
     monkeypatch.setattr(choice, "_MOST_EVENTS", 3_000)
