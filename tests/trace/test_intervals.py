@@ -32,7 +32,8 @@ def test_union_coverage_and_complement(seed):
 
 
 @pytest.mark.parametrize(
-    ("seed", "tracks"), [(seed, count) for seed in range(8) for count in (0, 1, 5, 62, 63, 200)]
+    ("seed", "track_count"),
+    [(seed, count) for seed in range(8) for count in (0, 1, 5, 62, 63, 200)],
 )
 def test_sweep_with_any_number_of_tracks(seed, track_count):
     random = np.random.default_rng(seed)
