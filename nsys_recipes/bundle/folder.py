@@ -8,9 +8,11 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.parquet as pq
 
-from ..common.arrays import BATCH_ROWS
 from ..common.errors import RecipeError
 from .schema import Table
+
+# The rows that are read at once from a large table. As a frame, one takes some hundred bytes.
+_BATCH_ROWS = 50_000
 
 
 @contextmanager
@@ -78,12 +80,12 @@ class Tables(Mapping[str, pd.DataFrame]):
 
     def batches(self, name: str) -> Iterator[pd.DataFrame]:
         """Yield a table's rows a batch at a time, each with its index in the whole table."""
-        if not self._is_unread(name) or self.row_count(name) <= BATCH_ROWS:
+        if not self._is_unread(name) or self.row_count(name) <= _BATCH_ROWS:
             yield self[name]
             return
         first = 0
         with opened(self.file_of(name)) as file:
-            for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
+            for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
                 frame = batch.to_pandas(use_threads=False)
                 yield self._completed(name, frame.set_axis(frame.index + first))
                 first += len(frame)

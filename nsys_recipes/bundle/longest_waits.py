@@ -22,9 +22,11 @@ def find_longest_waits(tables: Tables) -> LongestWaits:
     best: list[pd.DataFrame] = []
     count = 0
     for calls in tables.batches("collectives"):
-        waiting = calls[calls["longest_wait_ns"] > 0]
-        count += len(waiting)
-        candidates = pd.concat([*best, waiting])
+        wait_ns = calls["longest_wait_ns"]
+        wait_ns = wait_ns[wait_ns > 0]
+        count += len(wait_ns)
+        longest_rows = wait_ns.nlargest(MOST_WAITS).index.sort_values()
+        candidates = pd.concat([*best, calls.loc[longest_rows]])
         longest_first = candidates.sort_values("longest_wait_ns", ascending=False, kind="stable")
         best = [longest_first.head(MOST_WAITS)]
     return LongestWaits(best[0], count)

@@ -84,6 +84,12 @@ def keep_freed_memory() -> None:
         set_option(_M_ARENA_MAX, 1)  # so that threads share it
 
 
+def release_freed_memory() -> None:
+    """Make glibc return the pages that it kept. Arrow and Python's objects cannot reuse them."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 def is_running(pid: int) -> bool:
     """Say whether a process with this ID exists on this node."""
     if sys.platform == "win32":  # where signal 0 is Ctrl-C

@@ -9,7 +9,9 @@ import io
 import logging
 import os
 import pickle
+import warnings
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import islice
@@ -59,7 +61,7 @@ def _entry_point(digest: str) -> Callable[[bytes, bytes], bytes]:
                     if name.partition(".")[0] == "nsys_recipes":
                         del sys.modules[name]  # another version, from an earlier run
                 sys.path.insert(0, path)
-            task, item = pickle.loads(call)
+            task, item = pickle.loads(zlib.decompress(call))
         try:
             return pickle.dumps((None, task(item)))
         except sys.modules["nsys_recipes.common.errors"].RecipeError as error:
@@ -145,6 +147,16 @@ class Cluster(ExitStack):
                     f"the Dask worker {worker} cannot see {path}. Use a file system that all share."
                 )
 
+    def _submit(self, task: Callable[..., Any], item: Any) -> Any:
+        """Send one task, and return its future.
+
+        It is compressed, as Dask makes several copies and the replay's task has all ranks' tables.
+        """
+        call = zlib.compress(pickle.dumps((task, item)), zlib.Z_BEST_SPEED)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # nothing a user can change
+            return self._client.submit(self._run, self._engine, call, pure=False)
+
     def map(
         self,
         task: Callable[..., Any],
@@ -157,8 +169,7 @@ class Cluster(ExitStack):
 
         def submit(count: int) -> None:
             for index, item in islice(waiting, count):
-                call = pickle.dumps((task, item))
-                future = self._client.submit(self._run, self._engine, call, pure=False)
+                future = self._submit(task, item)
                 pending[future] = index
                 finished.add(future)
 

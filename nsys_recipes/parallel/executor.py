@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..common import decisions
+from ..common.machine import release_freed_memory
 from ..options import Options
 from . import resources
 from .pool import Answer, Item, Pool
@@ -103,15 +104,22 @@ class Executor(ExitStack):
         finished: dict[int, decisions.Collected[list[Answer]]] = {}
         done = 0
         self._progress(label, done, len(items))
+        self._make_room()
         with closing(self._as_they_finish(for_chunk, chunks, is_large)) as replies:
             for index, reply in replies:
                 finished[index] = reply
                 done += len(reply.answer)
                 self._progress(label, done, len(items))
+        self._make_room()
 
         in_order = [finished[index] for index in range(len(chunks))]
         decisions.log(line for reply in in_order for line in reply.lines)
         return [answer for reply in in_order for answer in reply.answer]
+
+    def _make_room(self) -> None:
+        """Lower this process's peak memory, where that is worth the time."""
+        if self.job_is_large:
+            release_freed_memory()
 
     def expect_job_of(self, size: int) -> None:
         """Size the batches for a job with that many communication kernels."""
