@@ -93,3 +93,12 @@ def test_a_sender_may_run_ahead_of_its_receiver():
     sender = correspondent(0, [0, 1, 2, 3], sizes)._replace(last_ns=99 * MS)
     (pairs,) = match_messages([sender, correspondent(1, [0, 10, 11, 12], sizes)], 1000)
     assert pairs.sent.tolist() == pairs.received.tolist() == [0, 1, 2, 3]
+
+
+def test_a_senders_clock_that_is_a_little_ahead_shifts_no_message():
+    """By the clocks, each receive ends 0.1 ms before its send starts."""
+    sizes = np.zeros(6, int)
+    sender = correspondent(0, range(6), sizes)
+    receiver = correspondent(1, np.arange(6) - 0.4, sizes)
+    (pairs,) = match_messages([sender, receiver], slack_ns=200_000)
+    assert pairs.sent.tolist() == pairs.received.tolist() == list(range(6))

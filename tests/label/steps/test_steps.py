@@ -214,3 +214,8 @@ def test_a_range_around_many_updates_is_no_step():
     step = ["flash_fwd", GEMM, "flash_bwd", "adam"]
     ranges = [(f"batch {i}", 400 * i, 400 * i + 399) for i in range(2)]
     assert set(analyze(export("r", loop(step, 20), ranges)).steps["window_ns"]) == {40}
+
+
+def test_a_long_loop_that_ends_with_an_update_is_one_step():
+    step = ["embed", *[GEMM, "norm"] * 600, "adam"]
+    assert len(analyze(export("r", loop(step, 3))).steps) == 3

@@ -8,6 +8,9 @@ from helpers import JOB, MS, analyze, causes, findings_of, lockstep
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
 from nsys_recipes.common.text import ms
+from nsys_recipes.label.steps.found import StepKind, Steps
+from nsys_recipes.label.timeline.steady import RankSteps, with_shared_kinds
+from nsys_recipes.trace.intervals import spans
 from nsys_recipes.views import panels, sheets
 
 
@@ -75,3 +78,21 @@ def test_a_pause_that_ends_one_ranks_step_and_begins_the_others(tmp_path):
     write_job(job, tmp_path, step_ranges=False)
     (stall,) = analyze(tmp_path).summary["stalls"]
     assert (stall["step"], stall["ranks"]) == (6, [2])
+
+
+def test_a_middle_stage_takes_the_kinds_of_step_that_most_other_ranks_show():
+    def rank_with(*kinds):
+        numbers = np.arange(len(kinds))
+        steps = replace(Steps.of(numbers, numbers + 1, numbers), kind=np.array(kinds))
+        return RankSteps(steps, numbers, doubtful=spans([]), first_ns=0, shift_ns=0)
+
+    prefill, decode, unknown = StepKind.PREFILL, StepKind.DECODE, StepKind.UNKNOWN
+    ranks = {
+        0: rank_with(prefill, decode, unknown),
+        1: rank_with(unknown, unknown, unknown),
+        2: rank_with(prefill, decode, unknown),
+        3: rank_with(decode, decode, unknown),
+    }
+    shared = with_shared_kinds(ranks)
+    assert shared[1].steps.kind.tolist() == [prefill, decode, unknown]
+    assert shared[3].steps.kind.tolist() == [decode, decode, unknown]
