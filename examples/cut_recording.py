@@ -3,7 +3,8 @@
     python examples/cut_recording.py [--parquet] OUT_DIR FILE...
 
 A file is an SQLite export, a Parquet export or a compressed PyTorch trace. Of an export's
-environment, at most the rank and the world size are kept. With --parquet, what is left of an SQLite
+environment, at most the rank, the world size and the
+script's name are kept. With --parquet, what is left of an SQLite
 export is saved as a Parquet export, which takes a third of the space.
 """
 
@@ -49,7 +50,10 @@ _KEPT = {
         # With the waits for them, these tie the streams together.
         "OR nameId IN (SELECT id FROM whole.StringIds WHERE value GLOB 'cu*EventRecord*')",
     ),
-    "CUPTI_ACTIVITY_KIND_MEMCPY": (f"{_PLACE}, streamId, correlationId, copyKind", _ALL),
+    "CUPTI_ACTIVITY_KIND_MEMCPY": (
+        f"{_PLACE}, streamId, correlationId, copyKind, srcKind, bytes",
+        _ALL,
+    ),
     "CUPTI_ACTIVITY_KIND_MEMSET": (f"{_PLACE}, streamId, correlationId", _ALL),
     "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION": (
         _OF_AN_EVENT,
@@ -66,7 +70,13 @@ _KEPT = {
     "ThreadNames": ("globalTid, nameId", f"globalTid IN (SELECT globalTid FROM main.{_RUNTIME})"),
     "TARGET_INFO_SESSION_START_TIME": ("utcEpochNs", _ALL),
     "TARGET_INFO_SYSTEM_ENV": ("name, value", "name = 'Hostname'"),
-    "META_DATA_CAPTURE": ("name, value", "value LIKE 'RANK=%' OR value LIKE 'WORLD_SIZE=%'"),
+    "META_DATA_CAPTURE": (
+        "name, value",
+        "value LIKE 'RANK=%' OR value LIKE 'WORLD_SIZE=%' "
+        "OR name LIKE 'PYTHON_BACKTRACE_SAMPLING%' "
+        # A script's name can show the framework. One with a path could show more.
+        "OR name GLOB 'PROCESS_0:ARGUMENT_*' AND value GLOB '*.py' AND value NOT GLOB '*/*'",
+    ),
     "StringIds": (
         "id, value",
         f"id IN (SELECT shortName FROM main.{_KERNEL} "

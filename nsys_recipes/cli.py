@@ -127,7 +127,7 @@ def _show(outcome: "Outcome", recipe: str, options: Options, is_written: bool) -
         from .views import sections, terminal
 
         screen = terminal.Screen(sys.stdout)
-        for view in sections.in_brief(outcome, recipe):
+        for view in sections.in_brief(outcome, recipe, options.verbose):
             screen.show(view)
         screen.line(_generated(outcome.path))
     sys.stdout.flush()

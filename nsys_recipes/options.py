@@ -56,6 +56,9 @@ _METRICS = "metrics"
 _PREDICTION = "prediction"
 _RUN = "execution"
 
+# The flags that a comparison lacks.
+_OF_ONE_RUN = ("subtimerange", "what_if", "unprofiled_step", "perfetto")
+
 # Wide enough for the longest flag, so that each has its help on the same line.
 _HELP_COLUMN = 34
 
@@ -128,7 +131,7 @@ class Options:
     force_overwrite: bool = _switch(_FILES, "replace DIR if it is a bundle")
     csv: bool = _switch(_FILES, "also write the tables as CSV")
     json: bool = _switch(_FILES, "print the summary as JSON, and nothing else")
-    verbose: bool = _switch(_FILES, "log each decision with its value and its limit")
+    verbose: bool = _switch(_FILES, "print every table, and log each decision with its limit")
     perfetto: bool = _switch(_FILES, "also write timeline.json.gz, all ranks for ui.perfetto.dev")
     strict: bool = _switch(_FILES, "fail if a report has to be left out")
 
@@ -196,10 +199,13 @@ class Options:
         _PREDICTION,
         "SCENARIO",
         "predict the step. Join changes by commas: no-straggler=RANKS, micro-batches=N, "
-        "balance-stages, layers=3,4,4,3, or a factor such as tp=0.5, gemm=0.8, "
-        "kernel:REGEX=0.5, host=0",
+        f"balance-stages, layers=3,4,4,3, {', '.join(scenarios.FIXES)}, or a factor such as "
+        "tp=0.5, gemm=0.8, kernel:REGEX=0.5, host=0",
         scenarios.scenario,
         each=True,
+    )
+    unprofiled_step: int | None = _flag(
+        _PREDICTION, "TIME", "the step's length without a profiler: 33ms", parsing.step_length
     )
 
     mode: str = _flag(
@@ -314,7 +320,7 @@ class Parser(argparse.ArgumentParser):
         headings = (_FILES, _TIME, _ROLES, _METRICS, _PREDICTION, _RUN)
         sections = {heading: self.add_argument_group(heading) for heading in headings}
         for option in fields(Options):
-            if recipe == COMPARE and option.name in ("subtimerange", "what_if", "perfetto"):
+            if recipe == COMPARE and option.name in _OF_ONE_RUN:
                 continue
             form: _Form = option.metadata["form"]
             sections[form.heading].add_argument(flag_name(option.name), **form.arguments)

@@ -16,8 +16,10 @@ class RunFacts(NamedTuple):
 
     step_ns: float  # the mean analysed step: a steady step, or without steps the window
     room_ns: float  # the most that a step can shrink: the slowest rank's, less the most compute
+    busiest_ns: float  # that compute
     per: str  # "per step", or "in the window" if there are no steps
     hostnames: dict[int, str | None]  # by rank: the hostname of its node
+    may_share_gpus: bool  # some ranks of one node have the same device number
     stages: dict[int, int]  # by rank, where known
     batches: dict[int, int]  # by rank; equal for those that work on the same sequences
     apart: frozenset[int]  # the ranks that recorded other steps than the rest
@@ -32,8 +34,10 @@ class RunFacts(NamedTuple):
         return cls(
             step_ns=float(steps["window_ns"].mean()),
             room_ns=float(by_rank["window_ns"].max() - busiest_ns),
+            busiest_ns=float(busiest_ns),
             per="in the window" if tables.steps.empty else "per step",
             hostnames={rank.number: rank.recording.origin.host for rank in job.ranks},
+            may_share_gpus=bool(tables.ranks.duplicated(["host", "device"]).any()),
             stages=roles.stages,
             batches=same_batch(job, roles),
             apart=recorded_apart(labelled),

@@ -26,6 +26,11 @@ class Measured(RunTables):
     jitter: float  # the random variation of single kernels, relative to their length
     operator_sums: pd.DataFrame | None  # by rank: see compute/operators.py
     formats: pd.DataFrame  # by rank and number format: see compute/operators.py
+    attention_steps: pd.DataFrame  # by rank and step: see stragglers/work.py
+    signs: pd.DataFrame  # by rank: see setup/signs.py
+    work_kinds: pd.DataFrame  # by rank, phase and kind of kernel, likewise
+    activity_steps: pd.DataFrame  # by rank, step and activity of the host: see host/idle.py
+    activity_places: pd.DataFrame  # by rank, activity and place, likewise
     blame_ns: dict[int, float]  # by rank: see stragglers/blame.py
     transfers: list[Transfers]
 
@@ -112,6 +117,11 @@ def combine(
         jitter=float(parts["jitter"]["jitter"].median()),
         operator_sums=parts.get("operators"),
         formats=parts["formats"],
+        attention_steps=parts["attention_steps"],
+        signs=parts["signs"],
+        work_kinds=parts["work_kinds"],
+        activity_steps=parts["activity_steps"],
+        activity_places=parts["activity_places"],
         blame_ns=blame_ns,
         transfers=transfers,
     )

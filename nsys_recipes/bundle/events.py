@@ -30,7 +30,11 @@ EVENTS = Table(
         "The path of ranges around its launch. Layers keep their numbers; other numbers read *",
     ),
     text("operator", "The innermost operator that launched it, such as aten::mm"),
-    text("source", "The Python file and line. Always null so far"),
+    text(
+        "source",
+        "The innermost Python function outside PyTorch that launched it, or its forward operator, "
+        "as `file(line): function`. It needs a PyTorch trace with stacks",
+    ),
     text("role", "Of a kernel that counts as communication"),
     text("communicator", "Of a communication kernel: its name in `communicators`"),
     nanoseconds("wait_ns", "How long it waits for the other members; null if it is unmatched"),

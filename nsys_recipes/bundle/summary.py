@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from ..common.errors import Notice
 from ..common.vocabulary import Parameter
-from .schema import SECOND_RELEASE, key
+from .schema import SECOND_RELEASE, THIRD_RELEASE, key
 
 _FORMAT = "The bundle's format"
 _LAYOUT = "The group size of each role that is established"
@@ -13,6 +14,11 @@ _METRICS = "Each metric's value, by name"
 _METRIC_UNITS = "Each metric's unit"
 _METRIC_REASONS = "Why a metric is null"
 _WARNINGS = "Each has a `code` and a `message`"
+
+
+def _third(meaning: str, unit: str = "") -> Any:
+    """Declare a key of the third release, which is null in older bundles."""
+    return key(meaning, unit, THIRD_RELEASE, default=None)
 
 
 @dataclass(frozen=True)
@@ -100,18 +106,46 @@ class Finding:
     text: str = key("In a sentence")
     ranks: tuple[int, ...] = key("Those at fault, if any", since=SECOND_RELEASE, default=())
     gain_ns: int | None = key(
-        "How much shorter the step is in a replay of `scenario`", "ns", SECOND_RELEASE, default=None
+        "How much shorter the step becomes with `fix`", "ns", SECOND_RELEASE, default=None
     )
     scenario: str | None = key(
-        "What that replay changes: as --what-if takes it, or else in words",
+        "What was replayed to predict that: as --what-if takes it, or else in words",
         since=SECOND_RELEASE,
         default=None,
     )
     inherited_ns: int | None = key(
         "For a role: the waiting in its cost that faults explain", "ns", SECOND_RELEASE, None
     )
-    remedy: str | None = key("What to do, in a sentence", since=SECOND_RELEASE, default=None)
+    remedy: str | None = key("What to do, if there is a `fix`", since=SECOND_RELEASE, default=None)
     moment: Moment | None = key("An example of it", since=SECOND_RELEASE, default=None)
+    fix: str | None = _third("Its name in the catalogue; null if the evidence supports none")
+    setting: str | None = _third("What to type, in the job's framework if that is known")
+    place: str | None = _third("Where in the program: a Python function, else a range or a call")
+    evidence: Mapping[str, float] | None = _third("The numbers that it rests on, by name")
+    gain_low_ns: int | None = _third("The least that a rerun should gain, four times in five", "ns")
+    gain_high_ns: int | None = _third("And the most", "ns")
+    after: str | None = _third("An earlier finding's `fix`, which the gain supposes is made")
+    step_before_ns: int | None = _third("The step that the gain is taken from", "ns")
+    caveat: str | None = _third("What else to know of the gain, in a few words")
+
+
+@dataclass(frozen=True)
+class JobSetup:
+    """How the job is set up, as far as its trace shows."""
+
+    framework: str | None = _third(
+        "`megatron`, `torchtitan`, `deepspeed`, `vllm`, `sglang`, `jax` or `pytorch`"
+    )
+    schedule: str | None = _third("Of its pipeline: `1f1b`")
+    chunks: int | None = _third("Of layers on each rank of its pipeline")
+    micro_batches: int | None = _third("In a step")
+    matmul_dtype: str | None = _third("That of most time in matrix products, such as `bf16`")
+    gradient_dtype: str | None = _third("In which DP reduces")
+    gradient_overlap: bool | None = _third("Whether it does so during the backward pass")
+    recompute: bool | None = _third("Whether the backward pass repeats forward kernels")
+    fused_attention: bool | None = _third("Whether most of attention runs in fused kernels")
+    compiled: bool | None = _third("Whether torch.compile wrote most of the small kernels")
+    cuda_graphs: bool | None = _third("Whether CUDA graphs replay some of its work")
 
 
 @dataclass(frozen=True)
@@ -232,11 +266,13 @@ class Replay:
 
 @dataclass(frozen=True)
 class WhatIf:
-    """One scenario of --what-if. The last four keys are only for one that changes the schedule."""
+    """One scenario of --what-if. Micro-batches and layers are given if it changes the schedule."""
 
     scenario: str = key("As typed", since=SECOND_RELEASE)
     step_ns: int | None = key("The predicted step", "ns", SECOND_RELEASE)
-    gain_ns: int | None = key("`replay.step_ns` less that", "ns", SECOND_RELEASE)
+    gain_ns: int | None = key(
+        "The summary's `unprofiled_step_ns`, or else its `step_ns`, less that", "ns", SECOND_RELEASE
+    )
     reason: str | None = key("Why there is no prediction, if so", since=SECOND_RELEASE)
     micro_batches: int | None = key("In that step", since=SECOND_RELEASE, default=None)
     micro_batch_ns: int | None = key("The step over those", "ns", SECOND_RELEASE, None)
@@ -244,6 +280,8 @@ class WhatIf:
     layers: tuple[int, ...] | None = key(
         "On each stage, if they move", since=SECOND_RELEASE, default=None
     )
+    step_low_ns: int | None = _third("The least that a rerun should take, four times in five", "ns")
+    step_high_ns: int | None = _third("And the most", "ns")
 
 
 @dataclass(frozen=True)
@@ -294,7 +332,7 @@ class Summary:
     stragglers: tuple[Straggler, ...] | None = key(
         "Costliest first; null if none could be compared"
     )
-    findings: tuple[Finding, ...] = key("A hang, then causes, then the rest; each by gain")
+    findings: tuple[Finding, ...] = key("A hang, faults, other fixes, costs without a fix, memory")
     outliers: tuple[Outlier, ...] = key("Farthest first")
     bubble: tuple[Bubble, ...] = key("For each pipeline stage")
     overlap: OverlapEffect | None = key("Whether overlap pays")
@@ -324,6 +362,9 @@ class Summary:
     )
     replay: Replay | None = key("What predictions rest on", since=SECOND_RELEASE, default=None)
     what_if: tuple[WhatIf, ...] = key("In the order given", since=SECOND_RELEASE, default=())
+    step_ns: int | None = _third("The headline's step: the mean of the steady ones", "ns")
+    unprofiled_step_ns: int | None = _third("From --unprofiled-step; gains are then of this", "ns")
+    job: JobSetup | None = _third("How the job is set up")
 
 
 @dataclass(frozen=True)

@@ -270,7 +270,10 @@ class RunTables:
         "rank, cause and place of Empty",
         _RANK,
         text("cause", "host, sync, launch, copy, event, queued, held or unknown"),
-        text("place", "A path of ranges, then the operator, call, copy or next kernel"),
+        text(
+            "place",
+            "A path of ranges, then the Python function, operator, call, copy or next kernel",
+        ),
         nanoseconds("duration_ns", "A rank's rows add up to its `empty_ns`"),
         _IN_STEPS,
         nanoseconds("step_after_sync_ns", "Of that, with the host behind because it had blocked"),
@@ -340,6 +343,11 @@ class RunTables:
     def analysed_steps(self) -> pd.DataFrame:
         """The rows that findings and metrics rest on: the steady steps, or else the windows."""
         return self.windows if self.steps.empty else self.steady_steps
+
+    @property
+    def mean_step_ns(self) -> int:
+        """The headline's step, which gains are taken from: the mean of the analysed steps."""
+        return round(float(self.analysed_steps["window_ns"].mean()))
 
     periods = analysed_steps  # its name in 0.1 and 0.2
 

@@ -84,6 +84,14 @@ def time_ns(text: str) -> int:
     return _time_ns(*_number_and_unit(text))
 
 
+def step_length(text: str) -> int:
+    """Parse the length of a step into nanoseconds. It needs a unit, as a bare 33 would be ns."""
+    number, unit = _number_and_unit(text)
+    if not unit or _time_ns(number, unit) <= 0:
+        raise RecipeError(f"'{text}' is no step's length. Write it with a unit: 33ms, 1.2s.")
+    return _time_ns(number, unit)
+
+
 def _unit_beside(number: str, other_unit: str | None) -> str | None:
     """Choose a bare number's unit: that of the range's other end, unless only ns make sense."""
     is_large = abs(Decimal(number)) >= _BARE_NANOSECONDS_FROM

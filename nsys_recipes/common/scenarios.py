@@ -13,13 +13,23 @@ from .vocabulary import CLASSES, ROLES
 # What a factor can apply to.
 ROLE, CLASS, KERNEL, HOST = "role", "class", "kernel", "host"
 
+# The fixes that a scenario can name, in the order in which they are applied.
+FIXES = (
+    BALANCE_DATA := "balance-data",
+    BALANCE_EXPERTS := "balance-experts",
+    REDUCE_ONCE := "reduce-once",
+    OVERLAP_GRADIENTS := "overlap-gradients",
+    OVERLAP_PARAMETERS := "overlap-parameters",
+)
+
 _NO_STRAGGLER, _MICRO_BATCHES, _BALANCE = "no-straggler", "micro-batches", "balance-stages"
 _LAYERS = "layers"
 _COMPUTE_CLASSES = tuple(name for name in CLASSES if name != "communication")
-_KEYS = (_NO_STRAGGLER, _MICRO_BATCHES, _BALANCE, _LAYERS, HOST, "compute", *ROLES, *CLASSES)
+_SUBJECTS = (HOST, "compute", *ROLES, *CLASSES)
+_KEYS = (_NO_STRAGGLER, _MICRO_BATCHES, _BALANCE, _LAYERS, *FIXES, *_SUBJECTS)
 _FORMS = (
-    "no-straggler=RANKS, micro-batches=N, balance-stages, layers=3,4,4,3, or a factor on a "
-    "duration: tp=0.5, gemm=0.8, kernel:REGEX=0.5, host=0"
+    f"no-straggler=RANKS, micro-batches=N, balance-stages, layers=3,4,4,3, {', '.join(FIXES)}, "
+    "or a factor on a duration: tp=0.5, gemm=0.8, kernel:REGEX=0.5, host=0"
 )
 
 # Beyond these, a number is a slip of the hand.
@@ -54,6 +64,7 @@ class Scenario(NamedTuple):
     micro_batches: int | None = None
     balances: bool = False  # whether to balance the pipeline's stages
     layers: tuple[int, ...] | None = None  # the number of layers on each stage
+    fixes: tuple[str, ...] = ()  # of FIXES
 
     @property
     def needs_schedule(self) -> bool:
@@ -159,12 +170,14 @@ def scenario(text: str) -> Scenario:
             read = read._replace(micro_batches=_micro_batches(value))
         elif key == _LAYERS:
             read = read._replace(layers=_layers(value))
-        elif key != _BALANCE:
+        elif key not in (_BALANCE, *FIXES):
             read = read._replace(factors=(*read.factors, _factor(key, value)))
-        elif value is None:
+        elif value is not None:
+            raise RecipeError(f"{key} takes no value.")
+        elif key == _BALANCE:
             read = read._replace(balances=True)
         else:
-            raise RecipeError(f"{_BALANCE} takes no value.")
+            read = read._replace(fixes=(*read.fixes, key))
     if read.balances and read.layers:
         raise RecipeError(f"'{text}' places the layers twice. Put a space between scenarios.")
     return read
@@ -178,8 +191,3 @@ def of_layers(counts: Iterable[int]) -> str:
 def of_stragglers(ranks: Collection[int]) -> str:
     """Write the scenario in which these ranks do not straggle: "no-straggler=0-3,8"."""
     return f"{_NO_STRAGGLER}={number_list(ranks, most=len(ranks)).replace(' ', '')}"
-
-
-def of_factor(names: Iterable[str], factor: float) -> str:
-    """Write the scenario that scales these roles or classes by one factor: "tp=0.5,dp=0.5"."""
-    return ",".join(f"{name}={round(factor, 2):g}" for name in names)

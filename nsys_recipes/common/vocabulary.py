@@ -1,5 +1,7 @@
 """The names that all stages share. docs/definitions.md says what they mean."""
 
+from enum import IntEnum
+
 TRACE = "compute_comm_trace"
 PACE = "new_metric_overlap"
 COMPARE = "compute_comm_compare"
@@ -47,6 +49,26 @@ IDLE_WORDS = {
 }
 IDLE_CAUSES = tuple(IDLE_WORDS)
 CAUSED_BY_THE_HOST = ("host", "sync", "launch")
+
+
+class Activity(IntEnum):
+    """What a host is doing. Bundles store these numbers, so they may only be added to."""
+
+    LAUNCHING = 0  # launching kernels, with the little work that lies between launches
+    CODE = 1  # a long stretch of other code
+    READBACK = 2  # a blocking copy to the host, and the code that follows it
+    LOADER = 3
+    OPTIMIZER = 4  # an update on the CPU
+    ALLOCATOR = 5
+    MESSAGES = 6  # between hosts, by MPI or Gloo
+    COLLECTOR = 7  # Python's garbage collector
+    PAGEABLE = 8  # a copy to the GPU from memory that is not pinned
+    PLANNING = 9  # cuDNN plans its attention for a shape that it has not seen
+
+
+# Who wrote a kernel, where that tells whether a compiler could fuse it.
+EAGER = "eager"  # one of PyTorch's own operators
+INDUCTOR = "inductor"  # torch.compile
 
 # The levels of GPU memory. Each contains the one before it.
 MEMORY_LEVELS = ("allocated_bytes", "reserved_bytes", "device_bytes")

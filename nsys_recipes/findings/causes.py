@@ -5,10 +5,11 @@ from typing import NamedTuple
 from ..analyses.communication.hangs import find_hang
 from ..analyses.communication.slow_links import Route, slow_link
 from ..analyses.facts import RunFacts
+from ..analyses.host.time_lost import TimeLost
 from ..analyses.pipeline.slow_stages import slow_stage
 from ..analyses.quality.limits import matched_share
 from ..analyses.stragglers import wording as culprits
-from ..analyses.stragglers.comparison import Compared, Evidence, compare_peers
+from ..analyses.stragglers.comparison import Compared, Evidence, Imbalance, compare_peers
 from ..analyses.stragglers.reasons import Work
 from ..analyses.tables import Measured
 from ..bundle.summary import Finding, Stall, Straggler
@@ -24,6 +25,7 @@ class Causes(NamedTuple):
     stuck: frozenset[int]  # the ranks in a hang
     slow_routes: list[Route]
     hang_ns: int | None  # when the hang begins, if there is one
+    imbalance: Imbalance | None = None
 
 
 def _compare(
@@ -78,6 +80,7 @@ def find_causes(
     measured: Measured,
     peer_sets: list[list[int]],
     facts: RunFacts,
+    time_lost: TimeLost,
     all_are_recorded: bool,
 ) -> Causes:
     """Find what is wrong with a run. For reports of different jobs, ranks are not compared.
@@ -99,13 +102,17 @@ def find_causes(
 
     work = Work(measured)
     compared = _compare(labelled, measured, peer_sets, facts, work)
+    if time_lost.moving_pause_ns():  # then any host has its slow steps
+        steadily = (each for each in compared.stragglers if each.persistent or each.cause == "gpu")
+        compared = compared._replace(stragglers=tuple(steadily))
     stalling = {rank for stall in stalls if stall.recurs for rank in stall.ranks}
     not_yet_named = tuple(
         each for each in compared.stragglers if each.persistent or each.rank not in stalling
     )
     findings += culprits.of_stragglers(not_yet_named, facts, all_are_recorded)
-    findings += culprits.of_imbalance(compared.imbalances, facts)
+    if imbalance := culprits.worst_imbalance(compared.imbalances, facts):
+        findings.append(culprits.of_imbalance(imbalance, facts))
     of_links, slow_routes = slow_link(measured.transfers, facts)
     findings += filter(None, (_of_stages(labelled, measured, compared, facts, work), of_links))
     stragglers = _known_stragglers(compared, peer_sets, measured)
-    return Causes(findings, stragglers, stalls, stuck, slow_routes, hang_ns)
+    return Causes(findings, stragglers, stalls, stuck, slow_routes, hang_ns, imbalance)

@@ -73,9 +73,14 @@ class _Moments:
         windows = self._tables.windows
         return replace(self._of_row(windows[windows["rank"] == peak["rank"]].iloc[0]), step=None)
 
+    def _role_with_most_transfer(self) -> str:
+        steps = self._tables.analysed_steps
+        return max(ROLES, key=lambda role: steps[f"{role}_exposed_transfer_ns"].sum())
+
     def _role(self, finding: Finding) -> str | None:
         if finding.kind == "slow-link":
-            return self._causes.slow_routes[0].role
+            routes = self._causes.slow_routes
+            return routes[0].role if finding.ranks else self._role_with_most_transfer()
         return finding.kind if finding.kind in ROLES else None
 
     def _amounts(self, finding: Finding) -> pd.Series:

@@ -1,153 +1,184 @@
-"""Give the findings their gains and remedies, and put those that matter most first."""
+"""Turn proposals into findings: give each its gain, drop those that gain little, and order them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from enum import IntEnum
+from typing import NamedTuple
 
-import pandas as pd
-
-from ..analyses.facts import RunFacts
-from ..bundle.summary import Finding, Straggler
-from ..bundle.tables import RunTables
-from ..common.text import ms
-from ..common.vocabulary import ROLES
-from ..replay.graph import NO_SET
-from ..replay.ideal_fixes import NO_HOST
-from ..replay.predictor import Predictor
-from .causes import Causes
+from ..bundle.summary import Finding
+from ..common.decisions import at_least, deciding
+from ..replay.ranges import Gain
+from .fixes.diagnosis import Diagnosis
+from .fixes.fix import Proposal
 from .gains import Gains
-from .remedies import Remedies
 
-# What fits on the first screen.
-_MOST_FINDINGS = 5
+# Nobody would act for less than this part of a step.
+_SMALLEST_GAIN = 0.01
 
-# A cause leads the list if fixing it gains this part of a step.
-_NOTABLE_GAIN = 0.02
+# These kinds of finding say that something is wrong, and lead the list if fixing them gains that
+# part of a step. Every job has a little empty time, so that needs more.
+_FAULTS = dict.fromkeys(("straggler", "imbalance", "slow-stage", "slow-link", "stall"), 0.02)
+_FAULTS |= {"host-bound": 0.02, "empty": 0.05}
 
-# A gain of at most this part of a finding's cost may be held back by slow hosts.
-_LITTLE_GAIN = 0.2
-
-# Inherited waiting is mentioned from this part of a finding's cost on.
-_WORTH_A_MENTION = 0.05
-
-# The kinds of finding that make other ranks wait. Waiting that they explain is *inherited*.
-_FAULTS = {
-    "straggler": "the straggler",
-    "slow-stage": "the slow stage",
-    "slow-link": "the slow link",
-    "imbalance": "the imbalance",
-}
-
-# A step's length is convex in the durations. So to remove kernels gains at most twice as much as to
-# halve them.
-_WHOLE_OVER_HALF = 2
+# A fix that gains less than this part of its cost may be hidden by another. It is, if it gains so
+# many times as much after that.
+_LITTLE_OF_ITS_COST = 0.25
+_HIDDEN_FACTOR = 2
 
 
-def _weight_ns(finding: Finding) -> int:
-    """Return what a finding is ranked by: its gain, or where that is unknown, its cost."""
-    return (finding.cost_ns or 0) if finding.gain_ns is None else finding.gain_ns
+class _Tier(IntEnum):
+    """The groups in which findings are listed. Within each, they go by gain."""
+
+    HANG = 0
+    FAULT = 1
+    FIX = 2
+    ANOTHER_BATCH = 3  # a fix that changes the global batch
+    COST = 4  # no fix has its evidence
+    MEMORY = 5
 
 
-def _with_true_ceiling(finding: Finding) -> Finding:
-    """Raise a finding's ceiling to what its gain implies. Without a gain, drop its scenario."""
-    if finding.gain_ns is None:
-        return replace(finding, scenario=None)
-    bound_ns = finding.gain_ns * (_WHOLE_OVER_HALF if finding.kind == "compute" else 1)
-    return replace(finding, ceiling_ns=max(finding.ceiling_ns or 0, bound_ns))
+class _Priced(NamedTuple):
+    """A proposal with its gain, which is None if unknown. Without a fix, that is a ceiling."""
 
+    proposal: Proposal
+    gain: Gain | None
+    after: "_Priced | None" = None
 
-def with_true_ceilings(
-    stragglers: tuple[Straggler, ...], findings: tuple[Finding, ...]
-) -> tuple[Straggler, ...]:
-    """Raise each straggler's ceiling to at least what the replay gains by fixing that rank."""
-    gains_ns = {each.ranks: each.gain_ns or 0 for each in findings if each.kind == "straggler"}
-    return tuple(
-        replace(each, ceiling_ns=max(each.ceiling_ns, gains_ns.get((each.rank,), 0)))
-        for each in stragglers
-    )
+    @property
+    def weight_ns(self) -> int:
+        """What it is ranked by: its gain, or where that is unknown, its cost."""
+        return self.gain.ns if self.gain else self.proposal.finding.cost_ns or 0
 
 
 class Ranking:
     """The ranking of one run's findings. Without a predictor, they have no gains."""
 
-    def __init__(
-        self, tables: RunTables, facts: RunFacts, causes: Causes, predictor: Predictor | None
-    ) -> None:
-        self._steps = tables.analysed_steps
-        self._facts = facts
-        self._gains = Gains(predictor, causes) if predictor else None
-        self._remedies = Remedies(tables, facts, causes, predictor)
-        self._slow_hosts = {each.rank for each in causes.stragglers or () if each.cause == "host"}
-        kinds = {finding.kind for finding in causes.findings}
-        self._faults = [words for kind, words in _FAULTS.items() if kind in kinds]
+    def __init__(self, run: Diagnosis) -> None:
+        self._run = run
+        self._gains = Gains(run.predictor) if run.predictor else None
+        self._step_ns = run.predictor.step_ns if run.predictor else round(run.facts.step_ns)
 
-    def inherited(self, role: str) -> pd.Series | None:
-        """Return by stage the part of that role's waiting that faults explain, if it is known."""
-        if self._gains and not self._faults:
-            return pd.Series(0.0, sorted({NO_SET, *self._facts.stages.values()}))
-        shares = self._gains.inherited if self._gains else None
-        return None if shares is None else shares[role]
+    def _tier(self, priced: _Priced) -> _Tier:
+        proposal, kind = priced.proposal, priced.proposal.finding.kind
+        if kind in ("hang", "memory"):
+            return _Tier[kind.upper()]
+        is_plain_cost = proposal.fix is None and (kind == "empty" or kind not in _FAULTS)
+        if is_plain_cost:
+            return _Tier.COST
+        if kind in _FAULTS and priced.weight_ns >= _FAULTS[kind] * self._step_ns:
+            return _Tier.FAULT
+        return _Tier.ANOTHER_BATCH if proposal.changes_the_batch else _Tier.FIX
 
-    def _with_inherited(self, finding: Finding) -> Finding:
-        if finding.kind not in ROLES or (shares := self.inherited(finding.kind)) is None:
-            return finding
-        stage = self._steps["rank"].map(self._facts.stages).fillna(NO_SET)
-        wait_ns = self._steps[f"{finding.kind}_exposed_wait_ns"].astype(float).fillna(0)
-        inherited_ns = round((wait_ns * stage.map(shares)).mean())
-        text = finding.text
-        if inherited_ns > _WORTH_A_MENTION * (finding.cost_ns or 0):
-            text += f" Of the waiting, {ms(inherited_ns)} is due to {' and '.join(self._faults)}."
-        return replace(finding, text=text, inherited_ns=inherited_ns)
+    def _in_order(self, priced: Sequence[_Priced]) -> list[_Priced]:
+        """Sort by tier and weight. A fix never comes before the one that it supposes."""
 
-    def _less_its_causes(self, symptom: Finding, causes: list[Finding]) -> Finding:
-        """Take what the findings about slow hosts gain off the gain for the GPUs' empty time.
+        def place(each: _Priced) -> tuple[int, int, bool]:
+            own = self._tier(each), -each.weight_ns, False
+            return max(own, (*place(each.after)[:2], True)) if each.after else own
 
-        Otherwise it would be counted twice.
-        """
-        of_hosts = [
-            each.gain_ns or 0
-            for each in causes
-            if each.kind == "host-bound"
-            or (each.kind == "straggler" and self._slow_hosts.intersection(each.ranks))
-        ]
-        if symptom.scenario != NO_HOST or symptom.gain_ns is None or not of_hosts:
-            return symptom
-        return replace(
-            symptom,
-            gain_ns=max(symptom.gain_ns - max(of_hosts), 0),
-            scenario=f"{NO_HOST}, less the gain of its cause",
-        )
+        return sorted(priced, key=lambda each: (place(each), -each.weight_ns))
 
-    def _leads(self, cause: Finding) -> bool:
-        is_notable = cause.gain_ns is None or cause.gain_ns >= _NOTABLE_GAIN * self._facts.step_ns
-        return is_notable and cause.kind != "memory"
-
-    def _is_behind_hosts(self, finding: Finding, leading: list[Finding]) -> bool:
-        """Say whether a finding gains little because slow hosts set the pace."""
-        if finding.gain_ns is None or finding.gain_ns > _LITTLE_GAIN * (finding.cost_ns or 0):
-            return False
-        if finding.kind == "empty" and self._slow_hosts:
+    def _is_worth_it(self, priced: _Priced) -> bool:
+        finding, fix = priced.proposal.finding, priced.proposal.fix
+        if finding.kind in ("hang", "stall", "memory"):
             return True
-        return finding.kind not in _FAULTS and any(each.kind == "host-bound" for each in leading)
+        with deciding(f"Whether {fix.name if fix else finding.kind} is worth a finding"):
+            return at_least("its share of a step", priced.weight_ns / self._step_ns, _SMALLEST_GAIN)
 
-    def of(self, causes: list[Finding], symptoms: list[Finding]) -> tuple[Finding, ...]:
-        """Rank the findings, and add their gains and remedies.
+    def _alone(self, proposals: Sequence[Proposal]) -> list[_Priced]:
+        gains = self._gains.alone(proposals) if self._gains else [None] * len(proposals)
+        return list(map(_Priced, proposals, gains))
 
-        A hang comes first, then the causes that gain much, all others, and last those about memory.
-        Only symptoms are dropped for lack of room. However small, a cause is kept: it is behind
-        waits that look larger.
-        """
-        findings = self._gains.of(causes + symptoms) if self._gains else causes + symptoms
-        findings = list(map(_with_true_ceiling, findings))
-        causes, symptoms = findings[: len(causes)], findings[len(causes) :]
-        symptoms = [self._less_its_causes(each, causes) for each in symptoms]
-        symptoms.sort(key=lambda each: (-_weight_ns(each), -(each.cost_ns or 0)))
-        slots_taken = sum(each.kind != "memory" for each in causes)
-        symptoms = symptoms[: max(_MOST_FINDINGS - slots_taken, 1)]
+    def _with_needs(self, priced: list[_Priced], gains: Gains) -> list[_Priced]:
+        """Give a fix that needs another its gain after that one."""
+        by_fix = {
+            each.proposal.fix.name: each for each in priced if each.proposal.fix and each.gain
+        }
+        done = []
+        for each in priced:
+            first = by_fix.get(each.proposal.needs.name) if each.proposal.needs else None
+            if first and self._is_worth_it(first):
+                (gain,) = gains.after(first.proposal, [each.proposal])
+                done.append(_Priced(each.proposal, gain, first))
+            else:
+                done.append(each)
+        return done
 
-        leading = [each for each in causes if self._leads(each)]
-        leading.sort(key=lambda each: (each.kind != "hang", -_weight_ns(each)))
-        rest = [each for each in causes if not self._leads(each)] + symptoms
-        rest.sort(key=lambda each: (each.kind == "memory", -_weight_ns(each)))
-        ordered = map(self._with_inherited, leading + rest)
-        return tuple(
-            self._remedies.added_to(each, self._is_behind_hosts(each, leading)) for each in ordered
+    def _with_hidden(self, priced: list[_Priced], gains: Gains) -> list[_Priced]:
+        """Give each fix that the first one hides its gain after that."""
+        fixes = [each for each in self._in_order(priced) if each.proposal.fix and each.gain]
+        fixes = [each for each in fixes if not each.after and not each.proposal.changes_the_batch]
+        first = next(filter(self._is_worth_it, fixes), None)
+        if first is None:
+            return priced
+        suspects = [
+            each
+            for each in fixes
+            if each is not first
+            and each.weight_ns < _LITTLE_OF_ITS_COST * (each.proposal.finding.cost_ns or 0)
+        ]
+        later = gains.after(first.proposal, [each.proposal for each in suspects])
+        hidden = {
+            id(each): _Priced(each.proposal, gain, first)
+            for each, gain in zip(suspects, later)
+            if gain and gain.ns > _HIDDEN_FACTOR * each.weight_ns
+        }
+        return [hidden.get(id(each), each) for each in priced]
+
+    def _with_joint_stragglers(self, priced: list[_Priced], gains: Gains) -> list[_Priced]:
+        """Keep stragglers that only gain if all are fixed. The gain of each is then unknown."""
+        slow = [each for each in priced if each.proposal.finding.kind == "straggler"]
+        if len(slow) <= 1 or any(map(self._is_worth_it, slow)):
+            return priced
+        (joint,) = gains.together([[each.proposal for each in slow]])
+        if not self._is_worth_it(slow[0]._replace(gain=joint)):
+            return priced
+        others = [each for each in priced if each.proposal.finding.kind != "straggler"]
+        return others + [each._replace(gain=None, after=None) for each in slow]
+
+    def _finding(self, priced: _Priced) -> Finding:
+        proposal, gain, after = priced
+        finding, fix = proposal.finding, proposal.fix
+        if fix is None:
+            ceiling_ns = gain.ns if gain else finding.ceiling_ns
+            return replace(finding, ceiling_ns=ceiling_ns, fix=None)
+        finding = replace(
+            finding,
+            fix=fix.name,
+            remedy=finding.remedy or fix.remedy,
+            setting=finding.setting or fix.setting_in(self._run.job.framework),
         )
+        if gain is None:
+            return replace(finding, scenario=None, caveat=None)
+        before_ns = self._step_ns - (after.weight_ns if after else 0)
+        low_ns, high_ns = gain.range_ns(proposal.error or fix.error, before_ns)
+        exceeds_its_cost = gain.ns > (finding.cost_ns or 0)
+        return replace(
+            finding,
+            gain_ns=gain.ns,
+            gain_low_ns=max(low_ns, 0),
+            gain_high_ns=high_ns,
+            step_before_ns=before_ns,
+            after=after.proposal.fix.name if after and after.proposal.fix else None,
+            caveat=finding.caveat or (self._beyond_the_cost(finding) if exceeds_its_cost else None),
+        )
+
+    def _beyond_the_cost(self, finding: Finding) -> str:
+        """Say in a few words why a gain exceeds its cost."""
+        if finding.kind == "straggler":
+            return "The rank then both computes and launches as its peers do."
+        if finding.kind in ("empty", "host-bound") or len(self._run.by_rank) == 1:
+            return "The host also gets further ahead, so other gaps close."
+        return "The cost is a mean over ranks, and the slowest have more."
+
+    def of(self, proposals: Sequence[Proposal], costs: Sequence[Proposal]) -> tuple[Finding, ...]:
+        """Rank the proposed fixes, and those of the plain `costs` that no such fix explains."""
+        priced = self._alone(proposals)
+        if self._gains:
+            for revise in (self._with_needs, self._with_hidden, self._with_joint_stragglers):
+                priced = revise(priced, self._gains)
+        priced = list(filter(self._is_worth_it, priced))
+        covered = {kind for each in priced for kind in each.proposal.covers}
+        plain = self._alone([each for each in costs if each.finding.kind not in covered])
+        priced += filter(self._is_worth_it, plain)
+        return tuple(map(self._finding, self._in_order(priced)))

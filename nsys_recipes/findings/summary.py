@@ -2,24 +2,67 @@
 
 from ..analyses.compute.efficiency import arithmetic
 from ..analyses.facts import RunFacts
-from ..analyses.host.wording import with_hosts
-from ..analyses.memory.risks import of_memory
+from ..analyses.host.time_lost import TimeLost
 from ..analyses.overlap.slowdown import bubbles, outliers, overlap_effect
 from ..analyses.quality.coverage import check_coverage
 from ..analyses.quality.limits import check_health, matched_share
 from ..analyses.quality.unrecorded import not_recorded
+from ..analyses.setup.job import job_setup
 from ..analyses.tables import Measured
-from ..bundle.summary import Inputs, Summary
+from ..bundle.summary import Finding, Inputs, Straggler, Summary
+from ..common.errors import Notice
+from ..common.text import ms
 from ..common.version import BUNDLE_FORMAT, VERSION
 from ..label.groups.peers import same_work
 from ..label.job import LabelledJob
 from ..options import Options
 from ..replay.building.validation import JobReplay
-from .causes import find_causes
+from ..replay.predictor import Basis, Predictor
+from ..replay.what_if import slowdown_of
+from .causes import Causes, find_causes
+from .costs import list_costs
+from .fixes.catalogue import proposals
+from .fixes.diagnosis import Diagnosis
+from .inherited import Inherited
 from .moments import with_moments
 from .rank_entries import window_entries
-from .ranking import Ranking, with_true_ceilings
-from .symptoms import list_symptoms
+from .ranking import Ranking
+
+# Runs differ a little, but a profiler makes none shorter. Nor does it make one ten times as long.
+_UNPROFILED_SHARES = (0.1, 1.1)
+
+
+def _checked_unprofiled_step(
+    given_ns: int | None, measured: Measured
+) -> tuple[int | None, list[Notice]]:
+    """Return the value of --unprofiled-step if it can be this job's, and otherwise a warning."""
+    least, most = _UNPROFILED_SHARES
+    step_ns = measured.mean_step_ns
+    if given_ns is None or (len(measured.steps) and least * step_ns <= given_ns <= most * step_ns):
+        return given_ns, []
+    recorded = (
+        f"the recorded step takes {ms(step_ns)}" if len(measured.steps) else "no steps were found"
+    )
+    message = (
+        f"--unprofiled-step {ms(given_ns)} is not used, as {recorded}. Give the length of the same "
+        "step, in the same job."
+    )
+    return None, [Notice("unprofiled-step", message)]
+
+
+def _costly_stragglers(
+    causes: Causes, findings: tuple[Finding, ...]
+) -> tuple[Straggler, ...] | None:
+    """Drop the stragglers whose finding was dropped, as to fix them gains nothing.
+
+    The least slow have no finding of their own. They are dropped as soon as any finding is.
+    """
+    proposed = [each.ranks for each in causes.findings if each.kind == "straggler"]
+    kept = {each.ranks for each in findings if each.kind == "straggler"}
+    if not causes.stragglers or kept.issuperset(proposed):
+        return causes.stragglers
+    named = {rank for ranks in kept for rank in ranks}
+    return tuple(each for each in causes.stragglers if each.rank in named)
 
 
 def summarise(
@@ -39,13 +82,18 @@ def summarise(
         for each in roles.communicators
         if not each.complete and (job.missing or each.size)
     }
-    causes = find_causes(labelled, measured, peer_sets, facts, all_are_recorded=not partly_recorded)
-    kept = [
-        *with_hosts(causes.findings, causes.stragglers or (), measured, facts),
-        *of_memory(measured, facts),
-    ]
-    ranking = Ranking(measured, facts, causes, replay.predictor)
-    findings = ranking.of(kept, list_symptoms(measured, facts, overlap, partly_recorded))
+    time_lost = TimeLost(measured)
+    causes = find_causes(
+        labelled, measured, peer_sets, facts, time_lost, all_are_recorded=not partly_recorded
+    )
+    step_ns = measured.mean_step_ns
+    unprofiled_ns, of_unprofiled = _checked_unprofiled_step(options.unprofiled_step, measured)
+    basis = Basis(step_ns, unprofiled_ns, slowdown_of(overlap))
+    setup = job_setup(measured, replay.record.schedule)
+    predictor = Predictor(replay.recording, basis) if replay.recording else None
+    run = Diagnosis(measured, facts, setup, causes, time_lost, predictor, bool(unprofiled_ns))
+    inherited = Inherited(run)
+    findings = Ranking(run).of(proposals(run), list_costs(run, inherited, overlap, partly_recorded))
     findings = with_moments(findings, measured, causes, timeline)
     health = check_coverage(labelled, causes.stuck, facts.apart)
     health += check_health(job, measured, clocks, options)
@@ -60,13 +108,13 @@ def summarise(
         step_source=timeline.step_source,
         timeline_step=timeline.typical_step,
         clock_residual_ns=clocks.residual_ns,
-        stragglers=causes.stragglers and with_true_ceilings(causes.stragglers, findings),
+        stragglers=_costly_stragglers(causes, findings),
         findings=findings,
         outliers=outliers(steps, peer_sets),
-        bubble=bubbles(steps, roles.stages, ranking.inherited("pp")),
+        bubble=bubbles(steps, roles.stages, inherited.by_stage("pp")),
         overlap=overlap,
         matched_share=matched_share(measured.communicators),
-        warnings=(*labelled.notices, *roles.notices, *health),
+        warnings=(*labelled.notices, *roles.notices, *health, *of_unprofiled),
         inputs=Inputs(None, None, options.peak_tflops),
         ranks=window_entries(measured),
         subranges=(),
@@ -79,4 +127,7 @@ def summarise(
         arithmetic=arithmetic(measured),
         not_recorded=not_recorded(job, measured),
         replay=replay.record,
+        step_ns=None if measured.steps.empty else step_ns,
+        unprofiled_step_ns=unprofiled_ns,
+        job=setup,
     )

@@ -13,6 +13,9 @@ from ..common.vocabulary import CLASSES, COMPUTE, LABELS
 from ..trace.inputs.reports import Reports
 from ..trace.model import CudaCalls, Kernels, Trace
 from ..trace.scratch import Stored
+from .host.activities import Activities, find_activities
+from .host.sources import Sources
+from .kernels.attention import find_unfused_attention
 from .kernels.kernel_names import Names
 from .kernels.purposes import Purposes, StoredPurposes
 from .kernels.range_tree import RangeTree
@@ -43,6 +46,21 @@ class LabelledRank(LabelledWork):
             return trace.cuda_calls
         is_of_a_launcher = np.isin(trace.cuda_calls.thread, [*threads, self.tree.main_thread])
         return trace.cuda_calls.take(is_of_a_launcher)
+
+    @cached_property
+    def activities(self) -> Activities:
+        """The times at which the host does something else than launch work."""
+        return find_activities(self.trace, self.launcher_calls)
+
+    @cached_property
+    def sources(self) -> Sources:
+        """The look-up of the Python function that the host is in."""
+        return Sources(self.trace, self.tree)
+
+    @cached_property
+    def unfused_attention(self) -> Array:
+        """A mask of the kernels that a fused attention kernel would replace."""
+        return find_unfused_attention(self.trace, self.purposes.kernel_class, self.purposes.phase)
 
 
 def _unchanged_trace(reports: Reports, address: Address) -> Trace:

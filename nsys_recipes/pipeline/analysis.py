@@ -115,8 +115,8 @@ def _conclude(
         note(f"refused, as {replay.record.reason}" if replay.record.reason else "accepted")
     path = {name: getattr(RunTables, name).checked(table) for name, table in replay.path.items()}
     measured = replace(measured, tables={**measured.tables, **path})
-    if replay.predictor:
-        write_tables(replay.predictor.graph.tables(), folder)
+    if replay.recording:
+        write_tables(replay.recording.graph.tables(), folder)
     return to_json(summarise(labelled, measured, replay, options)), path
 
 

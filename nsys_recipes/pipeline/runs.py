@@ -50,7 +50,12 @@ class Runs:
         if is_bundle(source):
             return _as_result(open_run(source))
         options = replace(
-            self.options, input=(source,), subtimerange=(), what_if=(), perfetto=False
+            self.options,
+            input=(source,),
+            subtimerange=(),
+            what_if=(),
+            unprofiled_step=None,
+            perfetto=False,
         )
         return _as_result(answer(self._from_reports(options, None), options, self.executor))
 

@@ -28,7 +28,7 @@ _OF_QUESTIONS = (
 # These flags are applied to the labelled job.
 _OF_THE_ANALYSIS = (
     *("start", "end", "filter_time", "warmup", "disable_alignment"),
-    *("peak_tflops", "perfetto"),
+    *("peak_tflops", "perfetto", "unprofiled_step"),
 )
 
 # The warnings that --strict makes errors.

@@ -23,8 +23,11 @@ class Durations(NamedTuple):
 
     work_ns: Array
     host_ns: Array
+    pause_ns: Array  # the part of `host_ns` that is not launching
     keeps_slack: bool = True
     never_waits: Array | None = None  # a mask of the nodes that do not wait for other members
+    never_blocks: Array | None = None  # a mask of the blocking calls that return at once
+    delay_ns: Array | None = None  # work that is added before a node
 
 
 class Times(NamedTuple):
@@ -85,7 +88,7 @@ class Engine:
     def recorded(self) -> Durations:
         """Return the case with nothing changed."""
         nodes = self.graph.nodes
-        return Durations(nodes.work_ns.astype(float), nodes.host_ns.astype(float))
+        return Durations(nodes.work_ns.astype(float), nodes.host_ns.astype(float), nodes.pause_ns)
 
     def lengths(self, case: Durations) -> Array:
         """Return the length of each edge of the `Dag` in a case, in the order of `__init__`."""
@@ -95,6 +98,10 @@ class Engine:
         of_edges += edges.latency_ns
         if case.keeps_slack:
             of_edges += edges.slack_ns
+        if case.delay_ns is not None:
+            of_edges += case.delay_ns[edges.target]
+        if case.never_blocks is not None:
+            of_edges[case.never_blocks[edges.target] & ~edges.from_host] = -np.inf
         after_wait_ns = case.work_ns[self._waiting]
         if case.never_waits is not None:
             after_wait_ns[case.never_waits[self._waiting]] = -np.inf

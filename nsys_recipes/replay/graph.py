@@ -24,6 +24,11 @@ from ..common.vocabulary import LABELS
 NODE_PARTS = (*LABELS, "copy", "block", "begin")
 COPY, BLOCKING_CALL, BEGIN = map(NODE_PARTS.index, ("copy", "block", "begin"))
 
+# The names of the kinds of task that are no kernels.
+COPIES = "(copies and memsets)"
+PAGEABLE_COPIES = "(copies from pageable memory)"
+WHOLE_GRAPH = "(a whole CUDA graph)"
+
 NO_SET = -1  # for a rank whose stage, or set of peers, is not known
 
 T = TypeVar("T")
@@ -57,6 +62,11 @@ class Nodes:
     opaque: Array  # its work may be waiting: it is unmatched, or a graph that was traced whole
     work_ns: Array  # its tasks' durations; of a matched kernel, the transfer
     host_ns: Array  # the host's own time from this node's launch, or its return, to the next launch
+    pause_ns: Array  # of that, the time in `activity`
+    activity: Array  # the host's main Activity then, other than launching
+    blocks_for: Array  # of a blocking call: the Activity that it is part of
+    gathers: Array  # it is an all-gather
+    sent_bytes: Array  # of a communication kernel, its call's size; negative if that is unknown
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,10 +108,13 @@ class Contents:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Kinds:
-    """The graph's table with a row for each kind of task: a pair of a name and a class."""
+    """The graph's table with a row for each kind of task. Tasks of a kind agree in all these."""
 
     name: Array
     kernel_class: Array  # empty for what is no kernel
+    number_format: Array  # in which it multiplies, such as bf16; or empty
+    author: Array  # EAGER, INDUCTOR or empty
+    in_unfused_attention: Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -145,6 +158,14 @@ class Graph:
         first, stop = np.searchsorted(self.nodes.rank, np.array([rank, rank + 1], np.int32))
         return slice(int(first), int(stop))
 
+    def rank_steps(self) -> Array:
+        """Number each node's rank and step together, in ascending order.
+
+        A node that was launched after one of a later step counts for that step.
+        """
+        rank_step = self.nodes.rank.astype(np.int64) * len(self.steps.number) + self.nodes.step
+        return np.maximum.accumulate(rank_step)
+
     def main_kinds(self) -> Array:
         """Find for each node the row of `kinds` that has most of its work, or -1."""
         contents = self.contents
@@ -157,5 +178,10 @@ class Graph:
 
 
 def from_frame(kind: type[T], frame: pd.DataFrame) -> T:
-    """Convert a data frame into one of the table classes above, ignoring further columns."""
-    return kind(**{name: frame[name].to_numpy() for name in kind.__annotations__})
+    """Convert a data frame into one of the table classes above, ignoring further columns.
+
+    A column that an older bundle lacks reads as zeros.
+    """
+    zeros = np.zeros(len(frame), bool)
+    names = kind.__annotations__
+    return kind(**{name: frame[name].to_numpy() if name in frame else zeros for name in names})

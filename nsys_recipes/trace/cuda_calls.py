@@ -25,9 +25,14 @@ IS_NO_LAUNCH = f"{_CALL}(Stream(Synchronize|Wait|IsCapturing)|Event|DeviceSynchr
 _SLOW_NS = 50_000
 
 
+def is_slow(start: Array, end: Array) -> Array:
+    """Mark the calls that take far longer than a launch."""
+    return np.asarray(has_valid_times(start, end) & (end - start >= _SLOW_NS))
+
+
 def is_worth_keeping(start: Array, end: Array, blocks: Array) -> Array:
     """Mark the calls that block or are slow. `blocks` marks those whose name matches BLOCKS."""
-    return np.asarray(has_valid_times(start, end) & (blocks | (end - start >= _SLOW_NS)))
+    return np.asarray(has_valid_times(start, end) & blocks | is_slow(start, end))
 
 
 def finished(calls: CudaCalls, copies: Copies) -> CudaCalls:

@@ -196,6 +196,8 @@ class Copies(Events):
     stream: Array
     launch: Array  # when the host launched it
     thread: Array  # the thread that launched it
+    size: Array  # bytes, or NONE
+    pageable: Array  # whether it is known to read host memory that is not pinned
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -276,6 +278,13 @@ class CudaCalls(Nested):
 
     name: Array  # index into Trace.cuda_call_names
     blocks: Array  # whether it waits for the GPU
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Frames(Nested):
+    """The process's calls of Python functions, or its slow calls to the system and to MPI."""
+
+    name: Array  # index into Trace.frame_names, or into Trace.system_call_names
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -379,6 +388,7 @@ class Origin:
     world_size: int | None = None
     declared: Mapping[str, int] = field(default_factory=dict)  # group sizes, by the job's flags
     declared_order: tuple[str, ...] = ()  # of the grid's axes, fastest first
+    framework: str | None = None  # the one that the job's command names
     groups: tuple[Group, ...] = ()
     needs_nvtx: bool = False  # ranges and communicator IDs reach it only if NVTX was recorded
     dropped_kernels: int = 0  # left out for a missing time, or for ending before they start
@@ -411,6 +421,11 @@ class Trace:
     stream_waits: StreamWaits = field(default_factory=StreamWaits.empty)
     cuda_calls: CudaCalls = field(default_factory=CudaCalls.empty)
     cuda_call_names: list[str] = field(default_factory=list)
+    frames: Frames = field(default_factory=Frames.empty)  # those that python_frames.py picks
+    frame_names: list[str] = field(default_factory=list)
+    frames_are_sampled: bool = False  # then they show where time goes, but not each launch's place
+    system_calls: Frames = field(default_factory=Frames.empty)
+    system_call_names: list[str] = field(default_factory=list)
     memory: MemoryEvents = field(default_factory=MemoryEvents.empty)
     unanswered: Launches = field(default_factory=Launches.empty)  # launches with no recorded kernel
     doubtful: Events = field(default_factory=Events.empty)  # a union of time with damaged records

@@ -1,5 +1,7 @@
 """Shorter forms of some views, so that the terminal's answer fits one screen."""
 
+from dataclasses import astuple
+
 from ..bundle.outcome import ComparisonData, RunData
 from ..bundle.step_means import per_step
 from ..common.text import ms, percent, shorten
@@ -72,20 +74,17 @@ def launches(run: RunData) -> list[View]:
     return [Paragraph(text, lead="Launches: ")]
 
 
+def no_prediction(run: RunData) -> list[View]:
+    """Say why fixes have no gains, if there are steps and such fixes."""
+    has_fixes = any(finding.fix for finding in run.record.findings)
+    return panels.no_prediction(run) if has_fixes and not run.steps.empty else []
+
+
 def critical_path(run: RunData) -> list[View]:
-    """Name the critical path's largest parts and the replay's error, or why it cannot predict."""
-    replay = run.record.replay
-    if replay is None or run.steps.empty:
-        return []
-    if replay.reason or not replay.step_ns or not replay.measured_step_ns:
-        return [Paragraph(f"none, as {replay.reason}", lead="Prediction: ")]
-    parts = [
-        f"{name} {share}" for name, _, share, _ in sheets.path_parts(run).rows[:_MOST_PATH_PARTS]
-    ]
-    error = percent(abs(replay.step_ns - replay.measured_step_ns), replay.measured_step_ns)
-    unexplained = percent(replay.unexplained_ns or 0, replay.measured_step_ns)
-    text = f"{', '.join(parts)} (replay within {error}; {unexplained} unexplained)"
-    return [Paragraph(text, lead="Critical path: ")]
+    """Name the critical path's largest parts, if it is known."""
+    rows = sheets.path_parts(run).rows[:_MOST_PATH_PARTS]
+    parts = ", ".join(f"{name} {share}" for name, _, share, _ in rows)
+    return [Paragraph(parts, lead="Critical path: ")] if rows else []
 
 
 def memory(run: RunData) -> list[View]:
@@ -93,7 +92,7 @@ def memory(run: RunData) -> list[View]:
     return [] if run.memory_peaks.empty else [Paragraph(fullest_rank(run), lead="Memory: ")]
 
 
-def metrics(run: RunData) -> list[View]:
+def _metrics(run: RunData) -> list[View]:
     """List the metrics on one line. Unknown ones are only mentioned if the user picked them."""
     phrases = []
     for name, value, unit_or_reason in sheets.metrics(run).rows:
@@ -104,6 +103,17 @@ def metrics(run: RunData) -> list[View]:
         elif sheets.were_picked(run.record.metrics):
             phrases.append(f"{name} {UNKNOWN} ({unit_or_reason})")
     return [Paragraph(), Paragraph(", ".join(phrases), lead="Metrics: ")]
+
+
+def picked_metrics(run: RunData) -> list[View]:
+    """List the metrics, if the user picked some or gave amounts for them."""
+    gave_amounts = run.baseline or any(astuple(run.record.inputs))
+    return _metrics(run) if gave_amounts or sheets.were_picked(run.record.metrics) else []
+
+
+def all_metrics(run: RunData) -> list[View]:
+    """List the metrics, unless `picked_metrics` does."""
+    return [] if picked_metrics(run) else _metrics(run)
 
 
 def _is_of_two(comparison: ComparisonData) -> bool:

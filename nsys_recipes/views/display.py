@@ -68,7 +68,14 @@ class Result(_Displayable, RunData):
     """The results of one run. Times are integer nanoseconds; docs/bundle.md has every column."""
 
     _FIGURES = figures.OF_A_RUN
-    _OVERVIEW = (panels.headline, panels.basis, panels.findings, sheets.breakdown, panels.warnings)
+    _OVERVIEW = (
+        panels.headline,
+        panels.setup,
+        panels.basis,
+        panels.findings,
+        sheets.breakdown,
+        panels.warnings,
+    )
 
     @cached_property
     def _predictions(self) -> Predictions:

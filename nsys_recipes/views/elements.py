@@ -128,17 +128,24 @@ class Card(NamedTuple):
     kind: str
     cost: str
     text: str
-    gain: str = ""  # what fixing it gains, or the ceiling on that
+    gain: str = ""  # the step before and after the fix, or the ceiling on its gain
     scenario: str = ""  # what was replayed to predict that gain; left out in the terminal
     remedy: str = ""
+    setting: str = ""  # what to type
     where: str = ""  # the rank and time at which it can be seen; left out in the terminal
     link: str = ""  # to that rank and time on the page's timeline
+
+    @property
+    def advice(self) -> str:
+        """The remedy with its setting, as plain text."""
+        return f"{self.remedy.removesuffix('.')}: {self.setting}" if self.setting else self.remedy
 
 
 class Findings(NamedTuple):
     """A numbered list of findings, the most important first."""
 
     cards: Sequence[Card]
+    most_in_short: int | None = None  # if set, a terminal shows only so many, in three lines each
 
 
 class Verdicts(NamedTuple):
@@ -152,6 +159,7 @@ class Warnings(NamedTuple):
 
     notices: Sequence[Notice]
     file: str
+    most_in_full: int = 6  # in a terminal
 
 
 View = Figure | Sheet | Note | Paragraph | Headline | Findings | Verdicts | Warnings

@@ -1,13 +1,14 @@
 """The views that are sentences: the headline, findings, verdicts and warnings."""
 
 from ..bundle.outcome import ComparisonData, Outcome, RunData
-from ..bundle.summary import Finding, Moment, RunEntry
-from ..common.scenarios import scenario
-from ..common.text import duration, ms, percent, plural, rank_list, some
-from ..common.vocabulary import NS_PER_MS, NS_PER_S, ROLES, title
-from .elements import UNKNOWN, Card, Findings, Headline, Note, Verdicts, View, Warnings
-from .links import to_finding
+from ..bundle.summary import RunEntry
+from ..common.text import ms, percent, plural, rank_list, some
+from ..common.vocabulary import NS_PER_MS, title
+from .advice import findings, setup
+from .elements import UNKNOWN, Headline, Note, Verdicts, View, Warnings
 from .titles import varied_columns
+
+__all__ = ["findings", "setup"]  # notebooks call every view in sentences through this module
 
 # With a larger share of the time in CUDA graphs that were traced whole, the communication inside
 # them could matter, so exposed communication is reported as unknown.
@@ -62,7 +63,9 @@ def headline(run: RunData) -> Headline:
         steady = run.steady_steps
         kinds = run.record.step_kinds
         name = f"{kinds[0].kind.capitalize()} step" if len(kinds) > 1 else "Step"
-        facts[name] = f"{ms(steady['window_ns'].mean())} × {steady['step'].nunique()}"
+        facts[name] = f"{ms(run.mean_step_ns)} × {steady['step'].nunique()}"
+        if unprofiled_ns := run.record.unprofiled_step_ns:
+            facts[name] += f" ({ms(unprofiled_ns)} unprofiled)"
     total = run.analysed_steps[["window_ns", "communicate_ns", "graph_ns"]].sum()
     is_hidden = total["graph_ns"] > _MOST_GRAPH_SHARE * total["window_ns"]
     exposed = percent(total["communicate_ns"], total["window_ns"])
@@ -93,58 +96,6 @@ def basis(run: RunData) -> Note:
     return Note(f"{text[0].upper()}{text[1:]}.")
 
 
-def _supposing(finding: Finding) -> str:
-    """Word what a finding's gain assumes, such as " if it were all gone".
-
-    A fault can be fixed wholly, and needs no such words. Of other costs, the remedy will leave
-    some.
-    """
-    if finding.kind == "compute" and finding.scenario:
-        return f" at {scenario(finding.scenario).factors[0].value:.0%} of their time"
-    return " if it were all gone" if finding.kind in (*ROLES, "empty", "host-bound") else ""
-
-
-def _gain(finding: Finding, run: RunData) -> str:
-    """Word the gain from fixing a finding. Without a replay of the fix, only a ceiling is known."""
-    replay = run.record.replay
-    if finding.gain_ns is not None and replay and replay.step_ns:
-        share = finding.gain_ns / replay.step_ns
-        return f"Gain{_supposing(finding)}: {ms(finding.gain_ns)} ({share:.0%})."
-    per = "" if run.steps.empty else " per step"
-    ceiling = UNKNOWN if finding.ceiling_ns is None else ms(finding.ceiling_ns) + per
-    return f"Ceiling on the gain: {ceiling}."
-
-
-def _where(moment: Moment) -> str:
-    if moment.step is not None:
-        return f"step {moment.step} on rank {moment.rank}"
-    start, end = moment.start_ns / NS_PER_S, moment.end_ns / NS_PER_S
-    return f"{start:.3f} to {end:.3f} s on rank {moment.rank}"
-
-
-def _card(finding: Finding, run: RunData) -> Card:
-    """Word a finding for display.
-
-    A hang and a stall get no gain, as they are events and no part of a step. Memory costs no time.
-    """
-    card = Card(finding.kind, UNKNOWN, finding.text, remedy=finding.remedy or "")
-    if finding.moment:
-        card = card._replace(where=_where(finding.moment), link=to_finding(finding))
-    if finding.kind == "memory":
-        return card._replace(cost="Memory")
-    if finding.cost_ns is None:
-        return card
-    if finding.kind in ("hang", "stall"):
-        return card._replace(cost=duration(finding.cost_ns))
-    gain = _gain(finding, run)
-    return card._replace(cost=ms(finding.cost_ns), gain=gain, scenario=finding.scenario or "")
-
-
-def findings(run: RunData) -> Findings:
-    """List the findings, each with its cost, its remedy, and what that gains."""
-    return Findings([_card(finding, run) for finding in run.record.findings])
-
-
 def not_recorded(run: RunData) -> list[View]:
     """List on one line what the capture lacks, each with the option that records it."""
     lacking = run.record.not_recorded or {}
@@ -159,7 +110,7 @@ def no_prediction(run: RunData) -> list[View]:
 
 
 def replay(run: RunData) -> Note:
-    """Say how far predictions can be trusted, or why there are none."""
+    """Say what predictions rest on, or why there are none."""
     record = run.record.replay
     if record is None:
         return Note("This bundle is older than the replay. Run the recipe again.")
@@ -167,8 +118,8 @@ def replay(run: RunData) -> Note:
     if record.step_ns and record.measured_step_ns:
         unexplained = percent(record.unexplained_ns or 0, record.measured_step_ns)
         sentences.append(
-            f"The replay of {plural(len(record.steps), 'step')} gives {ms(record.step_ns)} against "
-            f"{ms(record.measured_step_ns)} measured, of which {unexplained} is unexplained. "
+            f"The replay covers {plural(len(record.steps), 'step')}, of which {unexplained} has no "
+            "known cause. "
             f"Edges between streams are {record.stream_edges}."
         )
     if schedule := record.schedule:

@@ -7,6 +7,7 @@ from ..bundle.outcome import Outcome
 from ..common.vocabulary import COMPARE, PACE, TRACE
 from . import brief, figures, panels, sheets
 from .elements import View, flatten, is_an_excuse
+from .one_screen import shortening
 
 # A function that makes views from a run or a comparison.
 ViewMaker = Callable[[Any], View | list[View]]
@@ -29,6 +30,8 @@ class Section(NamedTuple):
     views: tuple[ViewMaker, ...] = ()  # on the page and in the notebook
     caption: str = ""
     terminal: tuple[ViewMaker, ...] = ()  # the terminal has one screen, and no figures
+    if_asked: tuple[ViewMaker, ...] = ()  # what flags add there, beyond that screen if need be
+    verbose: tuple[ViewMaker, ...] = ()  # what --verbose adds
     # The notebook puts its editable lists of streams first, and hands their outcome to the views.
     follows_stream_lists: bool = False
     is_timeline: bool = False  # the page has a timeline of its own in place of the views
@@ -56,6 +59,7 @@ SECTIONS = (
         _ONE_RUN,
         (
             panels.headline,
+            panels.setup,
             panels.basis,
             panels.findings,
             sheets.what_if,
@@ -63,7 +67,9 @@ SECTIONS = (
             panels.not_recorded,
             panels.warnings,
         ),
-        terminal=(panels.headline, panels.findings, sheets.what_if, sheets.step_kinds),
+        terminal=(panels.headline, panels.setup, panels.findings, brief.no_prediction),
+        if_asked=(sheets.what_if,),
+        verbose=(sheets.step_kinds,),
     ),
     Section("Timeline", _ONE_RUN, (figures.timeline,), is_timeline=True),
     Section(
@@ -71,7 +77,8 @@ SECTIONS = (
         (TRACE,),
         (figures.pie, sheets.subranges, figures.rank_bars),
         _ABOUT_SLICES,
-        terminal=(sheets.breakdown, sheets.subranges),
+        terminal=(sheets.breakdown,),
+        if_asked=(sheets.subranges,),
         follows_stream_lists=True,
     ),
     Section("Time split", (PACE,), (figures.pie, sheets.subranges), _ABOUT_SLICES),
@@ -88,7 +95,9 @@ SECTIONS = (
         ),
         "Compute: only compute kernels run. Communicate: only communication kernels. "
         "Overlap: both. Empty: neither.",
-        terminal=(brief.states, brief.outliers, sheets.subranges),
+        terminal=(brief.states,),
+        if_asked=(sheets.subranges,),
+        verbose=(brief.outliers,),
     ),
     Section(
         "Over time",
@@ -126,7 +135,7 @@ SECTIONS = (
         _ONE_RUN,
         (sheets.classes, figures.class_bars, sheets.operators),
         "What the kernels do. Times are sums of durations, as means over ranks and steady steps.",
-        terminal=(brief.compute,),
+        verbose=(brief.compute,),
     ),
     Section(
         "Ranges",
@@ -140,15 +149,15 @@ SECTIONS = (
         _ONE_RUN,
         (sheets.idle_causes, sheets.idle_places, figures.idle_bars, sheets.launches),
         "Why no kernel runs, and where the host is then.",
-        terminal=(brief.launches, brief.critical_path),
+        verbose=(brief.launches, brief.critical_path),
     ),
-    Section("Memory", _ONE_RUN, (sheets.memory, figures.memory), terminal=(brief.memory,)),
+    Section("Memory", _ONE_RUN, (sheets.memory, figures.memory), verbose=(brief.memory,)),
     Section(
         "Communicators",
         _ONE_RUN,
         (figures.rank_grid, sheets.communicators),
         "Each group's role and the evidence for it.",
-        terminal=(brief.roles,),
+        verbose=(brief.roles,),
     ),
     Section(
         "Waiting and transfer",
@@ -163,9 +172,16 @@ SECTIONS = (
         (sheets.kernel_names, sheets.kernel_launches),
         "By name, and then the first ones singly.",
     ),
-    Section("Metrics", _ONE_RUN, (sheets.metrics,), terminal=(brief.metrics,)),
+    Section(
+        "Metrics",
+        _ONE_RUN,
+        (sheets.metrics,),
+        if_asked=(brief.picked_metrics,),
+        verbose=(brief.all_metrics,),
+    ),
     # A terminal is read from its last line up, so there the small print and warnings come last.
-    Section("Closing", _ONE_RUN, terminal=(panels.basis, panels.not_recorded, panels.warnings)),
+    Section("Small print", _ONE_RUN, verbose=(panels.basis, panels.not_recorded)),
+    Section("Closing", _ONE_RUN, terminal=(panels.warnings,)),
     Section(
         "Runs",
         (COMPARE,),
@@ -219,7 +235,14 @@ def in_full(outcome: Outcome, recipe: str) -> list[Shown]:
     return [shown for shown in made if not all(map(is_an_excuse, shown.views))]
 
 
-def in_brief(outcome: Outcome, recipe: str) -> list[View]:
-    """Make the views that a recipe prints in the terminal."""
+def in_brief(outcome: Outcome, recipe: str, verbose: bool = False) -> list[View]:
+    """Make the views that a recipe prints in the terminal: one screen, unless `verbose`."""
     sections = [section for section in SECTIONS if recipe in section.recipes]
-    return [view for section in sections for view in _make(section.terminal, outcome)]
+    always = [_make(section.terminal, outcome) for section in sections]
+    if not verbose and recipe != COMPARE:
+        shortened = shortening([view for views in always for view in views])
+        always = [list(map(shortened, views)) for views in always]
+    shown = []
+    for section, views in zip(sections, always):
+        shown += views + _make(section.if_asked + section.verbose * verbose, outcome)
+    return shown

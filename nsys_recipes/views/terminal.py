@@ -1,6 +1,7 @@
 """The progress bar, and views as text."""
 
 import os
+import re
 import shutil
 import sys
 import textwrap
@@ -8,7 +9,18 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from ..common.text import printable, shorten, some
-from .elements import Findings, Headline, Note, Numeric, Paragraph, Sheet, Verdicts, View, Warnings
+from .elements import (
+    Card,
+    Findings,
+    Headline,
+    Note,
+    Numeric,
+    Paragraph,
+    Sheet,
+    Verdicts,
+    View,
+    Warnings,
+)
 
 # ANSI codes for text styles.
 _BOLD = "1"
@@ -27,7 +39,7 @@ _MOST_COLUMN_WIDTH = 44
 _MOST_WRAPPED_CHARACTERS = 200
 
 _MOST_ROWS = 30
-_MOST_WARNINGS = 6
+_LINES_OF_A_FINDING = 3
 _MOST_FURTHER_CODES = 8
 
 _WITHOUT_UNICODE = str.maketrans({"×": "x", "…": "~", "→": ">"})
@@ -45,6 +57,16 @@ def progress(label: str, done: int, total: int) -> None:
     bar = f"{label:<10}[{filled:<{_BAR_WIDTH}}] {done}/{total}"
     line = bar if done < total else " " * len(bar) + "\r"
     print(f"\r{line}", end="", file=sys.stderr, flush=True)
+
+
+def _sentences_within(text: str, width: int, most_lines: int) -> list[str]:
+    """Wrap as many whole sentences of a text as fit. If none does, the first is cut short."""
+    sentences = re.split(r"(?<=\.) (?=[A-Z])", printable(text))
+    for count in range(len(sentences), 0, -1):
+        lines = textwrap.wrap(" ".join(sentences[:count]), width, break_on_hyphens=False)
+        if len(lines) <= most_lines:
+            return lines
+    return [*lines[: most_lines - 1], shorten(" ".join(lines[most_lines - 1 :]), width)]
 
 
 class Screen:
@@ -106,15 +128,36 @@ class Screen:
         if left_out := sheet.first_rows[most_rows:]:
             self.line(f"and {len(left_out)} more")
 
+    def _in_short(self, card: Card, lead: str) -> None:
+        """Print a finding in three lines: its cause, what to type, and what that gives."""
+        width = self._width - len(lead)
+        advice = card.advice
+        if len(advice) > width:  # a setting must stay whole
+            advice = card.setting or shorten(advice, width)
+        lines = list(filter(None, (advice, *_sentences_within(card.gain, width, 1))))
+        lines[:0] = _sentences_within(card.text, width, _LINES_OF_A_FINDING - len(lines))
+        for index, line in enumerate(lines):
+            self.line((" " * len(lead) if index else lead) + line)
+
     def _findings(self, findings: Findings) -> None:
         self.line()
-        for number, card in enumerate(findings.cards, 1):
-            sentences = filter(None, (card.text, card.remedy, card.gain))
-            self._paragraph(" ".join(sentences), f"{number}. ")
+        most = findings.most_in_short
+        for number, card in enumerate(findings.cards[:most], 1):
+            lead = f"{number}. "
+            if most:
+                self._in_short(card, lead)
+                continue
+            self._paragraph(card.text, lead)
+            for text in filter(None, (card.advice, card.gain)):
+                self._paragraph(text, " " * len(lead))
+        if most and (further := findings.cards[most:]):
+            kinds = ", ".join(dict.fromkeys(card.kind for card in further))
+            self.line(f"--verbose shows {len(further)} more ({kinds}).", _DIM)
 
     def _warnings(self, warnings: Warnings) -> None:
-        texts = [f"[{code}] {message}" for code, message in warnings.notices[:_MOST_WARNINGS]]
-        if further := [notice.code for notice in warnings.notices[_MOST_WARNINGS:]]:
+        most = warnings.most_in_full
+        texts = [f"[{code}] {message}" for code, message in warnings.notices[:most]]
+        if further := [notice.code for notice in warnings.notices[most:]]:
             texts.append(f"Also {some(further, _MOST_FURTHER_CODES)}; see {warnings.file}.")
         for text in texts:
             self._paragraph(text, "Warning: ", _YELLOW)

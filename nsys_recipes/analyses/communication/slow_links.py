@@ -13,7 +13,6 @@ import numpy as np
 from ...bundle.summary import Finding
 from ...common.text import ms, number_list, rank_list, significant, some
 from ...common.vocabulary import title
-from ...replay.ideal_fixes import USUAL_LINKS
 from ...trace.model import NONE
 from ..facts import RunFacts
 from .routes import Transfers
@@ -144,7 +143,8 @@ def slow_link(transfers: list[Transfers], facts: RunFacts) -> tuple[Finding | No
     if None in facts.hostnames.values():
         text += " The hosts are not recorded, so it may merely cross between two."
     ceiling_ns = round(min(sum(route.cost_ns for route in slow), facts.room_ns))
+    evidence = {"transfer_ns": round(worst.median_ns), "usual_ns": round(worst.usual_ns)}
     finding = Finding(
-        "slow-link", round(worst.cost_ns), ceiling_ns, text, tuple(ranks), scenario=USUAL_LINKS
+        "slow-link", round(worst.cost_ns), ceiling_ns, text, tuple(ranks), evidence=evidence
     )
     return finding, slow

@@ -88,7 +88,9 @@ class RankInBundle(NamedTuple):
             kernel_names=names.telling.tolist(),
             short_names=names.short.tolist(),
             graphs=Graphs(start, end, launch).take(is_graph),
-            copies=Copies(start, end, copy_kind, stream, launch, thread=unknown).take(is_copy),
+            copies=Copies(
+                start, end, copy_kind, stream, launch, unknown, unknown, unknown == 0
+            ).take(is_copy),
         )
         is_call = communicator.code != NONE
         return LabelledWork(

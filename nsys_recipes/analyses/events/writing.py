@@ -14,7 +14,17 @@ from ...common.vocabulary import CLASSES, IDLE_CAUSES, PHASES, ROLES
 from ...label.kernels.range_tree import OUTSIDE
 from ...label.rank import LabelledRank
 from ...label.work import UNMATCHED
-from ...trace.model import COPY_WORDS, GRAPH_NAME, NEVER, NONE, CopyKind, Events, at
+from ...trace.model import (
+    COPY_WORDS,
+    GRAPH_NAME,
+    NEVER,
+    NONE,
+    Copies,
+    CopyKind,
+    Events,
+    Kernels,
+    at,
+)
 
 # These columns' values are mostly distinct, and near those of the row before.
 _DELTA_ENCODED = ("start_ns", "end_ns", "launch_ns", "wait_ns", "idle_ns")
@@ -96,6 +106,10 @@ class _EventRows:
         names = [self._rank.trace.range_names[index] if index != NONE else "" for index in used]
         return _texts(np.where(operator_row == NONE, NONE, code), names)
 
+    def _sources(self, work: Kernels | Copies, range_row: Array) -> pa.Array:
+        frame = self._rank.sources.of_launches(work.thread, work.launch, range_row)
+        return _texts(frame, self._rank.trace.frame_names)
+
     def kernels(self, rows: slice) -> pa.RecordBatch:
         rank = self._rank
         kernels, purposes = rank.trace.kernels.take(rows), rank.purposes.take(rows)
@@ -114,6 +128,7 @@ class _EventRows:
             "phase": _texts(purposes.phase, PHASES),
             "class": _texts(purposes.kernel_class, CLASSES),
             "operator": self._operators(purposes.operator_row),
+            "source": self._sources(kernels, purposes.range_row),
             "role": _texts(np.where(label < len(ROLES), label, NONE), ROLES),
             "communicator": _texts(communicator, rank.communicators),
             "wait_ns": _integers(wait_ns, UNMATCHED),
@@ -131,6 +146,7 @@ class _EventRows:
             "name": _texts(copies.kind, [COPY_WORDS[each] for each in CopyKind]),
             "stream": pa.array(copies.stream, pa.int64()),
             "operator": self._operators(at(tree.rows.inner_operator, range_row)),
+            "source": self._sources(copies, range_row),
         }
         return self._batch(copies, copies.launch, range_row, own)
 

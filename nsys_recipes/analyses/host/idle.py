@@ -1,17 +1,26 @@
 """A rank's empty time by cause, and by *place*: where in its program the host was.
 
-A place is a range, an operator and a CUDA call, as far as there are any. While the GPU waits for
-the host, it is where the host is at that time. Otherwise it is where the host was when it launched
-the copy, or the work that is waited for. Where the host is in no operator or call, the next kernel
-says how far the program has got.
+A place is a range, a Python function, an operator and a call, as far as there are any. While the
+GPU waits for the host, it is where the host is at that time. Otherwise it is where the host was
+when it launched the copy, or the work that is waited for. Where only a range is known, the next
+kernel says how far the program has got.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...common.arrays import Array, Rows, combinations, distinct, joined_rows, summed_by, sums
-from ...common.vocabulary import BEFORE, IDLE_CAUSES, NO_RANGE, PATH_SEPARATOR
+from ...common.arrays import (
+    Array,
+    Rows,
+    combinations,
+    distinct,
+    groups,
+    joined_rows,
+    summed_by,
+    sums,
+)
+from ...common.vocabulary import BEFORE, IDLE_CAUSES, NO_RANGE, PATH_SEPARATOR, Activity
 from ...label.kernels.kernel_names import telling_name
 from ...label.kernels.open_ranges import innermost_open
 from ...label.kernels.range_names import path_of
@@ -25,8 +34,20 @@ from ..registry import rank_analysis
 from ..settings import Settings
 from .gaps import GAPS, HELD, HOST, LAUNCH, SYNC, Pieces, empty_pieces, whole_gaps
 
-_KEYS = ("cause", "path", "operator", "call", "copy", "kernel")
+_PLACE_KEYS = ("path", "frame", "operator", "call", "system_call", "copy", "kernel")
+_KEYS = ("cause", "activity", *_PLACE_KEYS)
 _SUMS = ("duration_ns", "step_ns", "step_after_sync_ns")
+
+# Findings name the main place of each activity, so a rank's few longest are enough.
+_PLACES_OF_AN_ACTIVITY = 6
+
+
+def _activity_of(rank: LabelledRank, pieces: Pieces) -> Array:
+    """Return the host's `Activity` in each piece, or NONE where the host is not the cause."""
+    activity = np.where(pieces.cause == LAUNCH, Activity.LAUNCHING, NONE).astype(np.int8)
+    waits = np.isin(pieces.cause, (HOST, SYNC))
+    activity[waits] = rank.activities.at(pieces.start[waits])
+    return activity
 
 
 class _Places:
@@ -37,7 +58,13 @@ class _Places:
         self._analysed = union(*rank.window.analysed)
         self._tree = rank.tree
         self._calls = calls = rank.launcher_calls
-        self._host_edges = distinct(*rank.trace.ranges.spans, *calls.spans)
+        self._host_edges = distinct(
+            *rank.trace.ranges.spans,
+            *calls.spans,
+            *rank.sources.frames.spans,
+            *rank.trace.system_calls.spans,
+            *rank.activities.spans,
+        )
         blocking = calls.take(calls.blocks.astype(bool))
         self._blocking = blocking.take(np.argsort(blocking.end, kind="stable"))
 
@@ -68,12 +95,19 @@ class _Places:
         trace, tree = self._rank.trace, self._tree
         rows = tree.rows_at(pieces.thread, time)
         operator = at(trace.ranges.name, at(tree.rows.outer_operator, rows))
-        is_vague = (operator == NONE) & (call == NONE) & np.isin(pieces.cause, (HOST, HELD))
+        frame = self._rank.sources.at(pieces.thread, time)
+        system_call = innermost_open(trace.system_calls, pieces.thread, time)
+        system_call[(call != NONE) | (pieces.cause != HOST)] = NONE  # the driver makes many
+        is_vague = (np.array([operator, frame, call, system_call]) == NONE).all(axis=0)
+        is_vague &= np.isin(pieces.cause, (HOST, HELD))
         keys = (
             pieces.cause,
+            _activity_of(self._rank, pieces),
             tree.path_at(rows),
+            frame,
             operator,
             at(self._calls.name, call),
+            at(trace.system_calls.name, system_call),
             at(trace.copies.kind, pieces.copy),
             np.where(is_vague, pieces.name, NONE),
         )
@@ -101,15 +135,20 @@ class _Places:
         yield others, self._described(others, others.launch, call)
 
 
-def _place(rank: LabelledRank, path: int, operator: int, call: int, copy: int, kernel: int) -> str:
-    """Put a place into words, as a path of its range, operator, call, copy and next kernel."""
+def _place(rank: LabelledRank, keys: Sequence[int]) -> str:
+    """Put a place into words, as a path. `keys` are its values of _PLACE_KEYS."""
+    path, frame, operator, call, system_call, copy, kernel = keys
     trace = rank.trace
     names = [] if path == OUTSIDE else [rank.tree.paths[path]]
+    if frame != NONE:
+        names.append(trace.frame_names[frame])
     if operator != NONE:
         name = trace.range_names[operator].rpartition("evaluate_function: ")[2]
         names.append(name if "::" in name else path_of(name))
     if call != NONE:
         names.append(trace.cuda_call_names[call])
+    if system_call != NONE:
+        names.append(trace.system_call_names[system_call])
     if copy != NONE:
         names.append(COPY_WORDS[CopyKind(copy)])
     if kernel != NONE:
@@ -117,10 +156,8 @@ def _place(rank: LabelledRank, path: int, operator: int, call: int, copy: int, k
     return PATH_SEPARATOR.join(names) or NO_RANGE
 
 
-def _by_place(rank: LabelledRank, table: Rows, most_rows: int) -> Rows:
-    """Put the places into words, and sum those that read alike. The longest come first."""
-    keys = zip(*(table[name].tolist() for name in _KEYS[1:]))
-    place = np.array([_place(rank, *own) for own in keys], object)
+def _by_place(table: Rows, place: Array, most_rows: int) -> Rows:
+    """Sum the rows whose cause and place read alike. The longest come first."""
     code, example = combinations(table["cause"], place)
     rows = {
         "cause": np.array(IDLE_CAUSES, object)[table["cause"][example]],
@@ -132,15 +169,45 @@ def _by_place(rank: LabelledRank, table: Rows, most_rows: int) -> Rows:
     return {name: values[longest_first] for name, values in rows.items()}
 
 
+def _activity_places(table: Rows, place: Array) -> Rows:
+    """List the main places of each activity but launching, which happens everywhere."""
+    rows = [np.zeros(0, np.int64)]
+    for activity, own in groups(table["activity"]).items():
+        if activity not in (NONE, Activity.LAUNCHING):
+            rows.append(own[np.argsort(-table["duration_ns"][own])[:_PLACES_OF_AN_ACTIVITY]])
+    kept = np.concatenate(rows)
+    columns = {name: table[name][kept] for name in ("activity", "duration_ns", "step_ns")}
+    return columns | {"place": place[kept]}
+
+
+def _activity_steps(rank: LabelledRank, pieces: Pieces) -> Rows:
+    """Sum the empty time that the host causes, by step and activity.
+
+    Without steps, the window counts as step 0.
+    """
+    activity = _activity_of(rank, pieces)
+    step = np.zeros(len(pieces), np.int64)
+    if len(rank.window.steps):
+        step = rank.window.numbered_steps.at(pieces.start)
+    rows = (activity != NONE) & (step != NONE)
+    keys = {"step": step[rows], "activity": activity[rows]}
+    return summed_by(keys, {"empty_ns": pieces.duration[rows]})
+
+
 @rank_analysis
 def idle(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
-    """Measure the table `idle`, each range's own empty time, and the gaps for `events`."""
+    """Measure the table `idle`, each range's own empty time, and the gaps for `events`.
+
+    For the findings, it also sums by the host's activity.
+    """
     places = _Places(rank)
     parts = [dict.fromkeys(_KEYS + _SUMS, np.zeros(0, np.int64))]
+    yield "activity_steps", _activity_steps(rank, Pieces.empty())
     for pieces in empty_pieces(rank.trace, *rank.extent):
         with_causes, sums_by_place = zip(*places.placed(pieces))
         parts += sums_by_place
         yield GAPS, whole_gaps(with_causes)
+        yield from (("activity_steps", _activity_steps(rank, each)) for each in with_causes)
     rows = joined_rows(parts)
     table = summed_by({name: rows[name] for name in _KEYS}, {name: rows[name] for name in _SUMS})
 
@@ -150,4 +217,7 @@ def idle(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
         "step_empty_ns": sums(table["path"], table["step_ns"], path_count),
     }
     yield "empty_by_range", by_path(rank.tree, totals, settings.most_named_rows)
-    yield "idle", _by_place(rank, table, settings.most_named_rows)
+    keys = zip(*(table[name].tolist() for name in _PLACE_KEYS))
+    place = np.array([_place(rank, own) for own in keys], object)
+    yield "idle", _by_place(table, place, settings.most_named_rows)
+    yield "activity_places", _activity_places(table, place)

@@ -28,10 +28,10 @@ def _who(row: pd.Series, facts: RunFacts) -> str:
     return f"rank {row['rank']}" + ("" if stage is None else f" (stage {stage})")
 
 
-def _finding(text: str, rows: pd.DataFrame, remedy: str) -> Finding:
+def _finding(text: str, rows: pd.DataFrame, fix: str) -> Finding:
     if others := len(rows) - 1:
         text += f" The same holds on {plural(others, 'more rank')}."
-    return Finding("memory", None, None, text, tuple(sorted(rows["rank"].tolist())), remedy=remedy)
+    return Finding("memory", None, None, text, tuple(sorted(rows["rank"].tolist())), fix=fix)
 
 
 def _nearly_full(peaks: pd.DataFrame, facts: RunFacts) -> Iterator[Finding]:
@@ -41,8 +41,7 @@ def _nearly_full(peaks: pd.DataFrame, facts: RunFacts) -> Iterator[Finding]:
         free, capacity = size(max(row["headroom_bytes"], 0)), size(row["capacity_bytes"])
         text = f"Memory is nearly full on {_who(row, facts)}: at most {free} of {capacity} is free"
         where = f" (range {paths.last_names(row['path'])})" if isinstance(row["path"], str) else ""
-        remedy = "Recompute activations, shard the optimizer, or take smaller micro-batches."
-        yield _finding(f"{text} at the peak{where}.", full, remedy)
+        yield _finding(f"{text} at the peak{where}.", full, "recompute")
 
 
 def _growing(peaks: pd.DataFrame, steps: pd.Series, facts: RunFacts) -> Iterator[Finding]:
@@ -59,8 +58,7 @@ def _growing(peaks: pd.DataFrame, steps: pd.Series, facts: RunFacts) -> Iterator
             f"goes on, the GPU is full in {plural(max(int(until_full[worst]), 0), 'step')}. A leak "
             "does that, and so does a cache that fills."
         )
-        remedy = "Look for tensors that outlive their step, such as losses kept without detach()."
-        yield _finding(text, growing, remedy)
+        yield _finding(text, growing, "find-leak")
 
 
 def _unused(peaks: pd.DataFrame, facts: RunFacts) -> Iterator[Finding]:
@@ -72,11 +70,14 @@ def _unused(peaks: pd.DataFrame, facts: RunFacts) -> Iterator[Finding]:
             f"{size(row['peak_reserved_bytes'])} is unused even at the peak. It is fragmented, or "
             "left from before the capture."
         )
-        yield _finding(text, wasteful, "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.")
+        yield _finding(text, wasteful, "allocator")
 
 
 def of_memory(run: RunTables, facts: RunFacts) -> Iterator[Finding]:
-    """Yield the findings about memory. They cost no time, and all need the GPU's capacity."""
+    """Yield the findings about memory. They cost no time, and all need the GPU's capacity.
+
+    Each has the name of its fix.
+    """
     peaks = run.memory_peaks.dropna(subset="capacity_bytes")
     if not peaks.empty:
         yield from _nearly_full(peaks, facts)

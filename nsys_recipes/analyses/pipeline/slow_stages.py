@@ -5,7 +5,7 @@ import pandas as pd
 from ...bundle.summary import Finding
 from ...common.text import number_list, rank_list, significant
 from ..facts import RunFacts
-from ..stragglers.reasons import MORE, Hints, Work
+from ..stragglers.reasons import MORE, Work
 
 # The first stage also has the embedding and the last the head, so stages are never quite even.
 _LEAST_FACTOR = 1.2
@@ -47,12 +47,12 @@ def slow_stage(analysed_steps: pd.DataFrame, facts: RunFacts, work: Work) -> Fin
         return sorted(analysed_steps["rank"][stage_of_row.isin(stages)].unique().tolist())
 
     worst = slow.index[-1:]
-    reason = work.reason(ranks_of(worst), ranks_of(middle), Hints())
+    reason = work.reason(ranks_of(worst), ranks_of(middle))
     members = [rank for rank, stage in sorted(facts.stages.items()) if stage == worst[0]]
     text = (
-        f"Pipeline stage {int(worst[0])} ({rank_list(members)}) holds up the others: it "
+        f"Stage {int(worst[0])} ({rank_list(members)}) holds up the others: it "
         f"computes {significant(slow.iloc[-1] / max(usual.mean(), 1))} times as long, "
-        f"{facts.amount(cost_ns)} more ({reason.text})."
+        f"{facts.amount(cost_ns)} more. The reason: {reason.text}."
     )
     if reason.kind != MORE:
         text += " It has no more kernels, so its layers are larger or its GPUs slower."
@@ -61,4 +61,8 @@ def slow_stage(analysed_steps: pd.DataFrame, facts: RunFacts, work: Work) -> Fin
             text += f" They are all on {nodes.pop()}."
     if len(slow) > 1:
         text += f" Also long: stage {number_list(map(int, slow.index[:-1]))}."
-    return Finding("slow-stage", round(cost_ns), round(cost_ns), text, tuple(members))
+    evidence = {"stage_ns": round(slow.iloc[-1]), "usual_stage_ns": round(usual.mean())}
+    ceiling_ns = round(facts.room_ns + facts.busiest_ns - means.mean())
+    return Finding(
+        "slow-stage", round(cost_ns), ceiling_ns, text, tuple(members), evidence=evidence
+    )

@@ -8,6 +8,7 @@ A rank that computes longer because it was given more data is no straggler. That
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from ...label.timeline.timeline import Timeline
 from ..facts import RunFacts
 from ..tables import Measured
 from .excess import CorrelatedRanks, Excess, find_excess, mean_over_steps, over_healthy
-from .reasons import LARGER, Hints, Reason, Work
+from .reasons import LARGER, Reason, Work
 
 # Every rank stumbles now and then. A straggler is slow in this part of the steps, by this part of
 # its threshold; or far too slow this many times, at a cost of this part of a step.
@@ -34,6 +35,10 @@ _LEAST_FELT = 0.25
 
 # With equal work, a rank's compute varies by less than this from step to step.
 _LEAST_UNEVENNESS = 0.04
+
+# Attention follows the data, and not the router. It is even if it differs by less than this part of
+# what all compute does.
+_EVEN_ATTENTION = 0.5
 
 # A slow GPU's excess is the same part of each step, to about this.
 _STEADY_EXCESS = 0.005
@@ -53,9 +58,16 @@ class Evidence(NamedTuple):
 class Imbalance(NamedTuple):
     """Work that is shared out unevenly. `rank` is None if none is the busiest beyond chance."""
 
-    cost_ns: float  # per step, beyond the peers
+    busiest_ns: float  # the compute of each step's busiest rank
+    mean_ns: float  # and of the average rank
     rank: int | None
     reason: str
+    is_of_experts: bool  # they get unequal numbers of tokens, while the ranks' data is equal
+
+    @property
+    def cost_ns(self) -> float:
+        """How much longer each step's busiest rank computes than the average one."""
+        return self.busiest_ns - self.mean_ns
 
 
 class Compared(NamedTuple):
@@ -86,7 +98,9 @@ def _own_times(evidence: Evidence) -> pd.DataFrame:
         ~step_rows["rank"].map(lambda rank: windows[rank].is_doubtful).astype(bool)
     ]
     copies = step_rows["copy_ns"] + step_rows["peer_copy_ns"]
+    attention_ns = step_rows[["rank", "step"]].merge(measured.attention_steps, how="left")
     return step_rows.assign(
+        attention=attention_ns["attention_ns"].fillna(0).to_numpy(),
         gpu=step_rows["compute_ns"] + step_rows["overlap_ns"],
         host=(step_rows["starved_ns"] + copies).fillna(step_rows["empty_ns"])
         + step_rows["unseen_ns"],
@@ -105,7 +119,7 @@ class _Peers:
         steps, column = np.unique(step_rows["step"], return_inverse=True)
         self.ranks: list[int] = ranks.tolist()
         self._time: dict[str, Array] = {}  # ranks x steps
-        for name in ("gpu", "host", "copies", "window_ns", "communicate_ns"):
+        for name in ("gpu", "host", "attention", "copies", "window_ns", "communicate_ns"):
             self._time[name] = np.full((len(ranks), len(steps)), np.nan)
             self._time[name][row, column] = step_rows[name].to_numpy(float)
 
@@ -159,7 +173,9 @@ class _Peers:
         felt_ns = self._felt_ns(excess.healthy)
         peers = np.array(self.ranks)[excess.healthy].tolist()
         copies_ns = mean_over_steps(over_healthy(self._time["copies"], excess.healthy))
-        has_experts = bool(self._step_rows["ep_kernels"].any())
+        over_the_least_ns = sum(
+            self._time[each] - np.nanmin(self._time[each], axis=0) for each in ("gpu", "host")
+        )
         for row in np.flatnonzero(~excess.healthy).tolist():
             has_step = np.isfinite(excess.ns[row])
             relative, threshold = excess.relative[row, has_step], excess.threshold[row]
@@ -174,8 +190,7 @@ class _Peers:
                 continue
             rank, kernels = self.ranks[row], None
             if cause == "gpu":
-                hints = Hints(has_experts, varies=bool(relative.std() > _STEADY_EXCESS))
-                reason = self._work.reason([rank], peers, hints)
+                reason = self._work.reason([rank], peers, bool(relative.std() > _STEADY_EXCESS))
                 kernels = self._work.kernels_at_fault(rank, peers)
             else:
                 kind = "copies" if copies_ns[row] > cost_ns / 2 else "late launches"
@@ -185,7 +200,7 @@ class _Peers:
                 cause=cause,
                 cost_ns=round(cost_ns),
                 threshold_ns=round(excess.threshold_ns[row]),
-                ceiling_ns=round(min(cost_ns, step_ns)),
+                ceiling_ns=round(mean_over_steps(np.asarray(over_the_least_ns))[row]),
                 peers=len(self.ranks) - 1,
                 slow_steps=slow_steps,
                 steps=len(relative),
@@ -195,27 +210,52 @@ class _Peers:
                 reason=reason.text,
             )
 
-    def _changing_load(self, excess: Excess) -> Iterator[Imbalance]:
-        """Yield an imbalance if healthy ranks' whole steps differ more than single kernels do."""
-        time = self._time["gpu"][excess.healthy]
+    def _is_of_experts(self, rows: Array) -> bool:
+        """Say whether the job has experts, and attention is even on the ranks under that mask."""
+
+        def unevenness(name: str) -> float:
+            time = self._time[name][rows]
+            return float(np.nansum(np.fmax.reduce(time)) * len(time) / max(np.nansum(time), 1) - 1)
+
+        has_experts = bool(self._step_rows["ep_kernels"].any())
+        return has_experts and unevenness("attention") < _EVEN_ATTENTION * unevenness("gpu")
+
+    def _imbalance(self, excess: Excess, slow: list[Straggler]) -> Imbalance | None:
+        """Find an imbalance among the ranks that are no stragglers.
+
+        Its sign is a rank that is given more work, or whole steps that differ more than single
+        kernels do. Ranks with ever more work, as in a causal ring, all pass for healthy.
+        """
+        given_more = [each for each in slow if each.kind == LARGER]
+        rows = ~np.isin(self.ranks, [each.rank for each in slow if each.kind != LARGER])
+        ranks, time = np.array(self.ranks)[rows], self._time["gpu"][rows]
         time = time[:, np.isfinite(time).sum(axis=0) > 1]
-        least_noise = max(_LEAST_UNEVENNESS, self._evidence.measured.jitter)
-        if excess.step_noise > least_noise and time.size:
-            cost_ns = float((np.nanmax(time, axis=0) - np.nanmean(time, axis=0)).mean())
+        if not time.size:
+            return None
+        busiest_ns, mean_ns = np.nanmax(time, axis=0).mean(), np.nanmean(time, axis=0).mean()
+        found = partial(Imbalance, busiest_ns, mean_ns, is_of_experts=self._is_of_experts(rows))
+        if given_more:
+            worst = max(given_more, key=lambda each: each.cost_ns)
+            return found(worst.rank, worst.reason or "")
+
+        busiest = np.unique(ranks[np.nanargmax(time, axis=0)]).tolist()
+        if excess.step_noise > max(_LEAST_UNEVENNESS, self._evidence.measured.jitter):
             reason = f"a rank's compute varies by {excess.step_noise:.0%} from step to step"
-            busiest = np.unique(np.array(self.ranks)[excess.healthy][np.nanargmax(time, axis=0)])
             if len(busiest) == 1:
                 reason += f"; that it is always rank {busiest[0]} could be chance"
-            yield Imbalance(cost_ns, None, reason)
+            return found(None, reason)
+        if len(busiest) == 1 and busiest_ns > (1 + _LEAST_UNEVENNESS) * mean_ns:
+            by_class = self._work.reason(busiest, ranks[ranks != busiest[0]].tolist())
+            return found(busiest[0], by_class.text) if by_class.kind == LARGER else None
+        return None
 
     def faults(self, cause: str) -> Iterator[Straggler | Imbalance]:
-        """Yield the stragglers and imbalances of the cause "gpu" or "host"."""
+        """Yield the stragglers and the imbalance of the cause "gpu" or "host"."""
         excess = self._excess(cause)
-        for slow in self._slow_ranks(cause, excess):
-            is_given_more = slow.kind == LARGER
-            yield Imbalance(slow.cost_ns, slow.rank, slow.reason or "") if is_given_more else slow
-        if cause == "gpu":
-            yield from self._changing_load(excess)
+        slow = list(self._slow_ranks(cause, excess))
+        yield from (each for each in slow if each.kind != LARGER)
+        if cause == "gpu" and (imbalance := self._imbalance(excess, slow)):
+            yield imbalance
 
 
 def compare_peers(peer_sets: list[list[int]], evidence: Evidence, work: Work) -> Compared:

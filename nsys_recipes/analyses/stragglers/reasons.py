@@ -4,6 +4,7 @@ This goes by class of kernel. By name it would mislead: on a slower GPU, cuBLAS 
 """
 
 import math
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,9 @@ _SIZE_EXPLAINS = 0.4
 # More kernels are the reason if their classes have this part of the excess time.
 _MOST = 0.5
 
+# A class with less of the compute than this is too noisy to show that it is spared.
+_LEAST_SHARE = 0.02
+
 # At most this many kernels or classes are named, each with this part of the worst one's excess.
 _MOST_KERNELS = 3
 _MOST_CLASSES = 2
@@ -41,13 +45,6 @@ class Reason(NamedTuple):
 
     kind: str
     text: str
-
-
-class Hints(NamedTuple):
-    """Signs that some ranks may be given more data than others."""
-
-    has_experts: bool = False
-    varies: bool = False  # their excess is not the same part of each step
 
 
 class Work:
@@ -88,10 +85,16 @@ class Work:
             for name, ns in extra_ns[extra_ns >= least_ns].items()
         )
 
-    def reason(self, ranks: list[int], peers: list[int], hints: Hints) -> Reason:
-        """Explain why the median of `ranks` computes longer than the median of `peers`."""
+    def reason(self, ranks: list[int], peers: list[int], varies: bool = False) -> Reason:
+        """Explain why the median of `ranks` computes longer than the median of `peers`.
+
+        `varies` says that their excess is not the same part of each step.
+        """
         gap = _Gap(*self._side_by_side("class", ranks, peers))
-        return gap.by_count() or gap.by_grids() or gap.by_what_is_spared(hints) or gap.by_speed()
+        by_work = (
+            gap.by_arithmetic() or gap.by_count() or gap.by_grids() or gap.by_optimizer(varies)
+        )
+        return by_work or gap.by_speed()
 
 
 class _Gap:
@@ -139,21 +142,29 @@ class _Gap:
             LARGER, f"{names} take {factor} times as long, but {CLASS_WORDS[spared]} do not"
         )
 
-    def by_what_is_spared(self, hints: Hints) -> Reason | None:
-        """Blame larger kernels, if a class that a slow GPU would also slow takes no longer.
+    def by_arithmetic(self) -> Reason | None:
+        """Blame the work, if only one of attention and the matrix products takes longer.
 
-        A slow GPU slows all that is bound by arithmetic alike, and all that is bound by memory.
+        A slow GPU slows both. But longer contexts, or a later place in a causal ring, spare the
+        products, and more tokens for its experts spare attention.
+        """
+        share = self._usual["ns"] / self._usual["ns"].sum()
+        for grown, spared in permutations(("attention", "gemm")):
+            is_main = self._extra_ns.index[0] == grown and share.get(spared, 0) >= _LEAST_SHARE
+            has_more_products = grown == "gemm" and self._growth_of("count", ["gemm"]) > _NOTABLY
+            if is_main and not has_more_products and (reason := self._spares([grown], spared)):
+                return reason
+        return None
 
-        More tokens for its experts spare attention, and longer sequences spare the optimizer. The
-        latter is only asked where the grids say nothing, as all kernels have the same.
+    def by_optimizer(self, varies: bool) -> Reason | None:
+        """Blame longer sequences, if they spare the optimizer, which a slow GPU would also slow.
+
+        That is only asked where the grids say nothing, as all kernels have the same, and where the
+        excess `varies` from step to step.
         """
         grids = (self._usual["blocks"] / self._usual["count"]).dropna().round()
-        may_be_lengths = hints.varies and grids.nunique() == 1
-        if may_be_lengths and (reason := self._spares(_SIZED_BY_THEIR_DATA, "optimizer")):
-            return reason
-        if hints.has_experts and self._extra_ns.index[0] == "gemm":
-            return self._spares(["gemm"], "attention")
-        return None
+        may_be_lengths = varies and grids.nunique() == 1
+        return self._spares(_SIZED_BY_THEIR_DATA, "optimizer") if may_be_lengths else None
 
     def by_speed(self) -> Reason:
         """Blame slower kernels, and name the classes with most excess time."""

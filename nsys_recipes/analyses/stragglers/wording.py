@@ -6,9 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from ...bundle.summary import Finding, Stall, Straggler
-from ...common import scenarios
-from ...common.text import duration, ms_range, plural, rank_list, some
-from ...replay.ideal_fixes import EVEN_WORK
+from ...common.text import duration, ms, ms_range, plural, rank_list, some
 from ..facts import RunFacts
 from .comparison import Imbalance
 
@@ -50,20 +48,19 @@ def _of_group(group: list[Straggler], facts: RunFacts) -> Finding:
         where = f", all on {node}," if node else ""
         subject = f"{rank_list(ranks).capitalize()}{where} hold up the job: each"
     does = "computes" if worst.cause == "gpu" else "leaves its GPU empty"
-    text = (
-        f"{subject} {does} {longer} {facts.per} longer than healthy ranks with the same work "
-        f"({worst.reason})"
-    )
+    text = f"{subject} {does} {longer} {facts.per} longer than its peers"
     if worst.steps > 1:
         text += f", in {worst.slow_steps} of {worst.steps} steps"
+    text += f". The reason: {worst.reason}." if worst.cause == "gpu" else "."
     ceiling_ns = facts.on_any_path(pd.Series({each.rank: each.ceiling_ns for each in group}))
+    evidence = {
+        "excess_ns": worst.cost_ns,
+        "noise_ns": worst.threshold_ns,
+        "slow_steps": worst.slow_steps,
+        "steps": worst.steps,
+    }
     return Finding(
-        "straggler",
-        worst.cost_ns,
-        round(ceiling_ns),
-        f"{text}.",
-        tuple(ranks),
-        scenario=scenarios.of_stragglers(ranks),
+        "straggler", worst.cost_ns, round(ceiling_ns), text, tuple(ranks), evidence=evidence
     )
 
 
@@ -83,23 +80,28 @@ def of_stragglers(
         yield replace(finding, text=text)
 
 
-def of_imbalance(imbalances: tuple[Imbalance, ...], facts: RunFacts) -> Iterator[Finding]:
-    """Yield at most one finding, about the costliest imbalance.
+def worst_imbalance(imbalances: tuple[Imbalance, ...], facts: RunFacts) -> Imbalance | None:
+    """Return the costliest imbalance, if it is worth a finding."""
+    is_notable = imbalances and imbalances[0].cost_ns >= _SMALLEST_IMBALANCE * facts.step_ns
+    return imbalances[0] if is_notable else None
 
-    No rank is at fault for what it is given.
-    """
-    if not imbalances or imbalances[0].cost_ns < _SMALLEST_IMBALANCE * facts.step_ns:
-        return
-    cost_ns, rank, reason = imbalances[0]
-    who = "each step's busiest rank computes"
-    ranks: tuple[int, ...] = ()
-    if rank is not None:
-        who, ranks = f"rank {rank} computes", (rank,)
+
+def of_imbalance(imbalance: Imbalance, facts: RunFacts) -> Finding:
+    """Word an imbalance. No rank is at fault for what it is given."""
+    who = "each step's busiest rank" if imbalance.rank is None else f"rank {imbalance.rank}"
+    what = "The experts' load" if imbalance.is_of_experts else "The ranks' data"
     text = (
-        f"Work is shared out unevenly: {who} {facts.amount(cost_ns)} longer than its peers "
-        f"({reason}). Sequences of different lengths do that, and so does a hot expert."
+        f"{what} is uneven: {who} computes {ms(imbalance.busiest_ns)} {facts.per}, against a mean "
+        f"of {ms(imbalance.mean_ns)}. The sign: {imbalance.reason}."
     )
-    yield Finding("imbalance", round(cost_ns), round(cost_ns), text, ranks, scenario=EVEN_WORK)
+    return Finding(
+        "imbalance",
+        round(imbalance.cost_ns),
+        round(facts.room_ns + facts.busiest_ns - imbalance.mean_ns),
+        text,
+        () if imbalance.rank is None else (imbalance.rank,),
+        evidence={"busiest_ns": round(imbalance.busiest_ns), "mean_ns": round(imbalance.mean_ns)},
+    )
 
 
 def _what_happened(stall: Stall) -> str:
@@ -129,4 +131,5 @@ def of_stalls(stalls: tuple[Stall, ...], facts: RunFacts, step_count: int) -> It
         text += f" That is {len(stalls)} of {step_count} steps, and {duration(total_ns)} in all."
     text += " The other figures leave stalls out."
     ranks = tuple(sorted({rank for stall in stalls for rank in stall.ranks}))
-    yield Finding("stall", worst.length_ns, total_ns, text, ranks)
+    evidence = {"stalls": len(stalls), "steps": step_count, "total_ns": total_ns}
+    yield Finding("stall", worst.length_ns, total_ns, text, ranks, evidence=evidence)

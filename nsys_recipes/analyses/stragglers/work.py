@@ -27,6 +27,11 @@ _MOSTLY = 0.5
 # one name and grid hides several problem sizes.
 _WIDEST_QUARTILE_RANGE = 0.25
 
+# So does one that seems to need less than this part of its time beside communication.
+_QUICKEST = 0.9
+
+_ATTENTION = CLASSES.index("attention")
+
 
 def _quantiles(key: Array, values: Array, parts: tuple[float, ...]) -> list[Array]:
     """Return for each of `parts` that quantile of each key's values, in the order of the keys."""
@@ -42,12 +47,16 @@ def _quantiles(key: Array, values: Array, parts: tuple[float, ...]) -> list[Arra
 
 
 def _slowdown(kernels: Kernels, communication: Spans, name: Array, name_count: int) -> Rows:
-    """Compare the kernels of one name and grid that ran alone with those beside communication."""
+    """Compare the same kernels running alone and beside communication.
+
+    Kernels of one name and grid can still differ in their work, so they must also follow the same.
+    """
     duration = kernels.duration
     beside_ns = covered(communication, *kernels.spans)
     is_alone = beside_ns == 0
     is_beside = (beside_ns >= _MOSTLY * duration) & ~is_alone
-    shape, shapes = renumber(pair_key(kernels.name, kernels.blocks))
+    own_shape, _ = renumber(pair_key(kernels.name, kernels.blocks))
+    shape, shapes = renumber(pair_key(own_shape, np.roll(own_shape, 1)))
     samples = np.minimum(
         np.bincount(shape, is_alone, len(shapes)),
         np.bincount(shape, is_beside, len(shapes)),
@@ -57,7 +66,8 @@ def _slowdown(kernels: Kernels, communication: Spans, name: Array, name_count: i
     low, median, high = _quantiles(shape[alone], duration[alone], (0.25, 0.5, 0.75))
     (slowed,) = _quantiles(shape[beside], duration[beside], (0.5,))
     _, example, count = np.unique(shape[beside], return_index=True, return_counts=True)
-    count = count * (high - low <= _WIDEST_QUARTILE_RANGE * median)
+    is_one_size = (high - low <= _WIDEST_QUARTILE_RANGE * median) & (slowed >= _QUICKEST * median)
+    count = count * is_one_size
     row = name[beside][example]
     table = {"beside_count": count, "beside_ns": count * slowed, "if_alone_ns": count * median}
     return {
@@ -97,13 +107,20 @@ def _jitter(kernels: Kernels, step: Array) -> float:
     return float(stray.sum() / duration.sum())
 
 
+def _class_by_purpose(rank: LabelledRank, rows: Array) -> Array:
+    """Return the classes of some kernels, with all of unfused attention counted as attention."""
+    kernel_class = rank.purposes.kernel_class[rows]
+    kernel_class[rank.unfused_attention[rows]] = _ATTENTION
+    return kernel_class
+
+
 def _by_class(rank: LabelledRank, rows: Array) -> Rows:
     """Sum the count, duration and thread blocks of some kernels by class. Helpers add only time.
 
     Copy kernels grow and slow down as elementwise ones do, so they count as those here.
     """
     kernels = rank.trace.kernels
-    kernel_class = rank.purposes.kernel_class[rows]
+    kernel_class = _class_by_purpose(rank, rows)
     kernel_class[kernel_class == CLASSES.index("copy")] = CLASSES.index("elementwise")
     code, classes = renumber(kernel_class)
     counts = ~which_names(rank.trace.kernel_names, is_helper)[kernels.name[rows]]
@@ -117,7 +134,7 @@ def _by_class(rank: LabelledRank, rows: Array) -> Rows:
 
 @rank_analysis
 def work(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
-    """Measure a rank's kernels by name and by class, and their jitter.
+    """Measure a rank's kernels by name and by class, its attention by step, and their jitter.
 
     It counts the kernels that start within the steady steps; without steps, within the window.
     """
@@ -142,4 +159,8 @@ def work(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
     is_used = table["step_count"] > 0
     yield "work", {column: values[is_used] for column, values in table.items()}
     yield "work_by_class", _by_class(rank, computing)
+    attending = computing[_class_by_purpose(rank, computing) == _ATTENTION]
+    numbers = rank.window.step_numbers[rank.window.steady] if len(rank.window.steps) else [0]
+    attention_ns = sums(step[attending], kernels.take(attending).duration, len(numbers))
+    yield "attention_steps", {"step": np.array(numbers), "attention_ns": attention_ns}
     yield "jitter", {"jitter": np.array([_jitter(sample, step[sampled])], float)}

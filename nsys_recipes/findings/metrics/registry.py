@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from ...bundle.outcome import RunData, amended
-from ...common.errors import RecipeError
+from ...common.errors import Notice, RecipeError
 from ...common.machine import expand_user
 from ...common.text import some
 
@@ -27,6 +27,10 @@ class Metric(NamedTuple):
     function: MetricFunction
     unit: str
     description: str
+
+
+_IMPOSSIBLE_MFU = "impossible-mfu"
+_WHOLE_PERCENT = 100
 
 
 class Unknown(Exception):
@@ -114,6 +118,18 @@ def _value(metric: Metric, run: RunData) -> float:
         raise Unknown(f"{type(error).__name__}: {error}") from error
 
 
+def _with_mfu_checked(run: Run) -> Run:
+    """Warn of an MFU that no GPU can reach. A bundle's earlier such warning is dropped."""
+    warnings = [each for each in run.record.warnings if each.code != _IMPOSSIBLE_MFU]
+    if (mfu := run.record.metrics.get("mfu") or 0) > _WHOLE_PERCENT:
+        message = (
+            f"An MFU of {mfu:.0f}% is impossible, so the FLOPs or the peak are wrong. Check "
+            "--flops-per-step, which is of the whole job, and give --peak-tflops."
+        )
+        warnings.append(Notice(_IMPOSSIBLE_MFU, message))
+    return amended(run, warnings=warnings)
+
+
 def evaluate(run: Run, metrics: dict[str, Metric]) -> Run:
     """Return the run with these metrics in its summary. Each sees the values of earlier ones."""
     values: dict[str, float | None] = {}
@@ -127,4 +143,4 @@ def evaluate(run: Run, metrics: dict[str, Metric]) -> Run:
             values[name] = None
             reasons[name] = str(reason)
         run = amended(run, metrics=values, metric_reasons=reasons)
-    return run
+    return _with_mfu_checked(run)

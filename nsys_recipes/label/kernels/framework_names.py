@@ -1,6 +1,7 @@
 """The names that frameworks give their process groups, ranges and threads, and what they imply."""
 
 import re
+from collections.abc import Iterable
 
 # The names of process groups, by role. Megatron-LM's are in capitals. The others are DeviceMesh's,
 # torchtitan's, vLLM's and SGLang's.
@@ -75,6 +76,20 @@ OPERATION_RANGE = re.compile(r"^(nccl:|c10d::alltoall)")
 # PyTorch puts this around each update, whatever kernels its optimizer runs.
 OPTIMIZER_RANGE = re.compile(r"^Optimizer\.step#")
 
+# The optimizers of DeepSpeed and Megatron that update on the CPU.
+CPU_OPTIMIZER_RANGE = re.compile(
+    r"DeepSpeedCPU\w+\.step|HybridDeviceOptimizer\.step|_cpu_adam_step"
+)
+
+# PyTorch's range around the wait for a batch, and the names that programs give their own.
+LOADER_RANGE = re.compile(
+    r"^enumerate\(DataLoader\)|data[ _-]?load|(load|get|next)[ _-]?(data|batch)(?![a-z_])"
+    r"|^(data|load|batch-generator)$",
+    re.IGNORECASE,
+)
+COLLECTOR_RANGE = re.compile(r"^(python[ _])?gc\b|garbage[ _]collect", re.IGNORECASE)
+GLOO_RANGE = re.compile(r"^gloo:")
+
 # What shows the backward pass: PyTorch's autograd engine, and JAX's scopes in XLA's ranges.
 BACKWARD_THREAD = re.compile(r"^pt_autograd_")
 AUTOGRAD_RANGE = re.compile(r"^autograd::engine::evaluate_function")
@@ -89,6 +104,27 @@ ANY_MODULE = re.compile(r"^torch\.nn\.modules\.Module\.__call__$")
 
 # The range of an XLA thunk has its whole scope in its name, even when it lies inside another thunk.
 XLA_THUNK = re.compile(r"^Thunk:#")
+
+
+# What shows each framework among the names of ranges, groups and Python's files. The first that
+# matches counts: SGLang calls some of vLLM's operators, and all but JAX call PyTorch's.
+_FRAMEWORKS = {
+    "sglang": r"^(sglang[:/]|sgl_kernel::|step\[[A-Z_]+ bs=)",
+    "vllm": r"^(vllm[:/]|gpu_model_runner: |execute_(\d+_)?context_)",
+    "deepspeed": r"DeepSpeed|^deepspeed/",
+    "megatron": r"^megatron[./]|^[A-Z_]+_PARALLEL_GROUP|^LinearWithGradAccumulation|ParallelRegion",
+    "torchtitan": r"^(torchtitan/|mesh_(e?fsdp|etp|batch|loss)\b)",
+    "jax": r"^XlaModule",
+    "pytorch": r"^(aten::|pt_autograd_|Optimizer\.step#|ProfilerStep#|FSDP::)",
+}
+FRAMEWORKS = tuple(_FRAMEWORKS)
+
+
+def framework_among(names: Iterable[str]) -> str | None:
+    """Return the framework that the names of a trace's ranges, groups and frames show, or None."""
+    lines = "\n".join(names)
+    shown = (each for each, signs in _FRAMEWORKS.items() if re.search(signs, lines, re.MULTILINE))
+    return next(shown, None)
 
 
 def is_embedding_group(description: str) -> bool:

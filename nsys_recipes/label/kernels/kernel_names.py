@@ -8,6 +8,7 @@ import numpy as np
 
 from ...common.arrays import Array, combinations
 from ...common.symbols import readable, template_names, unqualified
+from ...common.vocabulary import EAGER, INDUCTOR
 from ...trace.model import Trace
 
 # These functions only run what their template arguments say.
@@ -47,6 +48,9 @@ def telling_name(name: str, short_name: str) -> str:
     return f"{short_name}<{functor}>" if functor else short_name
 
 
+_BY_INDUCTOR = re.compile(r"triton_(poi|red|per|spl|tem|for)_")
+_BY_PYTORCH = re.compile(r"\bat::native::|softmax_warp_")
+
 # The format in which a kernel of a matrix product multiplies. The first that matches counts.
 # cuBLAS's nvjet kernels have a letter for it, and Tensile's begin their types with one.
 _FORMATS = {
@@ -54,7 +58,7 @@ _FORMATS = {
     "tf32": r"tf32|tensorop_s\d+gemm_\d",
     "bf16": r"nvjet_(sm\d+_)?t|bf16|bfloat16|cijk_\w{4}_\w{4}_b",
     "fp16": r"nvjet_(sm\d+_)?h|half|hgemm|cijk_\w{4}_\w{4}_h|(?<!wgmma_)(?<!wmma_)fp?16",
-    "fp32": r"sgemm|f32f32_f32f32|_ffma_",
+    "fp32": r"sgemm|f32f32_f32f32|_ffma_|fmha_cutlass[fb]_f32",
 }
 
 # PyTorch's kernels of these kinds convert nothing, so their first type is that of their tensors.
@@ -83,6 +87,13 @@ def tensor_type(name: str) -> str | None:
     found = _TENSOR_TYPE.search(name)
     is_plain = _HAS_ONE_TYPE.search(name) and "copy" not in functor_of(name)
     return found[0] if found and is_plain else None
+
+
+def author_of(name: str) -> str:
+    """Return EAGER for a kernel of PyTorch's own, INDUCTOR for one of torch.compile's, or ""."""
+    if _BY_INDUCTOR.match(name):
+        return INDUCTOR
+    return EAGER if _BY_PYTORCH.search(readable(name)) else ""
 
 
 class Names(NamedTuple):

@@ -33,6 +33,9 @@ _MOST = 0.5
 _RECURRING_SHARE = 0.2
 _FEWEST_FOR_A_RHYTHM = 3
 
+# A first step that the capture has cut by less than this part changes no mean.
+_HARMLESS_CUT = 0.01
+
 # Damage to less of a step than this changes no verdict.
 _HARMLESS_DAMAGE = 0.01
 
@@ -54,7 +57,7 @@ class Judged(NamedTuple):
     """The verdict on all steps. The masks are by rank, with a value for each of its steps."""
 
     clean: dict[int, Array]  # neither stalled nor damaged
-    steady: dict[int, Array]  # clean, and of the commonest kind
+    steady: dict[int, Array]  # clean, of the commonest kind, and if possible not cut short
     stalls: tuple[Stall, ...]  # the longest first
     kinds: tuple[StepsOfKind, ...]  # the commonest first
 
@@ -105,6 +108,8 @@ def _table(ranks: dict[int, RankSteps]) -> pd.DataFrame:
             "compute": steps.compute_ns,
             "own": steps.own_ns,
             "damaged": np.concatenate(damaged),
+            "unseen": steps.unseen_ns,
+            "opens": steps.start <= np.repeat([own.first_ns for own in ranks.values()], counts),
         }
     )
 
@@ -114,6 +119,20 @@ def _usual(values: pd.Series, rows: pd.DataFrame) -> pd.Series:
     by_rank_and_kind = values.groupby([rows["rank"], rows["kind"]])
     medians = by_rank_and_kind.quantile(0.5, interpolation="lower").to_numpy()
     return pd.Series(medians[by_rank_and_kind.ngroup()], rows.index)
+
+
+def _is_cut_short(rows: pd.DataFrame) -> pd.Series:
+    """Mark the rows of a step that began before the capture's first kernel, and so lacks a part.
+
+    Its range shows that by being open well before. Without a range, the sign is that it opens the
+    capture and is shorter than all later steps.
+    """
+    opening = rows[rows["opens"]]
+    cut = set(opening["step"][opening["unseen"] > _HARMLESS_CUT * opening["duration"]])
+    lengths_ns = rows.groupby("step")["duration"].mean()
+    if len(lengths_ns) > 1 and lengths_ns.iloc[0] < (1 - _HARMLESS_CUT) * lengths_ns.iloc[1:].min():
+        cut |= {lengths_ns.index[0]} & set(opening["step"])
+    return rows["step"].isin(cut)
 
 
 def _log_longest(rows: pd.DataFrame, factor: pd.Series, limit: pd.Series) -> None:
@@ -204,12 +223,15 @@ def _stalls(rows: pd.DataFrame, ranks: dict[int, RankSteps]) -> list[tuple[Stall
     found = [(_stall(event, first_ns), event.index) for event in _events(rows)]
     counts = Counter((stall.ranks, stall.cause) for stall, _ in found)
     many = _RECURRING_SHARE * rows["step"].nunique()
+    # Two long steps in a row may be the job's warm-up.
+    are_apart = (np.diff([stall.step for stall, _ in found]) > 1).all()
+    fewest = _FEWEST_FOR_A_RHYTHM - int(are_apart)
     stalls = []
     for stall, index in found:
         count = counts[stall.ranks, stall.cause]
         is_of_all = len(stall.ranks) in (0, len(ranks))
         with deciding(f"Whether the stall in step {stall.step} is the job's rhythm"):
-            least = max(many, _FEWEST_FOR_A_RHYTHM)
+            least = max(many, fewest)
             is_rhythm = is_of_all and at_least("count of such stalls", count, least)
         if not is_rhythm:
             stalls.append((replace(stall, recurs=count > 1 and count >= many), index))
@@ -249,6 +271,8 @@ def judge_steps(ranks: dict[int, RankSteps]) -> Judged:
     if kinds:
         is_commonest = rows["kind"] == StepKind[kinds[0].kind.upper()]
         steady = is_commonest & clean if (is_commonest & clean).any() else is_commonest
+        whole = steady & ~_is_cut_short(rows[steady]).reindex(rows.index, fill_value=False)
+        steady = steady & (whole | ~whole.groupby(rows["rank"]).transform("any"))
     edges = np.cumsum([len(own.steps) for own in ranks.values()])[:-1]
 
     def by_rank(mask: pd.Series) -> dict[int, Array]:

@@ -56,11 +56,12 @@ class _Delays(NamedTuple):
         return np.asarray(usual_ns + self.further_ns[target] * (end == self.ready[target]))
 
 
-def _opens_a_run(tasks: Tasks, dependencies: Dependencies) -> Array:
+def _opens_a_run(tasks: Tasks, host: Host, dependencies: Dependencies) -> Array:
     """Return a mask of the tasks that begin a run.
 
     A run has no dependency into or out of its middle. It also ends with a step, a phase and each
-    call to communicate, so that ranks can be compared by those.
+    call to communicate, so that ranks can be compared by those; and with a pause of the host, so
+    that a fix can take that out.
     """
     previous = dependencies.previous
     stands_alone = tasks.communicates | ~np.isin(tasks.part, (COMPUTE, COPY))
@@ -68,6 +69,8 @@ def _opens_a_run(tasks: Tasks, dependencies: Dependencies) -> Array:
     closes[dependencies.source] = True
     opens = stands_alone | closes[previous]
     opens[dependencies.target] = True
+    _, pause_ns = host.pauses(tasks.launch)
+    opens[1:] |= pause_ns[:-1] > 0
     for column in (tasks.step, tasks.phase, np.cumsum(tasks.communicates)):
         opens |= column != column[previous]
     return opens
@@ -172,13 +175,15 @@ def _edges(
 
 def contract(tasks: Tasks, host: Host, dependencies: Dependencies) -> tuple[Rows, Rows, Rows]:
     """Return the rank's nodes, edges and contents. A node's `work_ns` still has its waiting."""
-    runs = _Runs(tasks, _opens_a_run(tasks, dependencies))
+    runs = _Runs(tasks, _opens_a_run(tasks, host, dependencies))
     first = tasks.take(runs.first_tasks)
     count = len(first)
     own_time = host.own_time(tasks.launch)
     work_ns = sums(runs.node, tasks.duration, count)
     mostly_copies = 2 * sums(runs.node, tasks.duration * (tasks.part == COPY), count) > work_ns
     part = np.where(first.part == COPY, COMPUTE, first.part)
+    activity, pause_ns = host.pauses(first.launch)
+    is_blocking = first.part == BLOCKING_CALL
     nodes = {
         "step": first.step,
         "part": np.where(mostly_copies, COPY, part).astype(np.int8),
@@ -188,6 +193,10 @@ def contract(tasks: Tasks, host: Host, dependencies: Dependencies) -> tuple[Rows
         "opaque": first.communicates | (first.part == GRAPH),
         "work_ns": work_ns,
         "host_ns": np.diff(own_time[runs.first_tasks], append=own_time[-1]),
+        "pause_ns": pause_ns,
+        "activity": activity,
+        "blocks_for": (host.activities.at(first.launch) * is_blocking).astype(np.int8),
+        "gathers": first.gathers,
         "call": first.call,
     }
     delays = _Delays.of(tasks, host, dependencies)

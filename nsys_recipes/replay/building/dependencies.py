@@ -133,7 +133,7 @@ def _of_blocking_calls(tasks: Tasks, by_stream: dict[int, Array]) -> Iterator[Pa
 
 def _are_gradients(tasks: Tasks) -> Array:
     """Return a mask of the gradient reductions, which are not needed until backward is over."""
-    is_reduction = (tasks.sort == Sort.COMMUNICATION) & (tasks.part == _DP)
+    is_reduction = (tasks.sort == Sort.COMMUNICATION) & (tasks.part == _DP) & ~tasks.gathers
     return np.asarray(is_reduction & (tasks.phase == Phase.BACKWARD))
 
 

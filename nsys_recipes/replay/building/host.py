@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...common.arrays import Array, which_names
+from ...common.arrays import Array, distinct, summed_by, which_names
+from ...common.vocabulary import Activity
+from ...label.host.activities import Activities
 from ...label.rank import LabelledRank
-from ...trace.intervals import Spans, covered, join, last_at_or_before, union
+from ...trace.intervals import Spans, covered, join, last_at_or_before, split, union
+from ...trace.model import NONE, at
 from ..graph import BLOCKING_CALL, COPY
 from .tasks import HOST, Sort, Tasks
 
@@ -22,21 +25,37 @@ MOST_LATENCY_NS = 100_000
 _DEEP_QUEUE = 256
 
 # A pause that ends just after the GPU's work does is a wait that CUDA's calls do not show, as for
-# JAX's futures. It is at least so long, and what is left after the GPU's end is at most so much.
+# JAX's futures. It is at least so long. What is left after the GPU's end is at most such a part of
+# it, and of a step.
 _SHORTEST_PAUSE_NS = 1_000_000
-_MOST_AFTER_A_PAUSE_NS = 2_000_000
 _MOST_SHARE_AFTER_A_PAUSE = 0.1
+_MOST_SHARE_OF_A_STEP = 0.015
 
 
 class Host(NamedTuple):
-    """The times at which one rank's host waits for its GPU."""
+    """The times at which one rank's host waits for its GPU, or does other work than launching."""
 
     waiting: Spans  # sorted and disjoint
+    activities: Activities
     most_latency_ns: int = MOST_LATENCY_NS
 
     def own_time(self, times: Array) -> Array:
         """Convert sorted times to a clock that stands still while the host waits."""
         return np.asarray(times - covered(self.waiting, np.full_like(times, times[0]), times))
+
+    def pauses(self, times: Array) -> tuple[Array, Array]:
+        """Find the main activity from each of the sorted times to the next, and its own time."""
+        whole, parts = split(self.activities.spans, distinct(times))
+        own_ns = parts.end - parts.start - covered(self.waiting, *parts)
+        row = last_at_or_before(times, parts.start)
+        own_ns[(row == NONE) | (row == len(times) - 1)] = 0
+        keys = {"row": row.clip(0), "activity": self.activities.activity[whole]}
+        totals = summed_by(keys, {"ns": own_ns})
+        longest_last = np.argsort(totals["ns"], kind="stable")
+        row = totals["row"][longest_last]
+        activity, pause_ns = np.zeros(len(times), np.int8), np.zeros(len(times), "f4")
+        activity[row], pause_ns[row] = totals["activity"][longest_last], totals["ns"][longest_last]
+        return activity, pause_ns
 
 
 def _as_blocking_calls(spans: Spans, sort: Array | int) -> Tasks:
@@ -44,8 +63,11 @@ def _as_blocking_calls(spans: Spans, sort: Array | int) -> Tasks:
     return Tasks.of(spans.end, spans.end, spans.start, stream=HOST, part=BLOCKING_CALL, sort=sort)
 
 
-def _blocking_calls(rank: LabelledRank) -> Tasks:
-    """Make a task of each recorded CUDA call that waits for the GPU."""
+def _blocking_calls(rank: LabelledRank, tasks: Tasks) -> Tasks:
+    """Make a task of each recorded CUDA call that waits for the GPU.
+
+    cudaFree waits, and then works for long. That second part is the host's own time.
+    """
     calls = rank.launcher_calls
     calls = calls.take(calls.blocks.astype(bool))
     names = rank.trace.cuda_call_names
@@ -56,7 +78,11 @@ def _blocking_calls(rank: LabelledRank) -> Tasks:
         [Sort.WAITS_FOR_ONE, Sort.WAITS_FOR_A_STREAM],
         Sort.WAITS_FOR_ALL,
     )
-    return _as_blocking_calls(calls.spans, sort[calls.name])
+    earlier = last_at_or_before(tasks.launch, calls.start)
+    drained = at(np.maximum.accumulate(tasks.end), earlier).clip(calls.start + 1, calls.end)
+    frees = rank.activities.at(calls.start) == Activity.ALLOCATOR
+    spans = Spans(calls.start, np.where(frees, drained, calls.end))
+    return _as_blocking_calls(spans, sort[calls.name])
 
 
 def _full_queue(rank: LabelledRank, tasks: Tasks) -> tuple[Spans, Tasks]:
@@ -85,7 +111,8 @@ def _silent_waits(tasks: Tasks, waiting: Spans) -> Tasks:
     drained = np.maximum.accumulate(tasks.end)[:-1]
     pause = Spans(tasks.launch[:-1], tasks.launch[1:])
     length_ns, after_ns = pause.end - pause.start, pause.end - drained
-    most_ns = np.minimum(_MOST_SHARE_AFTER_A_PAUSE * length_ns, _MOST_AFTER_A_PAUSE_NS)
+    step_ns = (tasks.end.max() - tasks.start[0]) / (tasks.step.max() + 1)
+    most_ns = np.minimum(_MOST_SHARE_AFTER_A_PAUSE * length_ns, _MOST_SHARE_OF_A_STEP * step_ns)
     rows = np.flatnonzero(
         (length_ns >= _SHORTEST_PAUSE_NS) & (after_ns > 0) & (after_ns <= most_ns)
     )
@@ -140,13 +167,13 @@ def with_host(rank: LabelledRank, tasks: Tasks) -> tuple[Tasks, Host]:
         tasks, blocking = _without_calls(tasks, trace.has_launches)
         # A short gap may now be the host's as well as the GPU's, so none is explained.
         return _merged(tasks, blocking), Host(
-            union(blocking.launch, blocking.end), most_latency_ns=0
+            union(blocking.launch, blocking.end), rank.activities, most_latency_ns=0
         )
 
-    calls = _blocking_calls(rank)
+    calls = _blocking_calls(rank, tasks)
     slow_launches, full_queues = _full_queue(rank, tasks)
     known = join(Spans(calls.launch, calls.end), slow_launches)
     blocking = Tasks.concat([calls, full_queues, _silent_waits(tasks, known)])
     blocking = _between_launches(blocking, tasks)
     waiting = join(Spans(blocking.launch, blocking.end), slow_launches)
-    return _merged(tasks, blocking), Host(waiting)
+    return _merged(tasks, blocking), Host(waiting, rank.activities)

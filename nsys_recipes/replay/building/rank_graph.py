@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ...common.arrays import Array, Rows
 from ...label.rank import LabelledRank
+from ...trace.model import at
 from ...trace.scratch import Scratch, Stored
 from .contraction import contract
 from .dependencies import find_dependencies
@@ -27,5 +28,13 @@ def rank_graph(rank: LabelledRank, step_bounds: Array, scratch: Scratch) -> Rank
     on_gpu, kinds = gpu_tasks(rank, step_bounds)
     tasks, host = with_host(rank, on_gpu)
     dependencies = find_dependencies(rank.trace, tasks)
-    nodes, edges, contents = map(scratch.put_rows, contract(tasks, host, dependencies))
-    return RankGraph(nodes, edges, contents, kinds, int(tasks.launch[0]), dependencies.are_recorded)
+    nodes, edges, contents = contract(tasks, host, dependencies)
+    nodes["sent_bytes"] = at(rank.calls.size, nodes["call"]).astype("f4")
+    return RankGraph(
+        nodes=scratch.put_rows(nodes),
+        edges=scratch.put_rows(edges),
+        contents=scratch.put_rows(contents),
+        kinds=kinds,
+        begin_ns=int(tasks.launch[0]),
+        has_events=dependencies.are_recorded,
+    )

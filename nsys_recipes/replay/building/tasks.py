@@ -5,11 +5,12 @@ from enum import IntEnum
 
 import numpy as np
 
-from ...common.arrays import Array, Rows, combinations, groups, which_names
-from ...common.vocabulary import CLASSES, COMPUTE, GRAPH
+from ...common.arrays import Array, Rows, groups, joined_rows, which_names
+from ...common.vocabulary import COMPUTE, GRAPH
 from ...label.rank import LabelledRank
+from ...label.work_kinds import work_kinds
 from ...trace.model import NEVER, NONE, Events, Op, launch_times, unrecorded
-from ..graph import BEGIN, COPY
+from ..graph import BEGIN, COPIES, COPY, PAGEABLE_COPIES, WHOLE_GRAPH
 
 # Stand-ins for the stream of tasks that have none.
 WHOLE_GRAPHS, HOST, BEGINNING = -2, -3, -4
@@ -20,11 +21,10 @@ class Sort(IntEnum):
 
     PLAIN = 0
     COMMUNICATION = 1
-    GATHER = 2  # communication that fetches what is needed soon
-    IN_A_GRAPH = 3  # the streams and events of a CUDA graph are not recorded
-    WAITS_FOR_ALL = 4  # these three are blocking calls: for the device, a stream, or one task
-    WAITS_FOR_A_STREAM = 5
-    WAITS_FOR_ONE = 6
+    IN_A_GRAPH = 2  # the streams and events of a CUDA graph are not recorded
+    WAITS_FOR_ALL = 3  # these three are blocking calls: for the device, a stream, or one task
+    WAITS_FOR_A_STREAM = 4
+    WAITS_FOR_ONE = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +42,7 @@ class Tasks(Events):
     step: Array
     kind: Array  # its row of the rank's table of kinds, or NONE
     communicates: Array
+    gathers: Array
     call: Array  # its row among the rank's communication kernels, or NONE
 
     @classmethod
@@ -52,29 +53,24 @@ class Tasks(Events):
             name: np.broadcast_to(values, len(start)).astype(np.int32)
             for name, values in (usual | given).items()
         }
-        communicates = columns.pop("communicates", np.zeros(len(start))).astype(bool)
-        return cls(start, end, launch, communicates=communicates, **columns)
+        for name in ("communicates", "gathers"):
+            columns[name] = columns.get(name, np.zeros(len(start))).astype(bool)
+        return cls(start, end, launch, **columns)
 
 
 def _kernels(rank: LabelledRank, rows: Array) -> tuple[Tasks, Rows]:
     """Make tasks of those kernels, and the table of their kinds."""
     trace = rank.trace
     kernels = trace.kernels.take(rows)
-    names = rank.names
-    name, kernel_class = names.code[kernels.name], rank.purposes.kernel_class[rows]
-    kind, example = combinations(name, kernel_class)
-    kinds = {
-        "name": names.telling[name[example]],
-        "kernel_class": np.array(CLASSES, object)[kernel_class[example]],
-    }
+    kind, kinds = work_kinds(rank, rows)
     is_call = rank.communicates[rows]
     call = unrecorded(len(rows)).astype(np.int32)
     call[is_call] = np.searchsorted(np.flatnonzero(rank.communicates), rows[is_call])
     communicates = is_call | (rank.label[rows] != COMPUTE)
     gathers = which_names(trace.short_names, lambda name: Op.named_in(name) == Op.ALL_GATHER)
     sort = np.select(
-        [kernels.in_graph, communicates & gathers[kernels.name], communicates],
-        [Sort.IN_A_GRAPH, Sort.GATHER, Sort.COMMUNICATION],
+        [kernels.in_graph, communicates],
+        [Sort.IN_A_GRAPH, Sort.COMMUNICATION],
     )
     tasks = Tasks.of(
         *kernels.spans,
@@ -85,9 +81,19 @@ def _kernels(rank: LabelledRank, rows: Array) -> tuple[Tasks, Rows]:
         phase=rank.purposes.phase[rows],
         kind=kind,
         communicates=communicates,
+        gathers=communicates & gathers[kernels.name],
         call=call,
     )
     return tasks, kinds
+
+
+def _with_other_kinds(kinds: Rows, names: list[str]) -> Rows:
+    """Add kinds that are no kernels, and so have nothing but a name."""
+    added = {
+        column: np.full(len(names), "" if values.dtype == object else False, values.dtype)
+        for column, values in kinds.items()
+    }
+    return joined_rows([kinds, added | {"name": np.array(names, object)}])
 
 
 def _launch_returns(rank: LabelledRank, tasks: Tasks) -> Array:
@@ -139,18 +145,17 @@ def gpu_tasks(rank: LabelledRank, step_bounds: Array) -> tuple[Tasks, Rows]:
     copies = trace.copies.take(within(trace.copies))
     graphs = trace.graphs.take(within(trace.graphs))
     kind = len(kinds["name"])
-    kinds = {
-        "name": np.append(kinds["name"], ["(copies and memsets)", "(a whole CUDA graph)"]),
-        "kernel_class": np.append(kinds["kernel_class"], ["", ""]),
-    }
-    of_copies = Tasks.of(*copies.spans, copies.launch, stream=copies.stream, part=COPY, kind=kind)
+    kinds = _with_other_kinds(kinds, [COPIES, PAGEABLE_COPIES, WHOLE_GRAPH])
+    of_copies = Tasks.of(
+        *copies.spans, copies.launch, stream=copies.stream, part=COPY, kind=kind + copies.pageable
+    )
     of_graphs = Tasks.of(
         *graphs.spans,
         graphs.launch,
         stream=WHOLE_GRAPHS,
         sort=Sort.IN_A_GRAPH,
         part=GRAPH,
-        kind=kind + 1,
+        kind=kind + 2,
     )
     tasks = Tasks.concat([kernels, of_copies, of_graphs])
     tasks = tasks.take(np.argsort(tasks.start, kind="stable"))

@@ -14,7 +14,9 @@ from ...label.job import LabelledJob
 from ...label.matching.batches import call_batches
 from ..critical_path import critical_path, typical_step
 from ..graph import Unpredictable
-from ..predictor import MOST_UNEXPLAINED, Predictor
+from ..recording import MOST_UNEXPLAINED, Recording
+from ..schedules.passes import Passes
+from ..schedules.pipeline import Pipeline
 from .joining import join_graph
 from .rank_graph import RankGraph
 from .steps import Replayed
@@ -30,52 +32,52 @@ def _slices(calls: int, members: int) -> list[slice]:
 
 
 class JobReplay(NamedTuple):
-    """The outcome of replaying a job unchanged, with a `predictor` if it allows predictions."""
+    """The outcome of replaying a job unchanged, with a `recording` if it allows predictions."""
 
-    record: Replay  # for the summary; it has a `reason` exactly if there is no predictor
+    record: Replay  # for the summary; it has a `reason` exactly if there is no recording
     path: dict[str, pd.DataFrame]  # the tables of the critical path, if it is known
-    predictor: Predictor | None = None
+    recording: Recording | None = None
 
 
-def _schedule(predictor: Predictor) -> Schedule | None:
+def _schedule(recording: Recording) -> Schedule | None:
     """Describe the pipeline's schedule as far as it is recognised, or return None."""
     schedule = None
     with suppress(Unpredictable):
-        pipeline = predictor.recorded_pipeline
+        pipeline = Pipeline(Passes(recording.graph), recording.case, recording.times)
         schedule = Schedule("1F1B", pipeline.micro_batches, layers=None)
         schedule = replace(schedule, layers=tuple(pipeline.layers.number.tolist()))
     return schedule
 
 
-def _most_of_the_unexplained(predictor: Predictor) -> str:
-    if 2 * predictor.slack_ns > predictor.unexplained_ns:
+def _most_of_the_unexplained(recording: Recording) -> str:
+    if 2 * recording.slack_ns > recording.unexplained_ns:
         return "time in which launched work waits for nothing that is recorded"
     return "in unmatched communication or whole CUDA graphs, which may be waiting"
 
 
 def _judge(
-    predictor: Predictor, record: Replay, measured_ns: float, shown: int | None
+    recording: Recording, record: Replay, measured_ns: float, shown: int | None
 ) -> JobReplay:
     """Hold the unchanged replay against the measured step, and decide what it is good for.
 
     A replay that is close still shows the critical path, however much of that is unexplained.
     """
-    step_ns, unexplained_ns = predictor.unchanged.step_ns, predictor.unexplained_ns
+    step_ns, unexplained_ns = recording.times.step_ns, recording.unexplained_ns
     record = replace(record, step_ns=round(step_ns), unexplained_ns=round(unexplained_ns))
     error = abs(step_ns / measured_ns - 1)
     if above("its error on the measured step", error, _MOST_ERROR):
         reason = f"the replay with nothing changed is {error:.0%} off the measured step"
         return JobReplay(replace(record, reason=reason), {})
 
-    step = typical_step(predictor, shown)
-    path = critical_path(predictor, step)
-    record = replace(record, path_step=int(predictor.graph.steps.number[step]))
+    step = typical_step(recording, shown)
+    path = critical_path(recording, step)
+    record = replace(record, path_step=int(recording.graph.steps.number[step]))
     share = unexplained_ns / measured_ns
     if above("share of the step without a known cause", share, MOST_UNEXPLAINED):
-        reason = f"{share:.0%} of the step is {_most_of_the_unexplained(predictor)}"
+        reason = f"{share:.0%} of the step is {_most_of_the_unexplained(recording)}"
         return JobReplay(replace(record, reason=reason), path)
-    record = replace(record, schedule=_schedule(predictor))
-    return JobReplay(record, path, predictor)
+    record = replace(record, schedule=_schedule(recording))
+    return JobReplay(record, path, recording)
 
 
 def replay_job(
@@ -101,7 +103,7 @@ def replay_job(
         stream_edges="recorded" if has_events else "inferred",
     )
     try:
-        predictor = Predictor(graph)
+        recording = Recording(graph)
     except Unpredictable as why:
         return JobReplay(replace(record, reason=str(why)), {})
-    return _judge(predictor, record, measured_ns, labelled.timeline.typical_step)
+    return _judge(recording, record, measured_ns, labelled.timeline.typical_step)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ...common.arrays import Array, starts_run
 from ...common.vocabulary import ARITHMETIC_CLASSES, PHASES
-from ..changes import of_roles
+from ..changes.factors import of_roles
 from ..engine import Durations, Times
 from ..graph import BLOCKING_CALL, NO_SET, Graph, Unpredictable
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...common.arrays import Array
 from ...common.decisions import above
-from ..changes import of_roles
+from ..changes.factors import of_roles
 from ..engine import Durations, Times
 from ..graph import BLOCKING_CALL, Unpredictable
 from .one_f_one_b import Model, Modelled, PassTimes
@@ -124,6 +124,19 @@ class Pipeline:
         """Predict the step with so many micro-batches of the same size, and layers per stage."""
         changed_ns = self._modelled_ns(micro_batches or self.micro_batches, layers)
         return self._step_ns + changed_ns - self._recorded_ns
+
+    def interleaved_step_ns(self, chunks: int) -> float:
+        """Predict the step with so many chunks of layers on each rank, and overlapped sends.
+
+        The pipeline then fills and drains as 1F1B would with so many times the micro-batches, each
+        as small as a chunk's pass. There are as many times the sends. They run beside compute, and
+        are taken to hold it up as long as the present ones do.
+        """
+        share = np.full(len(self._times.forward), 1 / chunks)
+        times = self._times.scaled(share, share)
+        model = Model(len(share), chunks * self.micro_batches, sends_block=False)
+        ends = model.run(times, self._transfer_ns / chunks).ends / (1 + self._error)
+        return self._step_ns + float((ends + self._update_ns).max()) - self._recorded_ns
 
     @cached_property
     def _recorded_ns(self) -> float:

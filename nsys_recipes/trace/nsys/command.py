@@ -1,6 +1,7 @@
 """Read a job's rank numbers and sizes from the recorded command and its environment.
 
-Both can hold secrets. Only the variables and flags named here are read, and only numbers are kept.
+Both can hold secrets. Only the variables and flags named here are read, and only numbers and
+the name of a known framework are kept.
 """
 
 import re
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from ..model import RankClaim
 from .export.tables import CAPTURE_SETTINGS, SYSTEM, Tables
-from .grid_flags import declared_grid, flag_value
+from .grid_flags import declared_grid, flag_value, named_framework
 
 # torchrun and its like set these for each process.
 _RANK = "RANK"
@@ -29,6 +30,7 @@ class Command(NamedTuple):
     world_size: int | None
     declared: dict[str, int]
     declared_order: tuple[str, ...]
+    framework: str | None
 
 
 def _variables(export: Tables) -> dict[str, int]:
@@ -87,4 +89,5 @@ def read_command(export: Tables, processes: int) -> Command:
         world_size=_world_size(arguments, variables, processes),
         declared=sizes,
         declared_order=order,
+        framework=named_framework(arguments),
     )

@@ -1,4 +1,4 @@
-"""Read the group sizes and the order of ranks from the flags of Megatron-LM, vLLM and SGLang.
+"""Read from a command its framework, and the grid that Megatron-LM, vLLM or SGLang is given.
 
 Besides the parallelisms there are two keys. `etp` is the size of the experts' own TP groups.
 `attention_tp` is that of attention's, where it has smaller ones than the rest of the model.
@@ -17,8 +17,16 @@ _FLAGS = {
 # Other programs give these short forms other meanings.
 _SGLANG_FLAGS = {role: f"{_FLAGS[role]}|--{role}" for role in ("tp", "pp", "dp", "ep")}
 
-_IS_SGLANG = re.compile(r"sglang|--enable-dp-attention|--attn-dp-size")
-_IS_VLLM = re.compile(r"vllm|(?<!\S)(--(tensor|pipeline)-parallel-size|-[tp]p)[ =]")
+# The signs of each framework in a command. The first that matches counts, so Megatron's flags
+# outrank whatever its paths are called. Its own name counts only in that of a script or module.
+_FRAMEWORKS = (
+    ("megatron", r"model-parallel-size"),
+    ("sglang", r"sglang|--enable-dp-attention|--attn-dp-size"),
+    ("vllm", r"vllm|(?<!\S)(--(tensor|pipeline)-parallel-size|-[tp]p)[ =]"),
+    ("torchtitan", r"torchtitan|--(job|parallelism)\.\w"),
+    ("megatron", r"megatron[^\s/]*\.py|-m megatron|pretrain-(gpt|bert|t5|mamba|vlm)\.py"),
+    ("deepspeed", r"(?<!\S)(--|\S*/)?deepspeed(-config)?(?![^\s=])"),
+)
 
 _PP_BEFORE_DP = ("tp", "cp", "ep", "pp", "dp")
 
@@ -54,14 +62,19 @@ def _of_vllm(command: str) -> dict[str, int]:
     return sizes
 
 
+def named_framework(command: str) -> str | None:
+    """Return the framework that a command shows by its name or its flags, or None."""
+    return next((name for name, signs in _FRAMEWORKS if re.search(signs, command)), None)
+
+
 def declared_grid(command: str) -> tuple[dict[str, int], tuple[str, ...]]:
     """Return the group sizes that a command declares, and the order of the axes, fastest first.
 
     An empty order stands for Megatron's default.
     """
-    is_megatron = "model-parallel-size" in command  # whatever its paths are called
-    if _IS_SGLANG.search(command) and not is_megatron:
+    framework = named_framework(command)
+    if framework == "sglang":
         return _of_sglang(command), _PP_BEFORE_DP
-    if _IS_VLLM.search(command) and not is_megatron:
+    if framework == "vllm":
         return _of_vllm(command), _PP_BEFORE_DP
     return _sizes(command, _FLAGS), _PP_BEFORE_DP if "--use-tp-pp-dp-mapping" in command else ()

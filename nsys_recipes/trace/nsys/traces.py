@@ -11,19 +11,34 @@ from ...common.arrays import Array, Rows, renumber, split_key
 from ...common.errors import Unreadable
 from ..assemble import has_valid_times, in_time_order, require_work
 from ..damage import screened
-from ..model import NEVER, Copies, CopyKind, Graphs, Kernels, Origin, RankClaim, Trace, unrecorded
+from ..model import (
+    NEVER,
+    NONE,
+    Copies,
+    CopyKind,
+    Graphs,
+    Kernels,
+    Origin,
+    RankClaim,
+    Trace,
+    unrecorded,
+)
 from .clock import read_clock
 from .command import read_command
 from .devices import Devices
 from .export import tables
 from .export.tables import Strings, Tables, open_tables
 from .host import HostSide
+from .host_stacks import HostStacks
 from .ids import launch_key, owner_of, pid_of, split_owner, thread_of
 from .nvtx import Annotations, Nvtx
 from .work import GraphNodes, add_launches, read_work
 
 # By CUPTI's copyKind.
 _COPY_KINDS = {1: CopyKind.TO_GPU, 2: CopyKind.TO_HOST, 10: CopyKind.BETWEEN_GPUS}
+
+# In the column srcKind, ordinary host memory.
+_PAGEABLE = 0
 
 # A helper process may launch a kernel or two that fail. A rank launches far more.
 _FEWEST_LAUNCHES_OF_A_RANK = 10
@@ -57,8 +72,9 @@ def _diagnosed_loss(export: Tables) -> str | None:
 
 
 def _read_copies(export: Tables) -> Rows:
-    """Read copies and memsets, with the columns start, end, kind, stream, owner and launch_key."""
-    columns = ["start", "end", "globalPid", "deviceId", "streamId", "correlationId", "copyKind"]
+    """Read copies and memsets, with their owner and launch_key. Their launches are added later."""
+    columns = ["start", "end", "globalPid", "deviceId", "streamId", "correlationId"]
+    columns += ["copyKind", "srcKind", "bytes"]
     copies = export.integers(tables.MEMCPY, columns)
     memsets = export.integers(tables.MEMSET, columns)
     rows = {name: np.concatenate([copies[name], memsets[name]]) for name in columns}
@@ -71,6 +87,8 @@ def _read_copies(export: Tables) -> Rows:
         "end": rows["end"],
         "kind": kind,
         "stream": rows["streamId"].clip(0),
+        "size": rows["bytes"].clip(NONE),
+        "pageable": (kind == CopyKind.TO_GPU) & (rows["srcKind"] == _PAGEABLE),
         "owner": owner_of(rows),
         "launch_key": launch_key(rows["globalPid"], rows["correlationId"]),
     }
@@ -122,6 +140,7 @@ class _Report:
             self._last_call_ns, self._recorded_until_ns = _last_call(export)
         kernels["name"], self._name_pairs = renumber(kernels["name"])
         self._nvtx = Nvtx(export, self._strings)
+        self._stacks = HostStacks(export, self._strings)
         self._nodes = GraphNodes(export)
         self._devices = Devices(export)
         self._threads = export.integers(tables.THREAD_NAMES, ["globalTid", "nameId"])
@@ -148,6 +167,8 @@ class _Report:
         annotations = self._annotations_of(pid)
         copies = self._copies_of(owner)
         cuda_calls, cuda_call_names = self._host.cuda_calls(pid, copies)
+        frames, frame_names = self._stacks.frames(pid)
+        system_calls, system_call_names = self._stacks.system_calls(pid)
         origin = Origin(
             pid=pid,
             device=device,
@@ -159,6 +180,7 @@ class _Report:
             world_size=self._command.world_size,
             declared=self._command.declared,
             declared_order=self._command.declared_order,
+            framework=self._command.framework,
             groups=tuple(annotations.groups),
             needs_nvtx=True,
             dropped_kernels=self._kernel_count[owner] - len(kernels),
@@ -181,6 +203,11 @@ class _Report:
             stream_waits=self._host.stream_waits(owner),
             cuda_calls=cuda_calls,
             cuda_call_names=cuda_call_names,
+            frames=frames,
+            frame_names=frame_names,
+            frames_are_sampled=True,
+            system_calls=system_calls,
+            system_call_names=system_call_names,
             memory=self._devices.memory(owner),
             thread_names=self._thread_names_of(pid),
             unanswered=self._other_calls.unanswered(pid),

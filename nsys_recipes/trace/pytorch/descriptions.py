@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ..assemble import LARGEST_INT32
 from ..model import Inputs, RangeKind
+from ..python_frames import is_of_the_program, shows_an_activity
 from .collectives import ARGUMENT_KEYS, Arguments, whole_number
 from .text import RANK_LABEL
 
@@ -34,6 +35,7 @@ class Table(IntEnum):
     COPIES = 3
     RANGES = 4
     MEMORY = 5
+    FRAMES = 6
 
 
 # By the value of `cat`, in today's spelling and in that of PyTorch 1.
@@ -43,6 +45,7 @@ _TABLES = {
     **dict.fromkeys(("cuda_runtime", "cuda_driver", "runtime"), Table.LAUNCHES),
     **dict.fromkeys(("gpu_memcpy", "gpu_memset", "memcpy", "memset"), Table.COPIES),
     **dict.fromkeys((_ANNOTATION, "cpu_op", "operator"), Table.RANGES),
+    "python_function": Table.FRAMES,
 }
 
 # The name of an allocation or release. Older profilers give those no category.
@@ -107,6 +110,8 @@ def describe_event(text: bytes) -> Description:
     category = _as_text(event.get("cat")).strip().lower()
     name = "unnamed" if event.get("name") is None else _as_text(event["name"])
     table = Table.MEMORY if name == _MEMORY else _TABLES.get(category, Table.NONE)
+    if table == Table.FRAMES and not (is_of_the_program(name) or shows_an_activity(name)):
+        table = Table.NONE
     if table == Table.NONE:
         return Description(table)
 

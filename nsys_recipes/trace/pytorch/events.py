@@ -31,6 +31,7 @@ _DESCRIBED_BY = {
     Table.COPIES: ("name", "device", "stream"),
     Table.RANGES: ("name", "thread", "kind", "call", "inputs"),
     Table.MEMORY: ("thread",),
+    Table.FRAMES: ("name", "thread"),
 }
 _NUMBER_TYPES = {
     "pid": np.int64,
@@ -46,11 +47,13 @@ class Recorded(NamedTuple):
 
     kernels: Rows  # name, correlation, device, stream, blocks, call, number
     launches: Rows  # name, correlation, pid, thread
-    copies: Rows  # name, correlation, device, stream
+    copies: Rows  # name, correlation, device, stream, size
     ranges: Rows  # name, thread, kind, call, number, inputs, sequence
     memory: Rows  # thread, and the arguments as the profiler names them
+    frames: Rows  # name, thread
     names: list[str]  # of kernels, launches and copies
     range_names: list[str]
+    frame_names: list[str]
     calls: list[Arguments]  # what the columns `call` index
     inputs: list[Inputs]  # what the column `inputs` indexes
     zero_ns: int  # the timestamp from which the tables' times count
@@ -61,7 +64,7 @@ class Recorded(NamedTuple):
     def of_label(self, label: str) -> "Recorded":
         """Keep only the events of one rank of a merged file."""
         tables: dict[str, Any] = {}
-        for name in ("kernels", "launches", "copies", "ranges", "memory"):
+        for name in ("kernels", "launches", "copies", "ranges", "memory", "frames"):
             table: Rows = getattr(self, name)
             rows = np.flatnonzero(table["label"] == self.labels.index(label))
             tables[name] = {column: values[rows] for column, values in table.items()}
@@ -103,9 +106,13 @@ def _counters(table: Table, events: Events) -> Rows:
         return {key: events.integers(key, absent=0) for key in MEMORY_KEYS}
     if table == Table.RANGES:
         return {"number": _counter(events, "Seq"), "sequence": _counter(events, "Sequence number")}
+    if table == Table.FRAMES:
+        return {}
     correlation = {"correlation": events.integers("correlation", absent=0)}
     if table == Table.KERNELS:
         return correlation | {"number": _counter(events, "Seq")}
+    if table == Table.COPIES:
+        return correlation | {"size": events.integers("bytes", absent=NONE)}
     return correlation
 
 
@@ -136,6 +143,7 @@ class _Collector:
     def __init__(self) -> None:
         self.names = _Codes[str]()
         self.range_names = _Codes[str]()
+        self.frame_names = _Codes[str]()
         fields = ("label", "thread", "call", "inputs")
         self.codes: dict[str, _Codes[Any]] = {field: _Codes() for field in fields}
         self._descriptions = _Codes[Description]()
@@ -164,7 +172,8 @@ class _Collector:
         if field in _NUMBER_TYPES:
             return np.array(values, _NUMBER_TYPES[field])
         if field == "name":
-            return (self.range_names if table == Table.RANGES else self.names).encode(values)
+            own_names = {Table.RANGES: self.range_names, Table.FRAMES: self.frame_names}
+            return own_names.get(table, self.names).encode(values)
         return self.codes[field].encode(values)
 
     def table(self, table: Table) -> Rows:
@@ -198,8 +207,10 @@ def read_events(path: Path, threads: int) -> Recorded:
         launches=collector.table(Table.LAUNCHES),
         copies=collector.table(Table.COPIES),
         ranges=collector.table(Table.RANGES),
+        frames=collector.table(Table.FRAMES),
         names=collector.names.values(),
         range_names=collector.range_names.values(),
+        frame_names=collector.frame_names.values(),
         calls=collector.codes["call"].values(),
         inputs=collector.codes["inputs"].values(),
         zero_ns=collector.zero_ns,

@@ -20,7 +20,7 @@ MEMORY_KEYS = ("Device Type", "Device Id", "Bytes", "Total Allocated", "Total Re
 
 # The keys of the numbers that differ from event to event: two of its own, and some of its `args`.
 _TIME_KEYS = ("ts", "dur")
-NUMBER_KEYS = (*_TIME_KEYS, "correlation", "Seq", "Sequence number", *MEMORY_KEYS)
+NUMBER_KEYS = (*_TIME_KEYS, "correlation", "Seq", "Sequence number", "bytes", *MEMORY_KEYS)
 
 _COLUMNS_OF_EVENT = {key: NUMBER_KEYS.index(key) for key in _TIME_KEYS}
 _COLUMNS_OF_ARGS = {key: NUMBER_KEYS.index(key) for key in NUMBER_KEYS if key not in _TIME_KEYS}

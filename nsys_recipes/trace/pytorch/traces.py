@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from ..model import (
     Copies,
     CopyKind,
     CudaCalls,
+    Frames,
     Kernels,
     Launches,
     Op,
@@ -32,6 +33,8 @@ from .collectives import Described, describe, whole_number
 from .devices import gpu_of, memory_of
 from .events import Recorded, read_events
 from .merged import by_rank
+
+SomeNested = TypeVar("SomeNested", Ranges, Frames)
 
 # The thread of the kernels whose launch is unknown. It is not NONE, so that they can have calls.
 _STAND_IN_THREAD = -2
@@ -71,7 +74,7 @@ def _of_process(recorded: Recorded, label: str) -> Iterator[Trace]:
     described, groups = describe(recorded.calls, info)
     kernels = _launched_kernels(recorded, described)
     calls = _calls(recorded, kernels, described)
-    ranges = _ranges(recorded)
+    ranges, frames = _nested(Ranges, recorded.ranges), _nested(Frames, recorded.frames)
     unanswered = _unanswered(recorded, is_valid)
     recorded_until_ns = int(np.append(recorded.launches["end"], ranges.end).max(initial=NEVER))
 
@@ -120,6 +123,8 @@ def _of_process(recorded: Recorded, label: str) -> Iterator[Trace]:
             inputs=recorded.inputs,
             cuda_calls=kept_calls,
             cuda_call_names=call_names,
+            frames=frames,
+            frame_names=recorded.frame_names,
             memory=memory_of(recorded, device),
             unanswered=unanswered,
         )
@@ -217,11 +222,10 @@ def _calls(recorded: Recorded, kernels: Kernels, described: Described) -> Calls:
     return calls.take(np.argsort(calls.start, kind="stable"))
 
 
-def _ranges(recorded: Recorded) -> Ranges:
-    table = recorded.ranges
+def _nested(kind: type[SomeNested], table: Rows) -> SomeNested:
     rows = np.flatnonzero(has_valid_times(table["start"], table["end"]))
     rows = in_time_order(rows, table["start"], -table["end"])
-    return Ranges(**{name: table[name][rows] for name in Ranges.__dataclass_fields__})
+    return kind(**{name: table[name][rows] for name in kind.__dataclass_fields__})
 
 
 def _copies(recorded: Recorded, device: int) -> Copies:
@@ -231,6 +235,7 @@ def _copies(recorded: Recorded, device: int) -> Copies:
     kind_of_name = np.full(len(recorded.names), CopyKind.WITHIN_GPU, np.int8)
     for word, kind in _COPY_KINDS.items():
         kind_of_name[which_names(recorded.names, re.compile(word).search)] = kind
+    is_pageable = which_names(recorded.names, lambda name: "(Pageable ->" in name)
     launched = _launches_of(recorded, table["correlation"][rows])
     return Copies(
         start=table["start"][rows],
@@ -239,6 +244,8 @@ def _copies(recorded: Recorded, device: int) -> Copies:
         stream=table["stream"][rows],
         launch=launched.time,
         thread=launched.thread,
+        size=table["size"][rows],
+        pageable=is_pageable[table["name"][rows]],
     )
 
 

@@ -78,6 +78,11 @@ def _details(entry: WhatIf) -> str:
     return f"{text}; layers {', '.join(map(str, entry.layers))}" if entry.layers else text
 
 
+def _range(entry: WhatIf) -> str:
+    bounds = (entry.step_low_ns, entry.step_high_ns)
+    return UNKNOWN if None in bounds else "-".join(map(milliseconds, bounds))
+
+
 def _change(entry: WhatIf) -> str:
     if entry.step_ns is None or entry.gain_ns is None:
         return UNKNOWN
@@ -89,7 +94,9 @@ def what_if(run: RunData) -> Sheet:
     rows = [
         [
             each.scenario,
-            *map(milliseconds, (each.step_ns, each.gain_ns)),
+            milliseconds(each.step_ns),
+            _range(each),
+            milliseconds(each.gain_ns),
             _change(each),
             _details(each),
         ]
@@ -97,4 +104,4 @@ def what_if(run: RunData) -> Sheet:
     ]
     can_predict = run.record.replay and not run.record.replay.reason
     remark = "To try a change, use --what-if, or result.what_if('tp=0.5')." if can_predict else ""
-    return Sheet(["What if", *numeric("Step, ms", "Gain, ms", "Change"), ""], rows, remark)
+    return Sheet(["What if", *numeric("Step, ms", "Range", "Gain, ms", "Change"), ""], rows, remark)

@@ -37,6 +37,12 @@ TABLES = (
     MPI_RANKS := "MPI_RANKS",
     CAPTURE_SETTINGS := "META_DATA_CAPTURE",
     SYSTEM := "TARGET_INFO_SYSTEM_ENV",
+    OS_RUNTIME := "OSRT_API",
+    *(
+        MPI_CALLS := [
+            f"MPI_{kind}_EVENTS" for kind in ("COLLECTIVES", "P2P", "START_WAIT", "OTHER")
+        ]
+    ),
 )
 # Only a user's own export needs this one.
 EXPORT_SETTINGS = "META_DATA_EXPORT"

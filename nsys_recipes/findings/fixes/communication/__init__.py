@@ -1,0 +1,1 @@
+"""The fixes for time in communication."""

@@ -1,0 +1,61 @@
+"""Fuse PyTorch's small kernels, which each read and write all their data.
+
+The evidence is much time in PyTorch's own elementwise kernels, copies, norms and reductions.
+Kernels that Inductor or a library wrote do not count, nor do those of unfused attention, which has
+a better fix. A job that is compiled already rules it out. What fusing leaves is in no trace, so
+that is supposed.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ....common.arrays import Array
+from ....common.vocabulary import EAGER
+from ....replay.ranges import Error
+from ..diagnosis import Diagnosis
+from ..fix import Fix, Proposal
+from .speeding import change_by, of_kernels, time_ns
+
+FIX = Fix(
+    "compile",
+    "Fuse them.",
+    {
+        "megatron": "--transformer-impl transformer_engine, with its fusions on",
+        "torchtitan": "--compile.enable",
+        "deepspeed": "engine.compile()",
+        "vllm": "drop --enforce-eager and -O0",
+        "sglang": "--enable-torch-compile",
+        "pytorch": "torch.compile(model)",
+    },
+    Error(0.5, 1.4),
+)
+
+# The part of each class's time that compiling leaves, from the reruns in docs/validation.md. The
+# others are fused into the norms and reductions, so little of those goes.
+_SHARE_LEFT = {"elementwise": 0.3, "copy": 0.3, "norm": 0.7, "reduction": 0.7}
+
+# Every model has some such kernels, compiled or not.
+_SMALLEST_COST = 0.1
+
+
+def _shares_left(kinds: pd.DataFrame) -> Array:
+    can_be_fused = (kinds["author"] == EAGER) & ~kinds["in_unfused_attention"]
+    return np.where(can_be_fused, kinds["kernel_class"].map(_SHARE_LEFT).fillna(1), 1)
+
+
+def propose(run: Diagnosis) -> Iterator[Proposal]:
+    """Propose it if PyTorch's own memory-bound kernels take much of the step."""
+    cost_ns = time_ns(run, _shares_left(run.measured.work_kinds) < 1)
+    if run.job.compiled or cost_ns < _SMALLEST_COST * run.facts.step_ns:
+        return
+    taken = run.facts.amount(cost_ns)
+    text = f"PyTorch's own elementwise kernels, copies, norms and reductions take {taken}."
+    finding = replace(
+        of_kernels(run, cost_ns, text, _shares_left),
+        scenario="those kernels in the time that fusing usually leaves",
+        evidence={"memory_bound_ns": round(cost_ns)},
+    )
+    yield Proposal(finding, FIX, change_by(_shares_left))

@@ -1,0 +1,97 @@
+"""All that is known of a run, in which each fix looks for its evidence."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import pandas as pd
+
+from ...analyses.facts import RunFacts
+from ...analyses.host.time_lost import TimeLost
+from ...analyses.tables import Measured
+from ...bundle.summary import Finding, JobSetup, Straggler
+from ...common import scenarios
+from ...common.arrays import as_floats
+from ...replay.changes.peers import as_peers
+from ...replay.graph import Unpredictable
+from ...replay.predictor import Predictor
+from ...replay.ranges import REPLAYED
+from ...replay.schedules.pipeline import Pipeline
+from ..causes import Causes
+from .fix import Fix, Proposal
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """One run's measurements, set-up and faults, with a predictor if it can be replayed."""
+
+    measured: Measured
+    facts: RunFacts
+    job: JobSetup
+    causes: Causes
+    time_lost: TimeLost
+    predictor: Predictor | None
+    knows_unprofiled_step: bool
+
+    @cached_property
+    def by_rank(self) -> pd.DataFrame:
+        """The columns of `steps`, as means over each rank's analysed steps. Unknown is 0."""
+        return as_floats(self.measured.analysed_steps).fillna(0).groupby("rank").mean()
+
+    @cached_property
+    def mean(self) -> pd.Series:
+        """The same as means over all ranks."""
+        return self.by_rank.mean()
+
+    @cached_property
+    def pipeline(self) -> Pipeline | None:
+        """The model of the job's schedule, if it has one that is modelled."""
+        try:
+            return self.predictor.pipeline if self.predictor else None
+        except Unpredictable:
+            return None
+
+    @property
+    def has_experts(self) -> bool:
+        """Whether the job has expert parallelism."""
+        return bool(self.mean["ep_kernels"])
+
+    @property
+    def trains(self) -> bool:
+        """Whether the job has a backward pass."""
+        return bool((self.measured.work_kinds["phase"] == "backward").any())
+
+    def ceiling_ns(self, column: str) -> int:
+        """Bound what removing the time in a column of `steps` could gain."""
+        return round(min(self.facts.on_any_path(self.by_rank[column]), self.facts.room_ns))
+
+    def faults(self, kind: str) -> Iterator[Finding]:
+        """Yield the findings about faults of one kind."""
+        return (each for each in self.causes.findings if each.kind == kind)
+
+    def stragglers(self) -> Iterator[tuple[Finding, Straggler]]:
+        """Yield each finding about stragglers, with the costliest of them."""
+        for finding in self.faults("straggler"):
+            stragglers = self.causes.stragglers or ()
+            yield finding, next(each for each in stragglers if each.rank in finding.ranks)
+
+    def for_stragglers(self, finding: Finding, fix: Fix) -> Proposal:
+        """Propose a fix after which the finding's ranks work as their peers do.
+
+        A rank that is slow only now and then may be so in other steps than the replayed ones. Its
+        gain then stays unknown.
+        """
+        stragglers = self.causes.stragglers or ()
+        replayed = len(self.predictor.graph.steps.number) if self.predictor else 0
+        own = [each for each in stragglers if each.rank in finding.ranks]
+        covers = ("empty",) if own[0].cause == "host" else ()
+        if not all(each.persistent or each.steps <= replayed for each in own):
+            return Proposal(finding, fix, covers=covers)
+        slow = [each.rank for each in stragglers]
+        return Proposal(
+            replace(finding, scenario=scenarios.of_stragglers(finding.ranks)),
+            fix,
+            lambda predictor, case: as_peers(predictor.graph, case, finding.ranks, slow),
+            covers=covers,
+            error=REPLAYED,
+        )

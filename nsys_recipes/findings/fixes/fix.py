@@ -1,0 +1,51 @@
+"""What a fix is, and what it is to propose one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...bundle.summary import Finding
+from ...replay.engine import Durations
+from ...replay.predictor import Predictor
+from ...replay.ranges import MODELLED, Error
+from ...replay.schedules.pipeline import Pipeline
+
+# The key of a setting that holds under every framework.
+ANY = "any"
+
+# Does to a replay's durations what a fix does to the job. It may raise Unpredictable.
+Change = Callable[[Predictor, Durations], Durations]
+
+
+@dataclass(frozen=True)
+class Fix:
+    """One entry of the catalogue."""
+
+    name: str
+    remedy: str  # a short sentence in the imperative
+    settings: Mapping[str, str] = field(default_factory=dict)  # by framework, or under ANY
+    error: Error = MODELLED
+
+    def setting_in(self, framework: str | None) -> str | None:
+        """Return the framework's own setting, else PyTorch's, which all but JAX are built on."""
+        general = (ANY,) if framework == "jax" else ("pytorch", ANY)
+        keys = (framework or "", *general)
+        return next((self.settings[key] for key in keys if key in self.settings), None)
+
+
+class Proposal(NamedTuple):
+    """A finding with its fix, before its gain is known.
+
+    Without a `fix` it only states a cost. Its `change` then removes that cost altogether, which
+    gives the ceiling.
+    """
+
+    finding: Finding  # a remedy or a setting in it takes the place of the fix's own
+    fix: Fix | None = None
+    change: Change | None = None
+    reschedule: Callable[[Pipeline], float] | None = None  # gives the step in the schedule's model
+    covers: tuple[str, ...] = ()  # the kinds of plain cost that it explains
+    needs: Fix | None = None  # a fix that must be made first
+    replayed_share: float = 1  # its cost in the replayed steps, over that in all steady steps
+    error: Error | None = None  # if it is not the fix's own
+    changes_the_batch: bool = False

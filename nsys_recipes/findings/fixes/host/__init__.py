@@ -1,0 +1,1 @@
+"""The fixes for time in which a GPU waits for its host."""

@@ -1,0 +1,87 @@
+"""Replay the step as CUDA graphs, as the host cannot launch its kernels quickly enough.
+
+The evidence is a GPU that is empty while the host goes from launch to launch with no pause. It is
+ruled out if most work is in graphs already, and in training with shapes that change: with uneven
+data, or with experts. A profiler slows every launch, so the gain is doubtful without
+--unprofiled-step.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ....analyses.host.wording import hosts_set_the_pace, where_empty
+from ....common.text import ms, ms_range
+from ....common.vocabulary import Activity
+from ....replay.changes.host import with_launching
+from ....replay.ranges import Error
+from ..diagnosis import Diagnosis
+from ..fix import Fix, Proposal
+from . import pauses
+
+FIX = Fix(
+    "launch-less",
+    "Use CUDA graphs.",
+    {
+        "megatron": "--cuda-graph-impl transformer_engine",
+        "vllm": "drop --enforce-eager",
+        "sglang": "drop --disable-decode-cuda-graph (before 1.0, --disable-cuda-graph)",
+        "pytorch": 'torch.compile(model, mode="reduce-overhead"), or torch.cuda.graph',
+    },
+    Error(0.7, 1.2),
+)
+_FOR_ONE_HOST = Fix(FIX.name, "Give that host free cores, and look at what only it does there.")
+
+# With less, the profiler's own cost is the likelier cause.
+_SMALLEST_COST = 0.05
+
+_MOSTLY_IN_GRAPHS = 0.5
+
+# What is left of launching: the graphs themselves, and what stays outside them.
+_SHARE_LEFT = 0.02
+
+# Little may be left of the gain without the profiler.
+_ERROR_UNDER_A_PROFILER = Error(0.2, 1.1)
+
+
+def _is_ruled_out(run: Diagnosis) -> bool:
+    shapes_change = run.trains and (run.has_experts or run.causes.imbalance is not None)
+    in_graphs = run.measured.launches["in_graphs_share"].mean() >= _MOSTLY_IN_GRAPHS
+    return bool(shapes_change or in_graphs or run.job.framework == "jax")
+
+
+def _text(run: Diagnosis, cost_ns: float) -> str:
+    kernels = run.measured.work_kinds["count"].sum() / len(run.measured.analysed_steps)
+    waited = run.facts.amount(cost_ns)
+    text = f"The GPU waits {waited} for the host to launch its {kernels:,.0f} kernels."
+    if paces := hosts_set_the_pace(run.measured):
+        host_ns, gpu_ns = paces
+        needed = ms_range(host_ns.min(), host_ns.max())
+        text += f" The job is host-bound: a host needs {needed} for {ms(gpu_ns)} of GPU work."
+    return text
+
+
+def propose(run: Diagnosis) -> Iterator[Proposal]:
+    """Propose it if launching keeps the GPUs waiting, or one of them."""
+    for finding, worst in run.stragglers():
+        is_late = worst.kind == "late launches"
+        if is_late and run.time_lost.main_activity(finding.ranks) == Activity.LAUNCHING:
+            text = finding.text + where_empty(run.measured, finding.ranks)
+            yield run.for_stragglers(replace(finding, text=text), _FOR_ONE_HOST)
+
+    cost_ns = pauses.lost_by_step(run, [Activity.LAUNCHING]).mean()
+    if hosts_set_the_pace(run.measured):  # the others then wait for the slowest in communication
+        cost_ns = run.time_lost.by_step([Activity.LAUNCHING]).max().mean()
+    if not cost_ns >= _SMALLEST_COST * run.facts.step_ns or _is_ruled_out(run):
+        return
+    finding = replace(
+        pauses.of_hosts(run, cost_ns, _text(run, cost_ns)), scenario="no time for launches"
+    )
+    if not run.knows_unprofiled_step:
+        finding = replace(finding, caveat="Some is the profiler's cost: give --unprofiled-step.")
+    yield Proposal(
+        finding,
+        FIX,
+        lambda _, case: with_launching(case, _SHARE_LEFT),
+        covers=("empty",),
+        error=None if run.knows_unprofiled_step else _ERROR_UNDER_A_PROFILER,
+    )

@@ -1,0 +1,1 @@
+"""The fixes for a pipeline's stages and schedule."""

@@ -1,0 +1,51 @@
+"""Run twice the micro-batches in a step, so that the pipeline fills and drains half as often.
+
+The evidence is a bubble under 1F1B. This doubles the global batch, so the gain is that for as many
+samples as now, and the finding comes after the fixes that leave the training as it is. It is
+ruled out if a straggler or a slow stage makes the bubble, or if interleaving would shrink that.
+"""
+
+from collections.abc import Iterator
+
+from ....bundle.summary import Finding
+from ....common.text import plural
+from ....replay.ranges import REPLAYED
+from ..diagnosis import Diagnosis
+from ..fix import Fix, Proposal
+from .change_schedule import can_interleave
+
+FIX = Fix(
+    "more-micro-batches",
+    "Run twice as many.",
+    {
+        "megatron": "double --global-batch-size",
+        "torchtitan": "double --training.local_batch_size",
+        "deepspeed": 'double "gradient_accumulation_steps"',
+        "pytorch": "double n_microbatches, and the batch",
+    },
+    REPLAYED,
+)
+
+
+def propose(run: Diagnosis) -> Iterator[Proposal]:
+    """Propose it for a pipeline whose schedule is modelled."""
+    has_a_slow_part = run.causes.stragglers or any(run.faults("slow-stage"))
+    if run.pipeline is None or has_a_slow_part or can_interleave(run):
+        return
+    count, cost_ns = run.pipeline.micro_batches, round(run.mean["pp_exposed_wait_ns"])
+    finding = Finding(
+        "pp",
+        cost_ns,
+        round(run.facts.step_ns / 2),
+        f"With {plural(count, 'micro-batch')}, the bubble takes {run.facts.amount(cost_ns)}.",
+        scenario=f"micro-batches={2 * count}, for half of that step",
+        evidence={"bubble_ns": cost_ns, "micro_batches": count},
+        caveat="That is for as many samples: the global batch doubles, and updates halve.",
+    )
+    yield Proposal(
+        finding,
+        FIX,
+        reschedule=lambda model: model.step_ns(2 * count) / 2,
+        covers=("pp",),
+        changes_the_batch=True,
+    )

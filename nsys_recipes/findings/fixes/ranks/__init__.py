@@ -1,0 +1,1 @@
+"""The fixes for ranks that compute longer than their peers."""

@@ -1,0 +1,1 @@
+"""What a rank's host does between its launches, and where in the program that is."""

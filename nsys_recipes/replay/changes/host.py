@@ -1,0 +1,31 @@
+"""Take time off the hosts: that of launching, or that of their other activities."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from ...common.vocabulary import Activity
+from ..engine import Durations
+from ..graph import Graph
+
+
+def with_launching(case: Durations, factor: float) -> Durations:
+    """Multiply the time that the hosts need to launch work. Their pauses stay as they are."""
+    return case._replace(host_ns=case.pause_ns + factor * (case.host_ns - case.pause_ns))
+
+
+def without_activities(
+    graph: Graph, case: Durations, activities: Collection[Activity], longer_than_ns: float = 0
+) -> Durations:
+    """Remove the pauses of those activities, and the waits for the GPU that they cause."""
+    nodes = graph.nodes
+    goes = np.isin(nodes.activity, list(activities)) & (case.pause_ns > longer_than_ns)
+    removed_ns = case.pause_ns * goes
+    never_blocks = np.isin(nodes.blocks_for, list(activities))
+    if case.never_blocks is not None:
+        never_blocks |= case.never_blocks
+    return case._replace(
+        host_ns=case.host_ns - removed_ns,
+        pause_ns=case.pause_ns - removed_ns,
+        never_blocks=never_blocks,
+    )

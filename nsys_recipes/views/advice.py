@@ -1,0 +1,100 @@
+"""Word the job's set-up and its findings, for every medium."""
+
+from ..bundle.outcome import RunData
+from ..bundle.summary import Finding, JobSetup, Moment
+from ..common.text import duration, ms, ms_range, plural
+from ..common.vocabulary import NS_PER_S
+from .elements import UNKNOWN, Card, Findings, Paragraph, View
+from .links import to_finding
+
+_FRAMEWORKS = {
+    "megatron": "Megatron",
+    "deepspeed": "DeepSpeed",
+    "vllm": "vLLM",
+    "sglang": "SGLang",
+    "jax": "JAX",
+    "pytorch": "PyTorch",
+}
+
+
+def _either(holds: bool | None, if_so: str, if_not: str = "") -> str:
+    return "" if holds is None else if_so if holds else if_not
+
+
+def _setup_phrases(job: JobSetup) -> list[str]:
+    batches = plural(job.micro_batches, "micro-batch") if job.micro_batches else ""
+    overlap = _either(job.gradient_overlap, "overlapped", "not overlapped")
+    return [
+        _FRAMEWORKS.get(job.framework or "", job.framework or ""),
+        f"{job.schedule.upper()} with {batches}" if job.schedule else batches,
+        (job.matmul_dtype or "").upper(),
+        _either(job.fused_attention, "fused attention", "unfused attention"),
+        _either(job.compiled, "compiled", "not compiled"),
+        _either(job.recompute, "recomputation"),
+        _either(job.cuda_graphs, "CUDA graphs"),
+        overlap and f"{(job.gradient_dtype or '').upper()} gradients {overlap}".strip(),
+    ]
+
+
+def setup(run: RunData) -> list[View]:
+    """Say in a line how the job is set up, as far as that is known."""
+    job = run.record.job
+    phrases = list(filter(None, _setup_phrases(job))) if job else []
+    return [Paragraph(", ".join(phrases), lead="Set-up: ")] if phrases else []
+
+
+def _outcome(finding: Finding, run: RunData) -> str:
+    """Give the step before and after a finding's fix. Without a gain, only a ceiling is known."""
+    if finding.gain_ns is None:
+        per = "" if run.steps.empty else " per step"
+        most = f"at most {ms(finding.ceiling_ns)}{per}" if finding.ceiling_ns is not None else ""
+        if finding.remedy:
+            return f"Gain: {', '.join(filter(None, (UNKNOWN, most)))}."
+        return f"The trace points to no fix.{most and f' Any would gain {most}.'}"
+    before_ns = finding.step_before_ns
+    if before_ns is None:  # a bundle of 0.2
+        return f"Gain: {ms(finding.gain_ns)}."
+    least_ns = before_ns - (finding.gain_high_ns or 0)
+    most_ns = before_ns - (finding.gain_low_ns or 0)
+    step = f"Step after {finding.after}" if finding.after else "Step"
+    text = (
+        f"{step}: {ms(before_ns).removesuffix(' ms')} → {ms(before_ns - finding.gain_ns)} "
+        f"({ms_range(least_ns, most_ns).removesuffix(' ms')})."
+    )
+    return f"{text} {finding.caveat}" if finding.caveat else text
+
+
+def _where(moment: Moment) -> str:
+    if moment.step is not None:
+        return f"step {moment.step} on rank {moment.rank}"
+    start, end = moment.start_ns / NS_PER_S, moment.end_ns / NS_PER_S
+    return f"{start:.3f} to {end:.3f} s on rank {moment.rank}"
+
+
+def _card(finding: Finding, run: RunData) -> Card:
+    """Word a finding for display.
+
+    A hang and a stall get no gain, as they are events and no part of a step. Memory costs no time.
+    """
+    card = Card(
+        finding.kind,
+        UNKNOWN,
+        finding.text,
+        remedy=finding.remedy or "",
+        setting=finding.setting or "",
+    )
+    if finding.moment:
+        card = card._replace(where=_where(finding.moment), link=to_finding(finding))
+    if finding.kind == "memory":
+        return card._replace(cost="Memory")
+    if finding.cost_ns is None:
+        return card
+    if finding.kind in ("hang", "stall"):
+        return card._replace(cost=duration(finding.cost_ns))
+    gain = _outcome(finding, run)
+    return card._replace(cost=ms(finding.cost_ns), gain=gain, scenario=finding.scenario or "")
+
+
+def findings(run: RunData) -> Findings:
+    """List the findings, each with its cause, its fix, and the step before and after."""
+    return Findings([_card(finding, run) for finding in run.record.findings])
