@@ -7,6 +7,7 @@ import sys
 import tarfile
 import tempfile
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +16,8 @@ import pandas as pd
 import pytest
 
 import nsys_recipes
-from benchmarks.simulate import Job
-from benchmarks.synthetic import EPOCH_NS, KERNEL, RUNTIME, write_export
+from benchmarks.simulate import Job, simulate
+from benchmarks.synthetic import EPOCH_NS, KERNEL, RUNTIME, write_export, write_job
 from nsys_recipes.bundle.schema import Table, integer, nanoseconds
 from nsys_recipes.bundle.tables import RunTables
 from nsys_recipes.common.nsys import nsys_version
@@ -59,6 +60,23 @@ class Done(NamedTuple):
 
 def analyze(paths, **options):
     return nsys_recipes.analyze(paths, **{"mode": "none"} | options)
+
+
+def run_job(job, folder="in", **capture):
+    write_job(job, Path(folder), **capture)
+    return analyze(folder)
+
+
+def true_step_ns(job):
+    ends = [0] * job.steps
+    for stage in simulate(job):
+        for kernel in stage.kernels:
+            ends[kernel.step] = max(ends[kernel.step], kernel.end.max())
+    return (ends[-1] - ends[0]) / (job.steps - 1)
+
+
+def true_gain_ns(job, **change):
+    return true_step_ns(job) - true_step_ns(replace(job, **change))
 
 
 def shared(name):

@@ -131,7 +131,7 @@ def test_a_slow_gpu_is_explained_by_class_though_cublas_picks_other_kernels(newe
     result = analyze(shared("frameworks/megatron_pp4_dp2_slow_gpu5"), nsys_path=newest_nsys)
     (straggler,) = result.stragglers
     assert straggler["kind"] == "slower kernels"
-    assert "matrix products take 1.26 times as long" in findings_of(result, "straggler")[0]["text"]
+    assert "matrix products take 1.16 times as long" in findings_of(result, "straggler")[0]["text"]
 
 
 def test_prefill_and_decode_are_told_by_their_kernels(newest_nsys):

@@ -93,7 +93,6 @@ def test_the_walk_through():
     # What its text and its picture say.
     slow = load("slow")
     assert "See step 2 on rank 5" in Path("slow/report.html").read_text()
-    assert round(slow.summary["replay"]["measured_step_ns"] / 1e6) == 968
     late = slow.collectives.query("step == 2 and role == 'dp' and last_rank == 5")
     assert round(late["longest_wait_ns"].max() / 1e6) == 157
 

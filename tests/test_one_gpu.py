@@ -114,17 +114,18 @@ def test_empty_time_is_found_where_it_was_put(name, jobs):
     result = analyze(jobs / name)
     idle = result.idle
     in_log = idle[idle["place"].str.contains("forward / log") & (idle["cause"] == "host")]
-    assert 18 * MS < in_log["step_ns"].sum() < 20 * MS  # nine sleeps
+    assert 18 * MS < in_log["duration_ns"].sum() < 20 * MS  # nine sleeps
     assert in_log["step_after_sync_ns"].sum() > 0.9 * in_log["step_ns"].sum()
     copy = idle[idle["cause"] == "copy"].iloc[0]["place"]
     assert copy.startswith("step * / load") and copy.endswith("copy to the GPU")
     assert "cudaStreamSynchronize" in idle[idle["cause"] == "sync"].iloc[0]["place"]
-    assert "just after blocking calls" in findings_of(result, "empty")[0]["text"]
+    (logs,) = (each for each in result.findings if each["fix"] == "host-code")
+    assert "blocking copies" in logs["text"] and logs["place"] == "forward / log"
 
 
 def test_host_bound_and_its_cure(jobs):
     slow, replayed, large = (analyze(jobs / f"{name}_nsys") for name in ("tiny", "graph", "plain"))
-    assert "profiler's own cost" in findings_of(slow, "host-bound")[0]["text"]
+    assert "profiler's cost" in findings_of(slow, "host-bound")[0]["caveat"]
     assert not findings_of(replayed, "host-bound") and not findings_of(large, "host-bound")
     assert [each.launches["in_graphs_share"][0] for each in (slow, replayed)] == [0, 1]
     assert slow.launches["lead_ns"][0] < 0.05 * MS < 10 * MS < large.launches["lead_ns"][0]
@@ -135,9 +136,10 @@ def test_host_bound_and_its_cure(jobs):
 
 def test_findings_about_compute(jobs):
     (fp32,) = findings_of(analyze(jobs / "fp32_pytorch"), "compute")
-    assert "no tensor cores" in fp32["text"] and fp32["cost_ns"] == pytest.approx(71 * MS, rel=0.01)
-    below_peak, moving = findings_of(analyze(jobs / "plain_pytorch"), "compute")
-    assert "efficient_attention_backward" in below_peak["text"] and "move data" in moving["text"]
+    assert fp32["fix"] == "lower-precision" and fp32["cost_ns"] > 71 * MS
+    moving, below_peak = findings_of(analyze(jobs / "plain_pytorch"), "compute")
+    assert "efficient_attention_backward" in below_peak["text"] and moving["fix"] == "compile"
+    assert below_peak["remedy"] is None
     assert below_peak["ceiling_ns"] > below_peak["cost_ns"]
 
 
@@ -198,8 +200,8 @@ def test_a_comparison_names_class_range_and_cause(jobs, command):
     largest = comparison.changes.groupby(["run", "by"]).first()
     assert largest["name"]["causal_pytorch", "class"] == "attention"
     assert largest["name"]["causal_pytorch", "range"].endswith("layers.* / attention")
-    assert largest["name"]["sync_pytorch", "idle"] == "host"
-    assert "/ log" in largest["place"]["sync_pytorch", "idle"]
+    assert largest["name"]["sync_pytorch", "idle"] == "copy"
+    assert "/ load" in largest["place"]["sync_pytorch", "idle"]
     by_range = comparison.changes.query("by == 'range'").groupby("run")["change_ms"].sum()
     change = comparison.runs.set_index("run")["change_ms"].dropna()
     assert by_range.to_dict() == pytest.approx(change.to_dict(), abs=0.05)

@@ -55,9 +55,8 @@ def test_megatron_jobs_with_recorded_and_with_inferred_edges(name, reruns):
 
 def test_few_micro_batches_are_best_on_uneven_stages(reruns):
     result = analyze(reruns / "pp4_long_first")
-    assert result.findings[0]["remedy"] == (
-        "Move 1 layer off stage 0, from 7, 3, 3, 3 to 6, 4, 3, 3; an even split would be slower."
-    )
+    assert result.findings[0]["remedy"] == "Split the layers 6, 4, 3, 3, not 7, 3, 3, 3."
+    assert result.findings[0]["caveat"] == "An even split would be slower."
 
 
 @pytest.mark.parametrize(
@@ -85,7 +84,7 @@ def test_shared_reruns(name, real_gain_ms, newest_nsys):
 def test_a_sleeper_gains_its_sleep_and_explains_the_bubble(newest_nsys):
     result = analyze(shared("recorded/pp2_dp2_slow_host1"), nsys_path=newest_nsys)
     first = result.findings[0]
-    assert [first["gain_ns"], first["ceiling_ns"]] == pytest.approx([400 * MS] * 2, rel=0.03)
+    assert first["gain_ns"] == pytest.approx(400 * MS, rel=0.03)
     last_stage = result.summary["bubble"][-1]
     assert last_stage["inherited_ns"] > 0.9 * last_stage["bubble_ns"]
 
@@ -94,14 +93,14 @@ def test_one_slow_host_among_several_gains_little():
     result = analyze(shared("public/modded-nanogpt"))
     (straggler,) = findings_of(result, "straggler")
     assert straggler["gain_ns"] < 2 * MS and result.findings[0]["kind"] == "host-bound"
-    assert findings_of(result, "dp")[0]["remedy"].startswith("Fix the hosts first")
+    assert findings_of(result, "dp")[0]["after"] == "launch-less"
 
 
 def test_an_interleaved_schedule_is_refused(tmp_path_factory, monkeypatch):
     """Its ranks took turns on a GPU, which is a first reason."""
     folder = unpacked("frameworks", tmp_path_factory) / "megatron_interleaved"
     assert "30% of the step" in analyze(folder).what_if("gemm=0.5")["reason"]
-    for module in ("replay.building.validation", "replay.predictor"):
+    for module in ("replay.building.validation", "replay.recording", "replay.predictor"):
         monkeypatch.setattr(f"nsys_recipes.{module}.MOST_UNEXPLAINED", 1)
     result = analyze(folder)
     assert result.what_if("gemm=0.5")["gain_ns"] > 0

@@ -112,7 +112,7 @@ def list_costs(
     `partly_recorded` are the roles with unrecorded members.
     """
     findings = list(far_from_the_peak(run.measured, run.facts))
-    if run.mean["empty_ns"] >= _USUAL_EMPTY * run.facts.step_ns:
+    if run.mean["empty_ns"] - (run.profiler_ns or 0) >= _USUAL_EMPTY * run.facts.step_ns:
         findings.append(_of_empty(run))
     if overlap and overlap.coverage >= _ENOUGH_EVIDENCE:
         findings.append(_of_overlap(run, overlap))

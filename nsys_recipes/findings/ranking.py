@@ -56,7 +56,7 @@ class Ranking:
     def __init__(self, run: Diagnosis) -> None:
         self._run = run
         self._gains = Gains(run.predictor) if run.predictor else None
-        self._step_ns = run.predictor.step_ns if run.predictor else round(run.facts.step_ns)
+        self._step_ns = run.predictor.step_ns if run.predictor else max(round(run.facts.step_ns), 1)
 
     def _tier(self, priced: _Priced) -> _Tier:
         proposal, kind = priced.proposal, priced.proposal.finding.kind

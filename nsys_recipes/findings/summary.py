@@ -91,7 +91,8 @@ def summarise(
     basis = Basis(step_ns, unprofiled_ns, slowdown_of(overlap))
     setup = job_setup(measured, replay.record.schedule)
     predictor = Predictor(replay.recording, basis) if replay.recording else None
-    run = Diagnosis(measured, facts, setup, causes, time_lost, predictor, bool(unprofiled_ns))
+    profiler_ns = unprofiled_ns and max(step_ns - unprofiled_ns, 0)
+    run = Diagnosis(measured, facts, setup, causes, time_lost, predictor, profiler_ns)
     inherited = Inherited(run)
     findings = Ranking(run).of(proposals(run), list_costs(run, inherited, overlap, partly_recorded))
     findings = with_moments(findings, measured, causes, timeline)

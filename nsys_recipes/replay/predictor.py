@@ -22,6 +22,10 @@ from .schedules.pipeline import Pipeline
 # is taken to be linear. Even Python's stacks do not slow launches beyond the first.
 _UNPROFILED_SHARES = (0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1)
 
+# Where the step does not tell that part, it is taken to be at most this.
+_USUAL_UNPROFILED_SHARE = 0.5
+_AS_GOOD_AS_EQUAL = 0.03
+
 
 class Basis(NamedTuple):
     """The measurements beside the graph that predictions rest on."""
@@ -32,12 +36,18 @@ class Basis(NamedTuple):
 
 
 def _unprofiled(recording: Recording, share_of_step: float) -> Durations:
-    """Shorten the hosts' launching until the step takes that share of its recorded length."""
+    """Shorten the hosts' launching until the step takes that share of its recorded length.
+
+    If quicker hosts would give the same step, they do not set its pace, and may have time to spare.
+    """
     cases = [with_launching(recording.case, share) for share in _UNPROFILED_SHARES]
     steps_ns = [times.step_ns for times in recording.engine.replay_all(cases)]
-    share = np.interp(share_of_step * recording.times.step_ns, steps_ns, _UNPROFILED_SHARES)
+    wanted_ns = share_of_step * recording.times.step_ns
+    share = float(np.interp(wanted_ns, steps_ns, _UNPROFILED_SHARES))
+    if steps_ns[0] >= (1 - _AS_GOOD_AS_EQUAL) * wanted_ns:
+        share = min(share, _USUAL_UNPROFILED_SHARE)
     note(f"without the profiler, launching is taken to need {share:.0%} of its recorded time")
-    return with_launching(recording.case, float(share))
+    return with_launching(recording.case, share)
 
 
 class Predictor:
@@ -77,14 +87,21 @@ class Predictor:
         """Convert the length of a replayed or modelled step into a gain."""
         return Gain(self.step_ns - round(self.scale * replayed_step_ns))
 
-    def _with_spread(self, times: Times) -> Gain:
+    def _replayed_gain(self, case: Durations, times: Times) -> Gain:
+        """Measure a case's gain and its spread.
+
+        The step that leads in can shrink more than the last does, which would pass for a loss.
+        """
         by_step_ns = np.diff(self.times.step_ends - times.step_ends)[self.graph.steps.counts]
         spread_ns = self.scale * by_step_ns.std() / np.sqrt(max(len(by_step_ns) - 1, 1))
-        return self.gain_of(times.step_ns)._replace(spread_ns=float(spread_ns))
+        gain_ns = self.gain_of(times.step_ns).ns
+        if (case.work_ns <= self.case.work_ns).all() and (case.host_ns <= self.case.host_ns).all():
+            gain_ns = max(gain_ns, 0)
+        return Gain(gain_ns, float(spread_ns))
 
     def gains(self, cases: Sequence[Durations]) -> list[Gain | None]:
         """Return the gain in each case, or None where much slack limits it."""
-        gains = list(map(self._with_spread, self.engine.replay_all(cases)))
+        gains = list(map(self._replayed_gain, cases, self.engine.replay_all(cases)))
         if not self._has_much_slack:
             return list(gains)
         at_best = self.engine.replay_all([case._replace(keeps_slack=False) for case in cases])

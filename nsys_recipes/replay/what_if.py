@@ -103,9 +103,11 @@ class Predictions:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        run, record = self._run, self._run.record
-        basis = Basis(run.mean_step_ns, record.unprofiled_step_ns, slowdown_of(record.overlap))
-        return Predictor(Recording(Graph.of(run.tables)), basis)
+        record, recording = self._run.record, Recording(Graph.of(self._run.tables))
+        # The gains in a bundle of 0.2 are taken from its replayed step, so new ones are too.
+        step_ns = record.step_ns or recording.times.step_ns
+        basis = Basis(round(step_ns), record.unprofiled_step_ns, slowdown_of(record.overlap))
+        return Predictor(recording, basis)
 
     def _predict(self, scenario: Scenario) -> WhatIf:
         record = self._run.record

@@ -18,7 +18,7 @@ _FRAMEWORKS = {
 
 
 def _either(holds: bool | None, if_so: str, if_not: str = "") -> str:
-    return "" if holds is None else if_so if holds else if_not
+    return {True: if_so, False: if_not, None: ""}[holds]
 
 
 def _setup_phrases(job: JobSetup) -> list[str]:

@@ -26,7 +26,7 @@ def test_what_findings_write_can_be_read():
     ranks = [0, 1, 2, *range(10, 40, 2)]
     assert scenario(scenarios.of_stragglers(ranks)).fixed_ranks == tuple(ranks)
     assert scenario(scenarios.of_layers([6, 4])).layers == (6, 4)
-    assert [each.value for each in scenario(scenarios.of_factor(["norm"], 1 / 3)).factors] == [0.33]
+    assert scenario("Reduce_Once, overlap-gradients").fixes == ("reduce-once", "overlap-gradients")
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,7 @@ def test_overlap_slowdown(tmp_path):
 
 
 def test_findings_of_the_sample(sample):
-    gains = [finding["gain_ns"] for finding in sample.findings]
-    assert len(gains) == 5 and gains == sorted(gains, reverse=True) and gains[-1] > 0
+    assert [finding["fix"] for finding in sample.findings] == ["share-extra-work", None, None]
     assert (
         sample.findings[0]["text"].startswith("Rank 5")
         and sample.stragglers[0]["kind"] == "more kernels"

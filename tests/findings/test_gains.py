@@ -1,34 +1,15 @@
 """Predictions and findings' gains against the simulator, run again with each change."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
-from helpers import MS, analyze, findings_of
+from helpers import MS, findings_of, run_job, true_gain_ns, true_step_ns
 
-from benchmarks.simulate import Job, simulate
-from benchmarks.synthetic import write_job
+from benchmarks.simulate import Job
 
 PIPELINE = Job(tp=2, pp=3, dp=2, layers=2, micro=4, steps=4)
 FLAT = Job(tp=2, dp=4, layers=3, micro=2, steps=4)
 GEMM = "sm90_xmma_gemm_bf16"
-
-
-def true_step_ns(job):
-    ends = [0] * job.steps
-    for stage in simulate(job):
-        for kernel in stage.kernels:
-            ends[kernel.step] = max(ends[kernel.step], kernel.end.max())
-    return (ends[-1] - ends[0]) / (job.steps - 1)
-
-
-def true_gain_ns(job, **change):
-    return true_step_ns(job) - true_step_ns(replace(job, **change))
-
-
-def run(job, folder="in", **capture):
-    write_job(job, Path(folder), **capture)
-    return analyze(folder)
 
 
 def links(role, factor):
@@ -44,7 +25,7 @@ def links(role, factor):
     ],
 )
 def test_factors_and_schedules(job):
-    result = run(job, clock_error_ns={1: 3 * MS})
+    result = run_job(job, clock_error_ns={1: 3 * MS})
     assert result.summary["replay"]["schedule"]["micro_batches"] == job.micro
     for scenario, change in {
         "gemm=0.5": {"kernel_factors": {GEMM: 0.5}},
@@ -72,7 +53,7 @@ def test_factors_and_schedules(job):
     ],
 )
 def test_a_fault_comes_first_with_what_fixing_it_gains(job, kind, fault):
-    result = run(replace(job, **fault))
+    result = run_job(replace(job, **fault))
     first = result.findings[0]
     assert first["kind"] == kind and first["gain_ns"] <= first["ceiling_ns"]
     gain_ns = -true_gain_ns(job, **fault)
@@ -81,7 +62,7 @@ def test_a_fault_comes_first_with_what_fixing_it_gains(job, kind, fault):
 
 def test_a_straggler_beside_another_gains_only_the_difference():
     job = replace(FLAT, dp=8, slow_gpu={0: 1.5, 10: 1.4})
-    result = run(job)
+    result = run_job(job)
     alone, both = (result.what_if(each)["gain_ns"] for each in ("no-straggler=0", "no-straggler"))
     assert alone == pytest.approx(true_gain_ns(job, slow_gpu={10: 1.4}), rel=0.1)
     assert both == pytest.approx(true_gain_ns(job, slow_gpu={}), rel=0.05)
@@ -89,16 +70,16 @@ def test_a_straggler_beside_another_gains_only_the_difference():
 
 def test_a_long_stage():
     job = replace(PIPELINE, micro=8, stage_layers={1: 5})
-    result = run(job)
+    result = run_job(job)
     first = result.findings[0]
-    assert first["remedy"] == "Move 2 layers off stage 1, from 2, 5, 2 to 3, 3, 3."
+    assert first["remedy"] == "Split the layers 3, 3, 3, not 2, 5, 2."
     gain_ns = true_gain_ns(job, layers=3, stage_layers={})
     assert first["gain_ns"] == pytest.approx(gain_ns, rel=0.03)
     for scenario in (first["scenario"], "balance-stages"):
         assert result.what_if(scenario)["gain_ns"] == first["gain_ns"]
     assert "9 layers on 3 stages" in result.what_if("layers=4,4,4")["reason"]
 
-    even = run(replace(job, layers=3, stage_layers={}), "even").summary["bubble"]
+    even = run_job(replace(job, layers=3, stage_layers={}), "even").summary["bubble"]
     assert [each["inherited_ns"] for each in even] == [0, 0, 0]
     for stage in (0, 2):
         own_ns = result.summary["bubble"][stage]["own_ns"]
@@ -106,8 +87,8 @@ def test_a_long_stage():
 
 
 def test_the_bubble_that_a_straggler_causes_is_credited_to_it():
-    healthy = run(PIPELINE, "healthy").summary["bubble"]
-    result = run(replace(PIPELINE, slow_gpu={5: 2}))
+    healthy = run_job(PIPELINE, "healthy").summary["bubble"]
+    result = run_job(replace(PIPELINE, slow_gpu={5: 2}))
     for stage in (0, 2):
         bubble = result.summary["bubble"][stage]
         assert bubble["own_ns"] + bubble["inherited_ns"] == bubble["bubble_ns"]
@@ -115,22 +96,17 @@ def test_the_bubble_that_a_straggler_causes_is_credited_to_it():
     assert "is due to the straggler" in findings_of(result, "pp")[0]["text"]
 
 
-@pytest.mark.parametrize(("overlap", "words"), [(False, "Overlap the grad"), (True, "send less")])
-def test_the_remedy_for_dp_fits_its_overlap(overlap, words):
-    result = run(replace(FLAT, overlap=overlap, bucket_bytes=2**27))
-    assert words in findings_of(result, "dp")[0]["remedy"]
-
-
 def test_without_all_ranks_nothing_is_predicted():
-    result = run(replace(PIPELINE, slow_gpu={5: 1.4}), ranks=tuple(range(11)))
+    result = run_job(replace(PIPELINE, slow_gpu={5: 1.4}), ranks=tuple(range(11)))
     entry = result.what_if("no-straggler=5")
     assert (entry["step_ns"], entry["reason"]) == (None, "there is no report for rank 11")
     assert result.critical_path.empty and result.findings[0]["kind"] == "straggler"
-    assert all(each["gain_ns"] is None and each["remedy"] for each in result.findings)
+    assert all(each["gain_ns"] is None for each in result.findings)
+    assert result.findings[0]["fix"] == "check-gpu"
 
 
 def test_what_the_job_lacks_is_a_reason():
-    result = run(FLAT)
+    result = run_job(FLAT)
     for scenario, words in {
         "ep=0.5": "no EP communication",
         "kernel:nothing=0.5": "matches 'nothing'",

@@ -17,10 +17,10 @@ def test_a_steady_straggler_is_shown_in_the_typical_step(sample):
     ).itertuples()
     expected = {"rank": 5, "step": step.step, "start_ns": step.start_ns, "end_ns": step.end_ns}
     assert moment == expected | {"role": None}
-    exposed = sample.steps.groupby("rank")["pp_exposed_ns"].mean()
-    assert (moment_of(sample, "pp")["rank"], moment_of(sample, "pp")["role"]) == (
+    exposed = sample.steps.groupby("rank")["tp_exposed_ns"].mean()
+    assert (moment_of(sample, "tp")["rank"], moment_of(sample, "tp")["role"]) == (
         exposed.idxmax(),
-        "pp",
+        "tp",
     )
 
 

@@ -15,10 +15,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from agreement import check_all
 from helpers import DATA, JOB, OLD_REPORT, PACE, ROOT, SAMPLE, TRACE, shared, summary, unpacked
 
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
+from nsys_recipes import load
 
 ANSWERS = Path(__file__).with_name("answers")
 SCENARIOS = ["--what-if", "host=0", "gemm=0.5,dp=0.5", "micro-batches=16", "no-straggler"]
@@ -121,6 +123,7 @@ def check(command):
     def run(case, source, *flags, recipe=TRACE, is_ours=True):
         done = command(recipe, "--input", source, "--output", "out", *SCENARIOS, *flags)
         assert done.status == 0, done.err
+        check_all(load("out"))
         printed = done.out.rpartition("Generated:")[0]
         answer = f"{printed if is_ours else digest(printed)}\n{digests('out')}\n"
         frozen = ANSWERS / f"{case}.txt"

@@ -19,7 +19,7 @@ def test_the_caveat_and_the_rerun_are_in_every_view(command):
         views.append(nbformat.read(Path("d", recipe, NOTEBOOKS[recipe]), 4).cells[0].source)
     for view in views:
         assert "so its times are not a cluster" in view
-        assert "879 ms. The job, really run that way: 870 ms" in view
+        assert "885 ms. The job, really run that way: 870 ms" in view
 
 
 def test_other_pages_have_no_preface(bundles):
@@ -39,8 +39,11 @@ def test_it_is_small():
 def test_cutting_the_recording_changed_no_figure(newest_nsys):
     folder = shared("frameworks/megatron_pp4_dp2_slow_gpu5")
     cut, whole = analyze(DEMO), analyze(folder, nsys_path=newest_nsys)
-    for key in ("layout", "ranks", "stragglers", "findings", "replay", "metrics"):
+    for key in ("layout", "ranks", "stragglers", "job", "replay", "metrics"):
         assert cut.summary[key] == whole.summary[key], key
+    for own, true in zip(cut.findings, whole.findings, strict=True):
+        assert (own["text"], own["setting"]) == (true["text"], true["setting"])
+        assert own["gain_ns"] == pytest.approx(true["gain_ns"], rel=1e-4)
     real_ms = json.loads((folder / "expected.json").read_text())["what_if_step_ms"][
         "no-straggler=5"
     ]

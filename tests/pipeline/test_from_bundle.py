@@ -115,11 +115,15 @@ def test_a_bundle_of_0_2_0(command):
     scenarios = [each["scenario"] for each in stored]
     assert len(stored) == 3 and all(each["step_ns"] for each in stored)
 
+    def as_stored(entries):
+        return [{key: each[key] for key in stored[0]} for each in entries]
+
     old = load("old/predicted")
-    assert list(map(old.what_if, scenarios)) == stored and old.events().empty
+    assert as_stored(map(old.what_if, scenarios)) == stored and old.events().empty
+    assert "older than that change" in old.what_if("balance-data")["reason"]
     assert command(PACE, "--input", "old/predicted", "--what-if", *scenarios).status == 0
     new = load(f"{PACE}-1")
-    assert new.summary["what_if"] == stored and new.findings == old.findings
+    assert as_stored(new.summary["what_if"]) == stored and new.findings == old.findings
     assert Path(new.path, "type_rank5.parquet").exists()
     assert "no table `events`" in command(PACE, "--input", new.path, "--subtimerange", "1-2").err
 

@@ -4,7 +4,6 @@ This goes by class of kernel. By name it would mislead: on a slower GPU, cuBLAS 
 """
 
 import math
-from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -31,9 +30,6 @@ _SIZE_EXPLAINS = 0.4
 # More kernels are the reason if their classes have this part of the excess time.
 _MOST = 0.5
 
-# A class with less of the compute than this is too noisy to show that it is spared.
-_LEAST_SHARE = 0.02
-
 # At most this many kernels or classes are named, each with this part of the worst one's excess.
 _MOST_KERNELS = 3
 _MOST_CLASSES = 2
@@ -52,6 +48,7 @@ class Work:
 
     def __init__(self, measured: Measured) -> None:
         self._step_counts = measured.analysed_steps.groupby("rank").size()
+        self._has_experts = bool(measured.analysed_steps["ep_kernels"].any())
         self._rows = {
             "name": measured.work[["rank", "name", "compute_count", "compute_ns"]],
             "class": measured.work_by_class,
@@ -91,10 +88,14 @@ class Work:
         `varies` says that their excess is not the same part of each step.
         """
         gap = _Gap(*self._side_by_side("class", ranks, peers))
-        by_work = (
-            gap.by_arithmetic() or gap.by_count() or gap.by_grids() or gap.by_optimizer(varies)
+        return (
+            gap.by_attention()
+            or gap.by_count()
+            or gap.by_grids()
+            or gap.by_optimizer(varies)
+            or (gap.by_experts() if self._has_experts else None)
+            or gap.by_speed()
         )
-        return by_work or gap.by_speed()
 
 
 class _Gap:
@@ -142,19 +143,19 @@ class _Gap:
             LARGER, f"{names} take {factor} times as long, but {CLASS_WORDS[spared]} do not"
         )
 
-    def by_arithmetic(self) -> Reason | None:
-        """Blame the work, if only one of attention and the matrix products takes longer.
+    def by_attention(self) -> Reason | None:
+        """Blame the work, if attention takes longer and the other kernels do not.
 
-        A slow GPU slows both. But longer contexts, or a later place in a causal ring, spare the
-        products, and more tokens for its experts spare attention.
+        Longer contexts do that, and so does a later place in a causal ring. No slow GPU does.
         """
-        share = self._usual["ns"] / self._usual["ns"].sum()
-        for grown, spared in permutations(("attention", "gemm")):
-            is_main = self._extra_ns.index[0] == grown and share.get(spared, 0) >= _LEAST_SHARE
-            has_more_products = grown == "gemm" and self._growth_of("count", ["gemm"]) > _NOTABLY
-            if is_main and not has_more_products and (reason := self._spares([grown], spared)):
-                return reason
-        return None
+        others = [name for name in self._own.index if name != "attention"]
+        growth = self._growth_of("ns", ["attention"])
+        is_alone = growth > _NOTABLY and self._growth_of("ns", others) < _EXPLAINS * growth
+        return self._spares(["attention"], "gemm") if is_alone else None
+
+    def by_experts(self) -> Reason | None:
+        """Blame more tokens for its experts, if the products take longer and attention does not."""
+        return self._spares(["gemm"], "attention") if self._extra_ns.index[0] == "gemm" else None
 
     def by_optimizer(self, varies: bool) -> Reason | None:
         """Blame longer sequences, if they spare the optimizer, which a slow GPU would also slow.

@@ -31,7 +31,7 @@ class Diagnosis:
     causes: Causes
     time_lost: TimeLost
     predictor: Predictor | None
-    knows_unprofiled_step: bool
+    profiler_ns: int | None  # what the profiler adds to a step, if --unprofiled-step tells
 
     @cached_property
     def by_rank(self) -> pd.DataFrame:
@@ -78,14 +78,16 @@ class Diagnosis:
     def for_stragglers(self, finding: Finding, fix: Fix) -> Proposal:
         """Propose a fix after which the finding's ranks work as their peers do.
 
-        A rank that is slow only now and then may be so in other steps than the replayed ones. Its
-        gain then stays unknown.
+        The gain stays unknown if the replay may lack the fault. A rank that is slow now and then
+        can be so in other steps, and a host can be slow before the capture's first kernel.
         """
         stragglers = self.causes.stragglers or ()
         replayed = len(self.predictor.graph.steps.number) if self.predictor else 0
         own = [each for each in stragglers if each.rank in finding.ranks]
-        covers = ("empty",) if own[0].cause == "host" else ()
-        if not all(each.persistent or each.steps <= replayed for each in own):
+        is_of_a_host = own[0].cause == "host"
+        covers = ("empty",) if is_of_a_host else ()
+        is_unseen = is_of_a_host and 2 * self.by_rank["empty_ns"][own[0].rank] < own[0].cost_ns
+        if is_unseen or not all(each.persistent or each.steps <= replayed for each in own):
             return Proposal(finding, fix, covers=covers)
         slow = [each.rank for each in stragglers]
         return Proposal(

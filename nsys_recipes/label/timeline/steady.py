@@ -124,15 +124,14 @@ def _usual(values: pd.Series, rows: pd.DataFrame) -> pd.Series:
 def _is_cut_short(rows: pd.DataFrame) -> pd.Series:
     """Mark the rows of a step that began before the capture's first kernel, and so lacks a part.
 
-    Its range shows that by being open well before. Without a range, the sign is that it opens the
-    capture and is shorter than all later steps.
+    Its range shows that by being open well before. Without a range, the sign is a rank whose GPU
+    idles in each later step, as for a data loader, but not in the one that opens the capture.
     """
-    opening = rows[rows["opens"]]
-    cut = set(opening["step"][opening["unseen"] > _HARMLESS_CUT * opening["duration"]])
-    lengths_ns = rows.groupby("step")["duration"].mean()
-    if len(lengths_ns) > 1 and lengths_ns.iloc[0] < (1 - _HARMLESS_CUT) * lengths_ns.iloc[1:].min():
-        cut |= {lengths_ns.index[0]} & set(opening["step"])
-    return rows["step"].isin(cut)
+    idle_ns = rows["own"] - rows["compute"]
+    later_idle_ns = idle_ns.where(~rows["opens"]).groupby(rows["rank"]).transform("min")
+    lacking_ns = np.fmax(rows["unseen"], later_idle_ns - idle_ns)
+    is_cut = rows["opens"] & (lacking_ns > _HARMLESS_CUT * rows["duration"])
+    return rows["step"].isin(rows["step"][is_cut])
 
 
 def _log_longest(rows: pd.DataFrame, factor: pd.Series, limit: pd.Series) -> None:

@@ -17,10 +17,6 @@ from .dependencies import Dependencies
 from .host import Host
 from .tasks import Tasks
 
-# What an edge that did not bind would have taken: from a launch, and from the end of another task.
-_USUAL_LAUNCH_NS = 10_000
-_USUAL_GAP_NS = 2_000
-
 # Factors on the host's time, against the GPU's. A run's first and last launch are always kept.
 _HOST_FACTORS = (0.25, 0.5, 1, 2, 4)
 
@@ -32,6 +28,7 @@ class _Delays(NamedTuple):
     launch_ns: Array  # latency after its launch
     further_ns: Array  # latency after `ready`, beyond the usual
     slack_ns: Array  # what is too long for a latency
+    usual_gap_ns: int
 
     @classmethod
     def of(cls, tasks: Tasks, host: Host, dependencies: Dependencies) -> "_Delays":
@@ -39,20 +36,24 @@ class _Delays(NamedTuple):
 
         Latency belongs to the edge that binds. Slack has no known cause, so it delays all edges.
         """
+        limits = host.limits
+        most_ns = limits.most_latency if host.explains_latency else 0
         ready = at(tasks.end, dependencies.previous, NEVER)
         np.maximum.at(ready, dependencies.target, tasks.end[dependencies.source])
-        launched = np.minimum(tasks.launch + _USUAL_LAUNCH_NS, tasks.start)
-        freed = np.minimum(ready + _USUAL_GAP_NS, tasks.start)
+        launched = np.minimum(tasks.launch + limits.usual_launch, tasks.start)
+        freed = np.minimum(ready + limits.usual_gap, tasks.start)
         late_ns = tasks.start - np.maximum(launched, freed)
-        latency_ns = np.where(tasks.part == BEGIN, late_ns, late_ns.clip(max=host.most_latency_ns))
+        latency_ns = np.where(tasks.part == BEGIN, late_ns, late_ns.clip(max=most_ns))
         launch_binds = launched > freed
         launch_ns = launched - tasks.launch + latency_ns * launch_binds
-        return cls(ready, launch_ns, latency_ns * ~launch_binds, late_ns - latency_ns)
+        return cls(
+            ready, launch_ns, latency_ns * ~launch_binds, late_ns - latency_ns, limits.usual_gap
+        )
 
     def after(self, tasks: Tasks, source: Array, target: Array) -> Array:
         """Return the latency from the end of each source to the start of its target."""
         end = tasks.end[source]
-        usual_ns = (tasks.start[target] - end).clip(0, _USUAL_GAP_NS)
+        usual_ns = (tasks.start[target] - end).clip(0, self.usual_gap_ns)
         return np.asarray(usual_ns + self.further_ns[target] * (end == self.ready[target]))
 
 

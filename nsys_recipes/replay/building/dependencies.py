@@ -15,17 +15,8 @@ from ...label.kernels.phases import Phase
 from ...trace.intervals import last_at_or_before
 from ...trace.model import NEVER, NONE, StreamWaits, Trace, at
 from ..graph import BLOCKING_CALL
-from .host import MOST_LATENCY_NS
+from .limits import Limits
 from .tasks import BEGINNING, HOST, Sort, Tasks
-
-# How much later than the start of a task the end of what it waited for can seem. A call returns by
-# the host's clock, which a PyTorch trace ties less exactly to the GPU's.
-_GPU_TOLERANCE_NS = 2_000
-_HOST_TOLERANCE_NS = 50_000
-
-# A task that starts so much later than it could have has waited for something else.
-_LATE_AFTER_A_TASK_NS = 10_000
-_LATE_AFTER_A_LAUNCH_NS = 50_000
 
 # An event on a stream without work stands for what that stream has waited for. Such chains are
 # followed this far. NCCL's own are two or three long.
@@ -100,7 +91,7 @@ def _by_events(tasks: Tasks, by_stream: dict[int, Array], waits: StreamWaits) ->
         target, wait = split_key(np.unique(pair_key(target, wait)[wait != NONE]))
 
 
-def _just_ended(tasks: Tasks, rows: Array, tolerance_ns: int) -> Array:
+def _just_ended(tasks: Tasks, rows: Array, tolerance_ns: int, limits: Limits) -> Array:
     """Find for each of those tasks the one that ended just before its start, or NONE."""
     on_gpu = np.flatnonzero(tasks.part != BLOCKING_CALL)
     by_end = on_gpu[np.argsort(tasks.end[on_gpu], kind="stable")]
@@ -113,16 +104,18 @@ def _just_ended(tasks: Tasks, rows: Array, tolerance_ns: int) -> Array:
     ended = at(by_end, position)
     # What the host launches after a call can end within the tolerance too.
     ended = np.where(ended > rows, at(by_end, last_at_or_before(tasks.end[by_end], start)), ended)
-    return np.where(start - at(tasks.end, ended) <= MOST_LATENCY_NS, ended, NONE)
+    return np.where(start - at(tasks.end, ended) <= limits.most_latency, ended, NONE)
 
 
-def _of_blocking_calls(tasks: Tasks, by_stream: dict[int, Array]) -> Iterator[Pairs]:
+def _of_blocking_calls(
+    tasks: Tasks, by_stream: dict[int, Array], limits: Limits
+) -> Iterator[Pairs]:
     """Yield the tasks that each blocking call waits for.
 
     A call that waits for one stream is taken to wait for the stream of the last launch.
     """
     blocking = np.flatnonzero(tasks.part == BLOCKING_CALL)
-    yield _just_ended(tasks, blocking, _HOST_TOLERANCE_NS), blocking
+    yield _just_ended(tasks, blocking, limits.host_tolerance, limits), blocking
     of_a_stream = np.flatnonzero(tasks.sort == Sort.WAITS_FOR_A_STREAM)
     yield _latest(tasks.part != BLOCKING_CALL)[of_a_stream], of_a_stream
     of_all = np.flatnonzero(tasks.sort == Sort.WAITS_FOR_ALL)
@@ -168,26 +161,26 @@ def _by_habit(tasks: Tasks, by_stream: dict[int, Array]) -> Iterator[Pairs]:
     yield calls, np.append(main, NONE)[np.maximum(np.searchsorted(main, due), first_after)]
 
 
-def _possible(tasks: Tasks, found: list[Pairs]) -> Pairs:
+def _possible(tasks: Tasks, found: list[Pairs], limits: Limits) -> Pairs:
     """Keep the pairs between different streams that agree with the recorded order and times."""
     source, target = map(np.concatenate, zip(*found))
     tolerance_ns = np.where(
-        tasks.part[target] == BLOCKING_CALL, _HOST_TOLERANCE_NS, _GPU_TOLERANCE_NS
+        tasks.part[target] == BLOCKING_CALL, limits.host_tolerance, limits.gpu_tolerance
     )
     rows = (source != NONE) & (source < target) & (tasks.stream[source] != tasks.stream[target])
     rows &= tasks.end[source] <= tasks.start[target] + tolerance_ns
     return source[rows], target[rows]
 
 
-def _by_timing(tasks: Tasks, previous: Array, known: Pairs) -> Pairs:
+def _by_timing(tasks: Tasks, previous: Array, known: Pairs, limits: Limits) -> Pairs:
     """Guess that a task which starts late, just as another ends, has waited for that one."""
     source, target = known
     ready = at(tasks.end, previous, NEVER)
     np.maximum.at(ready, target, tasks.end[source])
-    is_late = tasks.start - ready > _LATE_AFTER_A_TASK_NS
-    is_late &= tasks.start - tasks.launch > _LATE_AFTER_A_LAUNCH_NS
+    is_late = tasks.start - ready > limits.late_after_a_task
+    is_late &= tasks.start - tasks.launch > limits.late_after_a_launch
     rows = np.flatnonzero(is_late & (tasks.part != BLOCKING_CALL))
-    ended = _just_ended(tasks, rows, _GPU_TOLERANCE_NS)
+    ended = _just_ended(tasks, rows, limits.gpu_tolerance, limits)
     return np.where(at(tasks.end, ended, NEVER) > ready[rows], ended, NONE), rows
 
 
@@ -204,14 +197,14 @@ def _without_implied(tasks: Tasks, source: Array, target: Array) -> Pairs:
     return source[kept], target[kept]
 
 
-def find_dependencies(trace: Trace, tasks: Tasks) -> Dependencies:
+def find_dependencies(trace: Trace, tasks: Tasks, limits: Limits) -> Dependencies:
     """Find what each of a rank's tasks waits for.
 
     Recorded events say nothing of CUDA graphs, so there the edges are always inferred.
     """
     by_stream = groups(tasks.stream)
     previous = _previous(tasks, by_stream)
-    found = list(_of_blocking_calls(tasks, by_stream))
+    found = list(_of_blocking_calls(tasks, by_stream, limits))
     waits = trace.stream_waits
     is_recorded = waits.recorded > NEVER
     on_gpu = np.flatnonzero(tasks.part != BLOCKING_CALL)
@@ -223,6 +216,6 @@ def find_dependencies(trace: Trace, tasks: Tasks) -> Dependencies:
         source = np.where(in_a_graph[source] | in_a_graph[target], source, NONE)
     else:
         found += _by_habit(tasks, by_stream)
-    known = _possible(tasks, [*found, (source, target)])
-    source, target = _possible(tasks, [known, _by_timing(tasks, previous, known)])
+    known = _possible(tasks, [*found, (source, target)], limits)
+    source, target = _possible(tasks, [known, _by_timing(tasks, previous, known, limits)], limits)
     return Dependencies(previous, *_without_implied(tasks, source, target), bool(is_recorded.any()))

@@ -15,19 +15,14 @@ from ...label.rank import LabelledRank
 from ...trace.intervals import Spans, covered, join, last_at_or_before, split, union
 from ...trace.model import NONE, at
 from ..graph import BLOCKING_CALL, COPY
+from .limits import Limits, limits_for
 from .tasks import HOST, Sort, Tasks
-
-# The longest delay that counts as latency: from a task's launch, or from the end of what it depends
-# on, to its start.
-MOST_LATENCY_NS = 100_000
 
 # CUDA queues about a thousand launches, events included. Then a launch waits for room.
 _DEEP_QUEUE = 256
 
 # A pause that ends just after the GPU's work does is a wait that CUDA's calls do not show, as for
-# JAX's futures. It is at least so long. What is left after the GPU's end is at most such a part of
-# it, and of a step.
-_SHORTEST_PAUSE_NS = 1_000_000
+# JAX's futures. What is left of it after the GPU's end is at most such a part of it, and of a step.
 _MOST_SHARE_AFTER_A_PAUSE = 0.1
 _MOST_SHARE_OF_A_STEP = 0.015
 
@@ -37,7 +32,8 @@ class Host(NamedTuple):
 
     waiting: Spans  # sorted and disjoint
     activities: Activities
-    most_latency_ns: int = MOST_LATENCY_NS
+    limits: Limits
+    explains_latency: bool = True
 
     def own_time(self, times: Array) -> Array:
         """Convert sorted times to a clock that stands still while the host waits."""
@@ -106,7 +102,7 @@ def _full_queue(rank: LabelledRank, tasks: Tasks) -> tuple[Spans, Tasks]:
     )
 
 
-def _silent_waits(tasks: Tasks, waiting: Spans) -> Tasks:
+def _silent_waits(tasks: Tasks, waiting: Spans, limits: Limits) -> Tasks:
     """Find the pauses between launches that seem to be waits for the GPU, as blocking calls."""
     drained = np.maximum.accumulate(tasks.end)[:-1]
     pause = Spans(tasks.launch[:-1], tasks.launch[1:])
@@ -114,20 +110,20 @@ def _silent_waits(tasks: Tasks, waiting: Spans) -> Tasks:
     step_ns = (tasks.end.max() - tasks.start[0]) / (tasks.step.max() + 1)
     most_ns = np.minimum(_MOST_SHARE_AFTER_A_PAUSE * length_ns, _MOST_SHARE_OF_A_STEP * step_ns)
     rows = np.flatnonzero(
-        (length_ns >= _SHORTEST_PAUSE_NS) & (after_ns > 0) & (after_ns <= most_ns)
+        (length_ns >= limits.shortest_silent_wait) & (after_ns > 0) & (after_ns <= most_ns)
     )
     rows = rows[covered(waiting, pause.start[rows], pause.end[rows]) == 0]
     return _as_blocking_calls(Spans(pause.start[rows], drained[rows]), Sort.WAITS_FOR_A_STREAM)
 
 
-def _without_calls(tasks: Tasks, has_launches: bool) -> tuple[Tasks, Tasks]:
+def _without_calls(tasks: Tasks, has_launches: bool, limits: Limits) -> tuple[Tasks, Tasks]:
     """Make up launch times and blocking calls for a trace that records no blocking calls.
 
     Only the time in which the GPU starves is then the host's. The host is taken to wait until each
     such gap, and after it to launch everything up to the next.
     """
     ended = np.maximum.accumulate(tasks.end)
-    starves = np.append(False, tasks.launch[1:] - ended[:-1] > MOST_LATENCY_NS) & has_launches
+    starves = np.append(False, tasks.launch[1:] - ended[:-1] > limits.most_latency) & has_launches
     launch = np.maximum.accumulate(np.where(starves, tasks.launch, tasks.launch[0]))
     before = np.flatnonzero(starves) - 1
     blocking = _as_blocking_calls(Spans(launch[before], ended[before]), Sort.WAITS_FOR_ALL)
@@ -162,18 +158,18 @@ def _merged(tasks: Tasks, blocking: Tasks) -> Tasks:
 
 def with_host(rank: LabelledRank, tasks: Tasks) -> tuple[Tasks, Host]:
     """Add the host's waits to a rank's GPU tasks. Returns all tasks, and when the host waits."""
-    trace = rank.trace
+    trace, limits = rank.trace, limits_for(tasks)
     if not trace.origin.has_cuda_calls or not trace.has_launches:
-        tasks, blocking = _without_calls(tasks, trace.has_launches)
+        tasks, blocking = _without_calls(tasks, trace.has_launches, limits)
         # A short gap may now be the host's as well as the GPU's, so none is explained.
-        return _merged(tasks, blocking), Host(
-            union(blocking.launch, blocking.end), rank.activities, most_latency_ns=0
-        )
+        waiting = union(blocking.launch, blocking.end)
+        host = Host(waiting, rank.activities, limits, explains_latency=False)
+        return _merged(tasks, blocking), host
 
     calls = _blocking_calls(rank, tasks)
     slow_launches, full_queues = _full_queue(rank, tasks)
     known = join(Spans(calls.launch, calls.end), slow_launches)
-    blocking = Tasks.concat([calls, full_queues, _silent_waits(tasks, known)])
+    blocking = Tasks.concat([calls, full_queues, _silent_waits(tasks, known, limits)])
     blocking = _between_launches(blocking, tasks)
     waiting = join(Spans(blocking.launch, blocking.end), slow_launches)
-    return _merged(tasks, blocking), Host(waiting, rank.activities)
+    return _merged(tasks, blocking), Host(waiting, rank.activities, limits)

@@ -27,7 +27,7 @@ def rank_graph(rank: LabelledRank, step_bounds: Array, scratch: Scratch) -> Rank
     """Build the graph of the steps between `step_bounds`, which are in the rank's own time."""
     on_gpu, kinds = gpu_tasks(rank, step_bounds)
     tasks, host = with_host(rank, on_gpu)
-    dependencies = find_dependencies(rank.trace, tasks)
+    dependencies = find_dependencies(rank.trace, tasks, host.limits)
     nodes, edges, contents = contract(tasks, host, dependencies)
     nodes["sent_bytes"] = at(rank.calls.size, nodes["call"]).astype("f4")
     return RankGraph(

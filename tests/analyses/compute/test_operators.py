@@ -48,7 +48,7 @@ def test_with_little_of_the_work_counted_there_is_no_rate():
 
 def test_what_is_lacking_is_said_once(command):
     path = export("r", [(NVJET, 0, 10)], [("aten::mm, op_id = 1", 0, 5)])
-    shown = command("compute_comm_trace", "--input", path, "--output", "out").out
+    shown = command("compute_comm_trace", "--input", path, "--output", "out", "--verbose").out
     with open("out/report.html") as file:
         for text in (shown, file.read()):
             assert text.count("autograd-shapes-nvtx") == text.count("--cuda-memory-usage") == 1

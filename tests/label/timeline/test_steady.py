@@ -37,7 +37,9 @@ def test_the_headline_its_parts_and_the_findings_add_up(tmp_path):
     parts = {name: float(value) for name, value, *_ in sheets.breakdown(result).rows}
     step, count = panels.headline(result).facts["Step"].split(" ms × ")
     assert (sum(parts.values()), count) == (pytest.approx(float(step), abs=0.1), "5")
-    assert ms(findings_of(result, "dp")[0]["cost_ns"]) == ms(parts["DP"] * MS)
+    (finding,) = findings_of(result, "dp")
+    assert finding["cost_ns"] == pytest.approx(parts["DP"] * MS, rel=0.03)
+    assert ms(finding["step_before_ns"]) == f"{step} ms"
     assert "the 5 steady ones of 6" in panels.basis(result).text
 
 

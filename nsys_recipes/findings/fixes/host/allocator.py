@@ -25,5 +25,5 @@ FIX = Fix(
 def propose(run: Diagnosis) -> Iterator[Proposal]:
     """Propose it wherever a GPU waits for the allocator."""
     return wherever_it_shows(
-        run, FIX, Cause((Activity.ALLOCATOR,), "the allocator, which frees its cache")
+        run, FIX, Cause((Activity.ALLOCATOR,), "the allocator to free or get memory")
     )

@@ -2,8 +2,8 @@
 
 The evidence is a GPU that is empty while the host goes from launch to launch with no pause. It is
 ruled out if most work is in graphs already, and in training with shapes that change: with uneven
-data, or with experts. A profiler slows every launch, so the gain is doubtful without
---unprofiled-step.
+data, or with experts. A profiler slows every launch, so what it adds to the step does not count.
+Without --unprofiled-step that is unknown, and the gain is doubtful.
 """
 
 from collections.abc import Iterator
@@ -53,7 +53,9 @@ def _text(run: Diagnosis, cost_ns: float) -> str:
     kernels = run.measured.work_kinds["count"].sum() / len(run.measured.analysed_steps)
     waited = run.facts.amount(cost_ns)
     text = f"The GPU waits {waited} for the host to launch its {kernels:,.0f} kernels."
-    if paces := hosts_set_the_pace(run.measured):
+    if run.profiler_ns:
+        text += f" That is without the profiler's {ms(run.profiler_ns)}."
+    elif paces := hosts_set_the_pace(run.measured):
         host_ns, gpu_ns = paces
         needed = ms_range(host_ns.min(), host_ns.max())
         text += f" The job is host-bound: a host needs {needed} for {ms(gpu_ns)} of GPU work."
@@ -66,22 +68,25 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         is_late = worst.kind == "late launches"
         if is_late and run.time_lost.main_activity(finding.ranks) == Activity.LAUNCHING:
             text = finding.text + where_empty(run.measured, finding.ranks)
+            if hosts_set_the_pace(run.measured):
+                text += " All hosts are slow, so fixing this alone may gain little."
             yield run.for_stragglers(replace(finding, text=text), _FOR_ONE_HOST)
 
     cost_ns = pauses.lost_by_step(run, [Activity.LAUNCHING]).mean()
     if hosts_set_the_pace(run.measured):  # the others then wait for the slowest in communication
         cost_ns = run.time_lost.by_step([Activity.LAUNCHING]).max().mean()
+    cost_ns -= run.profiler_ns or 0
     if not cost_ns >= _SMALLEST_COST * run.facts.step_ns or _is_ruled_out(run):
         return
     finding = replace(
         pauses.of_hosts(run, cost_ns, _text(run, cost_ns)), scenario="no time for launches"
     )
-    if not run.knows_unprofiled_step:
+    if run.profiler_ns is None:
         finding = replace(finding, caveat="Some is the profiler's cost: give --unprofiled-step.")
     yield Proposal(
         finding,
         FIX,
         lambda _, case: with_launching(case, _SHARE_LEFT),
         covers=("empty",),
-        error=None if run.knows_unprofiled_step else _ERROR_UNDER_A_PROFILER,
+        error=_ERROR_UNDER_A_PROFILER if run.profiler_ns is None else None,
     )

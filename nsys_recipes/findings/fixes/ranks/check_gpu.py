@@ -24,7 +24,7 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
     for finding, worst in run.stragglers():
         who = rank_list(finding.ranks)
         if worst.kind == SLOWER:
-            remedy = f"Check the GPU of {who} for throttling and other users, or swap it."
+            remedy = f"Check the GPU of {who} for throttling, or swap it."
             yield run.for_stragglers(replace(finding, remedy=remedy), FIX)
         elif worst.kind == "copies":
             remedy = f"Check what {who} copies beyond its peers, and its PCIe link."
