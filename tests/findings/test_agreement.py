@@ -32,22 +32,17 @@ def test_pauses_that_the_replayed_steps_miss_still_count(most_steps, monkeypatch
 def slowed(folder, factor):
     """A copy of some SQLite exports in which all takes `factor` times as long."""
     copy = Path(shutil.copytree(folder, "slowed"))
-    starts = "SELECT utcEpochNs FROM TARGET_INFO_SESSION_START_TIME"
+    timed = "SELECT tbl_name FROM sqlite_master, pragma_table_info(tbl_name) c WHERE c.name = 'end'"
+    session = "TARGET_INFO_SESSION_START_TIME"
     zero = None
     for path in sorted(copy.glob("*.sqlite")):
         with closing(sqlite3.connect(path)) as database:
-            tables = database.execute(
-                "SELECT tbl_name FROM sqlite_master, pragma_table_info(tbl_name) AS c WHERE c.name = 'end'"
-            )
-            timed = [name for (name,) in tables if name.startswith(("CUPTI", "NVTX"))]
-            zero = zero or database.execute(starts).fetchone()[0]
-        script = [
-            f"UPDATE {name} SET start = start * {factor}, end = end * {factor}" for name in timed
-        ]
-        script.append(
-            f"UPDATE TARGET_INFO_SESSION_START_TIME SET utcEpochNs = {zero} + (utcEpochNs - {zero}) * {factor}"
-        )
-        sql(path, ";".join(script))
+            tables = [name for (name,) in database.execute(timed)]
+            (start,) = database.execute(f"SELECT utcEpochNs FROM {session}").fetchone()
+        zero = zero or start
+        times = f"start = start * {factor}, end = end * {factor}"
+        sql(path, "".join(f"UPDATE {name} SET {times};" for name in tables))
+        sql(path, f"UPDATE {session} SET utcEpochNs = {zero + (start - zero) * factor}")
     return copy
 
 
