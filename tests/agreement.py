@@ -2,6 +2,8 @@
 
 import pytest
 
+from nsys_recipes.common.vocabulary import ROLES
+
 SMALLEST_GAIN = 0.01
 
 
@@ -32,8 +34,9 @@ def check_each_cause_is_named_once(result):
     named = [(each["kind"], each["fix"], each["ranks"]) for each in result.findings]
     costs = [each for each in named if each[0] != "memory"]
     assert all(costs.count(each) == 1 for each in costs), named
-    with_a_fix = {kind for kind, fix, _ in costs if fix and kind != "compute"}
-    assert not with_a_fix & {kind for kind, fix, _ in costs if not fix}, named
+    for cost in (each for each in result.findings if not each["fix"] and each["kind"] in ROLES):
+        fixed = [each for each in result.findings if each["fix"] and each["kind"] == cost["kind"]]
+        assert 2 * sum(each["cost_ns"] for each in fixed) < cost["cost_ns"], named
     at_fault = {
         rank for kind, _, ranks in named if kind in ("straggler", "stall") for rank in ranks
     }

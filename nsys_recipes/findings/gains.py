@@ -1,19 +1,20 @@
 """Predict what each proposed fix gains: alone, or after another fix that hides it."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from ..replay.engine import Durations
-from ..replay.graph import Unpredictable
+from ..replay.graph import NothingToChange, Unpredictable
 from ..replay.predictor import Predictor
 from ..replay.ranges import Gain
 from .fixes.fix import Proposal
 
-# Within this of each other, the replayed steps have as much of a cost as the mean step has.
+# A gain needs no correction if the replayed steps have its mean cost to within this part.
 _ABOUT_AS_MUCH = 0.15
 
-# With less than this part of it, they say nothing of its gain.
+# With less than this part of that cost, they say nothing. The cost then stands in for the gain,
+# with a spread of this part of it.
 _LEAST_REPLAYED_SHARE = 0.25
+_SPREAD_OF_A_COST = 0.3
 
 
 def _for_the_mean_step(proposal: Proposal, gain: Gain, predictor: Predictor) -> Gain:
@@ -22,7 +23,8 @@ def _for_the_mean_step(proposal: Proposal, gain: Gain, predictor: Predictor) -> 
     if abs(share - 1) <= _ABOUT_AS_MUCH:
         return gain
     if share < _LEAST_REPLAYED_SHARE:
-        return Gain(proposal.finding.cost_ns or 0)
+        cost_ns = proposal.finding.cost_ns or 0
+        return Gain(cost_ns, _SPREAD_OF_A_COST * cost_ns)
     return gain._replace(ns=round(gain.ns / predictor.scale / share))
 
 
@@ -48,12 +50,14 @@ class Gains:
         batch: dict[int, Durations] = {}
         for index, made in enumerate(sets):
             reschedules = [each.reschedule for each in made if each.reschedule]
-            with suppress(Unpredictable):
+            try:
                 if len(reschedules) == 1:
                     step_ns = reschedules[0](predictor.pipeline_in(self._case(made)))
                     gains[index] = predictor.gain_of(step_ns)
                 elif not reschedules and all(each.change for each in made):
                     batch[index] = self._case(made)
+            except Unpredictable as why:
+                gains[index] = Gain(0) if isinstance(why, NothingToChange) else None
             if len(batch) == predictor.engine.cases_at_once or index == len(sets) - 1:
                 for each, gain in zip(batch, predictor.gains(list(batch.values()))):
                     gains[each] = gain

@@ -20,8 +20,8 @@ _SMALLEST_GAIN = 0.01
 _FAULTS = dict.fromkeys(("straggler", "imbalance", "slow-stage", "slow-link", "stall"), 0.02)
 _FAULTS |= {"host-bound": 0.02, "empty": 0.05}
 
-# A fix that gains less than this part of its cost may be hidden by another. It is, if it gains so
-# many times as much after that.
+# A fix that gains less than this part of its cost may be hidden by the first fix. It counts as
+# hidden if it gains so many times as much once that is made.
 _LITTLE_OF_ITS_COST = 0.25
 _HIDDEN_FACTOR = 2
 
@@ -32,9 +32,10 @@ class _Tier(IntEnum):
     HANG = 0
     FAULT = 1
     FIX = 2
-    ANOTHER_BATCH = 3  # a fix that changes the global batch
-    COST = 4  # no fix has its evidence
-    MEMORY = 5
+    UNKNOWN_GAIN = 3
+    ANOTHER_BATCH = 4  # a fix that changes the global batch
+    COST = 5  # no fix has its evidence
+    MEMORY = 6
 
 
 class _Priced(NamedTuple):
@@ -48,6 +49,12 @@ class _Priced(NamedTuple):
     def weight_ns(self) -> int:
         """What it is ranked by: its gain, or where that is unknown, its cost."""
         return self.gain.ns if self.gain else self.proposal.finding.cost_ns or 0
+
+
+def _is_explained(cost: Finding, priced: Sequence[_Priced]) -> bool:
+    """Say whether most of a plain cost is in findings that have a fix."""
+    covering = (each.proposal.finding for each in priced if cost.kind in each.proposal.covers)
+    return 2 * sum(each.cost_ns or 0 for each in covering) >= (cost.cost_ns or 0)
 
 
 class Ranking:
@@ -67,6 +74,8 @@ class Ranking:
             return _Tier.COST
         if kind in _FAULTS and priced.weight_ns >= _FAULTS[kind] * self._step_ns:
             return _Tier.FAULT
+        if priced.gain is None:
+            return _Tier.UNKNOWN_GAIN
         return _Tier.ANOTHER_BATCH if proposal.changes_the_batch else _Tier.FIX
 
     def _in_order(self, priced: Sequence[_Priced]) -> list[_Priced]:
@@ -149,7 +158,7 @@ class Ranking:
             setting=finding.setting or fix.setting_in(self._run.job.framework),
         )
         if gain is None:
-            return replace(finding, scenario=None, caveat=None)
+            return replace(finding, scenario=None)
         before_ns = self._step_ns - (after.weight_ns if after else 0)
         low_ns, high_ns = gain.range_ns(proposal.error or fix.error, before_ns)
         exceeds_its_cost = gain.ns > (finding.cost_ns or 0)
@@ -169,7 +178,9 @@ class Ranking:
             return "The rank then both computes and launches as its peers do."
         if finding.kind in ("empty", "host-bound") or len(self._run.by_rank) == 1:
             return "The host also gets further ahead, so other gaps close."
-        return "The cost is a mean over ranks, and the slowest have more."
+        if len(set(self._run.facts.stages.values())) > 1:
+            return "The pipeline's bubble shrinks with it."
+        return "The slowest rank has more of it than the mean."
 
     def of(self, proposals: Sequence[Proposal], costs: Sequence[Proposal]) -> tuple[Finding, ...]:
         """Rank the proposed fixes, and those of the plain `costs` that no such fix explains."""
@@ -178,7 +189,6 @@ class Ranking:
             for revise in (self._with_needs, self._with_hidden, self._with_joint_stragglers):
                 priced = revise(priced, self._gains)
         priced = list(filter(self._is_worth_it, priced))
-        covered = {kind for each in priced for kind in each.proposal.covers}
-        plain = self._alone([each for each in costs if each.finding.kind not in covered])
+        plain = self._alone([each for each in costs if not _is_explained(each.finding, priced)])
         priced += filter(self._is_worth_it, plain)
         return tuple(map(self._finding, self._in_order(priced)))

@@ -38,6 +38,10 @@ class Unpredictable(Exception):
     """A refusal to predict. Its text says why, as a clause that can follow "No prediction: "."""
 
 
+class NothingToChange(Unpredictable):
+    """A refusal because the job already is as the change would make it."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Ranks:
     """The graph's table with a row for each rank."""

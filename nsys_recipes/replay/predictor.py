@@ -19,7 +19,7 @@ from .schedules.passes import Passes
 from .schedules.pipeline import Pipeline
 
 # The parts of their launching time that hosts may need without a profiler. Between these, the step
-# is taken to be linear. Even Python's stacks do not slow launches beyond the first.
+# is taken to be linear. Even with Python's stacks, a profiler slows launches at most 5 times.
 _UNPROFILED_SHARES = (0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1)
 
 # Where the step does not tell that part, it is taken to be at most this.
@@ -90,7 +90,8 @@ class Predictor:
     def _replayed_gain(self, case: Durations, times: Times) -> Gain:
         """Measure a case's gain and its spread.
 
-        The step that leads in can shrink more than the last does, which would pass for a loss.
+        Shorter durations cannot lose time. They can seem to, if the step that leads in shrinks more
+        than the last one does.
         """
         by_step_ns = np.diff(self.times.step_ends - times.step_ends)[self.graph.steps.counts]
         spread_ns = self.scale * by_step_ns.std() / np.sqrt(max(len(by_step_ns) - 1, 1))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..common import scenarios
 
 # Two runs of one job differ by about this part of a step.
-_NOISE_OF_A_RERUN = 0.015
+_NOISE_OF_A_RERUN = 0.02
 
 # However much is gained, the step that is left is no shorter than this part of its prediction.
 _LEAST_SHARE_LEFT = 0.6
@@ -23,8 +23,8 @@ class Error(NamedTuple):
 REPLAYED = Error(0.7, 1.2)
 
 # For one that is modelled, and for one whose effect on durations is itself supposed.
-MODELLED = Error(0.6, 1.4)
-SUPPOSED = Error(0.5, 1.5)
+MODELLED = Error(0.5, 1.4)
+SUPPOSED = Error(0.4, 1.5)
 
 
 def error_of(scenario: scenarios.Scenario) -> Error:

@@ -19,6 +19,9 @@ from .intervals import Spans
 NEVER = -(2**62)  # in place of a time that was not recorded
 NONE = -1  # in place of an index, an ID or a size that was not recorded
 
+# A smaller copy takes about ten microseconds, whatever memory it reads.
+_LARGE_COPY_BYTES = 2**18
+
 T = TypeVar("T", bound="Columns")
 
 
@@ -198,6 +201,11 @@ class Copies(Events):
     thread: Array  # the thread that launched it
     size: Array  # bytes, or NONE
     pageable: Array  # whether it is known to read host memory that is not pinned
+
+    @property
+    def is_staged(self) -> Array:
+        """A mask of the pageable copies that are so large that pinning would speed them up."""
+        return np.asarray(self.pageable.astype(bool) & (self.size >= _LARGE_COPY_BYTES))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

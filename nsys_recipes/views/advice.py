@@ -49,7 +49,9 @@ def _outcome(finding: Finding, run: RunData) -> str:
         per = "" if run.steps.empty else " per step"
         most = f"at most {ms(finding.ceiling_ns)}{per}" if finding.ceiling_ns is not None else ""
         if finding.remedy:
-            return f"Gain: {', '.join(filter(None, (UNKNOWN, most)))}."
+            return (
+                f"Gain: {', '.join(filter(None, (UNKNOWN, most)))}. {finding.caveat or ''}".strip()
+            )
         return f"The trace points to no fix.{most and f' Any would gain {most}.'}"
     before_ns = finding.step_before_ns
     if before_ns is None:  # a bundle of 0.2

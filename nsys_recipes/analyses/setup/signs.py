@@ -12,7 +12,7 @@ from ...label.kernels.phases import Phase
 from ...label.rank import LabelledRank
 from ...label.work_kinds import work_kinds
 from ...trace.intervals import containing
-from ...trace.model import NEVER, CopyKind, Op, Trace, is_among, launch_times
+from ...trace.model import NEVER, Op, Trace, is_among, launch_times
 from ..registry import rank_analysis
 from ..settings import Settings
 
@@ -35,6 +35,9 @@ _ONLY_FORWARD = re.compile(
 
 # Smaller calls carry a loss or a norm, and no gradients or parameters.
 _LEAST_BYTES = 4096
+
+# Two passes reduce the same gradients if their bytes are within this factor.
+_ABOUT_EQUAL = 1.05
 
 _DP = LABELS.index("dp")
 _ARITHMETIC = [CLASSES.index(name) for name in ARITHMETIC_CLASSES]
@@ -73,10 +76,7 @@ def _kinds(rank: LabelledRank) -> Rows:
 
 def _pageable_copies(rank: LabelledRank) -> dict[str, float]:
     copies = rank.trace.copies
-    counts = (containing(rank.window.analysed, copies.start) >= 0) & (
-        copies.kind == CopyKind.TO_GPU
-    )
-    copies = copies.take(counts & copies.pageable.astype(bool) & (copies.size > 0))
+    copies = copies.take(copies.is_staged & (containing(rank.window.analysed, copies.start) >= 0))
     return {"pageable_ns": copies.duration.sum(), "pageable_bytes": copies.size.sum()}
 
 
@@ -124,7 +124,7 @@ class _OneStep:
         return _TYPE_NAMES.get(found[1], found[1]) if found else ""
 
     def passes(self) -> dict[str, float]:
-        """Count the backward passes, and how often the same reductions are made: once in each?"""
+        """Count the backward passes, and the rounds of reductions: one for each, or just one."""
         in_a_pass = np.isin(self._phase, (Phase.FORWARD, Phase.BACKWARD))
         rows = np.flatnonzero(self._is_arithmetic & in_a_pass)
         openers = rows[starts_run(self._phase[rows])]
@@ -132,11 +132,11 @@ class _OneStep:
         reduces = is_among(self._calls.op, _REDUCING)
         own_pass = np.searchsorted(backward, self._dp[reduces])
         amounts = np.bincount(own_pass, self._calls.size[reduces].clip(1), len(backward) + 1)[1:]
-        # The last pass may be followed by further calls.
-        repeats = len(backward) > 1 and amounts[-1] >= amounts[0] > 0 == np.ptp(amounts[:-1])
+        # A few small calls, such as for a norm, may follow the last pass.
+        are_alike = len(amounts) > 1 and 0 < amounts.max() <= _ABOUT_EQUAL * amounts.min()
         return {
-            "backward_passes": len(backward),
-            "reduction_rounds": len(backward) if repeats else 1,
+            "backward_passes": len(amounts),
+            "reduction_rounds": len(amounts) if are_alike else 1,
         }
 
     def recomputation(self) -> dict[str, float]:

@@ -147,7 +147,7 @@ def gpu_tasks(rank: LabelledRank, step_bounds: Array) -> tuple[Tasks, Rows]:
     kind = len(kinds["name"])
     kinds = _with_other_kinds(kinds, [COPIES, PAGEABLE_COPIES, WHOLE_GRAPH])
     of_copies = Tasks.of(
-        *copies.spans, copies.launch, stream=copies.stream, part=COPY, kind=kind + copies.pageable
+        *copies.spans, copies.launch, stream=copies.stream, part=COPY, kind=kind + copies.is_staged
     )
     of_graphs = Tasks.of(
         *graphs.spans,

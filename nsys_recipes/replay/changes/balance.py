@@ -71,9 +71,10 @@ def _exchanges(graph: Graph) -> tuple[Array, Array, Array]:
 
 
 def traffic_unevenness(graph: Graph) -> float:
-    """Return the most that a member sends to experts over the mean, for the unevener half of calls.
+    """Estimate the load of a layer's busiest rank over the mean, from the bytes that ranks send.
 
-    A rank with a hot expert sends more only on the way back, which is in every other call.
+    A rank with a hot expert sends more only on the way back. That is every other call, so the mean
+    excess is doubled.
     """
     _, mean, most = _exchanges(graph)
     if not mean.any():

@@ -10,7 +10,7 @@ import numpy as np
 from ...common.arrays import Array, starts_run
 from ...common.vocabulary import PHASES
 from ..engine import Durations
-from ..graph import COPY, Graph, Unpredictable
+from ..graph import COPY, Graph, NothingToChange, Unpredictable
 from .factors import of_roles, with_work
 
 _FORWARD, _BACKWARD, _OPTIMIZER = map(PHASES.index, ("forward", "backward", "optimizer"))
@@ -64,7 +64,7 @@ def _mostly_between_passes(graph: Graph, calls: Array, what: str, otherwise: str
     if not calls.any():
         raise Unpredictable(f"the replayed steps have no DP calls that {what}")
     if 2 * graph.nodes.work_ns[between].sum() < graph.nodes.work_ns[calls].sum():
-        raise Unpredictable(otherwise)
+        raise NothingToChange(otherwise)
     return np.asarray(between)
 
 
@@ -96,7 +96,7 @@ def with_one_reduction(graph: Graph, case: Durations, slowdown: float) -> Durati
     is_early = (np.arange(len(rank_step)) < last_forward[rank_step]) & (nodes.phase == _BACKWARD)
     dropped = is_early & reductions(graph)
     if not dropped.any():
-        raise Unpredictable("the gradients are not reduced more than once a step")
+        raise NothingToChange("the gradients are not reduced more than once a step")
 
     slowed = is_early & computes
     transfer_ns, slowed_ns = (np.bincount(rank_step, case.work_ns * of) for of in (dropped, slowed))

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 
 from ....bundle.summary import Finding
 from ....common.scenarios import OVERLAP_GRADIENTS
-from ....replay.ranges import Error
 from ....replay.what_if import with_fix
 from ..diagnosis import Diagnosis
 from ..fix import Fix, Proposal
@@ -20,9 +19,8 @@ FIX = Fix(
     {
         "megatron": "--overlap-grad-reduce",
         "deepspeed": '"zero_optimization": {"overlap_comm": true}',
-        "pytorch": "DistributedDataParallel(model, bucket_cap_mb=25)",
+        "pytorch": "DistributedDataParallel or FSDP, which do so by default",
     },
-    Error(0.6, 1.4),
 )
 
 

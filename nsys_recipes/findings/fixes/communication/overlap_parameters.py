@@ -1,8 +1,8 @@
 """Gather the updated parameters under the next forward pass.
 
 The evidence is DP's all-gathers between the optimizer and that pass, as a sharded optimizer makes
-them. Gathers during the passes, as in FSDP and ZeRO 3, rule it out. So does a framework that has no
-setting for it. Megatron's needs the gradients' overlap too.
+them. Gathers during the passes, as in FSDP and ZeRO 3, rule it out. So do DeepSpeed, torchtitan and
+JAX, which have no setting for it. Megatron's needs the gradients' overlap too.
 """
 
 from collections.abc import Iterator
@@ -17,7 +17,10 @@ from . import overlap_gradients
 FIX = Fix(
     OVERLAP_PARAMETERS,
     "Gather them during the forward pass.",
-    {"megatron": "--overlap-param-gather"},
+    {
+        "megatron": "--overlap-grad-reduce --overlap-param-gather",
+        "pytorch": "async_op=True, and a wait before each layer",
+    },
 )
 
 # With more of the gathers during the passes, they overlap already.

@@ -1,7 +1,7 @@
 """Reduce the gradients in BF16, which halves their bytes.
 
-The evidence is exposed DP transfer, and reductions whose kernels sum FP32 in a job that multiplies
-in BF16. torchtitan 0.2 has no setting for it.
+The evidence is exposed DP communication, and reductions whose kernels sum FP32 in a job that
+multiplies in BF16. torchtitan 0.2 has no setting for it.
 """
 
 from collections.abc import Iterator

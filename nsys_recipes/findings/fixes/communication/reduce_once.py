@@ -21,7 +21,7 @@ FIX = Fix(
         "pytorch": "with model.no_sync():",
     },
 )
-_WITH_FSDP = "model.set_requires_gradient_sync(False)"
+_WITH_FSDP = "set_requires_gradient_sync(False) (FSDP2), or no_sync() (FSDP1)"
 
 
 def propose(run: Diagnosis) -> Iterator[Proposal]:
@@ -31,7 +31,8 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
     if rounds == 1:
         return
     cost_ns = round(signs["reduce_during_ns"].mean() * (rounds - 1) / rounds)
-    is_sharded = signs["gather_during_ns"].any()
+    is_deepspeed = run.job.framework == "deepspeed"
+    is_sharded = is_deepspeed or signs["gather_during_ns"].any()
     text = (
         f"Gradients are reduced in each of {rounds} micro-batches. All but the last are needless, "
         f"and take {ms(cost_ns)} {run.facts.per}, hidden or not."
@@ -42,7 +43,7 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         round(run.facts.on_any_path(run.by_rank["dp_total_ns"])),
         text,
         scenario=REDUCE_ONCE,
-        setting=_WITH_FSDP if is_sharded and run.job.framework != "deepspeed" else None,
+        setting=_WITH_FSDP if is_sharded and not is_deepspeed else None,
         evidence={"reductions": rounds, "needless_transfer_ns": cost_ns},
         caveat="Whole gradients then need memory." if is_sharded else None,
     )

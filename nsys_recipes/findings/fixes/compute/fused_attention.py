@@ -27,11 +27,11 @@ FIX = Fix(
         "sglang": "--attention-backend flashinfer",
         "pytorch": 'F.scaled_dot_product_attention, or attn_implementation="sdpa"',
     },
-    Error(0.75, 1.2),
+    Error(0.6, 1.2),
 )
 
-# The fused kernels' time over that of the products that they replace, from the reruns in
-# docs/validation.md. FlashAttention needs 16 bits, and the kernel for FP32 is slower.
+# The fused kernels' time over that of the products that they replace. They do 7/6 of the FLOPs,
+# or half of that if causal. FlashAttention needs 16 bits, and the kernel for FP32 is slower.
 _OF_THE_PRODUCTS = 0.7
 _OF_THE_PRODUCTS_IN_FP32 = 1.0
 

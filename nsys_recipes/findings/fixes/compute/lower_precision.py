@@ -1,10 +1,11 @@
 """Compute in BF16, rather than in FP32 or TF32.
 
 The evidence is much time in products, attention and convolutions whose kernels are named after
-those formats. Their time in BF16 is supposed from the formats' peaks and from reruns. If the job
+those formats. Their time in BF16 is supposed from the formats' peaks. If the job
 is all in 32 bits, its other kernels also move fewer bytes.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -30,7 +31,7 @@ FIX = Fix(
         "sglang": "--dtype bfloat16",
         "pytorch": 'torch.autocast("cuda", dtype=torch.bfloat16)',
     },
-    Error(0.65, 1.25),
+    Error(0.5, 1.2),
 )
 
 # The part of the time that is left in BF16. On an A100 or H100, its peak is 15 times FP32's and
@@ -41,6 +42,10 @@ _SHARE_LEFT = {"fp32": 0.1, "tf32": 0.5}
 _SHARE_LEFT_OF_THE_REST = 0.9
 
 _SMALLEST_COST = 0.1
+
+_LACKS_BF16 = re.compile(r"\b(V100|T4|P100|RTX 20)")
+_IN_FP16 = 'torch.autocast("cuda", dtype=torch.float16), with a GradScaler'
+_FOR_THE_REST = "Most products are in 16 bits already; convert these too."
 
 
 def _shares_left(is_all_wide: bool, kinds: pd.DataFrame) -> Array:
@@ -69,4 +74,8 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         evidence={"arithmetic_ns": round(cost_ns)},
         caveat="Check the loss.",
     )
+    if _LACKS_BF16.search(str(run.measured.ranks["gpu"].iloc[0])):
+        finding = replace(finding, remedy="Use FP16.", setting=_IN_FP16)
+    elif run.job.matmul_dtype in ("bf16", "fp16", "fp8"):
+        finding = replace(finding, remedy=_FOR_THE_REST, setting=FIX.settings["pytorch"])
     yield Proposal(finding, FIX, change_by(shares_left))

@@ -1,12 +1,17 @@
-"""Propose a fix that makes some kinds of kernel quicker. All fixes for compute share this."""
+"""Propose a fix that makes some kinds of kernel quicker. All fixes for compute share this.
+
+They change the model's passes, and leave the optimizer as it is.
+"""
 
 from collections.abc import Callable
 
+import numpy as np
 import pandas as pd
 
 from ....bundle.step_means import per_rank
 from ....bundle.summary import Finding
 from ....common.arrays import Array
+from ....common.vocabulary import PHASES
 from ....replay.changes.factors import with_kinds
 from ....replay.engine import Durations
 from ....replay.predictor import Predictor
@@ -19,8 +24,10 @@ SharesLeft = Callable[[pd.DataFrame], Array]
 
 
 def time_ns(run: Diagnosis, rows: Array | pd.Series) -> float:
-    """Return the mean time per step of those rows of `work_kinds`."""
-    return float(run.measured.work_kinds["step_ns"][rows].sum() / len(run.measured.analysed_steps))
+    """Return the mean time per step of those rows of `work_kinds`, without the optimizer's."""
+    kinds = run.measured.work_kinds
+    total_ns = kinds["step_ns"][rows & (kinds["phase"] != "optimizer")].sum()
+    return float(total_ns / len(run.measured.analysed_steps))
 
 
 def of_kernels(run: Diagnosis, cost_ns: float, text: str, shares_left: SharesLeft) -> Finding:
@@ -32,10 +39,12 @@ def of_kernels(run: Diagnosis, cost_ns: float, text: str, shares_left: SharesLef
 
 
 def change_by(shares_left: SharesLeft) -> Change:
-    """Make the change that leaves each kind of kernel its share."""
+    """Make the change that leaves each kind of kernel its share, outside the optimizer."""
 
     def change(predictor: Predictor, case: Durations) -> Durations:
         graph = predictor.graph
-        return with_kinds(graph, case, shares_left(pd.DataFrame(vars(graph.kinds))))
+        quicker = with_kinds(graph, case, shares_left(pd.DataFrame(vars(graph.kinds))))
+        updates = graph.nodes.phase == PHASES.index("optimizer")
+        return case._replace(work_ns=np.where(updates, case.work_ns, quicker.work_ns))
 
     return change

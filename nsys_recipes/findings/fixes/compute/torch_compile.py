@@ -30,11 +30,11 @@ FIX = Fix(
         "sglang": "--enable-torch-compile",
         "pytorch": "torch.compile(model)",
     },
-    Error(0.5, 1.4),
+    Error(0.4, 1.4),
 )
 
-# The part of each class's time that compiling leaves, from the reruns in docs/validation.md. The
-# others are fused into the norms and reductions, so little of those goes.
+# The part of each class's time that compiling leaves. A chain of three or four such kernels
+# becomes one pass over the data, often within a norm or a reduction, so little of those goes.
 _SHARE_LEFT = {"elementwise": 0.3, "copy": 0.3, "norm": 0.7, "reduction": 0.7}
 
 # Every model has some such kernels, compiled or not.

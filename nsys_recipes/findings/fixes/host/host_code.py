@@ -19,7 +19,7 @@ from .pauses import Cause, at_place, for_all_ranks, for_stalls, for_stragglers, 
 
 FIX = Fix(
     "host-code",
-    "See what the host does then (with_stack=True, --python-sampling=true), and do it later.",
+    "Record Python's stacks (with_stack=True, --python-sampling=true) to find this code.",
     error=REPLAYED,
 )
 

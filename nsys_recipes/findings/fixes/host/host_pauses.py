@@ -1,7 +1,8 @@
 """Make all hosts pause in the same step, and seldom.
 
 The evidence is a long pause that strikes another rank each time, while all others wait for it.
-Python's garbage collector does that. If the trace names the collector, one rank is enough.
+Python's garbage collector does that, but a capture seldom shows it, so the advice says "if". Where
+the trace names the collector, one rank is enough.
 """
 
 from collections.abc import Iterator
@@ -20,10 +21,14 @@ FIX = Fix(
     "Collect garbage on all ranks in the same step.",
     {
         "megatron": "--manual-gc --manual-gc-interval 100",
-        "torchtitan": "--training.gc_freq 50",
-        "pytorch": "gc.disable(), and gc.collect() every 100 steps",
+        "torchtitan": "drop --training.gc_debug",
+        "pytorch": "gc.disable(), gc.collect() every 100 steps",
     },
     REPLAYED,
+)
+
+_IF_IT_IS_THE_COLLECTOR = replace(
+    FIX, remedy="If that is the collector, run it on all ranks at once."
 )
 
 _COLLECTOR = pauses.Cause((Activity.COLLECTOR,), "the garbage collector")
@@ -32,24 +37,28 @@ _ANY_PAUSE = pauses.Cause(SPORADIC, "a pause of its host")
 # Shorter pauses than this part of the usual one have other causes, and stay.
 _LEAST_SHARE_OF_A_PAUSE = 0.25
 
+# Stalls within this factor of each other may have one cause.
+_ABOUT_AS_LONG = 2
+
 
 def stalls_move(run: Diagnosis) -> bool:
-    """Say whether single hosts stall the job, and not always the same."""
+    """Say whether single hosts stall the job for about as long, and not always the same."""
     stalls = run.causes.stalls
-    return len({each.ranks for each in stalls if each.cause == "host" and each.ranks}) > 1
+    alike = (each for each in stalls if _ABOUT_AS_LONG * each.length_ns >= stalls[0].length_ns)
+    return len({each.ranks for each in alike if each.cause == "host" and each.ranks}) > 1
 
 
 def _moving(run: Diagnosis, cost_ns: float) -> Proposal:
     place = run.time_lost.place(SPORADIC)
     text = (
         f"A different host pauses each time, and all others wait: {run.facts.amount(cost_ns)}. "
-        f"That is typical of garbage collection{pauses.at_place(place)}."
+        f"Python's garbage collector does that, and so does a slow batch."
     )
     finding = replace(pauses.of_hosts(run, cost_ns, text), kind="empty", place=place)
     least_ns = _LEAST_SHARE_OF_A_PAUSE * cost_ns
     return Proposal(
         replace(finding, scenario="no such pauses"),
-        FIX,
+        FIX if pauses.lost_by_step(run, _COLLECTOR.activities).any() else _IF_IT_IS_THE_COLLECTOR,
         lambda predictor, case: without_activities(predictor.graph, case, SPORADIC, least_ns),
         covers=("empty",),
         replayed_share=pauses.replayed_share(run, pauses.lost_by_step(run, SPORADIC)),
@@ -59,7 +68,10 @@ def _moving(run: Diagnosis, cost_ns: float) -> Proposal:
 def propose(run: Diagnosis) -> Iterator[Proposal]:
     """Propose it for pauses that move between ranks, and for the garbage collector."""
     yield from pauses.for_stragglers(run, FIX, _COLLECTOR)
-    yield from pauses.for_stalls(run, FIX, _ANY_PAUSE if stalls_move(run) else _COLLECTOR)
+    if stalls_move(run):
+        yield from pauses.for_stalls(run, _IF_IT_IS_THE_COLLECTOR, _ANY_PAUSE)
+    else:
+        yield from pauses.for_stalls(run, FIX, _COLLECTOR)
     if cost_ns := run.time_lost.moving_pause_ns():
         yield _moving(run, cost_ns)
     else:

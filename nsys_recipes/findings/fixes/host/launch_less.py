@@ -1,7 +1,7 @@
 """Replay the step as CUDA graphs, as the host cannot launch its kernels quickly enough.
 
 The evidence is a GPU that is empty while the host goes from launch to launch with no pause. It is
-ruled out if most work is in graphs already, and in training with shapes that change: with uneven
+ruled out if the job uses graphs already, and in training with shapes that change: with uneven
 data, or with experts. A profiler slows every launch, so what it adds to the step does not count.
 Without --unprofiled-step that is unknown, and the gain is doubtful.
 """
@@ -34,8 +34,6 @@ _FOR_ONE_HOST = Fix(FIX.name, "Give that host free cores, and look at what only 
 # With less, the profiler's own cost is the likelier cause.
 _SMALLEST_COST = 0.05
 
-_MOSTLY_IN_GRAPHS = 0.5
-
 # What is left of launching: the graphs themselves, and what stays outside them.
 _SHARE_LEFT = 0.02
 
@@ -45,8 +43,7 @@ _ERROR_UNDER_A_PROFILER = Error(0.2, 1.1)
 
 def _is_ruled_out(run: Diagnosis) -> bool:
     shapes_change = run.trains and (run.has_experts or run.causes.imbalance is not None)
-    in_graphs = run.measured.launches["in_graphs_share"].mean() >= _MOSTLY_IN_GRAPHS
-    return bool(shapes_change or in_graphs or run.job.framework == "jax")
+    return bool(shapes_change or run.job.cuda_graphs or run.job.framework == "jax")
 
 
 def _text(run: Diagnosis, cost_ns: float) -> str:
@@ -81,10 +78,11 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
     finding = replace(
         pauses.of_hosts(run, cost_ns, _text(run, cost_ns)), scenario="no time for launches"
     )
+    caveat = "The shapes must not change from step to step."
     if run.profiler_ns is None:
-        finding = replace(finding, caveat="Some is the profiler's cost: give --unprofiled-step.")
+        caveat = f"Some is the profiler's cost: give --unprofiled-step. {caveat}"
     yield Proposal(
-        finding,
+        replace(finding, caveat=caveat),
         FIX,
         lambda _, case: with_launching(case, _SHARE_LEFT),
         covers=("empty",),

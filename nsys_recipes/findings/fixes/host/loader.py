@@ -14,7 +14,7 @@ from .pauses import Cause, wherever_it_shows
 
 FIX = Fix(
     "loader",
-    "Give the data loader more workers.",
+    "Give the data loader more workers, for example.",
     {
         "megatron": "--num-workers 8",
         "torchtitan": "--training.dataloader.num_workers 8",

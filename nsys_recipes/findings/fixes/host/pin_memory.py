@@ -1,8 +1,8 @@
 """Copy to the GPU from pinned memory.
 
-The evidence is time in copies that the trace says are from pageable memory. The driver stages those
-through a buffer while the host waits. Copies within or between GPUs, or from pinned memory, never
-count. Pinned copies are taken to run at the rate of the GPU's PCIe link, on the same stream.
+The evidence is time in large copies that the trace says are from pageable memory. The driver stages
+those through a buffer while the host waits. Copies within or between GPUs, or from pinned memory,
+never count. Pinned copies are taken to run at the rate of the GPU's PCIe link, on the same stream.
 """
 
 import re
@@ -18,6 +18,7 @@ from ....replay.changes.host import without_activities
 from ....replay.engine import Durations
 from ....replay.graph import PAGEABLE_COPIES
 from ....replay.predictor import Predictor
+from ....replay.ranges import SUPPOSED
 from ..diagnosis import Diagnosis
 from ..fix import Fix, Proposal
 from . import pauses
@@ -29,6 +30,7 @@ FIX = Fix(
         "torchtitan": "--training.dataloader.pin_memory",
         "pytorch": "DataLoader(pin_memory=True), .to(device, non_blocking=True)",
     },
+    SUPPOSED,
 )
 
 # Pinned copies reached the first rate on an H100, with PCIe 5. PCIe 4 has half of it.

@@ -22,7 +22,7 @@ FIX = Fix(
     {
         "megatron": "--pipeline-model-parallel-layout",
         "torchtitan": "--parallelism.module_fqns_per_model_part",
-        "deepspeed": 'PipelineModule(partition_method="parameters")',
+        "deepspeed": "PipelineModule's partition_method",
         "vllm": "VLLM_PP_LAYER_PARTITION",
         "sglang": "SGLANG_PP_LAYER_PARTITION",
     },

@@ -21,8 +21,8 @@ FIX = Fix(
     "Even out the routing, as with a balancing loss or an expert bias.",
     {
         "megatron": "--moe-aux-loss-coeff 1e-2",
-        "torchtitan": "load_balance_coeff=1e-3",
-        "deepspeed": "MoE(capacity_factor=1.0)",
+        "torchtitan": "raise the model's load_balance_coeff",
+        "deepspeed": "add MoE's l_aux to the loss",
         "vllm": "--enable-eplb",
         "sglang": "--enable-eplb",
     },
