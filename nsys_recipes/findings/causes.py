@@ -102,7 +102,7 @@ def find_causes(
 
     work = Work(measured)
     compared = _compare(labelled, measured, peer_sets, facts, work)
-    if time_lost.moving_pause_ns():  # then any host has its slow steps
+    if time_lost.moving_pause_ns:  # then any host has its slow steps
         steadily = (each for each in compared.stragglers if each.persistent or each.cause == "gpu")
         compared = compared._replace(stragglers=tuple(steadily))
     stalling = {rank for stall in stalls if stall.recurs for rank in stall.ranks}

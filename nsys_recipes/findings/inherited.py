@@ -46,7 +46,7 @@ class Inherited:
     def __init__(self, run: Diagnosis) -> None:
         self._run = run
         self._kinds = {finding.kind for finding in run.causes.findings}
-        self._pauses_move = bool(run.time_lost.moving_pause_ns())
+        self._pauses_move = bool(run.time_lost.moving_pause_ns)
         self.faults = [words for kind, words in _FAULT_WORDS.items() if kind in self._kinds]
         self.faults += ["the hosts' pauses"] * self._pauses_move
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -90,8 +91,9 @@ class TimeLost:
         found = paths.main_place(places.set_index("place")["ns"])
         return _short_place(found[0]) if found else None
 
+    @cached_property
     def moving_pause_ns(self) -> float:
-        """Return what pauses cost a step if they strike changing ranks, and otherwise 0."""
+        """What pauses cost a step if they strike changing ranks, and otherwise 0."""
         lost_ns = self.by_step(SPORADIC)
         if lost_ns.empty:
             return 0

@@ -125,11 +125,14 @@ def _is_cut_short(rows: pd.DataFrame) -> pd.Series:
     """Mark the rows of a step that began before the capture's first kernel, and so lacks a part.
 
     Its range shows that by being open well before. Without a range, the sign is a rank whose GPU
-    idles in each later step, as for a data loader, but not in the one that opens the capture.
+    idles in each later step, as for a data loader, but not in the one that opens the capture, which
+    is shorter by that.
     """
     idle_ns = rows["own"] - rows["compute"]
     later_idle_ns = idle_ns.where(~rows["opens"]).groupby(rows["rank"]).transform("min")
-    lacking_ns = np.fmax(rows["unseen"], later_idle_ns - idle_ns)
+    step_ns = rows.groupby("step")["duration"].transform("mean")
+    shorter_ns = step_ns[~rows["opens"]].mean() - step_ns
+    lacking_ns = np.fmax(rows["unseen"], np.minimum(later_idle_ns - idle_ns, shorter_ns))
     is_cut = rows["opens"] & (lacking_ns > _HARMLESS_CUT * rows["duration"])
     return rows["step"].isin(rows["step"][is_cut])
 

@@ -35,7 +35,7 @@ _SMALLEST_COST_WITHOUT_A_FUNCTION = 0.05
 def _steady_cause(run: Diagnosis) -> Cause | None:
     """Choose which of the two activities count, and name them after the larger."""
     waits_for_the_last_stage = not run.trains and run.mean["pp_kernels"]
-    causes = [] if waits_for_the_last_stage or run.time_lost.moving_pause_ns() else [_CODE]
+    causes = [] if waits_for_the_last_stage or run.time_lost.moving_pause_ns else [_CODE]
     causes += [_READBACK] if run.trains and not run.has_experts else []
     if not causes:
         return None

@@ -72,7 +72,7 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         yield from pauses.for_stalls(run, _IF_IT_IS_THE_COLLECTOR, _ANY_PAUSE)
     else:
         yield from pauses.for_stalls(run, FIX, _COLLECTOR)
-    if cost_ns := run.time_lost.moving_pause_ns():
+    if cost_ns := run.time_lost.moving_pause_ns:
         yield _moving(run, cost_ns)
     else:
         yield from pauses.for_all_ranks(run, FIX, _COLLECTOR)

@@ -2,7 +2,7 @@
 
 The evidence is a bubble under 1F1B. This doubles the global batch, so the gain is that for as many
 samples as now, and the finding comes after the fixes that leave the training as it is. It is
-ruled out if a straggler or a slow stage makes the bubble, or if interleaving would shrink that.
+ruled out if a slow host or a slow stage makes the bubble, or if interleaving would shrink that.
 """
 
 from collections.abc import Iterator
@@ -29,7 +29,8 @@ FIX = Fix(
 
 def propose(run: Diagnosis) -> Iterator[Proposal]:
     """Propose it for a pipeline whose schedule is modelled."""
-    has_a_slow_part = run.causes.stragglers or any(run.faults("slow-stage"))
+    has_a_slow_host = any(each.cause == "host" for each in run.causes.stragglers or ())
+    has_a_slow_part = has_a_slow_host or any(run.faults("slow-stage"))
     if run.pipeline is None or has_a_slow_part or can_interleave(run):
         return
     count, cost_ns = run.pipeline.micro_batches, round(run.mean["pp_exposed_wait_ns"])
