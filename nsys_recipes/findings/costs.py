@@ -91,7 +91,10 @@ def _of_roles(
 def _of_empty(run: Diagnosis) -> Finding:
     cost_ns = round(run.mean["empty_ns"])
     text = f"The GPUs run no kernel for {run.facts.amount(cost_ns)}{why_empty(run.measured)}"
-    return Finding("empty", cost_ns, run.ceiling_ns("empty_ns"), text)
+    profiler_ns = run.profiler_ns or 0
+    if profiler_ns > _WORTH_A_MENTION * cost_ns:
+        text += f" Without the profiler, {ms(cost_ns - profiler_ns)} are left."
+    return Finding("empty", cost_ns - profiler_ns, run.ceiling_ns("empty_ns") - profiler_ns, text)
 
 
 def _of_overlap(run: Diagnosis, effect: OverlapEffect) -> Finding:

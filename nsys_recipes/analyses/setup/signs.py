@@ -128,6 +128,9 @@ class _OneStep:
         in_a_pass = np.isin(self._phase, (Phase.FORWARD, Phase.BACKWARD))
         rows = np.flatnonzero(self._is_arithmetic & in_a_pass)
         openers = rows[starts_run(self._phase[rows])]
+        # Steps repeat, so a run that both opens and closes this one is a single pass.
+        if len(openers) > 1 and self._phase[openers[0]] == self._phase[openers[-1]]:
+            openers = openers[1:]
         backward = openers[self._phase[openers] == Phase.BACKWARD]
         reduces = is_among(self._calls.op, _REDUCING)
         own_pass = np.searchsorted(backward, self._dp[reduces])

@@ -25,6 +25,9 @@ from ..kernels import framework_names as names
 _SHORT_PAUSE = 15
 _LONG_PAUSE = 100
 
+# An optimizer goes through all parameters to launch one kernel for them. That is launching too.
+_LONG_PAUSE_IN_AN_OPTIMIZER = 1000
+
 # A job that replays whole steps as CUDA graphs has no quick launches. No launch takes this long.
 _MOST_QUICK_INTERVAL_NS = 200_000
 
@@ -143,7 +146,10 @@ def find_activities(trace: Trace, calls: CudaCalls) -> Activities:
     pauses = Spans(np.append(NEVER, start), np.append(launches[0], end))
 
     of_calls = _of_calls(trace, calls, launches)
-    is_long = end - start >= _LONG_PAUSE * quick_ns
+    updates = union(*_named(trace.ranges, trace.range_names, names.OPTIMIZER_RANGE))
+    in_an_update = containing(updates, (start + end) // 2) >= 0
+    least_long = np.where(in_an_update, _LONG_PAUSE_IN_AN_OPTIMIZER, _LONG_PAUSE)
+    is_long = end - start >= least_long * quick_ns
     follows_a_readback = np.isin(start, calls.end[of_calls == Activity.READBACK])
     plans = is_long & _precedes_a_planned_kernel(trace, end)
     layers = [

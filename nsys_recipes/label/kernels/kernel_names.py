@@ -52,13 +52,14 @@ _BY_INDUCTOR = re.compile(r"triton_(poi|red|per|spl|tem|for)_")
 _BY_PYTORCH = re.compile(r"\bat::native::|softmax_warp_")
 
 # The format in which a kernel of a matrix product multiplies. The first that matches counts.
-# cuBLAS's nvjet kernels have a letter for it, and Tensile's begin their types with one.
+# cuBLAS's nvjet kernels have a letter for it, and Tensile's begin their types with one. cuDNN's
+# engines for a convolution's gradients use no tensor cores.
 _FORMATS = {
     "fp8": r"nvjet_(sm\d+_)?[qr]|e4m3|e5m2|cijk_\w{4}_\w{4}_[fb]8",
     "tf32": r"tf32|tensorop_s\d+gemm_\d",
     "bf16": r"nvjet_(sm\d+_)?t|bf16|bfloat16|cijk_\w{4}_\w{4}_b",
     "fp16": r"nvjet_(sm\d+_)?h|half|hgemm|cijk_\w{4}_\w{4}_h|(?<!wgmma_)(?<!wmma_)fp?16",
-    "fp32": r"sgemm|f32f32_f32f32|_ffma_|fmha_cutlass[fb]_f32",
+    "fp32": r"sgemm|f32f32_f32f32|_ffma_|fmha_cutlass[fb]_f32|grad\w*_engine<float",
 }
 
 # PyTorch's kernels of these kinds convert nothing, so their first type is that of their tensors.

@@ -16,6 +16,7 @@ from ...bundle.summary import Stall, StepsOfKind
 from ...common.arrays import SIGMA_PER_MEDIAN_DEVIATION, Array
 from ...common.decisions import above, are_logged, at_least, deciding
 from ...trace.intervals import Spans, covered
+from ...trace.model import NONE
 from ..steps import SERVING_KINDS, StepKind, Steps
 
 # A stall takes this many times the usual step, and lies this many robust deviations above it.
@@ -33,7 +34,7 @@ _MOST = 0.5
 _RECURRING_SHARE = 0.2
 _FEWEST_FOR_A_RHYTHM = 3
 
-# A first step that the capture has cut by less than this part changes no mean.
+# A step that the capture has cut by less than this part changes no mean.
 _HARMLESS_CUT = 0.01
 
 # Damage to less of a step than this changes no verdict.
@@ -110,6 +111,8 @@ def _table(ranks: dict[int, RankSteps]) -> pd.DataFrame:
             "damaged": np.concatenate(damaged),
             "unseen": steps.unseen_ns,
             "opens": steps.start <= np.repeat([own.first_ns for own in ranks.values()], counts),
+            # The last step, if no range or later launch says where it ends.
+            "closes": (steps.host_ns == NONE) & np.isin(range(len(steps)), np.cumsum(counts) - 1),
         }
     )
 
@@ -121,19 +124,27 @@ def _usual(values: pd.Series, rows: pd.DataFrame) -> pd.Series:
     return pd.Series(medians[by_rank_and_kind.ngroup()], rows.index)
 
 
-def _is_cut_short(rows: pd.DataFrame) -> pd.Series:
-    """Mark the rows of a step that began before the capture's first kernel, and so lacks a part.
+def _lacking_idle_ns(rows: pd.DataFrame, at_edge: pd.Series) -> pd.Series:
+    """Return how much idle time a step at an edge of the capture lacks against all other steps.
 
-    Its range shows that by being open well before. Without a range, the sign is a rank whose GPU
-    idles in each later step, as for a data loader, but not in the one that opens the capture, which
-    is shorter by that.
+    It counts only as far as the step is shorter by that. Other steps lack nothing.
     """
     idle_ns = rows["own"] - rows["compute"]
-    later_idle_ns = idle_ns.where(~rows["opens"]).groupby(rows["rank"]).transform("min")
+    others_idle_ns = idle_ns.where(~at_edge).groupby(rows["rank"]).transform("min")
     step_ns = rows.groupby("step")["duration"].transform("mean")
-    shorter_ns = step_ns[~rows["opens"]].mean() - step_ns
-    lacking_ns = np.fmax(rows["unseen"], np.minimum(later_idle_ns - idle_ns, shorter_ns))
-    is_cut = rows["opens"] & (lacking_ns > _HARMLESS_CUT * rows["duration"])
+    shorter_ns = step_ns[~at_edge].mean() - step_ns
+    return pd.Series(np.minimum(others_idle_ns - idle_ns, shorter_ns)).where(at_edge, 0)
+
+
+def _is_cut_short(rows: pd.DataFrame) -> pd.Series:
+    """Mark the rows of a step that lacks a part, as the capture begins and ends with a kernel.
+
+    A first step's range shows that by being open well before. Otherwise the sign is a GPU that
+    idles between all other steps, as for a data loader, but not in the first or in the last.
+    """
+    lacking = [_lacking_idle_ns(rows, rows[edge]) for edge in ("opens", "closes")]
+    lacking_ns = pd.concat([rows["unseen"].where(rows["opens"]), *lacking], axis=1).max(axis=1)
+    is_cut = lacking_ns > _HARMLESS_CUT * rows["duration"]
     return rows["step"].isin(rows["step"][is_cut])
 
 

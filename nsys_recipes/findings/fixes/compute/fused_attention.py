@@ -31,16 +31,18 @@ FIX = Fix(
 )
 
 # The fused kernels' time over that of the products that they replace. They do 7/6 of the FLOPs,
-# or half of that if causal. FlashAttention needs 16 bits, and the kernel for FP32 is slower.
+# or half of that if causal.
 _OF_THE_PRODUCTS = 0.7
-_OF_THE_PRODUCTS_IN_FP32 = 1.0
+
+# FlashAttention needs 16 bits. The kernel for floats took 1.5 times as long as FP32's products on
+# an H200. It is no quicker if TF32 is allowed, while the products are, so fusing then gains little.
+_OF_WIDE_PRODUCTS = {"fp32": 1.5, "tf32": 4.0}
 
 _SMALLEST_COST = 0.02
 
 
 def _shares_left(kinds: pd.DataFrame) -> Array:
-    in_fp32 = kinds["number_format"].isin(["fp32", "tf32"])
-    of_products = np.where(in_fp32, _OF_THE_PRODUCTS_IN_FP32, _OF_THE_PRODUCTS)
+    of_products = kinds["number_format"].map(_OF_WIDE_PRODUCTS).fillna(_OF_THE_PRODUCTS)
     left = np.where(kinds["kernel_class"] == "gemm", of_products, 0)
     return np.where(kinds["in_unfused_attention"], left, 1)
 
@@ -58,7 +60,7 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
     )
     finding = replace(
         of_kernels(run, cost_ns, text, _shares_left),
-        scenario="attention in about the time of its products",
+        scenario="attention in the time of a fused kernel",
         evidence={"attention_ns": round(cost_ns), "products_ns": round(products_ns)},
     )
     yield Proposal(finding, FIX, change_by(_shares_left))

@@ -48,11 +48,12 @@ def _is_ruled_out(run: Diagnosis) -> bool:
 
 def _text(run: Diagnosis, cost_ns: float) -> str:
     kernels = run.measured.work_kinds["count"].sum() / len(run.measured.analysed_steps)
-    waited = run.facts.amount(cost_ns)
-    text = f"The GPU waits {waited} for the host to launch its {kernels:,.0f} kernels."
+    launching = f"for the host to launch its {kernels:,.0f} kernels"
     if run.profiler_ns:
-        text += f" That is without the profiler's {ms(run.profiler_ns)}."
-    elif paces := hosts_set_the_pace(run.measured):
+        unprofiled = run.facts._replace(step_ns=run.facts.step_ns - run.profiler_ns)
+        return f"Without the profiler, the GPU waits {unprofiled.amount(cost_ns)} {launching}."
+    text = f"The GPU waits {run.facts.amount(cost_ns)} {launching}."
+    if paces := hosts_set_the_pace(run.measured):
         host_ns, gpu_ns = paces
         needed = ms_range(host_ns.min(), host_ns.max())
         text += f" The job is host-bound: a host needs {needed} for {ms(gpu_ns)} of GPU work."

@@ -33,7 +33,7 @@ FIX = Fix(
     SUPPOSED,
 )
 
-# Pinned copies reached the first rate on an H100, with PCIe 5. PCIe 4 has half of it.
+# Pinned copies reached the first rate on an H200, with PCIe 5. PCIe 4 has half of it.
 _PCIE_5_GB_S = 50
 _PCIE_4_GB_S = 25
 _HAS_PCIE_5 = re.compile(r"\bG?[HB]\d00|\bH20\b")
