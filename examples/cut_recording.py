@@ -3,9 +3,8 @@
     python examples/cut_recording.py [--parquet] OUT_DIR FILE...
 
 A file is an SQLite export, a Parquet export or a compressed PyTorch trace. Of an export's
-environment, at most the rank, the world size and the
-script's name are kept. With --parquet, what is left of an SQLite
-export is saved as a Parquet export, which takes a third of the space.
+environment, at most the rank, the world size and the script's name are kept. With --parquet, what
+is left of an SQLite export is saved as a Parquet export, which takes a third of the space.
 """
 
 import argparse

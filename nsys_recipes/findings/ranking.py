@@ -25,6 +25,8 @@ _FAULTS |= {"host-bound": 0.02, "empty": 0.05}
 _LITTLE_OF_ITS_COST = 0.25
 _HIDDEN_FACTOR = 2
 
+_HELD_BACK = "With the fix, delays that the trace does not explain would set the pace."
+
 
 class _Tier(IntEnum):
     """The groups in which findings are listed. Within each, they go by gain."""
@@ -158,7 +160,9 @@ class Ranking:
             setting=finding.setting or fix.setting_in(self._run.job.framework),
         )
         if gain is None:
-            return replace(finding, scenario=None)
+            is_held_back = self._gains is not None and proposal.change is not None
+            caveats = [_HELD_BACK if is_held_back else None, finding.caveat]
+            return replace(finding, scenario=None, caveat=" ".join(filter(None, caveats)) or None)
         before_ns = self._step_ns - (after.weight_ns if after else 0)
         low_ns, high_ns = gain.range_ns(proposal.error or fix.error, before_ns)
         exceeds_its_cost = gain.ns > (finding.cost_ns or 0)

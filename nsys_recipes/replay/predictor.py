@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..common.decisions import at_most, note
-from .changes.host import with_launching
+from .changes.host import with_launching, with_pauses
 from .engine import Durations, Times
 from .ranges import Gain
 from .recording import MOST_UNEXPLAINED, Recording
@@ -26,6 +26,9 @@ _UNPROFILED_SHARES = (0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1)
 _USUAL_UNPROFILED_SHARE = 0.5
 _AS_GOOD_AS_EQUAL = 0.03
 
+# The same for the hosts' pauses, which a profiler slows far less.
+_UNPROFILED_SHARES_OF_PAUSES = (0.5, 0.75, 1)
+
 
 class Basis(NamedTuple):
     """The measurements beside the graph that predictions rest on."""
@@ -35,10 +38,20 @@ class Basis(NamedTuple):
     slowdown: float  # of kernels beside communication; 1 if that is unknown
 
 
+def _with_shorter_pauses(recording: Recording, case: Durations, wanted_ns: float) -> Durations:
+    """Shorten the hosts' pauses until the step is as long as wanted, if they can explain that."""
+    shares = _UNPROFILED_SHARES_OF_PAUSES
+    cases = [with_pauses(recording.graph, case, share) for share in shares]
+    steps_ns = [times.step_ns for times in recording.engine.replay_all(cases)]
+    share = float(np.interp(wanted_ns, steps_ns, shares, left=1))
+    return with_pauses(recording.graph, case, share)
+
+
 def _unprofiled(recording: Recording, share_of_step: float) -> Durations:
     """Shorten the hosts' launching until the step takes that share of its recorded length.
 
     If quicker hosts would give the same step, they do not set its pace, and may have time to spare.
+    What launching cannot explain is put down to their pauses.
     """
     cases = [with_launching(recording.case, share) for share in _UNPROFILED_SHARES]
     steps_ns = [times.step_ns for times in recording.engine.replay_all(cases)]
@@ -47,7 +60,10 @@ def _unprofiled(recording: Recording, share_of_step: float) -> Durations:
     if steps_ns[0] >= (1 - _AS_GOOD_AS_EQUAL) * wanted_ns:
         share = min(share, _USUAL_UNPROFILED_SHARE)
     note(f"without the profiler, launching is taken to need {share:.0%} of its recorded time")
-    return with_launching(recording.case, share)
+    case = with_launching(recording.case, share)
+    if steps_ns[0] > (1 + _AS_GOOD_AS_EQUAL) * wanted_ns:
+        return _with_shorter_pauses(recording, case, wanted_ns)
+    return case
 
 
 class Predictor:

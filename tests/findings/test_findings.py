@@ -15,7 +15,12 @@ def test_overlap_slowdown(tmp_path):
 
 
 def test_findings_of_the_sample(sample):
-    assert [finding["fix"] for finding in sample.findings] == ["share-extra-work", "more-micro-batches", None, None]
+    assert [finding["fix"] for finding in sample.findings] == [
+        "share-extra-work",
+        "more-micro-batches",
+        None,
+        None,
+    ]
     assert (
         sample.findings[0]["text"].startswith("Rank 5")
         and sample.stragglers[0]["kind"] == "more kernels"

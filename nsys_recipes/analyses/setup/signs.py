@@ -12,7 +12,7 @@ from ...label.kernels.phases import Phase
 from ...label.rank import LabelledRank
 from ...label.work_kinds import work_kinds
 from ...trace.intervals import containing
-from ...trace.model import NEVER, Op, Trace, is_among, launch_times
+from ...trace.model import NEVER, CopyKind, Op, Trace, is_among, launch_times
 from ..registry import rank_analysis
 from ..settings import Settings
 
@@ -74,10 +74,17 @@ def _kinds(rank: LabelledRank) -> Rows:
     return summed_by(table, values)
 
 
-def _pageable_copies(rank: LabelledRank) -> dict[str, float]:
+def _copies(rank: LabelledRank) -> dict[str, float]:
+    """Sum the copies between the host and the GPU in the analysed steps."""
     copies = rank.trace.copies
-    copies = copies.take(copies.is_staged & (containing(rank.window.analysed, copies.start) >= 0))
-    return {"pageable_ns": copies.duration.sum(), "pageable_bytes": copies.size.sum()}
+    copies = copies.take(containing(rank.window.analysed, copies.start) >= 0)
+    pageable = copies.take(copies.is_staged)
+    return {
+        "pageable_ns": pageable.duration.sum(),
+        "pageable_bytes": pageable.size.sum(),
+        "to_host_bytes": copies.size[copies.kind == CopyKind.TO_HOST].sum(),
+        "to_gpu_bytes": copies.size[copies.kind == CopyKind.TO_GPU].sum(),
+    }
 
 
 class _OneStep:
@@ -158,7 +165,7 @@ def signs(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
     """Give a row of the signs of a rank's set-up, and its compute by kind of kernel."""
     yield "work_kinds", _kinds(rank)
     step = _OneStep(rank)
-    numbers = step.data_parallel() | step.passes() | step.recomputation() | _pageable_copies(rank)
+    numbers = step.data_parallel() | step.passes() | step.recomputation() | _copies(rank)
     texts = {"framework": _framework(rank.trace), "gradient_type": step.gradient_type()}
     row = {name: np.array([value], float) for name, value in numbers.items()}
     yield "signs", row | {name: np.array([value], object) for name, value in texts.items()}

@@ -6,12 +6,20 @@ import numpy as np
 
 from ...common.vocabulary import Activity
 from ..engine import Durations
-from ..graph import Graph
+from ..graph import PAGEABLE_COPIES, Graph
+from .factors import with_kinds
 
 
 def with_launching(case: Durations, factor: float) -> Durations:
     """Multiply the time that the hosts need to launch work. Their pauses stay as they are."""
     return case._replace(host_ns=case.pause_ns + factor * (case.host_ns - case.pause_ns))
+
+
+def with_pauses(graph: Graph, case: Durations, factor: float) -> Durations:
+    """Multiply the hosts' pauses, and the copies from pageable memory, whose pace they set."""
+    case = with_kinds(graph, case, np.where(graph.kinds.name == PAGEABLE_COPIES, factor, 1))
+    pause_ns = factor * case.pause_ns
+    return case._replace(host_ns=case.host_ns - case.pause_ns + pause_ns, pause_ns=pause_ns)
 
 
 def without_activities(

@@ -92,6 +92,8 @@ def test_generic_kernels_are_named_by_what_they_run():
         ("cutlass_80_tensorop_s1688gemm_128x64_32x6_nt_align1", "tf32"),
         ("sm90_xmma_gemm_f32f32_tf32f32_f32_tn_n", "tf32"),
         ("sm80_xmma_gemm_f32f32_f32f32_f32_tn_n", "fp32"),
+        ("void wgrad_alg0_engine<float, 128, 5, 5, 3, 3, 3, false, 512>(int)", "fp32"),
+        ("void cudnn::detail::dgrad_engine<__half, 512, 6, 5, 3, 3, 3, false>(int)", "fp16"),
         ("cudnn_generated_fort_native_sdpa_sm90_flash_fprop_wgmma_f16_knob_7", None),  # BF16 too
         ("_matmul_ogs_NNT_bf16xbf16xmxfp4_16x128x256x1", None),
     ],

@@ -3,7 +3,8 @@
 The evidence is a GPU that is empty during a long pause of the host that nothing else explains, or
 after a blocking copy to the host. Pauses that move between ranks are host_pauses.py's. What a host
 cannot avoid rules it out: it must read back a server's tokens and the sizes of the experts'
-exchanges, and the first stage of a server's pipeline must wait for the last.
+exchanges, and the first stage of a server's pipeline must wait for the last. The copies of an
+optimizer on the CPU are cpu_optimizer.py's.
 """
 
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from ....common.vocabulary import Activity
 from ....replay.ranges import REPLAYED
 from ..diagnosis import Diagnosis
 from ..fix import Fix, Proposal
-from . import host_pauses
+from . import cpu_optimizer, host_pauses
 from .pauses import Cause, at_place, for_all_ranks, for_stalls, for_stragglers, lost_by_step
 
 FIX = Fix(
@@ -36,7 +37,8 @@ def _steady_cause(run: Diagnosis) -> Cause | None:
     """Choose which of the two activities count, and name them after the larger."""
     waits_for_the_last_stage = not run.trains and run.mean["pp_kernels"]
     causes = [] if waits_for_the_last_stage or run.time_lost.moving_pause_ns else [_CODE]
-    causes += [_READBACK] if run.trains and not run.has_experts else []
+    if run.trains and not run.has_experts and not cpu_optimizer.makes_a_round_trip(run):
+        causes.append(_READBACK)
     if not causes:
         return None
     larger = max(causes, key=lambda cause: lost_by_step(run, cause.activities).mean())

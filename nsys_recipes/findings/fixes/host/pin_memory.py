@@ -21,7 +21,7 @@ from ....replay.predictor import Predictor
 from ....replay.ranges import SUPPOSED
 from ..diagnosis import Diagnosis
 from ..fix import Fix, Proposal
-from . import pauses
+from . import cpu_optimizer, pauses
 
 FIX = Fix(
     "pin-memory",
@@ -48,7 +48,7 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         run.measured.analysed_steps
     )
     cost_ns, copied = per_step
-    if cost_ns < pauses.SMALLEST_COST * run.facts.step_ns:
+    if cost_ns < pauses.SMALLEST_COST * run.facts.step_ns or cpu_optimizer.makes_a_round_trip(run):
         return
     has_pcie_5 = _HAS_PCIE_5.search(str(run.measured.ranks["gpu"].iloc[0]))
     gb_s = copied / cost_ns
