@@ -20,7 +20,7 @@ def recorded(tmp_path_factory):
     [
         ("checkpoint", ("stall", [2]), "Step 3 stalls for 2.63 s"),
         ("slow_half", ("straggler", [4, 5, 6, 7]), "matrix products take 1.5"),
-        ("hot_expert", ("imbalance", [1]), "14% more data"),
+        ("hot_expert", ("imbalance", [1]), "experts' load is uneven"),
         ("random_lengths", ("imbalance", []), "from step to step"),
         ("hang_aborted", ("hang", [2]), "hangs in all_reduce on the DP"),
         ("hang_unfinished", ("hang", [2]), "ranks 0-1 are in it for 22.9 s"),

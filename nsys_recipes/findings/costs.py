@@ -28,9 +28,6 @@ _USUAL_EMPTY = 0.03
 # Within a sentence, a part of the cost is mentioned from this share on.
 _WORTH_A_MENTION = 0.02
 
-# Inherited waiting gets a sentence of its own from this share on.
-_WORTH_A_SENTENCE = 0.05
-
 # A statement about a whole needs evidence from this part of it.
 _ENOUGH_EVIDENCE = 0.5
 
@@ -79,12 +76,8 @@ def _of_roles(
         if not cost_ns or (inherited_ns or 0) > _ENOUGH_EVIDENCE * cost_ns:
             continue
         text = _role_text(run, role, role in partly_recorded)
-        if inherited_ns and inherited_ns > _WORTH_A_SENTENCE * cost_ns:
-            text += (
-                f" Of the waiting, {ms(inherited_ns)} is due to {' and '.join(inherited.faults)}."
-            )
         ceiling_ns = run.ceiling_ns(f"{role}_exposed_ns")
-        finding = Finding(role, cost_ns, ceiling_ns, text, inherited_ns=inherited_ns)
+        finding = inherited.noted_in(Finding(role, cost_ns, ceiling_ns, text))
         yield Proposal(finding, change=partial(_without_role, role))
 
 
@@ -115,7 +108,7 @@ def list_costs(
     `partly_recorded` are the roles with unrecorded members.
     """
     findings = list(far_from_the_peak(run.measured, run.facts))
-    if run.mean["empty_ns"] - (run.profiler_ns or 0) >= _USUAL_EMPTY * run.facts.step_ns:
+    if run.mean["empty_ns"] - (run.profiler_ns or 0) > _USUAL_EMPTY * run.facts.step_ns:
         findings.append(_of_empty(run))
     if overlap and overlap.coverage >= _ENOUGH_EVIDENCE:
         findings.append(_of_overlap(run, overlap))

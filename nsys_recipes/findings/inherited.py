@@ -4,13 +4,16 @@ A fault, here, makes other ranks wait: a straggler, a slow stage, a slow link, a
 pauses of single hosts.
 """
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from ..analyses.host.time_lost import SPORADIC
+from ..bundle.summary import Finding
 from ..common.arrays import Array
+from ..common.text import ms
 from ..common.vocabulary import ROLES
 from ..replay.changes.balance import with_even_stages, with_even_work
 from ..replay.changes.host import without_activities
@@ -20,6 +23,7 @@ from ..replay.graph import NO_SET, NODE_PARTS, Graph, Unpredictable
 from ..replay.predictor import Predictor
 from .fixes.communication.network import with_usual_links
 from .fixes.diagnosis import Diagnosis
+from .fixes.fix import Proposal
 
 _FAULT_WORDS = {
     "straggler": "the straggler",
@@ -27,6 +31,9 @@ _FAULT_WORDS = {
     "slow-link": "the slow link",
     "imbalance": "the imbalance",
 }
+
+# Inherited waiting gets a sentence of its own from this share of a cost on.
+_WORTH_A_SENTENCE = 0.05
 
 
 def _waiting_ns(graph: Graph, case: Durations, times: Times) -> pd.DataFrame:
@@ -91,3 +98,19 @@ class Inherited:
         stage = steps["rank"].map(self._run.facts.stages).fillna(NO_SET)
         wait_ns = steps[f"{role}_exposed_wait_ns"].astype(float).fillna(0)
         return round(float((wait_ns * stage.map(shares)).mean()))
+
+    def noted_in(self, finding: Finding) -> Finding:
+        """Add the inherited part to a finding about a role's waiting."""
+        inherited_ns, text = self.ns(finding.kind), finding.text
+        if inherited_ns and inherited_ns > _WORTH_A_SENTENCE * (finding.cost_ns or 0):
+            text += f" Of the waiting, {ms(inherited_ns)} is due to {' and '.join(self.faults)}."
+        return replace(finding, text=text, inherited_ns=inherited_ns)
+
+    def noted_in_bubbles(self, proposals: list[Proposal]) -> list[Proposal]:
+        """Add it to the fixes for the pipeline's bubble. Those of other roles are for transfer."""
+        return [
+            each._replace(finding=self.noted_in(each.finding))
+            if each.finding.kind == "pp"
+            else each
+            for each in proposals
+        ]

@@ -74,7 +74,8 @@ class Ranking:
         is_plain_cost = proposal.fix is None and (kind == "empty" or kind not in _FAULTS)
         if is_plain_cost:
             return _Tier.COST
-        if kind in _FAULTS and priced.weight_ns >= _FAULTS[kind] * self._step_ns:
+        is_a_fault = kind in _FAULTS and not proposal.is_no_fault
+        if is_a_fault and priced.weight_ns >= _FAULTS[kind] * self._step_ns:
             return _Tier.FAULT
         if priced.gain is None:
             return _Tier.UNKNOWN_GAIN

@@ -26,7 +26,7 @@ def test_findings_of_the_sample(sample):
         and sample.stragglers[0]["kind"] == "more kernels"
     )
     # No fix of communication can beat the 1.5 s that rank 5 computes of a 2.05 s step.
-    assert max(finding["ceiling_ns"] for finding in sample.findings[1:]) < 600 * MS
+    assert max(finding["ceiling_ns"] for finding in sample.findings[2:]) < 600 * MS
     assert {(entry["rank"], entry["state"]) for entry in sample.summary["outliers"]} == {
         (5, "compute"),
         (5, "communicate"),

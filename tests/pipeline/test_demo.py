@@ -43,7 +43,7 @@ def test_cutting_the_recording_changed_no_figure(newest_nsys):
         assert cut.summary[key] == whole.summary[key], key
     for own, true in zip(cut.findings, whole.findings, strict=True):
         assert (own["text"], own["setting"]) == (true["text"], true["setting"])
-        assert own["gain_ns"] == pytest.approx(true["gain_ns"], rel=1e-4)
+        assert (own["gain_ns"] or 0) == pytest.approx(true["gain_ns"] or 0, rel=1e-4)
     real_ms = json.loads((folder / "expected.json").read_text())["what_if_step_ms"][
         "no-straggler=5"
     ]

@@ -75,19 +75,33 @@ class Diagnosis:
             stragglers = self.causes.stragglers or ()
             yield finding, next(each for each in stragglers if each.rank in finding.ranks)
 
+    def _is_in_the_replay(self, straggler: Straggler) -> bool:
+        """Say whether the replayed steps show a straggler's fault.
+
+        It can be slow in other steps, and a host can be slow before the capture's first kernel.
+        """
+        rank, half_ns = straggler.rank, straggler.cost_ns / 2
+        if self.predictor is None:
+            return straggler.persistent
+        if straggler.cause == "host" and self.by_rank["empty_ns"][rank] < half_ns:
+            return False
+        replayed = self.predictor.graph.steps.number
+        steps = self.measured.analysed_steps
+        steps = steps[steps["rank"] == rank]
+        own_ns = steps["window_ns"] - steps["communicate_ns"]
+        if own_ns.mean() - own_ns[steps["step"].isin(replayed)].mean() > half_ns:
+            return False
+        return straggler.persistent or straggler.steps <= len(replayed)
+
     def for_stragglers(self, finding: Finding, fix: Fix) -> Proposal:
         """Propose a fix after which the finding's ranks work as their peers do.
 
-        The gain stays unknown if the replay may lack the fault. A rank that is slow now and then
-        can be so in other steps, and a host can be slow before the capture's first kernel.
+        The gain stays unknown if the replay may lack the fault.
         """
         stragglers = self.causes.stragglers or ()
-        replayed = len(self.predictor.graph.steps.number) if self.predictor else 0
         own = [each for each in stragglers if each.rank in finding.ranks]
-        is_of_a_host = own[0].cause == "host"
-        covers = ("empty",) if is_of_a_host else ()
-        is_unseen = is_of_a_host and 2 * self.by_rank["empty_ns"][own[0].rank] < own[0].cost_ns
-        if is_unseen or not all(each.persistent or each.steps <= replayed for each in own):
+        covers = ("empty",) if own[0].cause == "host" else ()
+        if not all(map(self._is_in_the_replay, own)):
             return Proposal(finding, fix, covers=covers)
         slow = [each.rank for each in stragglers]
         return Proposal(

@@ -49,3 +49,4 @@ class Proposal(NamedTuple):
     replayed_share: float = 1  # its cost in the replayed steps, over that in all steady steps
     error: Error | None = None  # if it is not the fix's own
     changes_the_batch: bool = False
+    is_no_fault: bool = False  # though its kind is that of one

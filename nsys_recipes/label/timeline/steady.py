@@ -34,8 +34,11 @@ _MOST = 0.5
 _RECURRING_SHARE = 0.2
 _FEWEST_FOR_A_RHYTHM = 3
 
-# A step that the capture has cut by less than this part changes no mean.
+# A first step that the capture has cut by less than this part changes no mean.
 _HARMLESS_CUT = 0.01
+
+# Without ranges, every last step lacks the gap before the next. So little is not worth a step.
+_HARMLESS_CUT_AT_THE_END = 0.05
 
 # Damage to less of a step than this changes no verdict.
 _HARMLESS_DAMAGE = 0.01
@@ -96,11 +99,12 @@ def _table(ranks: dict[int, RankSteps]) -> pd.DataFrame:
     counts = [len(own.steps) for own in ranks.values()]
     steps = Steps.concat([own.steps for own in ranks.values()])
     shift_ns = np.repeat([own.shift_ns for own in ranks.values()], counts)
+    numbers = np.concatenate([own.numbers for own in ranks.values()])
     damaged = [is_damaged(own.steps.spans, own.doubtful) for own in ranks.values()]
     return pd.DataFrame(
         {
             "rank": np.repeat(list(ranks), counts),
-            "step": np.concatenate([own.numbers for own in ranks.values()]),
+            "step": numbers,
             "kind": steps.kind,
             "tokens": steps.tokens,
             "start": steps.start + shift_ns,
@@ -111,8 +115,8 @@ def _table(ranks: dict[int, RankSteps]) -> pd.DataFrame:
             "damaged": np.concatenate(damaged),
             "unseen": steps.unseen_ns,
             "opens": steps.start <= np.repeat([own.first_ns for own in ranks.values()], counts),
-            # The last step, if no range or later launch says where it ends.
-            "closes": (steps.host_ns == NONE) & np.isin(range(len(steps)), np.cumsum(counts) - 1),
+            # The job's last step, if no range or later launch says where it ends.
+            "closes": (numbers == numbers.max(initial=0)) & (steps.host_ns == NONE),
         }
     )
 
@@ -142,9 +146,10 @@ def _is_cut_short(rows: pd.DataFrame) -> pd.Series:
     A first step's range shows that by being open well before. Otherwise the sign is a GPU that
     idles between all other steps, as for a data loader, but not in the first or in the last.
     """
-    lacking = [_lacking_idle_ns(rows, rows[edge]) for edge in ("opens", "closes")]
-    lacking_ns = pd.concat([rows["unseen"].where(rows["opens"]), *lacking], axis=1).max(axis=1)
-    is_cut = lacking_ns > _HARMLESS_CUT * rows["duration"]
+    at_start_ns = np.fmax(rows["unseen"] * rows["opens"], _lacking_idle_ns(rows, rows["opens"]))
+    at_end_ns = _lacking_idle_ns(rows, rows["closes"])
+    is_cut = at_start_ns > _HARMLESS_CUT * rows["duration"]
+    is_cut |= at_end_ns > _HARMLESS_CUT_AT_THE_END * rows["duration"]
     return rows["step"].isin(rows["step"][is_cut])
 
 

@@ -88,4 +88,5 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         lambda _, case: with_launching(case, _SHARE_LEFT),
         covers=("empty",),
         error=_ERROR_UNDER_A_PROFILER if run.profiler_ns is None else None,
+        is_no_fault=not hosts_set_the_pace(run.measured),  # every eager job waits for some launches
     )
