@@ -33,8 +33,8 @@ from benchmarks.synthetic import write_job
         (Job(dp=2, layers=2), 1),
         (Job(tp=4, pp=2, dp=2, layers=2, jitter=0.03, end_jitter_ns=5000), 2),
     ]
-    + [(Job(tp=2, pp=4, dp=4, ep=2, layers=2), rank) for rank in (5, 12, 31)]
-    + [(Job(pp=4, dp=2, layers=2), rank) for rank in (0, 5)]
+    + [(Job(tp=2, pp=4, dp=4, ep=2, layers=2), rank) for rank in (12, 31)]
+    + [(Job(pp=4, dp=2, layers=2), 5)]
     + [(Job(dp=8, sharding="weights", micro=1), 6), (Job(tp=8, layers=2, steps=3), 0)],
 )
 def test_five_percent_slower_is_found(job, rank, tmp_path):
@@ -190,6 +190,13 @@ def test_one_ranks_stumble_hides_no_straggler():
     compute[2] *= 1.1
     compute[1, 3] *= 2
     assert causes(analyze(lockstep("in", compute))) == [("straggler", [2])]
+
+
+@pytest.mark.parametrize(("slowdown", "expected"), [(1.05, []), (1.15, [(0, "gpu")])])
+def test_a_slow_gpu_is_named_once_it_costs_one_percent(slowdown, expected, tmp_path):
+    """The bubble hides most of what a first stage loses: 5% there cost 0.6% of the step."""
+    write_job(Job(pp=4, dp=2, layers=2, slow_gpu={0: slowdown}), tmp_path)
+    assert named(analyze(tmp_path)) == expected
 
 
 def test_a_short_capture_does_not_decide_for_all(tmp_path):

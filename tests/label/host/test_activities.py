@@ -42,6 +42,12 @@ def test_a_range_names_the_activity(name, fix):
     assert finding["place"] == name
 
 
+def test_a_place_stays_text_in_the_terminal(command):
+    with_gaps(["log\x1b[31m"])
+    done = command("compute_comm_trace", "--input", "r.sqlite")
+    assert "log\\x1b[31m" in done.out and "\x1b" not in done.out
+
+
 def test_mpi_is_told_from_other_code():
     start = np.arange(4) * STEP_NS + 10
     calls = {"start": start, "end": start + 19 * MS, "globalTid": 2**24 + 1, "textId": 2}

@@ -154,7 +154,7 @@ def test_names_stay_text(command, visit):
     )
     (folder / "params.json").write_text(json.dumps({NASTY: NASTY}))
     for recipe, more in ((TRACE, []), (PACE, []), (COMPARE, [SAMPLE / "rank0.sqlite"])):
-        done = command(recipe, "--input", folder, *more, "--output", recipe, "--csv")
+        done = command(recipe, "--input", folder, *more, "--output", recipe, "--csv", "--verbose")
         assert done.status == 0 and "\x1b" not in done.out and "\\x1b" in done.out
         page = visit(recipe)
         for button in page.locator("th button").all()[::4]:
