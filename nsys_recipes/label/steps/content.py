@@ -51,7 +51,7 @@ def holds_many_updates(steps: Steps, program: Program, updates: Array) -> bool:
 
 
 def _with_work(steps: Steps, trace: Trace, program: Program) -> Steps:
-    """Fill in the steps' `compute_ns`, `own_ns` and `calls`."""
+    """Fill in the steps' `compute_ns`, `own_ns`, `empty_ns` and `calls`."""
     kernels = trace.kernels
     communicates = program.kinds.communicates[kernels.name]
     duration = kernels.duration
@@ -62,7 +62,14 @@ def _with_work(steps: Steps, trace: Trace, program: Program) -> Steps:
     shared_ns = covered(join(communication, trace.graphs.spans), *steps.spans)
     compute_ns = running_ns[stop] - running_ns[first]
     calls = count_within(steps, communication.start)
-    return replace(steps, compute_ns=compute_ns, own_ns=steps.duration - shared_ns, calls=calls)
+    busy_ns = covered(join(kernels.spans, trace.graphs.spans), *steps.spans)
+    return replace(
+        steps,
+        compute_ns=compute_ns,
+        own_ns=steps.duration - shared_ns,
+        empty_ns=steps.duration - busy_ns,
+        calls=calls,
+    )
 
 
 def _holding(steps: Steps, trace: Trace, program: Program, trait: Trait) -> Array:

@@ -42,6 +42,7 @@ class Steps(Events):
     unseen_ns: Array  # how long its range had been open when the rank's first kernel was launched
     compute_ns: Array  # the sum of its compute kernels' durations
     own_ns: Array  # its time outside communication and CUDA graphs that are traced whole
+    empty_ns: Array  # its time with no kernel and no such graph
     calls: Array  # how many communication kernels start in it
 
     @classmethod
@@ -58,6 +59,7 @@ class Steps(Events):
             unseen_ns=zero,
             compute_ns=zero,
             own_ns=zero,
+            empty_ns=zero,
             calls=zero,
         )
 

@@ -112,6 +112,7 @@ def _table(ranks: dict[int, RankSteps]) -> pd.DataFrame:
             "duration": steps.duration,
             "compute": steps.compute_ns,
             "own": steps.own_ns,
+            "empty": steps.empty_ns,
             "damaged": np.concatenate(damaged),
             "unseen": steps.unseen_ns,
             "opens": steps.start <= np.repeat([own.first_ns for own in ranks.values()], counts),
@@ -133,11 +134,10 @@ def _lacking_idle_ns(rows: pd.DataFrame, at_edge: pd.Series) -> pd.Series:
 
     It counts only as far as the step is shorter by that. Other steps lack nothing.
     """
-    idle_ns = rows["own"] - rows["compute"]
-    others_idle_ns = idle_ns.where(~at_edge).groupby(rows["rank"]).transform("min")
+    others_idle_ns = rows["empty"].where(~at_edge).groupby(rows["rank"]).transform("min")
     step_ns = rows.groupby("step")["duration"].transform("mean")
     shorter_ns = step_ns[~at_edge].mean() - step_ns
-    return pd.Series(np.minimum(others_idle_ns - idle_ns, shorter_ns)).where(at_edge, 0)
+    return pd.Series(np.minimum(others_idle_ns - rows["empty"], shorter_ns)).where(at_edge, 0)
 
 
 def _is_cut_short(rows: pd.DataFrame) -> pd.Series:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from helpers import JOB, MS, analyze, causes, findings_of, lockstep
 
+from benchmarks import verdicts
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
 from nsys_recipes.common.text import ms
@@ -98,3 +99,10 @@ def test_a_middle_stage_takes_the_kinds_of_step_that_most_other_ranks_show():
     shared = with_shared_kinds(ranks)
     assert shared[1].steps.kind.tolist() == [prefill, decode, unknown]
     assert shared[3].steps.kind.tolist() == [decode, decode, unknown]
+
+
+def test_noise_in_overlap_cuts_no_step():
+    """Its first and last steps are the shortest, and overlap more. No GPU idles in any."""
+    _, case = verdicts.make_case(seed=4, number=147)
+    result = verdicts.analyse(case)
+    assert result.steps["steady"].all() and result.stragglers == []
