@@ -29,6 +29,8 @@ mark()
 
 KERNELS_OF_A_STEP = 100
 
+SYSTEM_CALL_OF_SLEEP = "clock_nanosleep" if sys.version_info >= (3, 11) else "select"
+
 
 def add_kernels(export):
     """Fill each of the program's marks with launches and kernels, and make steps of them."""
@@ -71,5 +73,5 @@ def test_a_gap_is_placed_by_samples_and_system_calls(newest_nsys):
     first = result.findings[0]
     assert first["fix"] == "host-code" and first["place"] == "train.py(5): log_weights"
     assert first["gain_ns"] == pytest.approx(result.summary["step_ns"] - 20 * MS, rel=0.1)
-    assert result.idle["place"][0] == "train.py(5): log_weights / clock_nanosleep"
+    assert result.idle["place"][0] == f"train.py(5): log_weights / {SYSTEM_CALL_OF_SLEEP}"
     assert result.events()["source"].isna().all()  # a sample cannot place a launch
