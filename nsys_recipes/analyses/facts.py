@@ -1,5 +1,6 @@
 """The facts about a run that every finding needs."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import pandas as pd
@@ -47,6 +48,10 @@ class RunFacts(NamedTuple):
     def has_several_nodes(self) -> bool:
         """Whether the job spans several nodes. Only then is it telling that ranks share one."""
         return len(set(self.hostnames.values())) > 1
+
+    def nodes_of(self, ranks: Iterable[int]) -> set[str | None]:
+        """Return the hostnames of the nodes that those ranks run on."""
+        return {self.hostnames[rank] for rank in ranks}
 
     def on_any_path(self, by_rank: pd.Series) -> float:
         """Bound how much of a time, given by rank, can be on a step's critical path.

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..common.arrays import Array, starts_run
 from ..common.vocabulary import BEFORE
-from .graph import BLOCKING_CALL, COPIES, COPY, NODE_PARTS, PAGEABLE_COPIES, Graph
+from .graph import BLOCKING_CALL, COPIES, COPY, NODE_PARTS, Graph
 from .recording import Recording
 
 _HOST, _LATENCY, _UNEXPLAINED, _COPY = "host", "latency", "unexplained", "copy"
@@ -45,7 +45,7 @@ def _path_edges(recording: Recording, step: int) -> Array:
 
 def _is_copy(graph: Graph) -> Array:
     """Return a mask of the rows of the graph's contents that are copies."""
-    return np.isin(graph.kinds.name, (COPIES, PAGEABLE_COPIES))[graph.contents.kind]
+    return np.asarray(graph.kinds.is_copy[graph.contents.kind])
 
 
 def _copy_share(graph: Graph) -> Array:

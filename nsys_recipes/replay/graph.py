@@ -120,6 +120,11 @@ class Kinds:
     author: Array  # EAGER, INDUCTOR or empty
     in_unfused_attention: Array
 
+    @property
+    def is_copy(self) -> Array:
+        """A mask of the kinds that are copies or memsets."""
+        return np.isin(self.name, (COPIES, PAGEABLE_COPIES))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StepsOfGraph:

@@ -15,7 +15,6 @@ from .changes.host import with_launching, with_pauses
 from .engine import Durations, Times
 from .ranges import Gain
 from .recording import MOST_UNEXPLAINED, Recording
-from .schedules.passes import Passes
 from .schedules.pipeline import Pipeline
 
 # The parts of their launching time that hosts may need without a profiler. Between these, the step
@@ -78,26 +77,24 @@ class Predictor:
         self.slowdown = basis.slowdown
         self.step_ns = basis.unprofiled_step_ns or basis.step_ns
         self.case, self.times = recording.case, recording.times
-        self._has_much_slack = recording.has_much_slack
+        self._recording = recording
         if self.step_ns < basis.step_ns:
             self.case = _unprofiled(recording, self.step_ns / basis.step_ns)
             self.times = self.engine.replay(self.case)
         self.scale = self.step_ns / self.times.step_ns  # from the replay's times to the step's
 
     @cached_property
-    def _passes(self) -> Passes:
-        return Passes(self.graph)
-
-    @cached_property
     def pipeline(self) -> Pipeline:
         """The model of the job's schedule. Raises Unpredictable if it has none that is modelled."""
-        return Pipeline(self._passes, self.case, self.times)
+        if self.case is self._recording.case:
+            return self._recording.pipeline
+        return Pipeline(self._recording.passes, self.case, self.times)
 
     def pipeline_in(self, case: Durations) -> Pipeline:
         """Fit the model of the job's schedule to other durations."""
         if case is self.case:
             return self.pipeline
-        return Pipeline(self._passes, case, self.engine.replay(case))
+        return Pipeline(self._recording.passes, case, self.engine.replay(case))
 
     def gain_of(self, replayed_step_ns: float) -> Gain:
         """Convert the length of a replayed or modelled step into a gain."""
@@ -119,7 +116,7 @@ class Predictor:
     def gains(self, cases: Sequence[Durations]) -> list[Gain | None]:
         """Return the gain in each case, or None where much slack limits it."""
         gains = list(map(self._replayed_gain, cases, self.engine.replay_all(cases)))
-        if not self._has_much_slack:
+        if not self._recording.has_much_slack:
             return list(gains)
         at_best = self.engine.replay_all([case._replace(keeps_slack=False) for case in cases])
         held_back_ns = [self.gain_of(best.step_ns).ns - own.ns for best, own in zip(at_best, gains)]

@@ -26,7 +26,7 @@ def slowdown_of(overlap: OverlapEffect | None) -> float:
     return max(overlap.slowdown, 1) if overlap else 1
 
 
-def with_fix(predictor: Predictor, case: Durations, fix: str) -> Durations:
+def with_fix(fix: str, predictor: Predictor, case: Durations) -> Durations:
     """Make one of the changes that `scenarios.FIXES` names."""
     graph = predictor.graph
     match fix:
@@ -56,7 +56,7 @@ def _durations(predictor: Predictor, scenario: Scenario, stragglers: Collection[
     case = scaled(predictor.graph, case, scenario.factors)
     for fix in scenarios.FIXES:
         if fix in scenario.fixes:
-            case = with_fix(predictor, case, fix)
+            case = with_fix(fix, predictor, case)
     return case
 
 

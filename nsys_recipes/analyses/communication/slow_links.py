@@ -55,7 +55,7 @@ def _likeness(transfers: Transfers, facts: RunFacts) -> Hashable:
 
     Calls of unknown size are taken to be equal only within a stage, and if equally many.
     """
-    nodes = {facts.hostnames[rank] for rank in transfers.ranks}
+    nodes = facts.nodes_of(transfers.ranks)
     size: Hashable = transfers.size
     if transfers.size == NONE:
         size = facts.stages.get(transfers.ranks[0]), transfers.calls
@@ -94,7 +94,7 @@ def _shared(slow: list[Route], routes: list[Route], facts: RunFacts) -> tuple[li
         return in_all, f" They share {rank_list(in_all)}."
 
     def nodes_of(route: Route) -> set[str | None]:
-        return {facts.hostnames[rank] for rank in route.ranks}
+        return facts.nodes_of(route.ranks)
 
     nodes = set.intersection(*map(nodes_of, slow)) - {None}
     if len(nodes) == 1 and facts.has_several_nodes:

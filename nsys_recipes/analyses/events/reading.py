@@ -82,15 +82,23 @@ class RankInBundle(NamedTuple):
             thread=unknown,
         )
         copy_kind = name.among([COPY_WORDS[each] for each in CopyKind])
+        copies = Copies(
+            start,
+            end,
+            copy_kind,
+            stream,
+            launch,
+            thread=unknown,
+            size=unknown,
+            pageable=np.zeros(len(start), bool),
+        )
         trace = Trace(
             origin=Origin(self.pid, self.device, session_start_ns=None),
             kernels=replace(events.take(is_kernel), name=name_code),
             kernel_names=names.telling.tolist(),
             short_names=names.short.tolist(),
             graphs=Graphs(start, end, launch).take(is_graph),
-            copies=Copies(
-                start, end, copy_kind, stream, launch, unknown, unknown, unknown == 0
-            ).take(is_copy),
+            copies=copies.take(is_copy),
         )
         is_call = communicator.code != NONE
         return LabelledWork(

@@ -7,7 +7,6 @@ import pandas as pd
 from ...bundle import paths
 from ...bundle.step_means import per_step
 from ...bundle.tables import RunTables
-from ...common.arrays import as_floats
 from ...common.text import ms
 from ...common.vocabulary import IDLE_WORDS
 
@@ -50,16 +49,15 @@ def why_empty(run: RunTables) -> str:
     return (f": {', '.join(phrases)}." if phrases else ".") + where_empty(run, run.ranks["rank"])
 
 
-def hosts_set_the_pace(run: RunTables) -> tuple[pd.Series, float] | None:
+def hosts_set_the_pace(run: RunTables, mean: pd.DataFrame) -> tuple[pd.Series, float] | None:
     """Tell whether all hosts need about as long for a step as their GPUs.
 
     If so, return each host's time and the GPUs' mean. A GPU's own time leaves out its waiting, for
     the host or for peers. Where a host's calls are not recorded, it has at least needed the time
-    that its GPU starved.
+    that its GPU starved. `mean` has the columns of `steps`, as means for each rank.
     """
     if run.steps.empty or run.launches.empty:
         return None
-    mean = as_floats(run.analysed_steps).fillna(0).groupby("rank").mean()
     waiting_ns = mean.filter(like="_exposed_wait_ns").sum(axis=1)
     gpu_ns = mean["window_ns"] - mean["empty_ns"] - waiting_ns
     host_ns = run.launches.set_index("rank")["host_ns"].astype(float).reindex(mean.index)

@@ -56,7 +56,7 @@ def slow_stage(analysed_steps: pd.DataFrame, facts: RunFacts, work: Work) -> Fin
     )
     if reason.kind != MORE:
         text += " It has no more kernels, so its layers are larger or its GPUs slower."
-        nodes = {facts.hostnames[rank] for rank in members}
+        nodes = facts.nodes_of(members)
         if len(nodes) == 1 and facts.has_several_nodes:
             text += f" They are all on {nodes.pop()}."
     if len(slow) > 1:

@@ -176,6 +176,7 @@ class _Peers:
         over_the_least_ns = sum(
             self._time[each] - np.nanmin(self._time[each], axis=0) for each in ("gpu", "host")
         )
+        ceiling_ns = mean_over_steps(np.asarray(over_the_least_ns))
         for row in np.flatnonzero(~excess.healthy).tolist():
             has_step = np.isfinite(excess.ns[row])
             relative, threshold = excess.relative[row, has_step], excess.threshold[row]
@@ -200,7 +201,7 @@ class _Peers:
                 cause=cause,
                 cost_ns=round(cost_ns),
                 threshold_ns=round(excess.threshold_ns[row]),
-                ceiling_ns=round(mean_over_steps(np.asarray(over_the_least_ns))[row]),
+                ceiling_ns=round(ceiling_ns[row]),
                 peers=len(self.ranks) - 1,
                 slow_steps=slow_steps,
                 steps=len(relative),

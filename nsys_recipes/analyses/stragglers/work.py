@@ -114,15 +114,14 @@ def _class_by_purpose(rank: LabelledRank, rows: Array) -> Array:
     return kernel_class
 
 
-def _by_class(rank: LabelledRank, rows: Array) -> Rows:
+def _by_class(rank: LabelledRank, rows: Array, kernel_class: Array) -> Rows:
     """Sum the count, duration and thread blocks of some kernels by class. Helpers add only time.
 
     Copy kernels grow and slow down as elementwise ones do, so they count as those here.
     """
     kernels = rank.trace.kernels
-    kernel_class = _class_by_purpose(rank, rows)
-    kernel_class[kernel_class == CLASSES.index("copy")] = CLASSES.index("elementwise")
-    code, classes = renumber(kernel_class)
+    is_copy = kernel_class == CLASSES.index("copy")
+    code, classes = renumber(np.where(is_copy, CLASSES.index("elementwise"), kernel_class))
     counts = ~which_names(rank.trace.kernel_names, is_helper)[kernels.name[rows]]
     return {
         "class": np.array(CLASSES, object)[classes],
@@ -158,8 +157,9 @@ def work(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
     table |= _slowdown(sample, communication, name_code[sample.name], len(names))
     is_used = table["step_count"] > 0
     yield "work", {column: values[is_used] for column, values in table.items()}
-    yield "work_by_class", _by_class(rank, computing)
-    attending = computing[_class_by_purpose(rank, computing) == _ATTENTION]
+    kernel_class = _class_by_purpose(rank, computing)
+    yield "work_by_class", _by_class(rank, computing, kernel_class)
+    attending = computing[kernel_class == _ATTENTION]
     numbers = rank.window.step_numbers[rank.window.steady] if len(rank.window.steps) else [0]
     attention_ns = sums(step[attending], kernels.take(attending).duration, len(numbers))
     yield "attention_steps", {"step": np.array(numbers), "attention_ns": attention_ns}

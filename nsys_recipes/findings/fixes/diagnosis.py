@@ -8,6 +8,7 @@ import pandas as pd
 
 from ...analyses.facts import RunFacts
 from ...analyses.host.time_lost import TimeLost
+from ...analyses.host.wording import hosts_set_the_pace
 from ...analyses.tables import Measured
 from ...bundle.summary import Finding, JobSetup, Straggler
 from ...common import scenarios
@@ -42,6 +43,11 @@ class Diagnosis:
     def mean(self) -> pd.Series:
         """The same as means over all ranks."""
         return self.by_rank.mean()
+
+    @cached_property
+    def host_bound(self) -> tuple[pd.Series, float] | None:
+        """If the hosts set the pace, each one's time for a step and the GPUs' mean; else None."""
+        return hosts_set_the_pace(self.measured, self.by_rank)
 
     @cached_property
     def pipeline(self) -> Pipeline | None:

@@ -55,17 +55,20 @@ def _named(table: Ranges | Frames, texts: list[str], pattern: re.Pattern[str]) -
     return table.take(matches[table.name] if matches.any() else slice(0)).spans
 
 
-def _updates_on_the_cpu(trace: Trace) -> Spans:
+def _updates_on_the_cpu(trace: Trace, updates: Spans) -> Spans:
     """Find the optimizer's updates that are named after the CPU, or that launch no kernel."""
     named = _named(trace.ranges, trace.range_names, names.CPU_OPTIMIZER_RANGE)
-    start, end = _named(trace.ranges, trace.range_names, names.OPTIMIZER_RANGE)
+    start, end = updates
     launches = np.sort(np.append(trace.kernels.issued, trace.kernels.launch)) if len(start) else end
     launches_none = np.searchsorted(launches, start) == np.searchsorted(launches, end)
     return join(named, Spans(start[launches_none], end[launches_none]))
 
 
-def _evidence(trace: Trace) -> dict[Activity, Spans]:
-    """Find where ranges, Python frames and system calls name an activity."""
+def _evidence(trace: Trace, updates: Spans) -> dict[Activity, Spans]:
+    """Find where ranges, Python frames and system calls name an activity.
+
+    `updates` are the optimizer's ranges.
+    """
 
     def ranges(pattern: re.Pattern[str]) -> Spans:
         return _named(trace.ranges, trace.range_names, pattern)
@@ -76,7 +79,7 @@ def _evidence(trace: Trace) -> dict[Activity, Spans]:
     in_mpi = _named(trace.system_calls, trace.system_call_names, _OF_MPI)
     return {
         Activity.MESSAGES: join(in_mpi, ranges(names.GLOO_RANGE)),
-        Activity.OPTIMIZER: _updates_on_the_cpu(trace),
+        Activity.OPTIMIZER: _updates_on_the_cpu(trace, updates),
         Activity.LOADER: join(ranges(names.LOADER_RANGE), frames(python_frames.IN_THE_LOADER)),
         Activity.COLLECTOR: join(
             ranges(names.COLLECTOR_RANGE), frames(python_frames.COLLECTS_GARBAGE)
@@ -146,8 +149,8 @@ def find_activities(trace: Trace, calls: CudaCalls) -> Activities:
     pauses = Spans(np.append(NEVER, start), np.append(launches[0], end))
 
     of_calls = _of_calls(trace, calls, launches)
-    updates = union(*_named(trace.ranges, trace.range_names, names.OPTIMIZER_RANGE))
-    in_an_update = containing(updates, (start + end) // 2) >= 0
+    updates = _named(trace.ranges, trace.range_names, names.OPTIMIZER_RANGE)
+    in_an_update = containing(union(*updates), (start + end) // 2) >= 0
     least_long = np.where(in_an_update, _LONG_PAUSE_IN_AN_OPTIMIZER, _LONG_PAUSE)
     is_long = end - start >= least_long * quick_ns
     follows_a_readback = np.isin(start, calls.end[of_calls == Activity.READBACK])
@@ -157,7 +160,7 @@ def find_activities(trace: Trace, calls: CudaCalls) -> Activities:
         (Activity.PLANNING, Spans(start[plans], end[plans])),
         (Activity.READBACK, Spans(start[follows_a_readback], end[follows_a_readback])),
     ]
-    for activity, spans in _evidence(trace).items():
+    for activity, spans in _evidence(trace, updates).items():
         both = np.append(spans.start, pauses.start), np.append(spans.end, pauses.end)
         layers.append((activity, union(*both, depth=2)))
     for activity in (Activity.ALLOCATOR, Activity.READBACK, Activity.PAGEABLE):

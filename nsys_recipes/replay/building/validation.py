@@ -15,8 +15,6 @@ from ...label.matching.batches import call_batches
 from ..critical_path import critical_path, typical_step
 from ..graph import Unpredictable
 from ..recording import MOST_UNEXPLAINED, Recording
-from ..schedules.passes import Passes
-from ..schedules.pipeline import Pipeline
 from .joining import join_graph
 from .rank_graph import RankGraph
 from .steps import Replayed
@@ -43,7 +41,7 @@ def _schedule(recording: Recording) -> Schedule | None:
     """Describe the pipeline's schedule as far as it is recognised, or return None."""
     schedule = None
     with suppress(Unpredictable):
-        pipeline = Pipeline(Passes(recording.graph), recording.case, recording.times)
+        pipeline = recording.pipeline
         schedule = Schedule("1F1B", pipeline.micro_batches, layers=None)
         schedule = replace(schedule, layers=tuple(pipeline.layers.number.tolist()))
     return schedule

@@ -15,9 +15,14 @@ def with_launching(case: Durations, factor: float) -> Durations:
     return case._replace(host_ns=case.pause_ns + factor * (case.host_ns - case.pause_ns))
 
 
+def with_pageable_copies(graph: Graph, case: Durations, factor: float) -> Durations:
+    """Multiply the large copies from pageable memory."""
+    return with_kinds(graph, case, np.where(graph.kinds.name == PAGEABLE_COPIES, factor, 1))
+
+
 def with_pauses(graph: Graph, case: Durations, factor: float) -> Durations:
     """Multiply the hosts' pauses, and the copies from pageable memory, whose pace they set."""
-    case = with_kinds(graph, case, np.where(graph.kinds.name == PAGEABLE_COPIES, factor, 1))
+    case = with_pageable_copies(graph, case, factor)
     pause_ns = factor * case.pause_ns
     return case._replace(host_ns=case.host_ns - case.pause_ns + pause_ns, pause_ns=pause_ns)
 

@@ -26,9 +26,8 @@ _SMALLEST_COST = 0.05
 
 def propose(run: Diagnosis) -> Iterator[Proposal]:
     """Propose it if TP's transfer is exposed, and its groups span nodes."""
-    hostnames = run.facts.hostnames
     groups = run.measured.communicators.query("role == 'tp'")["ranks"]
-    nodes = max((len({hostnames[rank] for rank in ranks}) for ranks in groups), default=1)
+    nodes = max((len(run.facts.nodes_of(ranks)) for ranks in groups), default=1)
     cost_ns = round(run.mean["tp_exposed_transfer_ns"])
     if nodes > 1 and cost_ns >= _SMALLEST_COST * run.facts.step_ns:
         exposed = run.facts.amount(cost_ns)

@@ -58,9 +58,8 @@ def _slow_roles(run: Diagnosis) -> pd.Series:
     """Return the bus bandwidth of each role whose large collectives are slow in all its groups."""
     rows = run.measured.bandwidth.dropna(subset="busbw_gb_s")
     rows = rows[(rows["bytes"] >= _LARGE_BYTES) & (rows["operation"] != "send_recv")]
-    nodes = run.measured.communicators.set_index("name")["ranks"].map(
-        lambda ranks: len({run.facts.hostnames[rank] for rank in ranks})
-    )
+    members = run.measured.communicators.set_index("name")["ranks"]
+    nodes = members.map(run.facts.nodes_of).map(len)
     spans_nodes = rows["communicator"].map(nodes).gt(1).groupby(rows["role"]).all()
     best_gb_s = rows.groupby("role")["busbw_gb_s"].max()
     limit = spans_nodes.map({True: _SLOW_BETWEEN_NODES_GB_S, False: _SLOW_WITHIN_A_NODE_GB_S})

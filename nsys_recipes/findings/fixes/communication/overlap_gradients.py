@@ -6,6 +6,7 @@ no setting for it.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 from ....bundle.summary import Finding
 from ....common.scenarios import OVERLAP_GRADIENTS
@@ -41,6 +42,6 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
     yield Proposal(
         finding,
         FIX,
-        lambda predictor, case: with_fix(predictor, case, OVERLAP_GRADIENTS),
+        partial(with_fix, OVERLAP_GRADIENTS),
         covers=("dp",),
     )

@@ -6,6 +6,7 @@ JAX, which have no setting for it. Megatron's needs the gradients' overlap too.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 from ....bundle.summary import Finding
 from ....common.scenarios import OVERLAP_PARAMETERS
@@ -44,7 +45,7 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
     yield Proposal(
         finding,
         FIX,
-        lambda predictor, case: with_fix(predictor, case, OVERLAP_PARAMETERS),
+        partial(with_fix, OVERLAP_PARAMETERS),
         covers=("dp",),
         needs=None if run.job.gradient_overlap else overlap_gradients.FIX,
     )

@@ -5,6 +5,7 @@ gradients, reducing once means to keep them whole until then, which takes memory
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 from ....bundle.summary import Finding
 from ....common.scenarios import REDUCE_ONCE
@@ -47,6 +48,4 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         evidence={"reductions": rounds, "needless_transfer_ns": cost_ns},
         caveat="Whole gradients then need memory." if is_sharded else None,
     )
-    yield Proposal(
-        finding, FIX, lambda predictor, case: with_fix(predictor, case, REDUCE_ONCE), covers=("dp",)
-    )
+    yield Proposal(finding, FIX, partial(with_fix, REDUCE_ONCE), covers=("dp",))

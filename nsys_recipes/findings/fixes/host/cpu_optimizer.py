@@ -9,14 +9,11 @@ and no kernel is an optimizer's. With the fix, those copies go too.
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from ....common.text import size
 from ....common.vocabulary import Activity
 from ....replay.changes.factors import with_kinds
 from ....replay.changes.host import without_activities
 from ....replay.engine import Durations
-from ....replay.graph import COPIES, PAGEABLE_COPIES
 from ....replay.predictor import Predictor
 from ....replay.ranges import REPLAYED
 from ..diagnosis import Diagnosis
@@ -70,7 +67,7 @@ def makes_a_round_trip(run: Diagnosis) -> bool:
 
 def _without_the_round_trip(predictor: Predictor, case: Durations) -> Durations:
     graph = predictor.graph
-    case = with_kinds(graph, case, ~np.isin(graph.kinds.name, (COPIES, PAGEABLE_COPIES)))
+    case = with_kinds(graph, case, ~graph.kinds.is_copy)
     return without_activities(graph, case, _ROUND_TRIP)
 
 

@@ -9,7 +9,7 @@ Without --unprofiled-step that is unknown, and the gain is doubtful.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ....analyses.host.wording import hosts_set_the_pace, where_empty
+from ....analyses.host.wording import where_empty
 from ....common.text import ms, ms_range
 from ....common.vocabulary import Activity
 from ....replay.changes.host import with_launching
@@ -53,8 +53,8 @@ def _text(run: Diagnosis, cost_ns: float) -> str:
         unprofiled = run.facts._replace(step_ns=run.facts.step_ns - run.profiler_ns)
         return f"Without the profiler, the GPU waits {unprofiled.amount(cost_ns)} {launching}."
     text = f"The GPU waits {run.facts.amount(cost_ns)} {launching}."
-    if paces := hosts_set_the_pace(run.measured):
-        host_ns, gpu_ns = paces
+    if run.host_bound:
+        host_ns, gpu_ns = run.host_bound
         needed = ms_range(host_ns.min(), host_ns.max())
         text += f" The job is host-bound: a host needs {needed} for {ms(gpu_ns)} of GPU work."
     return text
@@ -62,16 +62,14 @@ def _text(run: Diagnosis, cost_ns: float) -> str:
 
 def propose(run: Diagnosis) -> Iterator[Proposal]:
     """Propose it if launching keeps the GPUs waiting, or one of them."""
-    for finding, worst in run.stragglers():
-        is_late = worst.kind == "late launches"
-        if is_late and run.time_lost.main_activity(finding.ranks) == Activity.LAUNCHING:
-            text = finding.text + where_empty(run.measured, finding.ranks)
-            if hosts_set_the_pace(run.measured):
-                text += " All hosts are slow, so fixing this alone may gain little."
-            yield run.for_stragglers(replace(finding, text=text), _FOR_ONE_HOST)
+    for finding in pauses.late_hosts(run, [Activity.LAUNCHING]):
+        text = finding.text + where_empty(run.measured, finding.ranks)
+        if run.host_bound:
+            text += " All hosts are slow, so fixing this alone may gain little."
+        yield run.for_stragglers(replace(finding, text=text), _FOR_ONE_HOST)
 
     cost_ns = pauses.lost_by_step(run, [Activity.LAUNCHING]).mean()
-    if hosts_set_the_pace(run.measured):  # the others then wait for the slowest in communication
+    if run.host_bound:  # the others then wait for the slowest in communication
         cost_ns = run.time_lost.by_step([Activity.LAUNCHING]).max().mean()
     cost_ns -= run.profiler_ns or 0
     if not cost_ns >= _SMALLEST_COST * run.facts.step_ns or _is_ruled_out(run):
@@ -88,5 +86,5 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         lambda _, case: with_launching(case, _SHARE_LEFT),
         covers=("empty",),
         error=_ERROR_UNDER_A_PROFILER if run.profiler_ns is None else None,
-        is_no_fault=not hosts_set_the_pace(run.measured),  # every eager job waits for some launches
+        is_no_fault=not run.host_bound,  # every eager job waits for some launches
     )

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ....analyses.host.wording import hosts_set_the_pace
 from ....bundle.summary import Finding
 from ....common.text import shorten
 from ....common.vocabulary import BEFORE, Activity
@@ -56,7 +55,7 @@ def replayed_share(run: Diagnosis, lost_ns: pd.Series) -> float:
 
 def of_hosts(run: Diagnosis, cost_ns: float, text: str) -> Finding:
     """Make a finding about time in which GPUs wait for their hosts."""
-    kind = "host-bound" if hosts_set_the_pace(run.measured) else "empty"
+    kind = "host-bound" if run.host_bound else "empty"
     # The path can move from rank to rank, and so pass the empty time of each.
     ceiling_ns = min(run.by_rank["empty_ns"].sum(), run.facts.room_ns)
     evidence = {"waiting_ns": round(cost_ns), "empty_ns": round(run.mean["empty_ns"])}
@@ -68,13 +67,19 @@ def _with_cause(finding: Finding, cause: Cause, place: str | None) -> Finding:
     return replace(finding, text=text, place=place)
 
 
-def for_stragglers(run: Diagnosis, fix: Fix, cause: Cause) -> Iterator[Proposal]:
-    """Propose the fix for the stragglers whose hosts lose their time to that cause."""
+def late_hosts(run: Diagnosis, activities: Collection[Activity]) -> Iterator[Finding]:
+    """Yield the findings about stragglers whose hosts lose most time to one of those activities."""
     for finding, worst in run.stragglers():
         is_late = worst.kind == "late launches"
-        if is_late and run.time_lost.main_activity(finding.ranks) in cause.activities:
-            place = run.time_lost.place(cause.activities, finding.ranks)
-            yield run.for_stragglers(_with_cause(finding, cause, place), fix)
+        if is_late and run.time_lost.main_activity(finding.ranks) in activities:
+            yield finding
+
+
+def for_stragglers(run: Diagnosis, fix: Fix, cause: Cause) -> Iterator[Proposal]:
+    """Propose the fix for the stragglers whose hosts lose their time to that cause."""
+    for finding in late_hosts(run, cause.activities):
+        place = run.time_lost.place(cause.activities, finding.ranks)
+        yield run.for_stragglers(_with_cause(finding, cause, place), fix)
 
 
 def for_stalls(run: Diagnosis, fix: Fix, cause: Cause) -> Iterator[Proposal]:

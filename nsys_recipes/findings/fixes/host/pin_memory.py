@@ -9,14 +9,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from ....common.text import significant, size
 from ....common.vocabulary import Activity
-from ....replay.changes.factors import with_kinds
-from ....replay.changes.host import without_activities
+from ....replay.changes.host import with_pageable_copies, without_activities
 from ....replay.engine import Durations
-from ....replay.graph import PAGEABLE_COPIES
 from ....replay.predictor import Predictor
 from ....replay.ranges import SUPPOSED
 from ..diagnosis import Diagnosis
@@ -56,7 +52,7 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
 
     def change(predictor: Predictor, case: Durations) -> Durations:
         graph = predictor.graph
-        case = with_kinds(graph, case, np.where(graph.kinds.name == PAGEABLE_COPIES, factor, 1))
+        case = with_pageable_copies(graph, case, factor)
         return without_activities(graph, case, _CAUSE.activities)
 
     text = (

@@ -7,6 +7,7 @@ cause is the causal mask, and the sequence must be cut differently.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from ....common.scenarios import BALANCE_DATA
 from ....replay.what_if import with_fix
@@ -37,5 +38,5 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         yield Proposal(
             replace(next(run.faults("imbalance")), scenario=BALANCE_DATA),
             _IN_A_RING if is_of_a_ring else FIX,
-            lambda predictor, case: with_fix(predictor, case, BALANCE_DATA),
+            partial(with_fix, BALANCE_DATA),
         )

@@ -7,6 +7,7 @@ Uneven data rules it out, as that makes the exchanges uneven too.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from ....bundle.summary import Finding
 from ....common.scenarios import BALANCE_EXPERTS
@@ -52,5 +53,5 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         yield Proposal(
             replace(finding, scenario=BALANCE_EXPERTS, caveat="The traffic evens out too."),
             FIX,
-            lambda predictor, case: with_fix(predictor, case, BALANCE_EXPERTS),
+            partial(with_fix, BALANCE_EXPERTS),
         )
