@@ -8,12 +8,14 @@ import pandas as pd
 
 from ..bundle.tables import OVERVIEW, RunTables, declared
 from ..label.job import LabelledJob
+from ..replay.schedules.orders import Schedule
 from .breakdowns import breakdowns
 from .communication.routes import Transfers
+from .pipeline.schedule import passes_table
 from .rows import added_up, with_nulls
 
 _PPM = 1e6
-_ONLY_DRAWN = ("timeline", "over_time", OVERVIEW)
+_ONLY_DRAWN = ("timeline", "over_time", "passes", OVERVIEW)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -33,6 +35,7 @@ class Measured(RunTables):
     activity_places: pd.DataFrame  # by rank, activity and place, likewise
     blame_ns: dict[int, float]  # by rank: see stragglers/blame.py
     transfers: list[Transfers]
+    schedule: Schedule | None  # of its pipeline, if that is recognised
 
     def without_drawings(self) -> "Measured":
         """Drop the tables that are only drawn. They are the largest, and no finding reads them."""
@@ -87,6 +90,7 @@ def combine(
     parts: dict[str, pd.DataFrame],
     blame_ns: dict[int, float],
     transfers: list[Transfers],
+    schedule: Schedule | None,
 ) -> Measured:
     """Make the run's tables from `parts`: the ranks' stacked rows and the communicators' tables.
 
@@ -102,6 +106,7 @@ def combine(
         "steps": with_nulls(parts["steps"], without_launches),
         "streams": added_up(parts.get("streams"), ["rank", "stream"]).reset_index(),
         "kernels": _kernels(parts),
+        "passes": passes_table(parts.get("passes"), labelled.roles, schedule),
     }
     tables = {
         table.name: table.checked(made[table.name]) if table.name in made else table.empty()
@@ -124,4 +129,5 @@ def combine(
         activity_places=parts["activity_places"],
         blame_ns=blame_ns,
         transfers=transfers,
+        schedule=schedule,
     )

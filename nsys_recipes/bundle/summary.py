@@ -136,7 +136,10 @@ class JobSetup:
     framework: str | None = _third(
         "`megatron`, `torchtitan`, `deepspeed`, `vllm`, `sglang`, `jax` or `pytorch`"
     )
-    schedule: str | None = _third("Of its pipeline: `1f1b`")
+    schedule: str | None = _third(
+        "Of its pipeline: `1f1b`, `gpipe`, `interleaved`, `interleaved-zero-bubble`, `zbv` or "
+        "`dualpipev`"
+    )
     chunks: int | None = _third("Of layers on each rank of its pipeline")
     micro_batches: int | None = _third("In a step")
     matmul_dtype: str | None = _third("That of most time in matrix products, such as `bf16`")
@@ -365,6 +368,7 @@ class Summary:
     step_ns: int | None = _third("The headline's step: the mean of the steady ones", "ns")
     unprofiled_step_ns: int | None = _third("From --unprofiled-step; gains are then of this", "ns")
     job: JobSetup | None = _third("How the job is set up")
+    advised_schedule: str | None = _third("The scenario that the table `advised_passes` shows")
 
 
 @dataclass(frozen=True)

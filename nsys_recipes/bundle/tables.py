@@ -6,7 +6,16 @@ from typing import ClassVar
 import pandas as pd
 
 from ..common.vocabulary import ROLES, STATES, title
-from .schema import SECOND_RELEASE, Column, Table, integer, nanoseconds, number, text
+from .schema import (
+    SECOND_RELEASE,
+    THIRD_RELEASE,
+    Column,
+    Table,
+    integer,
+    nanoseconds,
+    number,
+    text,
+)
 
 # The dependency graph, which only predictions read. replay/graph.py has its columns.
 GRAPH_TABLES = tuple(
@@ -27,6 +36,15 @@ _RANK = integer("rank", "The rank's number")
 _EXTENT = (
     nanoseconds("start_ns", "Where it begins"),
     nanoseconds("end_ns", "Where it ends"),
+)
+_PASS = (
+    integer("stage", "Of the pipeline, or 0 without one; null if unknown"),
+    integer(
+        "chunk", "Among its stage's chunks, in the model's order; null if the schedule is unknown"
+    ),
+    integer("micro_batch", "Counted from 0 in each step; null likewise"),
+    text("kind", "forward, backward, or weight if the weights' gradients have a pass of their own"),
+    *_EXTENT,
 )
 _STATES = tuple(nanoseconds(f"{state}_ns", f"In the state {title(state)}") for state in STATES)
 
@@ -309,6 +327,18 @@ class RunTables:
         _PATH,
         nanoseconds("kernel_ns", "When that kernel starts"),
         since=SECOND_RELEASE,
+    )
+    passes = Table(
+        "pass in a step: one micro-batch's work of one kind on one chunk of layers",
+        _RANK,
+        integer("step", "Its number"),
+        *_PASS,
+        since=THIRD_RELEASE,
+    )
+    advised_passes = Table(
+        "pass in one predicted step of the summary's `advised_schedule`, timed from its start",
+        *_PASS,
+        since=THIRD_RELEASE,
     )
     critical_path = Table(
         "segment of the chain of work that makes one typical step as long as it is",

@@ -36,6 +36,17 @@ CLASS_WORDS = {
     "other": "unclassified kernels",
 }
 
+# The pipeline schedules, by their names in scenarios and in the summary.
+SCHEDULE_TITLES = {
+    (ONE_F_ONE_B := "1f1b"): "1F1B",
+    (GPIPE := "gpipe"): "GPipe",
+    (INTERLEAVED := "interleaved"): "interleaved 1F1B",
+    (INTERLEAVED_ZERO_BUBBLE := "interleaved-zero-bubble"): "interleaved zero-bubble",
+    (ZBV := "zbv"): "ZBV",
+    (DUALPIPEV := "dualpipev"): "DualPipeV",
+}
+PASS_KINDS = ("forward", "backward", "weight")
+
 # Why a GPU is empty.
 IDLE_WORDS = {
     "host": "waiting for the host to launch",

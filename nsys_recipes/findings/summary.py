@@ -89,7 +89,7 @@ def summarise(
     step_ns = measured.mean_step_ns
     unprofiled_ns, of_unprofiled = _checked_unprofiled_step(options.unprofiled_step, measured)
     basis = Basis(step_ns, unprofiled_ns, slowdown_of(overlap))
-    setup = job_setup(measured, replay.record.schedule)
+    setup = job_setup(measured)
     predictor = Predictor(replay.recording, basis) if replay.recording else None
     profiler_ns = unprofiled_ns and max(step_ns - unprofiled_ns, 0)
     run = Diagnosis(measured, facts, setup, causes, time_lost, predictor, profiler_ns)

@@ -18,6 +18,9 @@ from ..analyses.communication.call_table import CallTable
 from ..analyses.communication.routes import time_routes
 from ..analyses.events.writing import write_events
 from ..analyses.host.gaps import GAPS
+from ..analyses.pipeline.passes import find_passes
+from ..analyses.pipeline.recognition import Place
+from ..analyses.pipeline.schedule import common_schedule, places_in_pipelines
 from ..analyses.registry import measure_rank, rank_analyses
 from ..analyses.rows import stack
 from ..analyses.settings import Settings
@@ -41,6 +44,7 @@ from ..replay.building.rank_graph import RankGraph, rank_graph
 from ..replay.building.steps import Replayed, choose_steps
 from ..replay.building.validation import replay_job
 from ..replay.graph import Unpredictable
+from ..replay.schedules.orders import Schedule
 from ..trace.inputs.reports import Reports
 from ..trace.intervals import Extent
 from ..trace.scratch import Scratch
@@ -63,18 +67,29 @@ class _Context(NamedTuple):
 class _ToMeasure(NamedTuple):
     rank: StoredRank
     replayed: Array | None  # the edges of the steps to replay, in its own time
+    place: Place | None  # in its pipeline, if that is known
 
 
-def _measure_rank(
-    context: _Context, threads: int, task: _ToMeasure
-) -> tuple[dict[str, list[Rows]], RankGraph | None]:
+class _OfRank(NamedTuple):
+    """What a worker finds on one rank."""
+
+    tables: dict[str, list[Rows]]
+    schedules: tuple[Schedule, ...]  # those that its passes fit
+    graph: RankGraph | None
+
+
+def _measure_rank(context: _Context, threads: int, task: _ToMeasure) -> _OfRank:
     """Run every analysis of one rank, write its events, and build its part of the graph."""
     rank = task.rank.load(context.reports)
     tables = measure_rank(rank, context.settings, threads)
     write_events(rank, tables.pop(GAPS, []), context.folder)
+    passes = find_passes(rank, task.place)
+    if passes.rows:
+        tables["passes"] = [passes.rows]
     if task.replayed is None:
-        return tables, None
-    return tables, rank_graph(rank, task.replayed, context.scratch)
+        return _OfRank(tables, passes.schedules, None)
+    graph = rank_graph(rank, task.replayed, passes.cuts, context.scratch)
+    return _OfRank(tables, passes.schedules, graph)
 
 
 def _measure(
@@ -86,16 +101,18 @@ def _measure(
 ) -> tuple[Measured, list[RankGraph]]:
     """Run the analyses of each rank and across ranks. Also returns the ranks' replay graphs."""
     edges = replayed.step_bounds if isinstance(replayed, Replayed) else {}
-    tasks = [_ToMeasure(rank, edges.get(rank.number)) for rank in ranks]
+    places = places_in_pipelines(labelled.roles)
+    tasks = [_ToMeasure(rank, edges.get(rank.number), places.get(rank.number)) for rank in ranks]
     rank_analyses()  # imported once here, rather than in each forked worker
     threads = executor.threads_for(len(tasks))
     by_rank = executor.map(partial(_measure_rank, context, threads), tasks, "Measuring")
 
     parts = traffic_tables(labelled, executor)
-    parts |= stack([rank.number for rank in ranks], [tables for tables, _ in by_rank])
+    parts |= stack([rank.number for rank in ranks], [each.tables for each in by_rank])
     transfers = time_routes(labelled, context.scratch, executor)
-    measured = combine(labelled, parts, blame(labelled, executor), transfers)
-    return measured, [graph for _, graph in by_rank if graph]
+    schedule = common_schedule(each.schedules for each in by_rank)
+    measured = combine(labelled, parts, blame(labelled, executor), transfers, schedule)
+    return measured, [each.graph for each in by_rank if each.graph]
 
 
 def _conclude(

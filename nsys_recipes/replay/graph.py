@@ -71,6 +71,7 @@ class Nodes:
     blocks_for: Array  # of a blocking call: the Activity that it is part of
     gathers: Array  # it is an all-gather
     sent_bytes: Array  # of a communication kernel, its call's size; negative if that is unknown
+    opens_pass: Array  # it begins a pass, though no phase, send or receive divides it from the last
 
 
 @dataclass(frozen=True, eq=False, repr=False)

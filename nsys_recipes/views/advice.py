@@ -3,7 +3,7 @@
 from ..bundle.outcome import RunData
 from ..bundle.summary import Finding, JobSetup, Moment
 from ..common.text import duration, ms, ms_range, plural
-from ..common.vocabulary import NS_PER_S
+from ..common.vocabulary import NS_PER_S, SCHEDULE_TITLES
 from .elements import UNKNOWN, Card, Findings, Paragraph, View
 from .links import to_finding
 
@@ -23,10 +23,11 @@ def _either(holds: bool | None, if_so: str, if_not: str = "") -> str:
 
 def _setup_phrases(job: JobSetup) -> list[str]:
     batches = plural(job.micro_batches, "micro-batch") if job.micro_batches else ""
+    chunks = f"{job.chunks} chunks and " if (job.chunks or 1) > 1 else ""
     overlap = _either(job.gradient_overlap, "overlapped", "not overlapped")
     return [
         _FRAMEWORKS.get(job.framework or "", job.framework or ""),
-        f"{job.schedule.upper()} with {batches}" if job.schedule else batches,
+        f"{SCHEDULE_TITLES[job.schedule]} with {chunks}{batches}" if job.schedule else batches,
         (job.matmul_dtype or "").upper(),
         _either(job.fused_attention, "fused attention", "unfused attention"),
         _either(job.compiled, "compiled", "not compiled"),

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ...bundle.summary import JobSetup, Schedule
+from ...bundle.summary import JobSetup
 from ...common.vocabulary import EAGER, INDUCTOR, MEMORY_BOUND_CLASSES
 from ...label.kernels.framework_names import FRAMEWORKS
 from ..tables import Measured
@@ -41,28 +41,28 @@ def _is_compiled(kinds: pd.DataFrame) -> bool | None:
     return _outweighs(times.get(INDUCTOR, 0), times.get(EAGER, 0))
 
 
-def _micro_batches(measured: Measured, schedule: Schedule | None) -> int | None:
+def _micro_batches(measured: Measured) -> int | None:
     """Count a step's micro-batches. In a pipeline, passes can only be counted by its schedule."""
-    if schedule:
-        return schedule.micro_batches
+    if measured.schedule:
+        return measured.schedule.micro_batches
     may_have_stages = measured.communicators["role"].isin(["pp", "unknown"]).any()
     if may_have_stages or measured.steps.empty:
         return None
     return int(measured.signs["backward_passes"].median()) or None
 
 
-def job_setup(measured: Measured, schedule: Schedule | None) -> JobSetup:
-    """Read how the job is set up. `schedule` is that of its pipeline, if the replay knows it."""
-    signs, kinds = measured.signs, measured.work_kinds
+def job_setup(measured: Measured) -> JobSetup:
+    """Read how the job is set up."""
+    signs, kinds, schedule = measured.signs, measured.work_kinds, measured.schedule
     total = signs.sum(numeric_only=True)
     reducing_ns = total["reduce_during_ns"] + total["reduce_between_ns"]
     in_graphs = measured.launches["in_graphs_share"].dropna()
     frameworks = set(signs["framework"])
     return JobSetup(
         framework=next((each for each in FRAMEWORKS if each in frameworks), None),
-        schedule=schedule.name.lower() if schedule else None,
-        chunks=1 if schedule else None,
-        micro_batches=_micro_batches(measured, schedule),
+        schedule=schedule.name if schedule else None,
+        chunks=schedule.chunks if schedule else None,
+        micro_batches=_micro_batches(measured),
         matmul_dtype=_matmul_dtype(kinds),
         gradient_dtype=_commonest(signs["gradient_type"]),
         gradient_overlap=_outweighs(total["reduce_during_ns"], _LEAST_OVERLAPPED * reducing_ns),

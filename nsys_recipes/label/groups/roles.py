@@ -30,6 +30,11 @@ class Roles(NamedTuple):
     stages: dict[int, int]  # each rank's pipeline stage, where known
     notices: list[Notice]
 
+    @property
+    def may_have_stages(self) -> bool:
+        """Whether the job has a pipeline, or communication of unknown role that could be one's."""
+        return any(each.role in ("pp", "unknown") for each in self.communicators)
+
 
 def _if_undisputed(by_member: list[Implied | None], words: str) -> Verdict | None:
     """Return the role that the members imply, unless they imply several.

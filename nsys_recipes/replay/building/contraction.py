@@ -60,15 +60,15 @@ class _Delays(NamedTuple):
 def _opens_a_run(tasks: Tasks, host: Host, dependencies: Dependencies) -> Array:
     """Return a mask of the tasks that begin a run.
 
-    A run has no dependency into or out of its middle. It also ends with a step, a phase and each
-    call to communicate, so that ranks can be compared by those; and with a pause of the host, so
+    A run has no dependency into or out of its middle. It also ends with a step, a phase, a pass and
+    each call to communicate, so that ranks can be compared by those; and with a pause of the host, so
     that a fix can take that out.
     """
     previous = dependencies.previous
     stands_alone = tasks.communicates | ~np.isin(tasks.part, (COMPUTE, COPY))
     closes = stands_alone.copy()
     closes[dependencies.source] = True
-    opens = stands_alone | closes[previous]
+    opens = stands_alone | closes[previous] | tasks.opens_pass
     opens[dependencies.target] = True
     _, pause_ns = host.pauses(tasks.launch)
     opens[1:] |= pause_ns[:-1] > 0
@@ -198,6 +198,7 @@ def contract(tasks: Tasks, host: Host, dependencies: Dependencies) -> tuple[Rows
         "activity": activity,
         "blocks_for": (host.activities.at(first.launch) * is_blocking).astype(np.int8),
         "gathers": first.gathers,
+        "opens_pass": first.opens_pass,
         "call": first.call,
     }
     delays = _Delays.of(tasks, host, dependencies)

@@ -23,9 +23,12 @@ class RankGraph(NamedTuple):
     has_events: bool  # whether the edges between its streams are recorded
 
 
-def rank_graph(rank: LabelledRank, step_bounds: Array, scratch: Scratch) -> RankGraph:
-    """Build the graph of the steps between `step_bounds`, which are in the rank's own time."""
-    on_gpu, kinds = gpu_tasks(rank, step_bounds)
+def rank_graph(rank: LabelledRank, step_bounds: Array, cuts: Array, scratch: Scratch) -> RankGraph:
+    """Build the graph of the steps between `step_bounds`, which are in the rank's own time.
+
+    `cuts` are the rows of the kernels that begin a pass, where nothing else in the graph shows that.
+    """
+    on_gpu, kinds = gpu_tasks(rank, step_bounds, cuts)
     tasks, host = with_host(rank, on_gpu)
     dependencies = find_dependencies(rank.trace, tasks, host.limits)
     nodes, edges, contents = contract(tasks, host, dependencies)

@@ -43,6 +43,7 @@ class Tasks(Events):
     kind: Array  # its row of the rank's table of kinds, or NONE
     communicates: Array
     gathers: Array
+    opens_pass: Array
     call: Array  # its row among the rank's communication kernels, or NONE
 
     @classmethod
@@ -53,12 +54,12 @@ class Tasks(Events):
             name: np.broadcast_to(values, len(start)).astype(np.int32)
             for name, values in (usual | given).items()
         }
-        for name in ("communicates", "gathers"):
+        for name in ("communicates", "gathers", "opens_pass"):
             columns[name] = columns.get(name, np.zeros(len(start))).astype(bool)
         return cls(start, end, launch, **columns)
 
 
-def _kernels(rank: LabelledRank, rows: Array) -> tuple[Tasks, Rows]:
+def _kernels(rank: LabelledRank, rows: Array, cuts: Array) -> tuple[Tasks, Rows]:
     """Make tasks of those kernels, and the table of their kinds."""
     trace = rank.trace
     kernels = trace.kernels.take(rows)
@@ -82,6 +83,7 @@ def _kernels(rank: LabelledRank, rows: Array) -> tuple[Tasks, Rows]:
         kind=kind,
         communicates=communicates,
         gathers=communicates & gathers[kernels.name],
+        opens_pass=np.isin(rows, cuts),
         call=call,
     )
     return tasks, kinds
@@ -130,7 +132,7 @@ def _in_stream_order(tasks: Tasks, launch: Array, first_ns: int) -> Tasks:
     return replace(tasks, start=start, end=end, launch=launch)
 
 
-def gpu_tasks(rank: LabelledRank, step_bounds: Array) -> tuple[Tasks, Rows]:
+def gpu_tasks(rank: LabelledRank, step_bounds: Array, cuts: Array) -> tuple[Tasks, Rows]:
     """Make tasks of the GPU work that ends within the steps, and the table of their kinds.
 
     The first task only marks the beginning.
@@ -141,7 +143,7 @@ def gpu_tasks(rank: LabelledRank, step_bounds: Array) -> tuple[Tasks, Rows]:
     def within(events: Events) -> Array:
         return np.flatnonzero((events.end > low_ns) & (events.end <= high_ns))
 
-    kernels, kinds = _kernels(rank, within(trace.kernels))
+    kernels, kinds = _kernels(rank, within(trace.kernels), cuts)
     copies = trace.copies.take(within(trace.copies))
     graphs = trace.graphs.take(within(trace.graphs))
     kind = len(kinds["name"])
