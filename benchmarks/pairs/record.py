@@ -25,7 +25,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,13 +34,14 @@ from .catalog import PAIRS, SET_OF, SETS, Pair
 _START_SECONDS = 200
 _TURN_SECONDS = 45
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX")
-_NSYS_OPTIONS = (
+NSYS_OPTIONS = (
     "--cpuctxsw=none --cuda-graph-trace=node --capture-range=cudaProfilerApi"
     " --capture-range-end=stop"
 )
 
 
-def _environment(scratch: Path, ranks: int) -> dict[str, str]:
+def clean_environment(scratch: Path, ranks: int) -> dict[str, str]:
+    """The variables for a rank of a job with so many ranks."""
     environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     environment |= {
         "HOME": str(scratch),
@@ -65,10 +66,10 @@ def _environment(scratch: Path, ranks: int) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def _mps(scratch: Path) -> Iterator[None]:
+def mps(scratch: Path) -> Iterator[None]:
     """Run an MPS server of our own. It is an ordinary process, and changes no setting."""
     (scratch / "mps").mkdir(exist_ok=True)
-    environment = _environment(scratch, ranks=2)
+    environment = clean_environment(scratch, ranks=2)
     del environment["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"]  # Each job sets its own.
     subprocess.run(["nvidia-cuda-mps-control", "-d"], env=environment, check=True)
     try:
@@ -77,42 +78,27 @@ def _mps(scratch: Path) -> Iterator[None]:
         subprocess.run(["nvidia-cuda-mps-control"], env=environment, input=b"quit -t 5\n")
 
 
-class Run:
-    """The processes that run one side of a pair under one profiler, or under none."""
+class Ranks:
+    """A job's processes. Each writes `ready<rank>` into the folder, and waits for `go` there."""
 
-    def __init__(self, pair: Pair, side: str, profiler: str, scratch: Path) -> None:
-        self.pair = pair
-        self.side = side
-        self.folder = scratch / f"{pair.name}.{side}.{profiler}"
-        self._profiler = profiler
-        self._ranks = range(pair.before.ranks)
+    def __init__(self, folder: Path, ranks: int) -> None:
+        self.folder = folder
+        self._ranks = range(ranks)
         self._processes: list[subprocess.Popen[bytes]] = []
 
-    def start(self, nsys: str) -> None:
-        """Let the ranks set the job up."""
-        self.folder.mkdir()
-        job = self.pair.before
-        command = [sys.executable, "-m", f"{__package__}.worker", self.pair.name, self.side]
-        command += [self._profiler, str(self.folder)]
-        if self._profiler == "nsys":
-            options = f"{self.pair.profiler.removeprefix('nsys')} {_NSYS_OPTIONS}".split()
-            report = self.folder / ("rank%q{PMI_RANK}" if job.mpi else "rank%q{RANK}")
-            command = [nsys, "profile", *options, "-o", str(report), *command]
-        if job.mpi:
-            command = ["mpiexec", "-iface", "lo", "-n", str(job.ranks), *command]
+    def launch(self, command: list[str], environment: dict[str, str]) -> None:
+        """Start one process, with its output in the folder's `log`."""
         with (self.folder / "log").open("ab") as log:
-            self._processes = [
-                subprocess.Popen(
-                    command,
-                    cwd=Path(__file__).parents[2],
-                    env=_environment(self.folder.parent, job.ranks) | {"RANK": str(rank)},
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,
-                )
-                for rank in ([0] if job.mpi else self._ranks)
-            ]
+            process = subprocess.Popen(
+                command,
+                cwd=Path(__file__).parents[2],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self._processes.append(process)
 
     def is_starting(self) -> bool:
         """Whether a rank is still setting up, and none has died."""
@@ -136,6 +122,42 @@ class Run:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
+
+
+def wait_until_ready(group: Sequence[Ranks]) -> None:
+    """Wait for jobs that were started together, and stop those that take too long."""
+    deadline = time.monotonic() + _START_SECONDS
+    while any(run.is_starting() for run in group) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    for run in group:
+        if run.is_starting():
+            run.stop()  # It would disturb the others' times.
+
+
+class Run(Ranks):
+    """The processes that run one side of a pair under one profiler, or under none."""
+
+    def __init__(self, pair: Pair, side: str, profiler: str, scratch: Path) -> None:
+        super().__init__(scratch / f"{pair.name}.{side}.{profiler}", pair.before.ranks)
+        self.pair = pair
+        self.side = side
+        self._profiler = profiler
+
+    def start(self, nsys: str) -> None:
+        """Let the ranks set the job up."""
+        self.folder.mkdir()
+        job = self.pair.before
+        command = [sys.executable, "-m", f"{__package__}.worker", self.pair.name, self.side]
+        command += [self._profiler, str(self.folder)]
+        if self._profiler == "nsys":
+            options = f"{self.pair.profiler.removeprefix('nsys')} {NSYS_OPTIONS}".split()
+            report = self.folder / ("rank%q{PMI_RANK}" if job.mpi else "rank%q{RANK}")
+            command = [nsys, "profile", *options, "-o", str(report), *command]
+        if job.mpi:
+            command = ["mpiexec", "-iface", "lo", "-n", str(job.ranks), *command]
+        environment = clean_environment(self.folder.parent, job.ranks)
+        for rank in [0] if job.mpi else self._ranks:
+            self.launch(command, environment | {"RANK": str(rank)})
 
     def succeeded(self) -> bool:
         """Whether the steps were timed, and each rank's profiler left a report."""
@@ -214,16 +236,11 @@ def _save(pair: Pair, runs: list[Run], out: Path) -> bool:
 def _record(group: list[Run], nsys: str) -> None:
     with contextlib.ExitStack() as stack:
         if group[0].pair.before.ranks > 1:
-            stack.enter_context(_mps(group[0].folder.parent))
+            stack.enter_context(mps(group[0].folder.parent))
         for run in group:
             stack.callback(run.stop)
             run.start(nsys)
-        deadline = time.monotonic() + _START_SECONDS
-        while any(run.is_starting() for run in group) and time.monotonic() < deadline:
-            time.sleep(0.2)
-        for run in group:
-            if run.is_starting():
-                run.stop()  # It would disturb the others' times.
+        wait_until_ready(group)
         for run in group:
             run.take_turn()
 
