@@ -57,7 +57,7 @@ _PREDICTION = "prediction"
 _RUN = "execution"
 
 # The flags that a comparison lacks.
-_OF_ONE_RUN = ("subtimerange", "what_if", "unprofiled_step", "perfetto")
+_OF_ONE_RUN = ("subtimerange", "what_if", "plan", "unprofiled_step", "perfetto")
 
 # Wide enough for the longest flag, so that each has its help on the same line.
 _HELP_COLUMN = 34
@@ -90,6 +90,12 @@ def _flag(
     return field(default=default, metadata={"form": form})
 
 
+def _flag_or_switch(heading: str, metavar: str, text: str, parse: Callable[[str], Any]) -> Any:
+    """Declare a flag whose value may be left out. It is then "True", as in the library."""
+    form = _Form(heading, {"metavar": metavar, "help": text, "nargs": "?", "const": True}, parse)
+    return field(default=None, metadata={"form": form})
+
+
 def _list(
     heading: str,
     metavar: str,
@@ -105,6 +111,13 @@ def _list(
 
 def _streams(text: str = argparse.SUPPRESS) -> Any:
     return _list(_ROLES, "ID", text, parsing.streams)
+
+
+def _gpus(text: str) -> int | None:
+    """Parse the value of --plan. 0 stands for as many GPUs as the job had."""
+    if text in ("True", "False"):
+        return 0 if text == "True" else None
+    return parsing.gpus(text)
 
 
 def _mode(text: str) -> str:
@@ -198,11 +211,18 @@ class Options:
     what_if: tuple[scenarios.Scenario, ...] = _list(
         _PREDICTION,
         "SCENARIO",
-        "predict the step. Join changes by commas: no-straggler=RANKS, micro-batches=N, "
-        f"balance-stages, layers=3,4,4,3, {', '.join(scenarios.FIXES)}, or a factor such as "
-        "tp=0.5, gemm=0.8, kernel:REGEX=0.5, host=0",
+        f"predict the step. Join changes by commas: {scenarios.FORMS}",
         scenarios.scenario,
         each=True,
+    )
+    plan: int | None = _flag_or_switch(
+        _PREDICTION, "GPUS", "search schedules and layouts (default: on as many GPUs)", _gpus
+    )
+    model_layers: int | None = _flag(
+        _PREDICTION, "N", "the model's layers, if no kernel shows them", parsing.count
+    )
+    model_parameters: float | None = _flag(
+        _PREDICTION, "N", "its parameters, likewise: 8e9", parsing.amount
     )
     unprofiled_step: int | None = _flag(
         _PREDICTION, "TIME", "the step's length without a profiler: 33ms", parsing.step_length

@@ -11,7 +11,7 @@ from ..label.job import LabelledJob
 from ..replay.schedules.orders import Schedule
 from .breakdowns import breakdowns
 from .communication.routes import Transfers
-from .pipeline.schedule import passes_table
+from .passes.schedule import passes_table
 from .rows import added_up, with_nulls
 
 _PPM = 1e6

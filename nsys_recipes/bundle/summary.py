@@ -95,7 +95,7 @@ class Finding:
 
     kind: str = key(
         "A role, `empty`, `graph`, `overlap`, `straggler`, `imbalance`, `slow-link`, `slow-stage`, "
-        "`stall`, `hang`, `host-bound`, `compute` or `memory`"
+        "`stall`, `hang`, `host-bound`, `compute`, `memory` or `plan`"
     )
     cost_ns: int | None = key(
         "What it takes of a step, or the length of a stall or hang. Null for memory, and for a "
@@ -237,9 +237,9 @@ class Bubble:
 class Schedule:
     """A pipeline's schedule, as recovered from the trace."""
 
-    name: str = key("`1F1B`", since=SECOND_RELEASE)
+    name: str = key("Its title, such as `1F1B` or `ZBV`", since=SECOND_RELEASE)
     micro_batches: int = key("In a step", since=SECOND_RELEASE)
-    layers: tuple[int, ...] | None = key("On each stage", since=SECOND_RELEASE)
+    layers: tuple[int, ...] | None = key("On each stage, in all its chunks", since=SECOND_RELEASE)
 
 
 @dataclass(frozen=True)
@@ -269,7 +269,7 @@ class Replay:
 
 @dataclass(frozen=True)
 class WhatIf:
-    """One scenario of --what-if. Micro-batches and layers are given if it changes the schedule."""
+    """One scenario or plan. Micro-batches and layers are given if it changes which passes run."""
 
     scenario: str = key("As typed", since=SECOND_RELEASE)
     step_ns: int | None = key("The predicted step", "ns", SECOND_RELEASE)
@@ -285,6 +285,14 @@ class WhatIf:
     )
     step_low_ns: int | None = _third("The least that a rerun should take, four times in five", "ns")
     step_high_ns: int | None = _third("And the most", "ns")
+    meaning: str | None = _third("What the scenario was taken to mean, in words")
+    caveat: str | None = _third("What the prediction supposes, where the capture shows nothing")
+    setting: str | None = _third("What to type for another set-up, in the job's framework")
+    peak_device_bytes: int | None = _third("The memory of the fullest rank", "B")
+    memory_bytes: Mapping[str, int] | None = _third(
+        "That peak by `weights`, `gradients`, `optimizer`, `activations` and `other`", "B"
+    )
+    fits: bool | None = _third("Whether that fits its GPU; null if unknown or too close to tell")
 
 
 @dataclass(frozen=True)
@@ -314,11 +322,13 @@ class Arithmetic:
 
 @dataclass(frozen=True)
 class Inputs:
-    """What the user said of the job, for the metrics that need it."""
+    """What the user said of the job, for the metrics and predictions that need it."""
 
     tokens_per_step: float | None = key("Of the whole job", "tokens")
     flops_per_step: float | None = key("Of the whole job", "FLOP")
     peak_tflops: float | None = key("Of one GPU", "TFLOP/s")
+    model_layers: int | None = _third("From --model-layers")
+    model_parameters: float | None = _third("From --model-parameters")
 
 
 @dataclass(frozen=True)
@@ -368,6 +378,8 @@ class Summary:
     step_ns: int | None = _third("The headline's step: the mean of the steady ones", "ns")
     unprofiled_step_ns: int | None = _third("From --unprofiled-step; gains are then of this", "ns")
     job: JobSetup | None = _third("How the job is set up")
+    plans: tuple[WhatIf, ...] = key("Of --plan, fastest first", since=THIRD_RELEASE, default=())
+    plan_reason: str | None = _third("Why --plan found none, if so")
     advised_schedule: str | None = _third("The scenario that the table `advised_passes` shows")
 
 

@@ -216,6 +216,13 @@ def count(text: str) -> int:
     return int(text)
 
 
+def gpus(text: str) -> int:
+    """Parse a number of GPUs."""
+    if not re.fullmatch(r"[1-9][0-9]{0,6}", text.strip()):
+        raise RecipeError(f"'{text}' is not a number of GPUs, such as 64.")
+    return int(text)
+
+
 def amount(text: str) -> float:
     """Parse a positive, finite number."""
     if not re.fullmatch(_NUMBER, text.strip()) or not 0 < float(text) < math.inf:

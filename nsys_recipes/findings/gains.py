@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ..replay.engine import Durations
 from ..replay.graph import NothingToChange, Unpredictable
+from ..replay.planning.setups import Setup
 from ..replay.predictor import Predictor
 from ..replay.ranges import Gain
 from .fixes.fix import Proposal
@@ -40,6 +41,12 @@ class Gains:
             case = change(self._predictor, case)
         return case
 
+    def _modelled(self, setup: Setup, case: Durations) -> Gain:
+        """Return the gain of another set-up, for as many samples as a step has now."""
+        model = self._predictor.model_in(case)
+        steps_ns = model.predict(setup).step_ns / model.batch_growth(setup)
+        return self._predictor.modelled_gain(steps_ns)
+
     def together(self, sets: Sequence[Sequence[Proposal]]) -> list[Gain | None]:
         """Return the gain of making each set of fixes at once, or None where that is unknown.
 
@@ -49,12 +56,11 @@ class Gains:
         gains: list[Gain | None] = [None] * len(sets)
         batch: dict[int, Durations] = {}
         for index, made in enumerate(sets):
-            reschedules = [each.reschedule for each in made if each.reschedule]
+            setups = [each.setup for each in made if each.setup]
             try:
-                if len(reschedules) == 1:
-                    step_ns = reschedules[0](predictor.pipeline_in(self._case(made)))
-                    gains[index] = predictor.gain_of(step_ns)
-                elif not reschedules and all(each.change for each in made):
+                if len(setups) == 1:
+                    gains[index] = self._modelled(setups[0], self._case(made))
+                elif not setups and all(each.change for each in made):
                     batch[index] = self._case(made)
             except Unpredictable as why:
                 gains[index] = Gain(0) if isinstance(why, NothingToChange) else None

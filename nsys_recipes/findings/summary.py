@@ -1,5 +1,10 @@
 """Draw all verdicts on one run, and gather them in its summary."""
 
+from contextlib import suppress
+from dataclasses import replace
+
+import pandas as pd
+
 from ..analyses.compute.efficiency import arithmetic
 from ..analyses.facts import RunFacts
 from ..analyses.host.time_lost import TimeLost
@@ -9,7 +14,7 @@ from ..analyses.quality.limits import check_health, matched_share
 from ..analyses.quality.unrecorded import not_recorded
 from ..analyses.setup.job import job_setup
 from ..analyses.tables import Measured
-from ..bundle.summary import Finding, Inputs, Straggler, Summary
+from ..bundle.summary import Finding, Inputs, Schedule, Straggler, Summary
 from ..common.errors import Notice
 from ..common.text import ms
 from ..common.version import BUNDLE_FORMAT, VERSION
@@ -17,6 +22,10 @@ from ..label.groups.peers import same_work
 from ..label.job import LabelledJob
 from ..options import Options
 from ..replay.building.validation import JobReplay
+from ..replay.entries import advised_passes
+from ..replay.graph import Unpredictable
+from ..replay.planning.job import Job
+from ..replay.planning.setups import by_stage
 from ..replay.predictor import Basis, Predictor
 from ..replay.what_if import slowdown_of
 from .causes import Causes, find_causes
@@ -25,6 +34,7 @@ from .fixes.catalogue import proposals
 from .fixes.diagnosis import Diagnosis
 from .inherited import Inherited
 from .moments import with_moments
+from .plans import advised_scenario
 from .rank_entries import window_entries
 from .ranking import Ranking
 
@@ -65,13 +75,27 @@ def _costly_stragglers(
     return tuple(each for each in causes.stragglers if each.rank in named)
 
 
+def _schedule_entry(run: Diagnosis) -> Schedule | None:
+    """Describe the pipeline's schedule as far as it is recognised, or return None."""
+    schedule, layers = run.measured.schedule, None
+    if schedule is None:
+        return None
+    if run.pipeline:
+        with suppress(Unpredictable):
+            layers = tuple(by_stage(schedule, run.pipeline.costs.layers).tolist())
+    return Schedule(schedule.title, schedule.micro_batches, layers)
+
+
 def summarise(
     labelled: LabelledJob,
     measured: Measured,
     replay: JobReplay,
     options: Options,
-) -> Summary:
-    """Make a run's summary, except what is added afterwards: sub-ranges, scenarios and metrics."""
+) -> tuple[Summary, pd.DataFrame]:
+    """Make a run's summary and its table `advised_passes`.
+
+    Sub-ranges, scenarios, plans and metrics are added afterwards.
+    """
     job, roles, clocks, timeline = labelled.job, labelled.roles, labelled.clocks, labelled.timeline
     steps = measured.analysed_steps
     peer_sets = same_work(job, roles)
@@ -88,8 +112,10 @@ def summarise(
     )
     step_ns = measured.mean_step_ns
     unprofiled_ns, of_unprofiled = _checked_unprofiled_step(options.unprofiled_step, measured)
-    basis = Basis(step_ns, unprofiled_ns, slowdown_of(overlap))
-    setup = job_setup(measured)
+    setup, inputs = job_setup(measured), Inputs(None, None, options.peak_tflops)
+    basis = Basis(
+        step_ns, unprofiled_ns, slowdown_of(overlap), Job.of(measured, setup, roles.layout, inputs)
+    )
     predictor = Predictor(replay.recording, basis) if replay.recording else None
     profiler_ns = unprofiled_ns and max(step_ns - unprofiled_ns, 0)
     run = Diagnosis(measured, facts, setup, causes, time_lost, predictor, profiler_ns)
@@ -102,7 +128,8 @@ def summarise(
     world_size = job.world_size
     if world_size is None and not job.missing:
         world_size = len(job.ranks)
-    return Summary(
+    advised = advised_scenario(findings)
+    summary = Summary(
         format=BUNDLE_FORMAT,
         version=VERSION,
         layout=roles.layout,
@@ -117,7 +144,7 @@ def summarise(
         overlap=overlap,
         matched_share=matched_share(measured.communicators),
         warnings=(*labelled.notices, *roles.notices, *health, *of_unprofiled),
-        inputs=Inputs(None, None, options.peak_tflops),
+        inputs=inputs,
         ranks=window_entries(measured),
         subranges=(),
         metrics={},
@@ -128,8 +155,12 @@ def summarise(
         stalls=causes.stalls,
         arithmetic=arithmetic(measured),
         not_recorded=not_recorded(job, measured),
-        replay=replay.record,
+        replay=replace(replay.record, schedule=_schedule_entry(run)),
         step_ns=None if measured.steps.empty else step_ns,
         unprofiled_step_ns=unprofiled_ns,
         job=setup,
+        advised_schedule=advised,
     )
+    if advised is None or predictor is None:
+        return summary, measured.advised_passes
+    return summary, advised_passes(predictor, advised)

@@ -18,9 +18,9 @@ from ..analyses.communication.call_table import CallTable
 from ..analyses.communication.routes import time_routes
 from ..analyses.events.writing import write_events
 from ..analyses.host.gaps import GAPS
-from ..analyses.pipeline.passes import find_passes
-from ..analyses.pipeline.recognition import Place
-from ..analyses.pipeline.schedule import common_schedule, places_in_pipelines
+from ..analyses.passes.finding import find_passes
+from ..analyses.passes.recognition import Place
+from ..analyses.passes.schedule import common_schedule, places_in_pipelines
 from ..analyses.registry import measure_rank, rank_analyses
 from ..analyses.rows import stack
 from ..analyses.settings import Settings
@@ -123,7 +123,7 @@ def _conclude(
     options: Options,
     folder: Path,
 ) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
-    """Replay the job, and return the summary and the tables of the critical path.
+    """Replay the job, and return the summary, with the tables of the critical path and the advice.
 
     The graph is large, so it is written here. Only a job that can be predicted gets one.
     """
@@ -134,7 +134,8 @@ def _conclude(
     measured = replace(measured, tables={**measured.tables, **path})
     if replay.recording:
         write_tables(replay.recording.graph.tables(), folder)
-    return to_json(summarise(labelled, measured, replay, options)), path
+    summary, advised = summarise(labelled, measured, replay, options)
+    return to_json(summary), path | {"advised_passes": advised}
 
 
 class _ToDraw(NamedTuple):
@@ -223,10 +224,10 @@ def analyse(
             _conclude, labelled, measured.without_drawings(), replayed, graphs, options, folder
         )
         jobs: list[Callable[[], Any]] = [conclude, *_large_writes(calls, measured, context)]
-        (summary, path), *_ = executor.map(_call, jobs, "Concluding")
+        (summary, concluded), *_ = executor.map(_call, jobs, "Concluding")
 
         extents = pd.DataFrame([timeline.capture, timeline.extent], columns=["start_ns", "end_ns"])
-        write_tables({**measured.tables, **path, EXTENTS: extents}, folder)
+        write_tables({**measured.tables, **concluded, EXTENTS: extents}, folder)
         (folder / RunData.SUMMARY_FILE).write_text(json.dumps(summary, allow_nan=False), "utf-8")
         if recipe:
             run = RunData(summary, open_tables(folder, RunData, listed=None))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from ..bundle.loading import bundle_kind
 from ..bundle.outcome import amended
@@ -91,7 +92,7 @@ def _inputs(result: Result, params: dict[str, Parameter], options: Options) -> I
 
     The run's own params come first, as in a sweep they differ; then the flags; then its bundle.
     """
-    amounts = {}
+    amounts: dict[str, Any] = {}
     for name, stored in asdict(result.record.inputs).items():
         own = number_in(params.get(name))
         given = getattr(options, name) or stored

@@ -55,7 +55,7 @@ def _require_no_reports(bundle: str, run: RunData, options: Options) -> None:
         flag = flag_name("filter_time" if options.filter_time else next(iter(given)))
         raise RecipeError(
             f"{flag} needs the reports, and {bundle} is a bundle. Give the reports as --input. A "
-            "bundle answers --what-if, --subtimerange and the flags for metrics."
+            "bundle answers --what-if, --plan, --subtimerange and the flags for metrics."
         )
     if options.subtimerange and not has_events(run):
         raise RecipeError(

@@ -1,25 +1,33 @@
-"""Answer what is asked of an analysed run: --subtimerange, --what-if and the amounts for metrics.
+"""Answer what is asked of an analysed run: --subtimerange, --what-if, --plan and the amounts.
 
 All of it comes from the run's tables, so a bundle serves as well as reports. What the flags do not
 ask stays as the run has it. Each answer's modules are imported only if it is asked for.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
+from typing import TypeVar
+
+import pandas as pd
 
 from ..bundle.outcome import RunData, amended
 from ..bundle.summary import Inputs, WhatIf
-from ..bundle.tables import EXTENTS
+from ..bundle.tables import EXTENTS, RunTables
 from ..common.errors import RecipeError
 from ..common.scenarios import Scenario
 from ..common.text import seconds
+from ..findings.plans import advised_scenario, with_best_plan
 from ..options import Options
 from ..parallel.executor import Executor
+from ..replay.graph import Unpredictable
+from ..replay.planning.job import recorded_peaks
 from ..replay.what_if import Predictions
 
 # A replay takes about 1 kB for each vertex, so a larger graph than this is left to a worker.
 _MOST_VERTICES_HERE = 250_000
+
+Answer = TypeVar("Answer")
 
 
 def _require_within_window(run: RunData, subranges: Sequence[tuple[int, int]]) -> None:
@@ -51,26 +59,45 @@ def _predict(scenarios: Sequence[Scenario], run: RunData) -> list[WhatIf]:
     return list(map(Predictions(run).of, scenarios))
 
 
-def _with_predictions(run: RunData, scenarios: Sequence[Scenario], executor: Executor) -> RunData:
+def _plan(gpus: int, run: RunData) -> tuple[dict[str, object], pd.DataFrame]:
+    """Return the summary's keys that --plan changes, and the table `advised_passes`."""
+    predictions = Predictions(run)
+    try:
+        plans = predictions.plans(gpus)
+    except Unpredictable as why:
+        return {"plans": (), "plan_reason": str(why)}, run.advised_passes
+    findings = with_best_plan(run.record.findings, plans, recorded_peaks(run).max())
+    advised = advised_scenario(findings)
+    keys: dict[str, object] = {
+        "plans": plans,
+        "plan_reason": None,
+        "findings": findings,
+        "advised_schedule": advised,
+    }
+    return keys, predictions.chart(advised) if advised else RunTables.advised_passes.empty()
+
+
+def _replayed(question: Callable[[RunData], Answer], run: RunData, executor: Executor) -> Answer:
+    """Answer a question that replays the run's graph: here, or if that is large, in a worker."""
     tables = run.tables
     vertices = tables.row_count("replay_nodes") if "replay_nodes" in tables else 0
     unread = RunData(run.summary, replace(tables, in_memory={}))
     executor.prepare(task_bytes=0)
-    (entries,) = executor.map(
-        partial(_predict, scenarios),
-        [unread],
-        "Predicting",
-        is_large=vertices > _MOST_VERTICES_HERE,
-    )
-    return amended(run, what_if=entries)
+    is_large = vertices > _MOST_VERTICES_HERE
+    (found,) = executor.map(question, [unread], "Predicting", is_large=is_large)
+    return found
 
 
 def answer(run: RunData, options: Options, executor: Executor) -> RunData:
     """Return the run with the answers to these flags in its summary and its tables."""
-    if options.what_if:
-        run = _with_predictions(run, options.what_if, executor)
-    if options.subtimerange:
-        run = _with_subranges(run, options.subtimerange, executor)
     stored = asdict(run.record.inputs)
     amounts = {name: getattr(options, name) or value for name, value in stored.items()}
-    return amended(run, inputs=Inputs(**amounts))
+    run = amended(run, inputs=Inputs(**amounts))
+    if options.what_if:
+        run = amended(run, what_if=_replayed(partial(_predict, options.what_if), run, executor))
+    if options.plan is not None:
+        keys, advised = _replayed(partial(_plan, options.plan), run, executor)
+        run = replace(amended(run, **keys), tables=run.tables.replaced({"advised_passes": advised}))
+    if options.subtimerange:
+        run = _with_subranges(run, options.subtimerange, executor)
+    return run

@@ -54,6 +54,7 @@ class Runs:
             input=(source,),
             subtimerange=(),
             what_if=(),
+            plan=None,
             unprofiled_step=None,
             perfetto=False,
         )

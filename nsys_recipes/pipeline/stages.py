@@ -23,7 +23,7 @@ _WITHOUT_EFFECT = (
 # These flags are answered from the analysed tables.
 _OF_QUESTIONS = (
     *("subtimerange", "what_if", "metrics", "metrics_file", "baseline", "fail_if"),
-    *("tokens_per_step", "flops_per_step"),
+    *("tokens_per_step", "flops_per_step", "plan", "model_layers", "model_parameters"),
 )
 # These flags are applied to the labelled job.
 _OF_THE_ANALYSIS = (

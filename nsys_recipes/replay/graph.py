@@ -51,6 +51,9 @@ class Ranks:
     peers: Array  # equal for ranks that do the same work
     begin_ns: Array  # when its first node is launched, on the graph's clock
     shift_ns: Array  # from that clock to the timeline
+    parameters: Array  # that its optimizer updates; this and the next two are 0 if unknown
+    parameter_bytes: Array  # of each of those
+    tokens: Array  # of a micro-batch
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,7 +74,7 @@ class Nodes:
     blocks_for: Array  # of a blocking call: the Activity that it is part of
     gathers: Array  # it is an all-gather
     sent_bytes: Array  # of a communication kernel, its call's size; negative if that is unknown
-    opens_pass: Array  # it begins a pass, though no phase, send or receive divides it from the last
+    opens_pass: Array  # it begins a pass of a pipeline's schedule
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,18 +4,22 @@ The replay covers only some of the steady steps. So what it gives is the *propor
 change shortens them, and the gain is that proportion of the headline's step.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from ..common.arrays import Array
 from ..common.decisions import at_most, note
 from .changes.host import with_launching, with_pauses
 from .engine import Durations, Times
+from .planning.job import Job
+from .planning.model import Model
+from .planning.supposed import LIKELY
 from .ranges import Gain
 from .recording import MOST_UNEXPLAINED, Recording
-from .schedules.pipeline import Pipeline
 
 # The parts of their launching time that hosts may need without a profiler. Between these, the step
 # is taken to be linear. Even with Python's stacks, a profiler slows launches at most 5 times.
@@ -28,6 +32,9 @@ _AS_GOOD_AS_EQUAL = 0.03
 # The same for the hosts' pauses, which a profiler slows far less.
 _UNPROFILED_SHARES_OF_PAUSES = (0.5, 0.75, 1)
 
+# Even if all that it supposes holds, a modelled step can be off by this part.
+_ERROR_OF_A_MODELLED_STEP = 0.04
+
 
 class Basis(NamedTuple):
     """The measurements beside the graph that predictions rest on."""
@@ -35,6 +42,7 @@ class Basis(NamedTuple):
     step_ns: int  # the headline's
     unprofiled_step_ns: int | None
     slowdown: float  # of kernels beside communication; 1 if that is unknown
+    job: Job
 
 
 def _with_shorter_pauses(recording: Recording, case: Durations, wanted_ns: float) -> Durations:
@@ -74,7 +82,7 @@ class Predictor:
 
     def __init__(self, recording: Recording, basis: Basis) -> None:
         self.graph, self.engine = recording.graph, recording.engine
-        self.slowdown = basis.slowdown
+        self.slowdown, self.job = basis.slowdown, basis.job
         self.step_ns = basis.unprofiled_step_ns or basis.step_ns
         self.case, self.times = recording.case, recording.times
         self._recording = recording
@@ -84,21 +92,28 @@ class Predictor:
         self.scale = self.step_ns / self.times.step_ns  # from the replay's times to the step's
 
     @cached_property
-    def pipeline(self) -> Pipeline:
-        """The model of the job's schedule. Raises Unpredictable if it has none that is modelled."""
-        if self.case is self._recording.case:
-            return self._recording.pipeline
-        return Pipeline(self._recording.passes, self.case, self.times)
+    def model(self) -> Model:
+        """The model of the job's schedule and layout. Raises Unpredictable if none fits."""
+        return Model(self.job, self.engine, self.case, self.times)
 
-    def pipeline_in(self, case: Durations) -> Pipeline:
-        """Fit the model of the job's schedule to other durations."""
+    def model_in(self, case: Durations) -> Model:
+        """Fit that model to other durations."""
         if case is self.case:
-            return self.pipeline
-        return Pipeline(self._recording.passes, case, self.engine.replay(case))
+            return self.model
+        return Model(self.job, self.engine, case, self.engine.replay(case))
 
     def gain_of(self, replayed_step_ns: float) -> Gain:
-        """Convert the length of a replayed or modelled step into a gain."""
+        """Convert the length of a replayed step into a gain."""
         return Gain(self.step_ns - round(self.scale * replayed_step_ns))
+
+    def modelled_gain(self, steps_ns: Array) -> Gain:
+        """Convert a modelled step, which has a length for each supposed case, into a gain."""
+        likely_ns = steps_ns[LIKELY]
+        error_ns = _ERROR_OF_A_MODELLED_STEP * likely_ns
+        return self.gain_of(likely_ns)._replace(
+            less_ns=self.scale * math.hypot(steps_ns.max() - likely_ns, error_ns),
+            more_ns=self.scale * math.hypot(likely_ns - steps_ns.min(), error_ns),
+        )
 
     def _replayed_gain(self, case: Durations, times: Times) -> Gain:
         """Measure a case's gain and its spread.

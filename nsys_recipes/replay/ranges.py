@@ -26,10 +26,15 @@ REPLAYED = Error(0.7, 1.2)
 MODELLED = Error(0.5, 1.4)
 SUPPOSED = Error(0.4, 1.5)
 
+# For another schedule, layout or recomputation. What the model supposes comes on top of it.
+PLANNED = Error(0.9, 1.1)
+
 
 def error_of(scenario: scenarios.Scenario) -> Error:
     """Return the error to expect of a scenario's gain."""
-    return MODELLED if scenario.fixes or scenario.needs_schedule else REPLAYED
+    if scenario.changes_the_setup and not scenario.fixes:
+        return PLANNED
+    return MODELLED if scenario.fixes or scenario.needs_model else REPLAYED
 
 
 class Gain(NamedTuple):
@@ -37,10 +42,14 @@ class Gain(NamedTuple):
 
     ns: int
     spread_ns: float = 0  # the standard error of that mean, from its spread between steps
+    less_ns: float = 0  # how much less it is if all that a model supposes is at its worst
+    more_ns: float = 0  # and how much more at its best
 
     def range_ns(self, error: Error, step_ns: float) -> tuple[int, int]:
         """Return the least and the most that a rerun of a step of `step_ns` is expected to gain."""
         noise_ns = math.hypot(self.spread_ns, _NOISE_OF_A_RERUN * step_ns)
         low_ns, high_ns = sorted(self.ns * factor for factor in error)
+        low_ns = self.ns - math.hypot(self.ns - low_ns, self.less_ns)
+        high_ns = self.ns + math.hypot(high_ns - self.ns, self.more_ns)
         most_ns = step_ns - _LEAST_SHARE_LEFT * (step_ns - self.ns)
         return round(low_ns - noise_ns), round(min(high_ns + noise_ns, most_ns))

@@ -1,14 +1,10 @@
 """Replay a job just as it was recorded, and measure how much of that step has no known cause."""
 
-from functools import cached_property
-
 import numpy as np
 
 from .changes.factors import with_work
 from .engine import Durations, Engine
 from .graph import Graph
-from .schedules.passes import Passes
-from .schedules.pipeline import Pipeline
 
 # If more than this part of the recorded step has no known cause, a prediction is worthless.
 MOST_UNEXPLAINED = 0.1
@@ -39,13 +35,3 @@ class Recording:
         self.unexplained_ns = step_ns - shortened_ns[-1]
         # If no path has much slack, no case needs a second replay to tell how much its own has.
         self.has_much_slack = only_slack_ns > MOST_UNEXPLAINED * step_ns
-
-    @cached_property
-    def passes(self) -> Passes:
-        """The passes of the job's pipeline. Raises Unpredictable if they cannot be found."""
-        return Passes(self.graph)
-
-    @cached_property
-    def pipeline(self) -> Pipeline:
-        """The model of the recorded schedule. Raises Unpredictable if that is not modelled."""
-        return Pipeline(self.passes, self.case, self.times)

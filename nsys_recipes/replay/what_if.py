@@ -1,23 +1,29 @@
-"""Answer --what-if from a run's tables, whether it was just analysed or is read from a bundle."""
+"""Answer --what-if and --plan from a run's tables, whether just analysed or read from a bundle."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from functools import cached_property
 
+import pandas as pd
+
 from ..bundle.outcome import RunData
-from ..bundle.summary import OverlapEffect, WhatIf
+from ..bundle.summary import JobSetup, OverlapEffect, WhatIf
 from ..common import scenarios
 from ..common.decisions import deciding
 from ..common.scenarios import Scenario
-from ..common.vocabulary import Activity
+from ..common.vocabulary import ONE_F_ONE_B, Activity
 from .changes import balance, data_parallel
-from .changes.factors import scaled
+from .changes.factors import of_roles, scaled
 from .changes.host import without_activities
 from .changes.peers import as_peers
 from .engine import Durations
+from .entries import advised_passes, modelled_entry, planned_entry, replayed_entry
 from .graph import Graph, Unpredictable
+from .meanings import meaning_of
+from .planning.fitting import Fitting
+from .planning.job import Job
+from .planning.planner import plan
+from .planning.wishes import setup_for
 from .predictor import Basis, Predictor
-from .ranges import Gain, error_of
 from .recording import Recording
 
 
@@ -60,39 +66,13 @@ def _durations(predictor: Predictor, scenario: Scenario, stragglers: Collection[
     return case
 
 
-def _entry(predictor: Predictor, scenario: Scenario, gain: Gain, known_ns: float = 0) -> WhatIf:
-    """Make a scenario's entry. `known_ns` is a part of the gain that has no error."""
-    step_ns = predictor.step_ns - gain.ns
-    uncertain = gain._replace(ns=round(gain.ns - known_ns))
-    low_ns, high_ns = uncertain.range_ns(error_of(scenario), step_ns + uncertain.ns)
-    return WhatIf(
-        scenario.text,
-        step_ns,
-        gain.ns,
-        reason=None,
-        step_low_ns=step_ns + uncertain.ns - high_ns,
-        step_high_ns=step_ns + uncertain.ns - low_ns,
-    )
-
-
-def _rescheduled(predictor: Predictor, scenario: Scenario, case: Durations) -> WhatIf:
-    """Predict a scenario that changes the micro-batches, or the layers on the stages."""
-    pipeline = predictor.pipeline_in(case)
-    layers = pipeline.even_layers() if scenario.balances else None
-    if scenario.layers:
-        layers = pipeline.checked_layers(scenario.layers)
-    micro_batches = scenario.micro_batches or pipeline.micro_batches
-    gain = predictor.gain_of(pipeline.step_ns(micro_batches, layers))
-    before_ns = predictor.step_ns / pipeline.micro_batches
-    after_ns = (predictor.step_ns - gain.ns) / micro_batches
-    by_count_ns = before_ns * (pipeline.micro_batches - micro_batches)
-    return replace(
-        _entry(predictor, scenario, gain, known_ns=by_count_ns),
-        micro_batches=micro_batches,
-        micro_batch_ns=round(after_ns),
-        micro_batch_gain_ns=round(before_ns) - round(after_ns),
-        layers=None if layers is None else tuple(layers.tolist()),
-    )
+def _job_of(run: RunData) -> Job:
+    """Gather the facts about a run's job. A bundle of 0.2 only knows whether it runs 1F1B."""
+    record = run.record
+    setup = record.job or JobSetup()
+    if record.job is None and record.replay and record.replay.schedule:
+        setup = JobSetup(schedule=ONE_F_ONE_B, micro_batches=record.replay.schedule.micro_batches)
+    return Job.of(run, setup, record.layout, record.inputs)
 
 
 class Predictions:
@@ -103,21 +83,26 @@ class Predictions:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        record, recording = self._run.record, Recording(Graph.of(self._run.tables))
-        # The gains in a bundle of 0.2 are taken from its replayed step, so new ones are too.
-        step_ns = record.step_ns or recording.times.step_ns
-        basis = Basis(round(step_ns), record.unprofiled_step_ns, slowdown_of(record.overlap))
-        return Predictor(recording, basis)
-
-    def _predict(self, scenario: Scenario) -> WhatIf:
         record = self._run.record
         if record.replay is None:
             raise Unpredictable("the bundle is older than the replay; run the recipe again")
         if record.replay.reason:
             raise Unpredictable(record.replay.reason)
-        if scenario.fixes and record.job is None:
+        recording = Recording(Graph.of(self._run.tables))
+        # The gains in a bundle of 0.2 are taken from its replayed step, so new ones are too.
+        step_ns = round(record.step_ns or recording.times.step_ns)
+        slowdown = slowdown_of(record.overlap)
+        basis = Basis(step_ns, record.unprofiled_step_ns, slowdown, _job_of(self._run))
+        return Predictor(recording, basis)
+
+    def _require_setup(self) -> None:
+        if self._run.record.job is None:
             raise Unpredictable("the bundle is older than that change; run the recipe again")
-        predictor = self._predictor
+
+    def _predict(self, scenario: Scenario) -> WhatIf:
+        predictor, record = self._predictor, self._run.record
+        if scenario.fixes or scenario.changes_the_setup:
+            self._require_setup()
         case = _durations(predictor, scenario, [each.rank for each in record.stragglers or ()])
         (gain,) = predictor.gains([case])
         if gain is None:
@@ -125,9 +110,12 @@ class Predictions:
                 "much of that step would be time in which launched work waits for nothing that is "
                 "recorded"
             )
-        if scenario.needs_schedule:
-            return _rescheduled(predictor, scenario, case)
-        return _entry(predictor, scenario, gain)
+        if not scenario.needs_model:
+            return replayed_entry(predictor, scenario, gain)
+        if not (scenario.changes_the_setup or of_roles(predictor.graph, ["pp"]).any()):
+            raise Unpredictable("the job has no pipeline")
+        model = predictor.model_in(case)
+        return modelled_entry(predictor, Fitting(model), scenario, setup_for(model, scenario))
 
     def of(self, scenario: Scenario) -> WhatIf:
         """Predict the step in a scenario. One that cannot be predicted gets a `reason`."""
@@ -135,4 +123,21 @@ class Predictions:
             try:
                 return self._predict(scenario)
             except Unpredictable as why:
-                return WhatIf(scenario.text, step_ns=None, gain_ns=None, reason=str(why))
+                meaning = None if scenario.needs_model else meaning_of(scenario)
+                return WhatIf(scenario.text, None, None, reason=str(why), meaning=meaning)
+
+    def plans(self, gpus: int | None) -> list[WhatIf]:
+        """List the fastest set-ups that fit on so many GPUs, or on the job's own.
+
+        Raises Unpredictable if there is none.
+        """
+        predictor = self._predictor
+        self._require_setup()
+        fitting = Fitting(predictor.model)
+        with deciding("Plans"):
+            setups = plan(fitting, gpus or len(predictor.graph.ranks.number))
+        return [planned_entry(predictor, fitting, each) for each in setups]
+
+    def chart(self, scenario: str) -> pd.DataFrame:
+        """Make the table `advised_passes` for a plan."""
+        return advised_passes(self._predictor, scenario)

@@ -1,7 +1,5 @@
 """Shorter forms of some views, so that the terminal's answer fits one screen."""
 
-from dataclasses import astuple
-
 from ..bundle.outcome import ComparisonData, RunData
 from ..bundle.step_means import per_step
 from ..common.text import ms, percent, shorten
@@ -107,7 +105,10 @@ def _metrics(run: RunData) -> list[View]:
 
 def picked_metrics(run: RunData) -> list[View]:
     """List the metrics, if the user picked some or gave amounts for them."""
-    gave_amounts = run.baseline or any(astuple(run.record.inputs))
+    given = run.record.inputs
+    gave_amounts = (
+        run.baseline or given.tokens_per_step or given.flops_per_step or given.peak_tflops
+    )
     return _metrics(run) if gave_amounts or sheets.were_picked(run.record.metrics) else []
 
 

@@ -11,9 +11,10 @@ import pandas as pd
 from ..bundle.loading import read_bundle
 from ..bundle.outcome import ComparisonData, Outcome, RunData
 from ..bundle.tables import INTERNAL_TABLES
-from ..common import scenarios
+from ..common import parsing, scenarios
 from ..common.errors import RecipeError
 from ..common.records import to_json
+from ..replay.graph import Unpredictable
 from ..replay.what_if import Predictions
 from . import figures, panels, sheets
 from .elements import Figure, Note, flatten, is_view
@@ -87,6 +88,18 @@ class Result(_Displayable, RunData):
         A mistyped scenario raises RecipeError. One that cannot be predicted has a `reason`.
         """
         return dict(to_json(self._predictions.of(scenarios.scenario(str(scenario)))))
+
+    def plan(self, gpus: int | None = None) -> list[dict[str, Any]]:
+        """Search schedules and layouts, as --plan does. Gives entries like `summary["plans"]`.
+
+        It plans for as many GPUs as the job had, unless told. If there is no plan, it raises
+        RecipeError with the reason.
+        """
+        try:
+            plans = self._predictions.plans(None if gpus is None else parsing.gpus(str(gpus)))
+        except Unpredictable as why:
+            raise RecipeError(f"no plan: {why}.") from None
+        return list(to_json(plans))
 
 
 class Comparison(_Displayable, ComparisonData):

@@ -40,6 +40,8 @@ def proposals(run: Diagnosis) -> list[Proposal]:
     """List the fixes that have their evidence, and then the faults that have no fix."""
     modules = MODULES if run.facts.step_ns else ()  # kernels that take no time leave nothing to fix
     found = [each for module in modules for each in module.propose(run)]
+    if any(each.fix is change_schedule.FIX for each in found):
+        found = [each for each in found if each.fix is not more_micro_batches.FIX]
     with_a_fix = {(each.finding.kind, each.finding.ranks) for each in found}
     others = (each for each in run.causes.findings if (each.kind, each.ranks) not in with_a_fix)
     return found + list(map(Proposal, others))

@@ -15,9 +15,9 @@ from ...common import scenarios
 from ...common.arrays import as_floats
 from ...replay.changes.peers import as_peers
 from ...replay.graph import Unpredictable
+from ...replay.planning.model import Model
 from ...replay.predictor import Predictor
 from ...replay.ranges import REPLAYED
-from ...replay.schedules.pipeline import Pipeline
 from ..causes import Causes
 from .fix import Fix, Proposal
 
@@ -50,10 +50,10 @@ class Diagnosis:
         return hosts_set_the_pace(self.measured, self.by_rank)
 
     @cached_property
-    def pipeline(self) -> Pipeline | None:
-        """The model of the job's schedule, if it has one that is modelled."""
+    def pipeline(self) -> Model | None:
+        """The model of the job's pipeline, if it has one and the model fits."""
         try:
-            return self.predictor.pipeline if self.predictor else None
+            return self.predictor.model if self.predictor and self.job.schedule else None
         except Unpredictable:
             return None
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from ...bundle.summary import Finding
 from ...replay.engine import Durations
+from ...replay.planning.setups import Setup
 from ...replay.predictor import Predictor
 from ...replay.ranges import MODELLED, Error
-from ...replay.schedules.pipeline import Pipeline
 
 # The key of a setting that holds under every framework.
 ANY = "any"
@@ -43,7 +43,7 @@ class Proposal(NamedTuple):
     finding: Finding  # a remedy or a setting in it takes the place of the fix's own
     fix: Fix | None = None
     change: Change | None = None
-    reschedule: Callable[[Pipeline], float] | None = None  # gives the step in the schedule's model
+    setup: Setup | None = None  # in place of a change: the set-up that the fix gives the job
     covers: tuple[str, ...] = ()  # the kinds of plain cost that it explains
     needs: Fix | None = None  # a fix that must be made first
     replayed_share: float = 1  # its cost in the replayed steps, over that in all steady steps

@@ -61,8 +61,8 @@ def _opens_a_run(tasks: Tasks, host: Host, dependencies: Dependencies) -> Array:
     """Return a mask of the tasks that begin a run.
 
     A run has no dependency into or out of its middle. It also ends with a step, a phase, a pass and
-    each call to communicate, so that ranks can be compared by those; and with a pause of the host, so
-    that a fix can take that out.
+    each call to communicate, so that ranks can be compared by those; and with a pause of the host,
+    so that a fix can take that out.
     """
     previous = dependencies.previous
     stands_alone = tasks.communicates | ~np.isin(tasks.part, (COMPUTE, COPY))

@@ -104,12 +104,16 @@ def _ranks(
     numbers = list(replayed.step_bounds)
     set_of = {rank: index for index, ranks in enumerate(peer_sets) for rank in ranks}
     shift_ns = np.array([replayed.shift_ns[rank] for rank in numbers])
+    parameters, parameter_bytes, tokens = np.array([part.sizes for part in parts]).T
     return Ranks(
         number=np.array(numbers),
         stage=np.array([stages.get(rank, NO_SET) for rank in numbers]),
         peers=np.array([set_of.get(rank, NO_SET) for rank in numbers]),
         begin_ns=np.array([part.begin_ns for part in parts]) + shift_ns,
         shift_ns=np.array([timeline.windows[rank].shift_ns for rank in numbers]) - shift_ns,
+        parameters=parameters,
+        parameter_bytes=parameter_bytes,
+        tokens=tokens,
     )
 
 

@@ -9,6 +9,7 @@ from ...trace.scratch import Scratch, Stored
 from .contraction import contract
 from .dependencies import find_dependencies
 from .host import with_host
+from .sizes import Sizes, read_sizes
 from .tasks import gpu_tasks
 
 
@@ -21,12 +22,13 @@ class RankGraph(NamedTuple):
     kinds: Rows
     begin_ns: int  # when its first node is launched, in its own time
     has_events: bool  # whether the edges between its streams are recorded
+    sizes: Sizes
 
 
 def rank_graph(rank: LabelledRank, step_bounds: Array, cuts: Array, scratch: Scratch) -> RankGraph:
     """Build the graph of the steps between `step_bounds`, which are in the rank's own time.
 
-    `cuts` are the rows of the kernels that begin a pass, where nothing else in the graph shows that.
+    `cuts` are the rows of the kernels that begin a pass of a pipeline.
     """
     on_gpu, kinds = gpu_tasks(rank, step_bounds, cuts)
     tasks, host = with_host(rank, on_gpu)
@@ -40,4 +42,5 @@ def rank_graph(rank: LabelledRank, step_bounds: Array, cuts: Array, scratch: Scr
         kinds=kinds,
         begin_ns=int(tasks.launch[0]),
         has_events=dependencies.are_recorded,
+        sizes=read_sizes(rank.trace, step_bounds),
     )

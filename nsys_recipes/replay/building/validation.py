@@ -1,12 +1,11 @@
 """Replay a job with nothing changed, and judge whether predictions can rest on that."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
 
-from ...bundle.summary import Replay, Schedule
+from ...bundle.summary import Replay
 from ...common.arrays import BATCH_ROWS
 from ...common.decisions import above
 from ...label.groups.peers import same_work
@@ -37,16 +36,6 @@ class JobReplay(NamedTuple):
     recording: Recording | None = None
 
 
-def _schedule(recording: Recording) -> Schedule | None:
-    """Describe the pipeline's schedule as far as it is recognised, or return None."""
-    schedule = None
-    with suppress(Unpredictable):
-        pipeline = recording.pipeline
-        schedule = Schedule("1F1B", pipeline.micro_batches, layers=None)
-        schedule = replace(schedule, layers=tuple(pipeline.layers.number.tolist()))
-    return schedule
-
-
 def _most_of_the_unexplained(recording: Recording) -> str:
     if 2 * recording.slack_ns > recording.unexplained_ns:
         return "time in which launched work waits for nothing that is recorded"
@@ -74,7 +63,6 @@ def _judge(
     if above("share of the step without a known cause", share, MOST_UNEXPLAINED):
         reason = f"{share:.0%} of the step is {_most_of_the_unexplained(recording)}"
         return JobReplay(replace(record, reason=reason), path)
-    record = replace(record, schedule=_schedule(recording))
     return JobReplay(record, path, recording)
 
 

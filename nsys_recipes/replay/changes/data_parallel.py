@@ -17,7 +17,7 @@ _FORWARD, _BACKWARD, _OPTIMIZER = map(PHASES.index, ("forward", "backward", "opt
 
 # The first bucket is ready only after some layers, the last only at the end, and kernels run a
 # little slower beside NCCL's. So only about this part of the shorter of the two is saved.
-_SHARE_THAT_HIDES = 0.85
+SHARE_THAT_HIDES = 0.85
 
 # With less than this part of the longest pass in its step, work between two exchanges is no pass.
 _LEAST_SHARE_OF_A_PASS = 0.1
@@ -49,7 +49,7 @@ def _hidden_under(graph: Graph, case: Durations, calls: Array, pass_ns: Array) -
     """Shorten the transfer of `calls` in each step by what hides under the rank's `pass_ns`."""
     rank_step = graph.rank_steps()
     transfer_ns = np.bincount(rank_step, case.work_ns * calls)[rank_step].clip(1)
-    hidden_ns = _SHARE_THAT_HIDES * np.minimum(transfer_ns, pass_ns[graph.nodes.rank])
+    hidden_ns = SHARE_THAT_HIDES * np.minimum(transfer_ns, pass_ns[graph.nodes.rank])
     return with_work(case, calls, 1 - hidden_ns / transfer_ns)
 
 
@@ -83,6 +83,21 @@ def with_parameters_overlapped(graph: Graph, case: Durations) -> Durations:
     return _hidden_under(graph, case, calls, _pass_ns(graph, case, _FORWARD, is_last=False))
 
 
+def _before_the_last_micro_batch(graph: Graph) -> Array:
+    """Return a mask of the backward passes' nodes that a forward pass of their step follows."""
+    nodes, rank_step = graph.nodes, graph.rank_steps()
+    forward = np.flatnonzero(~nodes.communicates & (nodes.part < COPY) & (nodes.phase == _FORWARD))
+    last_forward = np.zeros(rank_step[-1] + 1, np.int64)
+    np.maximum.at(last_forward, rank_step[forward], forward)
+    is_early = np.arange(len(rank_step)) < last_forward[rank_step]
+    return np.asarray(is_early & (nodes.phase == _BACKWARD))
+
+
+def early_reductions(graph: Graph) -> Array:
+    """Return a mask of the reductions of all micro-batches but a step's last."""
+    return np.asarray(_before_the_last_micro_batch(graph) & reductions(graph))
+
+
 def with_one_reduction(graph: Graph, case: Durations, slowdown: float) -> Durations:
     """Drop the reductions of all micro-batches but a step's last.
 
@@ -90,10 +105,7 @@ def with_one_reduction(graph: Graph, case: Durations, slowdown: float) -> Durati
     """
     nodes, rank_step = graph.nodes, graph.rank_steps()
     computes = ~nodes.communicates & (nodes.part < COPY)
-    forward = np.flatnonzero(computes & (nodes.phase == _FORWARD))
-    last_forward = np.zeros(rank_step[-1] + 1, np.int64)
-    np.maximum.at(last_forward, rank_step[forward], forward)
-    is_early = (np.arange(len(rank_step)) < last_forward[rank_step]) & (nodes.phase == _BACKWARD)
+    is_early = _before_the_last_micro_batch(graph)
     dropped = is_early & reductions(graph)
     if not dropped.any():
         raise NothingToChange("the gradients are not reduced more than once a step")

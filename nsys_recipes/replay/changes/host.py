@@ -6,7 +6,7 @@ import numpy as np
 
 from ...common.vocabulary import Activity
 from ..engine import Durations
-from ..graph import PAGEABLE_COPIES, Graph
+from ..graph import BLOCKING_CALL, NODE_PARTS, PAGEABLE_COPIES, Graph
 from .factors import with_kinds
 
 
@@ -42,3 +42,11 @@ def without_activities(
         pause_ns=case.pause_ns - removed_ns,
         never_blocks=never_blocks,
     )
+
+
+def without_waits_for_exchanges(graph: Graph, case: Durations) -> Durations:
+    """Let the hosts go on where they waited for a pipeline's send or receive."""
+    part = graph.nodes.part
+    waits = (part == BLOCKING_CALL) & (np.roll(part, 1) == NODE_PARTS.index("pp"))
+    others = False if case.never_blocks is None else case.never_blocks
+    return case._replace(never_blocks=waits | others)

@@ -11,7 +11,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from ...common.vocabulary import GPIPE, INTERLEAVED, ONE_F_ONE_B
-from .orders import FORWARD, INPUT, WEIGHT, Pass, Schedule, order, warm_up
+from .orders import FORWARD, WEIGHT, Pass, Schedule, order, warm_up
 
 # PyTorch keeps so many chunks' weights gathered at once (max_active_stages).
 _GATHERED_CHUNKS = 3
@@ -30,6 +30,20 @@ class Runtime(Enum):
         """Say whether it has a schedule."""
         return self == Runtime.PYTORCH or schedule_name in (ONE_F_ONE_B, INTERLEAVED)
 
+    def synchronises(self, schedule: Schedule) -> bool:
+        """Say whether the host waits for each exchange, so that every pass begins with a gap."""
+        is_batched = schedule.chunks == 1 or self == Runtime.MEGATRON_WITHOUT_OVERLAP
+        return self != Runtime.PYTORCH and schedule.stages > 1 and is_batched
+
+    def flaw_of(self, schedule: Schedule) -> str | None:
+        """Say why it refuses a schedule's sizes, as a clause; or return None."""
+        stages, micro_batches = schedule.stages, schedule.micro_batches
+        if self != Runtime.PYTORCH and schedule.chunks > 1 and micro_batches % stages:
+            return f"Megatron interleaves only micro-batches that its {stages} stages divide"
+        if self == Runtime.PYTORCH and schedule.name == ONE_F_ONE_B and micro_batches < stages:
+            return f"PyTorch's 1F1B needs at least as many micro-batches as its {stages} stages"
+        return None
+
 
 class Message(NamedTuple):
     """A micro-batch's activations or their gradient, on the way to a virtual stage."""
@@ -37,6 +51,11 @@ class Message(NamedTuple):
     is_forward: bool
     to: int
     micro_batch: int
+
+    @property
+    def source(self) -> int:
+        """The virtual stage that sends it."""
+        return self.to - 1 if self.is_forward else self.to + 1
 
 
 class Exchange(NamedTuple):
@@ -126,7 +145,7 @@ def _megatron_overlapped(
     def stream(message: Message) -> int:
         if schedule.stages == _PAIR:
             return schedule.stage_of(message.to)
-        return schedule.stage_of(message.to - 1 if message.is_forward else message.to)
+        return schedule.stage_of(min(message.source, message.to))
 
     kernels = [Exchange(sends=(each,), stream=stream(each)) for each in sends]
     kernels += [Exchange(receives=(each,), stream=stream(each)) for each in receives]
@@ -186,7 +205,7 @@ def _pytorch_turns(schedule: Schedule, stage: int) -> Iterator[tuple[Pass, ...]]
         if not each.joins_next:
             yield turn
             turn = ()
-        if each.kind not in (FORWARD, INPUT) and each.micro_batch == schedule.micro_batches - 1:
+        if schedule.ends_a_chunk(each):
             yield ()
 
 

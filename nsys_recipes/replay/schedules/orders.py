@@ -70,6 +70,11 @@ class Schedule(NamedTuple):
         return names.SCHEDULE_TITLES[self.name]
 
     @property
+    def splits_backward(self) -> bool:
+        """Whether it has weight passes."""
+        return self.name in (names.INTERLEAVED_ZERO_BUBBLE, *_V_SHAPED)
+
+    @property
     def virtual_stages(self) -> int:
         """The number of chunks on all stages together."""
         return self.stages * self.chunks
@@ -93,6 +98,10 @@ class Schedule(NamedTuple):
         if done.kind == WEIGHT or not 0 <= following < self.virtual_stages:
             return None
         return None if self.stage_of(following) == stage else self.stage_of(following)
+
+    def ends_a_chunk(self, done: Pass) -> bool:
+        """Say whether a chunk's gradients are complete after this pass."""
+        return done.kind in (BACKWARD, WEIGHT) and done.micro_batch == self.micro_batches - 1
 
     @property
     def rounds(self) -> int:

@@ -17,7 +17,7 @@ from .idle import idle_causes, idle_places, launches
 from .kernels import kernel_launches, kernel_names, streams
 from .memory_peaks import memory
 from .metrics import metrics, were_picked
-from .prediction import path_kernels, path_parts, path_segments, what_if
+from .prediction import path_kernels, path_parts, path_segments, plans, what_if
 from .range_tree import communication_by_layer, ranges
 from .time import breakdown, outliers, ranks, states_per_step, step_kinds, subranges
 
@@ -60,4 +60,5 @@ __all__ = [
     "subranges",
     "were_picked",
     "what_if",
+    "plans",
 ]

@@ -1,11 +1,14 @@
 """Tables of the critical path, and of the scenarios that were asked for."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from ...bundle.outcome import RunData
 from ...bundle.summary import WhatIf
-from ...common.text import number_list, percent
-from ..elements import UNKNOWN, Cell, Sheet
+from ...common import scenarios
+from ...common.text import number_list, percent, size
+from ..elements import UNKNOWN, Cell, Note, Paragraph, Sheet, View
 from ..links import to_timeline
 from ..titles import class_title, path_part_title
 from .cells import MOST_ROWS, milliseconds, numeric, paging
@@ -71,11 +74,23 @@ def path_kernels(run: RunData, most: int = 8) -> Sheet:
 
 
 def _details(entry: WhatIf) -> str:
-    if entry.micro_batch_ns is None:
-        return entry.reason or ""
-    before_ns = entry.micro_batch_ns + (entry.micro_batch_gain_ns or 0)
-    text = f"{milliseconds(entry.micro_batch_ns)} ms a micro-batch, from {milliseconds(before_ns)}"
-    return f"{text}; layers {', '.join(map(str, entry.layers))}" if entry.layers else text
+    """Say what a scenario means. If it sets the micro-batches, give the time of one."""
+    if entry.reason:
+        return f"{entry.reason}. {entry.meaning}" if entry.meaning else entry.reason
+    texts = [entry.meaning]
+    sets_micro_batches = scenarios.scenario(entry.scenario).micro_batches
+    if entry.micro_batch_ns is not None and (sets_micro_batches or not entry.meaning):
+        before_ns = entry.micro_batch_ns + (entry.micro_batch_gain_ns or 0)
+        after, before = milliseconds(entry.micro_batch_ns), milliseconds(before_ns)
+        texts.append(f"{after} ms a micro-batch, from {before}.")
+    return " ".join(filter(None, texts))
+
+
+def _memory(entry: WhatIf) -> str:
+    if entry.peak_device_bytes is None:
+        return UNKNOWN
+    verdict = {True: "", False: ", too much", None: ", may not fit"}[entry.fits]
+    return size(entry.peak_device_bytes) + verdict
 
 
 def _range(entry: WhatIf) -> str:
@@ -89,19 +104,60 @@ def _change(entry: WhatIf) -> str:
     return f"{-entry.gain_ns / (entry.step_ns + entry.gain_ns):+.1%}"
 
 
-def what_if(run: RunData) -> Sheet:
-    """Tabulate the predicted step and gain for each scenario of --what-if."""
+def _figures(run: RunData, entries: Sequence[WhatIf]) -> tuple[list[str], list[list[str]]]:
+    """Make the headings and cells of the figures. Memory is left out if the capture has none."""
+    has_memory = bool(len(run.memory_peaks))
     rows = [
-        [
-            each.scenario,
-            milliseconds(each.step_ns),
-            _range(each),
-            milliseconds(each.gain_ns),
-            _change(each),
-            _details(each),
-        ]
-        for each in run.record.what_if
+        [milliseconds(each.step_ns), _range(each), milliseconds(each.gain_ns), _change(each)]
+        + [_memory(each)] * has_memory
+        for each in entries
     ]
-    can_predict = run.record.replay and not run.record.replay.reason
-    remark = "To try a change, use --what-if, or result.what_if('tp=0.5')." if can_predict else ""
-    return Sheet(["What if", *numeric("Step, ms", "Range", "Gain, ms", "Change"), ""], rows, remark)
+    return [*numeric("Step, ms", "Range", "Gain, ms", "Change", *["Memory"] * has_memory)], rows
+
+
+def _memory_parts(entry: WhatIf) -> str | None:
+    if not entry.memory_bytes:
+        return None
+    parts = ", ".join(f"{size(count)} {name}" for name, count in entry.memory_bytes.items())
+    return f"The fullest rank holds {parts}."
+
+
+def _notes(entry: WhatIf, text: str | None, small_print: Sequence[str | None]) -> list[View]:
+    """Put an entry's scenario before a text, which is mostly what to type, and small print after."""
+    texts = list(filter(None, (text, " ".join(filter(None, small_print)))))
+    return [Paragraph(f"{entry.scenario}: {texts[0]}"), *map(Note, texts[1:])] if texts else []
+
+
+def what_if(run: RunData) -> list[View]:
+    """Tabulate the predicted step, gain and memory for each scenario of --what-if."""
+    entries, replay = run.record.what_if, run.record.replay
+    head, figures = _figures(run, entries)
+    rows = [[each.scenario, *own, _details(each)] for each, own in zip(entries, figures)]
+    can_predict = replay and not replay.reason
+    remark = "To try a change, use --what-if or --plan, or result.what_if('tp=0.5')."
+    notes = [
+        note
+        for each in entries
+        for note in _notes(each, each.setting, [each.caveat, _memory_parts(each)])
+    ]
+    sheet = Sheet(["What if", *head, ""], rows, remark if can_predict else "")
+    return [sheet, Paragraph(), *notes] if notes else [sheet]
+
+
+def plans(run: RunData) -> list[View]:
+    """Tabulate the plans of --plan, or say why there are none."""
+    entries = run.record.plans
+    if run.record.plan_reason:
+        return [Paragraph(), Paragraph(f"No plan: {run.record.plan_reason}.")]
+    if not entries:
+        return []
+    head, figures = _figures(run, entries)
+    rows = [[each.scenario, *own] for each, own in zip(entries, figures)]
+    views: list[View] = [Sheet(["Plan", *head], rows), Paragraph()]
+    for each in entries:
+        views += _notes(each, each.setting, [each.meaning, each.caveat])
+    if all(each.peak_device_bytes is None for each in entries):
+        views.append(
+            Note("Memory is unknown, so no plan splits the model less, or recomputes less.")
+        )
+    return views

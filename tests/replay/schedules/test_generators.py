@@ -71,7 +71,7 @@ def in_pytorchs_words(schedule, stage, action):
     letter = "F" if message.is_forward else "B"
     if action.receives:
         return f"{message.to}RECV_{letter}{message.micro_batch}"
-    return f"{message.to + (-1 if message.is_forward else 1)}SEND_{letter}{message.micro_batch}"
+    return f"{message.source}SEND_{letter}{message.micro_batch}"
 
 
 @pytest.mark.parametrize("name", PYTORCH_CLASSES)

@@ -11,8 +11,10 @@ from ....bundle.summary import Finding
 from ....common import scenarios
 from ....common.text import plural
 from ....replay.graph import Unpredictable
+from ....replay.planning.model import Model
+from ....replay.planning.settings import setting_of
+from ....replay.planning.splits import best_layers, even_layers
 from ....replay.ranges import Error
-from ....replay.schedules.pipeline import Pipeline
 from ..diagnosis import Diagnosis
 from ..fix import Fix, Proposal
 
@@ -29,42 +31,35 @@ FIX = Fix(
     Error(0.65, 1.15),
 )
 
-
-def _megatron_setting(layers: list[int]) -> str:
-    """Spell a split for Megatron. Its simpler flags serve where the middle stages are equal."""
-    first, *middle, last = layers
-    if len(set(middle)) > 1:
-        stages = "|".join(f"t*{count}" for count in layers)
-        return f'{FIX.settings["megatron"]} "E{stages},L"'
-    first_flag = f"--decoder-first-pipeline-num-layers {first}"
-    if set(middle) <= {last}:
-        return first_flag
-    return f"{first_flag} --decoder-last-pipeline-num-layers {last}"
+# The recorded split, worked out anew from its layers, gives the same step to within this factor.
+_NO_BETTER = 1.001
 
 
-def _with_best_split(finding: Finding, pipeline: Pipeline, framework: str | None) -> Proposal:
-    recorded, best = pipeline.layers.number, pipeline.best_layers()
-    if (best == recorded).all():
-        batches = plural(pipeline.micro_batches, "micro-batch")
+def _with_best_split(finding: Finding, model: Model) -> Proposal:
+    recorded = model.recorded
+    best = recorded._replace(layers=best_layers(model, recorded))
+    if model.layers_of(best) == model.layers_of(recorded):
+        batches = plural(recorded.schedule.micro_batches, "micro-batch")
         text = f"{finding.text} With {batches}, no move of a layer was found to gain."
         return Proposal(replace(finding, text=text))
-    before, after = (", ".join(map(str, each)) for each in (recorded, best))
-    is_even_worse = pipeline.step_ns(layers=pipeline.even_layers()) > pipeline.step_ns()
+    before, after = (", ".join(map(str, model.layers_of(each))) for each in (recorded, best))
+    even = recorded._replace(layers=even_layers(model, recorded))
+    is_even_worse = model.likely_ns(even) > _NO_BETTER * model.likely_ns(recorded)
     finding = replace(
         finding,
-        scenario=scenarios.of_layers(best.tolist()),
+        scenario=scenarios.of_layers(model.layers_of(best)),
         remedy=f"Split the layers {after}, not {before}.",
-        setting=_megatron_setting(best.tolist()) if framework == "megatron" else None,
+        setting=setting_of(model, best),
         caveat="An even split would be slower." if is_even_worse else None,
     )
-    return Proposal(finding, FIX, reschedule=lambda model: model.step_ns(layers=best))
+    return Proposal(finding, FIX, setup=best)
 
 
 def propose(run: Diagnosis) -> Iterator[Proposal]:
     """Propose it for a slow stage."""
     for finding in run.faults("slow-stage"):
         try:
-            modelled = run.pipeline and _with_best_split(finding, run.pipeline, run.job.framework)
+            modelled = run.pipeline and _with_best_split(finding, run.pipeline)
         except Unpredictable:  # the layers cannot be counted
             modelled = None
         yield modelled or Proposal(finding, FIX)

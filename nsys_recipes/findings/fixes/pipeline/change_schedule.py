@@ -1,52 +1,55 @@
-"""Interleave a 1F1B pipeline's stages, which halves its bubble and overlaps its sends.
+"""Run the pipeline under another of its framework's schedules.
 
-The evidence is a bubble under 1F1B. It is only advised for Megatron: under PyTorch's own schedules,
-interleaving was measured to be slower. Megatron needs equally many layers in each chunk, and a
-number of micro-batches that the stages divide.
+Each is replayed with the recorded passes, and with its sends as that framework makes them. The
+fastest that fits is advised, if its whole range beats the present step.
 """
 
 from collections.abc import Iterator
 
 from ....bundle.summary import Finding
-from ....replay.graph import Unpredictable
+from ....replay.entries import planned_entry
+from ....replay.planning.fitting import Fitting
+from ....replay.planning.planner import best_schedule
+from ....replay.ranges import PLANNED
+from ...plans import beats_the_step, memory_in_words
 from ..diagnosis import Diagnosis
 from ..fix import Fix, Proposal
 
-_CHUNKS = 2
+FIX = Fix("change-schedule", "Use another schedule.", error=PLANNED)
 
-FIX = Fix(
-    "change-schedule",
-    "Interleave the stages.",
-    {"megatron": f"--num-virtual-stages-per-pipeline-rank {_CHUNKS}"},
-)
+# In other frameworks, and under a schedule that anyone could have written, this is no setting.
+_FRAMEWORKS = ("megatron", "torchtitan")
 
 
-def can_interleave(run: Diagnosis) -> bool:
-    """Say whether the job is a 1F1B pipeline of Megatron's, whose sizes allow two chunks."""
-    if run.pipeline is None or run.job.framework != "megatron":
-        return False
-    try:
-        layers = run.pipeline.layers.number
-    except Unpredictable:
-        return False
-    has_even_chunks = len(set(layers)) == 1 and layers[0] % _CHUNKS == 0
-    return has_even_chunks and run.pipeline.micro_batches % len(layers) == 0
-
-
-def propose(run: Diagnosis) -> Iterator[Proposal]:
-    """Propose it for a pipeline that Megatron could interleave."""
-    if not can_interleave(run):
-        return
-    cost_ns = round(run.mean["pp_exposed_ns"])
+def _better_schedule(run: Diagnosis) -> Proposal | None:
+    """Propose the best other schedule, or return None if none is surely faster."""
+    model, predictor = run.pipeline, run.predictor
+    if model is None or predictor is None:
+        return None
+    if run.job.framework not in _FRAMEWORKS and not model.recorded.schedule.splits_backward:
+        return None
+    fitting = Fitting(model)
+    setup = best_schedule(fitting)
+    if setup is None or not beats_the_step(entry := planned_entry(predictor, fitting, setup)):
+        return None
+    cost_ns, schedule = round(run.mean["pp_exposed_ns"]), setup.schedule
+    chunks = f", with {schedule.chunks} chunks on each rank" if schedule.chunks > 1 else ""
     finding = Finding(
         "pp",
         cost_ns,
-        round(run.facts.room_ns),
-        f"Under 1F1B, the pipeline's bubble and its sends take {run.facts.amount(cost_ns)}.",
-        scenario=f"{_CHUNKS} interleaved chunks on each rank",
+        max(round(run.facts.room_ns), entry.gain_ns or 0),
+        f"Under {model.recorded.schedule.title}, the pipeline's bubble and its sends take "
+        f"{run.facts.amount(cost_ns)}.",
+        scenario=entry.scenario,
+        remedy=f"Run {schedule.title}{chunks}.",
+        setting=entry.setting,
         evidence={"bubble_ns": round(run.mean["pp_exposed_wait_ns"]), "exposed_ns": cost_ns},
-        caveat="It keeps more activations.",
+        caveat=memory_in_words(entry, model.job.peak_bytes.max()),
     )
-    yield Proposal(
-        finding, FIX, reschedule=lambda model: model.interleaved_step_ns(_CHUNKS), covers=("pp",)
-    )
+    return Proposal(finding, FIX, setup=setup, covers=("pp",))
+
+
+def propose(run: Diagnosis) -> Iterator[Proposal]:
+    """Propose it if another schedule is surely faster."""
+    if proposal := _better_schedule(run):
+        yield proposal

@@ -1,8 +1,9 @@
 """Run twice the micro-batches in a step, so that the pipeline fills and drains half as often.
 
-The evidence is a bubble under 1F1B. This doubles the global batch, so the gain is that for as many
+The evidence is a bubble. This doubles the global batch, so the gain is that for as many
 samples as now, and the finding comes after the fixes that leave the training as it is. It is
-ruled out if a slow host or a slow stage makes the bubble, or if interleaving would shrink that.
+ruled out if a slow host or a slow stage makes the bubble, and dropped if another schedule is
+advised.
 """
 
 from collections.abc import Iterator
@@ -12,7 +13,6 @@ from ....common.text import plural
 from ....replay.ranges import REPLAYED
 from ..diagnosis import Diagnosis
 from ..fix import Fix, Proposal
-from .change_schedule import can_interleave
 
 FIX = Fix(
     "more-micro-batches",
@@ -31,9 +31,13 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
     """Propose it for a pipeline whose schedule is modelled."""
     has_a_slow_host = any(each.cause == "host" for each in run.causes.stragglers or ())
     has_a_slow_part = has_a_slow_host or any(run.faults("slow-stage"))
-    if run.pipeline is None or has_a_slow_part or can_interleave(run):
+    if run.pipeline is None or has_a_slow_part:
         return
-    count, cost_ns = run.pipeline.micro_batches, round(run.mean["pp_exposed_wait_ns"])
+    recorded = run.pipeline.recorded
+    count, cost_ns = recorded.schedule.micro_batches, round(run.mean["pp_exposed_wait_ns"])
+    doubled = recorded.schedule._replace(micro_batches=2 * count)
+    if doubled.flaw:
+        return
     finding = Finding(
         "pp",
         cost_ns,
@@ -46,7 +50,7 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
     yield Proposal(
         finding,
         FIX,
-        reschedule=lambda model: model.step_ns(2 * count) / 2,
+        setup=recorded._replace(schedule=doubled),
         covers=("pp",),
         changes_the_batch=True,
     )

@@ -22,6 +22,7 @@ from .recognition import Place, Stretch, first_kernels, fit_stretches
 
 _PP = LABELS.index("pp")
 _IS_ARITHMETIC = np.isin(CLASSES, ARITHMETIC_CLASSES)
+_NO_CUTS = np.zeros(0, np.int64)
 
 
 class RankPasses(NamedTuple):
@@ -29,7 +30,7 @@ class RankPasses(NamedTuple):
 
     rows: Rows  # step, is_forward, start_ns, end_ns, and `number` within a step that fits
     schedules: tuple[Schedule, ...]  # those that most of its steps fit
-    cuts: Array  # the rows of the kernels that begin a pass in the middle of a stretch
+    cuts: Array  # the rows of the kernels that begin a pass, if the passes fit a schedule
 
 
 class _Program(NamedTuple):
@@ -55,8 +56,14 @@ class _Program(NamedTuple):
         kept = (label == COMPUTE) & (step != NONE)
         kept &= (phase == Phase.FORWARD) | (phase == Phase.BACKWARD)
         kept &= np.isin(stream, np.unique(stream[is_arithmetic]))
-        columns = row, step, phase, np.cumsum(label == _PP), launch[by_launch]
-        return cls(*(each[kept] for each in columns), np.flatnonzero(is_arithmetic[kept]))
+        return cls(
+            row=row[kept],
+            step=step[kept],
+            phase=phase[kept],
+            exchanges=np.cumsum(label == _PP)[kept],
+            launch=launch[by_launch[kept]],
+            arithmetic=np.flatnonzero(is_arithmetic[kept]),
+        )
 
     def stretches(self) -> Array:
         """Return where each stretch begins, as an index into `arithmetic`."""
@@ -105,10 +112,12 @@ def _fitted(
     opening = program.arithmetic[stretches]
     is_forward = (program.phase[opening] == Phase.FORWARD).tolist()
     lengths = np.diff(stretches, append=len(program.arithmetic)).tolist()
+    follows_exchange = starts_run(program.exchanges[opening]).tolist()
+    all_stretches = tuple(map(Stretch, is_forward, lengths, follows_exchange))
     step = program.step[opening]
     firsts = []
     for first, stop in pairwise([*np.flatnonzero(starts_run(step)).tolist(), len(step)]):
-        fit = fit_stretches(place, tuple(map(Stretch, is_forward[first:stop], lengths[first:stop])))
+        fit = fit_stretches(place, all_stretches[first:stop])
         fits[int(step[first])] = fit.schedules
         firsts.append(stretches[first] + first_kernels(fit))
     return np.concatenate(firsts)
@@ -129,7 +138,7 @@ def find_passes(rank: LabelledRank, place: Place | None) -> RankPasses:
         stretches = program.stretches()
         firsts = _fitted(program, stretches, place, fits) if place else stretches
         openers = program.openers(firsts, kernels.thread[program.row])
-        cuts.append(program.row[openers[~np.isin(firsts, stretches)]])
+        cuts.append(program.row[openers])
         opening = program.arithmetic[firsts]
         in_step = program.step == np.repeat(
             program.step[opening], np.diff([0, *openers[1:], len(program.row)])
@@ -144,7 +153,7 @@ def find_passes(rank: LabelledRank, place: Place | None) -> RankPasses:
             }
         )
     if not parts:
-        return RankPasses({}, (), np.zeros(0, np.int64))
+        return RankPasses({}, (), _NO_CUTS)
 
     rows = joined_rows(parts)
     step = rows["step"]
@@ -153,4 +162,4 @@ def find_passes(rank: LabelledRank, place: Place | None) -> RankPasses:
     number = np.arange(len(step)) - np.searchsorted(step, step)
     rows["number"] = np.where(np.isin(step, fitting_steps), number, NONE)
     rows["step"] = rank.window.step_numbers[step]
-    return RankPasses(rows, usual, np.concatenate(cuts))
+    return RankPasses(rows, usual, np.concatenate(cuts) if usual else _NO_CUTS)

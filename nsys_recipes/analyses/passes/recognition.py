@@ -7,6 +7,9 @@ kind and chunk have equally many kernels:
 
     stretches    F16 | B20 | B34     | B14
     ZBV          F16 | I20 | W14 I20 | W14
+
+torchtitan launches the two passes that DualPipeV joins from two threads at once. Such a pair is cut
+in the order of its launches, so the two share their time by their numbers of kernels.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,7 +18,7 @@ from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from ...common.vocabulary import SCHEDULE_TITLES
-from ...replay.schedules.orders import FORWARD, Kind, Pass, Schedule, running_order
+from ...replay.schedules.orders import FORWARD, Kind, Schedule, running_order
 
 # No published recipe has more chunks on a rank.
 _MOST_CHUNKS = 32
@@ -36,6 +39,7 @@ class Stretch(NamedTuple):
 
     is_forward: bool
     kernels: int
+    follows_exchange: bool  # a send or a receive was launched since the stretch before it
 
 
 class Fit(NamedTuple):
@@ -45,12 +49,18 @@ class Fit(NamedTuple):
     kernels: tuple[int, ...]
 
 
-def _candidates(place: Place, forward_stretches: int) -> Iterator[Schedule]:
-    """Yield the schedules with about so many forward passes on a stage.
+def _candidates(place: Place, stretches: Sequence[Stretch]) -> Iterator[Schedule]:
+    """Yield the schedules that have about as many forward passes on a stage as the stretches.
 
     Forward passes only run into each other while the pipeline fills, once for each stage at most.
+    Where passes mingle, the first one's kernels tell how many there are, give or take the head's.
     """
-    for total in range(forward_stretches, forward_stretches + place.stages + 1):
+    forward = [each.kernels for each in stretches if each.is_forward]
+    totals = {*range(len(forward), len(forward) + place.stages + 1)}
+    if forward and 2 * min(forward) < forward[0]:
+        estimate = sum(forward) // forward[0]
+        totals.update(range(estimate // 2, 2 * estimate))
+    for total in sorted(totals):
         for chunks in range(1, _MOST_CHUNKS + 1):
             if total and total % chunks == 0:
                 sizes = place.stages, chunks, total // chunks
@@ -62,45 +72,64 @@ def _phase_runs(is_forward: Sequence[bool]) -> list[bool]:
     return [phase for phase, _ in groupby(is_forward)]
 
 
-class _Cutter:
-    """A search for the numbers of kernels with which a stage's passes fill its stretches."""
+_Sizes = dict[tuple[Kind, int], int]  # the kernels of a pass, by its kind and chunk
 
-    def __init__(self, passes: list[Pass], sends: list[bool], stretches: Sequence[Stretch]) -> None:
-        self._passes, self._sends, self._stretches = passes, sends, stretches
+
+class _Cutter:
+    """A search for the numbers of kernels with which a stage's passes fill its stretches.
+
+    It goes by *segments*, which reach from one send or receive to the next. Within one, the
+    forward and the backward kernels are counted apart, as two threads may launch them at once.
+    """
+
+    def __init__(self, schedule: Schedule, stage: int, stretches: Sequence[Stretch]) -> None:
+        self._passes = passes = running_order(schedule, stage)
+        sends = [schedule.receiver(stage, each) is not None for each in passes]
+        self._ends_segment = [
+            not each.joins_next and (own or (before.joins_next and before_sends))
+            for before, before_sends, each, own in zip(
+                [passes[-1], *passes], [False, *sends], passes, sends
+            )
+        ]
+        self._segments: list[list[int]] = []  # the backward and the forward kernels of each
+        for each in stretches:
+            if each.follows_exchange or not self._segments:
+                self._segments.append([0, 0])
+            self._segments[-1][each.is_forward] += each.kernels
         self._tries = 0
 
     def _sizes_to_try(self, number: int, left: int) -> list[int]:
-        """List the sizes for a new kind of pass: all that is left of its stretch, or else a part."""
-        phases = {each.kind == FORWARD for each in self._passes[number : number + 2]}
-        if self._sends[number] or len(phases) > 1:
+        """List the sizes for a new kind of pass: all that its segment has left, or else a part."""
+        if self._ends_segment[number]:
             return [left]
         return [left, *sorted(range(1, left), key=lambda size: abs(2 * size - left))]
 
     def cut(
-        self, sizes: dict[tuple[Kind, int], int], first: int = 0, stretch: int = 0, used: int = 0
+        self, sizes: _Sizes, first: int = 0, segment: int = -1, left: tuple[int, ...] = (0, 0)
     ) -> tuple[int, ...] | None:
-        """Go on from pass `first`, with `used` kernels of that stretch taken and `sizes` known.
+        """Go on from pass `first`, with `sizes` known and `left` kernels in that segment.
 
         Returns the kernels of each pass, or None if they do not fit.
         """
         self._tries += 1
         for number in range(first, len(self._passes)):
+            if not any(left):
+                segment += 1
+                left = tuple(self._segments[segment]) if segment < len(self._segments) else left
             kind, chunk, *_ = self._passes[number]
-            if stretch == len(self._stretches) or self._tries > _MOST_TRIES:
-                return None
-            is_forward, kernels = self._stretches[stretch]
-            if is_forward != (kind == FORWARD):
+            own = left[kind == FORWARD]
+            if not own or self._tries > _MOST_TRIES:
                 return None
             if (kind, chunk) not in sizes:
-                tries = self._sizes_to_try(number, kernels - used)
-                found = (self.cut(sizes | {(kind, chunk): n}, number, stretch, used) for n in tries)
-                return next(filter(None, found), None)
-            used += sizes[kind, chunk]
-            if used == kernels:
-                stretch, used = stretch + 1, 0
-            elif used > kernels or self._sends[number]:
+                tries = (sizes | {(kind, chunk): size} for size in self._sizes_to_try(number, own))
+                return next(
+                    filter(None, (self.cut(each, number, segment, left) for each in tries)), None
+                )
+            own -= sizes[kind, chunk]
+            left = (left[0], own) if kind == FORWARD else (own, left[1])
+            if own < 0 or (any(left) and self._ends_segment[number]):
                 return None
-        if stretch < len(self._stretches):
+        if any(left) or segment < len(self._segments) - 1:
             return None
         return tuple(sizes[each.kind, each.chunk] for each in self._passes)
 
@@ -117,10 +146,10 @@ def _kernels_of_passes(
     seen = [each.is_forward for each in stretches]
     if expected == seen:
         return tuple(each.kernels for each in stretches)
-    if len(expected) < len(seen) or _phase_runs(expected) != _phase_runs(seen):
+    may_mingle = any(each.joins_next for each in passes)
+    if not may_mingle and _phase_runs(expected) != _phase_runs(seen):
         return None
-    sends = [schedule.receiver(stage, each) is not None for each in passes]
-    return _Cutter(passes, sends, stretches).cut({})
+    return _Cutter(schedule, stage, stretches).cut({})
 
 
 @lru_cache(maxsize=1024)  # all steps of a stage's ranks have much the same stretches
@@ -130,7 +159,7 @@ def fit_stretches(place: Place, stretches: tuple[Stretch, ...]) -> Fit:
     If none does, each stretch is taken for a pass.
     """
     fitting: dict[tuple[int, ...], list[Schedule]] = {}
-    for schedule in _candidates(place, sum(each.is_forward for each in stretches)):
+    for schedule in _candidates(place, stretches):
         if kernels := _kernels_of_passes(schedule, place.stage, stretches):
             fitting.setdefault(kernels, []).append(schedule)
     kernels = min(fitting, key=len, default=tuple(each.kernels for each in stretches))

@@ -1,0 +1,1 @@
+"""Which pass runs when, and which schedule do a pipeline's passes follow?"""

@@ -1,0 +1,61 @@
+"""Figures that a capture does not show, and that a prediction therefore supposes.
+
+Each is an array of three: the likely value, the one that makes the step shortest, and the one that
+makes it longest. All durations in the model carry that axis, so one replay gives a step's range.
+docs/validation.md says which recordings they were taken from.
+"""
+
+import numpy as np
+
+from ...common.arrays import Array
+
+LIKELY = 0
+SURE = np.ones(3)
+
+
+def supposed(likely: float, at_best: float, at_worst: float) -> Array:
+    """Make a supposed figure."""
+    return np.array([likely, at_best, at_worst], float)
+
+
+# The part of its time beside a send or a receive that compute loses, if the capture has no such
+# time.
+LOSS_BESIDE_AN_EXCHANGE = supposed(0.25, 0.05, 0.35)
+
+# A weight pass against the backward pass's matrix products, of which it has half. It also adds up
+# the gradients.
+WEIGHT_PASS_OF_PRODUCTS = supposed(0.6, 0.6, 0.5)
+
+# The two halves of a split backward pass against the whole one.
+SPLIT_BACKWARD = supposed(1.03, 1, 1.06)
+JOINED_BACKWARD = supposed(0.97, 0.94, 1)
+
+# A repeated forward pass against the first.
+RECOMPUTED_FORWARD = supposed(1, 0.85, 1.1)
+
+# With TP halved, kernels are twice as large, and at best a little more efficient.
+LARGER_KERNELS = supposed(1, 0.92, 1.03)
+
+# The same transfer in another run.
+TRANSFER_OF_A_RERUN = supposed(1, 0.85, 1.1)
+
+# A larger group sends more through its ring, but uses its links better. So its transfer grows by
+# this power of what each rank sends.
+POWER_OF_THE_RING = supposed(0.75, 0.6, 1)
+
+# Once the host waits for each exchange, a pass begins with a gap as long as so many launches.
+LAUNCHES_OF_A_RESTART = supposed(30, 10, 60)
+
+# A transfer of a role that the capture lacks, against one of another role at the same bandwidth.
+OTHER_ROLE = supposed(1, 0.65, 1.4)
+
+# Between nodes, in bytes per ns for each GPU: a link of 400 Gb/s at four fifths of its rate, and at
+# worst one of 100 Gb/s.
+NETWORK_BANDWIDTH = supposed(40, 50, 10)
+
+# Where no stage runs without the head, its product may pass for a layer's. It is so many layers
+# more.
+HIDDEN_HEAD_LAYERS = supposed(0, 0, 1)
+
+# The bytes of a gradient as DP reduces it, if the capture has no DP: it is BF16 or FP32.
+GRADIENT_BYTES = supposed(3, 2, 4)

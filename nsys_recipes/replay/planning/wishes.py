@@ -1,0 +1,141 @@
+"""Turn a scenario into the set-up that it asks for, and a set-up back into a scenario."""
+
+from ...common import scenarios
+from ...common.scenarios import Scenario
+from ...common.text import plural
+from ...common.vocabulary import INTERLEAVED, ONE_F_ONE_B, PARALLELISMS, title
+from ..changes.factors import of_roles
+from ..graph import Unpredictable
+from ..schedules.orders import Schedule, usual_chunks
+from .model import Model
+from .setups import Setup, carried_over, stages_of, typed_layers
+from .splits import even_layers
+
+# A capture shows nothing of how these would do at another size.
+_FIXED_ROLES = ("ep", "cp")
+
+
+def require_layout(model: Model, sizes: dict[str, int]) -> None:
+    """Refuse a layout whose step would be a guess."""
+    job, recorded = model.job, model.recorded
+    seen = [role for role in PARALLELISMS if of_roles(model.graph, [role]).any()]
+    if unknown := [role for role in seen if role not in job.layout]:
+        raise Unpredictable(f"the size of {title(unknown[0])} is not known; --layout can tell it")
+    for role in _FIXED_ROLES:
+        if sizes.get(role, 1) != job.size(role):
+            raise Unpredictable(
+                f"a change of {title(role)} is not modelled, and the job has {role}{job.size(role)}"
+            )
+    tp, dp = sizes.get("tp", 1), sizes.get("dp", 1)
+    if job.size("ep") > 1 and (tp, dp) != (recorded.tp, recorded.dp):
+        raise Unpredictable(
+            f"with EP only PP can change, and the job has tp{recorded.tp}-dp{recorded.dp}"
+        )
+    if recorded.tp % tp:
+        raise Unpredictable(
+            f"TP can only be lowered, to a divisor of {recorded.tp}: the capture does not show how "
+            "smaller kernels and more calls would do. Record the highest TP that you consider"
+        )
+
+
+def _schedule(model: Model, scenario: Scenario, stages: int, dp: int) -> Schedule:
+    recorded = model.recorded.schedule
+    global_batch = model.recorded.global_batch
+    if global_batch % dp and not scenario.micro_batches:
+        batches = plural(global_batch, "micro-batch")
+        raise Unpredictable(f"the global batch of {batches} does not divide among {dp} replicas")
+    name = scenario.schedule or (recorded.name if stages > 1 else ONE_F_ONE_B)
+    if scenario.chunks and not scenario.schedule:
+        has_chunks = usual_chunks(name) > 1
+        if has_chunks != (scenario.chunks > 1):
+            name = ONE_F_ONE_B if has_chunks else INTERLEAVED
+    chunks = scenario.chunks or (recorded.chunks if name == recorded.name else usual_chunks(name))
+    return Schedule(name, stages, chunks, scenario.micro_batches or global_batch // dp)
+
+
+def _recomputes_in_halves(setup: Setup) -> bool:
+    return bool(setup.recomputed) and setup.schedule.splits_backward
+
+
+def require_runnable(model: Model, setup: Setup) -> None:
+    """Raise Unpredictable if the framework would refuse a set-up, or it is not modelled."""
+    schedule, recorded = setup.schedule, model.recorded
+    if flaw := schedule.flaw:
+        raise Unpredictable(flaw)
+    is_known = model.job.setup.framework in ("megatron", "torchtitan") or schedule.chunks > 1
+    if (
+        is_known
+        and schedule != recorded.schedule
+        and (flaw := model.runtime_for(schedule).flaw_of(schedule))
+    ):
+        raise Unpredictable(flaw)
+    if setup.layers and min(setup.layers) < 1:
+        raise Unpredictable(
+            f"{sum(setup.layers)} layers are too few for {schedule.virtual_stages} chunks"
+        )
+    if _recomputes_in_halves(setup) != _recomputes_in_halves(recorded):
+        remedy = "add recompute=none" if _recomputes_in_halves(setup) else "record without it"
+        raise Unpredictable(
+            "with recomputation, a weight pass can repeat the forward pass once more, which is not "
+            f"modelled; {remedy}"
+        )
+
+
+def with_layers_carried_over(model: Model, setup: Setup) -> Setup:
+    """Give a set-up the layers that the job's settings would, if its virtual stages are new."""
+    recorded = model.recorded.schedule
+    if stages_of(setup.schedule).tolist() == stages_of(recorded).tolist():
+        return setup
+    return setup._replace(layers=carried_over(model.costs.layers, recorded, setup.schedule))
+
+
+def setup_for(model: Model, scenario: Scenario) -> Setup:
+    """Work out the set-up that a scenario asks for. Raises Unpredictable if there is none."""
+    setup = model.recorded
+    stages = setup.schedule.stages
+    if scenario.layout is not None:
+        sizes = dict(scenario.layout)
+        require_layout(model, sizes)
+        stages = sizes.get("pp", 1)
+        setup = setup._replace(tp=sizes.get("tp", 1), dp=sizes.get("dp", 1))
+    if scenario.recomputes is not None:
+        setup = setup._replace(recomputed=float(scenario.recomputes))
+    setup = setup._replace(schedule=_schedule(model, scenario, stages, setup.dp))
+    require_runnable(model, setup)
+    if scenario.layers:
+        total = sum(model.costs.layers)
+        setup = setup._replace(layers=typed_layers(scenario.layers, total, setup.schedule))
+    elif scenario.balances:
+        setup = setup._replace(layers=even_layers(model, setup))
+    else:
+        setup = with_layers_carried_over(model, setup)
+    require_runnable(model, setup)
+    return setup
+
+
+def sizes_of(model: Model, setup: Setup) -> dict[str, int]:
+    """Return the sizes of a set-up's layout that are not 1."""
+    sizes = {"tp": setup.tp, "pp": setup.schedule.stages, "dp": setup.dp}
+    sizes |= {role: model.job.size(role) for role in _FIXED_ROLES}
+    return {role: size for role, size in sizes.items() if size > 1}
+
+
+def scenario_of(model: Model, setup: Setup) -> str:
+    """Write the scenario that asks for a set-up with the recorded global batch."""
+    recorded, schedule = model.recorded, setup.schedule
+    changes = []
+    if sizes_of(model, setup) != sizes_of(model, recorded) or schedule.stages == 1:
+        changes.append(scenarios.of_layout(sizes_of(model, setup)))
+    if schedule.stages > 1:
+        changes.append(f"schedule={schedule.name}")
+    is_recorded = schedule.name == recorded.schedule.name
+    if schedule.chunks != (
+        recorded.schedule.chunks if is_recorded else usual_chunks(schedule.name)
+    ):
+        changes += [f"chunks={schedule.chunks}"] * (schedule.stages > 1)
+    if setup.recomputed != recorded.recomputed:
+        changes.append(f"recompute={'full' if setup.recomputed else 'none'}")
+    usual = with_layers_carried_over(model, setup._replace(layers=None))
+    if setup.layers and setup.layers != model.layers_of(usual):
+        changes.append(scenarios.of_layers(setup.layers))
+    return ",".join(changes)
