@@ -54,9 +54,9 @@ def test_megatron_jobs_with_recorded_and_with_inferred_edges(name, reruns):
 
 
 def test_few_micro_batches_are_best_on_uneven_stages(reruns):
-    result = analyze(reruns / "pp4_long_first")
-    assert result.findings[0]["remedy"] == "Split the layers 6, 4, 3, 3, not 7, 3, 3, 3."
-    assert result.findings[0]["caveat"] == "An even split would be slower."
+    (finding,) = findings_of(analyze(reruns / "pp4_long_first"), "slow-stage")
+    assert finding["remedy"] == "Split the layers 6, 4, 3, 3, not 7, 3, 3, 3."
+    assert finding["caveat"] == "An even split would be slower."
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_one_slow_host_among_several_gains_little():
     assert findings_of(result, "dp")[0]["after"] == "launch-less"
 
 
-def test_an_interleaved_schedule_is_refused(tmp_path_factory, monkeypatch):
+def test_a_pipeline_that_its_model_does_not_fit_is_refused(tmp_path_factory, monkeypatch):
     """Its ranks took turns on a GPU, which is a first reason."""
     folder = unpacked("frameworks", tmp_path_factory) / "megatron_interleaved"
     assert "30% of the step" in analyze(folder).what_if("gemm=0.5")["reason"]
@@ -105,7 +105,7 @@ def test_an_interleaved_schedule_is_refused(tmp_path_factory, monkeypatch):
     result = analyze(folder)
     assert result.what_if("gemm=0.5")["gain_ns"] > 0
     for scenario in ("micro-batches=8", "balance-stages"):
-        assert "not in the order of 1F1B" in result.what_if(scenario)["reason"]
+        assert "off the recorded pipeline" in result.what_if(scenario)["reason"]
 
 
 def test_slack_beside_the_path_does_not_pass_for_a_limit():

@@ -26,6 +26,14 @@ _C = Work(
 _D = Work("torchtitan", layers=24, width=1792, heads=14, length=2560, sequences=12)
 _E = Work("torchtitan", layers=8, width=4096, heads=32, length=1024, sequences=12)
 
+# These have a head as large as several layers, and are recorded without a pipeline.
+_F = replace(_A, layers=8, sequences=16, vocabulary=32768, distributed_optimizer=True)
+_G = replace(_B, layers=8, width=1280, heads=10, sequences=4, vocabulary=32768)
+
+# These have kernels so short that the hosts set the pace.
+_H = Work("torchtitan", layers=16, width=512, heads=4, length=1024, sequences=8)
+_I = Work("megatron", layers=16, width=512, heads=8, length=512, sequences=12)
+
 
 def _unprofiled(jobs: dict[str, Job]) -> dict[str, Job]:
     return {name: replace(job, profiler="none") for name, job in jobs.items()}
@@ -87,8 +95,20 @@ FAMILIES: dict[str, dict[str, Job]] = {
         ),
     },
     "e": {"e-tp2-pp2": Job(_E, tp=2, pp=2), "e-pp4": Job(_E, pp=4, profiler="none")},
+    "f": {
+        "f-dp4": Job(_F, dp=4),
+        "f-tp2-dp2": Job(_F, tp=2, dp=2),
+        "f-pp4": Job(_F, pp=4),
+        "f-pp2-dp2": Job(_F, pp=2, dp=2),
+    },
+    "g": {"g-dp4": Job(_G, dp=4), "g-pp4": Job(_G, pp=4, profiler="none")},
+    "h": {"h-pp4": Job(_H, pp=4), "h-pp4-zbv": Job(_H, pp=4, schedule="zbv", chunks=2)},
+    "i": {
+        "i-pp4": Job(_I, pp=4),
+        "i-pp4-interleaved": Job(_I, pp=4, schedule="interleaved", chunks=2),
+    },
 }
-SETS = {"developed": ["a", "uneven", "slow", "b"], "checked": ["c", "d", "e"]}
+SETS = {"developed": ["a", "uneven", "slow", "b", "f", "h", "i"], "checked": ["c", "d", "e", "g"]}
 SET_OF = {family: name for name, families in SETS.items() for family in families}
 FAMILY_OF = {name: family for family, jobs in FAMILIES.items() for name in jobs}
 JOBS = {name: job for jobs in FAMILIES.values() for name, job in jobs.items()}

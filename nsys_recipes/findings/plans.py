@@ -21,11 +21,12 @@ def beats_the_step(plan: WhatIf) -> bool:
     return plan.step_high_ns < plan.step_ns + plan.gain_ns and not may_not_fit
 
 
-def memory_in_words(plan: WhatIf, recorded_bytes: float) -> str:
-    """Say in a sentence how much memory a plan needs."""
-    if plan.peak_device_bytes is None:
-        return "Whether it fits is unknown."
-    return f"Memory: {size(recorded_bytes)} → {size(plan.peak_device_bytes)}."
+def caveat_of(plan: WhatIf, recorded_bytes: float) -> str:
+    """Say how much memory a plan needs, and what else to know of it."""
+    memory = "Whether it fits is unknown."
+    if plan.peak_device_bytes is not None:
+        memory = f"Memory: {size(recorded_bytes)} → {size(plan.peak_device_bytes)}."
+    return f"{memory} {plan.caveat}" if plan.caveat else memory
 
 
 def _finding(plan: WhatIf, recorded_bytes: float) -> Finding:
@@ -45,7 +46,7 @@ def _finding(plan: WhatIf, recorded_bytes: float) -> Finding:
         gain_low_ns=before_ns - (plan.step_high_ns or 0),
         gain_high_ns=before_ns - (plan.step_low_ns or 0),
         step_before_ns=before_ns,
-        caveat=" ".join(filter(None, (memory_in_words(plan, recorded_bytes), plan.caveat))),
+        caveat=caveat_of(plan, recorded_bytes),
     )
 
 

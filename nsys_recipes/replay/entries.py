@@ -63,6 +63,8 @@ def _caveats(model: Model, setup: Setup) -> list[str]:
         caveats.append(f"The global batch becomes {growth:.3g} times as large.")
     if not model.runtime.offers(setup.schedule.name):
         caveats.append(f"Megatron has no {setup.schedule.title}; this is as PyTorch would run it.")
+    elif setup.schedule.splits_backward and not model.recorded.schedule.splits_backward:
+        caveats.append("It rules out torch.compile.")
     return caveats
 
 

@@ -116,7 +116,14 @@ def test_a_bundle_of_0_2_0(command):
     assert len(stored) == 3 and all(each["step_ns"] for each in stored)
 
     def as_stored(entries):
-        return [{key: each[key] for key in stored[0]} for each in entries]
+        """A modelled step may differ by a ten-thousandth of the step, as the model is another."""
+        return [
+            {
+                key: pytest.approx(each[key], abs=200_000) if key.endswith("_ns") else each[key]
+                for key in stored[0]
+            }
+            for each in entries
+        ]
 
     old = load("old/predicted")
     assert as_stored(map(old.what_if, scenarios)) == stored and old.events().empty

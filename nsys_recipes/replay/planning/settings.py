@@ -90,6 +90,8 @@ def _torchtitan(model: Model, setup: Setup) -> Iterator[str]:
             yield from _torchtitan_split(setup.layers, schedule.chunks)
     if schedule.stages == 1 < recorded.schedule.stages:
         yield "(with --training.local_batch_size for one micro-batch)"
+    elif recorded.schedule.stages == 1 < schedule.stages:
+        yield f"(with the present local batch as {_TITAN}_microbatch_size)"
     if setup.recomputed != recorded.recomputed:
         yield f"--activation_checkpoint.mode {'full' if setup.recomputed else 'none'}"
     if (schedule.micro_batches, schedule.stages == 1) != (

@@ -123,7 +123,7 @@ def _memory_parts(entry: WhatIf) -> str | None:
 
 
 def _notes(entry: WhatIf, text: str | None, small_print: Sequence[str | None]) -> list[View]:
-    """Put an entry's scenario before a text, which is mostly what to type, and small print after."""
+    """Put an entry's scenario before a text, such as what to type, and small print after."""
     texts = list(filter(None, (text, " ".join(filter(None, small_print)))))
     return [Paragraph(f"{entry.scenario}: {texts[0]}"), *map(Note, texts[1:])] if texts else []
 

@@ -19,7 +19,7 @@ def test_the_known_answers(name, newest_nsys):
 @pytest.mark.parametrize(
     ("name", "true"),
     [
-        ("changes/mega_vpp", {"framework": "megatron", "schedule": None, "micro_batches": None}),
+        ("changes/mega_vpp", {"framework": "megatron", "schedule": "interleaved", "chunks": 2}),
         ("frameworks/deepspeed_zero3", {"framework": "deepspeed", "gradient_overlap": True}),
         ("frameworks/jax_tp2_dp2", {"framework": "jax", "compiled": None}),
         ("frameworks/titan_cp2_kineto", {"framework": "torchtitan", "recompute": True}),

@@ -11,7 +11,7 @@ from helpers import MS, analyze, codes, findings_of, run_job, shared, true_gain_
 
 from benchmarks.simulate import Job
 from nsys_recipes import RecipeError
-from nsys_recipes.findings.fixes.pipeline.balance_stages import _megatron_setting
+from nsys_recipes.replay.planning.settings import megatron_split
 
 FLAT = Job(tp=2, dp=4, layers=3, micro=2, steps=4)
 
@@ -134,4 +134,4 @@ def test_an_impossible_mfu_is_a_warning():
     ],
 )
 def test_a_split_in_megatrons_words(layers, setting):
-    assert _megatron_setting(layers) == setting
+    assert megatron_split(layers) == setting

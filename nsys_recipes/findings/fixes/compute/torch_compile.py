@@ -2,8 +2,8 @@
 
 The evidence is much time in PyTorch's own elementwise kernels, copies, norms and reductions.
 Kernels that Inductor or a library wrote do not count, nor do those of unfused attention, which has
-a better fix. A job that is compiled already rules it out. What fusing leaves is in no trace, so
-that is supposed.
+a better fix. A job that is compiled already rules it out, and so does a schedule with weight passes,
+which PyTorch refuses for compiled layers. What fusing leaves is in no trace, so that is supposed.
 """
 
 from collections.abc import Iterator
@@ -49,7 +49,8 @@ def _shares_left(kinds: pd.DataFrame) -> Array:
 def propose(run: Diagnosis) -> Iterator[Proposal]:
     """Propose it if PyTorch's own memory-bound kernels take much of the step."""
     cost_ns = time_ns(run, _shares_left(run.measured.work_kinds) < 1)
-    if run.job.compiled or cost_ns < _SMALLEST_COST * run.facts.step_ns:
+    is_refused = run.measured.schedule and run.measured.schedule.splits_backward
+    if run.job.compiled or is_refused or cost_ns < _SMALLEST_COST * run.facts.step_ns:
         return
     taken = run.facts.amount(cost_ns)
     text = f"PyTorch's own elementwise kernels, copies, norms and reductions take {taken}."

@@ -11,7 +11,7 @@ from ....replay.entries import planned_entry
 from ....replay.planning.fitting import Fitting
 from ....replay.planning.planner import best_schedule
 from ....replay.ranges import PLANNED
-from ...plans import beats_the_step, memory_in_words
+from ...plans import beats_the_step, caveat_of
 from ..diagnosis import Diagnosis
 from ..fix import Fix, Proposal
 
@@ -44,7 +44,7 @@ def _better_schedule(run: Diagnosis) -> Proposal | None:
         remedy=f"Run {schedule.title}{chunks}.",
         setting=entry.setting,
         evidence={"bubble_ns": round(run.mean["pp_exposed_wait_ns"]), "exposed_ns": cost_ns},
-        caveat=memory_in_words(entry, model.job.peak_bytes.max()),
+        caveat=caveat_of(entry, model.job.peak_bytes.max()),
     )
     return Proposal(finding, FIX, setup=setup, covers=("pp",))
 
