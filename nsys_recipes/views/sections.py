@@ -72,6 +72,13 @@ SECTIONS = (
         if_asked=(sheets.what_if, sheets.plans),
         verbose=(sheets.step_kinds,),
     ),
+    Section(
+        "Pipeline",
+        _ONE_RUN,
+        (figures.pipeline,),
+        "Each stage's passes, numbered by micro-batch where there is room. Later chunks are paler. "
+        "What is blank is the bubble, sends and the optimizer.",
+    ),
     Section("Timeline", _ONE_RUN, (figures.timeline,), is_timeline=True),
     Section(
         "Time split",

@@ -4,6 +4,7 @@ from .comparison import against_parameters, run_bars, waterfall, waterfalls
 from .grid import rank_grid
 from .heatmaps import over_time, state_heatmap, step_heatmap
 from .memory_levels import memory
+from .pipeline_chart import pipeline
 from .split import (
     class_bars,
     frame_bars,
@@ -31,6 +32,7 @@ OF_A_RUN = (
     idle_bars,
     memory,
     path_bars,
+    pipeline,
 )
 OF_A_COMPARISON = (waterfall, run_bars, against_parameters)
 
@@ -45,6 +47,7 @@ __all__ = [
     "over_time",
     "path_bars",
     "pie",
+    "pipeline",
     "rank_bars",
     "rank_grid",
     "run_bars",

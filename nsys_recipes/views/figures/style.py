@@ -71,6 +71,18 @@ def legend(**more: Any) -> Part:
     } | more
 
 
+def legend_entry(name: str, colour: str) -> Part:
+    """Make a series without points, which stands in the legend for marks that have no entry."""
+    return {
+        "type": "scatter",
+        "mode": "markers",
+        "x": [None],
+        "y": [None],
+        "name": name,
+        "marker": {"symbol": "square", "size": 12, "color": colour},
+    }
+
+
 def figure(data: list[Part], covers: str, height: int = 340, /, **layout: Any) -> Figure:
     """Make a figure of the traces in `data`, in the common frame.
 

@@ -11,7 +11,17 @@ from ...common.arrays import Array
 from ...common.text import ms
 from ...common.vocabulary import NS_PER_MS, title
 from ..elements import COLOURS, Figure
-from .style import TEXT_COLOUR, Part, axis, figure, height_for_ranks, index_axis, legend, numbers
+from .style import (
+    TEXT_COLOUR,
+    Part,
+    axis,
+    figure,
+    height_for_ranks,
+    index_axis,
+    legend,
+    legend_entry,
+    numbers,
+)
 
 # Limits on the samples of all ranks together, which keeps the page small, and on those of one rank.
 _MOST_SAMPLES = 600_000
@@ -66,18 +76,6 @@ def _heatmap(samples: Array, ranks: list[int], parts: list[str], interval_ms: fl
     return heatmap
 
 
-def _legend_entry(part: str) -> Part:
-    """Make a part's legend entry. A heatmap has no legend, so a series without points stands in."""
-    return {
-        "type": "scatter",
-        "mode": "markers",
-        "x": [None],
-        "y": [None],
-        "name": title(part),
-        "marker": {"symbol": "square", "size": 12, "color": COLOURS[part]},
-    }
-
-
 def _lines_between(rows: int) -> list[Part]:
     if rows > _MOST_RANKS_WITH_LINES:
         return []
@@ -124,13 +122,14 @@ def timeline(run: RunData) -> Figure:
     times_ns = low_ns + (np.arange(count) + 0.5) * length_ns / count
     interval_ms = length_ns / count / NS_PER_MS
     heatmap = _heatmap(_sample(segments, ranks, parts, times_ns), ranks, parts, interval_ms)
+    entries = [legend_entry(title(part), COLOURS[part]) for part in parts]
 
     step = run.record.timeline_step
     subject = "the window" if step is None else f"step {step}"
     covers = "The whole window" if step is None else f"Step {step}, a typical one"
     label = f"Milliseconds into {subject}, sampled every {ms(interval_ms * NS_PER_MS)}"
     return figure(
-        [heatmap, *map(_legend_entry, parts), *_critical_path(run, low_ns)],
+        [heatmap, *entries, *_critical_path(run, low_ns)],
         f"{covers}. report.html has any step, down to single kernels.",
         height_for_ranks(len(ranks)),
         shapes=_lines_between(len(ranks)),

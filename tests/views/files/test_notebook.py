@@ -5,7 +5,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from helpers import NOTEBOOKS, SAMPLE, TRACE, analyze, outputs
+from helpers import NOTEBOOKS, PACE, SAMPLE, TRACE, analyze, outputs
 from nbclient import NotebookClient
 
 PLOTLY = "application/vnd.plotly.v1+json"
@@ -43,6 +43,14 @@ def test_a_moved_notebook_reruns_to_the_same_outputs(recipe, bundles):
     nbformat.validate(rendered)
     assert sum(PLOTLY in data for data in outputs(rendered)) >= 3
     assert outputs(execute(moved / NOTEBOOKS[recipe])) == outputs(rendered)
+
+
+@pytest.mark.parametrize("recipe", [TRACE, PACE])
+def test_a_cell_draws_the_pipeline_chart(recipe, bundles):
+    cells = nbformat.read(bundles / recipe / NOTEBOOKS[recipe], 4).cells
+    (cell,) = (cell for cell in cells if "figures.pipeline(run)" in cell.source)
+    (output,) = cell.outputs
+    assert {trace["name"] for trace in output.data[PLOTLY]["data"]} == {"Forward", "Backward"}
 
 
 def test_editing_the_stream_lists_redraws_the_pies_exactly(bundles):

@@ -28,9 +28,9 @@ function recoloured(value, replacements) {
   );
 }
 
-/** Turn a trace of many bars into a stepped area, which looks the same and is only one shape. */
+/** Turn a trace of many upright bars into a stepped area, which looks the same and is one shape. */
 function asSteps(trace) {
-  if (trace.type !== "bar" || trace.x.length <= MOST_BARS) {
+  if (trace.type !== "bar" || trace.orientation === "h" || trace.x.length <= MOST_BARS) {
     return trace;
   }
   const line = { shape: "hvh", width: 0 };
