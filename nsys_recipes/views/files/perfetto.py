@@ -5,10 +5,11 @@ import json
 import shutil
 from pathlib import Path
 
-from ...bundle.drawing import process_of
+from ...bundle.drawing import QUICK_COMPRESSION, process_of
 from ...bundle.outcome import RunData
 from ...common.text import printable
 from ...common.vocabulary import OWN_TRACE_OPENING
+from ..timeline.pass_events import pass_events
 
 NAME = "timeline.json.gz"
 
@@ -26,7 +27,7 @@ def _process_names(run: RunData) -> str:
 
 
 def write_perfetto(folder: Path, run: RunData, parts: Path) -> None:
-    """Join the ranks' parts into timeline.json.gz.
+    """Join the ranks' parts into timeline.json.gz, and add the passes, which no rank knows alone.
 
     Each part is deleted once it is copied, so that the disk never holds the trace twice.
     """
@@ -38,4 +39,6 @@ def write_perfetto(folder: Path, run: RunData, parts: Path) -> None:
             with part.open("rb") as source:
                 shutil.copyfileobj(source, file)
             part.unlink()
+        with gzip.GzipFile("", "wb", QUICK_COMPRESSION, file, mtime=0) as member:
+            member.writelines(pass_events(run))
         file.write(gzip.compress(f"{_process_names(run)}\n]}}\n".encode(), mtime=0))

@@ -1,14 +1,11 @@
 """A rank's part of timeline.json.gz, in the Trace Event format.
 
-A rank is a process, and its steps, streams and threads are that process's threads. Each event is a
-line that ends in a comma. Arrow joins a batch of them at a time from their columns.
+A rank is a process, and its steps, streams and threads are that process's threads.
 """
 
 import gzip
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -24,43 +21,9 @@ from ...label.work import UNMATCHED
 from ...trace.intervals import Extent, first_fit, spans
 from ...trace.model import NONE, Events, Op, RangeKind, Ranges
 from .scene import Scene, Work, touching
-
-# Perfetto takes a thread's ID to be unique among all processes.
-_THREADS_OF_A_PROCESS = 2**16
-
-# A line has some hundred bytes.
-_LINES_AT_ONCE = 50_000
+from .trace_lines import Piece, field, in_batches, lines, texts, thread_id, track_name
 
 _OPERATIONS = [op.name.lower() for op in Op]
-
-# A piece of the lines to write: the same text for each line, or a column with a value for each.
-_Piece: TypeAlias = str | Array | pa.Array
-
-
-def _texts(codes: Array, values: Sequence[str]) -> pa.Array:
-    """Look up codes in `values`, and quote them as JSON strings. NONE stands for an empty one."""
-    used, inverse = np.unique(codes, return_inverse=True)
-    quoted = [json.dumps(printable(values[code]) if code != NONE else "") for code in used.tolist()]
-    return pa.array(quoted, pa.string()).take(inverse)
-
-
-def _field(name: str, values: Array, is_known: Array) -> pa.Array:
-    """Format a further key of a JSON object, for only the lines in which its value is known."""
-    fields = pc.binary_join_element_wise(f',"{name}":', pa.array(values).cast(pa.string()), "")
-    return pc.if_else(is_known, fields, "")
-
-
-def _lines(*pieces: _Piece) -> bytes:
-    columns = [
-        pa.array(piece).cast(pa.string()) if isinstance(piece, np.ndarray) else piece
-        for piece in pieces
-    ]
-    lines = pc.binary_join_element_wise(*columns, ",\n", "")
-    return bytes(lines.buffers()[2] or b"")[: pc.sum(pc.binary_length(lines)).as_py() or 0]
-
-
-def _in_batches(rows: Array) -> list[Array]:
-    return np.split(rows, range(_LINES_AT_ONCE, len(rows), _LINES_AT_ONCE))
 
 
 def _crossing(ranges: Ranges) -> Array:
@@ -105,12 +68,12 @@ class _Writer:
         Events that overlap within a stream or thread go on further tracks, numbered by `level`.
         """
         self._tracks.append(f"{name}, lane {level + 1}" if level else name)
-        return self._process * _THREADS_OF_A_PROCESS + len(self._tracks)
+        return thread_id(self._process, len(self._tracks))
 
     def _microseconds(self, times_ns: Array) -> Array:
         return np.asarray(times_ns.clip(*self._window) / NS_PER_US)
 
-    def _slices(self, track: int, events: Events, name: _Piece, *more: _Piece) -> bytes:
+    def _slices(self, track: int, events: Events, name: Piece, *more: Piece) -> bytes:
         """Format events on the common timeline as slices.
 
         `more` are further keys, each after a comma.
@@ -118,7 +81,7 @@ class _Writer:
         start, end = events.start.clip(*self._window), events.end.clip(*self._window)
         opening = f'{{"ph":"X","pid":{self._process},"tid":{track},"ts":'
         times = (start / NS_PER_US, ',"dur":', (end - start) / NS_PER_US)
-        return _lines(opening, *times, ',"name":', name, *more, "}")
+        return lines(opening, *times, ',"name":', name, *more, "}")
 
     def _on_timeline(self, events: Events) -> Events:
         return Events(
@@ -133,30 +96,30 @@ class _Writer:
             more = (',"cat":"step","args":{"steady":', steady)
             yield self._slices(self._track("Steps"), self._on_timeline(steps), names, *more)
 
-    def _about_communication(self, work: Work, last_rank: Array) -> list[_Piece]:
+    def _about_communication(self, work: Work, last_rank: Array) -> list[Piece]:
         """Format the further arguments that communication kernels have."""
         rank, known, rows = self._scene.rank, self._scene.rank.calls, work.row
         wait_ns = known.wait_ns[rows]
         is_matched = wait_ns != UNMATCHED
         return [
-            *(',"role":', _texts(work.colour_code, COLOUR_CODES)),
-            *(',"communicator":', _texts(known.endpoint[rows], rank.communicators)),
-            *(',"operation":', _texts(known.op[rows], _OPERATIONS)),
-            _field("bytes", known.size[rows], known.size[rows] != NONE),
-            _field("wait_ns", wait_ns, is_matched),
-            _field("transfer_ns", work.duration - wait_ns, is_matched),
-            _field("last_rank", last_rank[rows], last_rank[rows] != NONE),
+            *(',"role":', texts(work.colour_code, COLOUR_CODES)),
+            *(',"communicator":', texts(known.endpoint[rows], rank.communicators)),
+            *(',"operation":', texts(known.op[rows], _OPERATIONS)),
+            field("bytes", known.size[rows], known.size[rows] != NONE),
+            field("wait_ns", wait_ns, is_matched),
+            field("transfer_ns", work.duration - wait_ns, is_matched),
+            field("last_rank", last_rank[rows], last_rank[rows] != NONE),
         ]
 
-    def _work(self, track: int, work: Work, *arguments: _Piece) -> bytes:
+    def _work(self, track: int, work: Work, *arguments: Piece) -> bytes:
         scene = self._scene
         return self._slices(
             track,
             work,
-            _texts(work.name, scene.names),
-            *(',"cat":', _texts(work.colour_code, COLOUR_CODES)),
-            *(',"args":{"range":', _texts(work.path, scene.tree.paths.tolist())),
-            *(',"operator":', _texts(work.operator, scene.trace.range_names)),
+            texts(work.name, scene.names),
+            *(',"cat":', texts(work.colour_code, COLOUR_CODES)),
+            *(',"args":{"range":', texts(work.path, scene.tree.paths.tolist())),
+            *(',"operator":', texts(work.operator, scene.trace.range_names)),
             *arguments,
             "}",
         )
@@ -172,11 +135,11 @@ class _Writer:
         memberships, calls = self._scene.memberships, self._scene.calls
         low_ns, high_ns = self._job_extent
         is_whole = (calls["start_ns"] >= low_ns) & (calls["end_ns"] <= high_ns)
-        for rows in _in_batches(np.flatnonzero(is_whole & (track_of_row[memberships.row] != NONE))):
+        for rows in in_batches(np.flatnonzero(is_whole & (track_of_row[memberships.row] != NONE))):
             own = memberships.take(rows)
             phase = np.select([own.starts_first != 0, own.starts_last != 0], [0, 1], 2)
-            yield _lines(
-                *('{"ph":', _texts(phase, "sft"), f',"bp":"e","pid":{self._process}'),
+            yield lines(
+                *('{"ph":', texts(phase, "sft"), f',"bp":"e","pid":{self._process}'),
                 *(',"tid":', track_of_row[own.row], ',"id":', own.call + 1),
                 *(',"ts":', self._microseconds(start_of_row[own.row])),
                 ',"name":"call","cat":"call"}',
@@ -186,7 +149,7 @@ class _Writer:
         """Yield one stream's rows, which ascend by start, a batch at a time with its track."""
         for level, own in groups(first_fit(events.start[rows], events.end[rows])).items():
             track = self._track(name, level)
-            yield from ((track, batch) for batch in _in_batches(rows[own]))
+            yield from ((track, batch) for batch in in_batches(rows[own]))
 
     def kernels(self) -> Iterator[bytes]:
         kernels, known = self._scene.trace.kernels, self._scene
@@ -223,27 +186,23 @@ class _Writer:
             name = f"Host: {printable(trace.thread_names.get(thread, f'thread {thread}'))}"
             for level, layer in enumerate(_nesting_layers(ranges.take(rows))):
                 track = self._track(name, level)
-                for batch in map(layer.take, _in_batches(np.arange(len(layer)))):
-                    names = _texts(batch.name, trace.range_names)
+                for batch in map(layer.take, in_batches(np.arange(len(layer)))):
+                    names = texts(batch.name, trace.range_names)
                     yield self._slices(track, self._on_timeline(batch), names, ',"cat":"range"')
 
     def memory(self) -> Iterator[bytes]:
         events = in_window(self._scene.trace, self._rank_window)
         opening = f'{{"ph":"C","pid":{self._process},"name":"Memory","ts":'
-        for batch in map(events.take, _in_batches(np.arange(len(events)))):
+        for batch in map(events.take, in_batches(np.arange(len(events)))):
             times = self._microseconds(batch.time + self._rank_window.shift_ns)
             for name in MEMORY_LEVELS:
                 if len(level := getattr(batch, name)) and level[0] != NONE:
-                    yield _lines(opening, times, f',"args":{{"{name}":', level, "}}")
+                    yield lines(opening, times, f',"args":{{"{name}":', level, "}}")
 
     def track_names(self) -> Iterator[bytes]:
         """Yield the name and sort order of each track that was made so far."""
         for number, name in enumerate(self._tracks, 1):
-            thread = self._process * _THREADS_OF_A_PROCESS + number
-            about = {"thread_name": {"name": name}, "thread_sort_index": {"sort_index": number}}
-            for key, arguments in about.items():
-                event = {"ph": "M", "pid": self._process, "tid": thread, "name": key}
-                yield json.dumps(event | {"args": arguments}).encode() + b",\n"
+            yield track_name(self._process, number, name)
 
 
 def write_trace_events(scene: Scene, job_extent: Extent, folder: Path) -> None:

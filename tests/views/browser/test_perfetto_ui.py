@@ -59,7 +59,7 @@ def perfetto(on_loopback):
     return open_trace
 
 
-def test_all_ranks_with_roles_waits_steps_and_flows(perfetto):
+def test_all_ranks_with_roles_waits_steps_flows_and_passes(perfetto):
     run = analyze(SAMPLE, output="out", perfetto=True, mode="concurrent")
     ask = perfetto("out")
     of_ranks = "from slice s join thread_track t on s.track_id = t.id join thread using (utid) "
@@ -78,6 +78,18 @@ def test_all_ranks_with_roles_waits_steps_and_flows(perfetto):
     arguments = "select extract_arg(arg_set_id, 'args.last_rank'), ts from slice"
     where = f"where extract_arg(arg_set_id, 'args.wait_ns') = {longest['longest_wait_ns']}"
     assert ask(f"{arguments} {where}") == [[longest["last_rank"], longest["start_ns"]]]
+
+    passes = run.passes.assign(word=run.passes["kind"].map({"forward": "fwd", "backward": "bwd"}))
+    of_passes = f"select thread.name, s.name, ts, ts + dur {of_ranks} where {{}} order by tid, ts"
+    assert ask(of_passes.format("category = 'pass' and p.name like 'Rank %'")) == [
+        ["Passes", f"{row.word} {row.micro_batch}", row.start_ns, row.end_ns]
+        for row in passes.itertuples()
+    ]
+    assert ask(of_passes.format("p.name = 'Pipeline'")) == [
+        [f"Stage {row.stage}, rank {row.rank}", f"{row.word} {row.micro_batch}"]
+        + [row.start_ns, row.end_ns]
+        for row in passes.query("rank in (1, 5)").itertuples()
+    ]
 
 
 def test_ranges_and_memory(perfetto, one_gpu):

@@ -5,9 +5,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import MS, PACE, SAMPLE, TRACE, analyze, sample_copy, summary
+from charted import made_up, with_tables
+from helpers import MS, PACE, SAMPLE, TRACE, analyze, run_job, sample_copy, summary
 
+from benchmarks.simulate import Job
 from nsys_recipes import RecipeError
+from nsys_recipes.replay.schedules.orders import Schedule
+from nsys_recipes.views.timeline.pass_events import pass_events
 
 
 def events(bundle):
@@ -44,3 +48,32 @@ def test_it_is_no_input_and_no_obstacle(host):
 def test_the_library_needs_a_bundle_for_it():
     with pytest.raises(RecipeError, match="with output="):
         analyze(SAMPLE, perfetto=True)
+
+
+def slices(run):
+    found = pd.DataFrame(json.loads(b"[%s]" % b"".join(pass_events(run)).rstrip(b",\n")))
+    return found[found["ph"] == "X"]
+
+
+def test_a_pass_is_named_by_what_is_known_of_it(sample):
+    run = made_up(sample, Schedule("zbv", 2, 2, 4))
+    last = slices(run).iloc[-1]
+    assert last["name"] == "wt 3 of chunk 0"
+    known = {"kind": "weight", "step": run.summary["timeline_step"]}
+    assert last["args"] == known | {"stage": 1, "chunk": 0, "micro_batch": 3}
+
+    unknown = run.passes.query("kind != 'weight'").assign(stage=None, chunk=None, micro_batch=None)
+    found = slices(with_tables(run, passes=unknown.astype(run.passes.dtypes)))
+    assert set(found["name"]) == {"fwd", "bwd"} and found["args"].iloc[0].keys() == known.keys()
+
+
+def test_passes_cross_neither_each_other_nor_the_end_of_the_window(sample):
+    longer = sample.passes.assign(end_ns=sample.passes["end_ns"] + 9000 * MS)
+    own = slices(with_tables(sample, passes=longer)).query("pid == 1")
+    ends = (own["ts"] + own["dur"]).tolist()
+    assert ends == pytest.approx([*own["ts"][1:], sample.ranks["end_ns"][0] / 1000], abs=0.001)
+
+
+def test_without_a_pipeline_only_the_ranks_have_passes():
+    run = run_job(Job(dp=2, layers=1, steps=3))
+    assert slices(run)["cat"].tolist() == ["pass"] * len(run.passes) != []
