@@ -14,6 +14,7 @@ from helpers import DATA, MS, PACE, SAMPLE, TRACE, analyze, run_job
 from benchmarks.simulate import Job
 from nsys_recipes import RecipeError, load
 from nsys_recipes.bundle.outcome import amended
+from nsys_recipes.common.text import ms
 from nsys_recipes.replay.schedules.orders import Schedule
 from nsys_recipes.views import figures, sections
 from nsys_recipes.views.figures.shown_pipeline import shown_pipeline
@@ -76,13 +77,22 @@ def test_the_advised_step_is_below_on_the_same_axis(sample):
     # 1F1B takes (8 + 3) * 12 ms and the optimizer 5, of which a stage spends 8 * 12 in passes.
     assert titles(figure) == [
         "<b>Recorded, 1F1B</b>: 29.9% of the step is outside passes",
-        "<b>Predicted, ZBV</b>: the last pass ends 30.0 ms sooner",
+        "<b>Predicted, ZBV</b>",
     ]
     assert "137 ms for 8 micro-batches" in caption(figure) and "schedule=zbv" in caption(figure)
     assert layout["xaxis"]["range"] == [0, 137] and "xaxis2" not in layout
     assert layout["yaxis2"]["domain"][1] < layout["yaxis"]["domain"][0]
     assert layout["shapes"][0]["x0"] == 132 and advised.eval("start + length").max() == 102
     assert advised.groupby("row")["length"].sum().tolist() == [96] * 4
+
+
+def test_real_advice_is_drawn_with_its_findings_gain():
+    run = run_job(Job(pp=2, layers=2, steps=4, stage_layers={0: 6}))
+    figure = figures.pipeline(run)
+    (finding,) = (each for each in run.findings if each["scenario"] == "layers=4,4")
+    assert titles(figure)[1].endswith(f"a gain of {ms(finding['gain_ns'])} on the mean step")
+    recorded, advised = (bars(figure, axis).eval("start + length").max() for axis in ("y", "y2"))
+    assert recorded - advised == pytest.approx(finding["gain_ns"] / MS, rel=0.2)
 
 
 def test_kinds_differ_without_colour_and_many_chunks_keep_the_legend_short(sample):
@@ -98,6 +108,7 @@ def test_kinds_differ_without_colour_and_many_chunks_keep_the_legend_short(sampl
 
 def test_an_unknown_schedule_with_unknown_stages_is_drawn(sample):
     unknown = sample.passes.assign(stage=None, chunk=None, micro_batch=None)
+    unknown = unknown.astype(sample.passes.dtypes)
     run = amended(
         with_tables(sample, passes=unknown), job=replace(sample.record.job, schedule=None)
     )

@@ -72,12 +72,16 @@ def _recorded_title(run: RunData, recorded: _Panel, step_ns: float) -> str:
     return f"<b>Recorded, {schedule}</b>: {outside} of the step is outside passes"
 
 
-def _advised_title(scenario: str, sooner_ns: int) -> str:
-    """Word the title of the advised step, whose passes end `sooner_ns` before the recorded ones."""
+def _advised_title(run: RunData, scenario: str) -> str:
+    """Word the title of the advised step, with the gain that its finding states.
+
+    The gap between the panels is not quite that, as the upper one is a single step and no mean.
+    """
     named = re.search(r"schedule=([\w-]+)", scenario)
-    schedule = SCHEDULE_TITLES.get(named[1] if named else "", "as advised")
-    change = f"{ms(abs(sooner_ns))} {'sooner' if sooner_ns >= 0 else 'later'}"
-    return f"<b>Predicted, {schedule}</b>: the last pass ends {change}"
+    title = f"<b>Predicted, {SCHEDULE_TITLES.get(named[1] if named else '', 'as advised')}</b>"
+    findings = run.record.findings
+    gains_ns = [each.gain_ns for each in findings if each.scenario == scenario and each.gain_ns]
+    return f"{title}: a gain of {ms(gains_ns[0])} on the mean step" if gains_ns else title
 
 
 def _caption(run: RunData, ranks: list[int], step_ns: float) -> str:
@@ -177,7 +181,7 @@ def pipeline(run: RunData) -> Figure | Note:
     panels = {_recorded_title(run, recorded, step_ns): recorded}
     if advised := _advised(run):
         scenario = str(run.record.advised_schedule)
-        panels[_advised_title(scenario, recorded.end_ns - advised.end_ns)] = advised
+        panels[_advised_title(run, scenario)] = advised
         caption += f" Advised: {scenario}."
 
     length_ns = max(step_ns, *(panel.end_ns for panel in panels.values()))
