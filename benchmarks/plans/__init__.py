@@ -2,6 +2,7 @@
 
     python -m benchmarks.plans.record OUT a            # one family
     python -m benchmarks.plans.record OUT developed    # a whole set
+    python -m benchmarks.plans.score OUT/developed     # predict their reruns
 
 `catalog` lists the families, `record` runs them, and `worker` is one rank of one job. The jobs are
 in `megatron_training` and `titan_training`. They need PyTorch 2.11, and megatron-core 0.16 or

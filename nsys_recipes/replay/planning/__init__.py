@@ -6,6 +6,7 @@ What was recorded:
 
 What a set-up (setups.py) costs:
     costs.py, tensor_parallel.py   its passes
+    hosts.py                       its launches
     links.py, update.py            its transfers, and what a step does once
     supposed.py                    the figures that no capture shows
     measurements.py                all of those together

@@ -1,7 +1,6 @@
 """Measure a job's passes, links and update in one replay, and turn those into a set-up's costs."""
 
 import math
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +11,16 @@ from ..changes.host import without_waits_for_exchanges
 from ..engine import Durations, Engine, Times
 from ..graph import Graph, Unpredictable
 from ..schedules.actions import Runtime
-from ..schedules.orders import Schedule
+from ..schedules.orders import Kind, Schedule
 from ..schedules.timing import StepCosts
 from . import supposed
 from .costs import Costs, compute_share, loss_beside_exchanges, recomputed_share
+from .hosts import Hosts
 from .job import Job
 from .links import Links, Messages
 from .passes import BACKWARD_PHASE, FORWARD_PHASE, Passes
 from .runtimes import find_runtime, framework_like
-from .setups import Layers, Setup, by_stage
+from .setups import Layers, Setup, by_stage, stages_of
 from .tensor_parallel import has_sequence_parallelism, with_lower_tp
 from .update import Update
 
@@ -42,6 +42,7 @@ class _Measured(NamedTuple):
     costs: Costs
     links: Links
     update: Update
+    hosts: Hosts
     loss_beside: Array  # as in StepCosts
 
 
@@ -86,7 +87,7 @@ class Measurements:
         self._loss = loss_beside_exchanges(self.passes, self._times, self._computing)
         as_recorded = self._measure(case, pass_ns)
         self._variants = {self._variant_of(self.recorded): as_recorded}
-        self.costs, self.links, self.update, _ = as_recorded
+        self.costs, self.links, self.update, *_ = as_recorded
 
     def _without_dp(self, case: Durations) -> Durations:
         calls = of_roles(self.graph, ["dp"])
@@ -109,7 +110,8 @@ class Measurements:
         loss = self._loss * compute_share(self.passes, case, pass_ns)
         parts = self.job, self.passes, case, self.recorded
         costs = Costs(*parts, pass_ns[:, None] * alone)
-        return _Measured(costs, Links(*parts), Update(*parts), loss)
+        hosts = Hosts(self.passes, case, float(pass_ns.sum()))
+        return _Measured(costs, Links(*parts), Update(*parts), hosts, loss)
 
     def _synchronises(self, setup: Setup) -> bool:
         return self.runtime_for(setup.schedule).synchronises(setup.schedule)
@@ -131,13 +133,6 @@ class Measurements:
             times = self.passes.timed(without_dp, self._engine.replay(without_dp))
             self._variants[variant] = self._measure(case, times.end - times.start)
         return self._variants[variant]
-
-    @cached_property
-    def _restart_ns(self) -> Array:
-        """The gap with which a pass would begin if the host waited for each exchange."""
-        nodes = self.passes.nodes
-        launch_ns = self._case.host_ns[nodes].sum() / self.graph.nodes.tasks[nodes].sum()
-        return np.asarray(supposed.LAUNCHES_OF_A_RESTART * launch_ns)
 
     def runtime_for(self, schedule: Schedule) -> Runtime:
         """Return the job's own runtime, or PyTorch's for a schedule that it lacks."""
@@ -176,14 +171,18 @@ class Measurements:
 
     def step_costs(self, setup: Setup, pace: float, with_dp: bool = True) -> CostsOfSetup:
         """Return a set-up's costs, with the factor `pace` on its passes and its sends."""
-        costs, links, update, loss = self._measured_for(setup)
+        costs, links, update, hosts, loss = self._measured_for(setup)
         messages, of_pp = self._messages(setup, links)
         once = update.times(costs, links if update.has_dp else self.links, setup, with_dp)
         pass_ns = pace * costs.pass_ns(setup)
         if setup.tp != self.recorded.tp:
             pass_ns = pass_ns * supposed.LARGER_KERNELS
         if self._synchronises(setup) and not self._synchronises(self.recorded):
-            pass_ns = pass_ns + self._restart_ns
+            pass_ns = pass_ns + hosts.restart_ns
+        schedule, recorded = setup.schedule, self.recorded.schedule
+        if (schedule.name, schedule.virtual_stages) != (recorded.name, recorded.virtual_stages):
+            load_ns = by_stage(schedule, pass_ns[:, Kind.FORWARD] + pass_ns[:, Kind.BACKWARD])
+            pass_ns = pass_ns * hosts.slowdown(schedule, load_ns)[stages_of(schedule), None]
         step_costs = StepCosts(
             pass_ns=pass_ns,
             ready_ns=once.ready_ns,
@@ -197,7 +196,7 @@ class Measurements:
 
     def dp_transfer_ns(self, setup: Setup) -> float:
         """Return DP's likely transfer in a set-up's step, on the stage that has most."""
-        costs, links, update, _ = self._measured_for(setup)
+        costs, links, update, *_ = self._measured_for(setup)
         return update.transfer_ns(costs, links, setup)
 
     def load_ns(self, setup: Setup) -> Array:

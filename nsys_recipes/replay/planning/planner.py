@@ -17,8 +17,7 @@ from .setups import Setup
 from .splits import best_layers
 from .wishes import require_layout, require_runnable, sizes_of, with_layers_carried_over
 
-# Beyond these, a chunk's passes get so short that the host, which the model leaves out, sets the
-# pace.
+# More chunks gain little, and no rerun has checked them.
 _MOST_CHUNKS = 4
 
 # The search stops once it has looked at so many passes, which takes about half a minute.

@@ -43,6 +43,12 @@ TRANSFER_OF_A_RERUN = supposed(1, 0.85, 1.1)
 # this power of what each rank sends.
 POWER_OF_THE_RING = supposed(0.75, 0.6, 1)
 
+# Beside its launches, a pass takes its host as long as so many launches do.
+LAUNCHES_OF_A_PASS = supposed(30, 20, 45)
+
+# If all backward passes are split, the host's time grows by this part.
+HOST_TIME_TO_SPLIT = supposed(1.1, 0.7, 1.5)
+
 # Once the host waits for each exchange, a pass begins with a gap as long as so many launches.
 LAUNCHES_OF_A_RESTART = supposed(30, 10, 60)
 

@@ -75,6 +75,13 @@ class Schedule(NamedTuple):
         return self.name in (names.INTERLEAVED_ZERO_BUBBLE, *_V_SHAPED)
 
     @property
+    def split_share(self) -> float:
+        """About the part of its backward passes that it splits."""
+        if self.name == names.DUALPIPEV:
+            return self.stages / (self.chunks * self.micro_batches)
+        return float(self.splits_backward)
+
+    @property
     def virtual_stages(self) -> int:
         """The number of chunks on all stages together."""
         return self.stages * self.chunks

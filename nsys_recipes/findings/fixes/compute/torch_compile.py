@@ -2,8 +2,9 @@
 
 The evidence is much time in PyTorch's own elementwise kernels, copies, norms and reductions.
 Kernels that Inductor or a library wrote do not count, nor do those of unfused attention, which has
-a better fix. A job that is compiled already rules it out, and so does a schedule with weight passes,
-which PyTorch refuses for compiled layers. What fusing leaves is in no trace, so that is supposed.
+a better fix. A job that is compiled already rules it out, and so does a schedule with weight
+passes, which PyTorch refuses for compiled layers. What fusing leaves is in no trace, so that is
+supposed.
 """
 
 from collections.abc import Iterator
