@@ -18,6 +18,13 @@ def test_changes_are_joined_by_commas_though_values_hold_some():
     )
 
 
+def test_a_set_up_as_users_spell_it():
+    read = scenario("Schedule=ZBVZeroBubble, layout=TP2xPP4, recompute=none, chunks=2")
+    assert (read.schedule, read.chunks, read.recomputes) == ("zbv", 2, False)
+    assert read.layout == (("tp", 2), ("pp", 4))
+    assert scenario("schedule=InterleavedZeroBubble").schedule == "interleaved-zero-bubble"
+
+
 def test_other_is_the_role_unless_the_class_is_asked_for():
     assert [each.on for each in scenario("other=1,class:other=1").factors] == [ROLE, CLASS]
 
@@ -42,6 +49,13 @@ def test_what_findings_write_can_be_read():
         ("balance-stages=yes", "takes no value"),
         ("balance-stages,layers=2,2", "twice"),
         ("layers=2,0", "count for each stage"),
+        ("schedule=zero-bubble", "one of 1f1b, gpipe"),
+        ("chunks=0", "count from 1"),
+        ("recompute=selective", "full or none"),
+        ("layout=tp=2,pp=2", "as in layout=tp2-pp4-dp2"),
+        ("layout=tp2,pp4", "by hyphens"),
+        ("layout=pp2-pp4", "each role once"),
+        ("layout=pp0", "each role once"),
         ("tp", "needs a factor"),
         ("tp=-1", "needs a factor"),
         ("tp=nan", "needs a factor"),

@@ -156,6 +156,9 @@ def find_passes(rank: LabelledRank, place: Place | None) -> RankPasses:
         return RankPasses({}, (), _NO_CUTS)
 
     rows = joined_rows(parts)
+    # Where two threads launch, the order on the GPU can differ by a kernel.
+    start_ns, end_ns = rows["start_ns"], rows["end_ns"]
+    start_ns[1:] = start_ns[1:].clip(np.minimum(end_ns[:-1], end_ns[1:]))
     step = rows["step"]
     ((usual, _),) = Counter(fits.values()).most_common(1) or [((), 0)]
     fitting_steps = [index for index, own in fits.items() if own and own == usual]

@@ -18,7 +18,15 @@ from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from ...common.vocabulary import SCHEDULE_TITLES
-from ...replay.schedules.orders import FORWARD, Kind, Schedule, running_order
+from ...replay.schedules.orders import (
+    BACKWARD,
+    FORWARD,
+    INPUT,
+    WEIGHT,
+    Kind,
+    Schedule,
+    running_order,
+)
 
 # No published recipe has more chunks on a rank.
 _MOST_CHUNKS = 32
@@ -98,11 +106,17 @@ class _Cutter:
             self._segments[-1][each.is_forward] += each.kernels
         self._tries = 0
 
-    def _sizes_to_try(self, number: int, left: int) -> list[int]:
-        """List the sizes for a new kind of pass: all that its segment has left, or else a part."""
+    def _sizes_to_try(self, number: int, left: int, sizes: _Sizes) -> list[int]:
+        """List the sizes for a new kind of pass, of the kernels that its segment has `left`.
+
+        A weight pass most likely has what its input pass lacks of a whole backward pass.
+        """
         if self._ends_segment[number]:
             return [left]
-        return [left, *sorted(range(1, left), key=lambda size: abs(2 * size - left))]
+        kind, chunk, *_ = self._passes[number]
+        rest = sizes.get((BACKWARD, chunk), 0) - sizes.get((INPUT, chunk), 0)
+        likely = [rest] if kind == WEIGHT and 0 < rest < left else []
+        return [*likely, left, *sorted(range(1, left), key=lambda size: abs(2 * size - left))]
 
     def cut(
         self, sizes: _Sizes, first: int = 0, segment: int = -1, left: tuple[int, ...] = (0, 0)
@@ -121,7 +135,9 @@ class _Cutter:
             if not own or self._tries > _MOST_TRIES:
                 return None
             if (kind, chunk) not in sizes:
-                tries = (sizes | {(kind, chunk): size} for size in self._sizes_to_try(number, own))
+                tries = (
+                    sizes | {(kind, chunk): size} for size in self._sizes_to_try(number, own, sizes)
+                )
                 return next(
                     filter(None, (self.cut(each, number, segment, left) for each in tries)), None
                 )

@@ -116,12 +116,20 @@ class Model(Measurements):
         return float(self.predict(setup).step_ns[supposed.LIKELY])
 
     def least_ns(self, setup: Setup) -> float:
-        """Bound a set-up's step from below, without a replay: by its busiest stage alone."""
+        """Bound a set-up's step from below, without a replay.
+
+        Each stage must wait for the first micro-batch and do its work. Unless it then has weight
+        passes left, the last micro-batch must still go back through the stages before it.
+        """
         schedule = setup.schedule
         costs, _ = self.step_costs(setup, self._pace)
         passes_ns = costs.pass_ns[:, Kind.FORWARD] + costs.pass_ns[:, Kind.BACKWARD]
-        of_chunks_ns = schedule.micro_batches * passes_ns + costs.gather_ns + costs.reduce_ns
-        ends_ns = costs.ready_ns[: schedule.stages] + by_stage(schedule, of_chunks_ns)
+        of_chunks_ns = schedule.micro_batches * passes_ns + costs.gather_ns
+        on_the_way_ns = costs.pass_ns[:, Kind.FORWARD] if schedule.splits_backward else passes_ns
+        first_chunks = slice(schedule.stages)
+        before_ns = np.cumsum(on_the_way_ns[first_chunks], axis=0) - on_the_way_ns[first_chunks]
+        ends_ns = costs.ready_ns[0] + before_ns + by_stage(schedule, of_chunks_ns)
+        ends_ns += costs.reduce_ns[0] * (not schedule.splits_backward)
         return float((ends_ns.max(axis=0) + self._unmodelled_in(setup))[supposed.LIKELY])
 
     def chart(self, setup: Setup, scale: float) -> pd.DataFrame:

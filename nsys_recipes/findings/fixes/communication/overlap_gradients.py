@@ -29,6 +29,8 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
     """Propose it if the gradients are reduced after the backward pass."""
     if run.job.gradient_overlap is not False or run.job.framework in ("torchtitan", "jax"):
         return
+    if run.pipeline and run.pipeline.update.shards_weights:  # PyTorch's pipelines offer no way
+        return
     cost_ns = round(run.measured.signs["reduce_between_ns"].mean())
     finding = Finding(
         "dp",
