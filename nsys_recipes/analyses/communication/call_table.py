@@ -41,6 +41,18 @@ def _schema() -> pa.Schema:
     return pa.Schema.from_pandas(frame, preserve_index=False)
 
 
+def _last_of_kernel(rank: int, own: Memberships, last_of_call: Array) -> Array:
+    """Name one last rank for each kernel of a rank, and return it for each of its memberships.
+
+    In a ring, a kernel is in a call with each neighbour, and can be the last in one but wait in the
+    other. So the rank that it waits for counts, and its own only if it is the last in all.
+    """
+    last = np.where(own.awaited == NONE, last_of_call, own.awaited)
+    of_kernel = np.full(own.row.max(initial=0) + 1, rank)
+    of_kernel[own.row[last != rank]] = last[last != rank]
+    return np.asarray(of_kernel[own.row])
+
+
 @dataclass(frozen=True, eq=False)
 class CallTable:
     """The calls of a job that touch its window."""
@@ -130,7 +142,8 @@ class CallTable:
         """Find the calls that a rank's kernels are in.
 
         Returns the memberships, whose `call` is a row of the whole table, and for each of them the
-        call's `start_ns`, `end_ns`, `last_rank` and `late_ns`.
+        call's `start_ns`, `end_ns`, `last_rank` and `late_ns`. All calls of one kernel get the same
+        `last_rank`: see `_last_of_kernel`.
         """
         found = []
         for each in self.parts:
@@ -140,4 +153,5 @@ class CallTable:
         own = Memberships.concat(found) if found else Memberships.empty()
         part = np.repeat(np.arange(len(found)), np.array(list(map(len, found)), int))
         calls = self._gathered(part, own.call, ["start_ns", "end_ns", "last_rank", "late_ns"])
+        calls["last_rank"] = _last_of_kernel(rank, own, calls["last_rank"])
         return replace(own, call=self._rows_in_table(part, own.call, calls["start_ns"])), calls

@@ -31,6 +31,7 @@ class Memberships(Columns):
     row: Array  # among its rank's communication kernels
     call: Array  # a row of the table, or while they are stored, of their part of it
     peer: Array  # the other rank, if the call has two; else NONE
+    awaited: Array  # the rank that the kernel waits for, in any of its calls; or NONE
     starts_first: Array  # it starts first in its call, on the timeline; of equals, the lowest rank
     starts_last: Array  # it starts last in its call; of equals, the highest rank
 
@@ -123,6 +124,7 @@ class _OnTimeline(NamedTuple):
             row=self.series.kernels.row.ravel(),
             call=np.tile(first_call + np.arange(calls), len(ranks)),
             peer=np.repeat(peers, calls),
+            awaited=self.series.kernels.awaited.ravel(),
             starts_first=(member == self.start.argmin(axis=0)).ravel(),
             starts_last=(member[::-1] == self.start[::-1].argmax(axis=0)).ravel(),
         )
@@ -154,14 +156,17 @@ def _by_two_members(routes: list[MessagePairs]) -> Iterator[tuple[list[int], Arr
 def _waits_for_the_peer(
     series: Series[Waited], endpoint_rows: Array, uncounted: list[Array]
 ) -> Array:
-    """Assign to the calls of two members the waits that end when the other member starts.
+    """Assign to the calls of two members the waits of each for the other.
 
-    `uncounted` has each member's waits that no call has taken yet, and is kept up to date.
+    A wait goes to the first call that the other starts at its end, or later: a stuck send waits
+    for an earlier receive than its own. `uncounted` has each member's waits that no call has taken
+    yet, and is kept up to date.
     """
     until_peer_ns = np.minimum(series.start[::-1], series.end) - series.start
+    is_for_peer = series.kernels.awaited == series.ranks[::-1, None]
     wait_ns = np.zeros_like(until_peer_ns)
     for member, (left_ns, own) in enumerate(zip(uncounted, endpoint_rows)):
-        fitting = np.flatnonzero(left_ns[own] == until_peer_ns[member])
+        fitting = np.flatnonzero(is_for_peer[member] & (left_ns[own] <= until_peer_ns[member]))
         taken, first = np.unique(own[fitting], return_index=True)
         wait_ns[member, fitting[first]] = left_ns[taken]
         left_ns[taken] = 0

@@ -30,6 +30,7 @@ class Waited(KernelsByEndpoint):
     """A rank's communication kernels, with what only the whole job could tell of them."""
 
     wait_ns: Array  # UNMATCHED if that is unknown
+    awaited: Array  # the rank whose start ended the wait, or NONE
     cause: Array  # the rank at the far end of the chain of waits, or NONE
     buffered: Array  # its counterparts did not all run with it, so its length is not the transfer
 
@@ -94,6 +95,7 @@ def _find(
         waits.wait_ns,
         numbering.of_ids(waits.waited_for),
         waits.buffered,
+        numbering.of_ids(waits.since),
     )
     return _Found(
         waits=scratch.put(waits),
@@ -112,13 +114,13 @@ class _ToGather(NamedTuple):
 
 def _gather(scratch: Scratch, partition: _ToGather) -> Stored[WaitTable]:
     """Store a partition's table of waits. Kernels for which none was found are unmatched."""
-    since = []
+    after_previous = []
     count = 0
     for stored in partition.kernels:
         own = stored.columns("endpoint", "row")
         endpoint = np.empty_like(own["endpoint"])
         endpoint[own["row"]] = own["endpoint"]
-        since.append(count + after_previous_calls(endpoint))
+        after_previous.append(count + after_previous_calls(endpoint))
         count += len(stored)
     waits = KernelWaits.unmatched(np.arange(count))
     for found in (stored.read() for stored in partition.found):
@@ -126,11 +128,17 @@ def _gather(scratch: Scratch, partition: _ToGather) -> Stored[WaitTable]:
         waits.wait_ns[rows] = found.wait_ns
         waits.waited_for[rows] = found.waited_for
         waits.buffered[rows] = found.buffered
+        waits.since[rows] = found.since
     waited_ns = waits.wait_ns.clip(0)
     waited_before = np.cumsum(waited_ns) - waited_ns
     return scratch.put(
         WaitTable(
-            waits.wait_ns, waits.waited_for, waits.buffered, waited_before, np.concatenate(since)
+            wait_ns=waits.wait_ns,
+            waited_for=waits.waited_for,
+            buffered=waits.buffered,
+            waited_before=waited_before,
+            after_previous=np.concatenate(after_previous),
+            since=waits.since,
         )
     )
 
@@ -147,7 +155,8 @@ def _settle(
     numbering: _Numbering, tables: list[Stored[WaitTable]], scratch: Scratch, partition: _ToSettle
 ) -> list[Stored[Waited]]:
     """Store each rank's kernels again, with their waits and the ranks that caused those."""
-    table = partition.table.columns("wait_ns", "buffered")
+    table = partition.table.columns("wait_ns", "waited_for", "buffered")
+    awaited = numbering.rank_of(table["waited_for"])
     cause = numbering.rank_of(look_up(tables, "waited_for", partition.far_ends.read()["kernel"]))
     settled = []
     first_row = 0
@@ -158,6 +167,7 @@ def _settle(
         waited = Waited(
             **kernels.columns(),
             wait_ns=table["wait_ns"][rows],
+            awaited=awaited[rows],
             cause=cause[rows],
             buffered=table["buffered"][rows],
         )

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...common.arrays import Array, combinations, joined_rows, pair_key
-from ...label.matching.arrivals import last_to_start_in_time
+from ...label.matching.arrivals import awaited_kernels, awaited_receives
 from ...label.matching.batches import CallBatch, CollectiveBatch, MessageBatch, Series
 from ...label.matching.waits import Waited, Waits
 from ...label.timeline.timeline import Timeline
@@ -67,17 +67,25 @@ class _Matcher:
         left_early = series.kernels.buffered & (end < start.max(axis=0))
         yield node, ~left_early
         if left_early.any():
-            awaited = np.take_along_axis(node, last_to_start_in_time(start, end), axis=0)
+            awaited = node[awaited_kernels(start, end, left_early.any(axis=0))]
             pairs = np.array([awaited[left_early], node[left_early]])
             yield pairs, np.broadcast_to([[False], [True]], pairs.shape)
 
     def messages(self, batch: MessageBatch[Waited]) -> Iterator[_CallNodes]:
-        """Yield the nodes of a batch of sends and receives. A buffered send waits for nobody."""
+        """Yield the nodes of a batch of sends and receives.
+
+        A buffered send waits for nobody, unless it is stuck behind an earlier message. It then
+        makes a call of two with that one's receive.
+        """
         exchanged = batch.read()
         for route in exchanged.routes:
             nodes, series = self._in_graph(exchanged.on(route))
             left_early = series.kernels.buffered[0] & (series.end[0] < series.start[1])
             yield nodes, np.array([~left_early, np.ones_like(left_early)])
+            awaited = awaited_receives(series.start, series.end, batch.unfitted_drift_ns)
+            is_stuck = left_early & (awaited != NONE)
+            pairs = np.array([nodes[1, awaited[is_stuck]], nodes[0, is_stuck]])
+            yield pairs, np.broadcast_to([[False], [True]], pairs.shape)
 
 
 def _call_members(matcher: _Matcher, batches: Iterable[CallBatch[Waited]]) -> CallMembers:

@@ -63,20 +63,25 @@ def _of_communication(scene: Scene, work: Work) -> Rows:
 
 
 def _of_calls(scene: Scene, work: Work) -> Rows:
-    """Tabulate the matched calls that the kernels in `work` take part in."""
+    """Tabulate the matched calls that the kernels in `work` take part in.
+
+    The page lists the members of all of a kernel's calls together, so those get the same start.
+    """
     memberships, calls = scene.memberships, scene.calls
     event_of_row = np.full(len(scene.rank.calls), NONE)
     event_of_row[work.row[work.row != NONE]] = np.flatnonzero(work.row != NONE)
     event = event_of_row[memberships.row]
     kept = event != NONE
     own_start = work.start[event[kept]]
+    first_start = work.start.copy()
+    np.minimum.at(first_start, event[kept], calls["start_ns"][kept])
     return {
         "event": event[kept],
         "call": memberships.call[kept],
         "peer": memberships.peer[kept],
         "last": calls["last_rank"][kept],
         "late": calls["late_ns"][kept],
-        "start": calls["start_ns"][kept] - own_start,
+        "start": first_start[event[kept]] - own_start,
         "end": calls["end_ns"][kept] - own_start,
     }
 

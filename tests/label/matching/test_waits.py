@@ -13,6 +13,8 @@ from helpers import (
     export,
     found_waits,
     job_of,
+    run_job,
+    shared,
     true_waits,
 )
 
@@ -81,6 +83,45 @@ def test_a_buffered_send_is_no_wait_no_clock_and_no_bandwidth(tmp_path):
     result = analyze("one", pp_streams=20)
     assert found_waits(result) == {(0, "pp"): 0, (1, "pp"): 0} and result.bandwidth.empty
     assert [rank["clock_offset_ns"] for rank in analyze("two").summary["ranks"]] == [0, None]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "calls"),
+    [("SendRecv", ("ncclSend", "ncclRecv")), ("Broadcast", ("ncclBroadcast", "ncclBroadcast"))],
+)
+def test_a_send_that_is_stuck_behind_an_earlier_one_waits(kernel, calls, tmp_path):
+    """Of the two sends that run apart, the second ends 1 ms after the first receive starts."""
+    together = [(start, start + 1) for start in (1, 4, 9, 40, 44, 50, 57)]
+    apart = [[(13, 14), (15, 21)], [(20, 21), (25, 26)]]
+    for rank, (call, times) in enumerate(zip(calls, apart)):
+        fields = {"Peer rank": 1 - rank} if kernel == "SendRecv" else {}
+        own = [(start * MS, end * MS, call, fields) for start, end in sorted(together + times)]
+        calls_export(rank, f"ncclDevKernel_{kernel}", own)
+    expected = [0, 0, 0, 0, 5 * MS, 0, 0, 0, 0]
+    result = analyze(tmp_path, pp_streams=20)
+    assert found_waits(result) == {(0, "pp"): 5 * MS, (1, "pp"): 0}
+    table = result.collectives
+    assert table["cause_rank"].dropna().tolist() == [1]
+    assert table["wait_ns"].tolist() == expected and set(table["transfer_ns"]) == {MS}
+
+
+@pytest.mark.parametrize("name", ["frameworks/megatron_pp4_long_stage", "changes/titan_zbv"])
+def test_no_real_send_passes_for_a_long_transfer(name, newest_nsys):
+    result = analyze(shared(name), nsys_path=newest_nsys)
+    sends = result.events().query("role == 'pp'")
+    transfer_ns = sends["end_ns"] - sends["start_ns"] - sends["wait_ns"]
+    assert transfer_ns.max() < 2 * transfer_ns.median()
+    assert result.collectives.query("role == 'pp'")["wait_ns"].sum() == sends["wait_ns"].sum()
+    replay = result.summary["replay"]
+    assert replay["step_ns"] == pytest.approx(replay["measured_step_ns"], rel=1e-3)
+
+
+@pytest.mark.parametrize("job", [Job(cp=6, layers=2), Job(pp=4, micro=12, layers=2)])
+def test_blame_is_passed_on_within_a_ring_or_a_pipeline(job):
+    calls = run_job(replace(job, slow_gpu={2: 1.4}, steps=3)).collectives
+    of_rank_0 = calls.query("role in ('cp', 'pp') and waiting_rank == 0")
+    by_cause = of_rank_0.groupby("cause_rank")["longest_wait_ns"].sum()
+    assert by_cause.get(1, 0) < 0.01 * by_cause.sum() and by_cause[2] > 0.5 * by_cause.sum()
 
 
 def test_communicators_that_start_in_opposite_order(tmp_path):

@@ -112,6 +112,19 @@ def test_a_collective_is_described_and_lit_on_all_members(width, bundles, visit)
     assert timeline.root.locator(".selection").is_hidden()
 
 
+def test_one_member_of_a_ring_is_the_last(visit, tmp_path):
+    write_job(Job(cp=4, slow_gpu={2: 1.4}, layers=1, steps=3), tmp_path / "in")
+    run = analyze(tmp_path / "in", output=tmp_path / "out")
+    calls = run.collectives.query("role == 'cp' and step == 1 and waiting_rank == 1")
+    call = calls.nlargest(1, "wait_ns").iloc[0]
+    timeline = Timeline(visit(tmp_path / "out"))
+    timeline.go(1, call["start_ns"] - 10_000, call["end_ns"] + 10_000)
+    waiting = call["start_ns"] + call["wait_ns"] // 2
+    assert timeline.hover(1, waiting, 0.75)["Last to arrive"] == "rank 2"
+    timeline.page.mouse.click(*timeline.point(1, waiting, 0.75))
+    assert set(timeline.members()) == {"0", "1", "2 (last)"}
+
+
 def test_the_last_of_some_members_is_not_called_the_last_of_all(visit, tmp_path):
     write_job(Job(dp=4, layers=1), tmp_path / "in")
     analyze("in:3", output="out")

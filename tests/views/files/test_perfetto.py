@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 from helpers import MS, PACE, SAMPLE, TRACE, analyze, sample_copy, summary
 
+from benchmarks.simulate import Job
+from benchmarks.synthetic import write_job
 from nsys_recipes import RecipeError
 
 
@@ -27,6 +29,16 @@ def test_it_has_each_kernel_as_cut_by_the_time_flags():
     )
     flows = found[found["cat"] == "call"].sort_values("ts").groupby("id")["ph"].sum()
     assert len(flows) > 50 and flows.str.fullmatch("st*f").all()
+
+
+def test_a_kernel_in_a_ring_names_the_rank_that_it_waits_for():
+    write_job(Job(cp=4, slow_gpu={2: 1.4}, layers=1, steps=3), Path("in"))
+    analyze("in", output="out", perfetto=True)
+    ring = events("out").query("cat == 'cp'")
+    kernels = pd.DataFrame(ring["args"].tolist()).assign(rank=ring["pid"].to_numpy() - 1)
+    waiting = kernels.query("wait_ns > 0")
+    assert waiting.groupby("rank")["last_rank"].agg(set).to_dict() == {0: {1, 3}, 1: {2}, 3: {2}}
+    assert set(kernels.query("rank == 2")["last_rank"]) == {2}
 
 
 def test_it_is_no_input_and_no_obstacle(host):
