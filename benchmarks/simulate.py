@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 US = 1000
 COMPUTE_STREAM = 7
+BLOCKS = 16  # of a grid
+_LAYER_US = 950  # about what a layer computes in a forward pass
 STREAMS = {"dp": 16, "other": 20, "tp": 24, "pp": 28, "ep": 32, "cp": 36}
 NCCL_KERNELS = {
     "AllReduce": "ncclDevKernel_AllReduce_Sum_bf16_RING_LL",
@@ -52,11 +54,14 @@ class Job:
     end_jitter_ns: int = 0
     overlap_slowdown: float = 1
     slow_gpu: dict[int, float] = field(default_factory=dict)
+    slow_kernels: dict[tuple[int, str], float] = field(default_factory=dict)  # by rank and name
     slow_host: dict[int, int] = field(default_factory=dict)  # nanoseconds before each step
     slow_steps: tuple[int, ...] | None = None
     pauses: dict[tuple[int, int], int] = field(default_factory=dict)  # by rank and step
     slow_links: dict[tuple[str, int], float] = field(default_factory=dict)  # by role and one member
     stage_layers: dict[int, int] = field(default_factory=dict)  # where they differ from `layers`
+    stage_widths: dict[int, float] = field(default_factory=dict)  # on the size of its kernels
+    head: float = 0  # the last stage's further work, as a part of that of `layers`
     step_spread: float = 0  # of the layers' work, from step to step on all ranks alike
     length_spread: float = 0  # likewise, but for each DP replica by itself
     transfer_jitter: float = 0  # the mean delay of a collective, as a part of its transfer
@@ -90,6 +95,7 @@ class Kernel(NamedTuple):
     communicator: str = ""
     calls: tuple[tuple[str, int, Array | int], ...] = ()  # name, bytes, peer
     wait: Array | int = 0
+    blocks: int = BLOCKS
 
 
 class Stage:
@@ -115,6 +121,7 @@ class Stage:
         self.taken: dict[Any, int] = defaultdict(int)
         self.speed = np.array([job.slow_gpu.get(rank, 1.0) for rank in self.ranks])
         self.layers = job.stage_layers.get(index, job.layers)
+        self.width = job.stage_widths.get(index, 1)
         self.load = np.ones(len(self.ranks))  # of the layers, in the current step
 
     @property
@@ -123,14 +130,17 @@ class Stage:
         return self.job.slow_steps is None or self.step in self.job.slow_steps
 
     def compute(self, name: str, microseconds: float) -> None:
-        """Run a kernel on the compute stream."""
-        microseconds *= self.job.kernel_factors.get(name, 1)
+        """Run a kernel on the compute stream. Its grid follows its size, unless it is a product."""
+        microseconds *= self.job.kernel_factors.get(name, 1) * self.width
+        blocks = BLOCKS if "gemm" in name else round(BLOCKS * self.width)
         length = microseconds * US * self.random.normal(1, self.job.jitter, len(self.ranks))
         length *= self.load * (self.speed if self.struck else 1)
+        for (rank, slow_name), factor in self.job.slow_kernels.items():
+            length[(self.ranks == rank) & (name == slow_name)] *= factor
         length *= np.where(self.background > self.now + length, self.job.overlap_slowdown, 1)
         start = self.now + US
         self.now = start + length.astype(np.int64)
-        self.kernels.append(Kernel(name, COMPUTE_STREAM, self.step, start, self.now))
+        self.kernels.append(Kernel(name, COMPUTE_STREAM, self.step, start, self.now, blocks=blocks))
 
     def product(self, count: int = 1) -> None:
         """Run matrix products, each with its elementwise kernels."""
@@ -290,9 +300,20 @@ class Stage:
         if backward and (job.sharding == "weights" or (reduces and job.overlap)):
             self._reduce_gradients()
 
+    def _head(self, backward: bool) -> None:
+        """The product with the vocabulary and the loss, if the job has them on this stage."""
+        if self.job.head and self.index == self.job.pp - 1:
+            microseconds = self.job.head * self.job.layers * _LAYER_US * (2 if backward else 1)
+            self.compute("sm90_xmma_gemm_bf16", 0.8 * microseconds)
+            self.compute("softmax_backward" if backward else "softmax_forward", 0.2 * microseconds)
+
     def _layers(self, backward: bool, reduces: bool = False) -> None:
+        if backward:
+            self._head(backward)
         for _ in range(self.layers):
             self.layer(backward, reduces)
+        if not backward:
+            self._head(backward)
 
     def _micro_batches(self) -> Iterator[None]:
         """The 1F1B schedule: fill the pipeline, alternate, and drain it."""

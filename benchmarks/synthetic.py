@@ -59,6 +59,7 @@ class _Program:
             [(k.name, k.stream, k.step, k.role) for k in kernels],
             columns=["name", "stream", "step", "role"],
         )
+        self.blocks = np.array([k.blocks for k in kernels])
         width = len(stage.ranks)
         self.start, self.end, self.wait = (
             np.array([np.broadcast_to(getattr(k, name), width) for k in kernels])
@@ -189,7 +190,7 @@ def _tables(program: _Program, place: int, capture: Capture, period: int) -> Tab
         globalPid=process,
         demangledName=codes,
         shortName=codes + len(names),
-        gridX=np.where(truth["role"] == "other", 1, 16),
+        gridX=np.where(truth["role"] == "other", 1, program.blocks),
         launch=launch,
     )
     kernels = as_captured(kernels, "launch", "start", "end")

@@ -29,6 +29,7 @@ _LAYOUTS = (
     Job(tp=2, dp=4, sequence_parallel=True),
     Job(tp=4, dp=4, sharding="optimizer"),
     Job(tp=2, dp=4, ep=2),
+    Job(pp=4),
     Job(pp=2, dp=4),
     Job(pp=4, dp=2, tied_embeddings=True),
     Job(tp=2, pp=2, dp=2, inline=True),
@@ -70,13 +71,14 @@ def _size(random: Random, low: float, high: float) -> float:
 def _healthy(random: Random, layouts: list[Job]) -> Case:
     layout = layouts[random.integers(len(layouts))]
     speed = random.normal(1, random.uniform(0, 0.015), layout.world)
-    speed[layout.grid()[-1].ravel()] *= random.uniform(1, 1.12)  # the last stage has the head
+    head = random.uniform(0, 0.12)
     has_lengths = random.random() < _SHARE_WITH_RANDOM_LENGTHS
     job = replace(
         layout,
         layers=4,
         micro=layout.pp + 1,
         steps=int(random.integers(3, 11)),
+        head=head,
         slow_gpu=dict(enumerate(speed)),
         jitter=random.uniform(0.005, 0.05),
         end_jitter_ns=int(random.integers(5 * US)),
@@ -100,8 +102,8 @@ def _length_ns(job: Job) -> int:
     return max(int(stage.now.max()) for stage in simulate(job))
 
 
-def _slowed(case: Case, ranks: range, random: Random) -> Case:
-    factor = _size(random, 1.1, 4)
+def _slowed(case: Case, ranks: range, random: Random, least: float = 1.1) -> Case:
+    factor = _size(random, least, 4)
     speeds = case.job.slow_gpu | {rank: case.job.slow_gpu[rank] * factor for rank in ranks}
     return Case(replace(case.job, slow_gpu=speeds), case.capture, ("straggler", tuple(ranks)))
 
@@ -113,6 +115,12 @@ def _slow_gpu(case: Case, rank: int, random: Random) -> Case:
 def _slow_node(case: Case, rank: int, random: Random) -> Case:
     first = rank - rank % _RANKS_PER_HOST
     return _slowed(case, range(first, first + _RANKS_PER_HOST), random)
+
+
+def _slow_gpus_of_a_stage(case: Case, rank: int, random: Random) -> Case:
+    size = case.job.world // case.job.pp
+    first = rank - rank % size
+    return _slowed(case, range(first, first + size), random, least=1.2)
 
 
 def _slow_host(case: Case, rank: int, random: Random) -> Case:
@@ -186,10 +194,21 @@ class Fault(NamedTuple):
     fits: Callable[[Job], bool] = lambda job: True
 
 
+def _has_peers(job: Job) -> bool:
+    return job.world > job.pp
+
+
+def _has_stages_within_nodes(job: Job) -> bool:
+    return job.pp > 1 and job.world // job.pp <= _RANKS_PER_HOST
+
+
 FAULTS = {
-    "Slow GPU, 1.1 to 4 times": Fault(_slow_gpu),
+    "Slow GPU, 1.1 to 4 times": Fault(_slow_gpu, _has_peers),
+    "Slow GPUs of a whole stage, 1.2 to 4 times": Fault(
+        _slow_gpus_of_a_stage, _has_stages_within_nodes
+    ),
     "Slow node, 1.1 to 4 times": Fault(_slow_node, lambda job: job.tp * job.dp > _RANKS_PER_HOST),
-    "Slow host, 0.1 to 2 steps": Fault(_slow_host),
+    "Slow host, 0.1 to 2 steps": Fault(_slow_host, _has_peers),
     "Slow link, 2 to 10 times": Fault(_slow_link, lambda job: job.tp > 1),
     "Slow stage, 1.5 to 3 times": Fault(_slow_stage, lambda job: job.pp > 1),
     "Stall, 2 to 300 steps": Fault(_stall),

@@ -23,6 +23,7 @@ class Measured(RunTables):
     tables: Mapping[str, pd.DataFrame]
     work: pd.DataFrame  # by rank and kernel name: see stragglers/work.py
     work_by_class: pd.DataFrame  # by rank and class of kernel, likewise
+    like_kernels: pd.DataFrame | None  # by rank of a pipeline: see stragglers/like_kernels.py
     jitter: float  # the random variation of single kernels, relative to their length
     operator_sums: pd.DataFrame | None  # by rank: see compute/operators.py
     formats: pd.DataFrame  # by rank and number format: see compute/operators.py
@@ -114,6 +115,7 @@ def combine(
         tables=tables,
         work=parts["work"],
         work_by_class=parts["work_by_class"],
+        like_kernels=parts.get("like_kernels"),
         jitter=float(parts["jitter"]["jitter"].median()),
         operator_sums=parts.get("operators"),
         formats=parts["formats"],

@@ -202,6 +202,12 @@ class Straggler:
         absent_if_none=True,
     )
     reason: str | None = key("In words, by class of kernel", since=SECOND_RELEASE, default=None)
+    slowdown: float | None = key(
+        "Only if it was held against other stages: how many times as long its compute takes",
+        since=THIRD_RELEASE,
+        default=None,
+        absent_if_none=True,
+    )
 
 
 @dataclass(frozen=True)

@@ -60,8 +60,8 @@ class Inherited:
     def _without_faults(self, predictor: Predictor) -> Durations:
         graph = predictor.graph
         case = with_usual_links(self._run, predictor, predictor.case)
-        if stragglers := [each.rank for each in self._run.causes.stragglers or ()]:
-            case = as_peers(graph, case, stragglers, stragglers)
+        if stragglers := self._run.causes.stragglers:
+            case = as_peers(graph, case, [each.rank for each in stragglers], stragglers)
         if self._pauses_move:
             case = without_activities(graph, case, SPORADIC)
         if "imbalance" in self._kinds:

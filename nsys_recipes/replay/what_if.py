@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from ..bundle.outcome import RunData
-from ..bundle.summary import OverlapEffect, WhatIf
+from ..bundle.summary import OverlapEffect, Straggler, WhatIf
 from ..common import scenarios
 from ..common.decisions import deciding
 from ..common.scenarios import Scenario
@@ -42,7 +42,9 @@ def with_fix(fix: str, predictor: Predictor, case: Durations) -> Durations:
     return data_parallel.with_parameters_overlapped(graph, case)
 
 
-def _durations(predictor: Predictor, scenario: Scenario, stragglers: Collection[int]) -> Durations:
+def _durations(
+    predictor: Predictor, scenario: Scenario, stragglers: Collection[Straggler]
+) -> Durations:
     """Turn a scenario into a case to replay.
 
     Stragglers are fixed first, so that factors also apply to what they then do. Fixes come last, as
@@ -50,7 +52,7 @@ def _durations(predictor: Predictor, scenario: Scenario, stragglers: Collection[
     """
     case = predictor.case
     if scenario.fixed_ranks is not None:
-        if not (ranks := scenario.fixed_ranks or stragglers):
+        if not (ranks := scenario.fixed_ranks or [each.rank for each in stragglers]):
             raise Unpredictable("no straggler was found; name the ranks, as in no-straggler=5")
         case = as_peers(predictor.graph, case, ranks, stragglers)
     case = scaled(predictor.graph, case, scenario.factors)
@@ -118,7 +120,7 @@ class Predictions:
         if scenario.fixes and record.job is None:
             raise Unpredictable("the bundle is older than that change; run the recipe again")
         predictor = self._predictor
-        case = _durations(predictor, scenario, [each.rank for each in record.stragglers or ()])
+        case = _durations(predictor, scenario, record.stragglers or ())
         (gain,) = predictor.gains([case])
         if gain is None:
             raise Unpredictable(

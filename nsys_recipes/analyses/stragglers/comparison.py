@@ -25,7 +25,7 @@ from .reasons import LARGER, Reason, Work
 
 # Every rank stumbles now and then. A straggler is slow in this part of the steps, by this part of
 # its threshold; or far too slow this many times, at a cost of this part of a step.
-_PERSISTENT = 0.75
+PERSISTENT = 0.75
 _SLOW_IN_A_STEP = 0.5
 _REPEATEDLY = 2
 _COSTLY = 0.05
@@ -48,7 +48,7 @@ class Evidence(NamedTuple):
     """The measurements of the whole job, which all sets of peers are judged by."""
 
     measured: Measured
-    timeline: Timeline
+    step_rows: pd.DataFrame  # see `own_times`
     facts: RunFacts
     blame_ns: dict[int, float]  # by rank: see blame.py
     scatter_ns: int  # of the ends of one collective
@@ -78,14 +78,13 @@ class Compared(NamedTuple):
     ranks: frozenset[int]  # those that could be compared
 
 
-def _own_times(evidence: Evidence) -> pd.DataFrame:
+def own_times(measured: Measured, timeline: Timeline) -> pd.DataFrame:
     """Select the steps to compare, and add each one's time in the columns gpu, host and copies.
 
     They are the steady steps, and the stalls that some rank causes again and again. Without
     launches, all of Empty counts as the host's. Work that was launched but does not run waits for
     something else, such as its turn on the GPU.
     """
-    measured, timeline = evidence.measured, evidence.timeline
     windows = timeline.windows
     step_rows = measured.analysed_steps.assign(unseen_ns=0)
     if not measured.steps.empty:
@@ -183,7 +182,7 @@ class _Peers:
             cost_ns = float(excess.ns[row, has_step].mean())
             step_ns = self._time["window_ns"][row, has_step].mean()
             slow_steps = int((relative > _SLOW_IN_A_STEP * threshold).sum())
-            persistent = slow_steps >= _PERSISTENT * len(relative)
+            persistent = slow_steps >= PERSISTENT * len(relative)
             if not persistent:
                 slow_steps = int((relative > max(threshold, excess.step_threshold[row])).sum())
             recurs_at_a_cost = slow_steps >= _REPEATEDLY and cost_ns >= _COSTLY * step_ns
@@ -264,7 +263,7 @@ def compare_peers(peer_sets: list[list[int]], evidence: Evidence, work: Work) ->
 
     Each straggler is listed once, with its costlier cause.
     """
-    step_rows = _own_times(evidence)
+    step_rows = evidence.step_rows
     sets = [_Peers(step_rows[step_rows["rank"].isin(ranks)], evidence, work) for ranks in peer_sets]
     sets = [peers for peers in sets if peers.comparable]
     # Without steps, start-up would pass for a slow host.

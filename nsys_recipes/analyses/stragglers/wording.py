@@ -26,9 +26,9 @@ def _grouped(stragglers: tuple[Straggler, ...], facts: RunFacts) -> list[list[St
     """Group the stragglers that share a node and a kind of fault, the costliest first."""
     has_several_nodes = facts.has_several_nodes
     groups: list[list[Straggler]] = []
-    latest: dict[tuple[str | None, str], list[Straggler]] = {}
+    latest: dict[tuple[str | None, str, bool], list[Straggler]] = {}
     for straggler in stragglers:
-        key = facts.hostnames[straggler.rank], straggler.kind
+        key = facts.hostnames[straggler.rank], straggler.kind, straggler.slowdown is None
         group = latest.get(key)
         if group and (has_several_nodes or _ABOUT_AS_SLOW * straggler.cost_ns >= group[0].cost_ns):
             group.append(straggler)
@@ -47,8 +47,9 @@ def _of_group(group: list[Straggler], facts: RunFacts) -> Finding:
         node = facts.hostnames[worst.rank]
         where = f", all on {node}," if node else ""
         subject = f"{rank_list(ranks).capitalize()}{where} hold up the job: each"
+    than = "its peers" if worst.slowdown is None else "another stage's GPU would"
     does = "computes" if worst.cause == "gpu" else "leaves its GPU empty"
-    text = f"{subject} {does} {longer} {facts.per} longer than its peers"
+    text = f"{subject} {does} {longer} {facts.per} longer than {than}"
     if worst.steps > 1:
         text += f", in {worst.slow_steps} of {worst.steps} steps"
     text += f". The reason: {worst.reason}." if worst.cause == "gpu" else "."

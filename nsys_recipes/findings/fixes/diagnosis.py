@@ -109,11 +109,10 @@ class Diagnosis:
         covers = ("empty",) if own[0].cause == "host" else ()
         if not all(map(self._is_in_the_replay, own)):
             return Proposal(finding, fix, covers=covers)
-        slow = [each.rank for each in stragglers]
         return Proposal(
             replace(finding, scenario=scenarios.of_stragglers(finding.ranks)),
             fix,
-            lambda predictor, case: as_peers(predictor.graph, case, finding.ranks, slow),
+            lambda predictor, case: as_peers(predictor.graph, case, finding.ranks, stragglers),
             covers=covers,
             error=REPLAYED,
         )

@@ -1,13 +1,14 @@
-"""Make slow ranks work as their peers do."""
+"""Make slow ranks work as their peers do, or as the GPUs of other pipeline stages would."""
 
 from collections.abc import Collection
 
 import numpy as np
 
+from ...bundle.summary import Straggler
 from ...common.arrays import Array
 from ...common.text import rank_list
 from ..engine import Durations
-from ..graph import NO_SET, Graph, Unpredictable
+from ..graph import COPY, NO_SET, Graph, Unpredictable
 
 # A rank that is no slower than this keeps its own times. To copy a peer's would make the two vary
 # alike, and so promise a gain from noise.
@@ -63,17 +64,34 @@ def _typical(rows: Array, totals: Array) -> int:
     return int(rows[np.argsort(totals[rows], kind="stable")[len(rows) // 2]])
 
 
+def _without_slowdowns(graph: Graph, case: Durations, slowdowns: dict[int, float]) -> Durations:
+    """Divide the compute of some ranks by their slowdowns."""
+    nodes = graph.nodes
+    of_rank = np.array([slowdowns.get(number, 1) for number in graph.ranks.number.tolist()])
+    computes = ~nodes.communicates & (nodes.part < COPY)
+    return case._replace(work_ns=case.work_ns / np.where(computes, of_rank[nodes.rank], 1))
+
+
 def as_peers(
-    graph: Graph, case: Durations, numbers: Collection[int], slow: Collection[int] = ()
+    graph: Graph, case: Durations, numbers: Collection[int], stragglers: Collection[Straggler] = ()
 ) -> Durations:
     """Make the ranks `numbers` compute as their median peer does, and launch as the median host.
 
-    Peers are ranks that do the same work. Those in `slow` are only copied if there are no others.
+    Peers are ranks that do the same work. Stragglers are only copied if there are no others. One
+    that was found against other stages has no healthy peer, and loses its slowdown instead.
     """
     ranks, nodes = graph.ranks, graph.nodes
     if absent := sorted(set(numbers) - set(ranks.number.tolist())):
         raise Unpredictable(f"the job has no {rank_list(absent)}")
-    is_fixed, is_slow = (np.isin(ranks.number, list(each)) for each in (numbers, slow))
+    fixed = set(numbers)
+    slowdowns = {
+        each.rank: each.slowdown for each in stragglers if each.slowdown and each.rank in fixed
+    }
+    case = _without_slowdowns(graph, case, slowdowns)
+    is_fixed = np.isin(ranks.number, list(fixed - slowdowns.keys()))
+    is_slow = np.isin(
+        ranks.number, [each.rank for each in stragglers if each.rank not in slowdowns]
+    )
     computed_ns = np.where(nodes.communicates, 0, case.work_ns)
     counts = graph.steps.counts[nodes.step]
     on_gpu_ns = np.bincount(nodes.rank, computed_ns * counts)

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from helpers import JOB, MS, analyze, causes, findings_of, lockstep
 
-from benchmarks import verdicts
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
 from nsys_recipes.common.text import ms
@@ -103,6 +102,23 @@ def test_a_middle_stage_takes_the_kinds_of_step_that_most_other_ranks_show():
 
 def test_noise_in_overlap_cuts_no_step():
     """Its first and last steps are the shortest, and overlap more. No GPU idles in any."""
-    _, case = verdicts.make_case(seed=4, number=147)
-    result = verdicts.analyse(case)
+    speeds = [1.0945, 1.1043, 1.0971, 1.1006, 1.0984, 1.1063, 1.1016, 1.0969]
+    job = Job(
+        tp=2,
+        dp=4,
+        ep=2,
+        micro=2,
+        steps=3,
+        slow_gpu=dict(enumerate(speeds)),
+        slow_links={("tp", 3): 2.718},
+        jitter=0.0492,
+        end_jitter_ns=4517,
+        step_spread=0.1173,
+        length_spread=0.1762,
+        transfer_jitter=0.1325,
+        host_jitter_ns=144_158,
+        seed=2130184107,
+    )
+    write_job(job, Path("in"), step_ranges=False, ranks_per_host=4)
+    result = analyze("in")
     assert result.steps["steady"].all() and result.stragglers == []

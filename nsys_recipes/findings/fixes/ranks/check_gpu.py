@@ -1,7 +1,8 @@
 """Check a GPU that runs the same kernels, or the same copies, more slowly than its peers.
 
 It is ruled out if the rank has more or larger kernels, or if only some classes of them are slower.
-That is its work, and not its GPU: see analyses/stragglers/reasons.py.
+That is its work, and not its GPU: see analyses/stragglers/reasons.py. A rank without healthy peers
+is held against the other pipeline stages: see analyses/stragglers/across_stages.py.
 """
 
 from collections.abc import Iterator

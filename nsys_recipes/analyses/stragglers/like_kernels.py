@@ -1,0 +1,125 @@
+"""Time a pipelined rank's *like kernels*: those that do the same work wherever they run.
+
+Stages differ in their number of layers, but not in the layers. So kernels are alike if they agree
+in name and grid, and in their place within the layer. The place is needed because the grid of a
+matrix product often follows only the GPU. The grids of the kernels around it follow its data.
+
+    norm[4096]  gemm  gelu[32768]  gemm  add[8192]      two products of one name, but not alike
+
+Attention is left out. Its time depends on the mask, which can differ between layers.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from ...common.arrays import Array, Rows, which_names
+from ...common.vocabulary import ARITHMETIC_CLASSES, CLASSES, COMPUTE, LABELS
+from ...label.kernels.classes import is_helper
+from ...label.rank import LabelledRank
+from ...trace.intervals import containing, covered, union
+from ...trace.model import NONE, Kernels
+from ..registry import rank_analysis
+from ..settings import Settings
+
+# The first so many compute kernels are enough to time them.
+_MOST_SAMPLES = 200_000
+
+# A quartile of fewer durations is not worth comparing.
+_FEWEST_SAMPLES = 5
+
+# Whatever else uses the GPU only adds time, while a slow GPU is slow even at its best.
+QUICK_QUANTILE = 0.25
+
+# A layer has a few dozen kernels. So many of the products, and of the others, are kept.
+_MOST_KINDS = 40
+
+# Kernels of one stream overlap by microseconds. One that shares more than this part of its time
+# with other compute ran beside another stream, and its duration says little of the GPU.
+_MOST_SHARED = 0.25
+
+_ARITHMETIC = [CLASSES.index(name) for name in ARITHMETIC_CLASSES]
+_ATTENTION = CLASSES.index("attention")
+
+
+def _hashed(*columns: Array) -> Array:
+    """Give each combination of the columns' values a number that is the same on every rank."""
+    table = pd.DataFrame(dict(enumerate(columns)))
+    return np.asarray(pd.util.hash_pandas_object(table, index=False))
+
+
+def _kinds(kernels: Kernels, names: list[str], is_arithmetic: Array) -> Array:
+    """Number the kernels so that like ones agree.
+
+    A kernel's place is given by the nearest *sized* kernels before and after it on its stream, and
+    for arithmetic by its distance from the one before. Sized are all that do no arithmetic. So they
+    stay alike on a GPU for which cuBLAS picks other kernels.
+    """
+    order = np.argsort(kernels.stream, kind="stable")
+    name = pd.util.hash_array(np.array(names, object))[kernels.name]
+    shape, is_sized = _hashed(name, kernels.blocks)[order], ~is_arithmetic[order]
+    rows = np.arange(len(order))
+    sized = np.concatenate([rows[:1], rows[is_sized], rows[-1:]])
+    before = sized[np.searchsorted(rows[is_sized], rows, side="left")]
+    after = sized[np.searchsorted(rows[is_sized], rows, side="right") + 1]
+    kind = np.empty_like(shape)
+    kind[order] = _hashed(shape, shape[before], shape[after], np.where(is_sized, 0, rows - before))
+    return kind
+
+
+def _shares_the_gpu(kernels: Kernels) -> Array:
+    """Mark the kernels that ran beside others of the same table."""
+    with_earlier_ns = np.append(kernels.start[:1], np.maximum.accumulate(kernels.end)[:-1])
+    with_earlier_ns = with_earlier_ns - kernels.start
+    with_next_ns = kernels.end - np.append(kernels.start[1:], kernels.end[-1:])
+    return np.asarray(np.maximum(with_earlier_ns, with_next_ns) > _MOST_SHARED * kernels.duration)
+
+
+def _costliest(samples: pd.DataFrame) -> pd.DataFrame:
+    """Sum up the costliest kinds. A duration is NaN where it would have too few samples."""
+    by_kind = samples.groupby(["multiplies", "kind"])
+    times = ["alone_ns", "beside_ns"]
+    has_enough = by_kind[times].count() >= _FEWEST_SAMPLES
+    table = by_kind[times].quantile(QUICK_QUANTILE).where(has_enough)
+    table = table.assign(share=by_kind["share"].sum()).dropna(subset=times, how="all")
+    table = table.sort_values("share", ascending=False, kind="stable")
+    return table.groupby("multiplies").head(_MOST_KINDS).reset_index()
+
+
+@rank_analysis
+def like_kernels(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, Rows]]:
+    """Measure each kind of like kernels in the analysed steps, if the rank is in a pipeline.
+
+    The columns are `kind`, whether it `multiplies` matrices, its `share` of the rank's compute, and
+    the lower quartile of its durations: `alone_ns`, and `beside_ns` communication.
+    `arithmetic_share` is the share of all the rank's arithmetic, with attention.
+    """
+    if not (rank.label == LABELS.index("pp")).any():
+        return
+    trace, computes = rank.trace, rank.label == COMPUTE
+    counts = computes & ~which_names(trace.kernel_names, is_helper)[trace.kernels.name]
+    counts &= containing(rank.window.analysed, trace.kernels.start) != NONE
+    rows = np.flatnonzero(counts)[:_MOST_SAMPLES]
+    kernels, kernel_class = trace.kernels.take(rows), rank.purposes.kernel_class[rows]
+    has_grids = (kernels.blocks > 1).any()
+    if not has_grids or not kernels.duration.any():
+        return
+
+    communication = union(trace.kernels.start[~computes], trace.kernels.end[~computes])
+    is_alone = covered(communication, *kernels.spans) == 0
+    is_arithmetic = np.isin(kernel_class, _ARITHMETIC)
+    share = kernels.duration / kernels.duration.sum()
+    samples = pd.DataFrame(
+        {
+            "kind": _kinds(kernels, trace.kernel_names, is_arithmetic),
+            "multiplies": is_arithmetic,
+            "share": share,
+            "alone_ns": np.where(is_alone, kernels.duration, np.nan),
+            "beside_ns": np.where(is_alone, np.nan, kernels.duration),
+        }
+    )
+    is_telling = (kernel_class != _ATTENTION) & (kernels.duration > 0) & ~_shares_the_gpu(kernels)
+    table = _costliest(samples[is_telling]).assign(arithmetic_share=share[is_arithmetic].sum())
+    if len(table):
+        yield "like_kernels", {str(name): values.to_numpy() for name, values in table.items()}
