@@ -1,6 +1,6 @@
 """How often the right cause is named in generated jobs, and how often a false one.
 
-    python -m benchmarks.verdicts [--jobs 400] [--seed 0]
+    python -m benchmarks.verdicts [--jobs 440] [--seed 0]
 
 Every job is uneven and noisy. Every second one also has a fault of random place and size.
 """
@@ -275,7 +275,7 @@ def table(outcomes: list[Outcome]) -> str:
 def main() -> None:
     """Print each case that went wrong, and then the table."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=400)
+    parser.add_argument("--jobs", type=int, default=440)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     outcomes = run(arguments.jobs, arguments.seed)

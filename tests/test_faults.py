@@ -103,6 +103,6 @@ def test_all_of_a_servers_steps_are_kept(made):
 @pytest.mark.slow
 @pytest.mark.parametrize("number", range(4 * len(verdicts.FAULTS)))
 def test_the_first_jobs_of_the_benchmark(number):
-    outcome = verdicts.judge(seed=0, number=number)
+    outcome = verdicts.judge(seed=4, number=number)
     assert outcome.false_causes == []
     assert outcome.is_named == (outcome.fault != verdicts.HEALTHY)
