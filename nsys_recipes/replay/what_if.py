@@ -6,7 +6,7 @@ from functools import cached_property
 import pandas as pd
 
 from ..bundle.outcome import RunData
-from ..bundle.summary import JobSetup, OverlapEffect, WhatIf
+from ..bundle.summary import JobSetup, OverlapEffect, Straggler, WhatIf
 from ..common import scenarios
 from ..common.decisions import deciding
 from ..common.scenarios import Scenario
@@ -48,7 +48,9 @@ def with_fix(fix: str, predictor: Predictor, case: Durations) -> Durations:
     return data_parallel.with_parameters_overlapped(graph, case)
 
 
-def _durations(predictor: Predictor, scenario: Scenario, stragglers: Collection[int]) -> Durations:
+def _durations(
+    predictor: Predictor, scenario: Scenario, stragglers: Collection[Straggler]
+) -> Durations:
     """Turn a scenario into a case to replay.
 
     Stragglers are fixed first, so that factors also apply to what they then do. Fixes come last, as
@@ -56,7 +58,7 @@ def _durations(predictor: Predictor, scenario: Scenario, stragglers: Collection[
     """
     case = predictor.case
     if scenario.fixed_ranks is not None:
-        if not (ranks := scenario.fixed_ranks or stragglers):
+        if not (ranks := scenario.fixed_ranks or [each.rank for each in stragglers]):
             raise Unpredictable("no straggler was found; name the ranks, as in no-straggler=5")
         case = as_peers(predictor.graph, case, ranks, stragglers)
     case = scaled(predictor.graph, case, scenario.factors)
@@ -103,7 +105,7 @@ class Predictions:
         predictor, record = self._predictor, self._run.record
         if scenario.fixes or scenario.changes_the_setup:
             self._require_setup()
-        case = _durations(predictor, scenario, [each.rank for each in record.stragglers or ()])
+        case = _durations(predictor, scenario, record.stragglers or ())
         (gain,) = predictor.gains([case])
         if gain is None:
             raise Unpredictable(
