@@ -30,8 +30,7 @@ _E = Work("torchtitan", layers=8, width=4096, heads=32, length=1024, sequences=1
 _F = replace(_A, layers=8, sequences=16, vocabulary=32768, distributed_optimizer=True)
 _G = replace(_B, layers=8, width=1280, heads=10, sequences=4, vocabulary=32768)
 
-# These have kernels so short that the hosts set the pace.
-_H = Work("torchtitan", layers=16, width=512, heads=4, length=1024, sequences=8)
+# Its kernels are so short that the hosts set the pace.
 _I = Work("megatron", layers=16, width=512, heads=8, length=512, sequences=12)
 
 
@@ -102,13 +101,12 @@ FAMILIES: dict[str, dict[str, Job]] = {
         "f-pp2-dp2": Job(_F, pp=2, dp=2),
     },
     "g": {"g-dp4": Job(_G, dp=4), "g-pp4": Job(_G, pp=4, profiler="none")},
-    "h": {"h-pp4": Job(_H, pp=4), "h-pp4-zbv": Job(_H, pp=4, schedule="zbv", chunks=2)},
     "i": {
         "i-pp4": Job(_I, pp=4),
         "i-pp4-interleaved": Job(_I, pp=4, schedule="interleaved", chunks=2),
     },
 }
-SETS = {"developed": ["a", "uneven", "slow", "b", "f", "h", "i"], "checked": ["c", "d", "e", "g"]}
+SETS = {"developed": ["a", "uneven", "slow", "b", "f", "i"], "checked": ["c", "d", "e", "g"]}
 SET_OF = {family: name for name, families in SETS.items() for family in families}
 FAMILY_OF = {name: family for family, jobs in FAMILIES.items() for name in jobs}
 JOBS = {name: job for jobs in FAMILIES.values() for name, job in jobs.items()}

@@ -1,7 +1,7 @@
 """Predict each recorded job's reruns, and hold the predictions against them.
 
-    python -m benchmarks.plans.score OUT/developed
-    python -m benchmarks.plans.score OUT/checked --sealed OUT/sealed.json
+python -m benchmarks.plans.score OUT/developed
+python -m benchmarks.plans.score OUT/checked --sealed OUT/sealed.json
 """
 
 import argparse

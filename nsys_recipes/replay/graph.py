@@ -51,9 +51,10 @@ class Ranks:
     peers: Array  # equal for ranks that do the same work
     begin_ns: Array  # when its first node is launched, on the graph's clock
     shift_ns: Array  # from that clock to the timeline
-    parameters: Array  # that its optimizer updates; this and the next two are 0 if unknown
+    parameters: Array  # that its optimizer updates; this and the rest are 0 if unknown
     parameter_bytes: Array  # of each of those
     tokens: Array  # of a micro-batch
+    exchange_share: Array  # of its multiprocessors, that a send or a receive holds
 
 
 @dataclass(frozen=True, eq=False, repr=False)

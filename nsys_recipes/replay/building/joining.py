@@ -15,6 +15,7 @@ from ...trace.intervals import last_at_or_before
 from ...trace.model import NONE
 from ..graph import NO_SET, CallMembers, Contents, Edges, Graph, Kinds, Nodes, Ranks, StepsOfGraph
 from .rank_graph import RankGraph
+from .sizes import Sizes
 from .steps import Replayed
 
 # Some matched calls of one size, as members x calls: the nodes, and whether each waits.
@@ -112,16 +113,14 @@ def _ranks(
     numbers = list(replayed.step_bounds)
     set_of = {rank: index for index, ranks in enumerate(peer_sets) for rank in ranks}
     shift_ns = np.array([replayed.shift_ns[rank] for rank in numbers])
-    parameters, parameter_bytes, tokens = np.array([part.sizes for part in parts]).T
+    sizes = map(np.array, zip(*(part.sizes for part in parts)))
     return Ranks(
         number=np.array(numbers),
         stage=np.array([stages.get(rank, NO_SET) for rank in numbers]),
         peers=np.array([set_of.get(rank, NO_SET) for rank in numbers]),
         begin_ns=np.array([part.begin_ns for part in parts]) + shift_ns,
         shift_ns=np.array([timeline.windows[rank].shift_ns for rank in numbers]) - shift_ns,
-        parameters=parameters,
-        parameter_bytes=parameter_bytes,
-        tokens=tokens,
+        **dict(zip(Sizes._fields, sizes)),
     )
 
 

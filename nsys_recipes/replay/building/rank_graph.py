@@ -42,5 +42,5 @@ def rank_graph(rank: LabelledRank, step_bounds: Array, cuts: Array, scratch: Scr
         kinds=kinds,
         begin_ns=int(tasks.launch[0]),
         has_events=dependencies.are_recorded,
-        sizes=read_sizes(rank.trace, step_bounds),
+        sizes=read_sizes(rank, step_bounds),
     )

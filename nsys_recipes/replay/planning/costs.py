@@ -57,7 +57,8 @@ def loss_beside_exchanges(passes: Passes, times: PassTimes, computing: float) ->
     evidence = (x * x).sum()
     slope = min((x * y).sum() / evidence, 0) if evidence else 0
     measured = min(-slope / (1 - slope * table["beside"].mean()) / computing, _MOST_LOSS)
-    losses = [measured * _SPREAD_OF_A_MEASURED_LOSS, supposed.LOSS_BESIDE_AN_EXCHANGE]
+    share = float(np.median(passes.graph.ranks.exchange_share[passes.ranks].astype(float)))
+    losses = [measured * _SPREAD_OF_A_MEASURED_LOSS, supposed.loss_beside_an_exchange(share)]
     return np.asarray(np.average(losses, axis=0, weights=[evidence, _WEIGHT_OF_THE_SUPPOSED_LOSS]))
 
 

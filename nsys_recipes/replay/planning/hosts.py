@@ -29,12 +29,16 @@ class Hosts:
         directions = 2 * recorded.virtual_stages * recorded.micro_batches * passes.steps
         in_layers_ns = (host_ns - directions * self._pass_ns).clip(0) / _for_splitting(recorded)
         self._per_gpu_ns = in_layers_ns / pass_ns
-        self._recorded_load = max(host_ns / pass_ns, 1)
+        self._recorded_load = host_ns / pass_ns
 
     @property
     def restart_ns(self) -> Array:
-        """The gap with which a pass would begin if the host waited for each exchange."""
-        return np.asarray(supposed.LAUNCHES_OF_A_RESTART * self._launch_ns)
+        """The gap with which a pass would begin if the host waited for each exchange.
+
+        A host loses only the lead that it has, and one that is always busy has none.
+        """
+        lead = max(1 - self._recorded_load, 0)
+        return np.asarray(lead * supposed.LAUNCHES_OF_A_RESTART * self._launch_ns)
 
     def slowdown(self, schedule: Schedule, load_ns: Array) -> Array:
         """Say how many times as long each stage takes because of its host.
@@ -43,4 +47,4 @@ class Hosts:
         """
         host_ns = self._per_gpu_ns * load_ns * _for_splitting(schedule)
         host_ns += 2 * schedule.chunks * self._pass_ns
-        return np.asarray(np.maximum(host_ns / load_ns / self._recorded_load, 1))
+        return np.asarray(np.maximum(host_ns / load_ns / max(self._recorded_load, 1), 1))

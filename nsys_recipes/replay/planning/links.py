@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array
-from ...common.vocabulary import title
+from ...common.vocabulary import ONE_F_ONE_B, title
 from ..changes.factors import of_roles
 from ..engine import Durations
 from ..graph import NO_SET, Unpredictable
@@ -64,7 +64,10 @@ class Links:
 
     @cached_property
     def _messages_in(self) -> Array:
-        """How many messages each of the pipeline's kernels carries; 0 if it is unmatched."""
+        """How many messages each of the pipeline's kernels carries; 0 if it is unmatched.
+
+        A stuck send, and the receive that frees it, count one more.
+        """
         members, exchanges = self._graph.meetings, self._passes.exchanges
         return np.asarray(
             np.bincount(members.node, minlength=exchanges.max(initial=0) + 1)[exchanges]
@@ -87,8 +90,8 @@ class Links:
         """The transfer of the recorded kernels, or no time if the job has no pipeline."""
         ns, count = self._case.work_ns[self._passes.exchanges], self._messages_in
         one_ns = _median(ns[count == 1]) or _median(ns) or 0
-        if (several := count > 1).any():
-            further_ns = np.median((ns[several] - one_ns) / (count[several] - 1)).clip(0)
+        if self._recorded.schedule.name == ONE_F_ONE_B and (count > 1).any():
+            further_ns = max(float(np.median(ns[count > 1])) - one_ns, 0)
             return Messages(one_ns * supposed.SURE, further_ns * supposed.SURE)
         bandwidth = self.message_bytes / one_ns if self.message_bytes and one_ns else np.inf
         return Messages(one_ns * supposed.SURE, one_ns * _further_message(bandwidth))

@@ -1,11 +1,13 @@
 """Measure a job's passes, links and update in one replay, and turn those into a set-up's costs."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ...common.arrays import Array
+from ...common.vocabulary import PARALLELISMS
 from ..changes.factors import of_roles, with_work
 from ..changes.host import without_waits_for_exchanges
 from ..engine import Durations, Engine, Times
@@ -89,6 +91,16 @@ class Measurements:
         self._variants = {self._variant_of(self.recorded): as_recorded}
         self.costs, self.links, self.update, *_ = as_recorded
 
+    @cached_property
+    def roles(self) -> list[str]:
+        """The parallelisms that communicate in the graph."""
+        return [role for role in PARALLELISMS if of_roles(self.graph, [role]).any()]
+
+    @cached_property
+    def has_sequence_parallelism(self) -> bool:
+        """Whether TP splits the activations between the layers too."""
+        return has_sequence_parallelism(self.graph)
+
     def _without_dp(self, case: Durations) -> Durations:
         calls = of_roles(self.graph, ["dp"])
         others = False if case.never_waits is None else case.never_waits
@@ -144,12 +156,11 @@ class Measurements:
         Without a pipeline, TP's calls show that; and without TP, the tokens and the parameters do.
         """
         recorded_tp, nodes = self.recorded.tp, self.graph.nodes
-        is_split = has_sequence_parallelism(self.graph)
         size = self.links.message_bytes
         if size is None and len(calls := self.links.large_calls("tp")):
             size = float(np.median(nodes.sent_bytes[calls]))
         if size is not None:
-            return size * recorded_tp / setup.tp if is_split else size
+            return size * recorded_tp / setup.tp if self.has_sequence_parallelism else size
         tokens = float(self.graph.ranks.tokens.max())
         if per_step := self.job.given.tokens_per_step:
             tokens = per_step / (self.recorded.dp * self.recorded.schedule.micro_batches)

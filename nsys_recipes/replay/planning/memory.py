@@ -15,7 +15,6 @@ from ..schedules.actions import Runtime, input_of
 from ..schedules.orders import FORWARD, INPUT, WEIGHT, Schedule, running_order
 from .model import Model
 from .setups import Setup
-from .tensor_parallel import has_sequence_parallelism
 
 # Until its weight pass, a split backward pass also keeps gradients: this part of its activations.
 _KEPT_FOR_A_WEIGHT_PASS = 0.6
@@ -182,7 +181,7 @@ class Memory:
                 layer_bytes *= _INPUT_SHARE
         held = layer_bytes * np.array(self._model.layers_of(setup))
         held[-1] += fit.head_bytes
-        split_share = 1 if has_sequence_parallelism(self._model.graph) else _SPLIT_SHARE
+        split_share = 1 if self._model.has_sequence_parallelism else _SPLIT_SHARE
         growth = 1 + (recorded.tp / setup.tp - 1) * split_share
         return growth * (_most_held(setup.schedule, held) + working_bytes)
 

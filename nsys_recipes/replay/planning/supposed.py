@@ -18,9 +18,15 @@ def supposed(likely: float, at_best: float, at_worst: float) -> Array:
     return np.array([likely, at_best, at_worst], float)
 
 
-# The part of its time beside a send or a receive that compute loses, if the capture has no such
-# time.
-LOSS_BESIDE_AN_EXCHANGE = supposed(0.25, 0.05, 0.35)
+def loss_beside_an_exchange(share: float) -> Array:
+    """Suppose the part of its time beside a send or a receive that compute loses.
+
+    That kernel holds `share` of the multiprocessors, or 0 if that is unknown. Compute loses up to
+    twice as much, as kernels that would just fill the GPU then need another wave.
+    """
+    likely = min(2 * share, 0.25) if share else 0.15
+    return supposed(likely, likely / 5, likely + 0.1)
+
 
 # A weight pass against the backward pass's matrix products, of which it has half. It also adds up
 # the gradients.
@@ -41,7 +47,7 @@ TRANSFER_OF_A_RERUN = supposed(1, 0.85, 1.1)
 
 # A larger group sends more through its ring, but uses its links better. So its transfer grows by
 # this power of what each rank sends.
-POWER_OF_THE_RING = supposed(0.75, 0.6, 1)
+POWER_OF_THE_RING = supposed(0.75, 0.6, 1.1)
 
 # Beside its launches, a pass takes its host as long as so many launches do.
 LAUNCHES_OF_A_PASS = supposed(30, 20, 45)

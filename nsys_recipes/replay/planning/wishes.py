@@ -3,8 +3,7 @@
 from ...common import scenarios
 from ...common.scenarios import Scenario
 from ...common.text import plural
-from ...common.vocabulary import INTERLEAVED, ONE_F_ONE_B, PARALLELISMS, title
-from ..changes.factors import of_roles
+from ...common.vocabulary import INTERLEAVED, ONE_F_ONE_B, title
 from ..graph import Unpredictable
 from ..schedules.orders import Schedule, usual_chunks
 from .model import Model
@@ -18,8 +17,7 @@ _FIXED_ROLES = ("ep", "cp")
 def require_layout(model: Model, sizes: dict[str, int]) -> None:
     """Refuse a layout whose step would be a guess."""
     job, recorded = model.job, model.recorded
-    seen = [role for role in PARALLELISMS if of_roles(model.graph, [role]).any()]
-    if unknown := [role for role in seen if role not in job.layout]:
+    if unknown := [role for role in model.roles if role not in job.layout]:
         raise Unpredictable(f"the size of {title(unknown[0])} is not known; --layout can tell it")
     for role in _FIXED_ROLES:
         if sizes.get(role, 1) != job.size(role):

@@ -186,7 +186,8 @@ def longest_waits(run: RunData, most: int = 10) -> Sheet:
     head += [Numeric("Seconds into its report"), "Report", "Communicator"]
     remark = (
         "The seconds are those of the waiting rank's own report, as the Nsight Systems UI shows "
-        "them. If the last to arrive had itself been waiting, the wait is traced further back."
+        "them. If the last to arrive had itself been waiting, the wait is traced further back; "
+        "in a pipeline that can lead to the waiting rank's own earlier work."
     )
     if partly_recorded(run).intersection(shown["communicator"]):
         remark += " A rank that was not recorded may have come later still."

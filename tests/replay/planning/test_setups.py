@@ -54,7 +54,7 @@ def test_what_is_missing_is_asked_for():
     alone = replace(JOB, pp=4, dp=1, layers=2, micro=16)
     write_job(alone, Path("in"))
     for path in Path("in").glob("*.sqlite"):
-        sql(path, "UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET gridX = 0")
+        sql(path, "UPDATE StringIds SET value = replace(value, 'AdamFunctor', 'SGDFunctor')")
     assert "--model-parameters" in analyze("in").what_if("layout=tp2-pp2-dp2")["reason"]
     small, large = (
         analyze("in", model_parameters=count).what_if("layout=tp2-pp2-dp2") for count in (1e8, 1e9)
