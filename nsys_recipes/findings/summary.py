@@ -27,7 +27,6 @@ from ..replay.graph import Unpredictable
 from ..replay.planning.job import Job
 from ..replay.planning.setups import by_stage
 from ..replay.predictor import Basis, Predictor
-from ..replay.what_if import slowdown_of
 from .causes import Causes, find_causes
 from .costs import list_costs
 from .fixes.catalogue import proposals
@@ -113,9 +112,7 @@ def summarise(
     step_ns = measured.mean_step_ns
     unprofiled_ns, of_unprofiled = _checked_unprofiled_step(options.unprofiled_step, measured)
     setup, inputs = job_setup(measured), Inputs(None, None, options.peak_tflops)
-    basis = Basis(
-        step_ns, unprofiled_ns, slowdown_of(overlap), Job.of(measured, setup, roles.layout, inputs)
-    )
+    basis = Basis(step_ns, unprofiled_ns, Job.of(measured, setup, roles.layout, inputs, overlap))
     predictor = Predictor(replay.recording, basis) if replay.recording else None
     profiler_ns = unprofiled_ns and max(step_ns - unprofiled_ns, 0)
     run = Diagnosis(measured, facts, setup, causes, time_lost, predictor, profiler_ns)

@@ -33,7 +33,7 @@ _AS_GOOD_AS_EQUAL = 0.03
 _UNPROFILED_SHARES_OF_PAUSES = (0.5, 0.75, 1)
 
 # Even if all that it supposes holds, a modelled step can be off by this part.
-_ERROR_OF_A_MODELLED_STEP = 0.04
+_ERROR_OF_A_MODELLED_STEP = 0.045
 
 
 class Basis(NamedTuple):
@@ -41,7 +41,6 @@ class Basis(NamedTuple):
 
     step_ns: int  # the headline's
     unprofiled_step_ns: int | None
-    slowdown: float  # of kernels beside communication; 1 if that is unknown
     job: Job
 
 
@@ -82,7 +81,7 @@ class Predictor:
 
     def __init__(self, recording: Recording, basis: Basis) -> None:
         self.graph, self.engine = recording.graph, recording.engine
-        self.slowdown, self.job = basis.slowdown, basis.job
+        self.job = basis.job
         self.step_ns = basis.unprofiled_step_ns or basis.step_ns
         self.case, self.times = recording.case, recording.times
         self._recording = recording

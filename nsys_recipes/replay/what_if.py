@@ -6,7 +6,7 @@ from functools import cached_property
 import pandas as pd
 
 from ..bundle.outcome import RunData
-from ..bundle.summary import JobSetup, OverlapEffect, Straggler, WhatIf
+from ..bundle.summary import JobSetup, Straggler, WhatIf
 from ..common import scenarios
 from ..common.decisions import deciding
 from ..common.scenarios import Scenario
@@ -27,11 +27,6 @@ from .predictor import Basis, Predictor
 from .recording import Recording
 
 
-def slowdown_of(overlap: OverlapEffect | None) -> float:
-    """Return how many times as long kernels run beside communication, or 1 if that is unknown."""
-    return max(overlap.slowdown, 1) if overlap else 1
-
-
 def with_fix(fix: str, predictor: Predictor, case: Durations) -> Durations:
     """Make one of the changes that `scenarios.FIXES` names."""
     graph = predictor.graph
@@ -42,7 +37,7 @@ def with_fix(fix: str, predictor: Predictor, case: Durations) -> Durations:
         case scenarios.BALANCE_EXPERTS:
             return balance.with_even_work(graph, balance.with_even_traffic(graph, case))
         case scenarios.REDUCE_ONCE:
-            return data_parallel.with_one_reduction(graph, case, predictor.slowdown)
+            return data_parallel.with_one_reduction(graph, case, predictor.job.slowdown)
         case scenarios.OVERLAP_GRADIENTS:
             return data_parallel.with_gradients_overlapped(graph, case)
     return data_parallel.with_parameters_overlapped(graph, case)
@@ -74,7 +69,7 @@ def _job_of(run: RunData) -> Job:
     setup = record.job or JobSetup()
     if record.job is None and record.replay and record.replay.schedule:
         setup = JobSetup(schedule=ONE_F_ONE_B, micro_batches=record.replay.schedule.micro_batches)
-    return Job.of(run, setup, record.layout, record.inputs)
+    return Job.of(run, setup, record.layout, record.inputs, record.overlap)
 
 
 class Predictions:
@@ -93,8 +88,7 @@ class Predictions:
         recording = Recording(Graph.of(self._run.tables))
         # The gains in a bundle of 0.2 are taken from its replayed step, so new ones are too.
         step_ns = round(record.step_ns or recording.times.step_ns)
-        slowdown = slowdown_of(record.overlap)
-        basis = Basis(step_ns, record.unprofiled_step_ns, slowdown, _job_of(self._run))
+        basis = Basis(step_ns, record.unprofiled_step_ns, _job_of(self._run))
         return Predictor(recording, basis)
 
     def _require_setup(self) -> None:

@@ -11,7 +11,7 @@ from ..engine import Durations
 from ..schedules.orders import BACKWARD, FORWARD, INPUT, WEIGHT, Kind
 from . import supposed
 from .job import Job
-from .layers import Kernels, count_layers, head_size, layers_share
+from .layers import Kernels, count_layers, head_size, heads_share_of_small_kernels, layers_share
 from .passes import Passes, PassTimes
 from .setups import Layers, Setup, by_stage, stages_of
 
@@ -116,6 +116,11 @@ class Costs:
     def head_size(self) -> float:
         """The parameters of the head, and so of the embedding, in units of a layer's."""
         return head_size(self._forward, np.array(self.layers))
+
+    @property
+    def heads_share_of_activations(self) -> float:
+        """Of the last virtual stage's, by the time of the small kernels that write them."""
+        return heads_share_of_small_kernels(self._forward, np.array(self.layers))
 
     @property
     def is_split(self) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ...bundle.summary import Inputs, JobSetup
+from ...bundle.summary import Inputs, JobSetup, OverlapEffect
 from ...bundle.tables import RunTables
 from ...common.vocabulary import ONE_F_ONE_B
 from ..schedules.orders import Schedule
@@ -29,11 +29,17 @@ class Job(NamedTuple):
     peak_bytes: pd.Series  # by rank, if the memory was recorded
     capacity_bytes: int | None
     given: Inputs
+    slowdown: float  # of kernels beside communication; 1 if that is unknown
     works_like: str | None = None  # the framework whose ways the model takes it to have
 
     @classmethod
     def of(
-        cls, tables: RunTables, setup: JobSetup, layout: Mapping[str, int], given: Inputs
+        cls,
+        tables: RunTables,
+        setup: JobSetup,
+        layout: Mapping[str, int],
+        given: Inputs,
+        overlap: OverlapEffect | None,
     ) -> "Job":
         """Gather the facts."""
         by_node = tables.ranks["host"].value_counts()
@@ -46,6 +52,7 @@ class Job(NamedTuple):
             peak_bytes=recorded_peaks(tables),
             capacity_bytes=int(capacities.min()) if len(capacities) else None,
             given=given,
+            slowdown=max(overlap.slowdown, 1) if overlap else 1,
         )
 
     def size(self, role: str) -> int:

@@ -153,3 +153,9 @@ def head_size(forward: Kernels, layers: Array) -> float:
     if not layer_ns:
         return 0
     return float(max(ns[-1] / (layer_ns * _slowness(forward, layers)[-1]) - layers[-1], 0))
+
+
+def heads_share_of_small_kernels(forward: Kernels, layers: Array) -> float:
+    """Return the part of the last virtual stage's memory-bound forward time that is no layer's."""
+    ns = forward.ns.to_numpy()[-1] * ~forward.is_product
+    return float(1 - (ns * _in_layers(forward, layers)[-1]).sum() / max(ns.sum(), 1))

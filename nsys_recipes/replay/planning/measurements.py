@@ -87,6 +87,7 @@ class Measurements:
         pass_ns = self._times.end - self._times.start
         self._computing = compute_share(self.passes, case, pass_ns)
         self._loss = loss_beside_exchanges(self.passes, self._times, self._computing)
+        self._beside_dp = self.passes.share_beside("dp", times) if self._has_dp_in_passes else 0
         as_recorded = self._measure(case, pass_ns)
         self._variants = {self._variant_of(self.recorded): as_recorded}
         self.costs, self.links, self.update, *_ = as_recorded
@@ -180,14 +181,24 @@ class Measurements:
             )
         return self.links.messages(setup, size)
 
-    def step_costs(self, setup: Setup, pace: float, with_dp: bool = True) -> CostsOfSetup:
+    def _factor_on_passes(self, setup: Setup) -> Array:
+        """Say how a set-up's layout changes the time of the same work."""
+        factor = supposed.SURE
+        if setup.tp != self.recorded.tp:
+            factor = factor * supposed.LARGER_KERNELS
+        if self.gpus(setup) > self.gpus(self.recorded):
+            factor = factor * supposed.MORE_GPUS
+        if self.update.share_overlapped(self.recorded) == 1:
+            freed = self._beside_dp * (1 - self.update.share_overlapped(setup))
+            factor = factor * (1 - freed * self._computing * (1 - 1 / self.job.slowdown))
+        return factor
+
+    def step_costs(self, setup: Setup, pace: float | Array, with_dp: bool = True) -> CostsOfSetup:
         """Return a set-up's costs, with the factor `pace` on its passes and its sends."""
         costs, links, update, hosts, loss = self._measured_for(setup)
         messages, of_pp = self._messages(setup, links)
         once = update.times(costs, links if update.has_dp else self.links, setup, with_dp)
-        pass_ns = pace * costs.pass_ns(setup)
-        if setup.tp != self.recorded.tp:
-            pass_ns = pass_ns * supposed.LARGER_KERNELS
+        pass_ns = pace * costs.pass_ns(setup) * self._factor_on_passes(setup)
         if self._synchronises(setup) and not self._synchronises(self.recorded):
             pass_ns = pass_ns + hosts.restart_ns
         schedule, recorded = setup.schedule, self.recorded.schedule

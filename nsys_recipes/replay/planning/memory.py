@@ -158,9 +158,10 @@ class Memory:
             return None
         layer_bytes = max(layer_bytes, 0)
         rest = left - layer_bytes * under_way
-        excess = max(rest[with_head] - np.delete(rest, with_head).max(initial=0), 0) * (
-            len(rest) > 1
-        )
+        if schedule.stages == 1:  # no other stage shows what is the head's
+            share = self._model.costs.heads_share_of_activations
+            return _Fitted((1 - share) * layer_bytes, share * layer_bytes * under_way[0], 0, rest)
+        excess = max(rest[with_head] - np.delete(rest, with_head).max(), 0)
         rest[with_head] -= excess
         heads = _most_held(schedule, np.eye(schedule.virtual_stages)[-1])[with_head]
         head_bytes = min(

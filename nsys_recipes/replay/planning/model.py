@@ -5,6 +5,7 @@ Only the difference counts. It is added to the replayed step, so what the model 
 was.
 """
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -80,8 +81,14 @@ class Model(Measurements):
             )
         return float(replayed_ns / modelled_ns)
 
+    def _pace_in(self, setup: Setup) -> float | Array:
+        """Carry the fitted factor over. Under another schedule, it may hold or not."""
+        if setup.schedule.name == self.recorded.schedule.name:
+            return self._pace
+        return supposed.supposed(math.sqrt(self._pace), *sorted((1, self._pace)))
+
     def _timed(self, setup: Setup, with_dp: bool = True) -> Timed:
-        costs, _ = self.step_costs(setup, self._pace, with_dp)
+        costs, _ = self.step_costs(setup, self._pace_in(setup), with_dp)
         return self._graph_of(setup.schedule).replay(costs)
 
     @cached_property
@@ -107,7 +114,7 @@ class Model(Measurements):
     def predict(self, setup: Setup) -> Prediction:
         """Predict the step of a set-up. Raises Unpredictable if it needs what is not known."""
         unmodelled_ns = self._unmodelled_in(setup)
-        costs, suppositions = self.step_costs(setup, self._pace)
+        costs, suppositions = self.step_costs(setup, self._pace_in(setup))
         timed = self._graph_of(setup.schedule).replay(costs)
         return Prediction(timed.step_ns + unmodelled_ns, suppositions)
 
@@ -122,7 +129,7 @@ class Model(Measurements):
         passes left, the last micro-batch must still go back through the stages before it.
         """
         schedule = setup.schedule
-        costs, _ = self.step_costs(setup, self._pace)
+        costs, _ = self.step_costs(setup, self._pace_in(setup))
         passes_ns = costs.pass_ns[:, Kind.FORWARD] + costs.pass_ns[:, Kind.BACKWARD]
         of_chunks_ns = schedule.micro_batches * passes_ns + costs.gather_ns
         on_the_way_ns = costs.pass_ns[:, Kind.FORWARD] if schedule.splits_backward else passes_ns

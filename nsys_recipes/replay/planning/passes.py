@@ -106,6 +106,15 @@ class Passes:
         by_stage = np.bincount(self.stage - NO_SET, values, self.schedule.stages + 1)
         return np.asarray(by_stage[1:] / self.steps)
 
+    def share_beside(self, role: str, times: Times) -> float:
+        """Return the part of the passes' compute that runs beside a role's kernels, on stage 0."""
+        nodes = self.graph.nodes
+        calls = np.flatnonzero(of_roles(self.graph, [role]) & (self.stage == 0))
+        own = self.nodes[(self.stage[self.nodes] == 0) & ~nodes.communicates[self.nodes]]
+        end, work_ns = times.end[own], nodes.work_ns[own]
+        beside_ns = time_under(times.start[calls], times.end[calls], end - work_ns, end)
+        return float(beside_ns.sum() / max(work_ns.sum(), 1))
+
     def timed(self, case: Durations, times: Times) -> PassTimes:
         """Time the passes in a replay.
 

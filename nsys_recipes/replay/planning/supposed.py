@@ -42,6 +42,9 @@ RECOMPUTED_FORWARD = supposed(1, 0.85, 1.1)
 # With TP halved, kernels are twice as large, and at best a little more efficient.
 LARGER_KERNELS = supposed(1, 0.92, 1.03)
 
+# On more GPUs, more ranks can be late, and they share more of the hosts and the links.
+MORE_GPUS = supposed(1, 1, 1.15)
+
 # The same transfer in another run.
 TRANSFER_OF_A_RERUN = supposed(1, 0.85, 1.1)
 

@@ -108,6 +108,13 @@ class Update:
             repeats = setup.schedule.stages == 1 and (repeats or setup != self._recorded)
         return setup.schedule.micro_batches if repeats else 1
 
+    def share_overlapped(self, setup: Setup) -> float:
+        """Return the part of a set-up's micro-batches beside whose passes DP communicates."""
+        is_exposed = not self._hides_reduce or (self.shards_weights and setup.schedule.stages > 1)
+        if is_exposed or setup.dp * self._job.size("cp") == 1:
+            return 0
+        return self._rounds(setup) / setup.schedule.micro_batches
+
     def _moved(self, recorded_ns: Array, costs: Costs, setup: Setup) -> Array:
         """Scale a time of each recorded stage to the parameters of a set-up's stages."""
         if setup.layers is None:

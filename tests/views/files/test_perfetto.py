@@ -9,10 +9,7 @@ from charted import made_up, with_tables
 from helpers import MS, PACE, SAMPLE, TRACE, analyze, run_job, sample_copy, summary
 
 from benchmarks.simulate import Job
-<<<<<<< HEAD
-=======
 from benchmarks.synthetic import write_job
->>>>>>> waits
 from nsys_recipes import RecipeError
 from nsys_recipes.replay.schedules.orders import Schedule
 from nsys_recipes.views.timeline.pass_events import pass_events
