@@ -37,10 +37,10 @@ def _finding(plan: WhatIf, recorded_bytes: float) -> Finding:
         "plan",
         cost_ns=gain_ns,
         ceiling_ns=before_ns - (plan.step_low_ns or 0),
-        text=f"Another set-up is faster at the same global batch: {plan.meaning}",
+        text=f"Another set-up is faster at the same global batch: {plan.scenario}.",
         gain_ns=gain_ns,
         scenario=plan.scenario,
-        remedy="Switch to it.",
+        remedy=plan.meaning,
         fix=_LAYOUT if changes_the_layout else _SCHEDULE,
         setting=plan.setting,
         gain_low_ns=before_ns - (plan.step_high_ns or 0),
@@ -51,21 +51,23 @@ def _finding(plan: WhatIf, recorded_bytes: float) -> Finding:
 
 
 def with_best_plan(
-    findings: Sequence[Finding], plans: Sequence[WhatIf], recorded_bytes: float
+    findings: Sequence[Finding], plans: Sequence[WhatIf], recorded_bytes: float, on_more_gpus: bool
 ) -> list[Finding]:
     """Put the fastest plan that beats the step among the findings, by its gain.
 
     It takes the place of an earlier plan. One that a finding advises already is not said twice.
+    One on more GPUs comes after all gains that need none.
     """
     kept = [each for each in findings if each.kind != "plan"]
     best = next(filter(beats_the_step, plans), None)
     if best is None or any(each.scenario == best.scenario for each in kept):
         return kept
     finding = _finding(best, recorded_bytes)
+    least_ahead_ns = 0 if on_more_gpus else finding.gain_ns or 0
     ahead = [
         index
         for index, each in enumerate(kept)
-        if each.kind in _FAULTS or (each.gain_ns or 0) > (finding.gain_ns or 0)
+        if each.kind in _FAULTS or (each.gain_ns or 0) > least_ahead_ns
     ]
     kept.insert(max(ahead, default=-1) + 1, finding)
     return kept

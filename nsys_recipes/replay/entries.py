@@ -7,12 +7,13 @@ import pandas as pd
 from ..bundle.summary import WhatIf
 from ..common import scenarios
 from ..common.scenarios import Scenario
+from ..common.text import plural
 from .meanings import meaning_of, setup_in_words
-from .planning.fitting import Fit, Fitting, fit_of
+from .planning.fitting import Fitting, MemoryFit, fit_of
+from .planning.from_scenarios import scenario_of, setup_for
 from .planning.model import Model
 from .planning.settings import setting_of
 from .planning.setups import Setup, by_stage
-from .planning.wishes import scenario_of, setup_for
 from .predictor import Predictor
 from .ranges import Gain, error_of
 
@@ -32,11 +33,11 @@ def _with_step(predictor: Predictor, scenario: Scenario, gain: Gain, known_ns: f
     )
 
 
-def _with_memory(entry: WhatIf, fit: Fit) -> WhatIf:
+def _with_memory(entry: WhatIf, fit: MemoryFit) -> WhatIf:
     return replace(entry, peak_device_bytes=fit.peak_bytes, memory_bytes=fit.parts, fits=fit.fits)
 
 
-def _memory_as_recorded(predictor: Predictor, scenario: Scenario) -> Fit:
+def _memory_as_recorded(predictor: Predictor, scenario: Scenario) -> MemoryFit:
     """Give the memory of a scenario that leaves the passes where they are.
 
     With even experts, each rank of a stage needs the mean. With even data the capture tells
@@ -45,7 +46,7 @@ def _memory_as_recorded(predictor: Predictor, scenario: Scenario) -> Fit:
     job, ranks = predictor.job, predictor.graph.ranks
     peaks = job.peak_bytes
     if len(peaks) < len(ranks.number) or scenarios.BALANCE_DATA in scenario.fixes:
-        return Fit()
+        return MemoryFit()
     if scenarios.BALANCE_EXPERTS in scenario.fixes:
         peaks = peaks.groupby(pd.Series(ranks.stage, ranks.number)).mean()
     return fit_of(peaks.max(), job.peak_bytes.max(), job.capacity_bytes)
@@ -57,12 +58,15 @@ def replayed_entry(predictor: Predictor, scenario: Scenario, gain: Gain) -> What
     return _with_memory(entry, _memory_as_recorded(predictor, scenario))
 
 
-def _caveats(model: Model, setup: Setup) -> list[str]:
+def _caveats(model: Model, setup: Setup, share_of_the_step: float) -> list[str]:
     caveats = []
+    if (gpus := model.gpus(setup)) != model.gpus(model.recorded):
+        gpu_time = share_of_the_step * gpus / model.gpus(model.recorded)
+        caveats.append(f"On {plural(gpus, 'GPU')}, a step takes {gpu_time:.2f} times the GPU time.")
     if (growth := model.batch_growth(setup)) != 1:
         caveats.append(f"The global batch becomes {growth:.3g} times as large.")
     if not model.runtime.offers(setup.schedule.name):
-        caveats.append(f"Megatron has no {setup.schedule.title}; this is as PyTorch would run it.")
+        caveats.append(f"Only torch.distributed.pipelining has {setup.schedule.title}.")
     elif setup.schedule.splits_backward and not model.recorded.schedule.splits_backward:
         caveats.append("It rules out torch.compile.")
     return caveats
@@ -87,7 +91,10 @@ def modelled_entry(
         micro_batch_gain_ns=round(before_ns) - round(after_ns),
         layers=setup.layers and tuple(by_stage(schedule, setup.layers).tolist()),
         meaning=meaning_of(scenario, setup_in_words(model, setup)),
-        caveat=" ".join([*_caveats(model, setup), *prediction.suppositions]) or None,
+        caveat=" ".join(
+            [*_caveats(model, setup, 1 - gain.ns / predictor.step_ns), *prediction.suppositions]
+        )
+        or None,
         setting=setting_of(model, setup),
     )
     return _with_memory(entry, fitting.of(setup))

@@ -6,9 +6,9 @@ from ..common import scenarios
 from ..common.scenarios import Factor, Scenario
 from ..common.text import plural, rank_list
 from ..common.vocabulary import CLASS_WORDS, PARALLELISMS, title
+from .planning.from_scenarios import sizes_of
 from .planning.model import Model
 from .planning.setups import Setup
-from .planning.wishes import sizes_of
 
 _OF_FIXES = {
     scenarios.BALANCE_DATA: "all ranks get the mean work",
@@ -44,16 +44,16 @@ def _of_durations(scenario: Scenario) -> Iterator[str]:
     yield from (_OF_FIXES[fix] for fix in scenario.fixes)
 
 
-def _of_layers(layers: tuple[int, ...]) -> str:
+def _of_layers(layers: tuple[int, ...], part: str) -> str:
     if len(layers) <= _MOST_COUNTS and len(set(layers)) > 1:
         return f"layers {', '.join(map(str, layers))}"
     if len(set(layers)) == 1:
-        return f"{plural(layers[0], 'layer')} in each"
-    return f"{min(layers)} to {max(layers)} layers in each"
+        return f"{plural(layers[0], 'layer')} in each {part}"
+    return f"{min(layers)} to {max(layers)} layers in each {part}"
 
 
 def setup_in_words(model: Model, setup: Setup) -> str:
-    """Describe a set-up, such as "PP 4, ZBV with 16 micro-batches, 8 chunks, 2 layers in each"."""
+    """Describe a set-up, such as "1F1B with 16 micro-batches, 2 layers in each stage"."""
     schedule, recorded = setup.schedule, model.recorded
     sizes = sizes_of(model, setup)
     batches = plural(schedule.micro_batches, "micro-batch")
@@ -63,10 +63,10 @@ def setup_in_words(model: Model, setup: Setup) -> str:
             " × ".join(f"{title(role)} {size}" for role, size in sizes.items()) or "no parallelism"
         )
         phrases.append(f"{layout} on {plural(model.gpus(setup), 'GPU')}")
-    phrases.append(f"{schedule.title} with {batches}" if schedule.stages > 1 else batches)
+    chunks = f"{schedule.chunks} chunks and " if schedule.chunks > 1 else ""
+    phrases.append(f"{schedule.title} with {chunks}{batches}" if schedule.stages > 1 else batches)
     if setup.layers and schedule.stages > 1:
-        parts = plural(schedule.virtual_stages, "chunk" if schedule.chunks > 1 else "stage")
-        phrases.append(f"{parts}, {_of_layers(setup.layers)}")
+        phrases.append(_of_layers(setup.layers, "chunk" if schedule.chunks > 1 else "stage"))
     if setup.recomputed != recorded.recomputed:
         phrases.append("every layer recomputed" if setup.recomputed else "nothing recomputed")
     return ", ".join(phrases)

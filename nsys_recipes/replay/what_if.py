@@ -20,9 +20,9 @@ from .entries import advised_passes, modelled_entry, planned_entry, replayed_ent
 from .graph import Graph, Unpredictable
 from .meanings import meaning_of
 from .planning.fitting import Fitting
+from .planning.from_scenarios import setup_for
 from .planning.job import Job
 from .planning.planner import plan
-from .planning.wishes import setup_for
 from .predictor import Basis, Predictor
 from .recording import Recording
 

@@ -90,9 +90,10 @@ class _Program(NamedTuple):
             self.launch[position] - self.launch[position - 1],
             changes(self.phase),
             changes(thread),
-            (changes(self.exchanges) | changes(self.step)) * (position + 1),
+            (changes(self.exchanges) | changes(self.step)) * (position + 1),  # the latest wins
         )
-        return np.asarray(position[np.lexsort((*weakest_first, own_pass))[np.cumsum(lengths) - 1]])
+        best_last = np.lexsort((*weakest_first, own_pass))
+        return np.asarray(position[best_last[np.cumsum(lengths) - 1]])
 
 
 def _parts(rank: LabelledRank) -> Iterator[slice]:

@@ -17,6 +17,6 @@ What it gives:
     settings.py             its settings in each framework
 
 Which set-up:
-    wishes.py               the one that a scenario asks for
+    from_scenarios.py       the one that a scenario asks for
     splits.py, planner.py   the best split of the layers, and the best set-up
 """

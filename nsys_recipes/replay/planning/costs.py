@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ...common.arrays import Array
+from ...common.text import plural
 from ..engine import Durations
+from ..graph import Unpredictable
 from ..schedules.orders import BACKWARD, FORWARD, INPUT, WEIGHT, Kind
 from . import supposed
 from .job import Job
@@ -15,8 +17,8 @@ from .layers import Kernels, count_layers, head_size, heads_share_of_small_kerne
 from .passes import Passes, PassTimes
 from .setups import Layers, Setup, by_stage, stages_of
 
-# What is supposed of the loss beside an exchange weighs as much as four passes would, of which two
-# run wholly beside one and two alone. A measured loss is uncertain by this part.
+# A measured loss weighs by the sum of squares of the passes' x about their mean (see below). So 1
+# is the weight of four passes, two wholly beside an exchange and two alone. Its spread follows.
 _WEIGHT_OF_THE_SUPPOSED_LOSS = 1
 _SPREAD_OF_A_MEASURED_LOSS = supposed.supposed(1, 0.8, 1.2)
 _MOST_LOSS = 0.6
@@ -26,6 +28,12 @@ _LEAST_COMPUTE = 0.01
 # repeats at least this part if it repeats any, and above the second part it is taken to repeat all.
 _BACKWARD_PRODUCTS = 2
 _LEAST_RECOMPUTED, _NEARLY_ALL = 0.1, 0.8
+
+# A stage whose layers take so many times as long as the usual stage's has a slow GPU.
+_SLOW_GPU = 1.2
+
+# If the layers are counted rightly, they are at least this part of some stage's forward pass.
+_LEAST_SHARE_IN_LAYERS = 0.3
 
 _KEYS = ["virtual_stage", "kind"]
 
@@ -68,6 +76,17 @@ def recomputed_share(passes: Passes, case: Durations) -> float:
     ratio = backward.weight_products_ns.sum() / max(forward.weight_products_ns.sum(), 1)
     share = float(ratio - _BACKWARD_PRODUCTS)
     return 1 if share > _NEARLY_ALL else max(share, _LEAST_RECOMPUTED)
+
+
+def _on_other_stages(layer_ns: Array, stages: int) -> Array:
+    """Give other stages the recorded ones' mean time for a layer. A slow GPU stays in one."""
+    likely_ns = layer_ns[:, supposed.LIKELY]
+    is_slow = likely_ns > _SLOW_GPU * np.percentile(likely_ns, 50, method="lower")
+    on_stages = np.tile(layer_ns[~is_slow].mean(axis=0), (stages, 1))
+    if is_slow.any():
+        slowest = int(likely_ns.argmax())
+        on_stages[slowest * stages // len(layer_ns)] = layer_ns[slowest]
+    return on_stages
 
 
 class Work(NamedTuple):
@@ -145,6 +164,11 @@ class Costs:
         layers, work = np.array(self.layers), self._recorded_work
         forward = layers_share(self._forward, layers, work.forward[:, supposed.LIKELY])
         backward = layers_share(self._backward, layers, work.backward[:, supposed.LIKELY])
+        if forward.max() < _LEAST_SHARE_IN_LAYERS:
+            raise Unpredictable(
+                f"its kernels do not repeat as {plural(layers.sum(), 'layer')} would; check "
+                "--model-layers"
+            )
         return Work(forward[:, None], backward[:, None], backward[:, None])
 
     def _of_a_layer(self, in_layers_ns: Array, setup: Setup) -> Array:
@@ -153,10 +177,10 @@ class Costs:
         layers = np.array(self.layers)[:, None]
         if np.array_equal(stages_of(schedule), stages_of(recorded)):
             return np.asarray(in_layers_ns / layers)
-        if schedule.stages == recorded.stages:
-            on_stages = by_stage(recorded, in_layers_ns) / by_stage(recorded, layers)
-            return np.asarray(on_stages[stages_of(schedule)])
-        return np.tile(in_layers_ns.sum(axis=0) / layers.sum(), (schedule.virtual_stages, 1))
+        on_stages = by_stage(recorded, in_layers_ns) / by_stage(recorded, layers)
+        if schedule.stages != recorded.stages:
+            on_stages = _on_other_stages(on_stages, schedule.stages)
+        return np.asarray(on_stages[stages_of(schedule)])
 
     def _moved(self, recorded_ns: Array, share: Array, setup: Setup) -> tuple[Array, Array]:
         """Return the new virtual stages' time in layers, and in the embedding and the head."""

@@ -12,7 +12,7 @@ from .setups import Setup
 _ERROR_OF_A_PEAK = 0.15
 
 
-class Fit(NamedTuple):
+class MemoryFit(NamedTuple):
     """The memory of a set-up's fullest rank. Each field is None if that is unknown."""
 
     peak_bytes: int | None = None
@@ -20,7 +20,7 @@ class Fit(NamedTuple):
     fits: bool | None = None  # also None if it is too close to tell
 
 
-def fit_of(peak_bytes: float, recorded_bytes: float, capacity_bytes: int | None) -> Fit:
+def fit_of(peak_bytes: float, recorded_bytes: float, capacity_bytes: int | None) -> MemoryFit:
     """Judge a predicted peak. No more than the recorded one fits for sure."""
     fits = None
     if peak_bytes <= recorded_bytes:
@@ -29,7 +29,7 @@ def fit_of(peak_bytes: float, recorded_bytes: float, capacity_bytes: int | None)
         fits = False
     elif capacity_bytes and (1 + _ERROR_OF_A_PEAK) * peak_bytes <= capacity_bytes:
         fits = True
-    return Fit(round(peak_bytes), fits=fits)
+    return MemoryFit(round(peak_bytes), fits=fits)
 
 
 class Fitting:
@@ -42,12 +42,12 @@ class Fitting:
         with suppress(Unpredictable):  # the layers cannot be counted
             self._memory = Memory(model) if self.is_recorded else None
 
-    def of(self, setup: Setup) -> Fit:
+    def of(self, setup: Setup) -> MemoryFit:
         """Predict a set-up's memory, as far as the capture tells."""
         job = self.model.job
         footprint = self._memory.fullest(setup) if self._memory else None
         if footprint is None:
-            return Fit()
+            return MemoryFit()
         parts = {
             name: round(float(size)) for name, size in zip(Footprint._fields, footprint) if size
         }

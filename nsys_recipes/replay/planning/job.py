@@ -30,7 +30,7 @@ class Job(NamedTuple):
     capacity_bytes: int | None
     given: Inputs
     slowdown: float  # of kernels beside communication; 1 if that is unknown
-    works_like: str | None = None  # the framework whose ways the model takes it to have
+    assumed_framework: str | None = None  # the framework whose ways the model takes it to have
 
     @classmethod
     def of(

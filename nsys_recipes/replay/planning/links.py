@@ -66,7 +66,7 @@ class Links:
     def _messages_in(self) -> Array:
         """How many messages each of the pipeline's kernels carries; 0 if it is unmatched.
 
-        A stuck send, and the receive that frees it, count one more.
+        A send that found the buffer full, and the receive that freed it, count one more.
         """
         members, exchanges = self._graph.meetings, self._passes.exchanges
         return np.asarray(
@@ -146,7 +146,10 @@ class Links:
         source = next(iter(alike or self._speeds))
         estimate = self._speeds[source] / supposed.OTHER_ROLE
         if crosses and not alike:
-            words = f"{title(role)} would cross nodes, at a supposed 400 Gb/s for each GPU at most."
+            words = (
+                f"{title(role)} would cross nodes, which nothing does now. It is supposed as fast "
+                f"as {title(source)} is, but at most 400 Gb/s for each GPU."
+            )
             return Speed(np.minimum(estimate, supposed.NETWORK_BANDWIDTH), words)
         return Speed(estimate, f"{title(role)}'s transfer is estimated from {title(source)}'s.")
 

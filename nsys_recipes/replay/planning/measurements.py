@@ -57,7 +57,7 @@ class CostsOfSetup(NamedTuple):
 
 def _recorded_passes(job: Job, graph: Graph, case: Durations) -> Passes:
     if job.schedule is None:
-        lacking = "pipeline's schedule" if of_roles(graph, ["pp"]).any() else "micro-batches"
+        lacking = "schedule" if of_roles(graph, ["pp"]).any() else "micro-batches"
         raise Unpredictable(f"the order of its passes does not show the job's {lacking}")
     return Passes(graph, job.schedule, case)
 
@@ -78,7 +78,7 @@ class Measurements:
         self.passes = _recorded_passes(job, self.graph, case)
         self.recorded = _recorded_setup(job, self.passes, engine.recorded())
         self.runtime = find_runtime(job, self.passes, times, self.passes.timed(case, times))
-        self.job = job = job._replace(works_like=framework_like(job, self.runtime))
+        self.job = job = job._replace(assumed_framework=framework_like(job, self.runtime))
         self._update = Update(job, self.passes, case, self.recorded)
         without_dp = self._without_dp_in_passes(case)
         self._has_dp_in_passes = without_dp is not case

@@ -100,7 +100,7 @@ class Memory:
             model.update.shards(setup),
         )
         moments = _ADAMS_MOMENTS * size / shards
-        if model.job.works_like == "megatron" and job.matmul_dtype not in ("fp32", "tf32"):
+        if model.job.assumed_framework == "megatron" and job.matmul_dtype not in ("fp32", "tf32"):
             if job.gradient_dtype == "fp32":
                 return _HALF, _SINGLE, moments + size / shards
             return _HALF, _HALF, moments + 2 * size / shards
@@ -128,8 +128,9 @@ class Memory:
     def _layer_bytes(self, left: Array, under_way: Array, with_head: int) -> float | None:
         """Estimate a layer's activations from what the state has `left` of each stage's peak.
 
-        The stage with the head has more, and so tells only if there are just two. Its difference
-        from the other is then too small, while all that is left is too much; the middle is taken.
+        That is the slope of `left = rest + layer_bytes * under_way`, over the stages without the
+        head. If those are too alike, two estimates are averaged: the slope with the head's stage,
+        which the head makes too low, and the least `left / under_way`, which is too high.
         """
         others = np.arange(len(left)) != with_head if len(left) > 1 else np.ones(1, bool)
         if np.ptp(under_way[others]) >= _LEAST_DIFFERENCE * under_way.max():
@@ -178,7 +179,8 @@ class Memory:
                 return None
             layer_bytes /= 1 - recorded.recomputed
             if setup.recomputed:
-                working_bytes = _LAYERS_HELD_TO_RECOMPUTE * layer_bytes
+                held_layers = min(_LAYERS_HELD_TO_RECOMPUTE, max(self._model.layers_of(setup)))
+                working_bytes = held_layers * (1 - _INPUT_SHARE) * layer_bytes
                 layer_bytes *= _INPUT_SHARE
         held = layer_bytes * np.array(self._model.layers_of(setup))
         held[-1] += fit.head_bytes

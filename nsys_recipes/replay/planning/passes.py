@@ -96,7 +96,9 @@ class Passes:
             columns=["stage", "step", "virtual_stage", *Pass._fields],
         ).astype({"kind": int})
         if not np.array_equal(self.stage[self.nodes[self._opens]], table["stage"]):
-            raise Unpredictable(f"not all replayed steps are in the order of {schedule.title}")
+            raise Unpredictable(
+                f"not all replayed steps have {len(table) // self.steps} passes in order"
+            )
         # The kernels of two passes that are joined can mingle, so neither tells what it costs.
         joins_next = table.pop("joins_next")
         return table.assign(is_joined=joins_next | joins_next.shift(fill_value=False))

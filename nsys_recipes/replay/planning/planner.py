@@ -12,10 +12,10 @@ from ...common.vocabulary import INTERLEAVED, INTERLEAVED_ZERO_BUBBLE, SCHEDULE_
 from ..graph import Unpredictable
 from ..schedules.orders import Schedule, usual_chunks
 from .fitting import Fitting
+from .from_scenarios import require_layout, require_runnable, sizes_of, with_layers_carried_over
 from .model import Model
 from .setups import Setup
 from .splits import best_layers
-from .wishes import require_layout, require_runnable, sizes_of, with_layers_carried_over
 
 # More chunks gain little, and no rerun has checked them.
 _MOST_CHUNKS = 4
@@ -90,7 +90,7 @@ def _with_bound(model: Model, setup: Setup) -> tuple[float, Setup]:
 
 
 def _by_bound(model: Model, setups: Iterable[Setup]) -> list[tuple[float, Setup]]:
-    """Sort the set-ups by their bounds. If none can be predicted, raise the first's reason."""
+    """Sort the set-ups by their bounds. If none can be predicted, raise Unpredictable."""
     bounded, refusals = [], []
     for setup in setups:
         try:
@@ -98,7 +98,7 @@ def _by_bound(model: Model, setups: Iterable[Setup]) -> list[tuple[float, Setup]
         except Unpredictable as why:
             refusals.append(why)
     if refusals and not bounded:
-        raise refusals[0]
+        raise Unpredictable(f"every set-up is refused, such as this one: {refusals[0]}")
     return sorted(bounded, key=lambda each: each[0])
 
 
@@ -113,15 +113,16 @@ def _fastest(
     """Find up to `count` of the set-ups that may fit, the fastest first."""
     model = fitting.model
     found: list[tuple[float, Setup]] = []
-    fitted: set[tuple[Schedule, int, int]] = set()  # these need no more recomputation to fit
+    known_to_fit: set[tuple[Schedule, int, int]] = set()  # these need no more recomputation to fit
     for least_ns, setup in _by_bound(model, setups):
         if most_passes < 0 or (len(found) == count and least_ns >= found[-1][0]):
             break
-        if (shape := (setup.schedule, setup.tp, setup.dp)) in fitted and setup != model.recorded:
+        shape = setup.schedule, setup.tp, setup.dp
+        if shape in known_to_fit and setup != model.recorded:
             continue
         most_passes -= _passes(setup)
         if fitting.may_fit(setup):
-            fitted.add(shape)
+            known_to_fit.add(shape)
             found.append((model.likely_ns(setup), setup))
             found = sorted(found, key=lambda each: each[0])[:count]
     return [setup for _, setup in found]

@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator
 
 from ...common import vocabulary as names
+from ...common.text import plural
 from ..schedules.actions import Runtime
 from .model import Model
-from .setups import Layers, Setup, rule_of
+from .setups import Layers, Setup, rule_of, spread
 
 # The names of the schedules in torchtitan. PyTorch's classes put "Schedule" before them.
 _PYTORCH_SCHEDULES = {
@@ -22,6 +23,7 @@ _TITANS_USUAL_CHUNKS = 2
 
 # torchtitan's first and last stage are tried with up to so many layers fewer.
 _MOST_FEWER = 4
+_USUAL_RULES = ((1, 1), (0, 0), (0, 1), (1, 0))  # the first is its default
 
 
 def megatron_split(layers: Layers, chunks: int = 1) -> str:
@@ -49,14 +51,16 @@ def _megatron(model: Model, setup: Setup) -> Iterator[str]:
     is_spelt_out = len(set(layers)) > 1 or (keeps_stages and layers not in ((), model.costs.layers))
     if is_spelt_out:
         yield megatron_split(layers, schedule.chunks)
-    elif schedule.chunks not in (1, recorded.schedule.chunks):
+    elif schedule.chunks > 1 and setup.layers:
         yield f"--num-virtual-stages-per-pipeline-rank {schedule.chunks}"
     if setup.recomputed > recorded.recomputed:
         yield "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1"
     if recorded.recomputed and not setup.recomputed:
         yield "(without --recompute-granularity)"
-    if recorded.schedule.chunks > 1 and (schedule.chunks == 1 or is_spelt_out):
-        yield "(without the flag for virtual stages)"
+    if setup.layers and (recorded.schedule.chunks > 1 or len(set(model.costs.layers)) > 1):
+        yield "(drop any earlier flag for virtual stages or the layers' split)"
+    if (growth := model.batch_growth(setup)) != 1:
+        yield f"--global-batch-size ({growth:.3g} times the present one)"
 
 
 def _torchtitan_split(layers: Layers, chunks: int) -> Iterator[str]:
@@ -73,6 +77,31 @@ def _torchtitan_split(layers: Layers, chunks: int) -> Iterator[str]:
     yield f"{_TITAN}_first_stage_less_layers {rule[0]} {_TITAN}_last_stage_less_layers {rule[1]}"
 
 
+def _needs_torchtitans_split(model: Model, setup: Setup) -> bool:
+    """Say whether the job's present flags could give other layers than the set-up's."""
+    if setup.layers is None:
+        return False
+    recorded, layers = model.recorded.schedule, model.costs.layers
+    if recorded.stages == 1 or max(setup.schedule.chunks, recorded.chunks) > _TITANS_USUAL_CHUNKS:
+        return True
+    rules = [rule for rule in _USUAL_RULES if spread(sum(layers), len(layers), *rule) == layers]
+    return {spread(sum(layers), len(setup.layers), *rule) for rule in rules} != {setup.layers}
+
+
+def _torchtitan_batch(recorded: Setup, setup: Setup) -> Iterator[str]:
+    """Spell the batch. Only a pipeline cuts the local batch into micro-batches."""
+    before, after = recorded.schedule, setup.schedule
+    if after.stages == 1:
+        if before.stages > 1 or setup.global_batch != recorded.global_batch:
+            yield "--training.local_batch_size (one micro-batch)"
+            yield f"--training.global_batch_size ({plural(setup.global_batch, 'micro-batch')})"
+        return
+    if before.stages == 1:
+        yield f"{_TITAN}_microbatch_size (the present local batch)"
+    if before.stages == 1 or before.micro_batches != after.micro_batches:
+        yield f"--training.local_batch_size ({plural(after.micro_batches, 'micro-batch')})"
+
+
 def _torchtitan(model: Model, setup: Setup) -> Iterator[str]:
     recorded, schedule = model.recorded, setup.schedule
     if setup.tp != recorded.tp:
@@ -80,27 +109,14 @@ def _torchtitan(model: Model, setup: Setup) -> Iterator[str]:
     if schedule.stages != recorded.schedule.stages:
         yield f"{_TITAN}_degree {schedule.stages}"
     if setup.dp != recorded.dp:
-        yield f"--parallelism.data_parallel_shard_degree {setup.dp}"
+        yield "--parallelism.data_parallel_shard_degree -1"  # all that the others leave
     if schedule.stages > 1 and schedule.name != recorded.schedule.name:
         yield f"{_TITAN}_schedule {_PYTORCH_SCHEDULES[schedule.name]}"
-    if setup.layers and schedule.stages > 1:
-        rule = rule_of(setup.layers, _MOST_FEWER)
-        is_as_now = rule and recorded.schedule.stages > 1 and rule == rule_of(model.costs.layers)
-        if not is_as_now or max(schedule.chunks, recorded.schedule.chunks) > _TITANS_USUAL_CHUNKS:
-            yield from _torchtitan_split(setup.layers, schedule.chunks)
-    if schedule.stages == 1 < recorded.schedule.stages:
-        yield "(with --training.local_batch_size for one micro-batch)"
-    elif recorded.schedule.stages == 1 < schedule.stages:
-        yield f"(with the present local batch as {_TITAN}_microbatch_size)"
+    if schedule.stages > 1 and _needs_torchtitans_split(model, setup):
+        yield from _torchtitan_split(model.layers_of(setup), schedule.chunks)
     if setup.recomputed != recorded.recomputed:
         yield f"--activation_checkpoint.mode {'full' if setup.recomputed else 'none'}"
-    if (schedule.micro_batches, schedule.stages == 1) != (
-        recorded.schedule.micro_batches,
-        recorded.schedule.stages == 1,
-    ):
-        flag = "local" if schedule.stages > 1 else "global"
-        count = schedule.micro_batches * (1 if schedule.stages > 1 else setup.dp)
-        yield f"(and --training.{flag}_batch_size for {count} micro-batches)"
+    yield from _torchtitan_batch(recorded, setup)
 
 
 def setting_of(model: Model, setup: Setup) -> str | None:

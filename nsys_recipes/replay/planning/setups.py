@@ -73,16 +73,14 @@ def in_chunks(schedule: Schedule, layers_of_stages: Sequence[int] | Array) -> La
 def carried_over(layers: Layers, recorded: Schedule, schedule: Schedule) -> Layers:
     """Spread the recorded layers over other virtual stages, as the job's settings would.
 
-    If they follow a rule of `spread`, that holds. Otherwise each stage keeps its layers, or if the
-    stages change in number, they get equally many.
+    If they follow a rule of `spread`, that holds. Otherwise each stage keeps its layers. If the
+    stages change in number, or a chunk would be left empty, the layers are spread evenly.
     """
-    if len(layers) == schedule.virtual_stages:
-        return layers
     rule = rule_of(layers)
+    carried = spread(sum(layers), schedule.virtual_stages, *(rule or (0, 0)))
     if rule is None and schedule.stages == recorded.stages:
-        return in_chunks(schedule, by_stage(recorded, layers))
-    by_rule = spread(sum(layers), schedule.virtual_stages, *(rule or (0, 0)))
-    return by_rule if min(by_rule) > 0 else spread(sum(layers), schedule.virtual_stages)
+        carried = in_chunks(schedule, by_stage(recorded, layers))
+    return carried if min(carried) > 0 else spread(sum(layers), schedule.virtual_stages)
 
 
 def typed_layers(wanted: Layers, total: int, schedule: Schedule) -> Layers:

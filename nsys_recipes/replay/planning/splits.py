@@ -54,12 +54,15 @@ def best_layers(model: Model, setup: Setup) -> Layers:
     """Search for the layers that give a set-up the shortest step.
 
     One layer at a time moves from the busiest stage to the idlest, and the best split on the way is
-    kept. An even split is not always best: with few micro-batches, the first stage has time to
-    spare.
+    kept, if it beats the even one. An even split is not always best: with few micro-batches, the
+    first stage has time to spare.
     """
     best = model.layers_of(setup)
     best_ns = model.likely_ns(setup)
     seen, layers = {best}, _moved(model, setup, best)
+    even = setup._replace(layers=even_layers(model, setup))
+    if (even_ns := model.likely_ns(even)) < (1 - _LEAST_GAIN_OF_A_MOVE) * best_ns:
+        best, best_ns = model.layers_of(even), even_ns
     while layers and layers not in seen and setup.schedule.stages > 1:
         seen.add(layers)
         step_ns = model.likely_ns(setup._replace(layers=layers))

@@ -2,7 +2,7 @@
 
 Each is an array of three: the likely value, the one that makes the step shortest, and the one that
 makes it longest. All durations in the model carry that axis, so one replay gives a step's range.
-docs/validation.md says which recordings they were taken from.
+They were set on the recordings that docs/validation.md lists as developed on.
 """
 
 import numpy as np
@@ -29,7 +29,7 @@ def loss_beside_an_exchange(share: float) -> Array:
 
 
 # A weight pass against the backward pass's matrix products, of which it has half. It also adds up
-# the gradients.
+# the gradients. The less there is to put off, the less of the bubble it fills.
 WEIGHT_PASS_OF_PRODUCTS = supposed(0.6, 0.6, 0.5)
 
 # The two halves of a split backward pass against the whole one.
@@ -68,8 +68,8 @@ OTHER_ROLE = supposed(1, 0.65, 1.4)
 # worst one of 100 Gb/s.
 NETWORK_BANDWIDTH = supposed(40, 50, 10)
 
-# Where no stage runs without the head, its product may pass for a layer's. It is so many layers
-# more.
+# Without a pipeline, the head's product may have the name of a layer's, and then counts only as the
+# mean of those. The real head is longer by so many layers.
 HIDDEN_HEAD_LAYERS = supposed(0, 0, 1)
 
 # The bytes of a gradient as DP reduces it, if the capture has no DP: it is BF16 or FP32.

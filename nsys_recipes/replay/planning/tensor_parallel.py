@@ -13,6 +13,9 @@ _OPTIMIZER = PHASES.index("optimizer")
 # additions whole. Of the other small kernels, about this part works on what TP has split.
 _SPLIT_SHARE_OF_SMALL_KERNELS = 0.6
 
+# With sequence parallelism, about half of TP's time is in gathers; without, next to none.
+_LEAST_SHARE_OF_GATHERS = 0.25
+
 
 def ring_share(members: int) -> float:
     """Return the part of a collective's data that each member sends, in a ring."""
@@ -23,7 +26,7 @@ def has_sequence_parallelism(graph: Graph) -> bool:
     """Say whether TP gathers and scatters the activations, rather than summing them whole."""
     calls, nodes = of_roles(graph, ["tp"]), graph.nodes
     gathers_ns = nodes.work_ns[calls & nodes.gathers].sum()
-    return bool(4 * gathers_ns > nodes.work_ns[calls].sum())
+    return bool(gathers_ns > _LEAST_SHARE_OF_GATHERS * nodes.work_ns[calls].sum())
 
 
 def with_lower_tp(graph: Graph, case: Durations, recorded_tp: int, tp: int) -> Durations:

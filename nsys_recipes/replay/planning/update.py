@@ -2,6 +2,12 @@
 
 All of it grows with a stage's parameters. DP's transfer also grows with the ring, and a sharded
 optimizer's work shrinks with it.
+
+                              gathers                      reduces
+    Megatron                  before the passes            after them
+    with overlap; DDP         under a first forward pass   under the last backward pass
+    FSDP                      under each forward pass      under each backward pass
+    FSDP in a pipeline        before a chunk's first pass  after a chunk's last pass
 """
 
 from typing import NamedTuple
@@ -23,6 +29,9 @@ from .tensor_parallel import ring_share
 
 _BYTES_OF_A_GATHERED_PARAMETER = 2
 _BYTES_THAT_FSDP_REDUCES = 4  # in torchtitan, unless told otherwise
+
+# With two micro-batches that each reduce, half of the reducing is early.
+_LEAST_EARLY_SHARE = 0.25
 
 # Where DP is added, these frameworks are given a sharded optimizer.
 _SHARDING = ("megatron", "torchtitan")
@@ -70,7 +79,7 @@ class Update:
         self._reduce_ns, self._gather_ns = by_stage_ns(reductions), by_stage_ns(gathers)
         self._optimizer_ns = by_stage_ns(updates)
         self.has_dp = recorded.dp * job.size("cp") > 1
-        framework = job.works_like
+        framework = job.assumed_framework
         if self.has_dp:
             self.shards_optimizer = bool(gathers.any())
             self._hides_reduce, self._hides_gather = map(is_overlapped, (reductions, gathers))
@@ -81,7 +90,7 @@ class Update:
         self.shards_weights = self.shards_optimizer and is_fsdp
         early_ns = by_stage_ns(early_reductions(graph)).sum()
         self.reduces_each_micro_batch = bool(
-            recorded.schedule.chunks == 1 and 4 * early_ns > self._reduce_ns.sum()
+            recorded.schedule.chunks == 1 and early_ns > _LEAST_EARLY_SHARE * self._reduce_ns.sum()
         )
 
     def parameters(self) -> Array | None:

@@ -40,6 +40,8 @@ class Runtime(Enum):
         stages, micro_batches = schedule.stages, schedule.micro_batches
         if self != Runtime.PYTORCH and schedule.chunks > 1 and micro_batches % stages:
             return f"Megatron interleaves only micro-batches that its {stages} stages divide"
+        if self == Runtime.MEGATRON_WITHOUT_OVERLAP and schedule.chunks > 1 and stages == _PAIR:
+            return "Megatron interleaves two stages only if their sends overlap"
         if self == Runtime.PYTORCH and schedule.name == ONE_F_ONE_B and micro_batches < stages:
             return f"PyTorch's 1F1B needs at least as many micro-batches as its {stages} stages"
         return None

@@ -7,6 +7,9 @@ from agreement import check_gains
 from helpers import MS, analyze, score, shared, unpacked
 
 from nsys_recipes import load
+from nsys_recipes.replay.graph import NODE_PARTS
+from nsys_recipes.replay.schedules.actions import Exchange, WaitForSend, actions_of
+from nsys_recipes.replay.schedules.orders import as_run
 
 
 @pytest.fixture(scope="module")
@@ -113,3 +116,37 @@ def test_slow_hosts_take_the_gain_of_split_passes(plans):
         return steps_ns[0] - steps_ns[1]
 
     assert gain_of_zbv("host=1") > 0 > gain_of_zbv("host=4")
+
+
+@pytest.mark.parametrize("name", ["mega_pp4", "mega_vpp", "titan_1f1b", "titan_zbv"])
+def test_the_sends_and_receives_lie_where_the_real_ones_do(name, newest_nsys):
+    model = analyze(shared(f"changes/{name}"), nsys_path=newest_nsys)._predictions._predictor.model
+    schedule, passes = model.recorded.schedule, model.passes
+    for stage, actions in enumerate(actions_of(schedule, model.runtime)):
+        runs = [each for each in actions if not isinstance(each, WaitForSend)]
+        runs = [
+            each for each in runs if isinstance(each, Exchange) or as_run(schedule, stage, each)
+        ]
+        is_exchange = passes.graph.nodes.part == NODE_PARTS.index("pp")
+        seen = is_exchange[(passes.stage == stage) & (is_exchange | passes.graph.nodes.opens_pass)]
+        assert seen.tolist() == [isinstance(each, Exchange) for each in runs] * passes.steps
+
+
+def test_a_slow_gpu_stays_slow_in_another_layout(plans):
+    result = analyze(plans / "slow-pp4")
+    slow, healthy = (result.what_if(f"layout=pp2-dp2{fix}") for fix in ("", ",no-straggler"))
+    assert slow["step_ns"] > 1.15 * healthy["step_ns"]
+
+
+@pytest.mark.parametrize(
+    ("name", "scenario", "words"),
+    [
+        ("frameworks/titan_pp2_dp2_t_nccl", "schedule=interleaved", "first_stage_less_layers 0"),
+        ("changes/titan_1f1b", "chunks=4", "pipeline_parallel_layers_per_stage 1"),
+        ("changes/titan_1f1b", "layout=pp2-dp2", "local_batch_size (4 micro-batches)"),
+        ("frameworks/megatron_pp4_long_stage", "layout=pp2-dp2", "drop any earlier flag"),
+        ("changes/mega_vpp", "schedule=1f1b", "drop any earlier flag"),
+    ],
+)
+def test_a_setting_gives_the_layers_that_were_predicted(name, scenario, words, newest_nsys):
+    assert words in analyze(shared(name), nsys_path=newest_nsys).what_if(scenario)["setting"]

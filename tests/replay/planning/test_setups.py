@@ -52,7 +52,7 @@ def test_a_pipeline_for_a_job_without_one_is_estimated():
 
 def test_what_is_missing_is_asked_for():
     alone = replace(JOB, pp=4, dp=1, layers=2, micro=16)
-    write_job(alone, Path("in"))
+    write_job(alone, Path("in"), form="sqlite")
     for path in Path("in").glob("*.sqlite"):
         sql(path, "UPDATE StringIds SET value = replace(value, 'AdamFunctor', 'SGDFunctor')")
     assert "--model-parameters" in analyze("in").what_if("layout=tp2-pp2-dp2")["reason"]
@@ -74,7 +74,7 @@ def test_leaving_the_node_is_said_and_widens_the_range(result):
         ("layout=tp4-pp2", "TP can only be lowered"),
         ("layout=pp2-dp3", "16 micro-batches does not divide among 3"),
         ("layout=pp2-cp2", "a change of CP is not modelled"),
-        ("layout=pp16", "8 layers are too few for 16 chunks"),
+        ("layout=pp16", "8 layers cannot fill 16 parts"),
         ("layout=dp8,schedule=zbv", "needs a pipeline"),
         ("schedule=zbv,chunks=3", "ZBV has 2 chunks"),
         ("schedule=interleaved,chunks=1", "at least 2 chunks"),
@@ -92,9 +92,9 @@ def test_meanings(result):
         "tp=1,pp=4": "TP transfers take as long as now; PP transfers take 4 times as long. For "
         "groups of that size, write layout=tp1-pp4.",
         "pp=0.5,host=0": "PP transfers take 0.5 times as long; the hosts take no time.",
-        "chunks=2": "Interleaved 1F1B with 8 micro-batches, 4 chunks, 2 layers in each.",
-        "layout=pp4-dp4": "PP 4 × DP 4 on 16 GPUs, 1F1B with 4 micro-batches, 4 stages, 2 layers "
-        "in each.",
+        "chunks=2": "Interleaved 1F1B with 2 chunks and 8 micro-batches, 2 layers in each chunk.",
+        "layout=pp4-dp4": "PP 4 × DP 4 on 16 GPUs, 1F1B with 4 micro-batches, 2 layers "
+        "in each stage.",
     }
     assert {text: result.what_if(text)["meaning"] for text in meanings} == meanings
     assert "global batch becomes 2 times" in result.what_if("micro-batches=16")["caveat"]
@@ -108,6 +108,8 @@ def test_meanings(result):
         ((4, 5, 4, 3), 4, 2, (2, 3, 2, 2, 2, 2, 2, 1)),  # torchtitan's default
         ((2, 8, 8, 4), 4, 2, (1, 4, 4, 2, 1, 4, 4, 2)),
         ((2, 8, 8, 4), 2, 1, (11, 11)),
+        ((5, 1, 1, 1), 4, 2, (1,) * 8),
+        ((5, 1, 1, 1), 2, 2, (2,) * 4),
     ],
 )
 def test_layers_follow_the_jobs_own_rule(layers, stages, chunks, expected):
@@ -129,7 +131,7 @@ def test_the_command(command, reports):
 
 
 def test_the_library_raises_the_reason(result):
-    with pytest.raises(RecipeError, match="8 layers are too few"):
+    with pytest.raises(RecipeError, match="8 layers cannot fill"):
         result.plan(101)
 
 
@@ -139,3 +141,10 @@ def test_no_set_up_is_faster_than_the_bound_that_prunes_it(result):
     steps_ns = [model.likely_ns(setup) for _, setup in bounded]
     assert len(bounded) > 20
     assert all(least_ns <= step_ns * 1.001 for (least_ns, _), step_ns in zip(bounded, steps_ns))
+
+
+def test_cp_lies_within_dp_as_in_the_headline():
+    result = run_job(replace(JOB, tp=1, cp=2))
+    assert result.layout == {"pp": 2, "dp": 4, "cp": 2}
+    assert result.what_if("layout=pp2-dp4-cp2")["gain_ns"] == 0
+    assert "multiple of 2" in result.what_if("layout=pp2-dp3-cp2")["reason"]

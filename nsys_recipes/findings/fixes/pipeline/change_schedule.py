@@ -17,7 +17,7 @@ from ..fix import Fix, Proposal
 
 FIX = Fix("change-schedule", "Use another schedule.", error=PLANNED)
 
-# In other frameworks, and under a schedule that anyone could have written, this is no setting.
+# In these the schedule is a setting. So it is in any job with weight passes, which are PyTorch's.
 _FRAMEWORKS = ("megatron", "torchtitan")
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from ....bundle.summary import Finding
 from ....common.text import plural
+from ....replay.planning.fitting import Fitting
 from ....replay.ranges import REPLAYED
 from ..diagnosis import Diagnosis
 from ..fix import Fix, Proposal
@@ -35,8 +36,8 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         return
     recorded = run.pipeline.recorded
     count, cost_ns = recorded.schedule.micro_batches, round(run.mean["pp_exposed_wait_ns"])
-    doubled = recorded.schedule._replace(micro_batches=2 * count)
-    if doubled.flaw:
+    doubled = recorded._replace(schedule=recorded.schedule._replace(micro_batches=2 * count))
+    if doubled.schedule.flaw or Fitting(run.pipeline).of(doubled).fits is False:
         return
     finding = Finding(
         "pp",
@@ -50,7 +51,7 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
     yield Proposal(
         finding,
         FIX,
-        setup=recorded._replace(schedule=doubled),
+        setup=doubled,
         covers=("pp",),
         changes_the_batch=True,
     )

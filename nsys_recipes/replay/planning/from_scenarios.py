@@ -14,6 +14,15 @@ from .splits import even_layers
 _FIXED_ROLES = ("ep", "cp")
 
 
+def _replicas(sizes: dict[str, int]) -> int:
+    """Count a layout's replicas. As in the headline, CP and EP lie within DP."""
+    within = sizes.get("cp", 1)
+    replicas, rest = divmod(sizes.get("dp", within), within)
+    if rest:
+        raise Unpredictable(f"CP lies within DP, so DP must be a multiple of {within}")
+    return replicas
+
+
 def require_layout(model: Model, sizes: dict[str, int]) -> None:
     """Refuse a layout whose step would be a guess."""
     job, recorded = model.job, model.recorded
@@ -24,15 +33,15 @@ def require_layout(model: Model, sizes: dict[str, int]) -> None:
             raise Unpredictable(
                 f"a change of {title(role)} is not modelled, and the job has {role}{job.size(role)}"
             )
-    tp, dp = sizes.get("tp", 1), sizes.get("dp", 1)
+    tp, dp = sizes.get("tp", 1), _replicas(sizes)
     if job.size("ep") > 1 and (tp, dp) != (recorded.tp, recorded.dp):
         raise Unpredictable(
             f"with EP only PP can change, and the job has tp{recorded.tp}-dp{recorded.dp}"
         )
     if recorded.tp % tp:
         raise Unpredictable(
-            f"TP can only be lowered, to a divisor of {recorded.tp}: the capture does not show how "
-            "smaller kernels and more calls would do. Record the highest TP that you consider"
+            f"TP can only be lowered from {recorded.tp} by a whole factor, as the capture does not "
+            "show how smaller kernels would do; record the highest TP that you consider"
         )
 
 
@@ -51,7 +60,7 @@ def _schedule(model: Model, scenario: Scenario, stages: int, dp: int) -> Schedul
     return Schedule(name, stages, chunks, scenario.micro_batches or global_batch // dp)
 
 
-def _recomputes_in_halves(setup: Setup) -> bool:
+def _recomputes_and_splits(setup: Setup) -> bool:
     return bool(setup.recomputed) and setup.schedule.splits_backward
 
 
@@ -60,19 +69,18 @@ def require_runnable(model: Model, setup: Setup) -> None:
     schedule, recorded = setup.schedule, model.recorded
     if flaw := schedule.flaw:
         raise Unpredictable(flaw)
-    is_known = model.job.setup.framework in ("megatron", "torchtitan") or schedule.chunks > 1
-    if (
-        is_known
-        and schedule != recorded.schedule
-        and (flaw := model.runtime_for(schedule).flaw_of(schedule))
-    ):
+    # Under 1F1B, a user's own script may well run sizes that PyTorch refuses.
+    is_a_frameworks = model.job.setup.framework in ("megatron", "torchtitan") or schedule.chunks > 1
+    flaw = model.runtime_for(schedule).flaw_of(schedule)
+    if flaw and is_a_frameworks and schedule != recorded.schedule:
         raise Unpredictable(flaw)
     if setup.layers and min(setup.layers) < 1:
-        raise Unpredictable(
-            f"{sum(setup.layers)} layers are too few for {schedule.virtual_stages} chunks"
-        )
-    if _recomputes_in_halves(setup) != _recomputes_in_halves(recorded):
-        remedy = "add recompute=none" if _recomputes_in_halves(setup) else "record without it"
+        layers = plural(sum(setup.layers), "layer")
+        raise Unpredictable(f"{layers} cannot fill {schedule.virtual_stages} parts of a pipeline")
+    if _recomputes_and_splits(setup) != _recomputes_and_splits(recorded):
+        remedy = "add recompute=none, or name another schedule"
+        if _recomputes_and_splits(recorded):
+            remedy = "record without one of the two"
         raise Unpredictable(
             "with recomputation, a weight pass can repeat the forward pass once more, which is not "
             f"modelled; {remedy}"
@@ -95,7 +103,7 @@ def setup_for(model: Model, scenario: Scenario) -> Setup:
         sizes = dict(scenario.layout)
         require_layout(model, sizes)
         stages = sizes.get("pp", 1)
-        setup = setup._replace(tp=sizes.get("tp", 1), dp=sizes.get("dp", 1))
+        setup = setup._replace(tp=sizes.get("tp", 1), dp=_replicas(sizes))
     if scenario.recomputes is not None:
         setup = setup._replace(recomputed=float(scenario.recomputes))
     setup = setup._replace(schedule=_schedule(model, scenario, stages, setup.dp))
@@ -113,7 +121,7 @@ def setup_for(model: Model, scenario: Scenario) -> Setup:
 
 def sizes_of(model: Model, setup: Setup) -> dict[str, int]:
     """Return the sizes of a set-up's layout that are not 1."""
-    sizes = {"tp": setup.tp, "pp": setup.schedule.stages, "dp": setup.dp}
+    sizes = {"tp": setup.tp, "pp": setup.schedule.stages, "dp": setup.dp * model.job.size("cp")}
     sizes |= {role: model.job.size(role) for role in _FIXED_ROLES}
     return {role: size for role, size in sizes.items() if size > 1}
 
