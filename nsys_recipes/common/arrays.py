@@ -133,6 +133,14 @@ def sums(code: Array, values: Array, count: int) -> Array:
     return np.bincount(code, values, count).round().astype(np.int64)
 
 
+def quantiles(code: Array, values: Array, count: int, quantile: float) -> Array:
+    """Interpolate a quantile of the values of each of `count` codes. It is NaN without values."""
+    sizes = np.bincount(code, minlength=count)
+    ordered = np.append(values[np.lexsort((values, code))], 0)
+    position = np.cumsum(sizes) - sizes + quantile * np.maximum(sizes - 1, 0)
+    return np.where(sizes > 0, np.interp(position, np.arange(len(ordered)), ordered), np.nan)
+
+
 def summed_by(keys: Rows, values: Rows) -> Rows:
     """Sum columns of whole numbers for each combination of the keys, and sort by the keys.
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from ...common.arrays import Array, Rows, which_names
+from ...common.arrays import Array, Rows, combinations, quantiles, sums, which_names
 from ...common.vocabulary import ARITHMETIC_CLASSES, CLASSES, COMPUTE, LABELS
 from ...label.kernels.classes import is_helper
 from ...label.rank import LabelledRank
@@ -76,15 +76,29 @@ def _shares_the_gpu(kernels: Kernels) -> Array:
     return np.asarray(np.maximum(with_earlier_ns, with_next_ns) > _MOST_SHARED * kernels.duration)
 
 
-def _costliest(samples: pd.DataFrame) -> pd.DataFrame:
-    """Sum up the costliest kinds. A duration is NaN where it would have too few samples."""
-    by_kind = samples.groupby(["multiplies", "kind"])
-    times = ["alone_ns", "beside_ns"]
-    has_enough = by_kind[times].count() >= _FEWEST_SAMPLES
-    table = by_kind[times].quantile(QUICK_QUANTILE).where(has_enough)
-    table = table.assign(share=by_kind["share"].sum()).dropna(subset=times, how="all")
-    table = table.sort_values("share", ascending=False, kind="stable")
-    return table.groupby("multiplies").head(_MOST_KINDS).reset_index()
+def _costliest(
+    kind: Array, multiplies: Array, duration_ns: Array, is_alone: Array, total_ns: int
+) -> Rows:
+    """Sum up the costliest kinds of kernels. A duration is NaN where it has too few samples."""
+    code, first = combinations(kind)
+
+    def quick_ns(counts: Array) -> Array:
+        has_enough = np.bincount(code[counts], minlength=len(first)) >= _FEWEST_SAMPLES
+        quartile = quantiles(code[counts], duration_ns[counts], len(first), QUICK_QUANTILE)
+        return np.where(has_enough, quartile, np.nan)
+
+    table = {
+        "multiplies": multiplies[first],
+        "kind": kind[first],
+        "alone_ns": quick_ns(is_alone),
+        "beside_ns": quick_ns(~is_alone),
+        "share": sums(code, duration_ns, len(first)) / total_ns,
+    }
+    timed = np.flatnonzero(~np.isnan(np.fmax(table["alone_ns"], table["beside_ns"])))
+    timed = timed[np.argsort(-table["share"][timed], kind="stable")]
+    is_product = table["multiplies"][timed]
+    kept = np.append(timed[is_product][:_MOST_KINDS], timed[~is_product][:_MOST_KINDS])
+    return {name: column[kept] for name, column in table.items()}
 
 
 @rank_analysis
@@ -109,17 +123,12 @@ def like_kernels(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, 
     communication = union(trace.kernels.start[~computes], trace.kernels.end[~computes])
     is_alone = covered(communication, *kernels.spans) == 0
     is_arithmetic = np.isin(kernel_class, _ARITHMETIC)
-    share = kernels.duration / kernels.duration.sum()
-    samples = pd.DataFrame(
-        {
-            "kind": _kinds(kernels, trace.kernel_names, is_arithmetic),
-            "multiplies": is_arithmetic,
-            "share": share,
-            "alone_ns": np.where(is_alone, kernels.duration, np.nan),
-            "beside_ns": np.where(is_alone, np.nan, kernels.duration),
-        }
+    kind = _kinds(kernels, trace.kernel_names, is_arithmetic)
+    tells = (kernel_class != _ATTENTION) & (kernels.duration > 0) & ~_shares_the_gpu(kernels)
+    duration_ns, total_ns = kernels.duration, int(kernels.duration.sum())
+    table = _costliest(
+        kind[tells], is_arithmetic[tells], duration_ns[tells], is_alone[tells], total_ns
     )
-    is_telling = (kernel_class != _ATTENTION) & (kernels.duration > 0) & ~_shares_the_gpu(kernels)
-    table = _costliest(samples[is_telling]).assign(arithmetic_share=share[is_arithmetic].sum())
-    if len(table):
-        yield "like_kernels", {str(name): values.to_numpy() for name, values in table.items()}
+    if kinds := len(table["kind"]):
+        share = duration_ns[is_arithmetic].sum() / total_ns
+        yield "like_kernels", table | {"arithmetic_share": np.full(kinds, share)}
