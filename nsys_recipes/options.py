@@ -133,26 +133,24 @@ class Options:
     input: tuple[str, ...] = _list(
         _FILES,
         "PATH",
-        "reports, exports, traces, folders, DIR:N, globs, or a bundle",
+        "files, folders, DIR:N, globs, or a bundle",
         str,
         each=True,
     )
-    capture: str | None = _flag(
-        _FILES, "WHICH", "of several: its number, or text in its names (default: the latest)"
-    )
+    capture: str | None = _flag(_FILES, "WHICH", "of several: its number, or text in its names")
     output: str | None = _flag(_FILES, "DIR", "the bundle's folder (default: RECIPE-<n>)")
     force_overwrite: bool = _switch(_FILES, "replace DIR if it is a bundle")
     csv: bool = _switch(_FILES, "also write the tables as CSV")
     json: bool = _switch(_FILES, "print the summary as JSON, and nothing else")
-    verbose: bool = _switch(_FILES, "print every table, and log each decision with its limit")
-    perfetto: bool = _switch(_FILES, "also write timeline.json.gz, all ranks for ui.perfetto.dev")
+    verbose: bool = _switch(_FILES, "print every table, and log each decision")
+    perfetto: bool = _switch(_FILES, "also write timeline.json.gz, for Perfetto")
     strict: bool = _switch(_FILES, "fail if a report has to be left out")
 
     start: int | None = _flag(
         _TIME, "TIME", "ignore what is earlier: ns, or 10.4s, 250ms", parsing.time_ns
     )
     end: int | None = _flag(
-        _TIME, "TIME", "ignore what is later; --filter-time A/B gives both", parsing.time_ns
+        _TIME, "TIME", "and what is later; or --filter-time A/B", parsing.time_ns
     )
     filter_time: tuple[int | None, int | None] | None = _flag(
         _TIME, "A/B", argparse.SUPPRESS, parsing.window
@@ -189,7 +187,7 @@ class Options:
     metrics: tuple[str, ...] = _list(
         _METRICS,
         "NAME",
-        "which to print and store: latency,mfu. --list-metrics explains all",
+        "latency,mfu; --list-metrics explains all",
         parsing.words,
     )
     list_metrics: bool = _switch(_METRICS, argparse.SUPPRESS)
@@ -199,7 +197,7 @@ class Options:
         _METRICS, "N", "of the whole job, for throughput", parsing.amount
     )
     flops_per_step: float | None = _flag(
-        _METRICS, "N", "of the whole job (default: counted from shapes)", parsing.amount
+        _METRICS, "N", "of the whole job (default: by the shapes)", parsing.amount
     )
     peak_tflops: float | None = _flag(
         _METRICS, "N", "of one GPU (default: from a table)", parsing.amount
@@ -211,12 +209,12 @@ class Options:
     what_if: tuple[scenarios.Scenario, ...] = _list(
         _PREDICTION,
         "SCENARIO",
-        f"predict the step. Join changes by commas: {scenarios.FORMS}",
+        f"changes, joined by commas: {scenarios.FORMS}",
         scenarios.scenario,
         each=True,
     )
     plan: int | None = _flag_or_switch(
-        _PREDICTION, "GPUS", "search schedules and layouts (default: on as many GPUs)", _gpus
+        _PREDICTION, "GPUS", "search the best schedules and layouts", _gpus
     )
     model_layers: int | None = _flag(
         _PREDICTION, "N", "the model's layers, if no kernel shows them", parsing.count
@@ -232,7 +230,7 @@ class Options:
         _RUN, "MODE", "none, concurrent (default) or dask-futures", _mode, default="concurrent"
     )
     workers: int = _flag(
-        _RUN, "N", "processes (default: what the job's CPUs and memory allow)", parsing.count, 0
+        _RUN, "N", "processes (default: as CPUs and memory allow)", parsing.count, 0
     )
     scheduler: str | None = _flag(_RUN, "WHERE", "address or scheduler file of a Dask cluster")
     export_dir: str | None = _flag(_RUN, "DIR", "the cache (default: ~/.cache/nsys-recipes)")
@@ -318,6 +316,12 @@ def _read(option: Field[Any], value: Any) -> Any:
 class _Formatter(argparse.RawDescriptionHelpFormatter):
     def __init__(self, prog: str) -> None:
         super().__init__(prog, max_help_position=_HELP_COLUMN)
+
+    def _format_args(self, action: argparse.Action, default_metavar: str) -> str:
+        """Write "PATH..." for several values, so that each flag and its help fit one line."""
+        if action.nargs == argparse.ONE_OR_MORE:
+            return f"{action.metavar}..."
+        return super()._format_args(action, default_metavar)
 
 
 class Parser(argparse.ArgumentParser):

@@ -7,8 +7,8 @@ import pandas as pd
 from helpers import MS, TRACE
 
 from nsys_recipes.bundle.outcome import amended
+from nsys_recipes.common.pass_orders import Kind, running_order
 from nsys_recipes.replay.schedules.actions import input_of, output_of
-from nsys_recipes.replay.schedules.orders import Kind, running_order
 from nsys_recipes.views import figures
 from nsys_recipes.views.files.page import Heading, write_page
 from nsys_recipes.views.sections import in_full

@@ -9,7 +9,21 @@ from ..bundle.tables import RunTables
 from ..common.text import ms
 from ..label.groups.peers import same_batch
 from ..label.job import LabelledJob
+from ..label.ranks.job import Job
 from .quality.coverage import recorded_apart
+
+_FEW_STEPS = 2
+
+
+def _may_share_gpus(job: Job) -> bool:
+    """Say whether some ranks have one GPU: by its UUID, or else by their node and device number.
+
+    Without the nodes' names, only a job in which all have the same number is in doubt.
+    """
+    origins = [rank.recording.origin for rank in job.ranks]
+    gpus = {each.gpu_uuid or (each.host, each.device) for each in origins}
+    is_named = all(each.gpu_uuid or each.host for each in origins)
+    return len(gpus) < len(origins) and (is_named or len(gpus) == 1)
 
 
 class RunFacts(NamedTuple):
@@ -20,8 +34,10 @@ class RunFacts(NamedTuple):
     busiest_ns: float  # that compute
     per: str  # "per step", or "in the window" if there are no steps
     hostnames: dict[int, str | None]  # by rank: the hostname of its node
-    may_share_gpus: bool  # some ranks of one node have the same device number
+    may_share_gpus: bool
+    has_few_steps: bool  # too few to show how much they vary
     stages: dict[int, int]  # by rank, where known
+    ranks_in_a_stage: int  # recorded or not
     batches: dict[int, int]  # by rank; equal for those that work on the same sequences
     apart: frozenset[int]  # the ranks that recorded other steps than the rest
 
@@ -38,8 +54,10 @@ class RunFacts(NamedTuple):
             busiest_ns=float(busiest_ns),
             per="in the window" if tables.steps.empty else "per step",
             hostnames={rank.number: rank.recording.origin.host for rank in job.ranks},
-            may_share_gpus=bool(tables.ranks.duplicated(["host", "device"]).any()),
+            may_share_gpus=_may_share_gpus(job),
+            has_few_steps=not tables.steps.empty and steps["step"].nunique() <= _FEW_STEPS,
             stages=roles.stages,
+            ranks_in_a_stage=job.least_size // roles.layout.get("pp", 1),
             batches=same_batch(job, roles),
             apart=recorded_apart(labelled),
         )

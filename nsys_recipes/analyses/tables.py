@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ..bundle.tables import OVERVIEW, RunTables, declared
+from ..common.pass_orders import Schedule
 from ..label.job import LabelledJob
-from ..replay.schedules.orders import Schedule
 from .breakdowns import breakdowns
 from .communication.routes import Transfers
 from .passes.schedule import passes_table
@@ -34,6 +34,8 @@ class Measured(RunTables):
     work_kinds: pd.DataFrame  # by rank, phase and kind of kernel, likewise
     activity_steps: pd.DataFrame  # by rank, step and activity of the host: see host/idle.py
     activity_places: pd.DataFrame  # by rank, activity and place, likewise
+    unseen_waits: pd.DataFrame | None  # by rank, communicator and step: see absent/waiting.py
+    passes_ns: pd.Series  # by rank: the time of all its passes in a steady step
     blame_ns: dict[int, float]  # by rank: see stragglers/blame.py
     transfers: list[Transfers]
     schedule: Schedule | None  # of its pipeline, if that is recognised
@@ -86,6 +88,12 @@ def _kernels(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
     return kernels.sort_values("duration_ns", ascending=False, kind="stable", ignore_index=True)
 
 
+def _passes_ns(passes: pd.DataFrame, steps: pd.DataFrame) -> pd.Series:
+    passes = passes.merge(steps.loc[steps["steady"], ["rank", "step"]])
+    by_step = (passes["end_ns"] - passes["start_ns"]).groupby([passes["rank"], passes["step"]])
+    return by_step.sum().groupby("rank").mean()
+
+
 def combine(
     labelled: LabelledJob,
     parts: dict[str, pd.DataFrame],
@@ -129,6 +137,8 @@ def combine(
         work_kinds=parts["work_kinds"],
         activity_steps=parts["activity_steps"],
         activity_places=parts["activity_places"],
+        unseen_waits=parts.get("unseen_waits"),
+        passes_ns=_passes_ns(tables["passes"], tables["steps"]),
         blame_ns=blame_ns,
         transfers=transfers,
         schedule=schedule,

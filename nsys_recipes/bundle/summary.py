@@ -95,7 +95,7 @@ class Finding:
 
     kind: str = key(
         "A role, `empty`, `graph`, `overlap`, `straggler`, `imbalance`, `slow-link`, `slow-stage`, "
-        "`stall`, `hang`, `host-bound`, `compute`, `memory` or `plan`"
+        "`late-peer`, `stall`, `hang`, `host-bound`, `compute`, `memory` or `plan`"
     )
     cost_ns: int | None = key(
         "What it takes of a step, or the length of a stall or hang. Null for memory, and for a "
@@ -104,7 +104,11 @@ class Finding:
     )
     ceiling_ns: int | None = key("The most that fixing it could gain", "ns")
     text: str = key("In a sentence")
-    ranks: tuple[int, ...] = key("Those at fault, if any", since=SECOND_RELEASE, default=())
+    ranks: tuple[int, ...] = key(
+        "Those at fault, if any. For `late-peer`, those of which one must be late",
+        since=SECOND_RELEASE,
+        default=(),
+    )
     gain_ns: int | None = key(
         "How much shorter the step becomes with `fix`", "ns", SECOND_RELEASE, default=None
     )
@@ -127,6 +131,9 @@ class Finding:
     after: str | None = _third("An earlier finding's `fix`, which the gain supposes is made")
     step_before_ns: int | None = _third("The step that the gain is taken from", "ns")
     caveat: str | None = _third("What else to know of the gain, in a few words")
+    basis: str | None = _third(
+        "Whether its cost is `measured` or `estimated`; a ceiling is a bound"
+    )
 
 
 @dataclass(frozen=True)
@@ -149,6 +156,17 @@ class JobSetup:
     fused_attention: bool | None = _third("Whether most of attention runs in fused kernels")
     compiled: bool | None = _third("Whether torch.compile wrote most of the small kernels")
     cuda_graphs: bool | None = _third("Whether CUDA graphs replay some of its work")
+    nodes: int | None = _third("How many the recorded ranks run on")
+    ranks_per_gpu: int | None = _third("The most recorded ranks that share a GPU")
+
+
+@dataclass(frozen=True)
+class NextCapture:
+    """The fewest ranks to record next."""
+
+    ranks: tuple[int, ...] | None = _third("Their numbers; null if it takes all")
+    reason: str | None = _third("What they would settle")
+    setting: str | None = _third("How to record them, with the job's launcher and profiler")
 
 
 @dataclass(frozen=True)
@@ -271,6 +289,7 @@ class Replay:
         default=None,
     )
     schedule: Schedule | None = key("If it is recognised", since=SECOND_RELEASE, default=None)
+    stand_ins: str | None = _third("What predictions suppose of the ranks that were not recorded")
 
 
 @dataclass(frozen=True)
@@ -387,6 +406,17 @@ class Summary:
     plans: tuple[WhatIf, ...] = key("Of --plan, fastest first", since=THIRD_RELEASE, default=())
     plan_reason: str | None = _third("Why --plan found none, if so")
     advised_schedule: str | None = _third("The scenario that the table `advised_passes` shows")
+    inferred_roles: tuple[str, ...] = key(
+        "Those whose size in `layout` is inferred, as some of their members were not recorded",
+        since=THIRD_RELEASE,
+        default=(),
+    )
+    unseen_wait_ns: Mapping[str, int | None] | None = _third(
+        "For each role with unrecorded members, the estimated waiting for those in a step, as a "
+        "mean over ranks; null without an estimate. The measured waiting is then a lower bound",
+        "ns",
+    )
+    next_capture: NextCapture | None = _third("What to record next, if ranks are missing")
 
 
 @dataclass(frozen=True)

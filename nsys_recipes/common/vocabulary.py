@@ -117,3 +117,7 @@ Parameter = str | float | bool | None
 def title(name: str) -> str:
     """Return the name of a role, state or slice of the pie as it is shown: TP, Compute."""
     return name.upper() if name in PARALLELISMS else name.capitalize()
+
+
+# How a figure is known: from the trace, or by supposing what that lacks.
+MEASURED, ESTIMATED = "measured", "estimated"

@@ -1,9 +1,14 @@
-"""Gather the findings that name a cause: a hang, stalls, stragglers, a stage or a link."""
+"""Gather the findings that name a cause: a hang, stalls, stragglers, a stage, a link, a peer."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
 
+from ..analyses.absent.late_peers import LatePeer, late_peer
+from ..analyses.absent.lone_stages import judge_other_stages
+from ..analyses.absent.uneven_data import uneven_data
+from ..analyses.absent.waiting import exposed_unseen_ns
 from ..analyses.communication.hangs import find_hang
 from ..analyses.communication.slow_links import Route, slow_link
 from ..analyses.facts import RunFacts
@@ -14,10 +19,14 @@ from ..analyses.quality.limits import matched_share
 from ..analyses.stragglers import wording as culprits
 from ..analyses.stragglers.across_stages import AcrossStages, compare_stages
 from ..analyses.stragglers.comparison import Compared, Evidence, Imbalance, compare_peers, own_times
+from ..analyses.stragglers.excuses import by_design, may_be_noise
 from ..analyses.stragglers.reasons import Work
 from ..analyses.tables import Measured
 from ..bundle.summary import Finding, Stall, Straggler
+from ..common.vocabulary import ESTIMATED
 from ..label.job import LabelledJob
+
+_MAKE_OTHERS_WAIT = ("straggler", "imbalance", "slow-stage")
 
 
 class Causes(NamedTuple):
@@ -30,6 +39,7 @@ class Causes(NamedTuple):
     slow_routes: list[Route]
     hang_ns: int | None  # when the hang begins, if there is one
     imbalance: Imbalance | None = None
+    late_peer: LatePeer | None = None
 
 
 def _compare(
@@ -65,22 +75,39 @@ def _with_those_of_stages(compared: Compared, across: AcrossStages) -> Compared:
     return compared._replace(stragglers=tuple(stragglers.values()))
 
 
+def _without_excused(
+    compared: Compared,
+    peer_sets: list[list[int]],
+    measured: Measured,
+    facts: RunFacts,
+    time_lost: TimeLost,
+) -> Compared:
+    """Drop the stragglers that are none. One that may be noise is not cleared either."""
+    stragglers = compared.stragglers
+    if time_lost.moving_pause_ns:  # then any host has its slow steps
+        stragglers = tuple(each for each in stragglers if each.persistent or each.cause == "gpu")
+    excused = by_design(stragglers, peer_sets, facts, time_lost)
+    stragglers = tuple(each for each in stragglers if each.rank not in excused)
+    unproven = {each.rank for each in stragglers if may_be_noise(each, measured, facts)}
+    return compared._replace(
+        stragglers=tuple(each for each in stragglers if each.rank not in unproven),
+        ranks=compared.ranks - unproven if facts.has_few_steps else compared.ranks,
+    )
+
+
 def _known_stragglers(
     compared: Compared, across: AcrossStages, peer_sets: list[list[int]], measured: Measured
 ) -> tuple[Straggler, ...] | None:
     """Return the stragglers, () if there is none, or None if that is unknown.
 
-    To say that there is none, all peers must have been compared, and some waiting traced. Without
-    any peers, the other stages must show each rank to be healthy.
+    To say that there is none, all peers must have been compared, and some waiting traced. The other
+    stages must show each rank without peers to be healthy.
     """
     if compared.stragglers:
         return compared.stragglers
-    if peer_sets:
-        all_were_compared = all(map(compared.ranks.issuperset, peer_sets))
-    else:
-        all_were_compared = (across.usual_gpus & across.usual_hosts).issuperset(
-            measured.ranks["rank"]
-        )
+    with_peers = {rank for peers in peer_sets for rank in peers}
+    cleared = compared.ranks | (across.usual_gpus & across.usual_hosts) - with_peers
+    all_were_compared = cleared.issuperset(measured.ranks["rank"])
     all_were_compared &= measured.analysed_steps["rank"].nunique() == len(measured.ranks)
     return () if all_were_compared and matched_share(measured.communicators) else None
 
@@ -104,7 +131,24 @@ def _of_stages(
     if measured.steps.empty:
         return None
     overlap = overlap_effect(measured.work, measured.analysed_steps)
-    return slow_stage(steps, across, overlap, facts, work)
+    return slow_stage(steps, across, overlap, facts, work, labelled.job.lacks_ranks)
+
+
+def _with_unrecorded_ranks(
+    causes: Causes, labelled: LabelledJob, measured: Measured, facts: RunFacts
+) -> Causes:
+    """Add what the waiting for unrecorded ranks shows, unless a recorded rank may explain it."""
+    if any(each.kind in _MAKE_OTHERS_WAIT for each in causes.findings):
+        return causes
+    if labelled.job.lacks_ranks and (imbalance := uneven_data(measured)):
+        finding = replace(culprits.of_imbalance(imbalance, facts), basis=ESTIMATED)
+        return causes._replace(findings=[*causes.findings, finding], imbalance=imbalance)
+    exposed_ns = exposed_unseen_ns(measured)
+    in_a_group = late_peer(labelled, measured, exposed_ns, facts)
+    found = in_a_group or judge_other_stages(labelled, measured, exposed_ns, facts)
+    if isinstance(found, LatePeer):
+        return causes._replace(findings=[*causes.findings, found.finding], late_peer=found)
+    return causes._replace(findings=[*causes.findings, found]) if found else causes
 
 
 def find_causes(
@@ -137,9 +181,7 @@ def find_causes(
     across = compare_stages(measured, step_rows[~step_rows["rank"].isin(facts.apart)], peer_sets)
     compared = _compare(labelled, measured, step_rows, peer_sets, facts, work)
     compared = _with_those_of_stages(compared, across)
-    if time_lost.moving_pause_ns:  # then any host has its slow steps
-        steadily = (each for each in compared.stragglers if each.persistent or each.cause == "gpu")
-        compared = compared._replace(stragglers=tuple(steadily))
+    compared = _without_excused(compared, peer_sets, measured, facts, time_lost)
     stalling = {rank for stall in stalls if stall.recurs for rank in stall.ranks}
     not_yet_named = tuple(
         each for each in compared.stragglers if each.persistent or each.rank not in stalling
@@ -151,4 +193,5 @@ def find_causes(
     of_stages = _of_stages(labelled, measured, compared, across, facts, work)
     findings += filter(None, (of_stages, of_links))
     stragglers = _known_stragglers(compared, across, peer_sets, measured)
-    return Causes(findings, stragglers, stalls, stuck, slow_routes, hang_ns, imbalance)
+    causes = Causes(findings, stragglers, stalls, stuck, slow_routes, hang_ns, imbalance)
+    return _with_unrecorded_ranks(causes, labelled, measured, facts)

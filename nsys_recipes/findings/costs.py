@@ -43,6 +43,12 @@ def _role_text(run: Diagnosis, role: str, is_partly_recorded: bool) -> str:
     wait_ns = run.mean[f"{role}_exposed_wait_ns"]
     transfer_ns = run.mean[f"{role}_exposed_transfer_ns"]
     waiting = "pipeline bubble" if role == "pp" else "waiting for peers"
+    if role in run.unseen_ns:
+        measured = f" The recorded ranks prove {ms(wait_ns)} of that." if wait_ns else ""
+        return (
+            f"{opening}. Judged by its quickest calls, about {ms(run.waiting_ns(role))} is "
+            f"{waiting}.{measured}"
+        )
     if wait_ns + transfer_ns < _ENOUGH_EVIDENCE * cost_ns:
         return (
             f"{opening}; how much of it is waiting is unknown, because its calls could not be "

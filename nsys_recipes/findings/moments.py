@@ -81,6 +81,8 @@ class _Moments:
         if finding.kind == "slow-link":
             routes = self._causes.slow_routes
             return routes[0].role if finding.ranks else self._role_with_most_transfer()
+        if finding.kind == "late-peer" and self._causes.late_peer:
+            return self._causes.late_peer.role
         return finding.kind if finding.kind in ROLES else None
 
     def _amounts(self, finding: Finding) -> pd.Series:
@@ -89,6 +91,8 @@ class _Moments:
         columns = _COLUMNS.get(finding.kind, _COMPUTE)
         if finding.kind == "slow-link":
             columns = [f"{self._role(finding)}_transfer_ns"]
+        elif finding.kind == "late-peer":
+            columns = [f"{self._role(finding)}_exposed_ns"]
         elif finding.kind == "straggler" and self._slow_hosts.intersection(finding.ranks):
             columns = _COLUMNS["empty"]
         amounts = as_floats(steps[columns]).sum(axis=1)
@@ -96,7 +100,8 @@ class _Moments:
             stages = self._tables.ranks.set_index("rank")["stage"].fillna(NONE)
             peers = [steps["rank"].map(stages), steps["step"]]
             amounts = (amounts - amounts.groupby(peers).transform("median")).clip(lower=0)
-        is_named = steps["rank"].isin(finding.ranks)
+        late = self._causes.late_peer if finding.kind == "late-peer" else None
+        is_named = steps["rank"].isin([late.rank] if late else finding.ranks)
         return amounts[is_named] if is_named.any() else amounts
 
     def _of_steady_steps(self, finding: Finding) -> Moment:

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from ..bundle.summary import Finding, WhatIf
 from ..common.text import size
+from ..common.vocabulary import ESTIMATED
 
 # The fixes whose scenario is a set-up, and so has a pipeline chart.
 _SCHEDULE, _LAYOUT = "change-schedule", "change-layout"
 _WITH_A_SETUP = (_SCHEDULE, _LAYOUT, "balance-stages")
 
 # Findings of these kinds say that something is wrong, and stay ahead of any plan.
-_FAULTS = ("hang", "straggler", "imbalance", "slow-link", "stall", "host-bound")
+_FAULTS = ("hang", "straggler", "imbalance", "slow-link", "stall", "host-bound", "late-peer")
 
 
 def beats_the_step(plan: WhatIf) -> bool:
@@ -47,6 +48,7 @@ def _finding(plan: WhatIf, recorded_bytes: float) -> Finding:
         gain_high_ns=before_ns - (plan.step_low_ns or 0),
         step_before_ns=before_ns,
         caveat=caveat_of(plan, recorded_bytes),
+        basis=ESTIMATED,
     )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..bundle.summary import Finding
 from ..common.decisions import at_least, deciding
+from ..common.vocabulary import MEASURED
 from ..replay.ranges import Gain
 from .fixes.diagnosis import Diagnosis
 from .fixes.fix import Proposal
@@ -18,7 +19,7 @@ _SMALLEST_GAIN = 0.01
 # These kinds of finding say that something is wrong, and lead the list if fixing them gains that
 # part of a step. Every job has a little empty time, so that needs more.
 _FAULTS = dict.fromkeys(("straggler", "imbalance", "slow-stage", "slow-link", "stall"), 0.02)
-_FAULTS |= {"host-bound": 0.02, "empty": 0.05}
+_FAULTS |= {"host-bound": 0.02, "late-peer": 0.02, "empty": 0.05}
 
 # A fix that gains less than this part of its cost may be hidden by the first fix. It counts as
 # hidden if it gains so many times as much once that is made.
@@ -151,6 +152,7 @@ class Ranking:
     def _finding(self, priced: _Priced) -> Finding:
         proposal, gain, after = priced
         finding, fix = proposal.finding, proposal.fix
+        finding = replace(finding, basis=finding.basis or MEASURED)
         if fix is None:
             ceiling_ns = gain.ns if gain else finding.ceiling_ns
             return replace(finding, ceiling_ns=ceiling_ns, fix=None)
@@ -162,6 +164,7 @@ class Ranking:
         )
         if gain is None:
             is_held_back = self._gains is not None and proposal.change is not None
+            is_held_back &= finding.basis == MEASURED  # else it may have needed unrecorded ranks
             caveats = [_HELD_BACK if is_held_back else None, finding.caveat]
             return replace(finding, scenario=None, caveat=" ".join(filter(None, caveats)) or None)
         before_ns = self._step_ns - (after.weight_ns if after else 0)
@@ -181,10 +184,11 @@ class Ranking:
         """Say in a few words why a gain exceeds its cost."""
         if finding.kind == "straggler":
             return "The rank then both computes and launches as its peers do."
-        if finding.kind in ("empty", "host-bound") or len(self._run.by_rank) == 1:
-            return "The host also gets further ahead, so other gaps close."
-        if len(set(self._run.facts.stages.values())) > 1:
+        is_of_hosts = finding.kind in ("empty", "host-bound")
+        if self._run.facts.stages and not is_of_hosts:
             return "The pipeline's bubble shrinks with it."
+        if is_of_hosts or len(self._run.by_rank) == 1:
+            return "The host also gets further ahead, so other gaps close."
         return "The slowest rank has more of it than the mean."
 
     def of(self, proposals: Sequence[Proposal], costs: Sequence[Proposal]) -> tuple[Finding, ...]:

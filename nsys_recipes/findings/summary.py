@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import pandas as pd
 
+from ..analyses.absent.next_capture import next_capture
+from ..analyses.absent.waiting import unseen_ns
 from ..analyses.compute.efficiency import arithmetic
 from ..analyses.facts import RunFacts
 from ..analyses.host.time_lost import TimeLost
@@ -18,6 +20,7 @@ from ..bundle.summary import Finding, Inputs, Schedule, Straggler, Summary
 from ..common.errors import Notice
 from ..common.text import ms
 from ..common.version import BUNDLE_FORMAT, VERSION
+from ..common.vocabulary import ROLES
 from ..label.groups.peers import same_work
 from ..label.job import LabelledJob
 from ..options import Options
@@ -79,10 +82,16 @@ def _schedule_entry(run: Diagnosis) -> Schedule | None:
     schedule, layers = run.measured.schedule, None
     if schedule is None:
         return None
-    if run.pipeline:
+    if run.pipeline and run.pipeline.passes.has_all_stages:
         with suppress(Unpredictable):
             layers = tuple(by_stage(schedule, run.pipeline.costs.layers).tolist())
     return Schedule(schedule.title, schedule.micro_batches, layers)
+
+
+def _unseen_waits(measured: Measured, partly_recorded: set[str]) -> dict[str, int | None] | None:
+    """Make the summary's key `unseen_wait_ns`."""
+    means = (unseen_ns(measured).sum() / len(measured.ranks)).round().astype(int).to_dict()
+    return {role: means.get(role) for role in ROLES if role in partly_recorded} or None
 
 
 def summarise(
@@ -103,7 +112,7 @@ def summarise(
     partly_recorded = {
         each.role
         for each in roles.communicators
-        if not each.complete and (job.missing or each.size)
+        if not each.complete and (job.lacks_ranks or each.size)
     }
     time_lost = TimeLost(measured)
     causes = find_causes(
@@ -111,20 +120,20 @@ def summarise(
     )
     step_ns = measured.mean_step_ns
     unprofiled_ns, of_unprofiled = _checked_unprofiled_step(options.unprofiled_step, measured)
-    setup, inputs = job_setup(measured), Inputs(None, None, options.peak_tflops)
-    basis = Basis(step_ns, unprofiled_ns, Job.of(measured, setup, roles.layout, inputs, overlap))
+    setup, inputs = job_setup(job, measured), Inputs(None, None, options.peak_tflops)
+    world_size = job.world_size or (None if job.lacks_ranks or job.missing else len(job.ranks))
+    for_plans = Job.of(measured, setup, roles.layout, world_size, inputs, overlap)
+    basis = Basis(step_ns, unprofiled_ns, for_plans)
+    to_record = next_capture(labelled, causes.late_peer, setup.framework)
     predictor = Predictor(replay.recording, basis) if replay.recording else None
     profiler_ns = unprofiled_ns and max(step_ns - unprofiled_ns, 0)
-    run = Diagnosis(measured, facts, setup, causes, time_lost, predictor, profiler_ns)
+    run = Diagnosis(measured, facts, setup, causes, time_lost, predictor, profiler_ns, to_record)
     inherited = Inherited(run)
     fixes = inherited.noted_in_bubbles(proposals(run))
     findings = Ranking(run).of(fixes, list_costs(run, inherited, overlap, partly_recorded))
     findings = with_moments(findings, measured, causes, timeline)
     health = check_coverage(labelled, causes.stuck, facts.apart)
     health += check_health(job, measured, clocks, options)
-    world_size = job.world_size
-    if world_size is None and not job.missing:
-        world_size = len(job.ranks)
     advised = advised_scenario(findings)
     summary = Summary(
         format=BUNDLE_FORMAT,
@@ -157,6 +166,9 @@ def summarise(
         unprofiled_step_ns=unprofiled_ns,
         job=setup,
         advised_schedule=advised,
+        inferred_roles=roles.inferred,
+        unseen_wait_ns=_unseen_waits(measured, partly_recorded),
+        next_capture=to_record,
     )
     if advised is None or predictor is None:
         return summary, measured.advised_passes

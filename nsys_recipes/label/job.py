@@ -62,6 +62,11 @@ class LabelledJob(JobLabels):
                 calls=self.waits.by_rank[rank.number],
                 communicators=[communicator.name for communicator in communicators],
                 roles=[communicator.role for communicator in communicators],
+                lacking={
+                    index: endpoint
+                    for index, endpoint in enumerate(rank.traffic.endpoints)
+                    if self.job.lacks_ranks and not communicators[index].complete
+                },
                 stream_labels=stream_labels(options, rank.number),
             )
             stored.append(handle)

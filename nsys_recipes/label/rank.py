@@ -13,12 +13,14 @@ from ..common.vocabulary import CLASSES, COMPUTE, LABELS
 from ..trace.inputs.reports import Reports
 from ..trace.model import CudaCalls, Kernels, Trace
 from ..trace.scratch import Stored
+from .endpoints.endpoints import Endpoint
 from .host.activities import Activities, find_activities
 from .host.sources import Sources
 from .kernels.attention import find_unfused_attention
 from .kernels.kernel_names import Names
 from .kernels.purposes import Purposes, StoredPurposes
 from .kernels.range_tree import RangeTree
+from .matching.unseen_waits import unseen_waits
 from .matching.waits import Waited
 from .ranks.rank import Address
 from .timeline.window import RankWindow
@@ -33,6 +35,7 @@ class LabelledRank(LabelledWork):
     tree: RangeTree
     purposes: Purposes
     calls: Waited  # a row for each communication kernel, in the trace's order
+    unseen_wait_ns: Array  # for each, its estimated wait for unrecorded ranks, or UNMATCHED
 
     @cached_property
     def launcher_calls(self) -> CudaCalls:
@@ -86,6 +89,7 @@ class StoredRank(NamedTuple):
     calls: Stored[Waited]
     communicators: list[str]  # the name of each endpoint's communicator
     roles: list[str]  # the role of each endpoint's communicator
+    lacking: dict[int, Endpoint]  # by index, the endpoints whose communicators lack members
     stream_labels: dict[int, str]  # by stream, the label that a flag such as --tp-streams gives
 
     def _labels(self, kernels: Kernels, communicates: Array, calls: Waited) -> Array:
@@ -125,4 +129,5 @@ class StoredRank(NamedTuple):
             tree=self.purposes.tree(trace),
             purposes=purposes,
             calls=calls,
+            unseen_wait_ns=unseen_waits(calls, self.lacking),
         )

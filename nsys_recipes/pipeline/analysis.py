@@ -19,7 +19,6 @@ from ..analyses.communication.routes import time_routes
 from ..analyses.events.writing import write_events
 from ..analyses.host.gaps import GAPS
 from ..analyses.passes.finding import find_passes
-from ..analyses.passes.recognition import Place
 from ..analyses.passes.schedule import common_schedule, places_in_pipelines
 from ..analyses.registry import measure_rank, rank_analyses
 from ..analyses.rows import stack
@@ -34,9 +33,11 @@ from ..bundle.writing.rank_parts import joined_files
 from ..bundle.writing.tables import write_tables
 from ..common.arrays import Array, Rows
 from ..common.decisions import deciding, note
+from ..common.pass_orders import Schedule
 from ..common.records import to_json
 from ..findings.summary import summarise
 from ..label.job import LabelledJob
+from ..label.passes.recognition import Place
 from ..label.rank import StoredRank
 from ..options import Options
 from ..parallel.executor import Executor
@@ -44,7 +45,6 @@ from ..replay.building.rank_graph import RankGraph, rank_graph
 from ..replay.building.steps import Replayed, choose_steps
 from ..replay.building.validation import replay_job
 from ..replay.graph import Unpredictable
-from ..replay.schedules.orders import Schedule
 from ..trace.inputs.reports import Reports
 from ..trace.intervals import Extent
 from ..trace.scratch import Scratch

@@ -66,7 +66,8 @@ def _plan(gpus: int, run: RunData) -> tuple[dict[str, object], pd.DataFrame]:
         plans = predictions.plans(gpus)
     except Unpredictable as why:
         return {"plans": (), "plan_reason": str(why)}, run.advised_passes
-    peak_bytes, on_more_gpus = recorded_peaks(run).max(), gpus > len(run.ranks)
+    peak_bytes = recorded_peaks(run).max()
+    on_more_gpus = gpus > (run.record.world_size or len(run.ranks))
     findings = with_best_plan(run.record.findings, plans, peak_bytes, on_more_gpus)
     advised = advised_scenario(findings)
     keys: dict[str, object] = {

@@ -45,7 +45,8 @@ def _memory_as_recorded(predictor: Predictor, scenario: Scenario) -> MemoryFit:
     """
     job, ranks = predictor.job, predictor.graph.ranks
     peaks = job.peak_bytes
-    if len(peaks) < len(ranks.number) or scenarios.BALANCE_DATA in scenario.fixes:
+    is_known = len(peaks) == len(ranks.number) and job.has_all_stages(ranks.stage)
+    if not is_known or scenarios.BALANCE_DATA in scenario.fixes:
         return MemoryFit()
     if scenarios.BALANCE_EXPERTS in scenario.fixes:
         peaks = peaks.groupby(pd.Series(ranks.stage, ranks.number)).mean()

@@ -54,6 +54,7 @@ class Ranks:
     parameters: Array  # that its optimizer updates; this and the rest are 0 if unknown
     parameter_bytes: Array  # of each of those
     tokens: Array  # of a micro-batch
+    pipeline: Array  # equal for the ranks of one pipeline, where that is known
     exchange_share: Array  # of its multiprocessors, that a send or a receive holds
 
 
@@ -75,7 +76,9 @@ class Nodes:
     blocks_for: Array  # of a blocking call: the Activity that it is part of
     gathers: Array  # it is an all-gather
     sent_bytes: Array  # of a communication kernel, its call's size; negative if that is unknown
+    messages: Array  # of a communication kernel, how many sends and receives it carries out
     opens_pass: Array  # it begins a pass of a pipeline's schedule
+    unseen_ns: Array  # beside its work, its estimated wait for ranks that were not recorded
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -35,6 +35,10 @@ _UNPROFILED_SHARES_OF_PAUSES = (0.5, 0.75, 1)
 # Even if all that it supposes holds, a modelled step can be off by this part.
 _ERROR_OF_A_MODELLED_STEP = 0.045
 
+# A gain can be off by these parts of it, if some replicas or whole stages were not recorded.
+_DOUBT_OF_REPLICAS = 0.15
+_DOUBT_OF_STAGES = 0.3
+
 
 class Basis(NamedTuple):
     """The measurements beside the graph that predictions rest on."""
@@ -88,18 +92,33 @@ class Predictor:
         if self.step_ns < basis.step_ns:
             self.case = _unprofiled(recording, self.step_ns / basis.step_ns)
             self.times = self.engine.replay(self.case)
-        self.scale = self.step_ns / self.times.step_ns  # from the replay's times to the step's
+        # From the replay's times to the step's.
+        self.scale = self.step_ns / self._whole_ns(self.case, self.times)
+
+    def _whole_ns(self, case: Durations, times: Times) -> float:
+        """Return a replayed step with its waiting for the ranks that were not recorded."""
+        return times.step_ns + self._recording.stand_ins.waiting_in(case).ns
+
+    def _widened(self, gain: Gain) -> Gain:
+        """Widen a gain's range for the ranks that were not recorded."""
+        ranks = self.graph.ranks
+        if len(ranks.number) == self.job.world_size:
+            return gain
+        doubt = _DOUBT_OF_REPLICAS if self.job.has_all_stages(ranks.stage) else _DOUBT_OF_STAGES
+        less_ns, more_ns = (math.hypot(ns, doubt * gain.ns) for ns in (gain.less_ns, gain.more_ns))
+        return gain._replace(less_ns=less_ns, more_ns=more_ns)
 
     @cached_property
     def model(self) -> Model:
         """The model of the job's schedule and layout. Raises Unpredictable if none fits."""
-        return Model(self.job, self.engine, self.case, self.times)
+        return Model(self.job, self.engine, self._recording.stand_ins, self.case, self.times)
 
     def model_in(self, case: Durations) -> Model:
         """Fit that model to other durations."""
         if case is self.case:
             return self.model
-        return Model(self.job, self.engine, case, self.engine.replay(case))
+        times = self.engine.replay(case)
+        return Model(self.job, self.engine, self._recording.stand_ins, case, times)
 
     def gain_of(self, replayed_step_ns: float) -> Gain:
         """Convert the length of a replayed step into a gain."""
@@ -109,10 +128,11 @@ class Predictor:
         """Convert a modelled step, which has a length for each supposed case, into a gain."""
         likely_ns = steps_ns[LIKELY]
         error_ns = _ERROR_OF_A_MODELLED_STEP * likely_ns
-        return self.gain_of(likely_ns)._replace(
+        gain = self.gain_of(likely_ns)._replace(
             less_ns=self.scale * math.hypot(steps_ns.max() - likely_ns, error_ns),
             more_ns=self.scale * math.hypot(likely_ns - steps_ns.min(), error_ns),
         )
+        return self._widened(gain)
 
     def _replayed_gain(self, case: Durations, times: Times) -> Gain:
         """Measure a case's gain and its spread.
@@ -122,10 +142,10 @@ class Predictor:
         """
         by_step_ns = np.diff(self.times.step_ends - times.step_ends)[self.graph.steps.counts]
         spread_ns = self.scale * by_step_ns.std() / np.sqrt(max(len(by_step_ns) - 1, 1))
-        gain_ns = self.gain_of(times.step_ns).ns
+        gain_ns = self.gain_of(self._whole_ns(case, times)).ns
         if (case.work_ns <= self.case.work_ns).all() and (case.host_ns <= self.case.host_ns).all():
             gain_ns = max(gain_ns, 0)
-        return Gain(gain_ns, float(spread_ns))
+        return self._widened(Gain(gain_ns, float(spread_ns)))
 
     def gains(self, cases: Sequence[Durations]) -> list[Gain | None]:
         """Return the gain in each case, or None where much slack limits it."""
@@ -133,7 +153,10 @@ class Predictor:
         if not self._recording.has_much_slack:
             return list(gains)
         at_best = self.engine.replay_all([case._replace(keeps_slack=False) for case in cases])
-        held_back_ns = [self.gain_of(best.step_ns).ns - own.ns for best, own in zip(at_best, gains)]
+        held_back_ns = [
+            self.gain_of(self._whole_ns(case, best)).ns - own.ns
+            for case, best, own in zip(cases, at_best, gains)
+        ]
         most_ns = MOST_UNEXPLAINED * self.step_ns
         return [
             gain if at_most("gain in ns that slack holds back", ns, most_ns) else None

@@ -5,6 +5,7 @@ import numpy as np
 from .changes.factors import with_work
 from .engine import Durations, Engine
 from .graph import Graph
+from .stand_ins import StandIns
 
 # If more than this part of the recorded step has no known cause, a prediction is worthless.
 MOST_UNEXPLAINED = 0.1
@@ -29,6 +30,8 @@ class Recording:
         replays = self.engine.replay_all(cases)
         self.times = next(replays)
         step_ns = self.times.step_ns
+        self.stand_ins = StandIns(self.engine, step_ns)
+        self.step_ns = step_ns + self.stand_ins.recorded.ns  # with the waits for unrecorded ranks
         only_slack_ns, *shortened_ns = (times.step_ns for times in replays)
         # How much shorter the step is without slack, and without opaque work as well.
         self.slack_ns = step_ns - shortened_ns[0]

@@ -69,7 +69,7 @@ def _job_of(run: RunData) -> Job:
     setup = record.job or JobSetup()
     if record.job is None and record.replay and record.replay.schedule:
         setup = JobSetup(schedule=ONE_F_ONE_B, micro_batches=record.replay.schedule.micro_batches)
-    return Job.of(run, setup, record.layout, record.inputs, record.overlap)
+    return Job.of(run, setup, record.layout, record.world_size, record.inputs, record.overlap)
 
 
 class Predictions:
@@ -131,7 +131,7 @@ class Predictions:
         self._require_setup()
         fitting = Fitting(predictor.model)
         with deciding("Plans"):
-            setups = plan(fitting, gpus or len(predictor.graph.ranks.number))
+            setups = plan(fitting, gpus or fitting.model.gpus(fitting.model.recorded))
         return [planned_entry(predictor, fitting, each) for each in setups]
 
     def chart(self, scenario: str) -> pd.DataFrame:

@@ -391,6 +391,7 @@ class Origin:
     session_start_ns: int | None  # since 1970, by the node's clock
     host: str | None = None  # the node's hostname
     gpu: Gpu = Gpu()
+    gpu_uuid: str | None = None
     has_cuda_calls: bool = False  # other than launches, so any that block would be recorded
     claims: tuple[RankClaim, ...] = ()  # strongest first
     world_size: int | None = None

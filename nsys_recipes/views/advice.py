@@ -34,6 +34,7 @@ def _setup_phrases(job: JobSetup) -> list[str]:
         _either(job.recompute, "recomputation"),
         _either(job.cuda_graphs, "CUDA graphs"),
         overlap and f"{(job.gradient_dtype or '').upper()} gradients {overlap}".strip(),
+        f"{job.ranks_per_gpu} ranks share a GPU" if (job.ranks_per_gpu or 1) > 1 else "",
     ]
 
 

@@ -73,9 +73,11 @@ def launches(run: RunData) -> list[View]:
 
 
 def no_prediction(run: RunData) -> list[View]:
-    """Say why fixes have no gains, if there are steps and such fixes."""
-    has_fixes = any(finding.fix for finding in run.record.findings)
-    return panels.no_prediction(run) if has_fixes and not run.steps.empty else []
+    """Say why fixes have no gains, or what gains suppose, if there are steps and any of those."""
+    record = run.record
+    has_fixes = any(finding.fix for finding in record.findings)
+    has_gains = record.replay and record.replay.stand_ins and (record.what_if or record.plans)
+    return panels.no_prediction(run) if (has_fixes or has_gains) and not run.steps.empty else []
 
 
 def critical_path(run: RunData) -> list[View]:

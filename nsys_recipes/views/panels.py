@@ -55,7 +55,7 @@ def headline(run: RunData) -> Headline:
     ranks, world_size = len(run.ranks), run.record.world_size
     facts = {
         "Ranks": f"{ranks:,}" if world_size in (None, ranks) else f"{ranks:,} of {world_size:,}",
-        "Layout": layout_text(run.layout),
+        "Layout": layout_text(run.layout) + ", inferred" * bool(run.record.inferred_roles),
     }
     if run.steps.empty:
         facts["Window"] = ms(run.ranks["window_ns"].median())
@@ -104,9 +104,20 @@ def not_recorded(run: RunData) -> list[View]:
 
 
 def no_prediction(run: RunData) -> list[View]:
-    """Say why the findings have no predicted gains, if they have none."""
+    """Say why the findings have no predicted gains, or else what those suppose of other ranks."""
     replay = run.record.replay
-    return [Note(f"No prediction: {replay.reason}.")] if replay and replay.reason else []
+    if replay and replay.reason:
+        return [Note(f"No prediction: {replay.reason}.")]
+    return [Note(f"Gains suppose that {replay.stand_ins}.")] if replay and replay.stand_ins else []
+
+
+def next_capture(run: RunData) -> list[View]:
+    """Say which ranks to record next and how, if some are missing."""
+    wanted = run.record.next_capture
+    if wanted is None:
+        return []
+    who = rank_list(wanted.ranks) if wanted.ranks else "all ranks"
+    return [Note(f"Next, record {who}, {wanted.reason}: {wanted.setting}.")]
 
 
 def replay(run: RunData) -> Note:

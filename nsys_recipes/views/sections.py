@@ -67,6 +67,7 @@ SECTIONS = (
             panels.no_prediction,
             panels.not_recorded,
             panels.warnings,
+            panels.next_capture,
         ),
         terminal=(panels.headline, panels.setup, panels.findings, brief.no_prediction),
         if_asked=(sheets.what_if, sheets.plans),
@@ -189,7 +190,7 @@ SECTIONS = (
     ),
     # A terminal is read from its last line up, so there the small print and warnings come last.
     Section("Small print", _ONE_RUN, verbose=(panels.basis, panels.not_recorded)),
-    Section("Closing", _ONE_RUN, terminal=(panels.warnings,)),
+    Section("Closing", _ONE_RUN, terminal=(panels.warnings, panels.next_capture)),
     Section(
         "Runs",
         (COMPARE,),

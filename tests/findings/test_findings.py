@@ -1,5 +1,5 @@
 import pytest
-from helpers import ALL_REDUCE, DATA, GEMM, MS, analyze, export
+from helpers import ALL_REDUCE, GEMM, MS, analyze, export, findings_of, run_job
 
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
@@ -38,6 +38,7 @@ def test_what_costs_under_one_percent_is_left_out():
     assert [finding["kind"] for finding in analyze(export("r", kernels)).findings] == ["unknown"]
 
 
-def test_waiting_is_a_lower_bound_while_members_are_missing():
-    texts = {finding["kind"]: finding["text"] for finding in analyze(DATA / "pytorch").findings}
-    assert "at least" in texts["tp"] and "is unknown" in texts["dp"]
+def test_waiting_is_a_lower_bound_where_nothing_estimates_it():
+    result = run_job(Job(tp=4, layers=2, slow_gpu={1: 1.02}), ranks=(0, 1), payloads=False)
+    assert "at least" in findings_of(result, "tp")[0]["text"]
+    assert result.summary["unseen_wait_ns"]["tp"] is None

@@ -96,13 +96,11 @@ def test_the_bubble_that_a_straggler_causes_is_credited_to_it():
     assert "is due to the straggler" in findings_of(result, "pp")[0]["text"]
 
 
-def test_without_all_ranks_nothing_is_predicted():
-    result = run_job(replace(PIPELINE, slow_gpu={5: 1.4}), ranks=tuple(range(11)))
-    entry = result.what_if("no-straggler=5")
-    assert (entry["step_ns"], entry["reason"]) == (None, "there is no report for rank 11")
-    assert result.critical_path.empty and result.findings[0]["kind"] == "straggler"
-    assert all(each["gain_ns"] is None for each in result.findings)
-    assert result.findings[0]["fix"] == "check-gpu"
+def test_without_all_ranks_the_gain_is_about_the_same():
+    job = replace(PIPELINE, slow_gpu={5: 1.4})
+    result = run_job(job, ranks=tuple(range(11)))
+    assert result.critical_path.empty and result.findings[0]["fix"] == "check-gpu"
+    assert result.findings[0]["gain_ns"] == pytest.approx(true_gain_ns(job, slow_gpu={}), rel=0.1)
 
 
 def test_what_the_job_lacks_is_a_reason():

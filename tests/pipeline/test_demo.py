@@ -39,8 +39,9 @@ def test_it_is_small():
 def test_cutting_the_recording_changed_no_figure(newest_nsys):
     folder = shared("frameworks/megatron_pp4_dp2_slow_gpu5")
     cut, whole = analyze(DEMO), analyze(folder, nsys_path=newest_nsys)
-    for key in ("layout", "ranks", "stragglers", "job", "replay", "metrics"):
+    for key in ("layout", "ranks", "stragglers", "replay", "metrics"):
         assert cut.summary[key] == whole.summary[key], key
+    assert cut.summary["job"] | {"ranks_per_gpu": 8} == whole.summary["job"]  # no UUIDs are kept
     for own, true in zip(cut.findings, whole.findings, strict=True):
         assert (own["text"], own["setting"]) == (true["text"], true["setting"])
         assert (own["gain_ns"] or 0) == pytest.approx(true["gain_ns"] or 0, rel=1e-4)

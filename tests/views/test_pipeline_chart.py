@@ -14,8 +14,8 @@ from helpers import DATA, MS, PACE, SAMPLE, TRACE, analyze, run_job
 from benchmarks.simulate import Job
 from nsys_recipes import RecipeError, load
 from nsys_recipes.bundle.outcome import amended
+from nsys_recipes.common.pass_orders import Schedule
 from nsys_recipes.common.text import ms
-from nsys_recipes.replay.schedules.orders import Schedule
 from nsys_recipes.views import figures, sections
 from nsys_recipes.views.figures.shown_pipeline import shown_pipeline
 

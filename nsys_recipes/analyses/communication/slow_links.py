@@ -21,8 +21,14 @@ from .routes import Transfers
 # quartile) must take this many times as long as the others' slow ones.
 _LEAST_FACTOR = 1.5
 
-# With fewer calls, quartiles say nothing.
+# With fewer calls, quartiles say nothing. One or two steps can all lie in a burst of congestion, so
+# then it takes more calls, and a larger factor.
 _FEWEST_CALLS = 3
+_FEWEST_CALLS_IN_FEW_STEPS = 12
+_LEAST_FACTOR_IN_FEW_STEPS = 2
+
+# The time of a smaller call is latency, and says little of a link.
+_LEAST_BYTES = 4096
 
 # A slow route is reported only if it costs this part of a step.
 _SMALLEST_COST = 0.02
@@ -66,7 +72,8 @@ def _compared_routes(all_transfers: list[Transfers], facts: RunFacts) -> Iterato
     """Yield each route that has calls in common with an alike one, with its and the usual times."""
     alike: dict[Hashable, list[Transfers]] = defaultdict(list)
     for transfers in all_transfers:
-        alike[_likeness(transfers, facts)].append(transfers)
+        if transfers.role != "other" and not 0 <= transfers.size < _LEAST_BYTES:
+            alike[_likeness(transfers, facts)].append(transfers)
     times: dict[tuple[str, tuple[int, ...]], list[list[float]]] = defaultdict(list)
     calls = Counter[tuple[str, tuple[int, ...]]]()
     for kind in alike.values():
@@ -79,6 +86,19 @@ def _compared_routes(all_transfers: list[Transfers], facts: RunFacts) -> Iterato
             calls[each.role, each.ranks] += each.calls
     for (role, ranks), own in times.items():
         yield Route(role, ranks, calls[role, ranks], *np.sum(own, axis=0))
+
+
+def _is_slow(route: Route, facts: RunFacts) -> bool:
+    """Say whether a route is slow beyond noise.
+
+    Between ranks that share a GPU, the hosts copy the data, at a pace that varies by the step.
+    """
+    fewest_calls, factor = _FEWEST_CALLS, _LEAST_FACTOR
+    if facts.has_few_steps:
+        fewest_calls, factor = _FEWEST_CALLS_IN_FEW_STEPS, _LEAST_FACTOR_IN_FEW_STEPS
+    is_noise = facts.has_few_steps and facts.may_share_gpus and not facts.has_several_nodes
+    is_slower = route.low_ns > factor * route.usual_high_ns
+    return route.calls >= fewest_calls and is_slower and not is_noise
 
 
 def _shared(slow: list[Route], routes: list[Route], facts: RunFacts) -> tuple[list[int], str]:
@@ -122,11 +142,7 @@ def _factor(route: Route) -> str:
 def slow_link(transfers: list[Transfers], facts: RunFacts) -> tuple[Finding | None, list[Route]]:
     """Return one finding for all slow routes, which is about the costliest, and those routes."""
     routes = list(_compared_routes(transfers, facts))
-    slow = [
-        route
-        for route in routes
-        if route.calls >= _FEWEST_CALLS and route.low_ns > _LEAST_FACTOR * route.usual_high_ns
-    ]
+    slow = [route for route in routes if _is_slow(route, facts)]
     slow.sort(key=lambda route: -route.cost_ns)
     if not slow or slow[0].cost_ns < _SMALLEST_COST * facts.step_ns:
         return None, []
@@ -140,8 +156,15 @@ def slow_link(transfers: list[Transfers], facts: RunFacts) -> tuple[Finding | No
         text += f" Also slow: {some(names, _ROUTES_IN_A_SENTENCE)}."
     ranks, what_they_share = _shared(slow, routes, facts)
     text += what_they_share
-    if None in facts.hostnames.values():
+    is_within_nodes = all(len(facts.nodes_of(route.ranks)) == 1 for route in slow)
+    if facts.may_share_gpus and is_within_nodes:
+        text += " Ranks seem to share a GPU, and then compete for it and for the host."
+    elif None in facts.hostnames.values():
         text += " The hosts are not recorded, so it may merely cross between two."
+    elif is_within_nodes:
+        text += " That is within a node."
+    if facts.has_few_steps:
+        text += " In so few steps, it could also be passing congestion."
     ceiling_ns = round(min(sum(route.cost_ns for route in slow), facts.room_ns))
     evidence = {"transfer_ns": round(worst.median_ns), "usual_ns": round(worst.usual_ns)}
     finding = Finding(

@@ -1,7 +1,7 @@
 """Find a rank's passes: when each micro-batch's forward, backward and weight passes ran.
 
 All of this goes by the order of launches. The arithmetic kernels tell where the passes are
-(recognition.py), and the small kernels between two passes then go to one or the other.
+(label/passes), and the small kernels between two passes then go to one or the other.
 """
 
 from collections import Counter
@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import BATCH_ROWS, Array, Rows, joined_rows, ranges_of, starts_run
+from ...common.pass_orders import Schedule
 from ...common.vocabulary import ARITHMETIC_CLASSES, CLASSES, COMPUTE, LABELS
 from ...label.kernels.phases import Phase
+from ...label.passes.recognition import Place, first_kernels, fit_stretches, stretches_of
 from ...label.rank import LabelledRank
-from ...replay.schedules.orders import Schedule
 from ...trace.intervals import containing
 from ...trace.model import NONE, launch_times
-from .recognition import Place, Stretch, first_kernels, fit_stretches
 
 _PP = LABELS.index("pp")
 _IS_ARITHMETIC = np.isin(CLASSES, ARITHMETIC_CLASSES)
@@ -111,14 +111,13 @@ def _fitted(
 ) -> Array:
     """Cut each step's stretches into passes, and note in `fits` which schedules each step fits."""
     opening = program.arithmetic[stretches]
-    is_forward = (program.phase[opening] == Phase.FORWARD).tolist()
-    lengths = np.diff(stretches, append=len(program.arithmetic)).tolist()
-    follows_exchange = starts_run(program.exchanges[opening]).tolist()
-    all_stretches = tuple(map(Stretch, is_forward, lengths, follows_exchange))
+    is_forward, exchanges = program.phase[opening] == Phase.FORWARD, program.exchanges[opening]
+    lengths = np.diff(stretches, append=len(program.arithmetic))
     step = program.step[opening]
     firsts = []
     for first, stop in pairwise([*np.flatnonzero(starts_run(step)).tolist(), len(step)]):
-        fit = fit_stretches(place, all_stretches[first:stop])
+        own = slice(first, stop)
+        fit = fit_stretches(place, stretches_of(is_forward[own], exchanges[own], lengths[own]))
         fits[int(step[first])] = fit.schedules
         firsts.append(stretches[first] + first_kernels(fit))
     return np.concatenate(firsts)

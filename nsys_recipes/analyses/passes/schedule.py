@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from ...bundle.tables import RunTables
+from ...common.pass_orders import Schedule, running_order
 from ...label.groups.roles import Roles
-from ...replay.schedules.orders import Schedule, running_order
-from .recognition import Place
+from ...label.passes.recognition import Place
 
 
 def places_in_pipelines(roles: Roles) -> dict[int, Place]:

@@ -11,6 +11,9 @@ from ..stragglers.reasons import MORE, Work
 # The first stage also has the embedding and the last the head, so stages are never quite even.
 _LEAST_FACTOR = 1.2
 
+# Ranks that share a GPU slow each other unevenly, which few ranks or steps do not average out.
+_LEAST_FACTOR_ON_A_SHARED_GPU = 1.5
+
 # A slow stage is reported only if it costs this part of a step.
 _SMALLEST_COST = 0.05
 
@@ -42,6 +45,7 @@ def slow_stage(
     overlap: OverlapEffect | None,
     facts: RunFacts,
     work: Work,
+    lacks_ranks: bool,
 ) -> Finding | None:
     """Make a finding about the slowest stage, if it is clearly and persistently slow.
 
@@ -78,10 +82,14 @@ def slow_stage(
 
     worst = slow.index[-1:]
     reason = work.reason(ranks_of(worst), ranks_of(times.middle))
+    factor = slow.iloc[-1] / max(times.usual_ns, 1)
+    is_noisy = facts.may_share_gpus and (facts.has_few_steps or lacks_ranks)
+    if is_noisy and reason.kind != MORE and factor < _LEAST_FACTOR_ON_A_SHARED_GPU:
+        return None
     members = [rank for rank, stage in sorted(facts.stages.items()) if stage == worst[0]]
     text = (
         f"Stage {int(worst[0])} ({rank_list(members)}) holds up the others: it "
-        f"computes {significant(slow.iloc[-1] / max(times.usual_ns, 1))} times as long, "
+        f"computes {significant(factor)} times as long, "
         f"{facts.amount(cost_ns)} more. The reason: {reason.text}."
     )
     if reason.kind != MORE and across.usual_gpus.issuperset(ranks_of(worst)):
@@ -91,6 +99,8 @@ def slow_stage(
         nodes = facts.nodes_of(members)
         if len(nodes) == 1 and facts.has_several_nodes:
             text += f" They are all on {nodes.pop()}."
+    if facts.ranks_in_a_stage > len(members) == 1:
+        text += " Its other ranks were not recorded, so it may be just this one."
     if len(slow) > 1:
         text += f" Also long: stage {number_list(map(int, slow.index[:-1]))}."
     evidence = {"stage_ns": round(slow.iloc[-1]), "usual_stage_ns": round(times.usual_ns)}

@@ -8,6 +8,7 @@ from ...label.job import LabelledJob
 from ...label.ranks.job import Job, silent_processes
 from ...label.ranks.rank import Rank
 from ...label.timeline.steady import is_damaged
+from .profilers import advice_for
 
 # A launch can fail without a kernel. So few mean nothing, unless they leave a step in doubt.
 _FEWEST_LOST_KERNELS = 10
@@ -16,16 +17,18 @@ _FEWEST_LOST_KERNELS = 10
 # steps.
 _SHORT = 0.5
 
-_AGAINST_LOSS = (
-    "Record fewer steps with --capture-range=cudaProfilerApi, or add --cuda-flush-interval=1000."
-)
-_AGAINST_UNEVEN_CAPTURES = (
-    "Record all ranks over the same steps, as with --capture-range=cudaProfilerApi."
-)
-
 
 def _numbers(ranks: list[Rank]) -> str:
     return rank_list([rank.number for rank in ranks])
+
+
+def _missing_ranks(job: Job) -> Iterator[Notice]:
+    if job.missing:
+        yield Notice(
+            "missing-ranks",
+            f"No report for {rank_list(job.missing)}. Waiting for them is only estimated, and the "
+            "slowest may be among them.",
+        )
 
 
 def _has_lost_kernels(rank: Rank) -> bool:
@@ -40,26 +43,27 @@ def _lost_records(job: Job, stuck: frozenset[int]) -> Iterator[Notice]:
     The ranks in `stuck` are left out: a hang explains why their last launches have no kernels.
     """
     ranks = [rank for rank in job.ranks if rank.number not in stuck]
+    remedy = advice_for(job).against_loss
     if with_holes := list(filter(_has_lost_kernels, ranks)):
         count = sum(rank.recording.origin.lost_kernels for rank in with_holes)
         yield Notice(
             "lost-records",
             f"The launches of {plural(count, 'kernel')} on {_numbers(with_holes)} are recorded, "
             "but not the kernels. The window has too much Empty there, and those steps are left "
-            f"out of the findings. {_AGAINST_LOSS}",
+            f"out of the findings. {remedy}",
         )
     if with_signs := [rank for rank in ranks if rank.recording.origin.lost_records]:
         sign = with_signs[0].recording.origin.lost_records
         yield Notice(
             "lost-records",
             f"Records seem lost on {_numbers(with_signs)} ({sign}), so Empty may be too large. "
-            f"{_AGAINST_LOSS}",
+            f"{remedy}",
         )
     if silent := [f"{pid} in {path.name}" for path, pid in silent_processes(job.ranks)]:
         yield Notice(
             "lost-records",
             f"The process {some(silent)} launches kernels, but none is recorded, so it counts as a "
-            f"missing rank. {_AGAINST_LOSS}",
+            f"missing rank. {remedy}",
         )
 
 
@@ -120,12 +124,13 @@ def recorded_apart(labelled: LabelledJob) -> frozenset[int]:
 
 
 def _uneven_captures(labelled: LabelledJob, apart: frozenset[int]) -> Iterator[Notice]:
+    remedy = f"Record all ranks over the same steps, as with {advice_for(labelled.job).for_steps}."
     if apart:
         yield Notice(
             "different-steps",
             f"The capture of {rank_list(sorted(apart))} seems to hold other steps than the rest, "
             "unless its host's clock is far off. The two sides are not compared or matched. "
-            f"{_AGAINST_UNEVEN_CAPTURES}",
+            f"{remedy}",
         )
     counts = {rank: len(own.steps) for rank, own in labelled.timeline.windows.items()}
     most = max(counts.values())
@@ -137,7 +142,7 @@ def _uneven_captures(labelled: LabelledJob, apart: frozenset[int]) -> Iterator[N
             "short-capture",
             f"Others have {plural(most, 'whole step')}, but {rank_list(short)} as few as {fewest}. "
             "A rank is judged only in the steps that it has, and waiting for it is unknown in the "
-            f"rest. {_AGAINST_UNEVEN_CAPTURES}",
+            f"rest. {remedy}",
         )
 
 
@@ -148,5 +153,6 @@ def check_coverage(
 
     `stuck` are the ranks in a hang, and `apart` those that `recorded_apart` finds.
     """
-    notices = [*_lost_records(labelled.job, stuck), *_bad_events(labelled.job)]
-    return [*notices, *_uneven_captures(labelled, apart)] if labelled.job.coherent else notices
+    job = labelled.job
+    notices = [*_missing_ranks(job), *_lost_records(job, stuck), *_bad_events(job)]
+    return [*notices, *_uneven_captures(labelled, apart)] if job.coherent else notices

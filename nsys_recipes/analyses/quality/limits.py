@@ -17,6 +17,7 @@ from ...label.matching.clocks import Clocks
 from ...label.ranks.job import Job
 from ...label.ranks.rank import Rank
 from ...options import Options
+from .profilers import advice_for
 
 # The edges of a capture always leave a few kernels without their counterparts.
 _USUAL_MATCHED_SHARE = 0.95
@@ -66,8 +67,8 @@ def _not_recorded(job: Job, windows: pd.DataFrame) -> Iterator[Notice]:
     if not any(windows[f"{role}_kernels"].any() for role in ROLES):
         yield Notice(
             "no-communication",
-            "No communication found. If there was some: inside CUDA graphs it needs "
-            "--cuda-graph-trace=node, and kernels of an unknown library need --comm-pattern.",
+            f"No communication found. If there was some: {advice_for(job).for_graphs}kernels of an "
+            "unknown library need --comm-pattern.",
         )
 
 
@@ -114,6 +115,7 @@ def matched_share(communicators: pd.DataFrame) -> float | None:
 def _not_settled(job: Job, tables: RunTables, clocks: Clocks) -> Iterator[Notice]:
     """Warn of what the analysis could not establish: roles, matches, members, clocks and steps."""
     windows, communicators = tables.ranks, tables.communicators
+    with_ids = advice_for(job).for_ids
     if unknown_ns := windows["unknown_total_ns"].sum():
         share = unknown_ns / sum(windows[f"{role}_total_ns"].sum() for role in ROLES)
         unknown = communicators[communicators["role"] == "unknown"]
@@ -122,16 +124,17 @@ def _not_settled(job: Job, tables: RunTables, clocks: Clocks) -> Iterator[Notice
             "unknown-role",
             f"{share:.1%} of communication time has an unknown role ({some(names, 2)}). Settle it "
             "with --layout, --comm-role NAME=ROLE or --tp-streams and the like, "
-            "or record all ranks with -t cuda,nvtx.",
+            f"or record all ranks with {with_ids}.",
         )
-    matched = matched_share(communicators)
+    whole = communicators[communicators["size"] == communicators["ranks"].map(len)]
+    matched = matched_share(whole if job.lacks_ranks else communicators)
     could_match = len(job.ranks) > 1 and job.coherent
     if could_match and matched is not None and matched < _USUAL_MATCHED_SHARE:
         yield Notice(
             "unmatched",
             f"{1 - matched:.0%} of communication kernels could not be matched between ranks, so "
-            "their waiting is unknown. Record all ranks over the same steps, with -t cuda,nvtx and "
-            "--capture-range=cudaProfilerApi.",
+            f"their waiting is unknown. Record all ranks over the same steps, with {with_ids} and "
+            f"{advice_for(job).for_steps}.",
         )
     by_timing = communicators[
         (communicators["members_by"] == BY_TIMING) & (communicators["role"] != "other")
@@ -141,21 +144,21 @@ def _not_settled(job: Job, tables: RunTables, clocks: Clocks) -> Iterator[Notice
             "members-by-timing",
             f"The members of {some(unsure['name'].tolist(), 2)} come from timing alone. Ranks that "
             "keep in step can pass for one group, so their waiting may be off. Give --layout, or "
-            "record with -t cuda,nvtx.",
+            f"record with {with_ids}.",
         )
     if could_match and (ranks := _ranks_where(job, lambda rank: not clocks.known(rank.number))):
         yield Notice(
             "clock-unknown",
             f"No matched collective ties the clock of {ranks} to that of rank "
             f"{job.ranks[0].number}, so their place on the timeline may be off. Record with "
-            "-t cuda,nvtx, or give --layout.",
+            f"{with_ids}, or give --layout.",
         )
     if tables.steps.empty:
         yield Notice(
             "no-steps",
-            "No whole step was found, so figures are for the window. Record two optimizer updates "
-            "or more, put an NVTX range around each step, or give --name a kernel that runs once a "
-            "step.",
+            "No whole step was found, so figures are for the window. Record a step from its start "
+            "to its update, put an NVTX range around each step, or give --name a kernel that runs "
+            "once a step.",
         )
 
 

@@ -1,10 +1,13 @@
 """Decide how a job is set up, from the signs on all of its ranks. What they do not show is None."""
 
+from collections import Counter
+
 import pandas as pd
 
 from ...bundle.summary import JobSetup
 from ...common.vocabulary import EAGER, INDUCTOR, MEMORY_BOUND_CLASSES
 from ...label.kernels.framework_names import FRAMEWORKS
+from ...label.ranks.job import Job
 from ..tables import Measured
 
 # Some gradients, such as those of norms under TP, are always reduced last. So overlap is on if this
@@ -51,13 +54,19 @@ def _micro_batches(measured: Measured) -> int | None:
     return int(measured.signs["backward_passes"].median()) or None
 
 
-def job_setup(measured: Measured) -> JobSetup:
+def _most_on_a_gpu(job: Job) -> int | None:
+    """Count the most ranks that share a GPU. Ranks that see only their own all number it 0."""
+    uuids = Counter(rank.recording.origin.gpu_uuid for rank in job.ranks)
+    return None if None in uuids else max(uuids.values())
+
+
+def job_setup(job: Job, measured: Measured) -> JobSetup:
     """Read how the job is set up."""
     signs, kinds, schedule = measured.signs, measured.work_kinds, measured.schedule
     total = signs.sum(numeric_only=True)
     reducing_ns = total["reduce_during_ns"] + total["reduce_between_ns"]
     in_graphs = measured.launches["in_graphs_share"].dropna()
-    frameworks = set(signs["framework"])
+    frameworks, hosts = set(signs["framework"]), measured.ranks["host"]
     return JobSetup(
         framework=next((each for each in FRAMEWORKS if each in frameworks), None),
         schedule=schedule.name if schedule else None,
@@ -73,4 +82,6 @@ def job_setup(measured: Measured) -> JobSetup:
         ),
         compiled=_is_compiled(kinds),
         cuda_graphs=bool(in_graphs.mean() >= _LEAST_IN_GRAPHS) if len(in_graphs) else None,
+        nodes=None if hosts.isna().any() else hosts.nunique(),
+        ranks_per_gpu=_most_on_a_gpu(job),
     )

@@ -101,14 +101,16 @@ class _OneStep:
         self._is_arithmetic = np.isin(rank.purposes.kernel_class[rows], _ARITHMETIC)
 
         self._dp = np.flatnonzero((rank.label[rows] == _DP) & rank.communicates[rows])
-        calls = rank.calls.take(np.searchsorted(np.flatnonzero(rank.communicates), rows[self._dp]))
+        call = np.searchsorted(np.flatnonzero(rank.communicates), rows[self._dp])
+        calls = rank.calls.take(call)
         is_large = (calls.size < 0) | (calls.size >= _LEAST_BYTES)
         self._dp, self._calls = self._dp[is_large], calls.take(is_large)
+        self._wait_ns = (calls.wait_ns.clip(0) + rank.unseen_wait_ns[call].clip(0))[is_large]
 
     def _by_phase(self, operations: tuple[Op, ...]) -> Array:
         """Sum the transfer of some of DP's calls for each phase. Unknown waiting counts too."""
         calls = self._calls
-        transfer_ns = (calls.duration - calls.wait_ns.clip(0)) * is_among(calls.op, operations)
+        transfer_ns = (calls.duration - self._wait_ns) * is_among(calls.op, operations)
         return np.bincount(self._phase[self._dp], transfer_ns, len(Phase))
 
     def data_parallel(self) -> dict[str, float]:

@@ -36,6 +36,14 @@ _LEAST_FELT = 0.25
 # With equal work, a rank's compute varies by less than this from step to step.
 _LEAST_UNEVENNESS = 0.04
 
+# In few steps, a rank is only cleared if it exceeds its peers by less than this part of a step.
+_LEAST_DOUBT = 0.05
+
+# Without steps, ranks have done the same if their counts of kernels differ by less than this part.
+# So have those whose counts of calls to communicate do, if those are so many.
+_SAME_COUNT = 0.05
+_FEWEST_CALLS = 20
+
 # Attention follows the data, and not the router. It is even if it differs by less than this part of
 # what all compute does.
 _EVEN_ATTENTION = 0.5
@@ -75,7 +83,7 @@ class Compared(NamedTuple):
 
     stragglers: tuple[Straggler, ...]
     imbalances: tuple[Imbalance, ...]
-    ranks: frozenset[int]  # those that could be compared
+    ranks: frozenset[int]  # those that could be compared, and are not left in doubt
 
 
 def own_times(measured: Measured, timeline: Timeline) -> pd.DataFrame:
@@ -129,7 +137,31 @@ class _Peers:
         A graph that was traced whole hides whether it computes or waits.
         """
         step_rows = self._step_rows
-        return not step_rows.empty and bool(step_rows["graph_ns"].sum() <= step_rows["gpu"].sum())
+        if step_rows.empty or step_rows["graph_ns"].sum() > step_rows["gpu"].sum():
+            return False
+        return not self._evidence.measured.steps.empty or self._cover_the_same()
+
+    def _cover_the_same(self) -> bool:
+        """Say whether the ranks' windows hold the same part of the program, though no step.
+
+        A window can cut them at different points. Their times then say nothing of their work.
+        """
+        by_class = self._evidence.measured.work_by_class
+        kernels = by_class.groupby("rank")["count"].sum().reindex(self.ranks, fill_value=0)
+        calls = self._step_rows[[f"{role}_kernels" for role in ROLES]].sum(axis=1)
+
+        def agree(counts: pd.Series) -> bool:
+            return bool(counts.min() >= (1 - _SAME_COUNT) * counts.max())
+
+        return agree(kernels) or (agree(calls) and calls.min() >= _FEWEST_CALLS)
+
+    @property
+    def in_doubt(self) -> list[int]:
+        """The ranks that need notably more time than the quickest, if steps are few."""
+        facts, own_ns = self._evidence.facts, self._time["gpu"] + self._time["host"]
+        excess_ns = mean_over_steps(own_ns - np.nanmin(own_ns, axis=0))
+        is_notable = facts.has_few_steps & (excess_ns > _LEAST_DOUBT * facts.step_ns)
+        return [rank for rank, notable in zip(self.ranks, is_notable) if notable]
 
     def _excess(self, cause: str) -> Excess:
         """Measure each rank's excess time for the cause "gpu" or "host".
@@ -277,5 +309,5 @@ def compare_peers(peer_sets: list[list[int]], evidence: Evidence, work: Work) ->
     return Compared(
         stragglers=tuple(stragglers.values()),
         imbalances=tuple(each for each in found if isinstance(each, Imbalance)),
-        ranks=frozenset(rank for peers in sets for rank in peers.ranks),
+        ranks=frozenset(rank for peers in sets for rank in {*peers.ranks} - {*peers.in_doubt}),
     )

@@ -167,7 +167,10 @@ def _against(
 
 
 def _first_healthy(time: Array, node: Array) -> Array:
-    """Guess the healthy ranks: the faster half, or one whole node that is clearly the fastest."""
+    """Guess the healthy ranks: the faster half, or one whole node that is clearly the fastest.
+
+    Of an odd number, the middle one is left out if it is clearly slower than the rest of that half.
+    """
     everyone = np.ones(len(time), bool)
     beyond = over_healthy(time, everyone)
     means = mean_over_steps(beyond)
@@ -178,6 +181,9 @@ def _first_healthy(time: Array, node: Array) -> Array:
     lead_ns = _WIDEST_HEALTHY_SPREAD * np.nanmedian(time)
     if is_enough and means[on_fastest_node].max() + lead_ns < means[~on_fastest_node].min():
         return np.asarray(on_fastest_node)
+    middle = len(time) // 2
+    if middle > 1 and means[order[middle - 1]] + lead_ns < means[order[middle]]:
+        healthy[order[middle]] = False
     return healthy
 
 

@@ -6,13 +6,15 @@ from functools import cached_property
 
 import pandas as pd
 
+from ...analyses.absent.waiting import exposed_unseen_ns
 from ...analyses.facts import RunFacts
 from ...analyses.host.time_lost import TimeLost
 from ...analyses.host.wording import hosts_set_the_pace
 from ...analyses.tables import Measured
-from ...bundle.summary import Finding, JobSetup, Straggler
+from ...bundle.summary import Finding, JobSetup, NextCapture, Straggler
 from ...common import scenarios
 from ...common.arrays import as_floats
+from ...common.vocabulary import ESTIMATED, MEASURED
 from ...replay.changes.peers import as_peers
 from ...replay.graph import Unpredictable
 from ...replay.planning.model import Model
@@ -33,6 +35,7 @@ class Diagnosis:
     time_lost: TimeLost
     predictor: Predictor | None
     profiler_ns: int | None  # what the profiler adds to a step, if --unprofiled-step tells
+    next_capture: NextCapture | None
 
     @cached_property
     def by_rank(self) -> pd.DataFrame:
@@ -43,6 +46,11 @@ class Diagnosis:
     def mean(self) -> pd.Series:
         """The same as means over all ranks."""
         return self.by_rank.mean()
+
+    @cached_property
+    def unseen_ns(self) -> pd.Series:
+        """The exposed waiting for unrecorded ranks, for each role that has an estimate."""
+        return exposed_unseen_ns(self.measured).sum() / len(self.by_rank)
 
     @cached_property
     def host_bound(self) -> tuple[pd.Series, float] | None:
@@ -56,6 +64,18 @@ class Diagnosis:
             return self.predictor.model if self.predictor and self.job.schedule else None
         except Unpredictable:
             return None
+
+    def basis(self, role: str) -> str:
+        """Say whether a role's split into waiting and transfer is measured or estimated."""
+        return ESTIMATED if role in self.unseen_ns else MEASURED
+
+    def part_of(self, role: str, ns: float) -> str:
+        """Word a part of that split, as in "about 2.00 ms per step (19%)"."""
+        return "about " * (role in self.unseen_ns) + self.facts.amount(ns)
+
+    def waiting_ns(self, role: str) -> int:
+        """Return a role's exposed waiting in a step: what is measured, and what is estimated."""
+        return round(float(self.mean[f"{role}_exposed_wait_ns"] + self.unseen_ns.get(role, 0)))
 
     @property
     def has_experts(self) -> bool:

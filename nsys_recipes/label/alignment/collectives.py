@@ -7,6 +7,7 @@ from ...common.decisions import at_least, note
 from ...trace.model import NONE, waits_for_all
 from .pairings import FOR_MEMBERSHIP, Pairings, middle, scatter, shifts_by_clocks
 from .sequences import Sequence, by_number, must_run_together, same_call
+from .single_waits import single_waits
 
 # Each run of lost records changes the shift. A sequence with more runs is not worth matching.
 _MOST_CHANGES_OF_SHIFT = 6
@@ -103,11 +104,11 @@ class _Matcher:
 def align(a: Sequence, b: Sequence, slack_ns: int) -> Array:
     """Find each kernel of `a` in `b`. Returns its index there, or NONE.
 
-    The clocks may be off by `slack_ns`. If too few kernels fit, none is matched.
+    The clocks may be off by `slack_ns`. If too few kernels fit, only single waits are matched.
     """
-    nowhere = np.full(len(a), NONE)
+    partner = np.full(len(a), NONE)
     if not len(a) or not len(b):
-        return nowhere
+        return partner
     if (found := by_number(a, b)) is not None:
         note("matched by the profiler's sequence numbers")
         return found
@@ -126,7 +127,11 @@ def align(a: Sequence, b: Sequence, slack_ns: int) -> Array:
         matcher.match_by_order(~must_run_together(a.op))
     matched = matcher.share_found(could_match)
     is_enough = at_least("share of the calls that are matched", matched, _LEAST_MATCHED_SHARE)
-    return matcher.found if is_enough else nowhere
+    if is_enough:
+        return matcher.found
+    if pairs := single_waits(a, b):
+        partner[pairs.in_a] = pairs.in_b
+    return partner
 
 
 def rows_of_partners(reference: Sequence, other: Sequence, slack_ns: int) -> Array:

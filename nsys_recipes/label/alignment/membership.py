@@ -22,6 +22,7 @@ from .pairings import (
     shifts_by_clocks,
 )
 from .sequences import Sequence
+from .single_waits import single_waits
 
 # Over the same time, a sequence has this part of the other's calls even if it has lost records.
 _LEAST_KEPT_SHARE = 0.9
@@ -102,11 +103,18 @@ def _by_nearest_ends(shorter: Sequence, longer: Sequence) -> Likeness | None:
     return fit if fit and fit.run_together else None
 
 
+def _by_single_waits(a: Sequence, b: Sequence) -> Likeness | None:
+    if (pairs := single_waits(a, b)) is None:
+        return None
+    distance_ns = float(np.abs(pairs.end_distance_ns).max()) + 1
+    return Likeness(len(pairs.in_a), distance_ns, distance_ns, run_together=True, end_together=True)
+
+
 def likeness(a: Sequence, b: Sequence) -> Likeness | None:
     """Measure how well two sequences fit. Returns None if they cannot be the same collectives."""
     shifts = _likely_shifts(a, b)
     fit = _best_of(Pairings.probed(a, b, shifts)) if len(shifts) else None
-    if fit or len(a) == len(b):
-        return fit
-    shorter, longer = sorted((a, b), key=len)
-    return _by_nearest_ends(shorter, longer)
+    if fit is None and len(a) != len(b):
+        shorter, longer = sorted((a, b), key=len)
+        fit = _by_nearest_ends(shorter, longer)
+    return fit or _by_single_waits(a, b)

@@ -22,6 +22,7 @@ from .pairings import (
     scatter,
 )
 from .sequences import Sequence, by_number
+from .single_waits import single_waits
 
 # The search goes this many shifts to each side.
 _FARTHEST_SHIFT = 20_000
@@ -185,8 +186,8 @@ class _Shifts:
         )
 
 
-def blind_offset(first: Side, second: Side) -> Offset | None:
-    """Find the offset of the second clock from the first. Returns None if no shift is plausible.
+def _offset_by_shifts(first: Side, second: Side) -> Offset | None:
+    """Find the offset at which the two sequences fit. Returns None if no shift is plausible.
 
     A steady job scores about as well a whole step off. So before the score decides, each of these
     narrows the choice, as far as any shift meets it: some offset lets all pairs run together; the
@@ -223,3 +224,15 @@ def blind_offset(first: Side, second: Side) -> Offset | None:
     found_offset = shifts.lines.offset(best)
     note(f"offset {found_offset.offset_ns:,} ns, drift {found_offset.drift:.2g}")
     return found_offset
+
+
+def blind_offset(first: Side, second: Side) -> Offset | None:
+    """Find the offset of the second clock from the first, or return None.
+
+    Where the sequences do not fit as a whole, a single wait shows that the clocks are right.
+    """
+    found = _offset_by_shifts(first, second)
+    is_loose = found is None or found.scatter_ns > USUAL_CLOCK_ERROR_NS
+    if is_loose and (pairs := single_waits(first.calls, second.calls)):
+        return Offset(0, float(np.abs(pairs.end_distance_ns).max()))
+    return found

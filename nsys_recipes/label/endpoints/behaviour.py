@@ -53,6 +53,7 @@ class Behaviour(NamedTuple):
     gathers: int = 0
     largest_bytes: int | None = None
     recurring_sizes: int = 0  # how many distinct sizes come in every step
+    shards: int | None = None  # its largest all-reduce, as a whole multiple of its usual gather
     at_attention: float = 0  # no matrix product lies between it and an attention kernel
     only_around_experts: bool = False  # gathers and reductions enclose products, but no attention
     runs_in_forward: bool = False
@@ -74,6 +75,7 @@ class Behaviour(NamedTuple):
     around_layers: float = 0  # of the same stretches: those with a norm or attention
     one_way: float | None = None  # it only sends or only receives
     peers: int = 0  # how many distinct peers its sends and receives have
+    between: int | None = None  # the position in its group that lies between its only two peers
 
 
 def _share(flags: Array) -> float:
@@ -98,6 +100,19 @@ def _one_way_share(messages: Messages) -> float | None:
     sending = np.unique(messages.row[messages.sends])
     receiving = np.unique(messages.row[~messages.sends])
     return len(np.setxor1d(sending, receiving)) / len(np.union1d(sending, receiving))
+
+
+def _shards(calls: OrderedCalls) -> int | None:
+    """Count the shards of the tensor that is gathered most, if it is also all-reduced whole.
+
+    A gather's size is that of one shard. Under sequence parallelism, Megatron all-reduces the
+    embedding's output, which has the shape of the activations that the layers gather.
+    """
+    sizes, uses = np.unique(calls.size[calls.op == Op.ALL_GATHER], return_counts=True)
+    if not len(sizes) or (shard_bytes := int(sizes[uses.argmax()])) <= 0:
+        return None
+    shards, rest = divmod(int(calls.size[calls.op == Op.ALL_REDUCE].max(initial=0)), shard_bytes)
+    return shards if shards > 1 and not rest else None
 
 
 def _between(marks: Array, positions: Array) -> Array:
@@ -230,6 +245,7 @@ class Surroundings:
             calls = calls.take(in_steps)
         reduces = is_among(calls.op, _REDUCTIONS)
         sizes, uses = np.unique(calls.size[calls.size != NONE], return_counts=True)
+        peers = np.unique(messages.peer).tolist()
         seen = Behaviour(
             op=kind,
             sized=sized,
@@ -239,11 +255,13 @@ class Surroundings:
             gathers=int((calls.op == Op.ALL_GATHER).sum()),
             largest_bytes=int(sizes[-1]) if len(sizes) else None,
             recurring_sizes=int((uses >= steps).sum()) if steps > 1 else 0,
+            shards=_shards(calls),
             at_attention=_share(self._beside(self._gaps_with_attention, calls.position)),
             only_around_experts=self._only_around_experts(calls),
             runs_in_forward=bool((self._program.phase[calls.position] == Phase.FORWARD).any()),
             one_way=_one_way_share(messages),
-            peers=len(np.unique(messages.peer)),
+            peers=len(peers),
+            between=peers[0] + 1 if np.diff(peers).tolist() == [2] else None,
         )
         if reduces.any():
             calls = calls.take(reduces)

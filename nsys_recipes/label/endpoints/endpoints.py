@@ -26,6 +26,9 @@ from .siblings import beside_siblings
 # Losses, norms and flags are a few numbers. Any activation or gradient is far larger.
 TINY_BYTES = 256
 
+# So few bytes cross any network sooner than this.
+LONGEST_LATENCY_NS = 1_000_000
+
 # The kinds of traffic. ALL_REDUCE stands for all collectives but the all-to-all.
 KIND_NAMES = {
     Op.ALL_REDUCE: "collectives",
@@ -62,6 +65,7 @@ class Endpoint(NamedTuple):
     streams: tuple[int, ...]
     library: Implied | None  # the role that its kernels' library implies
     ranges: Implied | None  # the role that the ranges around its calls imply
+    addressed: int | None  # how many members its all-to-all sends to
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,6 +76,7 @@ class Collectives(Events):
     op: Array
     size: Array  # as in Calls
     number: Array  # as in Calls
+    messages: Array  # how many sends and receives it carries out
 
 
 class FoundTraffic(NamedTuple):
@@ -118,6 +123,7 @@ class _Evidence:
         linked, self.messages, self.unanswered = operations
         self.size = linked.size
         self.number = linked.number
+        self._members = linked.members
         self.op = np.where(linked.group != NONE, linked.op, linked.op[self._stand_in])
         self._kind = np.where(is_among(self.op, list(KIND_NAMES)), self.op, Op.ALL_REDUCE)
         in_graph = kernels.issued != kernels.launch
@@ -274,6 +280,7 @@ class _Evidence:
             streams=tuple(np.unique(self.kernels.stream[rows]).tolist()),
             library=Implied(rule.role, rule.library) if rule.role else None,
             ranges=by_ranges,
+            addressed=max(int(self._members[rows].max()), 0) or None,
         )
 
 
@@ -307,9 +314,10 @@ def find_traffic(trace: Trace, program: Program, steps: Spans) -> FoundTraffic:
         if endpoint.group is None and uses[endpoint.name] > 1:
             endpoint = endpoint._replace(name=f"{endpoint.name}#{uses[endpoint.name]}")
         endpoints.append(endpoint)
+    carried = np.bincount(messages.row, minlength=len(numbers)).astype(np.int16)
     return FoundTraffic(
         collectives=Collectives(
-            *evidence.kernels.spans, numbers, evidence.op, evidence.size, evidence.number
+            *evidence.kernels.spans, numbers, evidence.op, evidence.size, evidence.number, carried
         ),
         messages=messages,
         endpoints=_with_siblings(endpoints),

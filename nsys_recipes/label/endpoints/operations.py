@@ -33,13 +33,14 @@ class Messages(Columns):
 class Linked(Columns):
     """The group, operation, size and call number of each communication kernel.
 
-    The columns are as in `Calls`, and are NONE where the kernel's calls do not say.
+    The first four columns are as in `Calls`, and are NONE where the kernel's calls do not say.
     """
 
     group: Array
     op: Array
     size: Array
     number: Array
+    members: Array  # of an all-to-all that is made of a send to each; else NONE
 
 
 class Unanswered(NamedTuple):
@@ -157,7 +158,9 @@ def find_operations(trace: Trace, kernels: Kernels, named_op: Array) -> Operatio
     size = np.maximum(bytes_out, pairs.total(calls.size, receives))
 
     is_exchange = op == Op.SEND_RECV
-    is_all_to_all = (range_op == Op.ALL_TO_ALL) | _addresses_everyone(pairs, group, is_exchange)
+    addresses_everyone = _addresses_everyone(pairs, group, is_exchange)
+    members = np.where(addresses_everyone, pairs.count(sends), NONE)
+    is_all_to_all = (range_op == Op.ALL_TO_ALL) | addresses_everyone
     is_all_to_all &= is_exchange
     op[is_all_to_all] = Op.ALL_TO_ALL
     bytes_per_peer = bytes_out // np.maximum(pairs.count(sends), 1)
@@ -170,7 +173,7 @@ def find_operations(trace: Trace, kernels: Kernels, named_op: Array) -> Operatio
     is_message = (sends | receives) & carries_messages[pairs.kernel]
     messages = Messages(pairs.kernel, sends, calls.peer.astype(np.int32), calls.size)
     return Operations(
-        linked=Linked(group, op.astype(np.int8), size, number.astype(np.int32)),
+        linked=Linked(group, op.astype(np.int8), size, number.astype(np.int32), members),
         messages=messages.take(is_message),
         unanswered=find_unanswered(trace, pairs.call),
     )

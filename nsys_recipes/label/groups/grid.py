@@ -15,7 +15,7 @@ from ...common.decisions import are_logged, deciding, note
 from ...common.vocabulary import title
 from ...trace.model import Op
 from ..ranks.job import Job
-from .clues import Case, Clue, clues_in, not_one_of, one_of, open_case
+from .clues import ANY_ROLE, Case, Clue, clues_in, not_one_of, one_of, open_case
 from .communicators import BY_ID, PAIR, UNSETTLED, Communicator, Verdict
 from .shape import pipelines_of
 
@@ -34,6 +34,11 @@ def own_case(communicator: Communicator) -> Case:
         return case
     of_majority = [clue for clue, count in votes.items() if 2 * count > len(members)]
     return open_case(communicator.op).given(of_majority)
+
+
+def open_roles(communicator: Communicator) -> frozenset[str]:
+    """Return the roles that a communicator of unknown role may have. With a conflict, all do."""
+    return own_case(communicator._replace(verdict=UNSETTLED)).roles or ANY_ROLE
 
 
 def _tiling(communicator: Communicator) -> Hashable:

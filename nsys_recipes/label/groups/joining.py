@@ -16,6 +16,7 @@ import numpy as np
 from ...common.decisions import above, deciding
 from ...parallel.executor import Executor
 from ...trace.model import Op
+from ..endpoints.endpoints import LONGEST_LATENCY_NS
 from ..ranks.job import Job
 from .communicators import BY_LAYOUT, BY_STREAM, BY_TIMING, PAIR, UNSETTLED, Communicator
 from .grid import own_case
@@ -26,9 +27,6 @@ from .timing import Candidate, sets_by_timing
 _CROSSES = {"tp": (), "ep": (), "cp": ("tp",), "dp": ("tp",), None: (), "pp": ("tp", "dp")}
 # The roles whose kernels spend most of their time waiting.
 _WAIT_MOSTLY = ("pp", "other")
-
-# A few bytes cross any network sooner than this.
-_LONGEST_TINY_TRANSFER_NS = 1_000_000
 
 # Comparing an endpoint with others costs about as much as other passes do for this many kernels.
 _SIZE_OF_A_CANDIDATE = 5_000
@@ -85,7 +83,7 @@ def _all_wait(parts: list[Communicator]) -> bool:
         return True
     shortest_ns = reduce(np.minimum, (_candidate(part).calls().duration for part in parts))
     with deciding(f"Whether {parts[0].name} has members that were not found"):
-        return above("its shortest kernel in ns", np.median(shortest_ns), _LONGEST_TINY_TRANSFER_NS)
+        return above("its shortest kernel in ns", np.median(shortest_ns), LONGEST_LATENCY_NS)
 
 
 def _stream_of(parts: list[Communicator]) -> str:

@@ -14,11 +14,13 @@ from ..endpoints.endpoints import Implied
 from ..kernels.framework_names import role_of_group
 from ..ranks.job import Job
 from . import layout_check
+from .absent import with_absent_members, with_the_only_dp
 from .communicators import Communicator, Verdict, by_identity
 from .flags import apply_comm_roles, by_stream_flags
 from .grid import decide_together
+from .inference import infer_layout
 from .joining import join_anonymous, with_timed_sizes
-from .layout import Contradiction, Layout, declared_layout
+from .layout import Contradiction, Layout, Ranks, declared_layout
 from .shape import job_shape
 
 
@@ -27,8 +29,10 @@ class Roles(NamedTuple):
 
     communicators: list[Communicator]
     layout: dict[str, int]  # the group size of each role that is established
-    stages: dict[int, int]  # each rank's pipeline stage, where known
+    pipelines: dict[int, Ranks]  # where known, the ranks of each recorded rank's pipeline
+    stages: dict[int, int]  # and its stage
     notices: list[Notice]
+    inferred: tuple[str, ...] = ()  # the roles whose size is neither recorded nor declared
 
     @property
     def may_have_stages(self) -> bool:
@@ -62,6 +66,13 @@ def _by_statement(communicator: Communicator) -> Verdict | None:
     return by_library or _if_undisputed(ranges, "launched inside the range {}")
 
 
+def _joined(
+    job: Job, stated: list[Communicator], layout: Layout | None, executor: Executor
+) -> list[Communicator]:
+    communicators = decide_together(job, join_anonymous(job, stated, layout, executor))
+    return with_timed_sizes(job, communicators)
+
+
 def _decide(
     job: Job, stated: list[Communicator], layout: Layout | None, executor: Executor
 ) -> tuple[list[Communicator], list[Notice]]:
@@ -69,8 +80,7 @@ def _decide(
 
     Raises `Contradiction` if the layout does not fit.
     """
-    communicators = decide_together(job, join_anonymous(job, stated, layout, executor))
-    communicators = with_timed_sizes(job, communicators)
+    communicators = _joined(job, stated, layout, executor)
     return layout_check.apply_layout(communicators, layout) if layout else (communicators, [])
 
 
@@ -90,8 +100,17 @@ def assign_roles(job: Job, options: Options, executor: Executor) -> Roles:
         notices = [Notice(layout_check.CODE, message)]
     # Joining gives the names that the user has seen, so --comm-role comes after it.
     communicators = apply_comm_roles(communicators, options)
+    seen = shape = job_shape(job, communicators, layout)
+    if job.lacks_ranks and layout is None:
+        shape, layout = infer_layout(job, communicators, seen, options.rank_order or ())
+        if layout and not options.comm_role:
+            communicators = _joined(job, stated, layout, executor)
+    if job.lacks_ranks:
+        communicators = with_the_only_dp(communicators, shape.sizes.get("dp", 1))
+        communicators = with_absent_members(job, communicators, layout, shape.pipelines)
     for each in communicators:
         with deciding(f"Role of {each.name}"):
             note(f"{each.role} ({each.verdict.why})")
-    shape = job_shape(job, communicators, layout)
-    return Roles(communicators, shape.sizes, shape.stages, notices)
+    stages = {rank: pipeline.index(rank) for rank, pipeline in shape.pipelines.items()}
+    inferred = tuple(role for role in shape.sizes if role not in seen.sizes)
+    return Roles(communicators, shape.sizes, shape.pipelines, stages, notices, inferred)

@@ -9,14 +9,14 @@ from ...trace.model import Op
 from ..kernels.framework_names import is_embedding_group, is_expert_group
 from ..ranks.job import Job
 from .communicators import Communicator
-from .layout import Layout
+from .layout import Layout, Ranks
 
 
 class Shape(NamedTuple):
-    """The established sizes of the job's parallelisms, and each rank's pipeline stage."""
+    """The established sizes of the job's parallelisms, and each rank's pipeline."""
 
     sizes: dict[str, int]  # of each role's groups
-    stages: dict[int, int]  # by rank
+    pipelines: dict[int, Ranks]  # by recorded rank: its pipeline's ranks, from the first stage on
 
 
 def _description(communicator: Communicator) -> str:
@@ -24,7 +24,7 @@ def _description(communicator: Communicator) -> str:
     return group.description if group else ""
 
 
-def _links_stages(communicator: Communicator) -> bool:
+def links_stages(communicator: Communicator) -> bool:
     """Say whether a communicator shows which ranks form a pipeline.
 
     Tied embeddings join just the first and the last stage, and so say nothing of the others.
@@ -36,7 +36,7 @@ def _links_stages(communicator: Communicator) -> bool:
 
 def pipelines_of(job: Job, communicators: list[Communicator]) -> dict[int, list[int]]:
     """Map each rank to the ranks of its pipeline, where the communicators show them."""
-    links = [each.ranks for each in communicators if _links_stages(each) and len(each.ranks) > 1]
+    links = [each.ranks for each in communicators if links_stages(each) and len(each.ranks) > 1]
     # The world's communicator carries many pipelines, so it counts only if there is no other.
     links = [ranks for ranks in links if len(ranks) < len(job.ranks)] or links
     chains = connected_sets({rank for ranks in links for rank in ranks}, links)
@@ -52,7 +52,7 @@ def _shows_whole_pipeline(job: Job, link: Communicator) -> bool:
     return all_are_known and (not job.missing or link.verdict.confidence == "high")
 
 
-def _dense(communicators: list[Communicator], role: str) -> list[Communicator]:
+def dense(communicators: list[Communicator], role: str) -> list[Communicator]:
     """List the communicators of a role, without those of the experts, which have their own grid."""
     return [
         each
@@ -84,14 +84,14 @@ def _dp_size(communicators: list[Communicator], room: int | None) -> int | None:
 
     `room` is what TP and PP leave of the world, if that is known.
     """
-    groups = _dense(communicators, "dp")
+    groups = dense(communicators, "dp")
     if not groups:
         return None
     rank = groups[0].recorded[0]
     own = [each for each in communicators if rank in each.ranks]
-    tp_partners = {other for each in _dense(own, "tp") for other in each.ranks} - {rank}
+    tp_partners = {other for each in dense(own, "tp") for other in each.ranks} - {rank}
     # Experts can be replicated across a TP group too.
-    groups = [each for each in _dense(own, "dp") if tp_partners.isdisjoint(each.ranks)]
+    groups = [each for each in dense(own, "dp") if tp_partners.isdisjoint(each.ranks)]
     if room and room in {each.size for each in groups}:
         return room
     size = _replicas_times_shards(groups) if groups else None
@@ -100,17 +100,16 @@ def _dp_size(communicators: list[Communicator], room: int | None) -> int | None:
 
 
 def _seen_pipelines(job: Job, communicators: list[Communicator], ranks_per_stage: int) -> Shape:
-    """Return the PP size and the stages, if the pipelines are whole, equal and fit the job."""
+    """Return the PP size and the pipelines, if those are whole, equal and fit the job."""
     pipelines = pipelines_of(job, communicators)
     lengths = {len(chain) for chain in pipelines.values()}
-    links = [each for each in communicators if _links_stages(each)]
+    links = [each for each in communicators if links_stages(each)]
     if (
         len(lengths) == 1
         and all(_shows_whole_pipeline(job, link) for link in links)
         and min(lengths) * ranks_per_stage <= job.least_size
     ):
-        stages = {rank: chain.index(rank) for rank, chain in pipelines.items()}
-        return Shape({"pp": min(lengths)}, stages)
+        return Shape({"pp": min(lengths)}, {rank: tuple(each) for rank, each in pipelines.items()})
     return Shape({}, {})
 
 
@@ -130,26 +129,29 @@ def _room_for_dp(job: Job, communicators: list[Communicator], sizes: dict[str, i
     return None if rest else room
 
 
+def pipelines_in(job: Job, layout: Layout) -> dict[int, Ranks]:
+    """Map each recorded rank to its pipeline in a layout."""
+    return {rank.number: own for rank in job.ranks for own in layout.groups("pp", rank.number)}
+
+
 def job_shape(job: Job, communicators: list[Communicator], layout: Layout | None) -> Shape:
     """Work out the job's shape. What the communicators show outranks what was declared."""
     if not job.coherent:
         return Shape({}, {})
     sizes = dict(layout.group_sizes) if layout else {}
     for role in ("tp", "cp"):
-        if size := _largest(_dense(communicators, role)):
+        if size := _largest(dense(communicators, role)):
             sizes[role] = size
     if size := _largest([each for each in communicators if each.role == "ep"]):
         sizes["ep"] = size
 
-    least_dp = _largest(_dense(communicators, "dp")) if "ep" not in sizes else None
+    least_dp = _largest(dense(communicators, "dp")) if "ep" not in sizes else None
     ranks_per_stage = sizes.get("tp", 1) * (least_dp or sizes.get("dp", 1))
-    pp_size, stages = _seen_pipelines(job, communicators, ranks_per_stage)
+    pp_size, pipelines = _seen_pipelines(job, communicators, ranks_per_stage)
     sizes |= pp_size
-    if not stages and layout and "pp" in sizes:
-        for rank in job.ranks:
-            for group in layout.groups("pp", rank.number):
-                stages[rank.number] = group.index(rank.number)
+    if not pipelines and layout and "pp" in sizes:
+        pipelines = pipelines_in(job, layout)
     room = _room_for_dp(job, communicators, sizes)
     if (size := _dp_size(communicators, room)) and (room or "dp" not in sizes):
         sizes["dp"] = size
-    return Shape({role: sizes[role] for role in PARALLELISMS if role in sizes}, stages)
+    return Shape({role: sizes[role] for role in PARALLELISMS if role in sizes}, pipelines)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from ...common.arrays import connected_sets
 from ...common.errors import Notice
-from ...common.text import rank_list
 from ...common.vocabulary import NS_PER_S
 from ...parallel.executor import MEMBER_SIZE
 from ..steps import agree_on_lead_in, agree_on_name, agree_on_unit
@@ -38,6 +37,12 @@ class Job(NamedTuple):
     def least_size(self) -> int:
         """The job's world size if that is stated, else the count of ranks known to exist."""
         return self.world_size or len(self.ranks) + len(self.missing)
+
+    @property
+    def lacks_ranks(self) -> bool:
+        """Whether some ranks were not recorded. A single rank that communicates shows that too."""
+        is_alone = len(self.ranks) == 1 and bool(self.ranks[0].traffic.endpoints)
+        return self.coherent and (bool(self.missing) or is_alone)
 
     @property
     def communication_size(self) -> int:
@@ -206,6 +211,7 @@ def assemble_job(reports: list[list[Scan]], step_name: str | None) -> Job:
             found.unit,
             scan.traffic,
             scan.purposes,
+            scan.outline,
         )
         for (scan, _), claim, found in zip(entries, numbers, steps)
     ]
@@ -220,11 +226,4 @@ def assemble_job(reports: list[list[Scan]], step_name: str | None) -> Job:
         )
         notices.append(Notice("different-jobs", message))
     world_size, missing = _world(ranks)
-    if missing:
-        message = (
-            f"No report for {rank_list(missing)}. Waiting for them cannot be seen, and a rank that "
-            "holds up the job may be among them. Run every rank under "
-            "`nsys profile -o rank%q{RANK}` (Megatron before 0.17: list all in --profile-ranks)."
-        )
-        notices.append(Notice("missing-ranks", message))
     return Job(ranks, world_size, missing, not sign_of_several_jobs, notices)

@@ -10,7 +10,7 @@ from ...common.decisions import deciding
 from ...options import Options
 from ...trace.inputs.discover import Source
 from ...trace.model import Events, Origin, Trace
-from ...trace.scratch import Scratch
+from ...trace.scratch import Scratch, Stored
 from ..endpoints.endpoints import find_traffic
 from ..endpoints.pending import Pending, find_pending
 from ..endpoints.traffic import Traffic, store_traffic
@@ -18,6 +18,7 @@ from ..kernels.kinds import Kinds
 from ..kernels.phases import read_program
 from ..kernels.purposes import StoredPurposes, find_launch_rows, find_purposes
 from ..kernels.range_tree import RangeTree
+from ..passes.outline import Outline, outline_of
 from ..steps import FoundSteps, Steps, find_steps
 
 
@@ -40,6 +41,7 @@ class Recording(NamedTuple):
     kernels: int  # how many it has
     has_ranges: bool
     has_launches: bool
+    has_whole_graphs: bool
     doubtful: Events  # the times with damaged records, as in Trace
     pending: Pending | None
 
@@ -74,6 +76,7 @@ class Scan(NamedTuple):
     found: FoundSteps
     traffic: Traffic
     purposes: StoredPurposes
+    outline: Stored[Outline] | None
 
 
 class Rank(NamedTuple):
@@ -87,6 +90,7 @@ class Rank(NamedTuple):
     step_unit: str | None  # as FoundSteps.unit
     traffic: Traffic
     purposes: StoredPurposes
+    outline: Stored[Outline] | None
 
 
 def scan_trace(
@@ -101,10 +105,12 @@ def scan_trace(
         program = read_program(trace, kinds, rows.range_row)
     with deciding(f"Steps of {whose}"):
         found, steps_for_roles = find_steps(trace, program, options.name)
-    purposes = StoredPurposes.of(find_purposes(trace, rows, program, found.serves), tree, scratch)
+    purposes = find_purposes(trace, rows, program, found.serves)
+    stored_purposes = StoredPurposes.of(purposes, tree, scratch)
     del tree, rows  # they are large, and stored now
     with deciding(f"Roles in {whose}"):
         traffic = find_traffic(trace, program, steps_for_roles.spans)
+    outline = outline_of(trace, program, purposes, traffic, steps_for_roles.spans)
     work = [part for part in trace.gpu_work if len(part)]
     recording = Recording(
         source=source,
@@ -115,7 +121,9 @@ def scan_trace(
         kernels=len(trace.kernels),
         has_ranges=bool(len(trace.ranges) or len(trace.calls)),
         has_launches=trace.has_launches,
+        has_whole_graphs=bool(len(trace.graphs)),
         doubtful=Events(trace.doubtful.start.copy(), trace.doubtful.end.copy()),
         pending=find_pending(trace, program, traffic, steps_for_roles),
     )
-    return Scan(recording, found, store_traffic(traffic, scratch), purposes)
+    stored_outline = None if outline is None else scratch.put(outline)
+    return Scan(recording, found, store_traffic(traffic, scratch), stored_purposes, stored_outline)

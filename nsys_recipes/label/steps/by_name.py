@@ -18,17 +18,22 @@ _SUGGESTIONS = 6
 _LEAST_LIKENESS = 0.4
 _NAMES_IN_AN_ERROR = 8
 
+# The rest of a loop over one kernel sets it up, or checks its result.
+_NEARLY_ALL = 0.9
+
 
 def _between_kernels(trace: Trace, kinds: Kinds, names: list[int]) -> Steps:
     """Cut steps at the kernels that have these names.
 
-    Several such kernels in a row open one step, whatever communication runs beside them.
+    Several such kernels in a row open one step, whatever communication runs beside them. But in a
+    loop with hardly any other compute, each one does.
     """
     kernels = trace.kernels
     is_named = np.isin(kernels.name, names)
     rows = np.flatnonzero(is_named | ~kinds.communicates[kernels.name])
     is_named = is_named[rows]
-    openers = rows[is_named & ~np.append(False, is_named[:-1])]
+    follows_itself = np.append(False, is_named[:-1]) & (is_named.mean() < _NEARLY_ALL)
+    openers = rows[is_named & ~follows_itself]
     return Steps.between(kernels.start[openers], kernels.launch[openers])
 
 

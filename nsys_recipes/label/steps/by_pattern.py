@@ -28,6 +28,10 @@ _FEWEST_COMMUNICATION_NAMES = 3
 # A run of kernels counts as a long loop if at most this part of them lies outside the loop.
 _OUTSIDE_THE_LOOP = 0.01
 
+# A program that is nothing but such a loop has these iterations for its steps, if they are so many.
+_KERNELS_OF_A_SHORT_LOOP = 2
+_FEWEST_ITERATIONS = 20
+
 # Three graphs are the fewest that have two gaps to compare.
 _FEWEST_GRAPHS = 3
 
@@ -52,7 +56,7 @@ def _candidate_lengths(symbols: Array) -> list[int]:
     rarest_first = np.argsort(counts, kind="stable")
     # Symbols that occur equally often mostly belong together, so one of them is enough.
     anchors = {counts[symbol]: symbol for symbol in rarest_first if counts[symbol] > 1}
-    lengths: set[int] = set()
+    lengths = {1}
     for symbol in list(anchors.values())[:_MOST_ANCHORS]:
         indices = np.flatnonzero(symbols == symbol)
         indices = indices[np.append(True, np.diff(indices) > 1)]  # a run counts once
@@ -151,6 +155,20 @@ def _on_busiest_stream(kernels: Kernels, computes: Array) -> Array:
     return np.flatnonzero(kernels.stream == streams[counts.argmax()])
 
 
+def _short_loop(kernels: Kernels, program: Program) -> FoundSteps | None:
+    """Find the iterations of a program that launches the same one or two kernels over and over."""
+    found = repetition(program.name)
+    if found is None or found.length > _KERNELS_OF_A_SHORT_LOOP:
+        return None
+    if not at_least("count of iterations of a short loop", found.times, _FEWEST_ITERATIONS):
+        return None
+    rows = program.row[found.first :][: found.length * found.times]
+    openers = rows[:: found.length]
+    edges = np.append(np.maximum.accumulate(kernels.start[openers]), kernels.end[rows].max())
+    steps = Steps.between(edges, np.append(kernels.launch[openers], NEVER))
+    return FoundSteps(steps, "a loop over one or two kernels")
+
+
 def _holds_both_passes(kernels: Kernels, program: Program, steps: Steps) -> bool:
     in_first_step = (kernels.start >= steps.start[0]) & (kernels.start < steps.end[0])
     phases = program.phase[in_first_step[program.row]]
@@ -160,7 +178,7 @@ def _holds_both_passes(kernels: Kernels, program: Program, steps: Steps) -> bool
 def steps_by_pattern(trace: Trace, program: Program) -> FoundSteps | None:
     """Find steps as a repeating sequence of kernel names, or of CUDA graphs traced whole.
 
-    The busiest compute stream is tried first, and then the communication kernels.
+    The busiest compute stream is tried first, then the communication kernels, and then all.
     """
     if len(trace.graphs):
         return _by_graphs(trace)
@@ -182,4 +200,4 @@ def steps_by_pattern(trace: Trace, program: Program) -> FoundSteps | None:
         all_but_last_end = steps.end[max(len(steps) - 2, 0)]
         if ((optimizer >= steps.start[0]) & (optimizer < all_but_last_end)).any():
             return FoundSteps(steps, _BY_KERNELS)
-    return None
+    return None if len(optimizer) else _short_loop(kernels, program)

@@ -6,17 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array, groups
-from ...common.decisions import above, at_least
+from ...common.decisions import above, at_least, at_most
 from ...common.vocabulary import BY_UPDATES, FORWARD_PASS
-from ...trace.model import Trace
+from ...trace.model import NEVER, Trace
 from ..kernels.kinds import Trait
-from ..kernels.phases import Program
+from ..kernels.phases import Phase, Program
 from .by_pattern import steps_by_pattern
 from .cycles import fixed_count_kernels, steps_ending_at
-from .found import FoundSteps, doubted
+from .found import FoundSteps, Steps, doubted
 
 # It takes two ends of steps to show that something recurs, and how much lies between.
 _FEWEST_ENDS = 2
+
+_ONE_STEP = "the capture, which ends with its only optimizer update"
+
+# A backward pass has twice the matrix products of its forward pass, or thrice with recomputation.
+# With more, the capture has missed some forward passes.
+_MOST_BACKWARD_PRODUCTS = 3.2
 
 # A layer has up to six norms. A pass has those of all layers, and one before the head.
 _FEWEST_NORMS_IN_A_PASS = 7
@@ -41,8 +47,29 @@ def _found(trace: Trace, program: Program, ends: Array, source: str) -> FoundSte
     return FoundSteps(steps, source, has_lead_in=has_lead_in) if len(steps) else None
 
 
+def _is_one_step(trace: Trace, program: Program) -> bool:
+    """Say whether the capture is just one step, as launchers record it.
+
+    It must begin with a forward pass whose launches are all recorded, and end with its only update.
+    """
+    if len(program.updates) != 1 or program.phase[0] != Phase.FORWARD:
+        return False
+    in_passes = np.isin(program.phase[program.updates[0] :], (Phase.FORWARD, Phase.BACKWARD))
+    products = np.bincount(program.phase[program.positions(Trait.MATMUL)], minlength=len(Phase))
+    growth = products[Phase.BACKWARD] / max(products[Phase.FORWARD], 1)
+    return (
+        not in_passes.any()
+        and trace.kernels.launch[0] > NEVER
+        and at_most("backward over forward matrix products", growth, _MOST_BACKWARD_PRODUCTS)
+    )
+
+
 def steps_by_updates(trace: Trace, program: Program) -> FoundSteps | None:
     """Find steps that run from one optimizer update to the next."""
+    if _is_one_step(trace, program):
+        kernels = trace.kernels
+        edges = np.array([kernels.start[0], kernels.end.max()])
+        return FoundSteps(Steps.between(edges, np.array([kernels.launch[0], NEVER])), _ONE_STEP)
     return _found(trace, program, program.updates, BY_UPDATES)
 
 

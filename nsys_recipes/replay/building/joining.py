@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...common.arrays import Array, combinations, joined_rows, pair_key
+from ...label.groups.roles import Roles
 from ...label.matching.arrivals import awaited_kernels, awaited_receives
 from ...label.matching.batches import CallBatch, CollectiveBatch, MessageBatch, Series
 from ...label.matching.waits import Waited, Waits
@@ -107,7 +108,7 @@ def _ranks(
     parts: list[RankGraph],
     replayed: Replayed,
     timeline: Timeline,
-    stages: dict[int, int],
+    roles: Roles,
     peer_sets: list[list[int]],
 ) -> Ranks:
     numbers = list(replayed.step_bounds)
@@ -116,7 +117,8 @@ def _ranks(
     sizes = map(np.array, zip(*(part.sizes for part in parts)))
     return Ranks(
         number=np.array(numbers),
-        stage=np.array([stages.get(rank, NO_SET) for rank in numbers]),
+        stage=np.array([roles.stages.get(rank, NO_SET) for rank in numbers]),
+        pipeline=np.array([roles.pipelines.get(rank, (NO_SET,))[0] for rank in numbers]),
         peers=np.array([set_of.get(rank, NO_SET) for rank in numbers]),
         begin_ns=np.array([part.begin_ns for part in parts]) + shift_ns,
         shift_ns=np.array([timeline.windows[rank].shift_ns for rank in numbers]) - shift_ns,
@@ -129,7 +131,7 @@ def join_graph(
     waits: Waits,
     timeline: Timeline,
     replayed: Replayed,
-    stages: dict[int, int],
+    roles: Roles,
     peer_sets: list[list[int]],
     by_rank: list[RankGraph],
 ) -> tuple[Graph, bool]:
@@ -154,13 +156,16 @@ def join_graph(
     members = _call_members(matcher, batches)
     rank = np.repeat(np.arange(len(nodes), dtype=np.int32), node_counts)
     joined = Nodes(rank, **joined_rows(nodes))
+    work_ns = (joined.work_ns - matcher.wait_ns.clip(0)).clip(0)
+    unseen_ns = joined.unseen_ns.clip(0, work_ns).astype("f4")
     graph = Graph(
-        ranks=_ranks(by_rank, replayed, timeline, stages, peer_sets),
+        ranks=_ranks(by_rank, replayed, timeline, roles, peer_sets),
         steps=StepsOfGraph(replayed.numbers, replayed.counts),
         nodes=replace(
             joined,
-            opaque=joined.opaque & (matcher.wait_ns == UNMATCHED),
-            work_ns=(joined.work_ns - matcher.wait_ns.clip(0)).clip(0),
+            opaque=joined.opaque & (matcher.wait_ns == UNMATCHED) & (joined.unseen_ns == UNMATCHED),
+            work_ns=(work_ns - unseen_ns.astype(np.int64)).clip(0),
+            unseen_ns=unseen_ns,
         ),
         edges=Edges(**joined_rows(edges)),
         meetings=members,

@@ -35,6 +35,8 @@ def rank_graph(rank: LabelledRank, step_bounds: Array, cuts: Array, scratch: Scr
     dependencies = find_dependencies(rank.trace, tasks, host.limits)
     nodes, edges, contents = contract(tasks, host, dependencies)
     nodes["sent_bytes"] = at(rank.calls.size, nodes["call"]).astype("f4")
+    nodes["messages"] = at(rank.calls.messages, nodes["call"], 0)
+    nodes["unseen_ns"] = at(rank.unseen_wait_ns, nodes["call"]).astype("f4")
     return RankGraph(
         nodes=scratch.put_rows(nodes),
         edges=scratch.put_rows(edges),

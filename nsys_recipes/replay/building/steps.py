@@ -54,11 +54,9 @@ class Replayed(NamedTuple):
         return float(np.diff(ends)[self.counts].mean())
 
 
-def _require_whole_job(job: Job, clocks: Clocks) -> None:
+def _require_one_clock(job: Job, clocks: Clocks) -> None:
     if not job.coherent:
         raise Unpredictable("the reports are of different jobs")
-    if job.missing:
-        raise Unpredictable(f"there is no report for {rank_list(job.missing)}")
     if apart := [rank.number for rank in job.ranks if not clocks.known(rank.number)]:
         raise Unpredictable(f"nothing ties the clock of {rank_list(apart)} to the others")
 
@@ -113,7 +111,7 @@ def _step_bounds(window: RankWindow, numbers: Array) -> Array:
 def choose_steps(labelled: LabelledJob) -> Replayed:
     """Choose the steps to replay. Raises Unpredictable if the job cannot be replayed."""
     job, clocks, timeline = labelled.job, labelled.clocks, labelled.timeline
-    _require_whole_job(job, clocks)
+    _require_one_clock(job, clocks)
     if timeline.typical_step is None:
         raise Unpredictable("no steps were found; --name says what delimits them")
     windows = [timeline.windows[rank.number] for rank in job.ranks]

@@ -42,6 +42,17 @@ def _most_of_the_unexplained(recording: Recording) -> str:
     return "in unmatched communication or whole CUDA graphs, which may be waiting"
 
 
+def _stand_ins(labelled: LabelledJob) -> str | None:
+    """Say what predictions suppose of the ranks that were not recorded, if there are any."""
+    if not labelled.job.lacks_ranks:
+        return None
+    roles = labelled.roles
+    has_all_stages = len(set(roles.stages.values())) == roles.layout.get("pp")
+    has_a_pipeline = any(each.role == "pp" for each in roles.communicators)
+    who = "ranks and stages" if has_a_pipeline and not has_all_stages else "ranks"
+    return f"the other {who} are like those recorded, and that any late one stays as late"
+
+
 def _judge(
     recording: Recording, record: Replay, measured_ns: float, shown: int | None
 ) -> JobReplay:
@@ -49,16 +60,18 @@ def _judge(
 
     A replay that is close still shows the critical path, however much of that is unexplained.
     """
-    step_ns, unexplained_ns = recording.times.step_ns, recording.unexplained_ns
+    step_ns, unexplained_ns = recording.step_ns, recording.unexplained_ns
     record = replace(record, step_ns=round(step_ns), unexplained_ns=round(unexplained_ns))
     error = abs(step_ns / measured_ns - 1)
     if above("its error on the measured step", error, _MOST_ERROR):
         reason = f"the replay with nothing changed is {error:.0%} off the measured step"
         return JobReplay(replace(record, reason=reason), {})
 
-    step = typical_step(recording, shown)
-    path = critical_path(recording, step)
-    record = replace(record, path_step=int(recording.graph.steps.number[step]))
+    path = {}
+    if record.stand_ins is None:  # otherwise it may lead through ranks that were not recorded
+        step = typical_step(recording, shown)
+        path = critical_path(recording, step)
+        record = replace(record, path_step=int(recording.graph.steps.number[step]))
     share = unexplained_ns / measured_ns
     if above("share of the step without a known cause", share, MOST_UNEXPLAINED):
         reason = f"{share:.0%} of the step is {_most_of_the_unexplained(recording)}"
@@ -78,7 +91,7 @@ def replay_job(
         labelled.waits,
         labelled.timeline,
         replayed,
-        roles.stages,
+        roles,
         same_work(job, roles),
         by_rank,
     )
@@ -87,6 +100,7 @@ def replay_job(
         measured_step_ns=round(measured_ns),
         steps=tuple(replayed.numbers[replayed.counts].tolist()),
         stream_edges="recorded" if has_events else "inferred",
+        stand_ins=_stand_ins(labelled),
     )
     try:
         recording = Recording(graph)

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from ...common.arrays import Array
+from ...common.pass_orders import BACKWARD, FORWARD, INPUT, WEIGHT, Kind
 from ...common.text import plural
 from ..engine import Durations
 from ..graph import Unpredictable
-from ..schedules.orders import BACKWARD, FORWARD, INPUT, WEIGHT, Kind
 from . import supposed
 from .job import Job
 from .layers import Kernels, count_layers, head_size, heads_share_of_small_kernels, layers_share
@@ -115,8 +115,9 @@ class Costs:
         np.add.at(count, tuple(keys), 1)
         np.add.at(usual_count, tuple(keys), is_usual[:, None])
         np.add.at(total_ns, tuple(keys), pass_ns * is_usual[:, None])
-        self.recorded_ns = total_ns / usual_count.clip(1)  # virtual stages x kinds x cases
-        self._per_micro_batch = count / count[:, [FORWARD]]
+        like = passes.like
+        self.recorded_ns = (total_ns / usual_count.clip(1))[like]  # virtual stages x kinds x cases
+        self._per_micro_batch = count[like] / count[like][:, [FORWARD]]
 
     @cached_property
     def _forward(self) -> Kernels:

@@ -37,7 +37,8 @@ class Fitting:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.is_recorded = len(model.job.peak_bytes) == len(model.graph.ranks.number)
+        has_all_peaks = len(model.job.peak_bytes) == len(model.graph.ranks.number)
+        self.is_recorded = has_all_peaks and model.passes.has_all_stages
         self._memory = None
         with suppress(Unpredictable):  # the layers cannot be counted
             self._memory = Memory(model) if self.is_recorded else None

@@ -1,11 +1,11 @@
 """Turn a scenario into the set-up that it asks for, and a set-up back into a scenario."""
 
 from ...common import scenarios
+from ...common.pass_orders import Schedule, usual_chunks
 from ...common.scenarios import Scenario
 from ...common.text import plural
 from ...common.vocabulary import INTERLEAVED, ONE_F_ONE_B, title
 from ..graph import Unpredictable
-from ..schedules.orders import Schedule, usual_chunks
 from .model import Model
 from .setups import Setup, carried_over, stages_of, typed_layers
 from .splits import even_layers
@@ -23,9 +23,16 @@ def _replicas(sizes: dict[str, int]) -> int:
     return replicas
 
 
+def require_all_stages(model: Model) -> None:
+    """Refuse to move layers between stages that were not all recorded."""
+    if not model.passes.has_all_stages:
+        raise Unpredictable("the other stages' layers are not known; record a rank of each stage")
+
+
 def require_layout(model: Model, sizes: dict[str, int]) -> None:
     """Refuse a layout whose step would be a guess."""
     job, recorded = model.job, model.recorded
+    require_all_stages(model)
     if unknown := [role for role in model.roles if role not in job.layout]:
         raise Unpredictable(f"the size of {title(unknown[0])} is not known; --layout can tell it")
     for role in _FIXED_ROLES:
@@ -108,6 +115,8 @@ def setup_for(model: Model, scenario: Scenario) -> Setup:
         setup = setup._replace(recomputed=float(scenario.recomputes))
     setup = setup._replace(schedule=_schedule(model, scenario, stages, setup.dp))
     require_runnable(model, setup)
+    if scenario.layers or scenario.balances:
+        require_all_stages(model)
     if scenario.layers:
         total = sum(model.costs.layers)
         setup = setup._replace(layers=typed_layers(scenario.layers, total, setup.schedule))

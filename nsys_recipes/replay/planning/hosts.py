@@ -7,8 +7,8 @@ pass costs far more, as PyTorch then walks autograd's graph in Python.
 import numpy as np
 
 from ...common.arrays import Array
+from ...common.pass_orders import Schedule
 from ..engine import Durations
-from ..schedules.orders import Schedule
 from . import supposed
 from .passes import Passes
 
@@ -26,7 +26,8 @@ class Hosts:
         host_ns = float(case.host_ns[in_passes].sum() + case.host_ns[passes.exchanges].sum())
         self._launch_ns = host_ns / nodes.tasks[in_passes].sum()
         self._pass_ns = supposed.LAUNCHES_OF_A_PASS * self._launch_ns
-        directions = 2 * recorded.virtual_stages * recorded.micro_batches * passes.steps
+        chunks = len(passes.recorded_stages) * recorded.chunks
+        directions = 2 * chunks * recorded.micro_batches * passes.steps
         in_layers_ns = (host_ns - directions * self._pass_ns).clip(0) / _for_splitting(recorded)
         self._per_gpu_ns = in_layers_ns / pass_ns
         self._recorded_load = host_ns / pass_ns

@@ -7,8 +7,9 @@ import pandas as pd
 
 from ...bundle.summary import Inputs, JobSetup, OverlapEffect
 from ...bundle.tables import RunTables
+from ...common.arrays import Array
+from ...common.pass_orders import Schedule
 from ...common.vocabulary import ONE_F_ONE_B
-from ..schedules.orders import Schedule
 
 # A job on one node does not show how many GPUs that has. Most have so many.
 _USUAL_NODE = 8
@@ -25,6 +26,7 @@ class Job(NamedTuple):
 
     setup: JobSetup
     layout: Mapping[str, int]
+    world_size: int | None
     ranks_per_node: int
     peak_bytes: pd.Series  # by rank, if the memory was recorded
     capacity_bytes: int | None
@@ -38,17 +40,20 @@ class Job(NamedTuple):
         tables: RunTables,
         setup: JobSetup,
         layout: Mapping[str, int],
+        world_size: int | None,
         given: Inputs,
         overlap: OverlapEffect | None,
     ) -> "Job":
         """Gather the facts."""
         by_node = tables.ranks["host"].value_counts()
         most_ranks = int(by_node.max()) if len(by_node) else len(tables.ranks)
+        shows_a_node = len(by_node) > 1 and world_size == len(tables.ranks)
         capacities = tables.memory_peaks["capacity_bytes"].dropna()
         return cls(
             setup=setup,
             layout=layout,
-            ranks_per_node=most_ranks if len(by_node) > 1 else max(most_ranks, _USUAL_NODE),
+            world_size=world_size,
+            ranks_per_node=most_ranks if shows_a_node else max(most_ranks, _USUAL_NODE),
             peak_bytes=recorded_peaks(tables),
             capacity_bytes=int(capacities.min()) if len(capacities) else None,
             given=given,
@@ -58,6 +63,10 @@ class Job(NamedTuple):
     def size(self, role: str) -> int:
         """Return the size of a role's groups, which is 1 for a role that the job lacks."""
         return self.layout.get(role, 1)
+
+    def has_all_stages(self, stages: Array) -> bool:
+        """Say whether the recorded ranks, which are of these stages, leave no stage out."""
+        return len(set(stages.tolist())) >= self.size("pp")
 
     @property
     def schedule(self) -> Schedule | None:

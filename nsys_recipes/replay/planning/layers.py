@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from ...common.arrays import Array
+from ...common.pass_orders import FORWARD, WEIGHT
 from ..engine import Durations
 from ..graph import Unpredictable
-from ..schedules.orders import FORWARD, WEIGHT
 from .passes import Passes
 
 # A kernel that stands for a layer takes this part of a forward pass on every stage. Those that
@@ -30,6 +30,7 @@ class Kernels(NamedTuple):
     ns: pd.DataFrame
     is_product: Array  # by kind: it is a matrix product
     is_attention: Array  # by kind: it is part of attention, fused or not
+    like: Array  # by virtual stage: itself, or the recorded one that stands in for it
 
     @classmethod
     def of(cls, passes: Passes, case: Durations, is_forward: bool) -> "Kernels":
@@ -59,8 +60,10 @@ class Kernels(NamedTuple):
         totals = totals.div(
             stage_of_pass[is_chosen & (table["kind"] != WEIGHT)].value_counts(), axis=0
         )
-        levels = (totals["ns"].columns.get_level_values(level).to_numpy(bool) for level in (0, 1))
-        return cls(totals["count"], totals["ns"], *levels)
+        levels = totals["ns"].columns.get_level_values
+        is_product, is_attention = (levels(level).to_numpy(bool) for level in (0, 1))
+        totals = totals.loc[passes.like].reset_index(drop=True)
+        return cls(totals["count"], totals["ns"], is_product, is_attention, passes.like)
 
     @property
     def weight_products_ns(self) -> Array:
@@ -75,18 +78,20 @@ def _repeating(forward: Kernels) -> Array | None:
     stages. Only the last may have more products, for the head. If there is no other to compare it
     with, the kernel must be attention's.
     """
-    products = forward.launches.loc[:, forward.is_product].sum(axis=1).to_numpy()
+    recorded, like = np.unique(forward.like, return_inverse=True)
+    launches = forward.launches.iloc[recorded]
+    products = launches.loc[:, forward.is_product].sum(axis=1).to_numpy()
     shares = forward.ns.div(forward.ns.sum(axis=1), axis=0)
     may_count = (shares >= _LEAST_SHARE_OF_A_LAYER).all().to_numpy()
     if len(products) == 1:
         may_count = may_count & forward.is_attention
-    for count in sorted(forward.launches.loc[:, may_count].to_numpy().T, key=sum):
+    for count in sorted(launches.loc[:, may_count].to_numpy().T, key=sum):
         *others, last = products / count
         usual = others[0] if others else last // 1
         is_whole = (count % 1 == 0).all() and usual % 1 == 0
         is_even = all(each == usual for each in others) and last >= usual
         if is_whole and is_even and usual >= _FEWEST_PRODUCTS:
-            return np.asarray(count, np.int64)
+            return np.asarray(count[like], np.int64)
     return None
 
 

@@ -64,14 +64,13 @@ class Links:
 
     @cached_property
     def _messages_in(self) -> Array:
-        """How many messages each of the pipeline's kernels carries; 0 if it is unmatched.
+        """How many messages each of the pipeline's kernels carries; 0 if that is unknown.
 
         A send that found the buffer full, and the receive that freed it, count one more.
         """
         members, exchanges = self._graph.meetings, self._passes.exchanges
-        return np.asarray(
-            np.bincount(members.node, minlength=exchanges.max(initial=0) + 1)[exchanges]
-        )
+        matched = np.bincount(members.node, minlength=exchanges.max(initial=0) + 1)[exchanges]
+        return np.asarray(np.maximum(matched, self._graph.nodes.messages[exchanges]))
 
     @cached_property
     def sends_are_buffered(self) -> bool:

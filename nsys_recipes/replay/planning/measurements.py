@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array
+from ...common.pass_orders import Kind, Schedule
 from ...common.vocabulary import PARALLELISMS
 from ..changes.factors import of_roles, with_work
 from ..changes.host import without_waits_for_exchanges
 from ..engine import Durations, Engine, Times
 from ..graph import Graph, Unpredictable
 from ..schedules.actions import Runtime
-from ..schedules.orders import Kind, Schedule
 from ..schedules.timing import StepCosts
+from ..stand_ins import StandIns
 from . import supposed
 from .costs import Costs, compute_share, loss_beside_exchanges, recomputed_share
 from .hosts import Hosts
@@ -64,7 +65,7 @@ def _recorded_passes(job: Job, graph: Graph, case: Durations) -> Passes:
 
 def _recorded_setup(job: Job, passes: Passes, as_recorded: Durations) -> Setup:
     in_a_replica = job.size("tp") * job.size("cp") * job.size("pp")
-    replicas = max(passes.grid.size // in_a_replica, 1)
+    replicas = max((job.world_size or len(passes.graph.ranks.number)) // in_a_replica, 1)
     recomputed = recomputed_share(passes, as_recorded) if job.setup.recompute else 0
     return Setup(passes.schedule, job.size("tp"), replicas, recomputed)
 
@@ -72,9 +73,12 @@ def _recorded_setup(job: Job, passes: Passes, as_recorded: Durations) -> Setup:
 class Measurements:
     """What one replay of a job shows. Raises Unpredictable if its passes cannot be told."""
 
-    def __init__(self, job: Job, engine: Engine, case: Durations, times: Times) -> None:
+    def __init__(
+        self, job: Job, engine: Engine, stand_ins: StandIns, case: Durations, times: Times
+    ) -> None:
         self.graph = engine.graph
-        self._engine, self._case = engine, case
+        self._replay, self._case = stand_ins.replay_with_bubble, case
+        times = self._replay(case) if stand_ins.recorded.bubble_ns else times
         self.passes = _recorded_passes(job, self.graph, case)
         self.recorded = _recorded_setup(job, self.passes, engine.recorded())
         self.runtime = find_runtime(job, self.passes, times, self.passes.timed(case, times))
@@ -82,7 +86,7 @@ class Measurements:
         self._update = Update(job, self.passes, case, self.recorded)
         without_dp = self._without_dp_in_passes(case)
         self._has_dp_in_passes = without_dp is not case
-        own_times = engine.replay(without_dp) if self._has_dp_in_passes else times
+        own_times = self._replay(without_dp) if self._has_dp_in_passes else times
         self._times = self.passes.timed(without_dp, own_times)
         pass_ns = self._times.end - self._times.start
         self._computing = compute_share(self.passes, case, pass_ns)
@@ -143,7 +147,7 @@ class Measurements:
             if variant.without_synchronising:
                 case = without_waits_for_exchanges(self.graph, case)
             without_dp = self._without_dp_in_passes(case)
-            times = self.passes.timed(without_dp, self._engine.replay(without_dp))
+            times = self.passes.timed(without_dp, self._replay(without_dp))
             self._variants[variant] = self._measure(case, times.end - times.start)
         return self._variants[variant]
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array
+from ...common.pass_orders import FORWARD, INPUT, WEIGHT, Schedule, running_order
 from ..schedules.actions import Runtime, input_of
-from ..schedules.orders import FORWARD, INPUT, WEIGHT, Schedule, running_order
 from .model import Model
 from .setups import Setup
 
@@ -82,10 +82,9 @@ class Memory:
 
     def __init__(self, model: Model) -> None:
         self._model, self._recorded = model, model.recorded
-        ranks = model.graph.ranks.number[model.passes.grid]
-        self._peaks = (
-            model.job.peak_bytes.reindex(ranks.ravel()).to_numpy().reshape(ranks.shape).max(axis=1)
-        )
+        ranks = model.graph.ranks
+        peaks = model.job.peak_bytes[ranks.number]
+        self._peaks = peaks.groupby(ranks.stage.clip(0)).max().to_numpy()
         self._parameters = model.update.parameters_of_a_layer(model.costs)
 
     def _bytes_per_parameter(self, setup: Setup) -> tuple[float, float, float]:

@@ -14,10 +14,11 @@ import pandas as pd
 
 from ...common.arrays import Array
 from ...common.decisions import above
+from ...common.pass_orders import Kind, Schedule
 from ..engine import Durations, Engine, Times
 from ..graph import Unpredictable
-from ..schedules.orders import Kind, Schedule
 from ..schedules.timing import StepGraph, Timed
+from ..stand_ins import StandIns
 from . import supposed
 from .job import Job
 from .measurements import Measurements
@@ -25,6 +26,9 @@ from .setups import Setup, by_stage
 
 # The model must give the recorded pipeline's length to within this.
 _MOST_MODEL_ERROR = 0.1
+
+# A step also has gaps that the model lacks, and the head makes the last stage longer than the rest.
+_MOST_ERROR_WITH_STAND_INS = 0.15
 
 
 class Prediction(NamedTuple):
@@ -37,11 +41,15 @@ class Prediction(NamedTuple):
 class Model(Measurements):
     """The model of a job, fitted to one replay. Raises Unpredictable if it does not fit."""
 
-    def __init__(self, job: Job, engine: Engine, case: Durations, times: Times) -> None:
-        super().__init__(job, engine, case, times)
-        self._step_ns = times.step_ns
+    def __init__(
+        self, job: Job, engine: Engine, stand_ins: StandIns, case: Durations, times: Times
+    ) -> None:
+        super().__init__(job, engine, stand_ins, case, times)
+        self._waiting = stand_ins.waiting_in(case)
+        self._step_ns = times.step_ns + self._waiting.ns
         self._last_graph: tuple[Schedule, StepGraph] | None = None
-        self._pace = self._fitted_pace()
+        is_whole = self.passes.is_one_pipeline
+        self._pace = self._fitted_pace() if is_whole else self._pace_of_the_step()
 
     def _graph_of(self, schedule: Schedule) -> StepGraph:
         """Compile a schedule. The last one is kept, as searches try many splits of the layers."""
@@ -81,9 +89,21 @@ class Model(Measurements):
             )
         return float(replayed_ns / modelled_ns)
 
+    def _pace_of_the_step(self) -> float:
+        """Find that factor by the whole step, as no recorded pipeline shows all its stages."""
+        costs, _ = self.step_costs(self.recorded, pace=1)
+        modelled_ns = self._graph_of(self.recorded.schedule).replay(costs).step_ns[supposed.LIKELY]
+        pace = float((self._step_ns - self._waiting.late_ns) / modelled_ns)
+        if above("error of the model with stand-ins", abs(pace - 1), _MOST_ERROR_WITH_STAND_INS):
+            raise Unpredictable(
+                f"with stages like the recorded ones, the step would be {1 / pace:.0%} of what it "
+                "is; record all stages of one pipeline"
+            )
+        return pace
+
     def _pace_in(self, setup: Setup) -> float | Array:
         """Carry the fitted factor over. Under another schedule, it may hold or not."""
-        if setup.schedule.name == self.recorded.schedule.name:
+        if setup.schedule.name == self.recorded.schedule.name or not self.passes.is_one_pipeline:
             return self._pace
         return supposed.supposed(math.sqrt(self._pace), *sorted((1, self._pace)))
 
@@ -98,7 +118,7 @@ class Model(Measurements):
     @cached_property
     def _unmodelled_for_dp_ns(self) -> Array:
         """The part of `_unmodelled_ns` that is gone without DP's calls."""
-        replayed_ns = self._engine.replay(self._without_dp(self._case)).step_ns
+        replayed_ns = self._replay(self._without_dp(self._case)).step_ns + self._waiting.late_ns
         modelled_ns = self._timed(self.recorded, with_dp=False).step_ns
         return np.asarray(self._unmodelled_ns - (replayed_ns - modelled_ns))
 

@@ -6,23 +6,52 @@ import numpy as np
 import pandas as pd
 
 from ...common.arrays import Array, starts_run
+from ...common.pass_orders import Pass, Schedule, running_order
 from ...common.vocabulary import ARITHMETIC_CLASSES, PHASES
 from ..changes.factors import of_roles
 from ..engine import Durations, Times
 from ..graph import BLOCKING_CALL, NO_SET, Graph, Unpredictable
-from ..schedules.orders import Pass, Schedule, running_order
 from ..schedules.timing import time_under
 
 FORWARD_PHASE, BACKWARD_PHASE = map(PHASES.index, ("forward", "backward"))
 
+_ABOUT_AS_BUSY = 0.9
 
-def _grid(graph: Graph, stages: int) -> Array:
-    """Arrange the rows of `ranks` as stages x pipelines. Each stage has them in the same order."""
-    stage = graph.ranks.stage if stages > 1 else np.zeros(len(graph.ranks.stage), int)
-    sizes = np.bincount(stage.clip(0))
-    if (stage == NO_SET).any() or len(sizes) != stages or len(set(sizes)) > 1:
+
+def _one_of_each_stage(graph: Graph, stages: int, work_ns: Array) -> pd.DataFrame:
+    """Choose a row of `ranks` for each recorded stage. Also gives the `pipeline` that it is of.
+
+    They are of the pipeline with the busiest rank, or of one that is about as busy and has more
+    recorded stages. Other pipelines fill in what that lacks.
+    """
+    ranks = graph.ranks
+    stage = ranks.stage if stages > 1 else np.zeros(len(ranks.stage), int)
+    if (stage == NO_SET).any():
         raise Unpredictable("the ranks' pipeline stages are not known; --layout can tell them")
-    return np.argsort(stage, kind="stable").reshape(stages, -1)
+    table = pd.DataFrame({"row": np.arange(len(stage)), "stage": stage, "work_ns": work_ns})
+    # Where pipelines are not told apart, each stage has its ranks in the same order.
+    in_order = table.groupby([stage, ranks.pipeline]).cumcount()
+    table["pipeline"] = table.groupby([ranks.pipeline, in_order]).ngroup()
+    by_pipeline = table.groupby("pipeline")["work_ns"]
+    table = table.assign(stages=by_pipeline.transform("size"), most_ns=by_pipeline.transform("max"))
+    table["is_busy"] = table["most_ns"] >= _ABOUT_AS_BUSY * table["most_ns"].max()
+    table = table.sort_values(["is_busy", "stages", "most_ns", "pipeline"], ascending=False)
+    return table.drop_duplicates("stage").set_index("stage").sort_index()
+
+
+def _stand_ins(schedule: Schedule, recorded_stages: list[int]) -> Array:
+    """Map each virtual stage to itself, or if it was not recorded, to the one that stands in.
+
+    That is the nearest with only layers. The embedding adds less to one than the head does.
+    """
+    last = schedule.virtual_stages - 1
+    recorded = [each for each in range(last + 1) if schedule.stage_of(each) in recorded_stages]
+    return np.array(
+        [
+            min(recorded, key=lambda each: (each != own, each == last, each == 0, abs(each - own)))
+            for own in range(last + 1)
+        ]
+    )
 
 
 def _stretches(graph: Graph, is_exchange: Array) -> tuple[Array, Array]:
@@ -58,22 +87,27 @@ class Passes:
     """The passes of one pipeline in the steps that count.
 
     Replicas do the same, so one stands for all: the one whose busiest stage has most work in
-    `case`. `table` has a row for each pass, stage after stage and step after step. Raises
+    `case`. `table` has a row for each recorded pass, stage after stage and step after step. Raises
     Unpredictable unless each of those steps follows the schedule.
     """
 
     def __init__(self, graph: Graph, schedule: Schedule, case: Durations) -> None:
         self.graph, self.schedule = graph, schedule
         self.steps = int(graph.steps.counts.sum())
-        self.grid = _grid(graph, schedule.stages)
-        nodes = graph.nodes
+        nodes, count = graph.nodes, len(graph.ranks.number)
         is_exchange = of_roles(graph, ["pp"])
         rows, number = _stretches(graph, is_exchange)
-        work_ns = np.bincount(nodes.rank[rows], case.work_ns[rows], self.grid.size)
-        self.ranks = self.grid[:, work_ns[self.grid].max(axis=0).argmax()]  # by stage
+        work_ns = np.bincount(nodes.rank[rows], case.work_ns[rows], count)
+        chosen = _one_of_each_stage(graph, schedule.stages, work_ns)
+        self.recorded_stages: list[int] = chosen.index.tolist()
+        self.has_all_stages = len(chosen) == schedule.stages
+        self.is_one_pipeline = self.has_all_stages and chosen["pipeline"].nunique() == 1
+        self.like = _stand_ins(schedule, self.recorded_stages)  # by virtual stage
+        self._like_stage = [schedule.stage_of(each) for each in self.like[: schedule.stages]]
+        self.ranks = chosen["row"][self._like_stage].to_numpy()  # by stage
 
-        stage_of_rank = np.full(self.grid.size, NO_SET)
-        stage_of_rank[self.ranks] = np.arange(schedule.stages)
+        stage_of_rank = np.full(count, NO_SET)
+        stage_of_rank[chosen["row"]] = chosen.index
         # By node: its stage, if it is of this pipeline and in a step that counts.
         self.stage = np.where(graph.steps.counts[nodes.step], stage_of_rank[nodes.rank], NO_SET)
         self.exchanges = np.flatnonzero(is_exchange & (self.stage != NO_SET))
@@ -89,7 +123,7 @@ class Passes:
         table = pd.DataFrame(
             [
                 (stage, step, schedule.virtual_stage(stage, each.chunk), *each)
-                for stage in range(schedule.stages)
+                for stage in self.recorded_stages
                 for step in range(self.steps)
                 for each in running_order(schedule, stage)
             ],
@@ -106,13 +140,13 @@ class Passes:
     def sum_by_stage(self, values: Array) -> Array:
         """Sum a value of each node for each of the pipeline's stages, per step."""
         by_stage = np.bincount(self.stage - NO_SET, values, self.schedule.stages + 1)
-        return np.asarray(by_stage[1:] / self.steps)
+        return np.asarray(by_stage[1:][self._like_stage] / self.steps)
 
     def share_beside(self, role: str, times: Times) -> float:
-        """Return the part of the passes' compute that runs beside a role's kernels, on stage 0."""
-        nodes = self.graph.nodes
-        calls = np.flatnonzero(of_roles(self.graph, [role]) & (self.stage == 0))
-        own = self.nodes[(self.stage[self.nodes] == 0) & ~nodes.communicates[self.nodes]]
+        """Return the part of one stage's compute in passes that runs beside a role's kernels."""
+        nodes, is_first = self.graph.nodes, self.stage == self.recorded_stages[0]
+        calls = np.flatnonzero(of_roles(self.graph, [role]) & is_first)
+        own = self.nodes[is_first[self.nodes] & ~nodes.communicates[self.nodes]]
         end, work_ns = times.end[own], nodes.work_ns[own]
         beside_ns = time_under(times.start[calls], times.end[calls], end - work_ns, end)
         return float(beside_ns.sum() / max(work_ns.sum(), 1))

@@ -7,12 +7,18 @@ beyond the best ones found. Each replay is of one pipeline, however many replica
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from ...common.pass_orders import Schedule, usual_chunks
 from ...common.text import plural
 from ...common.vocabulary import INTERLEAVED, INTERLEAVED_ZERO_BUBBLE, SCHEDULE_TITLES
 from ..graph import Unpredictable
-from ..schedules.orders import Schedule, usual_chunks
 from .fitting import Fitting
-from .from_scenarios import require_layout, require_runnable, sizes_of, with_layers_carried_over
+from .from_scenarios import (
+    require_all_stages,
+    require_layout,
+    require_runnable,
+    sizes_of,
+    with_layers_carried_over,
+)
 from .model import Model
 from .setups import Setup
 from .splits import best_layers
@@ -131,6 +137,7 @@ def _fastest(
 def _with_best_layers(fitting: Fitting, setup: Setup) -> Setup:
     """Move a set-up's layers to where they give the shortest step, if that still fits."""
     with suppress(Unpredictable):
+        require_all_stages(fitting.model)
         layers = best_layers(fitting.model, setup)
         moved = setup._replace(layers=layers)
         if layers != fitting.model.layers_of(setup) and fitting.may_fit(moved):

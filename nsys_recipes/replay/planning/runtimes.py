@@ -27,7 +27,8 @@ def find_runtime(job: Job, passes: Passes, times: Times, pass_times: PassTimes) 
         return Runtime.PYTORCH if is_pytorchs and framework != "megatron" else Runtime.MEGATRON
 
     def misfit(runtime: Runtime) -> float:
-        actions = (each for own in actions_of(schedule, runtime) for each in own)
+        by_stage = actions_of(schedule, runtime)
+        actions = (each for stage in passes.recorded_stages for each in by_stage[stage])
         kernels = sum(isinstance(each, Exchange) for each in actions)
         return abs(kernels - len(passes.exchanges) / passes.steps)
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.arrays import Array
+from ...common.pass_orders import Schedule
 from ..graph import Unpredictable
-from ..schedules.orders import Schedule
 
 Layers = tuple[int, ...]  # on each virtual stage
 

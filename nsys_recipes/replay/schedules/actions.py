@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import NamedTuple
 
+from ...common.pass_orders import FORWARD, WEIGHT, Pass, Schedule, order, warm_up
 from ...common.vocabulary import GPIPE, INTERLEAVED, ONE_F_ONE_B
-from .orders import FORWARD, WEIGHT, Pass, Schedule, order, warm_up
 
 # PyTorch keeps so many chunks' weights gathered at once (max_active_stages).
 _GATHERED_CHUNKS = 3

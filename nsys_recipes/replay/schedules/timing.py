@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from ...common.arrays import Array
+from ...common.pass_orders import FORWARD, Pass, Schedule, as_run
 from ..longest_paths import Dag
 from .actions import Exchange, Message, Runtime, WaitForSend, actions_of, input_of
-from .orders import FORWARD, Pass, Schedule, as_run
 
 # A slower pass moves the kernels beside it, which changes how slow it is. That settles quickly.
 _ROUNDS = 4

@@ -32,7 +32,7 @@ class _Richness(NamedTuple):
 class _NsysReader(Reader):
     """The base of all nsys readers. They all end up in `read_export`, so they share a version."""
 
-    version = 6
+    version = 7
     family = "nsys"
 
 

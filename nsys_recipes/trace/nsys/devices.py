@@ -45,6 +45,7 @@ class Devices:
                 names, *(column.tolist() for column in numbers.values())
             )
         }
+        self._uuids = dict(zip(numbers["id"].tolist(), export.text(GPUS, "uuid").to_pylist()))
         visible = export.integers(CUDA_DEVICES, ["cudaId", "pid", "gpuId"])
         self._gpu_number = {
             (device, pid): number
@@ -63,6 +64,10 @@ class Devices:
             return self._gpus[number]
         kinds = set(self._gpus.values())
         return kinds.pop() if len(kinds) == 1 else Gpu()
+
+    def uuid(self, owner: int) -> str | None:
+        """Return the UUID of one rank's GPU, if the export ties the two."""
+        return self._uuids.get(self._gpu_number.get(split_owner(owner))) or None
 
     def memory(self, owner: int) -> MemoryEvents:
         """Compute the GPU memory that one rank holds after each allocation or release.

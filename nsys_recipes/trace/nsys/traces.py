@@ -175,6 +175,7 @@ class _Report:
             session_start_ns=self._session_start_ns,
             host=self._command.host,
             gpu=self._devices.gpu(owner),
+            gpu_uuid=self._devices.uuid(owner),
             has_cuda_calls=self._host.has_other_calls,
             claims=self._claims_of(owner),
             world_size=self._command.world_size,

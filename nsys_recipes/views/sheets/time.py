@@ -16,6 +16,7 @@ _SPREAD_QUANTILES = [0.05, 0.95]
 _OUTLIER_RULE = (
     "over 3.5 robust deviations and 5 points from the median of its peers (three ranks at least)"
 )
+_SPLIT = ("total", "wait", "transfer")
 
 
 def _head_per_step(run: RunData) -> list[str]:
@@ -33,6 +34,20 @@ def _states_in(figures: pd.DataFrame) -> list[str]:
     return [state for state in STATES if state != "graph" or figures["graph_ns"].any()]
 
 
+def _role_details(run: RunData, role: str, mean: pd.Series) -> list[str]:
+    """Give a role's total, waiting and transfer. With members unrecorded, mark the last two."""
+    total_ns, wait_ns, transfer_ns = (mean[f"{role}_{name}_ns"] for name in _SPLIT)
+    unseen = run.record.unseen_wait_ns or {}
+    words = ["", "", ""]
+    if (unseen_ns := unseen.get(role)) is not None:
+        wait_ns = min(np.nan_to_num(wait_ns) + unseen_ns, total_ns)
+        transfer_ns, words = total_ns - wait_ns, ["", "about ", "about "]
+    elif role in unseen and not np.isnan(wait_ns):
+        words = ["", "at least ", "at most "]
+        transfer_ns = total_ns - wait_ns
+    return [word + milliseconds(ns) for word, ns in zip(words, (total_ns, wait_ns, transfer_ns))]
+
+
 def breakdown(run: RunData) -> Sheet:
     """Tabulate the pie's slices per step, with each role's total, waiting and transfer time."""
     steps = run.analysed_steps
@@ -41,11 +56,7 @@ def breakdown(run: RunData) -> Sheet:
     parts = [part for part in slices if slices[part].any() or mean.get(f"{part}_total_ns")]
     rows = []
     for part in parts:
-        details = ["", "", ""]
-        if part in ROLES:
-            details = [
-                milliseconds(mean[f"{part}_{name}_ns"]) for name in ("total", "wait", "transfer")
-            ]
+        details = _role_details(run, part, mean) if part in ROLES else ["", "", ""]
         rows.append(_row_per_step(part, slices[part], steps) + details)
     remark = (
         f"{over_analysed_steps(run)}, and over ranks. The spread is the 5th to 95th percentile. "

@@ -7,11 +7,11 @@ import pytest
 from helpers import analyze, run_job, shared, unpacked
 
 from benchmarks.simulate import Job
-from nsys_recipes.analyses.passes.recognition import Place, Stretch, fit_stretches
 from nsys_recipes.analyses.passes.schedule import common_schedule
+from nsys_recipes.common.pass_orders import FORWARD, Pass, Schedule, as_run
 from nsys_recipes.common.vocabulary import SCHEDULE_TITLES
+from nsys_recipes.label.passes.recognition import Place, Stretch, fit_stretches
 from nsys_recipes.replay.schedules.actions import Exchange, Runtime, actions_of
-from nsys_recipes.replay.schedules.orders import FORWARD, Pass, Schedule, as_run
 
 KERNELS = (16, 34, 20, 14)  # of a forward, backward, input and weight pass
 
@@ -111,7 +111,7 @@ def test_without_a_pipeline_the_passes_are_the_micro_batches():
 
 
 def test_an_unknown_schedule_has_passes_and_a_bubble(plans, monkeypatch):
-    monkeypatch.setattr("nsys_recipes.analyses.passes.recognition.SCHEDULE_TITLES", ["1f1b"])
+    monkeypatch.setattr("nsys_recipes.label.passes.recognition.SCHEDULE_TITLES", ["1f1b"])
     fit_stretches.cache_clear()
     result = analyze(plans / "uneven-pp4-interleaved", mode="none", export_dir="cache")
     fit_stretches.cache_clear()

@@ -1,11 +1,13 @@
 import json
 from pathlib import Path
 
-from helpers import DATA, GEMM, ONE, SAMPLE, analyze, codes, export
+from helpers import DATA, GEMM, JOB, ONE, SAMPLE, analyze, codes, export, run_job
 
 
 def test_unmatched_kernels_are_reported(sample):
-    assert "unmatched" in codes(analyze(DATA / "pytorch")) - codes(sample)
+    result = run_job(JOB, lost={1: slice(100, 900)})
+    assert "unmatched" in codes(result) - codes(sample)
+    assert "unmatched" not in codes(analyze(DATA / "pytorch"))  # its missing ranks explain those
 
 
 def test_only_nsys_users_are_told_to_record_nvtx():

@@ -35,7 +35,7 @@ def test_other_frameworks(name, true, newest_nsys):
 
 def test_what_a_trace_does_not_show_is_null():
     job = analyze(export("r", ONE)).summary["job"]
-    assert {key for key, value in job.items() if value is not None} == {"cuda_graphs"}
+    assert {key for key, value in job.items() if value is not None} == {"cuda_graphs", "nodes"}
 
 
 @pytest.mark.parametrize(

@@ -156,7 +156,7 @@ def test_one_stumble_is_no_straggler(slow_steps, expected):
 def test_without_steps_no_host_is_blamed(tmp_path):
     write_job(replace(JOB, slow_host={3: 30 * MS}), tmp_path)
     result = analyze(tmp_path, start="40ms", end="95ms")
-    assert result.steps.empty and "host" not in [cause for _, cause in named(result)]
+    assert result.steps.empty and not result.stragglers
 
 
 @pytest.mark.parametrize(

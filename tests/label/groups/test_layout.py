@@ -117,11 +117,9 @@ def test_hsdp_has_replicas_times_shards(layout, tmp_path):
 
 
 def test_tied_embeddings_do_not_make_the_pipelines_size():
-    result = analyze(
-        [scripted(f"rank{rank}", training(update=[("AllReduce", MAIN, 1)]), 4) for rank in (0, 3)],
-        comm_role="*=pp",
-    )
-    assert result.layout == {}
+    script = training(update=[("AllReduce", MAIN, 1)])
+    result = analyze([scripted(f"rank{rank}", script, 4) for rank in (0, 3)], comm_role="*=pp")
+    assert result.layout == {"pp": 4}  # as nothing else communicates; their group has two
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def test_generated_jobs(name, tmp_path):
     assert result.stragglers == [] and not codes(result)
     for rank in (0, job.world - 1):
         alone = analyze(tmp_path / f"rank{rank}_pqtdir")
-        assert labelled(alone, truth)[0] == 0 and alone.layout == {}
+        assert labelled(alone, truth)[0] == 0 and alone.layout.items() <= layout_of(job).items()
         assert labelled(alone, truth)[1] <= job.steps * job.tied_embeddings
 
 

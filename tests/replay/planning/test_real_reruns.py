@@ -7,9 +7,9 @@ from agreement import check_gains
 from helpers import MS, analyze, score, shared, unpacked
 
 from nsys_recipes import load
+from nsys_recipes.common.pass_orders import as_run
 from nsys_recipes.replay.graph import NODE_PARTS
 from nsys_recipes.replay.schedules.actions import Exchange, WaitForSend, actions_of
-from nsys_recipes.replay.schedules.orders import as_run
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,9 @@ from helpers import TRACE, analyze, run_job, sql, summary, true_step_ns
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
 from nsys_recipes import RecipeError
+from nsys_recipes.common.pass_orders import Schedule
 from nsys_recipes.replay.planning.planner import _all_setups, _by_bound
 from nsys_recipes.replay.planning.setups import carried_over
-from nsys_recipes.replay.schedules.orders import Schedule
 
 JOB = Job(tp=2, pp=2, dp=2, layers=4, micro=8, steps=4, overlap=False)
 

@@ -12,8 +12,8 @@ from unittest import mock
 
 import pytest
 
+from nsys_recipes.common.pass_orders import FORWARD, Schedule, order, warm_up
 from nsys_recipes.replay.schedules.actions import Exchange, Runtime, actions_of
-from nsys_recipes.replay.schedules.orders import FORWARD, Schedule, order, warm_up
 
 PYTORCH_CLASSES = {
     "interleaved": "ScheduleInterleaved1F1B",

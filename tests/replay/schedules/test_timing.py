@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
+from nsys_recipes.common.pass_orders import Schedule
 from nsys_recipes.common.vocabulary import SCHEDULE_TITLES
 from nsys_recipes.replay.schedules.actions import Runtime
-from nsys_recipes.replay.schedules.orders import Schedule
 from nsys_recipes.replay.schedules.timing import StepCosts, StepGraph, time_under
 
 

@@ -3,7 +3,7 @@
 import pytest
 from charted import made_up, page_with_chart
 
-from nsys_recipes.replay.schedules.orders import Schedule
+from nsys_recipes.common.pass_orders import Schedule
 
 NUMBERS = """bars => bars.map(bar => {
     const [box, text] = ["path", "text"].map(tag => bar.querySelector(tag).getBoundingClientRect());

@@ -11,7 +11,7 @@ from helpers import MS, PACE, SAMPLE, TRACE, analyze, run_job, sample_copy, summ
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
 from nsys_recipes import RecipeError
-from nsys_recipes.replay.schedules.orders import Schedule
+from nsys_recipes.common.pass_orders import Schedule
 from nsys_recipes.views.timeline.pass_events import pass_events
 
 

@@ -32,6 +32,14 @@ _FOR_SOME_LINKS = Fix(
     error=REPLAYED,
 )
 
+_WITHIN_A_NODE = Fix(
+    FIX.name,
+    "Check how those GPUs are connected, by NVLink or over PCIe.",
+    {ANY: "nvidia-smi topo -m"},
+    REPLAYED,
+)
+_ON_A_SHARED_GPU = Fix(FIX.name, "Give each rank a GPU of its own.", error=REPLAYED)
+
 # From this size on, a call's time is its bytes rather than latency.
 _LARGE_BYTES = 8e6
 
@@ -94,12 +102,22 @@ def _for_the_transport(run: Diagnosis) -> Iterator[Proposal]:
     yield Proposal(finding, FIX, change, covers=tuple(gb_s.index))
 
 
+def _for_some_links(run: Diagnosis) -> Fix:
+    """Choose the advice for slow routes. Only those between nodes have cables."""
+    nodes = [run.facts.nodes_of(route.ranks) for route in run.causes.slow_routes]
+    if any(len(each) > 1 for each in nodes):
+        return _FOR_SOME_LINKS
+    if run.facts.may_share_gpus:
+        return _ON_A_SHARED_GPU
+    return _FOR_SOME_LINKS if {None} in nodes else _WITHIN_A_NODE
+
+
 def propose(run: Diagnosis) -> Iterator[Proposal]:
     """Propose it for slow links, and for a slow transport."""
     for finding in run.faults("slow-link"):
         yield Proposal(
             replace(finding, scenario="those links as fast as the others"),
-            _FOR_SOME_LINKS,
+            _for_some_links(run),
             lambda predictor, case: with_usual_links(run, predictor, case),
         )
     if not run.facts.may_share_gpus:

@@ -36,10 +36,11 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         "dp",
         cost_ns,
         run.ceiling_ns("dp_exposed_ns"),
-        f"Gradients are reduced only after the backward pass, for {run.facts.amount(cost_ns)}.",
+        f"Gradients are reduced only after the backward pass, for {run.part_of('dp', cost_ns)}.",
         scenario=OVERLAP_GRADIENTS,
         evidence={"transfer_ns": cost_ns},
         caveat="No more can hide than the last backward pass takes.",
+        basis=run.basis("dp"),
     )
     yield Proposal(
         finding,

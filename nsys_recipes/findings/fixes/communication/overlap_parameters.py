@@ -38,9 +38,11 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         "dp",
         round(cost_ns),
         run.ceiling_ns("dp_exposed_ns"),
-        f"Parameters are gathered before the forward pass begins, for {run.facts.amount(cost_ns)}.",
+        f"Parameters are gathered before the forward pass begins, for "
+        f"{run.part_of('dp', cost_ns)}.",
         scenario=OVERLAP_PARAMETERS,
         evidence={"transfer_ns": round(cost_ns)},
+        basis=run.basis("dp"),
     )
     yield Proposal(
         finding,

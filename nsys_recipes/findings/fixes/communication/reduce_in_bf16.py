@@ -30,15 +30,16 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
     job = run.job
     if (job.gradient_dtype, job.matmul_dtype) != ("fp32", "bf16") or job.framework == "torchtitan":
         return
-    cost_ns = round(run.mean["dp_exposed_ns"])
+    cost_ns = round(run.mean["dp_exposed_ns"] - run.unseen_ns.get("dp", 0))
     finding = Finding(
         "dp",
         cost_ns,
         run.ceiling_ns("dp_exposed_ns"),
-        f"Gradients are reduced in FP32, and DP is exposed for {run.facts.amount(cost_ns)}.",
+        f"Gradients are reduced in FP32, and DP is exposed for {run.part_of('dp', cost_ns)}.",
         scenario="DP's reductions in half the time",
         evidence={"exposed_ns": cost_ns},
         caveat="Check the loss.",
+        basis=run.basis("dp"),
     )
     yield Proposal(
         finding,

@@ -9,7 +9,6 @@ from functools import partial
 
 from ....bundle.summary import Finding
 from ....common.scenarios import REDUCE_ONCE
-from ....common.text import ms
 from ....replay.what_if import with_fix
 from ..diagnosis import Diagnosis
 from ..fix import Fix, Proposal
@@ -36,7 +35,7 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
     is_sharded = is_deepspeed or signs["gather_during_ns"].any()
     text = (
         f"Gradients are reduced in each of {rounds} micro-batches. All but the last are needless, "
-        f"and take {ms(cost_ns)} {run.facts.per}, hidden or not."
+        f"and take {run.part_of('dp', cost_ns)}, hidden or not."
     )
     finding = Finding(
         "dp",
@@ -47,5 +46,6 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         setting=_WITH_FSDP if is_sharded and not is_deepspeed else None,
         evidence={"reductions": rounds, "needless_transfer_ns": cost_ns},
         caveat="Whole gradients then need memory." if is_sharded else None,
+        basis=run.basis("dp"),
     )
     yield Proposal(finding, FIX, partial(with_fix, REDUCE_ONCE), covers=("dp",))

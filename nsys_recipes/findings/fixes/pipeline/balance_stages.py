@@ -10,7 +10,9 @@ from dataclasses import replace
 from ....bundle.summary import Finding
 from ....common import scenarios
 from ....common.text import plural
+from ....common.vocabulary import ESTIMATED
 from ....replay.graph import Unpredictable
+from ....replay.planning.from_scenarios import require_all_stages
 from ....replay.planning.model import Model
 from ....replay.planning.settings import setting_of
 from ....replay.planning.splits import best_layers, even_layers
@@ -31,11 +33,15 @@ FIX = Fix(
     Error(0.65, 1.15),
 )
 
+# From one stage alone, more layers look just like a slower GPU.
+_IF_IT_HAS_MORE = "If it has more layers than the others, move some."
+
 # The recorded split, worked out anew from its layers, gives the same step to within this factor.
 _NO_BETTER = 1.001
 
 
 def _with_best_split(finding: Finding, model: Model) -> Proposal:
+    require_all_stages(model)
     recorded = model.recorded
     best = recorded._replace(layers=best_layers(model, recorded))
     if model.layers_of(best) == model.layers_of(recorded):
@@ -58,8 +64,11 @@ def _with_best_split(finding: Finding, model: Model) -> Proposal:
 def propose(run: Diagnosis) -> Iterator[Proposal]:
     """Propose it for a slow stage."""
     for finding in run.faults("slow-stage"):
+        if finding.basis == ESTIMATED:
+            yield Proposal(replace(finding, remedy=_IF_IT_HAS_MORE), FIX)
+            continue
         try:
             modelled = run.pipeline and _with_best_split(finding, run.pipeline)
-        except Unpredictable:  # the layers cannot be counted
+        except Unpredictable:  # the layers are not known
             modelled = None
         yield modelled or Proposal(finding, FIX)

@@ -43,7 +43,7 @@ def _better_schedule(run: Diagnosis) -> Proposal | None:
         scenario=entry.scenario,
         remedy=f"Run {schedule.title}{chunks}.",
         setting=entry.setting,
-        evidence={"bubble_ns": round(run.mean["pp_exposed_wait_ns"]), "exposed_ns": cost_ns},
+        evidence={"bubble_ns": run.waiting_ns("pp"), "exposed_ns": cost_ns},
         caveat=caveat_of(entry, model.job.peak_bytes.max()),
     )
     return Proposal(finding, FIX, setup=setup, covers=("pp",))

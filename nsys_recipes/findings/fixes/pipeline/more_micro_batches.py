@@ -31,11 +31,11 @@ FIX = Fix(
 def propose(run: Diagnosis) -> Iterator[Proposal]:
     """Propose it for a pipeline whose schedule is modelled."""
     has_a_slow_host = any(each.cause == "host" for each in run.causes.stragglers or ())
-    has_a_slow_part = has_a_slow_host or any(run.faults("slow-stage"))
+    has_a_slow_part = has_a_slow_host or any(run.faults("slow-stage")) or run.causes.late_peer
     if run.pipeline is None or has_a_slow_part:
         return
     recorded = run.pipeline.recorded
-    count, cost_ns = recorded.schedule.micro_batches, round(run.mean["pp_exposed_wait_ns"])
+    count, cost_ns = recorded.schedule.micro_batches, run.waiting_ns("pp")
     doubled = recorded._replace(schedule=recorded.schedule._replace(micro_batches=2 * count))
     if doubled.schedule.flaw or Fitting(run.pipeline).of(doubled).fits is False:
         return
@@ -43,10 +43,11 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         "pp",
         cost_ns,
         round(run.facts.step_ns / 2),
-        f"With {plural(count, 'micro-batch')}, the bubble takes {run.facts.amount(cost_ns)}.",
+        f"With {plural(count, 'micro-batch')}, the bubble takes {run.part_of('pp', cost_ns)}.",
         scenario=f"micro-batches={2 * count}, for half of that step",
         evidence={"bubble_ns": cost_ns, "micro_batches": count},
         caveat="That is for as many samples: the global batch doubles, and updates halve.",
+        basis=run.basis("pp"),
     )
     yield Proposal(
         finding,

@@ -17,7 +17,7 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
-from ...common import vocabulary as names
+from . import vocabulary as names
 
 
 class Kind(IntEnum):

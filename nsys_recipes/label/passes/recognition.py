@@ -17,8 +17,10 @@ from functools import lru_cache
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
-from ...common.vocabulary import SCHEDULE_TITLES
-from ...replay.schedules.orders import (
+import numpy as np
+
+from ...common.arrays import Array, starts_run
+from ...common.pass_orders import (
     BACKWARD,
     FORWARD,
     INPUT,
@@ -27,6 +29,7 @@ from ...replay.schedules.orders import (
     Schedule,
     running_order,
 )
+from ...common.vocabulary import SCHEDULE_TITLES
 
 # No published recipe has more chunks on a rank.
 _MOST_CHUNKS = 32
@@ -55,6 +58,17 @@ class Fit(NamedTuple):
 
     schedules: tuple[Schedule, ...]
     kernels: tuple[int, ...]
+
+
+def stretches_of(is_forward: Array, exchanges: Array, kernels: Array) -> tuple[Stretch, ...]:
+    """Join runs of arithmetic kernels into stretches.
+
+    Each run has its phase, the count of the pipeline's exchanges so far, and its kernels.
+    """
+    follows_exchange = starts_run(exchanges)
+    first = np.flatnonzero(follows_exchange | starts_run(is_forward))
+    columns = is_forward[first], np.add.reduceat(kernels, first), follows_exchange[first]
+    return tuple(map(Stretch, *(each.tolist() for each in columns)))
 
 
 def _candidates(place: Place, stretches: Sequence[Stretch]) -> Iterator[Schedule]:
