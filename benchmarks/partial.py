@@ -24,9 +24,10 @@ Answer = dict[str, Any]  # the contents of summary.json, or one of its findings
 _FAULTS = ("hang", "stall", "straggler", "imbalance", "slow-stage", "slow-link")
 _MAKE_OTHERS_WAIT = ("straggler", "imbalance", "slow-stage", "slow-link")
 
-# A fix that the whole capture does not advise gains less than this part of a step, as no fix is
-# withheld that would gain more.
+# A fix that the whole capture does not advise gains less than this part of a step, and its cause
+# costs less than that: fixes are withheld up to a cost of a tenth, and single steps vary.
 _MOST_UNADVISED_GAIN = 0.05
+_MOST_UNADVISED_COST = 0.15
 
 # The terminal always shows so many findings.
 _SHOWN = 3
@@ -84,6 +85,8 @@ def _is_the_same(finding: Answer, other: Answer) -> bool:
     """Say whether two findings name the same fault, or else advise the same or state one cost."""
     if finding["kind"] not in _FAULTS:
         return bool((finding["fix"] or finding["kind"]) == (other["fix"] or other["kind"]))
+    if {finding["kind"], other["kind"]} == {"stall", "hang"}:  # on one rank, a hang can be a stall
+        return True
     ranks, others = set(finding["ranks"]), set(other["ranks"])
     may_be_anyone = finding["kind"] == "imbalance" or not (ranks and others)
     return finding["kind"] == other["kind"] and (may_be_anyone or bool(ranks & others))
@@ -92,14 +95,15 @@ def _is_the_same(finding: Answer, other: Answer) -> bool:
 def _promises_too_much(finding: Answer, whole: Answer) -> bool:
     """Say whether a fix's least gain is above the most that the whole capture gives it."""
     advised = [each for each in whole["findings"] if each["fix"] == finding["fix"]]
-    fixes = {each["fix"] for each in whole["findings"]}
-    is_outranked = finding["fix"] == "more-micro-batches" and "change-schedule" in fixes
+    if finding["fix"] == "more-micro-batches" and not advised:
+        # Unless a fault rules it out, the whole has better advice, or no model of its pipeline.
+        return any(each["kind"] in _MAKE_OTHERS_WAIT for each in whole["findings"])
     has_no_gains = whole["replay"]["reason"] and finding["gain_ns"] is not None
-    if is_outranked or has_no_gains or any(each["gain_high_ns"] is None for each in advised):
+    if has_no_gains or any(each["gain_high_ns"] is None for each in advised):
         return False
     most_ns = max([_MOST_UNADVISED_GAIN * whole["step_ns"], *(e["gain_high_ns"] for e in advised)])
     if finding["gain_low_ns"] is None:
-        return not advised and (finding["cost_ns"] or 0) > most_ns
+        return not advised and (finding["cost_ns"] or 0) > _MOST_UNADVISED_COST * whole["step_ns"]
     return bool(finding["gain_low_ns"] > most_ns)
 
 

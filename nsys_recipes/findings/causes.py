@@ -135,12 +135,12 @@ def _of_stages(
 
 
 def _with_unrecorded_ranks(
-    causes: Causes, labelled: LabelledJob, measured: Measured, facts: RunFacts
+    causes: Causes, labelled: LabelledJob, measured: Measured, facts: RunFacts, has_peers: bool
 ) -> Causes:
     """Add what the waiting for unrecorded ranks shows, unless a recorded rank may explain it."""
     if any(each.kind in _MAKE_OTHERS_WAIT for each in causes.findings):
         return causes
-    if labelled.job.lacks_ranks and (imbalance := uneven_data(measured)):
+    if labelled.job.lacks_ranks and not has_peers and (imbalance := uneven_data(measured)):
         finding = replace(culprits.of_imbalance(imbalance, facts), basis=ESTIMATED)
         return causes._replace(findings=[*causes.findings, finding], imbalance=imbalance)
     exposed_ns = exposed_unseen_ns(measured)
@@ -193,5 +193,7 @@ def find_causes(
     of_stages = _of_stages(labelled, measured, compared, across, facts, work)
     findings += filter(None, (of_stages, of_links))
     stragglers = _known_stragglers(compared, across, peer_sets, measured)
+    if of_stages and facts.ranks_in_a_stage > len(of_stages.ranks) == 1:  # it may be that one rank
+        stragglers = stragglers or None
     causes = Causes(findings, stragglers, stalls, stuck, slow_routes, hang_ns, imbalance)
-    return _with_unrecorded_ranks(causes, labelled, measured, facts)
+    return _with_unrecorded_ranks(causes, labelled, measured, facts, bool(peer_sets))

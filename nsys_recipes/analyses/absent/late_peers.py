@@ -74,8 +74,7 @@ def late_peer(
 ) -> LatePeer | None:
     """Find the costliest waiting for an unrecorded member of a collective, if it is notable.
 
-    `exposed_ns` is the result of `exposed_unseen_ns`. Of a communicator's recorded members, the one
-    that waits least counts, as the others may merely be early.
+    `exposed_ns` is the result of `exposed_unseen_ns`.
     """
     if measured.unseen_waits is None or measured.steps.empty:
         return None
@@ -92,8 +91,7 @@ def late_peer(
     by_member = waits.assign(lateness=lateness).groupby(["communicator", "role", "rank"])
     members = by_member["lateness"].quantile(_STEPS_WITHOUT, "lower").reset_index()
     members["wait_ns"] = by_member["wait_ns"].mean().to_numpy()
-    least = members.sort_values("lateness").drop_duplicates("communicator")
-    name, role, rank, usual, wait_ns = least.iloc[-1]
+    name, role, rank, usual, wait_ns = members.loc[members["lateness"].idxmax()]
     cost_ns = min(wait_ns, exposed_ns[role][rank])
     with deciding(f"Whether rank {rank} waits for a late peer in {name}"):
         is_late = at_least("its usual waiting over the least that counts", usual, 1)

@@ -23,6 +23,10 @@ from .late_peers import LatePeer, late_peer_in
 _LEAST_EXCESS = 0.25
 _SMALLEST_COST = 0.1
 
+# Under PyTorch, a stage also waits while another's FSDP gathers and reduces. And its sends share
+# one stream, so with chunks the bubble can be so many times that of 1F1B, instead of smaller.
+_WORST_WITH_CHUNKS = 1.5
+
 # A stage hardly waits with less than this part of the bubble.
 _HARDLY = 0.5
 
@@ -34,6 +38,7 @@ class _Bubble(NamedTuple):
     passes_ns: float
     seen_ns: float
     if_alike_ns: float
+    most_if_alike_ns: float  # with all that its framework can add to that
 
     @property
     def evidence(self) -> dict[str, float]:
@@ -56,7 +61,11 @@ def _busiest_stage(
     rank = int(seen_ns[measured.passes_ns.index].idxmin())
     passes_ns = float(measured.passes_ns[rank])
     if_alike_ns = (schedule.stages - 1) * passes_ns / (schedule.micro_batches * schedule.chunks)
-    return _Bubble(rank, passes_ns, float(seen_ns[rank]), if_alike_ns)
+    most_ns = if_alike_ns
+    if not (measured.signs["framework"] == "megatron").any():
+        most_ns *= _WORST_WITH_CHUNKS * schedule.chunks if schedule.chunks > 1 else 1
+        most_ns += measured.analysed_steps["dp_exposed_ns"].mean()
+    return _Bubble(rank, passes_ns, float(seen_ns[rank]), if_alike_ns, most_ns)
 
 
 def _slow_stage(bubble: _Bubble, stage: int, stages: int) -> Finding:
@@ -85,24 +94,23 @@ def judge_other_stages(
     bubble, schedule = _busiest_stage(labelled, measured, unseen_ns), measured.schedule
     if bubble is None or schedule is None:
         return None
-    excess_ns = bubble.seen_ns - bubble.if_alike_ns
+    excess_ns, lack_ns = (
+        bubble.seen_ns - bubble.most_if_alike_ns,
+        bubble.if_alike_ns - bubble.seen_ns,
+    )
     least_ns = max(_LEAST_EXCESS * bubble.passes_ns, _SMALLEST_COST * facts.step_ns)
     with deciding(f"Whether the other stages are like that of rank {bubble.rank}"):
         is_held_up = above("its waiting beyond the bubble in ns", excess_ns, least_ns)
         hardly_waits = below(
             "its share of the bubble", bubble.seen_ns / bubble.if_alike_ns, _HARDLY
         )
-    if (
-        hardly_waits
-        and not schedule.splits_backward
-        and -excess_ns > _SMALLEST_COST * facts.step_ns
-    ):
+    if hardly_waits and not schedule.splits_backward and lack_ns > _SMALLEST_COST * facts.step_ns:
         return _slow_stage(bubble, labelled.roles.stages[bubble.rank], schedule.stages)
     if not is_held_up:
         return None
     sign = (
         f"It waits {ms(bubble.seen_ns)} in all, and among equal stages would wait "
-        f"{ms(bubble.if_alike_ns)}."
+        f"{ms(bubble.most_if_alike_ns)}."
     )
     pipeline = labelled.roles.pipelines[bubble.rank]
     group = pipeline if len(set(pipeline)) == len(pipeline) else ()

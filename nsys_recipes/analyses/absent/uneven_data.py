@@ -11,7 +11,7 @@ from ..stragglers.comparison import Imbalance
 from ..tables import Measured
 
 # With equal work, a rank's longest step computes less than so many times its mean.
-_LEAST_FACTOR = 1.1
+_LEAST_FACTOR = 1.2
 
 # Its waiting must make up for this part of each change in its compute.
 _LEAST_MADE_UP = 0.5

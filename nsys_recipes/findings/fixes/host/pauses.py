@@ -59,7 +59,8 @@ def of_hosts(run: Diagnosis, cost_ns: float, text: str) -> Finding:
     # The path can move from rank to rank, and so pass the empty time of each.
     ceiling_ns = min(run.by_rank["empty_ns"].sum(), run.facts.room_ns)
     evidence = {"waiting_ns": round(cost_ns), "empty_ns": round(run.mean["empty_ns"])}
-    return Finding(kind, round(cost_ns), round(ceiling_ns), text, evidence=evidence)
+    caveat = "In so few steps, it may be a one-off." if run.facts.has_few_steps else None
+    return Finding(kind, round(cost_ns), round(ceiling_ns), text, evidence=evidence, caveat=caveat)
 
 
 def _with_cause(finding: Finding, cause: Cause, place: str | None) -> Finding:

@@ -28,10 +28,16 @@ FIX = Fix(
 )
 
 
+def _has_a_slow_host(run: Diagnosis) -> bool:
+    """Say whether a host is a straggler, or else delays its stage for longer than stages wait."""
+    delay_ns = run.by_rank["empty_ns"].max() - run.by_rank["empty_ns"].min()
+    is_named = any(each.cause == "host" for each in run.causes.stragglers or ())
+    return is_named or bool(delay_ns > run.waiting_ns("pp"))
+
+
 def propose(run: Diagnosis) -> Iterator[Proposal]:
     """Propose it for a pipeline whose schedule is modelled."""
-    has_a_slow_host = any(each.cause == "host" for each in run.causes.stragglers or ())
-    has_a_slow_part = has_a_slow_host or any(run.faults("slow-stage")) or run.causes.late_peer
+    has_a_slow_part = _has_a_slow_host(run) or any(run.faults("slow-stage")) or run.causes.late_peer
     if run.pipeline is None or has_a_slow_part:
         return
     recorded = run.pipeline.recorded
