@@ -24,9 +24,9 @@ Answer = dict[str, Any]  # the contents of summary.json, or one of its findings
 _FAULTS = ("hang", "stall", "straggler", "imbalance", "slow-stage", "slow-link")
 _MAKE_OTHERS_WAIT = ("straggler", "imbalance", "slow-stage", "slow-link")
 
-# A fix that the whole capture does not advise gains less than this part of a step, and its cause
-# costs less than that: fixes are withheld up to a cost of a tenth, and single steps vary.
+# A fix that the whole capture does not advise gains less than this part of a step.
 _MOST_UNADVISED_GAIN = 0.05
+# Its cause costs less than this part, as some fixes are withheld up to a tenth, and steps vary.
 _MOST_UNADVISED_COST = 0.15
 
 # The terminal always shows so many findings.
@@ -228,7 +228,7 @@ def report(rows: Sequence[dict[str, Any]]) -> None:
     scores = pd.DataFrame(rows)
     for row in scores[scores["contradictions"] != ""].itertuples():
         print(f"{row.recording}, {row.kind} ({row.part}): {row.contradictions}")
-    print("\n| Part | Answers | Contradict | Keep it | As the first | Layout | Gain's error |")
+    print("\n| Part | Answers | Contradict | Shown | Shown first | Layout | Gain's error |")
     for kind, own in scores.groupby("kind", sort=False):
         print(_row(str(kind).capitalize(), own))
     print(_row("**All**", scores))

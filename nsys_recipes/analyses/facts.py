@@ -37,6 +37,7 @@ class RunFacts(NamedTuple):
     may_share_gpus: bool
     has_few_steps: bool  # too few to show how much they vary
     stages: dict[int, int]  # by rank, where known
+    stage_count: int  # as in `stages`, with those that were not recorded
     ranks_in_a_stage: int  # recorded or not
     batches: dict[int, int]  # by rank; equal for those that work on the same sequences
     apart: frozenset[int]  # the ranks that recorded other steps than the rest
@@ -57,6 +58,7 @@ class RunFacts(NamedTuple):
             may_share_gpus=_may_share_gpus(job),
             has_few_steps=not tables.steps.empty and steps["step"].nunique() <= _FEW_STEPS,
             stages=roles.stages,
+            stage_count=roles.layout["pp"] if roles.stages else 1,
             ranks_in_a_stage=job.least_size // roles.layout.get("pp", 1),
             batches=same_batch(job, roles),
             apart=recorded_apart(labelled),
@@ -74,10 +76,12 @@ class RunFacts(NamedTuple):
     def on_any_path(self, by_rank: pd.Series) -> float:
         """Bound how much of a time, given by rank, can be on a step's critical path.
 
-        A step passes through all stages, so this is the sum of each stage's largest value.
+        A step passes through all stages, so this is the sum of each stage's largest value. A
+        stage that was not recorded counts as the mean of the others.
         """
         stages = [self.stages.get(rank, -1) for rank in by_rank.index]
-        return float(by_rank.groupby(stages).max().sum())
+        recorded = max(len(set(self.stages.values())), 1)
+        return float(by_rank.groupby(stages).max().sum() * self.stage_count / recorded)
 
     def amount(self, ns: float) -> str:
         """Format a time with its share of a step, such as "2.00 ms per step (19%)"."""

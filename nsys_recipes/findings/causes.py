@@ -82,7 +82,7 @@ def _without_excused(
     facts: RunFacts,
     time_lost: TimeLost,
 ) -> Compared:
-    """Drop the stragglers that are none. One that may be noise is not cleared either."""
+    """Drop the stragglers that are none. In few steps, one that may be noise stays in doubt."""
     stragglers = compared.stragglers
     if time_lost.moving_pause_ns:  # then any host has its slow steps
         stragglers = tuple(each for each in stragglers if each.persistent or each.cause == "gpu")
@@ -106,8 +106,8 @@ def _known_stragglers(
     if compared.stragglers:
         return compared.stragglers
     with_peers = {rank for peers in peer_sets for rank in peers}
-    cleared = compared.ranks | (across.usual_gpus & across.usual_hosts) - with_peers
-    all_were_compared = cleared.issuperset(measured.ranks["rank"])
+    by_stages = (across.usual_gpus & across.usual_hosts) - with_peers
+    all_were_compared = (compared.ranks | by_stages).issuperset(measured.ranks["rank"])
     all_were_compared &= measured.analysed_steps["rank"].nunique() == len(measured.ranks)
     return () if all_were_compared and matched_share(measured.communicators) else None
 
@@ -193,7 +193,7 @@ def find_causes(
     of_stages = _of_stages(labelled, measured, compared, across, facts, work)
     findings += filter(None, (of_stages, of_links))
     stragglers = _known_stragglers(compared, across, peer_sets, measured)
-    if of_stages and facts.ranks_in_a_stage > len(of_stages.ranks) == 1:  # it may be that one rank
+    if of_stages and len(of_stages.ranks) < facts.ranks_in_a_stage:  # it may be just those ranks
         stragglers = stragglers or None
     causes = Causes(findings, stragglers, stalls, stuck, slow_routes, hang_ns, imbalance)
     return _with_unrecorded_ranks(causes, labelled, measured, facts, bool(peer_sets))

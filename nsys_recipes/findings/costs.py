@@ -43,6 +43,8 @@ def _role_text(run: Diagnosis, role: str, is_partly_recorded: bool) -> str:
     wait_ns = run.mean[f"{role}_exposed_wait_ns"]
     transfer_ns = run.mean[f"{role}_exposed_transfer_ns"]
     waiting = "pipeline bubble" if role == "pp" else "waiting for peers"
+    if role in run.unseen_ns and run.waiting_ns(role) < _WORTH_A_MENTION * cost_ns:
+        return f"{opening}. That is transfer, or waiting that all its calls have alike."
     if role in run.unseen_ns:
         measured = f" The recorded ranks prove {ms(wait_ns)} of that." if wait_ns else ""
         return (
@@ -81,10 +83,15 @@ def _of_roles(
         inherited_ns = inherited.ns(role) if cost_ns else None
         if not cost_ns or (inherited_ns or 0) > _ENOUGH_EVIDENCE * cost_ns:
             continue
+        is_estimated = role in run.unseen_ns
+        if is_estimated and inherited.faults and run.waiting_ns(role) > _ENOUGH_EVIDENCE * cost_ns:
+            continue
         text = _role_text(run, role, role in partly_recorded)
+        if role == "pp" and is_estimated and run.why_no_pipeline:
+            text += f" No schedule is advised: {run.why_no_pipeline}."
         ceiling_ns = run.ceiling_ns(f"{role}_exposed_ns")
         finding = inherited.noted_in(Finding(role, cost_ns, ceiling_ns, text))
-        yield Proposal(finding, change=partial(_without_role, role))
+        yield Proposal(finding, change=None if is_estimated else partial(_without_role, role))
 
 
 def _of_empty(run: Diagnosis) -> Finding:

@@ -60,11 +60,17 @@ def _is_explained(cost: Finding, priced: Sequence[_Priced]) -> bool:
     return 2 * sum(each.cost_ns or 0 for each in covering) >= (cost.cost_ns or 0)
 
 
+def _ceiling_ns(finding: Finding, gain: Gain) -> int | None:
+    """Keep a ceiling unless the gain disproves it. The recorded ranks can have less than others."""
+    return finding.ceiling_ns if gain.ns <= (finding.ceiling_ns or 0) else None
+
+
 class Ranking:
     """The ranking of one run's findings. Without a predictor, they have no gains."""
 
     def __init__(self, run: Diagnosis) -> None:
         self._run = run
+        self._has_stand_ins = run.measured.unseen_waits is not None
         self._gains = Gains(run.predictor) if run.predictor else None
         self._step_ns = run.predictor.step_ns if run.predictor else max(round(run.facts.step_ns), 1)
 
@@ -172,6 +178,7 @@ class Ranking:
         exceeds_its_cost = gain.ns > (finding.cost_ns or 0)
         return replace(
             finding,
+            ceiling_ns=_ceiling_ns(finding, gain) if self._has_stand_ins else finding.ceiling_ns,
             gain_ns=gain.ns,
             gain_low_ns=max(low_ns, 0),
             gain_high_ns=high_ns,

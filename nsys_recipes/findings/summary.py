@@ -124,7 +124,8 @@ def summarise(
     world_size = job.world_size or (None if job.lacks_ranks or job.missing else len(job.ranks))
     for_plans = Job.of(measured, setup, roles.layout, world_size, inputs, overlap)
     basis = Basis(step_ns, unprofiled_ns, for_plans)
-    to_record = next_capture(labelled, causes.late_peer, setup.framework)
+    suspects = [rank for each in causes.findings for rank in each.ranks if rank in timeline.windows]
+    to_record = next_capture(labelled, causes.late_peer, suspects, setup.framework)
     predictor = Predictor(replay.recording, basis) if replay.recording else None
     profiler_ns = unprofiled_ns and max(step_ns - unprofiled_ns, 0)
     run = Diagnosis(measured, facts, setup, causes, time_lost, predictor, profiler_ns, to_record)

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ..common.arrays import Array
 from ..common.decisions import at_most, note
@@ -35,7 +36,7 @@ _UNPROFILED_SHARES_OF_PAUSES = (0.5, 0.75, 1)
 # Even if all that it supposes holds, a modelled step can be off by this part.
 _ERROR_OF_A_MODELLED_STEP = 0.045
 
-# A gain can be off by these parts of it, if some replicas or whole stages were not recorded.
+# A gain can be off by these parts of it, if ranks are missing, and if no pipeline is whole.
 _DOUBT_OF_REPLICAS = 0.15
 _DOUBT_OF_STAGES = 0.3
 
@@ -104,7 +105,8 @@ class Predictor:
         ranks = self.graph.ranks
         if len(ranks.number) == self.job.world_size:
             return gain
-        doubt = _DOUBT_OF_REPLICAS if self.job.has_all_stages(ranks.stage) else _DOUBT_OF_STAGES
+        recorded = pd.Series(ranks.stage).groupby(ranks.pipeline).nunique().max()
+        doubt = _DOUBT_OF_REPLICAS if recorded >= self.job.size("pp") else _DOUBT_OF_STAGES
         less_ns, more_ns = (math.hypot(ns, doubt * gain.ns) for ns in (gain.less_ns, gain.more_ns))
         return gain._replace(less_ns=less_ns, more_ns=more_ns)
 

@@ -12,8 +12,6 @@ prediction, in two parts:
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
-
 from ..common.arrays import Array
 from ..common.vocabulary import PHASES
 from .changes.factors import of_roles, with_work
@@ -67,11 +65,8 @@ class StandIns:
         return max(self._passes_ns(self._engine.recorded()), 1)
 
     def waiting_in(self, case: Durations) -> Waiting:
-        """Return the waiting in another case. A pipeline that never waits has no bubble."""
+        """Return the waiting in another case."""
         if not self.recorded.bubble_ns:
             return self.recorded
-        never_waits = False if case.never_waits is None else case.never_waits
-        if np.all(never_waits | ~of_roles(self._engine.graph, ["pp"])):
-            return self.recorded._replace(bubble_ns=0)
         pace = self._passes_ns(case) / self._recorded_passes_ns
         return self.recorded._replace(bubble_ns=pace * self.recorded.bubble_ns)

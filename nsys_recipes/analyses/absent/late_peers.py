@@ -3,30 +3,34 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from ...bundle.summary import Finding
 from ...common.decisions import at_least, deciding
 from ...common.text import ms, rank_list, size
 from ...common.vocabulary import ESTIMATED, title
-from ...label.groups.communicators import Communicator
 from ...label.job import LabelledJob
 from ...trace.model import Op
 from ..facts import RunFacts
 from ..tables import Measured
 
-# Healthy ranks wait for each other too, but a little at many calls, or long in single steps. So one
-# call must wait for the first part of a step, or all calls together for the second.
+# Healthy ranks wait for each other too, but a little at many calls, or long in single steps. So a
+# step only counts if one call waits for the first part of it, or all calls together for the second.
 _LONG_WAIT = 0.1
 _MUCH_WAITING = 0.35
 
-# It may fail to in this part of the steps. If there is just one step, a long wait is this part.
-_STEPS_WITHOUT = 0.25
+# If there is just one step, a long wait must be this part of it.
 _LONG_WAIT_IN_ONE_STEP = 0.15
 
-# In a pipeline, waiting in these is the bubble: see lone_stages.py.
+# This part of the steps must count, and the waiting that no compute hides be that part of a step.
+_PERSISTENT = 0.75
+_SMALLEST_COST = 0.1
+
+# In a pipeline, waiting in these roles is the bubble (lone_stages.py). Stages also meet in the
+# gradients' norm, whose role is other, and in tied embeddings, whose role one rank may not show.
 _BETWEEN_STAGES = ("pp", "other", "unknown")
+
+_GROUP_NAMES = {"pp": "pipeline", "other": "group", "unknown": "group"}
 
 
 class LatePeer(NamedTuple):
@@ -44,15 +48,19 @@ def late_peer_in(
     """Make the finding for a rank that waits in a group. `sign` is the evidence, in a sentence."""
     recorded = labelled.timeline.windows
     suspects = tuple(each for each in group if each not in recorded)
-    name = {"pp": "pipeline", "other": "group", "unknown": "group"}.get(
-        role, f"{title(role)} group"
+    who = "a rank that was not recorded"
+    if suspects:
+        who = f"{'one of ' * (len(suspects) > 1)}the unrecorded {rank_list(suspects)}"
+    name = _GROUP_NAMES.get(role, f"{title(role)} group")
+    finding = Finding(
+        "late-peer",
+        round(cost_ns),
+        round(cost_ns),
+        f"Rank {rank} waits about {ms(cost_ns)} per step in its {name}, for {who}. {sign}",
+        suspects,
+        caveat="The late rank may itself be waiting for another.",
+        basis=ESTIMATED,
     )
-    who = f"{'one of ' * (len(suspects) > 1)}{rank_list(suspects)}" if suspects else "a rank"
-    text = (
-        f"Rank {rank} waits about {ms(cost_ns)} per step for {who} in its {name}, which was not "
-        f"recorded. {sign}"
-    )
-    finding = Finding("late-peer", round(cost_ns), round(cost_ns), text, suspects, basis=ESTIMATED)
     return LatePeer(finding, rank, role, group)
 
 
@@ -63,10 +71,6 @@ def _sign(example: pd.Series) -> str:
         f"One {operation}{amount} takes {ms(example['longest_ns'])}, but by the quick calls "
         f"needs {ms(example['needed_ns'])}."
     )
-
-
-def _members(communicator: Communicator) -> tuple[int, ...]:
-    return communicator.ranks if communicator.size == len(communicator.ranks) else ()
 
 
 def late_peer(
@@ -86,19 +90,18 @@ def late_peer(
     if waits.empty:
         return None
     long_share = _LONG_WAIT if waits["step"].nunique() > 1 else _LONG_WAIT_IN_ONE_STEP
-    longest_ns = waits["longest_ns"] - waits["needed_ns"]
-    lateness = np.maximum(longest_ns / long_share, waits["wait_ns"] / _MUCH_WAITING) / facts.step_ns
-    by_member = waits.assign(lateness=lateness).groupby(["communicator", "role", "rank"])
-    members = by_member["lateness"].quantile(_STEPS_WITHOUT, "lower").reset_index()
-    members["wait_ns"] = by_member["wait_ns"].mean().to_numpy()
-    name, role, rank, usual, wait_ns = members.loc[members["lateness"].idxmax()]
-    cost_ns = min(wait_ns, exposed_ns[role][rank])
-    with deciding(f"Whether rank {rank} waits for a late peer in {name}"):
-        is_late = at_least("its usual waiting over the least that counts", usual, 1)
-        if not (is_late and at_least("its share of a step", cost_ns / facts.step_ns, _LONG_WAIT)):
+    counts = waits["longest_ns"] - waits["needed_ns"] >= long_share * facts.step_ns
+    counts |= waits["wait_ns"] >= _MUCH_WAITING * facts.step_ns
+    keys = ["communicator", "role", "rank"]
+    members = waits.assign(share=counts).groupby(keys)[["share", "wait_ns"]].mean().reset_index()
+    most_ns = [exposed_ns[role][rank] for role, rank in zip(members["role"], members["rank"])]
+    members["wait_ns"] = members["wait_ns"].clip(upper=most_ns) * (members["share"] >= _PERSISTENT)
+    name, role, rank, _, cost_ns = members.loc[members["wait_ns"].idxmax()]
+    with deciding("Whether a rank keeps waiting for an unrecorded one"):
+        if not at_least("that share of a step", cost_ns / facts.step_ns, _SMALLEST_COST):
             return None
     own = waits[(waits["communicator"] == name) & (waits["rank"] == rank)]
     example = own.sort_values("longest_ns").iloc[len(own) // 2]
-    late = late_peer_in(labelled, int(rank), role, _members(by_name[name]), cost_ns, _sign(example))
+    late = late_peer_in(labelled, int(rank), role, by_name[name].all_ranks, cost_ns, _sign(example))
     evidence = {name: int(example[name]) for name in ("longest_ns", "needed_ns")}
     return late._replace(finding=replace(late.finding, evidence=evidence))

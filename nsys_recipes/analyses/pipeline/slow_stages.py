@@ -99,7 +99,7 @@ def slow_stage(
         nodes = facts.nodes_of(members)
         if len(nodes) == 1 and facts.has_several_nodes:
             text += f" They are all on {nodes.pop()}."
-    if facts.ranks_in_a_stage > len(members) == 1:
+    if len(members) == 1 and facts.ranks_in_a_stage > 1:
         text += " Its other ranks were not recorded, so it may be just this one."
     if len(slow) > 1:
         text += f" Also long: stage {number_list(map(int, slow.index[:-1]))}."

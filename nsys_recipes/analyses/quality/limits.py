@@ -112,7 +112,7 @@ def matched_share(communicators: pd.DataFrame) -> float | None:
     return communicators["matched"].sum() / kernels if kernels else None
 
 
-def _not_settled(job: Job, tables: RunTables, clocks: Clocks) -> Iterator[Notice]:
+def _not_settled(job: Job, tables: RunTables, clocks: Clocks, is_cut: bool) -> Iterator[Notice]:
     """Warn of what the analysis could not establish: roles, matches, members, clocks and steps."""
     windows, communicators = tables.ranks, tables.communicators
     with_ids = advice_for(job).for_ids
@@ -153,7 +153,13 @@ def _not_settled(job: Job, tables: RunTables, clocks: Clocks) -> Iterator[Notice
             f"{job.ranks[0].number}, so their place on the timeline may be off. Record with "
             f"{with_ids}, or give --layout.",
         )
-    if tables.steps.empty:
+    if tables.steps.empty and is_cut and any(len(rank.steps) for rank in job.ranks):
+        yield Notice(
+            "no-steps",
+            "No whole step lies between --start and --end, so figures are for the window. "
+            "Widen it.",
+        )
+    elif tables.steps.empty:
         yield Notice(
             "no-steps",
             "No whole step was found, so figures are for the window. Record a step from its start "
@@ -178,6 +184,6 @@ def check_health(job: Job, tables: RunTables, clocks: Clocks, options: Options) 
         *_not_recorded(job, tables.ranks),
         *_fused_kernels(job),
         *_without_kernels(job),
-        *_not_settled(job, tables, clocks),
+        *_not_settled(job, tables, clocks, is_cut=(options.start, options.end) != (None, None)),
         *_flags_without_effect(tables.activity, options),
     ]

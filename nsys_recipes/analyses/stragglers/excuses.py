@@ -45,7 +45,8 @@ def by_design(
     extra_ns = {each.rank: each.cost_ns for each in stragglers if each.kind != SLOWER}
     excused: set[int] = set()
     for peers in peer_sets:
-        firsts = {facts.batches[rank] for rank in peers if facts.batches[rank] != rank}
+        first_of = {rank: facts.batches[rank] for rank in peers}  # the lowest with its batch
+        firsts = {first for rank, first in first_of.items() if first != rank}
         if not firsts or firsts != extra_ns.keys() & peers:
             continue
         is_little = max(map(extra_ns.__getitem__, firsts)) < _MOST_BY_DESIGN * facts.step_ns

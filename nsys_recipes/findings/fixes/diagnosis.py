@@ -65,6 +65,15 @@ class Diagnosis:
         except Unpredictable:
             return None
 
+    @cached_property
+    def why_no_pipeline(self) -> str | None:
+        """Why the job's pipeline has no model, as a clause; or None if it has one."""
+        try:
+            _ = self.predictor and self.predictor.model
+        except Unpredictable as why:
+            return str(why)
+        return None
+
     def basis(self, role: str) -> str:
         """Say whether a role's split into waiting and transfer is measured or estimated."""
         return ESTIMATED if role in self.unseen_ns else MEASURED

@@ -17,7 +17,7 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
     """Propose it for a job with whole graphs, and for a late peer."""
     if (late := run.causes.late_peer) and run.next_capture:
         setting = run.next_capture.setting
-        finding = replace(late.finding, remedy="Record that group.", setting=setting)
+        finding = replace(late.finding, remedy="Record more ranks.", setting=setting)
         yield Proposal(finding, FIX, covers=(late.role, "other"))
     if graph_ns := round(run.mean["graph_ns"]):
         text = (

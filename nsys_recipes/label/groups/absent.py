@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import compress
 
-from ...trace.model import Op
+from ...trace.model import NONE, Op
 from ..ranks.job import Job
 from .communicators import BY_ID, Communicator, Verdict
 from .grid import open_roles
@@ -13,9 +13,9 @@ from .layout import Layout, Ranks
 def _in_a_pipeline(communicator: Communicator, pipeline: Ranks, recorded: set[int]) -> Ranks:
     """Return the ranks of a PP communicator, or none if they are unknown.
 
-    It may link just two stages, or span the pipeline. It does so if a member has two peers in it.
+    It may link just two stages. If a member has two peers in it, it spans the whole pipeline.
     """
-    if len(set(pipeline)) < len(pipeline) or not set(pipeline).issuperset(communicator.ranks):
+    if NONE in pipeline or not set(pipeline).issuperset(communicator.ranks):
         return ()
     if recorded.issuperset(pipeline):
         return communicator.ranks

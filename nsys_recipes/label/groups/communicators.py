@@ -109,6 +109,11 @@ class Communicator(NamedTuple):
         return self.size == len(self.members)
 
     @property
+    def all_ranks(self) -> tuple[int, ...]:
+        """The ranks of all its members, recorded or not. It is empty unless all are known."""
+        return self.ranks if self.size == len(self.ranks) else ()
+
+    @property
     def recorded(self) -> list[int]:
         """The ranks of its recorded members."""
         return [member.rank.number for member in self.members]

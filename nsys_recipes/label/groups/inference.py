@@ -18,6 +18,7 @@ from typing import NamedTuple
 from ...common.arrays import connected_sets
 from ...common.decisions import deciding, note
 from ...common.vocabulary import PARALLELISMS, UPDATE
+from ...trace.model import NONE
 from ..passes.recognition import Place
 from ..ranks.job import Job
 from ..ranks.rank import Rank
@@ -81,13 +82,13 @@ class _Sizes:
 
         Megatron can also send over the world's communicator, which holds a stage's peers too.
         """
-        peer_groups = _by_id(self._communicators, "tp") + _by_id(self._communicators, "dp")
-        peer_of = {each.ranks[0]: each.ranks[1] for each in peer_groups if len(each.ranks) > 1}
-        links = [
-            each
-            for each in _by_id(self._communicators, "pp")
-            if {*map(peer_of.get, each.ranks)}.isdisjoint(each.ranks)
-        ]
+        within_stages = _by_id(self._communicators, "tp") + _by_id(self._communicators, "dp")
+        a_peer_of = {each.ranks[0]: each.ranks[1] for each in within_stages if len(each.ranks) > 1}
+
+        def holds_peers(link: Communicator) -> bool:
+            return any(a_peer_of.get(rank) in link.ranks for rank in link.ranks)
+
+        links = [each for each in _by_id(self._communicators, "pp") if not holds_peers(each)]
         return max(map(len, pipelines_of(self._job, links).values()), default=0)
 
     def _bounds(self, role: str) -> tuple[int, int]:
@@ -175,7 +176,7 @@ def _by_passes(layouts: list[Layout], job: Job, communicators: list[Communicator
 def _of_a_first_stage(job: Job, communicators: list[Communicator], known: Shape) -> Shape:
     """Find the pipeline's depth where the world's size is unknown, if only rank 0 was recorded.
 
-    The other stages' ranks stay unknown, so the rank stands for each.
+    The other stages' ranks stay unknown.
     """
     if job.least_size > 1 or "pp" in known.sizes:
         return known
@@ -183,7 +184,7 @@ def _of_a_first_stage(job: Job, communicators: list[Communicator], known: Shape)
     depths = _simplest({at.stages: [_passes_at(job.ranks[0], at, communicators)] for at in places})
     if len(depths) != 1:
         return known
-    return Shape(known.sizes | {"pp": depths[0]}, {0: (0,) * depths[0]})
+    return Shape(known.sizes | {"pp": depths[0]}, {0: (0, *[NONE] * (depths[0] - 1))})
 
 
 def infer_layout(

@@ -68,6 +68,7 @@ def _check(communicator: Communicator, layout: Layout) -> tuple[Verdict | None, 
     disputes = []
     # A recorded command may leave a size to a file or a default, so only --layout is complete.
     is_undeclared = role in ("tp", "pp", "cp", "ep") and layout.sizes.get(role, 1) == 1
+    is_undeclared |= role == "dp" and layout.sizes.get("dp") == 1 and not layout.groups("dp", 0)
     if is_undeclared and layout.source == FROM_FLAG:
         disputes.append(f"{name} is {role.upper()} ({why}), which the layout does not have")
 

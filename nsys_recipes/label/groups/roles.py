@@ -10,6 +10,7 @@ from ...common.decisions import deciding, note
 from ...common.errors import Notice
 from ...options import Options
 from ...parallel.executor import Executor
+from ...trace.model import NONE
 from ..endpoints.endpoints import Implied
 from ..kernels.framework_names import role_of_group
 from ..ranks.job import Job
@@ -29,10 +30,20 @@ class Roles(NamedTuple):
 
     communicators: list[Communicator]
     layout: dict[str, int]  # the group size of each role that is established
-    pipelines: dict[int, Ranks]  # where known, the ranks of each recorded rank's pipeline
+    pipelines: dict[int, Ranks]  # by recorded rank, its pipeline's ranks; NONE for an unknown one
     stages: dict[int, int]  # and its stage
     notices: list[Notice]
     inferred: tuple[str, ...] = ()  # the roles whose size is neither recorded nor declared
+
+    def pipeline_of(self, rank: int) -> Ranks:
+        """Return the ranks of a rank's pipeline. It is empty unless all are known."""
+        pipeline = self.pipelines.get(rank, ())
+        return () if NONE in pipeline else pipeline
+
+    @property
+    def has_all_stages(self) -> bool:
+        """Whether the job has a pipeline of known depth, and a rank of each stage was recorded."""
+        return len(set(self.stages.values())) == self.layout.get("pp")
 
     @property
     def may_have_stages(self) -> bool:
@@ -103,6 +114,7 @@ def assign_roles(job: Job, options: Options, executor: Executor) -> Roles:
     seen = shape = job_shape(job, communicators, layout)
     if job.lacks_ranks and layout is None:
         shape, layout = infer_layout(job, communicators, seen, options.rank_order or ())
+        # The layout can join endpoints without IDs. But that would rename those that a flag names.
         if layout and not options.comm_role:
             communicators = _joined(job, stated, layout, executor)
     if job.lacks_ranks:

@@ -20,13 +20,13 @@ from .waits import Waited
 # Transfers of one size vary by less than this factor.
 _FAR_LONGER = 2
 
-# The quantiles of a kind of call that tell what it needs, and what other kinds do. The very
-# quickest calls had their data waiting in a buffer. But most of a stage's exchanges can wait.
+# The quantiles of a kind of call that count as quick, for itself and for judging other kinds. The
+# very quickest calls had their data waiting in a buffer. But most of a stage's exchanges can wait.
 _OF_COLLECTIVES = (0.25, 0.5)
 _OF_EXCHANGES = (0.1, 0.25)
 
-# A call is held against smaller ones down to this part of its size. Yet smaller ones may have
-# fitted into a buffer.
+# A call is held against smaller ones down to this part of its size. Those that are even
+# smaller may have fitted into a buffer.
 _LEAST_SIZE_SHARE = 0.25
 
 # Smaller calls use a link less well, so their time shrinks only by this power of their size.
@@ -61,7 +61,7 @@ def _needed_ns(op: Array, size: Array, duration_ns: Array) -> Array:
 
 
 def _sizes(calls: Waited, endpoint: Endpoint) -> Array:
-    """Return the calls' sizes. Without any, a pipeline's exchanges still have one and the same.
+    """Return the calls' sizes. Sends and receives of unknown size are taken to be equally large.
 
     An exchange counts with all its messages, as not every link sends and receives at once.
     """

@@ -34,8 +34,8 @@ class Outline(Columns):
     ) -> int | None:
         """Count the step's passes if the rank is at that place, or return None if it cannot be.
 
-        Only the first stage can begin without receiving. With one chunk, it never does receive, and
-        a stage lies between its peers.
+        Only the first stage can begin a step before it has received anything, and with one chunk it
+        always does. `stage_by_peers` is the position between the rank's two peers, if it has two.
         """
         computes = self.endpoint == NONE
         exchanges = np.cumsum(np.isin(self.endpoint, list(pipeline_endpoints)))[computes]

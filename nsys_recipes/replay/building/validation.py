@@ -47,9 +47,8 @@ def _stand_ins(labelled: LabelledJob) -> str | None:
     if not labelled.job.lacks_ranks:
         return None
     roles = labelled.roles
-    has_all_stages = len(set(roles.stages.values())) == roles.layout.get("pp")
     has_a_pipeline = any(each.role == "pp" for each in roles.communicators)
-    who = "ranks and stages" if has_a_pipeline and not has_all_stages else "ranks"
+    who = "ranks and stages" if has_a_pipeline and not roles.has_all_stages else "ranks"
     return f"the other {who} are like those recorded, and that any late one stays as late"
 
 

@@ -82,7 +82,7 @@ def as_peers(
     """
     ranks, nodes = graph.ranks, graph.nodes
     if absent := sorted(set(numbers) - set(ranks.number.tolist())):
-        raise Unpredictable(f"the job has no {rank_list(absent)}")
+        raise Unpredictable(f"the capture has no {rank_list(absent)}")
     fixed = set(numbers)
     slowdowns = {
         each.rank: each.slowdown for each in stragglers if each.slowdown and each.rank in fixed

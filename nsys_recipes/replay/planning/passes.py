@@ -39,10 +39,11 @@ def _one_of_each_stage(graph: Graph, stages: int, work_ns: Array) -> pd.DataFram
     return table.drop_duplicates("stage").set_index("stage").sort_index()
 
 
-def _stand_ins(schedule: Schedule, recorded_stages: list[int]) -> Array:
+def _like_stages(schedule: Schedule, recorded_stages: list[int]) -> Array:
     """Map each virtual stage to itself, or if it was not recorded, to the one that stands in.
 
-    That is the nearest with only layers. The embedding adds less to one than the head does.
+    That is the nearest one that has neither the embedding nor the head. Failing that, it is the
+    first, as the embedding takes less time than the head.
     """
     last = schedule.virtual_stages - 1
     recorded = [each for each in range(last + 1) if schedule.stage_of(each) in recorded_stages]
@@ -102,7 +103,7 @@ class Passes:
         self.recorded_stages: list[int] = chosen.index.tolist()
         self.has_all_stages = len(chosen) == schedule.stages
         self.is_one_pipeline = self.has_all_stages and chosen["pipeline"].nunique() == 1
-        self.like = _stand_ins(schedule, self.recorded_stages)  # by virtual stage
+        self.like = _like_stages(schedule, self.recorded_stages)  # by virtual stage
         self._like_stage = [schedule.stage_of(each) for each in self.like[: schedule.stages]]
         self.ranks = chosen["row"][self._like_stage].to_numpy()  # by stage
 

@@ -23,7 +23,8 @@ from .model import Model
 from .setups import Setup
 from .splits import best_layers
 
-# More chunks gain little, and no rerun has checked them.
+# More chunks gain little, and no rerun has checked them. Nor is it known that an unrecorded stage
+# has the layers for them.
 _MOST_CHUNKS = 4
 
 # The search stops once it has looked at so many passes, which takes about half a minute.
@@ -49,7 +50,8 @@ def _schedules(model: Model, stages: int, micro_batches: int) -> Iterator[Schedu
     for name in SCHEDULE_TITLES:
         counts = {usual_chunks(name)}
         if name in (INTERLEAVED, INTERLEAVED_ZERO_BUBBLE):
-            counts = {*range(usual_chunks(name), _MOST_CHUNKS + 1), recorded.chunks}
+            most = _MOST_CHUNKS if model.passes.has_all_stages else usual_chunks(name)
+            counts = {*range(usual_chunks(name), most + 1), recorded.chunks}
         for chunks in sorted(counts):
             schedule = Schedule(name, stages, chunks, micro_batches)
             is_offered = model.runtime.offers(name) and not (

@@ -38,13 +38,14 @@ def _role_details(run: RunData, role: str, mean: pd.Series) -> list[str]:
     """Give a role's total, waiting and transfer. With members unrecorded, mark the last two."""
     total_ns, wait_ns, transfer_ns = (mean[f"{role}_{name}_ns"] for name in _SPLIT)
     unseen = run.record.unseen_wait_ns or {}
+    of_all_ranks_ns = run.analysed_steps[f"{role}_wait_ns"].fillna(0).mean()  # matched or not
     words = ["", "", ""]
     if (unseen_ns := unseen.get(role)) is not None:
-        wait_ns = min(np.nan_to_num(wait_ns) + unseen_ns, total_ns)
+        wait_ns = min(of_all_ranks_ns + unseen_ns, total_ns)
         transfer_ns, words = total_ns - wait_ns, ["", "about ", "about "]
     elif role in unseen and not np.isnan(wait_ns):
         words = ["", "at least ", "at most "]
-        transfer_ns = total_ns - wait_ns
+        wait_ns, transfer_ns = of_all_ranks_ns, total_ns - of_all_ranks_ns
     return [word + milliseconds(ns) for word, ns in zip(words, (total_ns, wait_ns, transfer_ns))]
 
 

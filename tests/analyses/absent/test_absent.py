@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import DATA, MS, TRACE, all_reduces, analyze, findings_of, run_job, shared
+from helpers import DATA, MS, TRACE, all_reduces, analyze, codes, findings_of, run_job, shared
 
 from benchmarks.simulate import Job
 
@@ -133,3 +133,26 @@ def test_the_answer_ends_with_what_to_record(command):
     assert lines[-2].startswith("Next, record ranks 0, 2, to find the late one: --profile-ranks")
     assert any(line.startswith("DP ") and line.count("about") == 2 for line in lines)
     assert "Next, record" in Path("out/report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("ranks", "wanted"),
+    [
+        ((2,), [1, 2, 3, 5, 7]),  # its DP peer is late, and waits for rank 5
+        ((0, 1), [1, 3, 5, 7]),
+        ((0, 3, 5, 6), [4, 5]),
+    ],
+)
+def test_the_next_capture_leads_to_the_slow_gpu(ranks, wanted, ranks_of):
+    result = ranks_of("frameworks/megatron_pp4_dp2_slow_gpu5", *ranks)
+    assert result.summary["next_capture"]["ranks"] == wanted
+    assert all(
+        each["gain_ns"] <= each["ceiling_ns"]
+        for each in result.findings
+        if each["gain_ns"] and each["ceiling_ns"]
+    )
+
+
+def test_a_declared_layout_without_dp_is_disputed_by_one_rank():
+    run_job(PIPELINE, ranks=(0,))
+    assert "layout-contradiction" in codes(analyze("in", layout="tp=1,pp=8,dp=1"))
