@@ -228,7 +228,7 @@ def report(rows: Sequence[dict[str, Any]]) -> None:
     scores = pd.DataFrame(rows)
     for row in scores[scores["contradictions"] != ""].itertuples():
         print(f"{row.recording}, {row.kind} ({row.part}): {row.contradictions}")
-    print("\n| Part | Answers | Contradict | Shown | Shown first | Layout | Gain's error |")
+    print("\n| Part | Answers | Contradict | Kept | Kept first | Layout | Gain's error |")
     for kind, own in scores.groupby("kind", sort=False):
         print(_row(str(kind).capitalize(), own))
     print(_row("**All**", scores))

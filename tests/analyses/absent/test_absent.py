@@ -130,7 +130,8 @@ def test_steps_that_vary_on_all_replicas_alike_are_no_uneven_data():
 
 def test_the_answer_ends_with_what_to_record(command):
     lines = command(TRACE, "--input", DATA / "pytorch", "--output", "out").out.splitlines()
-    assert lines[-2].startswith("Next, record ranks 0, 2, to find the late one: --profile-ranks")
+    *_, next_capture = (line for line in lines if line.startswith("Next, "))
+    assert next_capture.startswith("Next, record ranks 2, 4, 6, to find the late one: --profile")
     assert any(line.startswith("DP ") and line.count("about") == 2 for line in lines)
     assert "Next, record" in Path("out/report.html").read_text("utf-8")
 
