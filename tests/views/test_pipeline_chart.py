@@ -86,6 +86,13 @@ def test_the_advised_step_is_below_on_the_same_axis(sample):
     assert advised.groupby("row")["length"].sum().tolist() == [96] * 4
 
 
+def test_no_end_is_marked_without_the_first_stage(sample):
+    whole = made_up(sample, PLAIN, ZBV)
+    figure = figures.pipeline(with_tables(whole, passes=whole.passes.query("stage == 1")))
+    assert len(titles(figure)) == 2 and not figure["layout"]["shapes"]
+    assert "Stage 0 was not recorded" in caption(figure)
+
+
 def test_real_advice_is_drawn_with_its_findings_gain():
     run = run_job(Job(pp=2, layers=2, steps=4, stage_layers={0: 6}))
     figure = figures.pipeline(run)

@@ -45,8 +45,10 @@ _ATTENTION = CLASSES.index("attention")
 
 def _hashed(*columns: Array) -> Array:
     """Give each combination of the columns' values a number that is the same on every rank."""
-    table = pd.DataFrame(dict(enumerate(columns)))
-    return np.asarray(pd.util.hash_pandas_object(table, index=False))
+    hashed = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        hashed = pd.util.hash_array(hashed) ^ pd.util.hash_array(column)
+    return hashed
 
 
 def _kinds(kernels: Kernels, names: list[str], is_arithmetic: Array) -> Array:
@@ -57,7 +59,7 @@ def _kinds(kernels: Kernels, names: list[str], is_arithmetic: Array) -> Array:
     stay alike on a GPU for which cuBLAS picks other kernels.
     """
     order = np.argsort(kernels.stream, kind="stable")
-    name = pd.util.hash_array(np.array(names, object))[kernels.name]
+    name = pd.util.hash_array(np.array(names, object), categorize=False)[kernels.name]
     shape, is_sized = _hashed(name, kernels.blocks)[order], ~is_arithmetic[order]
     rows = np.arange(len(order))
     sized = np.concatenate([rows[:1], rows[is_sized], rows[-1:]])

@@ -46,6 +46,11 @@ class _Panel(NamedTuple):
     def end_ns(self) -> int:
         return int(self.passes["end_ns"].max())
 
+    @property
+    def lacks_the_first_stage(self) -> bool:
+        """Whether stage 0 is missing, with which a step's passes begin and end."""
+        return bool(self.rows[0].stage)
+
     def thinned(self, every: int) -> "_Panel":
         kept = self.passes[self.passes["row"] % every == 0]
         return _Panel(self.rows[::every], kept.assign(row=kept["row"] // every))
@@ -115,7 +120,7 @@ def _dotted_line(time_ns: int) -> Part:
 def _stacked(panels: dict[str, _Panel], caption: str, length_ns: float) -> Figure:
     """Draw the panels one below the other, each under its title, on one axis of time.
 
-    If there are several, a dotted line across them marks where the first one's passes end.
+    If there are several, a dotted line across them marks where the first one's pipeline ends.
     """
     every_pass = pd.concat([panel.passes for panel in panels.values()])
     chunks = int(every_pass["chunk"].fillna(0).max()) + 1
@@ -139,8 +144,9 @@ def _stacked(panels: dict[str, _Panel], caption: str, length_ns: float) -> Figur
         corner = {"x": 0, "xref": "paper", "xanchor": "left"}
         corner |= {"y": top / height, "yref": "paper", "yanchor": "bottom"}
         titles.append({"text": title, "showarrow": False} | corner)
-    if len(panels) > 1:
-        shapes.append(_dotted_line(next(iter(panels.values())).end_ns))
+    recorded, *others = panels.values()
+    if others and not recorded.lacks_the_first_stage:
+        shapes.append(_dotted_line(recorded.end_ns))
     time = {"range": [0, length_ns / NS_PER_MS], "anchor": f"y{number}", "showgrid": False}
     return figure(
         data + legend_entries(every_pass, chunks),
@@ -183,6 +189,8 @@ def pipeline(run: RunData) -> Figure | Note:
         scenario = str(run.record.advised_schedule)
         panels[_advised_title(run, scenario)] = advised
         caption += f" Advised: {scenario}."
+        if recorded.lacks_the_first_stage:
+            caption += " Stage 0 was not recorded, so the panels' ends cannot be compared."
 
     length_ns = max(step_ns, *(panel.end_ns for panel in panels.values()))
     every = max(
