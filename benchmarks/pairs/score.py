@@ -62,15 +62,21 @@ def predict(folder: Path, sealed: dict[str, Any], nsys: str | None) -> Row:
     return Row(folder.name, pair["fix"], step_ms, gain, low, high, after_ms and step_ms - after_ms)
 
 
-def main() -> None:
-    """Print a row for each pair of a set, and the score."""
-    parser = argparse.ArgumentParser(description=__doc__)
+def read_command_line(description: str) -> tuple[list[Path], dict[str, Any], str | None]:
+    """Return the folders of the set to score, its sealed reruns, and the nsys to use."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path, metavar="SET")
     parser.add_argument("--sealed", type=Path, metavar="FILE")
     parser.add_argument("--nsys", help="the executable")
     flags = parser.parse_args()
     sealed = json.loads(flags.sealed.read_text()) if flags.sealed else {}
-    rows = [predict(each, sealed, flags.nsys) for each in sorted(flags.folder.iterdir())]
+    return sorted(flags.folder.iterdir()), sealed, flags.nsys
+
+
+def main() -> None:
+    """Print a row for each pair of a set, and the score."""
+    folders, sealed, nsys = read_command_line(__doc__)
+    rows = [predict(each, sealed, nsys) for each in folders]
     print(*rows, sep="\n")
     if rerun := [(row, row.real_gain) for row in rows if row.real_gain]:
         error = statistics.median(abs(row.gain / real - 1) for row, real in rerun)

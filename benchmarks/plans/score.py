@@ -4,7 +4,6 @@ python -m benchmarks.plans.score OUT/developed
 python -m benchmarks.plans.score OUT/checked --sealed OUT/sealed.json
 """
 
-import argparse
 import json
 import statistics
 from collections.abc import Iterator
@@ -12,6 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import nsys_recipes
+
+from ..pairs.score import read_command_line
 
 _MOST_MEMORY_ERROR = 0.15
 _NS_PER_MS = 1e6
@@ -100,14 +101,8 @@ def _score(rows: list[Row]) -> str:
 
 def main() -> None:
     """Print a row for each rerun of a set, and the score."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, metavar="SET")
-    parser.add_argument("--sealed", type=Path, metavar="FILE")
-    parser.add_argument("--nsys", help="the executable")
-    flags = parser.parse_args()
-    sealed = json.loads(flags.sealed.read_text()) if flags.sealed else {}
-    folders = sorted(flags.folder.iterdir())
-    rows = [row for folder in folders for row in predict(folder, sealed, flags.nsys)]
+    folders, sealed, nsys = read_command_line(__doc__)
+    rows = [row for folder in folders for row in predict(folder, sealed, nsys)]
     print(*rows, _score(rows), sep="\n")
 
 

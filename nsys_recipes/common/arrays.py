@@ -248,3 +248,8 @@ def connected_sets(things: Iterable[int], links: Iterable[Iterable[int]]) -> lis
     for thing, root in connected(sorted(things), links).items():
         sets.setdefault(root, []).append(thing)
     return list(sets.values())
+
+
+def divisors(number: int) -> list[int]:
+    """List the whole numbers that divide this one, in rising order."""
+    return [each for each in range(1, number + 1) if number % each == 0]

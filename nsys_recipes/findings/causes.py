@@ -19,7 +19,7 @@ from ..analyses.quality.limits import matched_share
 from ..analyses.stragglers import wording as culprits
 from ..analyses.stragglers.across_stages import AcrossStages, compare_stages
 from ..analyses.stragglers.comparison import Compared, Evidence, Imbalance, compare_peers, own_times
-from ..analyses.stragglers.excuses import by_design, may_be_noise
+from ..analyses.stragglers.excuses import by_design, within_noise
 from ..analyses.stragglers.reasons import Work
 from ..analyses.tables import Measured
 from ..bundle.summary import Finding, Stall, Straggler
@@ -88,7 +88,7 @@ def _without_excused(
         stragglers = tuple(each for each in stragglers if each.persistent or each.cause == "gpu")
     excused = by_design(stragglers, peer_sets, facts, time_lost)
     stragglers = tuple(each for each in stragglers if each.rank not in excused)
-    unproven = {each.rank for each in stragglers if may_be_noise(each, measured, facts)}
+    unproven = within_noise(stragglers, measured, facts)
     return compared._replace(
         stragglers=tuple(each for each in stragglers if each.rank not in unproven),
         ranks=compared.ranks - unproven if facts.has_few_steps else compared.ranks,

@@ -18,11 +18,15 @@ import pandas as pd
 
 from ..bundle.tables import GRAPH_TABLES
 from ..common.arrays import Array
-from ..common.vocabulary import LABELS
+from ..common.vocabulary import LABELS, PHASES
 
 # What a node can be. Those before BLOCKING_CALL run on the GPU.
 NODE_PARTS = (*LABELS, "copy", "block", "begin")
 COPY, BLOCKING_CALL, BEGIN = map(NODE_PARTS.index, ("copy", "block", "begin"))
+
+FORWARD_PHASE, BACKWARD_PHASE, OPTIMIZER_PHASE = map(
+    PHASES.index, ("forward", "backward", "optimizer")
+)
 
 # The names of the kinds of task that are no kernels.
 COPIES = "(copies and memsets)"

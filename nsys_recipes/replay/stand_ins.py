@@ -13,11 +13,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ..common.arrays import Array
-from ..common.vocabulary import PHASES
 from .changes.factors import of_roles, with_work
 from .engine import Durations, Engine, Times
-
-_OPTIMIZER = PHASES.index("optimizer")
+from .graph import OPTIMIZER_PHASE
 
 
 class Waiting(NamedTuple):
@@ -56,7 +54,7 @@ class StandIns:
     def _passes_ns(self, case: Durations) -> float:
         """Replay a step without what it does only once."""
         graph = self._engine.graph
-        once = of_roles(graph, ["dp", "other"]) | (graph.nodes.phase == _OPTIMIZER)
+        once = of_roles(graph, ["dp", "other"]) | (graph.nodes.phase == OPTIMIZER_PHASE)
         once &= ~of_roles(graph, ["pp"])
         return self._engine.replay(with_work(case, once, 0)).step_ns
 

@@ -1,6 +1,5 @@
 """Name the group in which the recorded ranks keep waiting for one that was not recorded."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
@@ -43,9 +42,15 @@ class LatePeer(NamedTuple):
 
 
 def late_peer_in(
-    labelled: LabelledJob, rank: int, role: str, group: tuple[int, ...], cost_ns: float, sign: str
+    labelled: LabelledJob,
+    rank: int,
+    role: str,
+    group: tuple[int, ...],
+    cost_ns: float,
+    sign: str,
+    evidence: dict[str, float],
 ) -> LatePeer:
-    """Make the finding for a rank that waits in a group. `sign` is the evidence, in a sentence."""
+    """Make the finding for a rank that waits in a group. `sign` words its `evidence`."""
     recorded = labelled.timeline.windows
     suspects = tuple(each for each in group if each not in recorded)
     who = "a rank that was not recorded"
@@ -58,6 +63,7 @@ def late_peer_in(
         round(cost_ns),
         f"Rank {rank} waits about {ms(cost_ns)} per step in its {name}, for {who}. {sign}",
         suspects,
+        evidence=evidence,
         caveat="The late rank may itself be waiting for another.",
         basis=ESTIMATED,
     )
@@ -102,6 +108,6 @@ def late_peer(
             return None
     own = waits[(waits["communicator"] == name) & (waits["rank"] == rank)]
     example = own.sort_values("longest_ns").iloc[len(own) // 2]
-    late = late_peer_in(labelled, int(rank), role, by_name[name].all_ranks, cost_ns, _sign(example))
-    evidence = {name: int(example[name]) for name in ("longest_ns", "needed_ns")}
-    return late._replace(finding=replace(late.finding, evidence=evidence))
+    evidence: dict[str, float] = {key: int(example[key]) for key in ("longest_ns", "needed_ns")}
+    group = by_name[name].all_ranks
+    return late_peer_in(labelled, int(rank), role, group, cost_ns, _sign(example), evidence)

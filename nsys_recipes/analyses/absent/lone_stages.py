@@ -5,7 +5,6 @@ waits far longer is held up by another. One that hardly waits holds up the other
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
@@ -105,8 +104,9 @@ def _late_stage(labelled: LabelledJob, bubble: _Bubble) -> LatePeer:
         f"{ms(bubble.most_if_equal_ns)}."
     )
     pipeline = labelled.roles.pipeline_of(bubble.rank)
-    late = late_peer_in(labelled, bubble.rank, "pp", pipeline, bubble.excess_ns, sign)
-    return late._replace(finding=replace(late.finding, evidence=bubble.evidence))
+    return late_peer_in(
+        labelled, bubble.rank, "pp", pipeline, bubble.excess_ns, sign, bubble.evidence
+    )
 
 
 def judge_other_stages(

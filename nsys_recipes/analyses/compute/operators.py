@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ...common.arrays import Array, Rows, combinations, sums, which_names
-from ...common.vocabulary import ARITHMETIC_CLASSES, CLASSES, COMPUTE, FLOP_PER_NS_AT_ONE_TFLOPS
+from ...common.vocabulary import CLASSES, COMPUTE, FLOP_PER_NS_AT_ONE_TFLOPS
+from ...label.kernels.classes import IS_ARITHMETIC
 from ...label.kernels.kernel_names import arithmetic_format, tensor_type
 from ...label.kernels.open_ranges import innermost_open
 from ...label.kernels.range_tree import nearest
@@ -23,7 +24,6 @@ from .flops import FIRST_FACTOR, FORMULAS, count_flops
 from .peaks import peak_gb_s, peak_tflops
 
 _LONGER_THAN_ANY_NS = 2**61
-_ARITHMETIC = [CLASSES.index(word) for word in ARITHMETIC_CLASSES]
 
 # PyTorch's name for the type of tensors that are multiplied in each format.
 _TYPE_OF_FORMAT = {"bf16": "c10::BFloat16", "fp16": "c10::Half", "fp8": "c10::Float8"}
@@ -102,7 +102,7 @@ def _calls(rank: LabelledRank, rows: Array) -> pd.DataFrame:
     owner = owners[purposes.operator_row[rows]]
     call, example = combinations(owner, np.where(kernels.in_graph, kernels.launch, 0))
     main = np.zeros(len(example), np.int64)
-    is_arithmetic = np.isin(purposes.kernel_class[rows], _ARITHMETIC)
+    is_arithmetic = IS_ARITHMETIC[purposes.kernel_class[rows]]
     weight = kernels.duration + is_arithmetic * _LONGER_THAN_ANY_NS
     heaviest = np.zeros(len(example), np.int64)
     np.maximum.at(heaviest, call, weight)

@@ -13,7 +13,8 @@ import numpy as np
 
 from ...common.arrays import BATCH_ROWS, Array, Rows, joined_rows, ranges_of, starts_run
 from ...common.pass_orders import Schedule
-from ...common.vocabulary import ARITHMETIC_CLASSES, CLASSES, COMPUTE, LABELS
+from ...common.vocabulary import COMPUTE, LABELS
+from ...label.kernels.classes import IS_ARITHMETIC
 from ...label.kernels.phases import Phase
 from ...label.passes.recognition import Place, first_kernels, fit_stretches, stretches_of
 from ...label.rank import LabelledRank
@@ -21,7 +22,6 @@ from ...trace.intervals import containing
 from ...trace.model import NONE, launch_times
 
 _PP = LABELS.index("pp")
-_IS_ARITHMETIC = np.isin(CLASSES, ARITHMETIC_CLASSES)
 _NO_CUTS = np.zeros(0, np.int64)
 
 
@@ -52,7 +52,7 @@ class _Program(NamedTuple):
         row = by_launch + part.start
         label, phase, stream = rank.label[row], rank.purposes.phase[row], kernels.stream[row]
         step = containing(rank.window.steps.spans, kernels.start[part])[by_launch]
-        is_arithmetic = _IS_ARITHMETIC[rank.purposes.kernel_class[row]]
+        is_arithmetic = IS_ARITHMETIC[rank.purposes.kernel_class[row]]
         kept = (label == COMPUTE) & (step != NONE)
         kept &= (phase == Phase.FORWARD) | (phase == Phase.BACKWARD)
         kept &= np.isin(stream, np.unique(stream[is_arithmetic]))

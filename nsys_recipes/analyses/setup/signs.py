@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...common.arrays import Array, Rows, batches, joined_rows, starts_run, summed_by, which_names
-from ...common.vocabulary import ARITHMETIC_CLASSES, CLASSES, COMPUTE, LABELS, PHASES
+from ...common.vocabulary import COMPUTE, LABELS, PHASES
+from ...label.kernels.classes import IS_ARITHMETIC
 from ...label.kernels.framework_names import FRAMEWORKS, framework_among
 from ...label.kernels.phases import Phase
 from ...label.rank import LabelledRank
@@ -40,7 +41,6 @@ _LEAST_BYTES = 4096
 _ABOUT_EQUAL = 1.05
 
 _DP = LABELS.index("dp")
-_ARITHMETIC = [CLASSES.index(name) for name in ARITHMETIC_CLASSES]
 _REDUCING = (Op.ALL_REDUCE, Op.REDUCE_SCATTER, Op.REDUCE)
 
 # An operator's name can hold a counter, so a trace can have millions. The first show enough.
@@ -98,7 +98,7 @@ class _OneStep:
         self._names = rank.trace.kernel_names
         self._kernels = kernels.take(rows)
         self._phase = rank.purposes.phase[rows]
-        self._is_arithmetic = np.isin(rank.purposes.kernel_class[rows], _ARITHMETIC)
+        self._is_arithmetic = IS_ARITHMETIC[rank.purposes.kernel_class[rows]]
 
         self._dp = np.flatnonzero((rank.label[rows] == _DP) & rank.communicates[rows])
         call = np.searchsorted(np.flatnonzero(rank.communicates), rows[self._dp])

@@ -6,6 +6,8 @@ Some do extra work by design. Of others, too few steps were recorded to tell a f
 import math
 from collections.abc import Sequence
 
+import pandas as pd
+
 from ...bundle.summary import Straggler
 from ...common.arrays import as_floats
 from ...common.decisions import below, deciding
@@ -33,6 +35,8 @@ _NOISE_IN_FEW_STEPS = 1
 # Nobody would swap a GPU for less than this part of a step.
 _SMALLEST_COST = 0.01
 
+_Pace = tuple[pd.Series, float] | None  # the result of `hosts_set_the_pace`
+
 
 def by_design(
     stragglers: Sequence[Straggler], peer_sets: list[list[int]], facts: RunFacts, lost: TimeLost
@@ -55,13 +59,12 @@ def by_design(
     return excused
 
 
-def _is_as_busy_as_the_rest(straggler: Straggler, measured: Measured, facts: RunFacts) -> bool:
+def _is_as_busy_as_the_rest(straggler: Straggler, pace: _Pace, facts: RunFacts) -> bool:
     """Say whether all hosts set the pace, and this one needs about as long as the others.
 
     Whichever is then a little slower has all the empty time, as the other GPUs wait in their calls.
     """
-    by_rank = as_floats(measured.analysed_steps).fillna(0).groupby("rank").mean()
-    if (pace := hosts_set_the_pace(measured, by_rank)) is None:
+    if pace is None:
         return False
     host_ns, gpu_ns = pace
     if host_ns.min() < _FAR_SLOWER * gpu_ns:
@@ -72,7 +75,7 @@ def _is_as_busy_as_the_rest(straggler: Straggler, measured: Measured, facts: Run
     return below("its host's excess", excess, noise)
 
 
-def may_be_noise(straggler: Straggler, measured: Measured, facts: RunFacts) -> bool:
+def _may_be_noise(straggler: Straggler, pace: _Pace, facts: RunFacts) -> bool:
     """Say whether a healthy rank could stand out as much, over so few steps."""
     share = straggler.cost_ns / facts.step_ns
     with deciding(f"Whether the excess of rank {straggler.rank} may be noise"):
@@ -80,4 +83,13 @@ def may_be_noise(straggler: Straggler, measured: Measured, facts: RunFacts) -> b
             return below("its share of a step", share, _SMALLEST_COST)
         if facts.has_few_steps and below("its share of a step", share, _STUMBLE):
             return True
-        return _is_as_busy_as_the_rest(straggler, measured, facts)
+        return _is_as_busy_as_the_rest(straggler, pace, facts)
+
+
+def within_noise(stragglers: Sequence[Straggler], measured: Measured, facts: RunFacts) -> set[int]:
+    """Find the ranks that stand out no more than a healthy one could."""
+    pace = None
+    if any(each.cause != "gpu" for each in stragglers):
+        by_rank = as_floats(measured.analysed_steps).fillna(0).groupby("rank").mean()
+        pace = hosts_set_the_pace(measured, by_rank)
+    return {each.rank for each in stragglers if _may_be_noise(each, pace, facts)}

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from ...common.arrays import Array, Rows, combinations, quantiles, sums, which_names
-from ...common.vocabulary import ARITHMETIC_CLASSES, CLASSES, COMPUTE, LABELS
-from ...label.kernels.classes import is_helper
+from ...common.vocabulary import CLASSES, COMPUTE, LABELS
+from ...label.kernels.classes import IS_ARITHMETIC, is_helper
 from ...label.rank import LabelledRank
 from ...trace.intervals import containing, covered, union
 from ...trace.model import NONE, Kernels
@@ -39,7 +39,6 @@ _MOST_KINDS = 40
 # with other compute ran beside another stream, and its duration says little of the GPU.
 _MOST_SHARED = 0.25
 
-_ARITHMETIC = [CLASSES.index(name) for name in ARITHMETIC_CLASSES]
 _ATTENTION = CLASSES.index("attention")
 
 
@@ -124,7 +123,7 @@ def like_kernels(rank: LabelledRank, settings: Settings) -> Iterator[tuple[str, 
 
     communication = union(trace.kernels.start[~computes], trace.kernels.end[~computes])
     is_alone = covered(communication, *kernels.spans) == 0
-    is_arithmetic = np.isin(kernel_class, _ARITHMETIC)
+    is_arithmetic = IS_ARITHMETIC[kernel_class]
     kind = _kinds(kernels, trace.kernel_names, is_arithmetic)
     tells = (kernel_class != _ATTENTION) & (kernels.duration > 0) & ~_shares_the_gpu(kernels)
     duration_ns, total_ns = kernels.duration, int(kernels.duration.sum())

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
-from ...common.arrays import connected_sets
+from ...common.arrays import connected_sets, divisors
 from ...common.decisions import deciding, note
 from ...common.vocabulary import PARALLELISMS, UPDATE
 from ...trace.model import NONE
@@ -45,10 +45,6 @@ class Inferred(NamedTuple):
     layout: Layout | None = None
 
 
-def _divisors(number: int) -> list[int]:
-    return [each for each in range(1, number + 1) if number % each == 0]
-
-
 def _by_id(communicators: list[Communicator], role: str) -> list[Communicator]:
     """List a role's communicators whose members are sure. Only EP's may be of the experts' grid."""
     own = [each for each in communicators if each.role == role]
@@ -60,7 +56,7 @@ class _Sizes:
 
     def __init__(self, job: Job, communicators: list[Communicator], known: Shape) -> None:
         self._job, self._communicators, self._known = job, communicators, known.sizes
-        self._divisors = _divisors(job.least_size)
+        self._divisors = divisors(job.least_size)
         self.roles = {role for role in PARALLELISMS if dense(communicators, role)}
         self.roles |= {each.role for each in communicators if each.role == "ep"}
         # A server's replicas do not communicate, and nor does DP within a part of a step.

@@ -4,8 +4,14 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from ...common.symbols import qualified, readable
+from ...common.vocabulary import ARITHMETIC_CLASSES, CLASSES
 from .kernel_names import functor_of
+
+# By the code of a class, which is its index in CLASSES: whether it does arithmetic.
+IS_ARITHMETIC = np.isin(CLASSES, ARITHMETIC_CLASSES)
 
 
 class Rule(NamedTuple):

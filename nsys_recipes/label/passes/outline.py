@@ -10,15 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...common.arrays import Array, starts_run
-from ...common.vocabulary import ARITHMETIC_CLASSES, CLASSES
 from ...trace.intervals import Spans
 from ...trace.model import NONE, Columns, Op, Trace
 from ..endpoints.endpoints import FoundTraffic
+from ..kernels.classes import IS_ARITHMETIC
 from ..kernels.phases import Phase, Program
 from ..kernels.purposes import Purposes
 from .recognition import Place, fit_stretches, stretches_of
-
-_IS_ARITHMETIC = np.isin(CLASSES, ARITHMETIC_CLASSES)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,7 +64,7 @@ def outline_of(
     communicates, phase = purposes.communicates[rows], purposes.phase[rows]
     call = np.searchsorted(np.flatnonzero(purposes.communicates), rows[communicates])
     endpoint[communicates] = traffic.collectives.endpoint[call]
-    computes = ~communicates & _IS_ARITHMETIC[purposes.kernel_class[rows]]
+    computes = ~communicates & IS_ARITHMETIC[purposes.kernel_class[rows]]
     computes &= (phase == Phase.FORWARD) | (phase == Phase.BACKWARD)
     if not computes.any():
         return None

@@ -10,10 +10,16 @@ import numpy as np
 from ...common.arrays import Array, starts_run
 from ...common.vocabulary import PHASES
 from ..engine import Durations
-from ..graph import COPY, Graph, NothingToChange, Unpredictable
+from ..graph import (
+    BACKWARD_PHASE,
+    COPY,
+    FORWARD_PHASE,
+    OPTIMIZER_PHASE,
+    Graph,
+    NothingToChange,
+    Unpredictable,
+)
 from .factors import of_roles, with_work
-
-_FORWARD, _BACKWARD, _OPTIMIZER = map(PHASES.index, ("forward", "backward", "optimizer"))
 
 # The first bucket is ready only after some layers, the last only at the end, and kernels run a
 # little slower beside NCCL's. So only about this part of the shorter of the two is saved.
@@ -27,7 +33,7 @@ def _pass_ns(graph: Graph, case: Durations, phase: int, is_last: bool) -> Array:
     """Measure each rank's first or last pass of one phase, as a mean over the steps."""
     nodes, rank_step = graph.nodes, graph.rank_steps()
     in_a_pass = (nodes.part < COPY) & ~of_roles(graph, ["pp", "dp", "other"])
-    rows = np.flatnonzero(in_a_pass & np.isin(nodes.phase, (_FORWARD, _BACKWARD)))
+    rows = np.flatnonzero(in_a_pass & np.isin(nodes.phase, (FORWARD_PHASE, BACKWARD_PHASE)))
     keys = (rank_step, nodes.phase, np.cumsum(of_roles(graph, ["pp"])))
     opens = np.any([starts_run(key[rows]) for key in keys], axis=0)
     first = rows[opens]
@@ -60,7 +66,7 @@ def reductions(graph: Graph) -> Array:
 
 def _mostly_between_passes(graph: Graph, calls: Array, what: str, otherwise: str) -> Array:
     """Narrow `calls` down to those made between steps' passes. Refuses unless most are."""
-    between = calls & (graph.nodes.phase == _OPTIMIZER)
+    between = calls & (graph.nodes.phase == OPTIMIZER_PHASE)
     if not calls.any():
         raise Unpredictable(f"the replayed steps have no DP calls that {what}")
     if 2 * graph.nodes.work_ns[between].sum() < graph.nodes.work_ns[calls].sum():
@@ -72,7 +78,7 @@ def with_gradients_overlapped(graph: Graph, case: Durations) -> Durations:
     """Reduce the gradients under the last backward pass, rather than after it."""
     already = "the gradients are already reduced during the backward pass"
     calls = _mostly_between_passes(graph, reductions(graph), "reduce gradients", already)
-    return _hidden_under(graph, case, calls, _pass_ns(graph, case, _BACKWARD, is_last=True))
+    return _hidden_under(graph, case, calls, _pass_ns(graph, case, BACKWARD_PHASE, is_last=True))
 
 
 def with_parameters_overlapped(graph: Graph, case: Durations) -> Durations:
@@ -80,17 +86,19 @@ def with_parameters_overlapped(graph: Graph, case: Durations) -> Durations:
     already = "the parameters are already gathered during the passes"
     gathers = of_roles(graph, ["dp"]) & graph.nodes.gathers
     calls = _mostly_between_passes(graph, gathers, "gather parameters", already)
-    return _hidden_under(graph, case, calls, _pass_ns(graph, case, _FORWARD, is_last=False))
+    return _hidden_under(graph, case, calls, _pass_ns(graph, case, FORWARD_PHASE, is_last=False))
 
 
 def _before_the_last_micro_batch(graph: Graph) -> Array:
     """Return a mask of the backward passes' nodes that a forward pass of their step follows."""
     nodes, rank_step = graph.nodes, graph.rank_steps()
-    forward = np.flatnonzero(~nodes.communicates & (nodes.part < COPY) & (nodes.phase == _FORWARD))
+    forward = np.flatnonzero(
+        ~nodes.communicates & (nodes.part < COPY) & (nodes.phase == FORWARD_PHASE)
+    )
     last_forward = np.zeros(rank_step[-1] + 1, np.int64)
     np.maximum.at(last_forward, rank_step[forward], forward)
     is_early = np.arange(len(rank_step)) < last_forward[rank_step]
-    return np.asarray(is_early & (nodes.phase == _BACKWARD))
+    return np.asarray(is_early & (nodes.phase == BACKWARD_PHASE))
 
 
 def early_reductions(graph: Graph) -> Array:

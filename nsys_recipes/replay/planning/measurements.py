@@ -12,7 +12,7 @@ from ...common.vocabulary import PARALLELISMS
 from ..changes.factors import of_roles, with_work
 from ..changes.host import without_waits_for_exchanges
 from ..engine import Durations, Engine, Times
-from ..graph import Graph, Unpredictable
+from ..graph import BACKWARD_PHASE, FORWARD_PHASE, Graph, Unpredictable
 from ..schedules.actions import Runtime
 from ..schedules.timing import StepCosts
 from ..stand_ins import StandIns
@@ -21,7 +21,7 @@ from .costs import Costs, compute_share, loss_beside_exchanges, recomputed_share
 from .hosts import Hosts
 from .job import Job
 from .links import Links, Messages
-from .passes import BACKWARD_PHASE, FORWARD_PHASE, Passes
+from .passes import Passes
 from .runtimes import find_runtime, framework_like
 from .setups import Layers, Setup, by_stage, stages_of
 from .tensor_parallel import has_sequence_parallelism, with_lower_tp

@@ -7,14 +7,20 @@ import pandas as pd
 
 from ...common.arrays import Array, starts_run
 from ...common.pass_orders import Pass, Schedule, running_order
-from ...common.vocabulary import ARITHMETIC_CLASSES, PHASES
+from ...common.vocabulary import ARITHMETIC_CLASSES
 from ..changes.factors import of_roles
 from ..engine import Durations, Times
-from ..graph import BLOCKING_CALL, NO_SET, Graph, Unpredictable
+from ..graph import (
+    BACKWARD_PHASE,
+    BLOCKING_CALL,
+    FORWARD_PHASE,
+    NO_SET,
+    Graph,
+    Unpredictable,
+)
 from ..schedules.timing import time_under
 
-FORWARD_PHASE, BACKWARD_PHASE = map(PHASES.index, ("forward", "backward"))
-
+# A pipeline whose busiest rank has this part of the most work can stand for the job as well.
 _ABOUT_AS_BUSY = 0.9
 
 

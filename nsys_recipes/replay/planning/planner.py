@@ -7,6 +7,7 @@ beyond the best ones found. Each replay is of one pipeline, however many replica
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from ...common.arrays import divisors
 from ...common.pass_orders import Schedule, usual_chunks
 from ...common.text import plural
 from ...common.vocabulary import INTERLEAVED, INTERLEAVED_ZERO_BUBBLE, SCHEDULE_TITLES
@@ -38,10 +39,6 @@ _PLANS = 5
 # Only in these is a pipeline a setting, rather than other code.
 _CAN_ADD_A_PIPELINE = ("megatron", "torchtitan")
 _WITH_ONLY_THEIR_OWN_SCHEDULE = ("deepspeed", "jax")
-
-
-def _divisors(number: int) -> list[int]:
-    return [each for each in range(1, number + 1) if number % each == 0]
 
 
 def _schedules(model: Model, stages: int, micro_batches: int) -> Iterator[Schedule]:
@@ -77,8 +74,8 @@ def _all_setups(model: Model, gpus: int) -> Iterator[Setup]:
     may_have_stages = (
         recorded.schedule.stages > 1 or model.job.setup.framework in _CAN_ADD_A_PIPELINE
     )
-    for tp in _divisors(recorded.tp):
-        for dp in _divisors(global_batch):
+    for tp in divisors(recorded.tp):
+        for dp in divisors(global_batch):
             stages, rest = divmod(gpus, tp * dp * model.job.size("cp"))
             if rest or not stages or (stages > 1 and not may_have_stages):
                 continue

@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from ...common.vocabulary import ARITHMETIC_CLASSES, PHASES
+from ...common.vocabulary import ARITHMETIC_CLASSES
 from ..changes.factors import of_roles, with_kinds, with_work
 from ..engine import Durations
-from ..graph import COPY, Graph
-
-_OPTIMIZER = PHASES.index("optimizer")
+from ..graph import COPY, OPTIMIZER_PHASE, Graph
 
 # Without sequence parallelism, each rank of a TP group runs the norms, the dropout and the residual
 # additions whole. Of the other small kernels, about this part works on what TP has split.
@@ -43,7 +41,7 @@ def with_lower_tp(graph: Graph, case: Durations, recorded_tp: int, tp: int) -> D
         is_large = np.isin(kinds.kernel_class, ARITHMETIC_CLASSES) | kinds.in_unfused_attention
         split_share[~is_large & ~is_whole] = _SPLIT_SHARE_OF_SMALL_KERNELS
         split_share[kinds.kernel_class == "norm"] = 0
-    updates = (nodes.phase == _OPTIMIZER) & (nodes.part <= COPY) & ~nodes.communicates
+    updates = (nodes.phase == OPTIMIZER_PHASE) & (nodes.part <= COPY) & ~nodes.communicates
     larger = with_kinds(graph, case, 1 + (growth - 1) * split_share)
     of_parameters = updates | of_roles(graph, ["dp"])
     case = case._replace(work_ns=np.where(of_parameters, growth * case.work_ns, larger.work_ns))

@@ -18,12 +18,12 @@ from ...common.arrays import Array
 from ..changes.data_parallel import SHARE_THAT_HIDES, early_reductions
 from ..changes.factors import of_roles
 from ..engine import Durations
-from ..graph import BLOCKING_CALL, Unpredictable
+from ..graph import BACKWARD_PHASE, BLOCKING_CALL, FORWARD_PHASE, Unpredictable
 from . import supposed
 from .costs import Costs
 from .job import Job
 from .links import Links
-from .passes import BACKWARD_PHASE, FORWARD_PHASE, Passes
+from .passes import Passes
 from .setups import Setup, by_stage, stages_of
 from .tensor_parallel import ring_share
 

@@ -11,9 +11,9 @@ import pandas as pd
 from ....bundle.step_means import per_rank
 from ....bundle.summary import Finding
 from ....common.arrays import Array
-from ....common.vocabulary import PHASES
 from ....replay.changes.factors import with_kinds
 from ....replay.engine import Durations
+from ....replay.graph import OPTIMIZER_PHASE
 from ....replay.predictor import Predictor
 from ..diagnosis import Diagnosis
 from ..fix import Change
@@ -44,7 +44,7 @@ def change_by(shares_left: SharesLeft) -> Change:
     def change(predictor: Predictor, case: Durations) -> Durations:
         graph = predictor.graph
         quicker = with_kinds(graph, case, shares_left(pd.DataFrame(vars(graph.kinds))))
-        updates = graph.nodes.phase == PHASES.index("optimizer")
+        updates = graph.nodes.phase == OPTIMIZER_PHASE
         return case._replace(work_ns=np.where(updates, case.work_ns, quicker.work_ns))
 
     return change
