@@ -19,7 +19,7 @@ from ..graph import (
     NothingToChange,
     Unpredictable,
 )
-from .factors import of_roles, with_work
+from .factors import of_roles, with_work, without_calls
 
 # The first bucket is ready only after some layers, the last only at the end, and kernels run a
 # little slower beside NCCL's. So only about this part of the shorter of the two is saved.
@@ -122,4 +122,4 @@ def with_one_reduction(graph: Graph, case: Durations, slowdown: float) -> Durati
     transfer_ns, slowed_ns = (np.bincount(rank_step, case.work_ns * of) for of in (dropped, slowed))
     share_beside = (transfer_ns / slowed_ns.clip(1)).clip(max=1)[rank_step]
     case = with_work(case, slowed, 1 - share_beside * (1 - 1 / slowdown))
-    return with_work(case, dropped, 0)._replace(never_waits=dropped)
+    return without_calls(case, dropped)

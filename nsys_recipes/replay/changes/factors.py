@@ -31,6 +31,12 @@ def with_work(case: Durations, nodes: Array, factor: float | Array) -> Durations
     return case._replace(work_ns=np.where(nodes, factor * case.work_ns, case.work_ns))
 
 
+def without_calls(case: Durations, calls: Array) -> Durations:
+    """Return the case in which the nodes under the mask `calls` neither transfer nor wait."""
+    earlier = False if case.never_waits is None else case.never_waits
+    return with_work(case, calls, 0)._replace(never_waits=calls | earlier)
+
+
 def with_hosts(case: Durations, factor: float | Array) -> Durations:
     """Return the case with `factor` on all of the hosts' own time."""
     return case._replace(host_ns=factor * case.host_ns, pause_ns=factor * case.pause_ns)

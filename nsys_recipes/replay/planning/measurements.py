@@ -9,7 +9,7 @@ import numpy as np
 from ...common.arrays import Array
 from ...common.pass_orders import Kind, Schedule
 from ...common.vocabulary import PARALLELISMS
-from ..changes.factors import of_roles, with_work
+from ..changes.factors import of_roles, without_calls
 from ..changes.host import without_waits_for_exchanges
 from ..engine import Durations, Engine, Times
 from ..graph import BACKWARD_PHASE, FORWARD_PHASE, Graph, Unpredictable
@@ -107,9 +107,7 @@ class Measurements:
         return has_sequence_parallelism(self.graph)
 
     def _without_dp(self, case: Durations) -> Durations:
-        calls = of_roles(self.graph, ["dp"])
-        others = False if case.never_waits is None else case.never_waits
-        return with_work(case, calls, 0)._replace(never_waits=calls | others)
+        return without_calls(case, of_roles(self.graph, ["dp"]))
 
     def _without_dp_in_passes(self, case: Durations) -> Durations:
         """Take DP's calls out, unless they only hold up a step's first and last pass."""

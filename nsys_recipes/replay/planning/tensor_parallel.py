@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...common.vocabulary import ARITHMETIC_CLASSES
-from ..changes.factors import of_roles, with_kinds, with_work
+from ..changes.factors import of_roles, with_kinds, with_work, without_calls
 from ..engine import Durations
 from ..graph import COPY, OPTIMIZER_PHASE, Graph
 
@@ -47,7 +47,7 @@ def with_lower_tp(graph: Graph, case: Durations, recorded_tp: int, tp: int) -> D
     case = case._replace(work_ns=np.where(of_parameters, growth * case.work_ns, larger.work_ns))
 
     calls = of_roles(graph, ["tp"])
-    case = with_work(case, calls, ring_share(tp) / ring_share(recorded_tp))
     if tp > 1:
-        return case
-    return case._replace(never_waits=calls, host_ns=np.where(calls, case.pause_ns, case.host_ns))
+        return with_work(case, calls, ring_share(tp) / ring_share(recorded_tp))
+    case = without_calls(case, calls)
+    return case._replace(host_ns=np.where(calls, case.pause_ns, case.host_ns))

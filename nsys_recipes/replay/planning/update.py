@@ -110,11 +110,17 @@ class Update:
         return total and float(total / costs.weights(self._recorded).sum())
 
     def _rounds(self, setup: Setup) -> int:
-        """Count how often DP communicates in a step. FSDP does it once only in a pipeline."""
+        """Count how often DP communicates in a step.
+
+        A job keeps to what its capture shows. Where that shows nothing, FSDP communicates in each
+        micro-batch, but only once in a pipeline.
+        """
+        recorded, has_stages = self._recorded.schedule, setup.schedule.stages > 1
+        is_shown = (recorded.stages > 1) == has_stages
+        is_shown &= has_stages or (self.has_dp and recorded.micro_batches > 1)
         repeats = self.reduces_each_micro_batch
-        had_stages = self._recorded.schedule.stages > 1
-        if self.shards_weights and not (had_stages and setup.schedule.stages > 1):
-            repeats = setup.schedule.stages == 1 and (repeats or setup != self._recorded)
+        if self.shards_weights and not is_shown:
+            repeats = not has_stages
         return setup.schedule.micro_batches if repeats else 1
 
     def share_overlapped(self, setup: Setup) -> float:

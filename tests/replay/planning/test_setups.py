@@ -10,8 +10,11 @@ from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
 from nsys_recipes import RecipeError
 from nsys_recipes.common.pass_orders import Schedule
+from nsys_recipes.replay.changes.data_parallel import early_reductions, with_one_reduction
+from nsys_recipes.replay.changes.factors import of_roles
 from nsys_recipes.replay.planning.planner import _all_setups, _by_bound
 from nsys_recipes.replay.planning.setups import carried_over
+from nsys_recipes.replay.planning.tensor_parallel import with_lower_tp
 
 JOB = Job(tp=2, pp=2, dp=2, layers=4, micro=8, steps=4, overlap=False)
 
@@ -141,6 +144,25 @@ def test_no_set_up_is_faster_than_the_bound_that_prunes_it(result):
     steps_ns = [model.likely_ns(setup) for _, setup in bounded]
     assert len(bounded) > 20
     assert all(least_ns <= step_ns * 1.001 for (least_ns, _), step_ns in zip(bounded, steps_ns))
+
+
+def test_a_job_that_reduces_once_does_so_in_another_set_up():
+    result = run_job(Job(tp=2, dp=2, sharding="weights", steps=4))
+    predictor = result._predictions._predictor
+    model = predictor.model
+    once = predictor.model_in(with_one_reduction(predictor.graph, predictor.case, 1))
+    recomputing = model.recorded._replace(recomputed=1)
+    assert once.dp_transfer_ns(once.recorded) < model.dp_transfer_ns(model.recorded)
+    assert once.dp_transfer_ns(recomputing) == pytest.approx(once.dp_transfer_ns(once.recorded))
+    both, alone = (result.what_if(f"{fix}layout=dp2")["step_ns"] for fix in ("reduce-once,", ""))
+    assert both < alone
+
+
+def test_calls_that_one_change_removes_stay_removed_by_the_next():
+    predictor = run_job(Job(tp=2, dp=2, sharding="weights", steps=4))._predictions._predictor
+    graph = predictor.graph
+    case = with_lower_tp(graph, with_one_reduction(graph, predictor.case, 1), recorded_tp=2, tp=1)
+    assert (case.never_waits == early_reductions(graph) | of_roles(graph, ["tp"])).all()
 
 
 def test_cp_lies_within_dp_as_in_the_headline():
