@@ -12,7 +12,7 @@ from ..analyses.host.wording import why_empty
 from ..bundle.summary import Finding, OverlapEffect
 from ..common.text import ms, significant
 from ..common.vocabulary import ROLES, title
-from ..replay.changes.factors import of_roles, with_work
+from ..replay.changes.factors import of_roles, with_work, without_calls
 from ..replay.engine import Durations
 from ..replay.predictor import Predictor
 from .fixes.diagnosis import Diagnosis
@@ -71,7 +71,7 @@ def _role_text(run: Diagnosis, role: str, is_partly_recorded: bool) -> str:
 def _without_role(role: str, predictor: Predictor, case: Durations) -> Durations:
     """Remove a role's transfer, and for a pipeline its bubble too."""
     calls = of_roles(predictor.graph, [role])
-    return with_work(case, calls, 0)._replace(never_waits=calls if role == "pp" else None)
+    return without_calls(case, calls) if role == "pp" else with_work(case, calls, 0)
 
 
 def _of_roles(
