@@ -50,7 +50,7 @@ print(analysis.get_comm_comp_overlap(visualize=False))
 print(analysis.get_temporal_breakdown(visualize=False))
 """
 
-_QUERYING = Path(__file__).parent.parent / "docs/querying.md"
+_QUERYING = Path(__file__).parent.parent / "docs/comparing.md"
 _QUESTION_AND_SQL = re.compile(r'^### (.*?)$.*?query results "(.*?)"', re.DOTALL | re.MULTILINE)
 _LONGEST_QUESTION = 40
 

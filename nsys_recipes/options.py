@@ -258,7 +258,7 @@ class Options:
     scheduler: str | None = _flag(_RUN, "WHERE", "address or scheduler file of a Dask cluster")
     export_dir: str | None = _flag(_RUN, "DIR", "the cache (default: ~/.cache/nsys-recipes)")
     nsys_path: str | None = _flag(_RUN, "PATH", "the nsys that exports reports")
-    # The memory setting of the recipes in docs/predecessor.md, accepted without effect.
+    # The memory setting of the predecessor (docs/reference.md), accepted without effect.
     divisor: int = _flag(_RUN, "N", argparse.SUPPRESS, parsing.count, default=0)
 
     @classmethod

@@ -20,8 +20,8 @@ def examples(page):
 
 
 def commands_in(block):
-    """Split a script into commands. One goes on while a double quote is open."""
-    return re.findall(r'(?:[^"\n]|"[^"]*")+', block)
+    """Split a script into commands. One goes on after a backslash, or inside double quotes."""
+    return re.findall(r'(?:\\\n|[^"\n]|"[^"]*")+', block)
 
 
 def run_example(script):

@@ -54,15 +54,9 @@ def test_a_capture_line_makes_its_folder_and_replaces_its_report(launcher, shell
     assert list(Path("reports").iterdir()) == [report] and report.stat().st_size > 1000
 
 
-def test_the_walk_throughs_capture(shell):
-    line = re.sub(r"--capture-range[\w=-]+", "", block("walk-through.md", "torchrun"))
-    Path("train.py").touch()
-    assert shell(line) == 0 and Path("before/rank0.nsys-rep").stat().st_size > 1000
-
-
 @pytest.mark.slow
 def test_the_slurm_script_ends_as_its_recipe_does(shell, sample):
-    script = block("clusters.md", "#SBATCH").replace(
+    script = block("viewing.md", "#SBATCH").replace(
         "--no-dashboard", "--no-dashboard --dashboard-address 127.0.0.1:0 --host 127.0.0.1"
     )
     script = script.replace("dask scheduler", "dask scheduler --port 0")

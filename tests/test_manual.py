@@ -13,7 +13,7 @@ from manual import assert_shows, commands_in, examples, run_example
 from benchmarks.synthetic import KERNEL, RUNTIME
 from nsys_recipes import load
 
-README, WALK_THROUGH = ROOT / "README.md", ROOT / "docs/walk-through.md"
+README, GETTING_STARTED = ROOT / "README.md", ROOT / "docs/getting-started.md"
 PAGES = [README, *sorted((ROOT / "docs").glob("*.md")), ROOT / "nsys_recipes/SKILL.md"]
 
 
@@ -44,13 +44,14 @@ def test_links(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", sorted(set(PAGES) - {README, WALK_THROUGH}), ids=name_of)
+@pytest.mark.parametrize("page", sorted(set(PAGES) - {README, GETTING_STARTED}), ids=name_of)
 def test_the_commands_of_a_page_run(page, installer):
     for name in ("reports", "before", "after"):
         Path(name).symlink_to(SAMPLE)
     for name in ("before1", "before2", "before3"):  # the same folder thrice would be one baseline
         sample_copy(name)
-    for language, block in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL):
+    blocks = r"```(sh|python)\n([^`]*)```(?!\n\n```text)"  # those with output have their own test
+    for language, block in re.findall(blocks, page.read_text()):
         if named := re.match(r"# (\w+\.py)\n", block):
             Path(named[1]).write_text(block)
         elif language == "python" and "nsys_recipes" in block:
@@ -62,6 +63,17 @@ def test_the_commands_of_a_page_run(page, installer):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["concepts.md", "planning.md", "serving.md"])
+def test_a_page_shows_what_its_commands_print(name):
+    for folder in ("nsys_recipes", "tests"):
+        Path(folder).symlink_to(ROOT / folder)
+    shown = [example for example in examples(ROOT / "docs" / name) if example.output]
+    assert shown
+    for example in shown:
+        assert_shows(run_example(example.script), example.output)
+
+
+@pytest.mark.slow
 def test_the_readme_shows_what_the_demo_prints():
     """test_package.py runs the whole line, which also installs."""
     first = examples(README)[0]
@@ -69,7 +81,7 @@ def test_the_readme_shows_what_the_demo_prints():
 
 
 def test_ci_runs_the_readmes_tests():
-    command = examples(README)[2].script.rpartition("&& ")[2]
+    command = examples(README)[1].script.rpartition("&& ")[2]
     assert f"\n{command}" in (ROOT / ".ci/run").read_text()
 
 
@@ -88,20 +100,25 @@ def test_the_readme_installs_into_nsys_and_runs_there(installation, installer, m
 
 
 @pytest.mark.slow
-def test_the_walk_through():
-    """Its capture needs GPUs, so that line runs in test_documented_scripts.py."""
-    Path("examples").symlink_to(ROOT / "examples")
+def test_getting_started():
+    """The examples without output install, start Jupyter or record, which other tests do."""
     Path("tests").symlink_to(ROOT / "tests")
-    _, *steps = examples(WALK_THROUGH)
-    assert [bool(step.output) for step in steps] == [False] + [True] * 6
-    for step in steps:
-        assert_shows(run_example(step.script), step.output or "...")
+    demo, *later = (step for step in examples(GETTING_STARTED) if step.output)
+    printed = run_example(demo.script)
+    assert_shows(printed, demo.output)
+    assert len(later) == 2
+    for step in later:
+        assert_shows(run_example(step.script), step.output)
 
-    # What its text and its picture say.
-    slow = load("slow")
-    assert "See step 2 on rank 5" in Path("slow/report.html").read_text()
-    late = slow.collectives.query("step == 2 and role == 'dp' and last_rank == 5")
-    assert round(late["longest_wait_ns"].max() / 1e6) == 157
+    # What its text and its picture say, and the finding that another page quotes.
+    bundle = Path("nsys-recipes-demo", TRACE)
+    assert "See step 1 on rank 5" in (bundle / "report.html").read_text()
+    assert (bundle / "trace.ipynb").exists()
+    late = load(bundle).collectives.query("step == 1 and role == 'dp' and last_rank == 5")
+    longest = late.loc[late["longest_wait_ns"].idxmax()]
+    assert [round(longest[key] / 1e6) for key in ("longest_wait_ns", "transfer_ns")] == [168, 25]
+    (quoted,) = re.findall(r"```text\n([^`]*)```", (ROOT / "docs/findings.md").read_text())
+    assert quoted in printed
 
 
 @pytest.mark.parametrize("shown", ["a\nb\n", "b\n...\n", "...\nc\n...\na\n...\n", "a\nB\nc\n"])
@@ -114,7 +131,7 @@ def test_the_worked_example():
     kernels = [(GEMM, 0, 4), (GEMM, 9, 10), (ALL_REDUCE, 2, 7, 20), (ALL_REDUCE, 5, 8, 21)]
     row = analyze(export("r", kernels), dp_streams=20, tp_streams=21).ranks.iloc[0]
     head, values = re.findall(
-        r"^\| (?:ms )?\| (.*) \|$", (ROOT / "docs/definitions.md").read_text(), re.MULTILINE
+        r"^\| (?:ms )?\| (.*) \|$", (ROOT / "docs/concepts.md").read_text(), re.MULTILINE
     )
     assert [
         str(row[name.lower().replace(" ", "_") + "_ns"]) for name in head.split(" | ")

@@ -10,7 +10,7 @@ from .vocabulary import NS_PER_MS, NS_PER_S, NS_PER_US, PARALLELISMS, ROLES
 # No time may be further from zero, so that the sum of two still fits 64 bits.
 LATEST_NS = 2**61
 
-# In a range, a bare number this large is nanoseconds, as in the recipes of docs/predecessor.md.
+# In a range, a bare number this large is nanoseconds, as in the predecessor's recipes.
 _BARE_NANOSECONDS_FROM = 10**6
 
 # Hardly anybody means fewer nanoseconds than this.

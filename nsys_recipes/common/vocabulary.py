@@ -1,4 +1,4 @@
-"""The names that all stages share. docs/definitions.md says what they mean."""
+"""The names that all stages share. docs/concepts.md says what they mean."""
 
 from enum import Enum, IntEnum
 

@@ -60,7 +60,7 @@ def payload() -> dict[Path, Path]:
 def _is_ours(folder: Path) -> bool:
     """Say whether we installed a folder, by whether it imports our adapter.
 
-    The name does not tell: the recipes of docs/predecessor.md have the same names.
+    The name does not tell: the predecessor's recipes have the same names.
     """
     if folder.name == HOST:
         return True

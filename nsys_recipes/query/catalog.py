@@ -121,7 +121,7 @@ def _of_run(run: RunData) -> Catalog:
 
 
 def _of_predecessor(run: RunData) -> Catalog:
-    """Find the tables of docs/predecessor.md, which only a bundle has."""
+    """Find the predecessor's tables (docs/bundle.md), which only a bundle has."""
     ours = {*run.TABLES, *GRAPH_TABLES, events.EVENTS.name}
     files = sorted(run.path.glob("*.parquet")) if run.path else []
     return {

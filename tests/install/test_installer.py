@@ -74,7 +74,7 @@ def test_the_documented_rsync_lines_do_the_same(tmp_path):
     if not shutil.which("rsync"):
         pytest.skip("needs rsync")
     (lines,) = re.findall(
-        r"```sh\nRECIPES=.*\n((?:rsync .*\n)+)```", (ROOT / "docs/installing.md").read_text()
+        r"```sh\nRECIPES=.*\n((?:rsync .*\n)+)```", (ROOT / "docs/reference.md").read_text()
     )
     for name in ("by-hand", "installed"):
         (tmp_path / name / "nvidia").mkdir(parents=True)

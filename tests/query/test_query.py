@@ -26,7 +26,7 @@ def events(sample):
 
 
 def of_the_manual(heading):
-    section = (ROOT / "docs/querying.md").read_text("utf-8").partition(f"### {heading}")[2]
+    section = (ROOT / "docs/comparing.md").read_text("utf-8").partition(f"### {heading}")[2]
     return section.partition("```sh\n")[2].split('"')[1]
 
 

@@ -79,7 +79,7 @@ def test_torchrun():
 
 def test_the_readmes_command(monkeypatch):
     """With two ranks for its eight. The manual's first is the same."""
-    line = examples(ROOT / "README.md")[1].script
+    line = examples(ROOT / "README.md")[2].script
     assert examples(ROOT / "docs/capturing.md")[0].script.endswith(line)
     Path("train.py").write_text(TRAIN.read_text().replace("default=8", "default=12"))
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{torchrun()[0].parent}")

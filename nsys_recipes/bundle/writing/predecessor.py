@@ -1,4 +1,4 @@
-"""The tables whose names and columns the predecessor's users rely on: see docs/predecessor.md."""
+"""The tables whose names and columns the predecessor's users rely on: see docs/bundle.md."""
 
 from pathlib import Path
 

@@ -1,7 +1,7 @@
 """The tables with a row per kernel or change of state, too large to send between processes.
 
 Each worker writes its rank's part as an Arrow stream, and one then joins the parts into Parquet a
-batch at a time. The names and columns are the predecessor's: see docs/predecessor.md.
+batch at a time. The names and columns are the predecessor's: see docs/bundle.md.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""The catalogue of fixes. docs/fixes.md lists them for users.
+"""The catalogue of fixes. docs/findings.md and docs/serving.md list them for users.
 
 Each has a module. Its docstring gives the evidence that it needs and what rules it out, its `FIX`
 gives the settings, and its `propose` yields a `Proposal` for each finding that it would fix.

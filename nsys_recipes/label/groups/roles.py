@@ -1,7 +1,7 @@
 """Give each communicator a role, by the strongest evidence at hand.
 
 In falling order, that is: the user's flags; what the framework states; a declared layout; and how
-the communicators behave and lie in the grid of ranks. docs/roles.md describes each for users.
+the communicators behave and lie in the grid of ranks. docs/concepts.md describes it for users.
 """
 
 from typing import NamedTuple

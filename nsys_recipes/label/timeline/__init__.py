@@ -1,6 +1,6 @@
 """One timeline for all ranks: each rank's window, and which of its steps the figures are about.
 
-Users know four sets of steps, each within the one before it. docs/definitions.md has them too.
+There are four sets of steps, each within the one before it. docs/concepts.md has those for users.
 
     whole       within --start and --end, and after --warmup: the rows of the table `steps`
     steady      of the commonest kind, without stalls and damaged records

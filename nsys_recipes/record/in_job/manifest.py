@@ -1,4 +1,4 @@
-"""Write a rank's manifest. docs/capturing.md lists its keys."""
+"""Write a rank's manifest. docs/reference.md lists its keys."""
 
 from __future__ import annotations
 

@@ -6,7 +6,7 @@ Millions of events differ mostly in their digits, so JSON is only parsed for the
 2. With only times and counters struck out, they fall into *descriptions*: name, shapes, stream...
 3. Times and counters are cut out of the text at the templates' offsets, and Arrow converts them.
 
-That gave columns faster than the JSON libraries that were tried; docs/benchmarks.md has figures.
+That gave columns faster than msgspec, DuckDB, Polars or pyarrow.json did.
 """
 
 import re
