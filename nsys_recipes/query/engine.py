@@ -40,7 +40,6 @@ _SETTINGS = {
     "python_enable_replacements": False,  # or our own variables would count as tables
 }
 _LOCKING = """
-SET enable_progress_bar = false;
 SET enable_external_access = false;
 SET lock_configuration = true;
 """
@@ -60,6 +59,13 @@ def _duckdb() -> Any:
     return duckdb
 
 
+def _hide_progress(connection: Any) -> None:
+    """Turn DuckDB's progress bar off if it is on. In Jupyter, any such SET needs ipywidgets."""
+    (is_on,) = connection.execute("SELECT current_setting('enable_progress_bar')").fetchone()
+    if is_on:
+        connection.execute("SET enable_progress_bar = false")
+
+
 @contextmanager
 def _connection() -> Iterator[Any]:
     """Open a database in memory that can reach no file, no network and no extension."""
@@ -68,6 +74,7 @@ def _connection() -> Iterator[Any]:
         settings = _SETTINGS | {"threads": threads, "temp_directory": spare}
         with closing(_duckdb().connect(config=settings)) as connection:
             connection.execute(_LAYER_MACRO)
+            _hide_progress(connection)
             connection.execute(_LOCKING)
             yield connection
 
