@@ -1,8 +1,10 @@
 """The Python API. Keyword arguments are the flags with underscores, as in tp_streams=[24]."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
+
+import pandas as pd
 
 from .common.errors import RecipeError
 from .common.vocabulary import COMPARE, TRACE
@@ -16,11 +18,50 @@ from .views.display import Comparison, Result, load
 __all__ = ["Comparison", "RecipeError", "Result", "analyze", "compare", "load", "register_metric"]
 
 PathLike = str | os.PathLike[str]
+Runs = PathLike | Result | Iterable[PathLike | Result]
+
+_WHAT_A_RUN_IS = "A run is a Result, or the path of its reports or of its bundle."
 
 
-def _sources(given: PathLike | Result | Iterable[PathLike | Result]) -> list[RunSource]:
-    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    return [run if isinstance(run, Result) else os.fsdecode(run) for run in listed]
+def _is_of_a_notebook(given: object) -> bool:
+    """Say whether something was loaded by the copy of our code in a bundle, with its own types."""
+    has_our_name = type(given).__name__ in (Result.__name__, Comparison.__name__)
+    return has_our_name and hasattr(given, "path") and not isinstance(given, (Result, Comparison))
+
+
+def _source(given: Any) -> RunSource:
+    """Take one run. Raises RecipeError for what is none."""
+    if _is_of_a_notebook(given):
+        given = load(given.path)
+    if isinstance(given, Result):
+        return given
+    if isinstance(given, (str, bytes, os.PathLike)):
+        return os.fsdecode(given)
+    if isinstance(given, Comparison):
+        raise RecipeError("a Comparison is not a run. Its runs are comparison.of_runs.values().")
+    what = "None" if given is None else f"a {type(given).__name__}"
+    raise RecipeError(f"{what} is not a run. {_WHAT_A_RUN_IS}")
+
+
+def _sources(given: Runs) -> list[RunSource]:
+    """Take one run or several. A dict gives its keys, which must then be paths."""
+    if isinstance(given, Mapping) and not all(os.path.exists(str(key)) for key in given):
+        raise RecipeError(
+            f"this dict's keys are not runs. {_WHAT_A_RUN_IS} If its values are, give .values()."
+        )
+    is_several = isinstance(given, Iterable) and not isinstance(given, (str, bytes, pd.DataFrame))
+    return list(map(_source, cast(Iterable[Any], given) if is_several else [given]))
+
+
+def _as_input(source: RunSource) -> PathLike:
+    """Give the path from which to analyse a run. For a Result, that is its bundle."""
+    if not isinstance(source, Result):
+        return source
+    if source.path is None:
+        raise RecipeError(
+            "this Result has no bundle to read. Give its reports, or analyse them with output=."
+        )
+    return source.path
 
 
 def _paths(sources: list[RunSource]) -> list[PathLike]:
@@ -47,19 +88,23 @@ def _run(
     return outcome
 
 
-def analyze(paths: PathLike | Iterable[PathLike], **options: Any) -> Result:
+def analyze(paths: Runs, **options: Any) -> Result:
     """Analyse one job's reports, or query the bundle (the results folder) of an earlier analysis.
 
-    With `output=`, also write a bundle there. `baseline` is one run or several, each a path or a
-    Result. Bad input raises RecipeError.
+    A Result stands for its bundle. With `output=`, also write a bundle there. `baseline` is one run
+    or several, each a path or a Result. Bad input raises RecipeError.
     """
-    return cast(Result, _run(TRACE, options | {"input": paths}))
+    inputs = list(map(_as_input, _sources(paths)))
+    return cast(Result, _run(TRACE, options | {"input": inputs}))
 
 
-def compare(*runs: PathLike | Result | Iterable[PathLike | Result], **options: Any) -> Comparison:
+def compare(*runs: Runs, **options: Any) -> Comparison:
     """Compare runs, given singly or as a list: reports, bundles or Results.
 
-    The first is the baseline. Bad input raises RecipeError.
+    The first is the baseline, unless `baseline=` gives some. Bad input raises RecipeError.
     """
-    sources = [source for given in runs for source in _sources(given)]
+    by_keyword = [options.pop(name) for name in ("runs", "input") if name in options]
+    sources = [source for given in (*runs, *by_keyword) for source in _sources(given)]
+    if not sources:
+        raise RecipeError(f"give the runs to compare: compare(before, after). {_WHAT_A_RUN_IS}")
     return cast(Comparison, _run(COMPARE, options | {"input": _paths(sources)}, sources))
