@@ -16,7 +16,8 @@ _COMPARISONS = {
     "<": operator.lt,
     ">": operator.gt,
 }
-_ON_A_METRIC = re.compile(rf"([^\W\d]\w*)\s*({'|'.join(_COMPARISONS)})\s*({NUMBER})")
+_UNIT = r"%|[^\W\d_]+(?:/[^\W\d_]+)?"
+_ON_A_METRIC = re.compile(rf"([^\W\d]\w*)\s*({'|'.join(_COMPARISONS)})\s*({NUMBER})\s*({_UNIT})?")
 _ON_A_FINDING = re.compile(r"(new[-_])?finding\s*==?\s*(.*)", re.IGNORECASE)
 
 
@@ -26,6 +27,17 @@ class MetricCondition(NamedTuple):
     metric: str
     comparison: str
     limit: float
+    unit: str = ""  # as typed after the number, if at all
+
+    def check_unit(self, metrics_unit: str) -> None:
+        """Raise RecipeError if a unit was typed that is not the metric's own."""
+        if not self.unit or self.unit == metrics_unit:
+            return
+        own = f"is in {metrics_unit}, not {self.unit}" if metrics_unit else "has no unit"
+        remedy = f"Write '{self.metric}{self.comparison}NUMBER{metrics_unit}'."
+        if self.unit == "%":
+            remedy += " For a step that is slower than its baselines, write 'regression>3%'."
+        raise RecipeError(f"--fail-if: {self.metric} {own}. {remedy}")
 
     def holds(self, value: float) -> bool:
         """Say whether the metric's value meets the condition, which makes the run fail."""
@@ -49,10 +61,10 @@ Condition = MetricCondition | FindingCondition
 
 
 def condition(text: str) -> Condition:
-    """Parse a condition, such as regression>3, finding=hang or new-finding=straggler."""
+    """Parse a condition, such as regression>3%, finding=hang or new-finding=straggler."""
     plain = text.translate(PLAIN_DASHES).strip()
     if match := _ON_A_METRIC.fullmatch(plain):
-        return MetricCondition(match[1], match[2], float(match[3]))
+        return MetricCondition(match[1], match[2], float(match[3]), match[4] or "")
     if match := _ON_A_FINDING.fullmatch(plain):
         kind = match[2].lower().replace("_", "-")
         if kind not in FINDING_KINDS:

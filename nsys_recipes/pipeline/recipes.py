@@ -74,8 +74,11 @@ def run(
     page and notebook open. What can be refused without any work is checked first.
     """
     began = datetime.now()
-    gated = [each.metric for each in options.fail_if if isinstance(each, MetricCondition)]
+    gates = [each for each in options.fail_if if isinstance(each, MetricCondition)]
+    gated = [gate.metric for gate in gates]
     chosen = metrics.choose(metrics.available(options.metrics_file), options.metrics, gated)
+    for gate in gates:
+        gate.check_unit(chosen[gate.metric].unit)
     against = baselines or options.baseline
     with _explaining_failures(), ExitStack() as stack:
         stack.enter_context(logging_to(_print_decision if options.verbose else None))

@@ -130,6 +130,25 @@ def test_a_gate_on_a_kind_of_finding(run, baseline, condition, status, command):
     assert command(TRACE, "--input", run, *flags, "--fail-if", condition).status == status
 
 
+@pytest.mark.parametrize("condition", ["regression>3%", "regression > 3 %", "latency>110ms"])
+def test_a_limit_may_have_its_metrics_unit(condition, baselines):
+    assert analyze(steady("good", 106), baseline=baselines, fail_if=condition).metrics["latency"]
+    with pytest.raises(RecipeError, match="holds"):
+        analyze(steady("bad", 120), baseline=baselines, fail_if=condition)
+
+
+@pytest.mark.parametrize(
+    ("condition", "message"),
+    [
+        ("latency>1s", "latency is in ms, not s. Write 'latency>NUMBERms'"),
+        ("speedup<97%", "speedup is in x, not %.*write 'regression>3%'"),
+    ],
+)
+def test_another_unit_is_refused_before_any_work(condition, message):
+    with pytest.raises(RecipeError, match=message):
+        analyze("nowhere", fail_if=condition)
+
+
 def test_a_misspelt_kind_cannot_pass():
     with pytest.raises(RecipeError, match="no kind of finding.*straggler"):
         analyze(SAMPLE, fail_if="finding=stragler")
