@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from ..bundle.step_means import clean_serving_steps
 from ..bundle.summary import Finding, Moment
 from ..bundle.tables import RunTables
 from ..common.arrays import as_floats
@@ -11,6 +12,7 @@ from ..common.vocabulary import ROLES
 from ..label.timeline.timeline import Timeline
 from ..trace.model import NONE
 from .causes import Causes
+from .fixes.serving import larger_graphs
 
 # The typical step is the example, unless it has less than this part of the rank's mean.
 _TYPICAL_ENOUGH = 0.5
@@ -26,6 +28,9 @@ _COLUMNS = {role: [f"{role}_exposed_ns"] for role in ROLES} | {
 
 # These are about what a rank has more of than the others in the same step.
 _AGAINST_PEERS = ("straggler", "imbalance")
+
+# The kinds of a server's step that read prompts.
+_WITH_PROMPTS = ("prefill", "mixed")
 
 
 class _Moments:
@@ -72,6 +77,22 @@ class _Moments:
                 return self._of_row(around.iloc[0])
         windows = self._tables.windows
         return replace(self._of_row(windows[windows["rank"] == peak["rank"]].iloc[0]), step=None)
+
+    def _of_longest(self, served: pd.DataFrame) -> Moment:
+        """Show the longest of some rows of `serving_steps`."""
+        longest = served.nlargest(1, "duration_ns")[["rank", "step"]]
+        return self._of_row(self._tables.steps.merge(longest).iloc[0])
+
+    def _of_prefill(self) -> Moment:
+        """Show the longest step that reads a prompt. A stall only counts if all have one."""
+        clean, every = clean_serving_steps(self._tables), self._tables.serving_steps
+        among = clean if clean["kind"].isin(_WITH_PROMPTS).any() else every
+        return self._of_longest(among[among["kind"].isin(_WITH_PROMPTS)])
+
+    def _of_eager_decode(self) -> Moment:
+        """Show the longest steady decode step that runs without a CUDA graph."""
+        served = self._tables.serving_steps.merge(self._tables.steady_steps[["rank", "step"]])
+        return self._of_longest(served[(served["kind"] == "decode") & ~served["replays_a_graph"]])
 
     def _role_with_most_transfer(self) -> str:
         steps = self._tables.analysed_steps
@@ -127,6 +148,10 @@ class _Moments:
             return self._of_stall()
         if finding.kind == "memory":
             return self._of_memory(finding)
+        if finding.kind == "prefill":
+            return self._of_prefill()
+        if finding.fix == larger_graphs.FIX.name:
+            return self._of_eager_decode()
         return self._of_steady_steps(finding)
 
 

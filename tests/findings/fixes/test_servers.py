@@ -7,6 +7,8 @@ from helpers import GEMM, MS, analyze, log_of, served
 from kineto import Program
 
 from nsys_recipes.analyses.serving.token_times import p99_with_chunks_ns, token_intervals
+from nsys_recipes.views import panels
+from nsys_recipes.views.html import as_html
 
 
 @cache
@@ -34,6 +36,23 @@ def test_the_first_finding_gains_what_the_rerun_did(job, fix, rerun, setting):
     assert first["gain_ns"] == pytest.approx(real_ns, rel=0.2)
     assert first["gain_low_ns"] < real_ns < first["gain_high_ns"]
     assert fix not in fixes(after)
+
+
+@pytest.mark.parametrize("job", ["base_nsys", "no_graphs_nsys", "serial_pp2_nsys"])
+def test_a_gain_that_follows_from_measurements_is_not_called_replayed(job):
+    result = answer(job)
+    assert result.findings[0]["gain_ns"] and result.findings[0]["scenario"] is None
+    cards = panels.findings(result)
+    assert "Replayed" not in as_html(cards._replace(cards=cards.cards[:1]))
+
+
+@pytest.mark.parametrize("job", ["base_nsys", "whole_prefill_nsys"])
+def test_the_prefill_finding_is_shown_at_its_worst_prefill(job):
+    result = answer(job)
+    moment = fixes(result)["chunked-prefill"]["moment"]
+    prefills = result.serving_steps.query("clean and kind != 'decode'").set_index("step")
+    assert moment["step"] == prefills["duration_ns"].idxmax()
+    assert moment["end_ns"] - moment["start_ns"] == prefills["duration_ns"].max()
 
 
 def test_without_the_profiler_less_of_the_gap_is_left():
@@ -95,4 +114,7 @@ def test_batches_beyond_the_largest_graph(eager, setting):
                 program.host += 65
                 program.kernel(name, 50)
             program.sync()
-    assert fixes(analyze(program.save("r.json"))).get("larger-graphs", {}).get("setting") == setting
+    finding = fixes(analyze(program.save("r.json"))).get("larger-graphs", {})
+    assert finding.get("setting") == setting
+    if setting:
+        assert finding["moment"]["step"] % 3 == 2  # an eager one
