@@ -12,6 +12,9 @@ MOST_COMPARED_RUNS = 5
 # A smaller change in waiting, as a part of the step, is not mentioned.
 _LEAST_WAITING = 0.01
 
+# A smaller change would read +0.000.
+LEAST_CHANGE_MS = 0.0005
+
 _MOST_LISTED = 6
 _THIS_RUN = "This run"
 
@@ -77,6 +80,12 @@ def _in_a_few_words(finding: Finding) -> str:
     return name + where + (f" ({finding.fix})" if finding.fix else "")
 
 
+def _uncompared(found: Difference) -> str:
+    names = some(list(map(_in_a_few_words, found.uncompared_findings)), _MOST_LISTED)
+    which = "it" if len(found.uncompared_findings) == 1 else "them"
+    return names and f"{names}. A baseline's capture could not show {which}: record both alike."
+
+
 def _forecast(found: Difference) -> str:
     forecast = found.forecast
     if forecast is None:
@@ -105,6 +114,7 @@ def explanation(found: Difference) -> list[Paragraph]:
         ("Mean waiting: ", _waiting(found)),
         ("Set-up: ", some(found.setup, _MOST_LISTED)),
         *(("New: ", finding.text) for finding in found.new_findings),
+        ("Perhaps new: ", _uncompared(found)),
         ("Gone: ", some(list(map(_in_a_few_words, found.gone_findings)), _MOST_LISTED)),
         ("Predicted: ", _forecast(found)),
     ]

@@ -26,6 +26,7 @@ from benchmarks.synthetic import write_job
 from nsys_recipes import compare, load
 
 JOB = Job(tp=2, dp=2, layers=2, micro=2, overlap=False)
+SHOWN_IN = ("summary.md", "report.html", "compare.ipynb")
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +73,7 @@ def test_no_finding_comes_or_goes_between_a_job_and_a_part_of_it(ranks):
         assert found["new_findings"] == found["gone_findings"] == []
 
 
-def test_a_leak_neither_comes_nor_goes_with_the_recording_of_memory(one_gpu):
+def test_a_leak_neither_comes_nor_goes_with_the_recording_of_memory(one_gpu, command):
     whole = one_gpu / "leak_pytorch/rank0.json"
     trace = json.loads(whole.read_bytes())
     trace["traceEvents"] = [each for each in trace["traceEvents"] if each["name"] != "[memory]"]
@@ -81,6 +82,10 @@ def test_a_leak_neither_comes_nor_goes_with_the_recording_of_memory(one_gpu):
     found = difference("without.json", whole)
     assert found["new_findings"] == []
     assert {each["kind"] for each in found["uncompared_findings"]} == {"memory"}
+
+    done = command(COMPARE, "--input", "without.json", whole, "--output", "out")
+    for text in (done.out, *(Path("out", name).read_text("utf-8") for name in SHOWN_IN)):
+        assert "Perhaps new: Memory at rank 0" in text
 
 
 def test_prefills_are_not_new_because_decoding_got_quicker():

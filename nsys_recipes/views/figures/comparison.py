@@ -7,10 +7,11 @@ import pandas as pd
 from ...bundle.outcome import ComparisonData
 from ...common.parsing import number_in
 from ...common.text import by_value, markup_safe, shorten, shortened_apart, significant, some
-from ..differences import MOST_COMPARED_RUNS
+from ..differences import LEAST_CHANGE_MS, MOST_COMPARED_RUNS
 from ..elements import COLOURS, Figure, Note, View
 from ..panels import why_no_parameters
 from ..titles import column_title, part_title, run_titles, value_text, varied_columns
+from .log_axis import log_ticks
 from .style import MARGIN, Part, axis, figure, numbers, switch
 
 _PATTERNS = {"wait": "/", "unsplit": "."}
@@ -58,15 +59,22 @@ def _unit(comparison: ComparisonData) -> str:
     return f"ms per {comparison.record.basis}"
 
 
+def _bar_label(part: str, height: float) -> str:
+    if part == _TOTAL:
+        return significant(height)
+    if abs(height) < LEAST_CHANGE_MS:
+        return "0"
+    return "+" * (height > 0) + significant(height)
+
+
 def _floating_bar(position: int, part: str, base: float, height: float) -> Part:
-    sign = "+" if height > 0 and part != _TOTAL else ""
     return {
         "type": "bar",
         "x": [position],
         "base": [base],
         "y": [height],
         "marker": _marker(part),
-        "text": [sign + significant(height)],
+        "text": [_bar_label(part, height)],
         "textposition": "outside",
         "cliponaxis": False,
         "hovertemplate": "%{text} ms<extra></extra>",
@@ -161,6 +169,8 @@ def _parameter_axis(column: str, values: pd.Series) -> tuple[list[object], Part]
     is_wide = amounts.min() > 0 and amounts.max() >= _LEAST_RATIO_FOR_LOG * amounts.min()
     as_typed = dict(zip(amounts.tolist(), map(value_text, values)))
     distinct = sorted(as_typed)
+    if is_wide and len(distinct) > _MOST_TICKS:
+        return amounts.tolist(), layout | log_ticks(distinct)
     layout |= {
         "type": "log" if is_wide else "linear",
         "tickmode": "array" if len(distinct) <= _MOST_TICKS else "auto",

@@ -8,6 +8,7 @@ from ...common.arrays import as_floats
 from ...common.vocabulary import NS_PER_MS
 from ..elements import Figure, Note
 from ..titles import step_kind_title
+from .log_axis import log_ticks
 from .style import TEXT_COLOUR, Part, axis, figure, numbers, switch
 
 _COLOURS = {"decode": "#0072B2", "mixed": "#CC79A7", "prefill": "#E69F00", "unknown": "#7A4FC9"}
@@ -50,12 +51,13 @@ def step_sizes(run: RunData) -> Figure | Note:
             choices[x].append(_points("Floor", steps, x, "floor_ns", **dash))
     if not choices:
         return Note("The capture has no server's steps of several known sizes.")
-    data, buttons = switch(choices, {x: {"xaxis.title.text": _AXES[x]} for x in choices})
+    layouts = {x: {"xaxis": axis(_AXES[x], **log_ticks(steps[x]))} for x in choices}
+    data, buttons = switch(choices, layouts)
     return figure(
         data,
         "Each step without stalls and warm-up, as the mean over ranks.",
-        xaxis=axis(_AXES[next(iter(choices))], type="log"),
         yaxis=axis("ms", rangemode="tozero"),
         showlegend=True,
+        **next(iter(layouts.values())),
         **buttons,
     )

@@ -6,6 +6,7 @@ from ...bundle.outcome import ComparisonData
 from ...bundle.summary import RunEntry
 from ...common.text import significant, some
 from ...common.vocabulary import NO_RANGE
+from ..differences import LEAST_CHANGE_MS
 from ..elements import UNKNOWN, Cell, Paging, Sheet
 from ..panels import layout_text
 from ..titles import change_title, column_title, part_title, run_titles, value_text, varied_columns
@@ -21,14 +22,11 @@ _MAIN_METRICS = ("latency", "speedup", "regression", "throughput", "mfu")
 _FEWEST_ROWS_PER_RUN = 2
 _NAME_WIDTH = 40
 
-# A smaller change would read +0.000.
-_LEAST_CHANGE_MS = 0.0005
-
 _ANSWERS = {True: "yes", False: "no", None: UNKNOWN}
 
 
 def _signed(change_ms: float) -> str:
-    return f"{change_ms:+,.3f}"
+    return f"{change_ms:+,.3f}" if abs(change_ms) >= LEAST_CHANGE_MS else "0"
 
 
 def _run_cells(comparison: ComparisonData) -> dict[str, Cell]:
@@ -124,7 +122,7 @@ def run_metrics(comparison: ComparisonData) -> Sheet:
 
 
 def _with_a_change(table: pd.DataFrame) -> pd.DataFrame:
-    return table[table["change_ms"].abs() >= _LEAST_CHANGE_MS]
+    return table[table["change_ms"].abs() >= LEAST_CHANGE_MS]
 
 
 def part_changes(comparison: ComparisonData) -> Sheet:
@@ -163,7 +161,7 @@ def _shared_out(
 def kernel_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
     """Tabulate the kernels whose time changed most. The first rows are shared among the runs."""
     kernels, names = comparison.kernels, _run_cells(comparison)
-    only_waited = (kernels["change_ms"] - kernels["wait_change_ms"]).abs() < _LEAST_CHANGE_MS
+    only_waited = (kernels["change_ms"] - kernels["wait_change_ms"]).abs() < LEAST_CHANGE_MS
     table, pages = _shared_out(comparison, kernels[~only_waited], "kernels", most)
     rows = [
         [
