@@ -19,6 +19,7 @@ from ..replay.what_if import Predictions
 from . import figures, panels, sheets
 from .elements import Figure, Note, flatten, is_view
 from .html import mime_bundle
+from .predicted import Plans, Prediction, tabulated
 from .sections import ViewMaker
 
 
@@ -32,10 +33,10 @@ def _as_view(thing: Any) -> Any:
 
 
 def show(*shown: Any) -> None:
-    """Display views, DataFrames and Plotly figures in a notebook; anything else as Jupyter does."""
+    """Display views, DataFrames, predictions and figures; anything else as Jupyter does."""
     from IPython.display import display
 
-    for thing in map(_as_view, flatten(shown)):
+    for thing in map(_as_view, flatten(list(map(tabulated, shown)))):
         if is_view(thing):
             display(mime_bundle(thing), raw=True)
         else:
@@ -54,7 +55,7 @@ class _Displayable:
         from plotly import graph_objects
 
         by_name = {draw.__name__: draw for draw in self._FIGURES}
-        if name not in by_name:
+        if str(name) not in by_name:
             raise RecipeError(f"there is no figure '{name}'. There are: {', '.join(by_name)}.")
         drawn = by_name[name](self)
         if isinstance(drawn, Note):
@@ -69,6 +70,8 @@ class _Displayable:
         """
         from ..query.engine import LIST_COLUMNS, as_frame  # most runs need none of its imports
 
+        if not isinstance(sql, str | None):
+            raise RecipeError(f"a query is text, such as 'SELECT * FROM ranks', not {sql!r:.40}.")
         return as_frame(cast(Outcome, self), LIST_COLUMNS if sql is None else sql)
 
     def _ipython_display_(self) -> None:
@@ -96,27 +99,28 @@ class Result(_Displayable, RunData):
         """Predict the step, as --what-if does. Gives an entry like those of `summary["what_if"]`.
 
         A mistyped scenario raises RecipeError. One that cannot be predicted has a `reason`.
+        Jupyter shows the dict as a table.
         """
-        return dict(to_json(self._predictions.of(scenarios.scenario(str(scenario)))))
+        return Prediction(to_json(self._predictions.of(scenarios.scenario(str(scenario)))))
 
     def plan(self, gpus: int | None = None) -> list[dict[str, Any]]:
         """Search schedules and layouts, as --plan does. Gives entries like `summary["plans"]`.
 
         It plans for as many GPUs as the job had, unless told. If there is no plan, it raises
-        RecipeError with the reason.
+        RecipeError with the reason. Jupyter shows the list as a table.
         """
         try:
             plans = self._predictions.plans(None if gpus is None else parsing.gpus(str(gpus)))
         except Unpredictable as why:
             raise RecipeError(f"no plan: {why}.") from None
-        return list(to_json(plans))
+        return Plans(map(Prediction, to_json(plans)))
 
 
 class Comparison(_Displayable, ComparisonData):
     """A comparison of runs; the first is the baseline. Times are mean milliseconds per step."""
 
     _FIGURES = figures.OF_A_COMPARISON
-    _OVERVIEW = (panels.verdicts, sheets.runs, panels.warnings)
+    _OVERVIEW = (panels.differences, sheets.runs, panels.warnings)
 
 
 def open_bundle(bundle: str | os.PathLike[str]) -> Result | Comparison:
@@ -135,6 +139,8 @@ def read_tables(outcome: Outcome) -> None:
 
 def load(bundle: str | os.PathLike[str]) -> Result | Comparison:
     """Read a bundle that any of the recipes wrote, in this release or an earlier one."""
+    if not isinstance(bundle, (str, os.PathLike)):
+        raise RecipeError(f"load takes a bundle's folder, not a {type(bundle).__name__}.")
     outcome = open_bundle(bundle)
     read_tables(outcome)
     return outcome

@@ -14,6 +14,10 @@ from ..titles import class_title, path_part_title
 from .cells import MOST_ROWS, milliseconds, numeric, paging
 
 _RANK_RUNS_IN_A_CELL = 8
+_DIGITS_OF_A_CHANGE = 3  # as a fraction, so a tenth of a percent
+
+# Every job has matrix products, so this example suits any.
+_HOW_TO_TRY = "To try a change, use --what-if or --plan, or result.what_if('gemm=0.5')."
 
 
 def _path(run: RunData) -> pd.DataFrame:
@@ -101,12 +105,13 @@ def _range(entry: WhatIf) -> str:
 def _change(entry: WhatIf) -> str:
     if entry.step_ns is None or entry.gain_ns is None:
         return UNKNOWN
-    return f"{-entry.gain_ns / (entry.step_ns + entry.gain_ns):+.1%}"
+    change = round(-entry.gain_ns / (entry.step_ns + entry.gain_ns), _DIGITS_OF_A_CHANGE)
+    return f"{change:+.1%}" if change else "0%"
 
 
-def _figures(run: RunData, entries: Sequence[WhatIf]) -> tuple[list[str], list[list[str]]]:
-    """Make the headings and cells of the figures. Memory is left out if the capture has none."""
-    has_memory = bool(len(run.memory_peaks))
+def _figures(entries: Sequence[WhatIf]) -> tuple[list[str], list[list[str]]]:
+    """Make the headings and cells of the figures. Memory is left out if no entry has any."""
+    has_memory = any(each.peak_device_bytes is not None for each in entries)
     rows = [
         [milliseconds(each.step_ns), _range(each), milliseconds(each.gain_ns), _change(each)]
         + [_memory(each)] * has_memory
@@ -128,30 +133,24 @@ def _notes(entry: WhatIf, text: str | None, small_print: Sequence[str | None]) -
     return [Paragraph(f"{entry.scenario}: {texts[0]}"), *map(Note, texts[1:])] if texts else []
 
 
-def what_if(run: RunData) -> list[View]:
-    """Tabulate the predicted step, gain and memory for each scenario of --what-if."""
-    entries, replay = run.record.what_if, run.record.replay
-    head, figures = _figures(run, entries)
+def of_scenarios(entries: Sequence[WhatIf], remark: str = "") -> list[View]:
+    """Tabulate the predicted step, gain and memory of each scenario, followed by what to type."""
+    head, figures = _figures(entries)
     rows = [[each.scenario, *own, _details(each)] for each, own in zip(entries, figures)]
-    can_predict = replay and not replay.reason
-    remark = "To try a change, use --what-if or --plan, or result.what_if('tp=0.5')."
     notes = [
         note
         for each in entries
         for note in _notes(each, each.setting, [each.caveat, _memory_parts(each)])
     ]
-    sheet = Sheet(["What if", *head, ""], rows, remark if can_predict else "")
+    sheet = Sheet(["What if", *head, ""], rows, remark)
     return [sheet, Paragraph(), *notes] if notes else [sheet]
 
 
-def plans(run: RunData) -> list[View]:
-    """Tabulate the plans of --plan, or say why there are none."""
-    entries = run.record.plans
-    if run.record.plan_reason:
-        return [Paragraph(), Paragraph(f"No plan: {run.record.plan_reason}.")]
+def of_plans(entries: Sequence[WhatIf]) -> list[View]:
+    """Tabulate the predicted step, gain and memory of each plan, followed by what to type."""
     if not entries:
         return []
-    head, figures = _figures(run, entries)
+    head, figures = _figures(entries)
     rows = [[each.scenario, *own] for each, own in zip(entries, figures)]
     views: list[View] = [Sheet(["Plan", *head], rows), Paragraph()]
     for each in entries:
@@ -161,3 +160,17 @@ def plans(run: RunData) -> list[View]:
             Note("Memory is unknown, so no plan splits the model less, or recomputes less.")
         )
     return views
+
+
+def what_if(run: RunData) -> list[View]:
+    """Tabulate the scenarios of --what-if, and say how to try others."""
+    replay = run.record.replay
+    can_predict = replay and not replay.reason
+    return of_scenarios(run.record.what_if, _HOW_TO_TRY if can_predict else "")
+
+
+def plans(run: RunData) -> list[View]:
+    """Tabulate the plans of --plan, or say why there are none."""
+    if run.record.plan_reason:
+        return [Paragraph(), Paragraph(f"No plan: {run.record.plan_reason}.")]
+    return of_plans(run.record.plans)
