@@ -1,5 +1,6 @@
 """The views that are figures. Where one cannot be drawn, a note says why instead."""
 
+from .any_frame import frame_bars
 from .comparison import against_parameters, run_bars, waterfall, waterfalls
 from .grid import rank_grid
 from .heatmaps import expert_loads, over_time, state_heatmap, step_heatmap
@@ -7,7 +8,6 @@ from .memory_levels import memory
 from .pipeline_chart import pipeline
 from .split import (
     class_bars,
-    frame_bars,
     idle_bars,
     path_bars,
     pie,
