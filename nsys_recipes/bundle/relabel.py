@@ -5,6 +5,7 @@ of such a list is a stream (24), a stream of one rank ("3:24") or a communicator
 """
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import pandas as pd
 from ..common import parsing
 from ..common.errors import RecipeError
 from ..common.stream_lists import in_two_lists, unused
-from ..common.vocabulary import LABELS
+from ..common.vocabulary import LABELS, ROLES
 from .shares import divide
 
 Entry = int | str
@@ -25,13 +26,31 @@ STEADY_STEPS = -1
 POOLED = "pooled"
 SET_OF_THE_POOLED = -1
 
+_LISTED_LABELS = ("compute", *ROLES)
 
-def _list_name(label: str) -> str:
+# Time that roles share is rounded, so a change in one role can move another's by this much.
+_ROUNDING_NS = 2
+
+
+class Effects(NamedTuple):
+    """What lists without a mistake do that their author may not expect."""
+
+    shared: dict[str, list[str]]  # by role: its entries that are also in the list for compute
+    overruled: dict[str, list[str]]  # by label: its entries that no kernel gets it from
+    now_unknown: list[int]  # the streams whose communication had a role, and is in no list
+    still_compute: list[int]  # the streams that compute, and are in no list
+    changes_labels: bool  # whether any kernel counts as something else than in the analysis
+
+
+def list_name(label: str) -> str:
+    """Name the notebook's list for a label."""
     return "Other_ID" if label == "other" else f"{label.upper()}_ID"
 
 
 def _read(label: str, given: object, activity: pd.DataFrame) -> list[str]:
     """Parse one label's list into entries as text. As for a flag, a number or text will do too."""
+    if label not in _LISTED_LABELS:
+        raise RecipeError(f"there is no list '{label}'. There are: {', '.join(_LISTED_LABELS)}.")
     names = set(activity["communicator"].unique()) - {""}
     items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     entries: list[str] = []
@@ -45,13 +64,33 @@ def _read(label: str, given: object, activity: pd.DataFrame) -> list[str]:
                 streams += parsing.streams(word)
             except RecipeError as error:
                 raise RecipeError(
-                    f"{_list_name(label)}: {error} Nor is it the name of a communicator."
+                    f"{list_name(label)}: {error} Nor is it the name of a communicator."
                 ) from None
-    if message := unused(_list_name(label), streams, activity):
+    if message := unused(list_name(label), streams, activity):
         raise RecipeError(message)
     return entries + [
         str(stream) if rank is None else f"{rank}:{stream}" for rank, stream in streams
     ]
+
+
+def _kind_of(entry: str, activity: pd.DataFrame) -> str:
+    return "communicator" if (activity["communicator"] == entry).any() else "stream"
+
+
+def _refuse_compute_with_a_role(
+    computing: list[str], role_of: Mapping[str, str], activity: pd.DataFrame
+) -> None:
+    """Refuse an entry for both compute and a role, unless its stream has kernels of both kinds."""
+    tracks = _tracks(activity)
+    mixed = tracks[tracks.groupby(["rank", "stream"])["kind"].transform("nunique") > 1]
+    may_be_in_both = {*mixed["stream"].astype(str), *_rank_and_stream(mixed)}
+    for entry in computing:
+        if entry in role_of and entry not in may_be_in_both:
+            raise RecipeError(
+                f"{_kind_of(entry, activity)} {entry} is in both {list_name('compute')} and "
+                f"{list_name(role_of[entry])}, but its kernels are all of one kind. "
+                "Remove it from one of the two."
+            )
 
 
 def _checked(ids: Mapping[str, object], activity: pd.DataFrame) -> dict[str, list[str]]:
@@ -61,13 +100,20 @@ def _checked(ids: Mapping[str, object], activity: pd.DataFrame) -> dict[str, lis
     for role in sorted(lists.keys() - {"compute"}):
         for entry in lists[role]:
             if role_of.setdefault(entry, role) != role:
-                kind = "communicator" if (activity["communicator"] == entry).any() else "stream"
-                raise in_two_lists(f"{kind} {entry}", _list_name(role_of[entry]), _list_name(role))
+                what = f"{_kind_of(entry, activity)} {entry}"
+                raise in_two_lists(what, list_name(role_of[entry]), list_name(role))
+    _refuse_compute_with_a_role(lists.get("compute", []), role_of, activity)
     return lists
 
 
 def _rank_and_stream(activity: pd.DataFrame) -> pd.Series:
     return activity["rank"].astype(str) + ":" + activity["stream"].astype(str)
+
+
+def _tracks(activity: pd.DataFrame) -> pd.DataFrame:
+    """Keep one row for each kind of kernel, communicator and label on each rank's stream."""
+    on_streams = activity[activity["stream"] >= 0]
+    return on_streams.drop_duplicates(["rank", "stream", "kind", "communicator", "label"])
 
 
 def _labels(activity: pd.DataFrame, ids: Mapping[str, list[str]]) -> pd.Series:
@@ -146,10 +192,51 @@ def relabel(activity: pd.DataFrame, ids: Mapping[str, object]) -> pd.DataFrame:
     return _divided(rows, labels)
 
 
+def changed_columns(activity: pd.DataFrame, split: pd.DataFrame) -> list[str]:
+    """List the columns in which rows that `relabel` gave differ from the analysis's own."""
+    rows = pd.concat([activity, _in_steady_steps(activity)], ignore_index=True)
+    rows = rows[rows["subrange"].isin(split["subrange"])]
+    span = ["subrange", "rank"]
+    difference = split.set_index(span) - _divided(rows, rows["label"]).set_index(span)
+    return list(difference.columns[(difference.abs() > _ROUNDING_NS).any()])
+
+
+def effects(activity: pd.DataFrame, ids: Mapping[str, object]) -> Effects:
+    """Find what the lists do beyond the obvious. A list with a mistake raises RecipeError."""
+    tracks = _tracks(activity)
+    lists = {label: dict.fromkeys(listed) for label, listed in _checked(ids, tracks).items()}
+    labels = _labels(tracks, {label: list(listed) for label, listed in lists.items()})
+    as_entries = (tracks["communicator"], tracks["stream"].astype(str), _rank_and_stream(tracks))
+    in_effect = {pair for entries in as_entries for pair in zip(entries, labels)}
+    computing = lists.get("compute", {})
+
+    shared, overruled = {}, {}
+    for label, listed in lists.items():
+        if entries := [each for each in listed if label != "compute" and each in computing]:
+            shared[label] = entries
+        if entries := [each for each in listed if (each, label) not in in_effect]:
+            overruled[label] = entries
+
+    every_entry = [entry for listed in lists.values() for entry in listed]
+    is_listed = np.any([entries.isin(every_entry) for entries in as_entries], axis=0)
+    is_changed = labels != tracks["label"]
+    communicates = (tracks["kind"] == "communication").groupby(as_entries[-1]).transform("any")
+
+    def streams(is_meant: pd.Series) -> list[int]:
+        return sorted(set(tracks["stream"][is_meant].tolist()))
+
+    return Effects(
+        shared,
+        overruled,
+        now_unknown=streams(is_changed & (labels == "unknown")),
+        still_compute=streams((labels == "compute") & ~is_listed & ~communicates),
+        changes_labels=bool(is_changed.any()),
+    )
+
+
 def stream_ids(activity: pd.DataFrame) -> dict[str, list[Entry]]:
     """Find the shortest lists for which `relabel` gives the labels that the analysis used."""
-    tracks = activity[activity["stream"] >= 0]
-    tracks = tracks.drop_duplicates(["rank", "stream", "kind", "communicator", "label"])
+    tracks = _tracks(activity)
     tracks = tracks.assign(place=_rank_and_stream(tracks))
     computes_on_rank = (
         (tracks["label"] == "compute").groupby([tracks["stream"], tracks["rank"]]).any()

@@ -16,13 +16,15 @@ import jinja2
 
 from ...bundle.outcome import Outcome, RunData
 from ...bundle.relabel import Entry, stream_ids
+from ...common.errors import RecipeError
 from ...common.paths import ENGINE, shipped
 from ...common.vocabulary import NS_PER_MS
 from ...options import RECIPES
 from .. import figures, panels, sheets
-from ..elements import View
+from ..elements import Note, View
 from ..html import mime_bundle
-from ..sections import TITLES, Shown, ViewMaker
+from ..list_effects import list_effects
+from ..sections import TITLES, Section, Shown, ViewMaker
 
 # The name of the copy of our code in each bundle. An import contract in pyproject.toml ensures that
 # it needs nothing else of ours.
@@ -31,6 +33,19 @@ _HELPER_PACKAGES = ("common", "bundle", "query", "replay", "views")
 _NOT_IN_HELPER = ("writing", "building", "files", "timeline", "__pycache__")
 
 _LISTING_WIDTH = 96
+
+# These show the same whatever role a stream has. Any other view is taken to depend on the roles.
+_WITHOUT_ROLES = (
+    figures.class_bars,
+    figures.idle_bars,
+    figures.memory,
+    sheets.classes,
+    sheets.idle_causes,
+    sheets.idle_places,
+    sheets.launches,
+    sheets.memory,
+    sheets.operators,
+)
 
 Cell = dict[str, Any]
 
@@ -89,22 +104,63 @@ def _example(outcome: Outcome) -> list[View]:
     return [sheets.of_frame(table.round(3)), figures.frame_bars(table, "ms")]
 
 
+def _uses_roles(section: Section) -> bool:
+    return any(maker not in _WITHOUT_ROLES for maker in section.views)
+
+
+def _with_stream_lists(run: RunData, views: list[View], names: list[str]) -> Iterator[Cell]:
+    """Make the cell of editable lists, and the cell that shows the views as those say."""
+    ids = stream_ids(run.activity)
+    ids.pop("unknown", None)  # which is what no list has
+    try:
+        views = [*list_effects(run, ids), *views]
+    except RecipeError as error:  # flags can give roles that no lists can express
+        views = [Note(f"Edit the lists before you run this cell: {error}"), *views]
+    yield _markdown("relabel.md")
+    yield _code("stream_ids.py", ids=ids)
+    yield _code("relabel.py", views, names=names)
+
+
+def _section_cells(outcome: Outcome, sections: list[Shown]) -> Iterator[Cell]:
+    """Make each section's heading and code. Its group's heading stands above the first of those."""
+    group, is_below_lists = "", False
+    for section, views in sections:
+        names = [_name_in_notebook(maker) for maker in section.views]
+        yield _markdown(
+            "heading.md",
+            section=section,
+            opens_group=section.group not in ("", group),
+            ignores_lists=is_below_lists and _uses_roles(section),
+        )
+        group = section.group
+        if section.follows_stream_lists and isinstance(outcome, RunData):
+            yield from _with_stream_lists(outcome, views, names)
+            is_below_lists = True
+        else:
+            yield _code("views.py", views, names=names)
+
+
+def _may_plan(outcome: Outcome) -> bool:
+    """Say whether a plan is worth suggesting: for a training job that can be replayed."""
+    if not isinstance(outcome, RunData):
+        return False
+    replay = outcome.record.replay
+    return bool(replay and not replay.reason and outcome.serving_steps.empty)
+
+
 def _cells(
     outcome: Outcome, recipe: str, preface: Sequence[str], sections: list[Shown]
 ) -> Iterator[Cell]:
     yield _markdown("opening.md", title=TITLES[recipe], preface=preface)
     yield _code("setup.py")
-    for section, views in sections:
-        names = [_name_in_notebook(maker) for maker in section.views]
-        yield _markdown("heading.md", section=section)
-        if section.follows_stream_lists and isinstance(outcome, RunData):
-            yield _markdown("relabel.md")
-            yield _code("stream_ids.py", ids=stream_ids(outcome.activity))
-            yield _code("relabel.py", views, names=names)
-        else:
-            yield _code("views.py", views, names=names)
+    yield from _section_cells(outcome, sections)
     is_run = isinstance(outcome, RunData)
-    yield _markdown("own.md", unit="nanoseconds" if is_run else "milliseconds")
+    yield _markdown(
+        "own.md",
+        is_run=is_run,
+        may_plan=_may_plan(outcome),
+        unit="nanoseconds" if is_run else "milliseconds",
+    )
     yield _code("views.py", [sheets.dataframes(outcome)], names=["sheets.dataframes"])
     yield _code("own.py", _example(outcome), is_run=is_run)
 

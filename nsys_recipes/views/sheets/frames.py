@@ -21,7 +21,7 @@ def dataframes(outcome: Outcome) -> Sheet:
             table = getattr(type(outcome), name)
             columns = list(outcome.tables[name]) if table.more_columns else table.names
             row = table.row.partition(". ")[0]
-            rows.append([f"run.{name}", f"{count:,}", row, some(columns, _COLUMNS_NAMED)])
+            rows.append([f"result.{name}", f"{count:,}", row, some(columns, _COLUMNS_NAMED)])
     return Sheet(["DataFrame", Numeric("Rows"), "A row per", "Columns"], rows)
 
 
