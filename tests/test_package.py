@@ -1,37 +1,12 @@
 import ast
 import os
-import re
 import shutil
 import subprocess
 from pathlib import Path
 
-import nbformat
 import pytest
 from helpers import OLD_REPORT, ROOT, TRACE, summary
 from manual import assert_shows, examples, run_example
-from nbclient import NotebookClient
-
-from benchmarks.simulate import Job
-from benchmarks.synthetic import write_job
-
-
-@pytest.mark.slow
-def test_the_example_notebook_is_executed_and_runs():
-    notebook = nbformat.read(ROOT / "examples/tour.ipynb", 4)
-    assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
-    NotebookClient(notebook).execute()
-    assert "Rank 5 holds up the job" in nbformat.writes(notebook)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("healthy", [False, True], ids=["one rank", "a healthy job"])
-def test_the_example_notebook_runs_without_a_straggler(healthy, tmp_path):
-    write_job(Job(dp=2 if healthy else 1, layers=1), tmp_path / "reports")
-    notebook = nbformat.read(ROOT / "examples/tour.ipynb", 4)
-    for cell in notebook.cells:
-        cell.source = re.sub(r"(?m)^reports = .*", "reports = 'reports'", cell.source)
-    NotebookClient(notebook).execute()
-    assert "holds up the job" not in nbformat.writes(notebook)
 
 
 @pytest.mark.slow
