@@ -211,6 +211,7 @@ class RunTables:
             "Of `step_ns`, waiting for other ranks; null if over a tenth is unmatched",
             THIRD_RELEASE,
         ),
+        Column("full_names", "list", "", "As the trace has them, with their types", THIRD_RELEASE),
     )
     streams = Table(
         "rank and stream",

@@ -16,6 +16,7 @@ import pandas as pd
 from ..analyses.communication.bandwidth import traffic_tables
 from ..analyses.communication.call_table import CallTable
 from ..analyses.communication.routes import time_routes
+from ..analyses.compute.full_names import gather_full_names, store_full_names
 from ..analyses.events.writing import write_events
 from ..analyses.experts.loads import Combines, find_loads
 from ..analyses.experts.uneven import experts_table
@@ -38,6 +39,7 @@ from ..common.decisions import deciding, note
 from ..common.pass_orders import Schedule
 from ..common.records import to_json
 from ..findings.summary import summarise
+from ..label.endpoints.traffic import Traffic
 from ..label.job import LabelledJob
 from ..label.passes.recognition import Place
 from ..label.rank import StoredRank
@@ -79,6 +81,7 @@ class _OfRank(NamedTuple):
     schedules: tuple[Schedule, ...]  # those that its passes fit
     combines: Stored[Combines] | None
     graph: RankGraph | None
+    full_names: Stored[Rows]
 
 
 def _measure_rank(context: _Context, threads: int, task: _ToMeasure) -> _OfRank:
@@ -94,7 +97,9 @@ def _measure_rank(context: _Context, threads: int, task: _ToMeasure) -> _OfRank:
     graph = None
     if task.replayed is not None:
         graph = rank_graph(rank, task.replayed, passes.cuts, context.scratch)
-    return _OfRank(tables, passes.schedules, loads.combines if loads else None, graph)
+    combines = loads.combines if loads else None
+    full_names = store_full_names(rank, context.scratch)
+    return _OfRank(tables, passes.schedules, combines, graph, full_names)
 
 
 def _measure(
@@ -119,7 +124,9 @@ def _measure(
         parts["experts"] = experts_table(labelled, parts["experts"], combines, executor)
     transfers = time_routes(labelled, context.scratch, executor)
     schedule = common_schedule(each.schedules for each in by_rank)
-    measured = combine(labelled, parts, blame(labelled, executor), transfers, schedule)
+    full_names = gather_full_names(each.full_names for each in by_rank)
+    blame_ns = blame(labelled, executor)
+    measured = combine(labelled, parts, full_names, blame_ns, transfers, schedule)
     return measured, [each.graph for each in by_rank if each.graph]
 
 
@@ -148,6 +155,7 @@ def _conclude(
 
 class _ToDraw(NamedTuple):
     rank: StoredRank
+    traffic: Traffic
     wanted: Wanted | None  # what the page's timeline shows of this rank, if anything
 
 
@@ -158,7 +166,7 @@ def _draw_rank(
     scene = Scene(task.rank.load(context.reports), calls)
     if perfetto_extent:
         write_trace_events(scene, perfetto_extent, context.scratch.folder)
-    return detail(scene, task.wanted) if task.wanted else None
+    return detail(scene, task.traffic, task.wanted) if task.wanted else None
 
 
 def _draw(
@@ -173,8 +181,9 @@ def _draw(
     """Write the single kernels of the page's timeline, and with `perfetto` that trace too."""
     extent = labelled.timeline.extent
     wanted = choose(labelled.job, run, extent)
+    traffic = {rank.number: rank.traffic for rank in labelled.job.ranks}
     tasks = [
-        _ToDraw(rank, wanted.get(rank.number))
+        _ToDraw(rank, traffic[rank.number], wanted.get(rank.number))
         for rank in ranks
         if rank.number in wanted or perfetto
     ]
