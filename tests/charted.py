@@ -64,6 +64,6 @@ def page_with_chart(folder, real, charted):
     shown = {each.section.title: each for each in in_full(real, TRACE)}
     chart = shown["Pipeline"]._replace(views=[figures.pipeline(charted)])
     Path(folder).mkdir(exist_ok=True)
-    heading = Heading("Made up", "", [])
+    heading = Heading("Made up", "", "Made up", [])
     write_page(Path(folder, "report.html"), heading, real, [chart, shown["Timeline"]])
     return folder

@@ -27,7 +27,7 @@ from ..bundle.writing.destination import Destination
 from ..bundle.writing.rank_parts import joined_files
 from ..bundle.writing.tables import write_csv_beside, write_tables
 from ..bundle.writing.users_files import CELLS_KEY, digest_of_cells
-from ..common.text import some
+from ..common.text import ms, some
 from ..common.version import VERSION
 from ..findings.gates import failed_conditions
 from ..options import RECIPES, Options
@@ -90,16 +90,22 @@ def _write_compared_runs(comparison: ComparisonData, folder: Path) -> None:
         (own / run.SUMMARY_FILE).write_text(summary_text(run), "utf-8")
 
 
-def _subtitle(outcome: Outcome, options: Options, began: datetime) -> str:
-    """Make the page's subtitle from the inputs' names and the time.
+def _heading(
+    outcome: Outcome, recipe: str, options: Options, began: datetime, preface: Sequence[str]
+) -> Heading:
+    """Head the page with the inputs' names and the time.
 
-    Their folders are left out, as a page gets passed around.
+    Their folders are left out, as a page gets passed around. Many are called "reports", so the
+    browser's tab also has the step's time.
     """
     if isinstance(outcome, ComparisonData):  # an input may have been passed over, or be many runs
         names = [entry.run for entry in outcome.record.runs]
     else:
         names = [Path(_FROM_FIRST_WILDCARD.sub("", path)).absolute().name for path in options.input]
-    return f"{some(names, _INPUTS_IN_SUBTITLE)} · {began:%Y-%m-%d %H:%M}"
+    inputs, time = some(names, _INPUTS_IN_SUBTITLE), f"{began:%Y-%m-%d %H:%M}"
+    step = [ms(outcome.mean_step_ns)] if isinstance(outcome, RunData) and len(outcome.steps) else []
+    tab = " · ".join([inputs, *step, TITLES[recipe], time])
+    return Heading(TITLES[recipe], f"{inputs} · {time}", tab, preface)
 
 
 def _manifest(folder: Path, recipe: str, options: Options, began: datetime) -> str:
@@ -171,7 +177,7 @@ class BundleWriter(ExitStack):
 
         sections = in_full(replace(outcome, path=folder), recipe)
         notebook.write_notebook(folder, outcome, recipe, preface, sections)
-        heading = Heading(TITLES[recipe], _subtitle(outcome, options, self._began), preface)
+        heading = _heading(outcome, recipe, options, self._began, preface)
         write_page(folder / "report.html", heading, outcome, sections)
 
         shutil.rmtree(self.spare, ignore_errors=True)

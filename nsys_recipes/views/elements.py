@@ -68,15 +68,25 @@ class Numeric(str):
 
 
 class Cell(str):
-    """A table cell's text, with a longer text that it opens into or a link within the page."""
+    """A table cell's text, with more that the page and the notebook can use.
 
-    full: str
-    link: str
+    The terminal shows the text alone, and a notebook has no links.
+    """
 
-    def __new__(cls, text: str, full: str = "", link: str = "") -> "Cell":
-        """Make a cell. The terminal shows `text` alone, and a notebook has no links."""
+    __slots__ = ("full", "link", "value")
+
+    full: Sequence[str]  # the lines that a click opens
+    link: str  # to a place within the page
+    value: float | None  # the number before it was rounded, by which the page sorts
+
+    def __new__(
+        cls, text: str, full: Sequence[str] = (), link: str = "", value: float | None = None
+    ) -> "Cell":
+        """Make a cell. If `text` is a cell itself, its value is kept."""
         cell = super().__new__(cls, text)
-        cell.full, cell.link = full, link
+        cell.full = [full] if full and isinstance(full, str) else full
+        cell.link = link
+        cell.value = text.value if value is None and isinstance(text, Cell) else value
         return cell
 
 

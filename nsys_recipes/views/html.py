@@ -1,6 +1,7 @@
 """Views as HTML, for the page and the notebook. The templates escape all text by themselves."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,18 +31,18 @@ class Folded(NamedTuple):
     """A table's cell as it is shown."""
 
     text: str
-    full: str  # the longer text that a click opens, if any
+    full: Sequence[str]  # the lines that a click opens, if any
     link: str
 
 
 def folded(cell: str) -> Folded:
     """Shorten a long cell, keeping its full text, so that it cannot push numbers out of view."""
     text = cell.strip()
-    full, link = (cell.full, cell.link) if isinstance(cell, Cell) else ("", "")
+    full, link = (cell.full, cell.link) if isinstance(cell, Cell) else ((), "")
     if len(text) > _LONGEST_NAME and (len(text) > _LONGEST_PROSE or _OF_A_NAME.search(text)):
         width = _LONGEST_NAME if _OF_A_NAME.search(text) else _LONGEST_PROSE
-        return Folded(shorten(text, width), full or text, link)
-    return Folded(text, "" if full == text else full, link)
+        return Folded(shorten(text, width), full or [text], link)
+    return Folded(text, () if list(full) == [text] else full, link)
 
 
 def _rest(sheet: Sheet, on_page: bool) -> str:

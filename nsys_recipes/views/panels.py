@@ -106,6 +106,18 @@ def no_prediction(run: RunData) -> list[View]:
     return [Note(f"Gains suppose that {replay.stand_ins}.")] if replay and replay.stand_ins else []
 
 
+def how_to_predict(run: RunData) -> list[View]:
+    """Say how to ask for a plan or another prediction, if there can be one."""
+    replay = run.record.replay
+    if replay is None or replay.reason:
+        return []
+    text = (
+        "To search schedules and layouts, run the recipe on this bundle with --plan. "
+        "To try a change of your own, give --what-if."
+    )
+    return [Note(text)]
+
+
 def next_capture(run: RunData) -> list[View]:
     """Say which ranks to record next and how, if some are missing."""
     wanted = run.record.next_capture

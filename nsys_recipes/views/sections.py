@@ -8,6 +8,7 @@ from ..common.vocabulary import COMPARE, PACE, TRACE
 from . import brief, figures, panels, sheets
 from .elements import View, flatten, is_an_excuse
 from .one_screen import shortening
+from .relevance import says_something
 
 # A function that makes views from a run or a comparison.
 ViewMaker = Callable[[Any], View | list[View]]
@@ -35,6 +36,7 @@ class Section(NamedTuple):
     # The notebook puts its editable lists of streams first, and hands their outcome to the views.
     follows_stream_lists: bool = False
     is_timeline: bool = False  # the page has a timeline of its own in place of the views
+    group: str = ""  # the question that it answers, together with its neighbours
 
 
 class Shown(NamedTuple):
@@ -49,27 +51,38 @@ _ABOUT_SLICES = (
     "Compute includes communication hidden under it. "
     "Each role's slice is the part that no compute hides."
 )
-_ABOUT_STRAGGLERS = (
-    "A straggler is an orange row under All compute or Empty, and a blue one under Waiting."
+_ABOUT_STATES = (
+    "Compute: only compute kernels run. Communicate: only communication kernels. "
+    "Overlap: both. Empty: neither."
 )
 
-SECTIONS = (
+
+def _group(question: str, *sections: Section) -> list[Section]:
+    return [section._replace(group=question) for section in sections]
+
+
+_DECISION = _group(
+    "What should change?",
     Section(
         "Findings",
         _ONE_RUN,
         (
             panels.headline,
             panels.setup,
-            panels.basis,
             panels.findings,
-            sheets.what_if,
-            sheets.plans,
             panels.no_prediction,
-            panels.not_recorded,
             panels.warnings,
             panels.next_capture,
+            panels.how_to_predict,
+            panels.basis,
+            panels.not_recorded,
         ),
         terminal=(panels.headline, panels.setup, panels.findings, brief.no_prediction),
+    ),
+    Section(
+        "Plans",
+        _ONE_RUN,
+        (sheets.plans, sheets.what_if),
         if_asked=(sheets.what_if, sheets.plans),
         verbose=(sheets.step_kinds,),
     ),
@@ -77,7 +90,7 @@ SECTIONS = (
     Section(
         "Pipeline",
         _ONE_RUN,
-        (figures.pipeline,),
+        (figures.pipeline, sheets.bubbles),
         "Each stage's passes, numbered by micro-batch where there is room. Later chunks are paler. "
         "What is blank is the bubble, sends and the optimizer.",
     ),
@@ -95,52 +108,23 @@ SECTIONS = (
         terminal=(sheets.serving_kinds, sheets.serving_notes),
         verbose=(sheets.serving_batches, sheets.serving_kernels),
     ),
-    Section("Timeline", _ONE_RUN, (figures.timeline,), is_timeline=True),
+)
+
+_TIME = _group(
+    "Where does the time go?",
     Section(
         "Time split",
         (TRACE,),
-        (figures.pie, sheets.subranges, figures.rank_bars),
+        (figures.pie, sheets.breakdown, sheets.subranges, figures.rank_bars),
         _ABOUT_SLICES,
         terminal=(sheets.breakdown, sheets.peer_copies),
         if_asked=(sheets.subranges,),
         follows_stream_lists=True,
     ),
-    Section("Time split", (PACE,), (figures.pie, sheets.subranges), _ABOUT_SLICES),
-    Section("Roles", _ONE_RUN, (sheets.breakdown, sheets.peer_copies)),
     Section(
-        "States by rank",
-        (PACE,),
-        (
-            sheets.states_per_step,
-            figures.state_bars,
-            figures.state_heatmap,
-            sheets.ranks,
-            sheets.outliers,
-        ),
-        "Compute: only compute kernels run. Communicate: only communication kernels. "
-        "Overlap: both. Empty: neither.",
-        terminal=(brief.states, sheets.peer_copies),
-        if_asked=(sheets.subranges,),
-        verbose=(brief.outliers,),
+        "Time split", (PACE,), (figures.pie, sheets.breakdown, sheets.subranges), _ABOUT_SLICES
     ),
-    Section(
-        "Over time",
-        (PACE,),
-        (figures.over_time,),
-        "The share of one state in each slice of the window.",
-    ),
-    Section(
-        "Steps",
-        (TRACE,),
-        (sheets.step_kinds, figures.step_heatmap),
-        _ABOUT_STRAGGLERS,
-    ),
-    Section(
-        "Steps",
-        (PACE,),
-        (sheets.step_kinds, figures.step_bars, figures.step_heatmap),
-        _ABOUT_STRAGGLERS,
-    ),
+    Section("Timeline", _ONE_RUN, (figures.timeline,), is_timeline=True),
     Section(
         "Critical path",
         _ONE_RUN,
@@ -155,6 +139,52 @@ SECTIONS = (
         "Only what is on it can shorten the step.",
     ),
     Section(
+        "Ranges",
+        _ONE_RUN,
+        (sheets.ranges, sheets.communication_by_layer),
+        "Kernels count for the range that launched them, or whose backward pass did. "
+        "A range includes those below it, and * stands for any number.",
+    ),
+    Section("Metrics", _ONE_RUN, (sheets.known_metrics,)),
+)
+
+_RANKS = _group(
+    "Which rank or step is slow?",
+    Section("Ranks", (TRACE,), (sheets.ranks, sheets.outliers), _ABOUT_STATES),
+    Section(
+        "Ranks",
+        (PACE,),
+        (
+            sheets.states_per_step,
+            figures.state_bars,
+            figures.state_heatmap,
+            sheets.ranks,
+            sheets.outliers,
+        ),
+        _ABOUT_STATES,
+        terminal=(brief.states, sheets.peer_copies),
+        if_asked=(sheets.subranges,),
+        verbose=(brief.outliers,),
+    ),
+    Section(
+        "Over time",
+        (PACE,),
+        (figures.over_time,),
+        "The share of one state in each slice of the window.",
+    ),
+    Section("Steps", (TRACE,), (sheets.step_kinds, figures.step_heatmap)),
+    Section("Steps", (PACE,), (sheets.step_kinds, figures.step_bars, figures.step_heatmap)),
+    Section(
+        "Longest waits",
+        _ONE_RUN,
+        (sheets.longest_waits,),
+        "A kernel waits until the last member of its group has started. The rest is transfer.",
+    ),
+)
+
+_GPU = _group(
+    "What does the GPU do?",
+    Section(
         "Compute",
         _ONE_RUN,
         (sheets.classes, figures.class_bars, sheets.operators),
@@ -162,11 +192,10 @@ SECTIONS = (
         verbose=(brief.compute,),
     ),
     Section(
-        "Ranges",
-        _ONE_RUN,
-        (sheets.ranges, sheets.communication_by_layer),
-        "Kernels count for the range that launched them, or whose backward pass did. "
-        "A range includes those below it, and * stands for any number.",
+        "Kernels",
+        (TRACE,),
+        (sheets.kernel_names, sheets.kernel_launches),
+        "By name, and then the first ones singly.",
     ),
     Section(
         "Empty time",
@@ -176,6 +205,10 @@ SECTIONS = (
         verbose=(brief.launches, brief.critical_path),
     ),
     Section("Memory", _ONE_RUN, (sheets.memory, figures.memory), verbose=(brief.memory,)),
+)
+
+_COMMUNICATION = _group(
+    "How does the job communicate?",
     Section(
         "Communicators",
         _ONE_RUN,
@@ -183,12 +216,7 @@ SECTIONS = (
         "Each group's role and the evidence for it.",
         verbose=(brief.roles,),
     ),
-    Section(
-        "Waiting and transfer",
-        _ONE_RUN,
-        (sheets.longest_waits, sheets.bubbles, sheets.bandwidth, panels.overlap),
-        "A kernel waits until the last member of its group has started. The rest is transfer.",
-    ),
+    Section("Bandwidth", _ONE_RUN, (sheets.bandwidth, sheets.peer_copies, panels.overlap)),
     Section(
         "Experts",
         _ONE_RUN,
@@ -198,22 +226,16 @@ SECTIONS = (
         verbose=(sheets.expert_exchanges,),
     ),
     Section("Streams", (TRACE,), (sheets.streams,)),
-    Section(
-        "Kernels",
-        (TRACE,),
-        (sheets.kernel_names, sheets.kernel_launches),
-        "By name, and then the first ones singly.",
-    ),
-    Section(
-        "Metrics",
-        _ONE_RUN,
-        (sheets.metrics,),
-        if_asked=(brief.picked_metrics,),
-        verbose=(brief.all_metrics,),
-    ),
-    # A terminal is read from its last line up, so there the small print and warnings come last.
+)
+
+# A terminal is read from its last line up, so there the small print and warnings come last.
+_TERMINALS_END = (
+    Section("Metrics", _ONE_RUN, if_asked=(brief.picked_metrics,), verbose=(brief.all_metrics,)),
     Section("Small print", _ONE_RUN, verbose=(panels.basis, panels.not_recorded)),
     Section("Closing", _ONE_RUN, terminal=(panels.warnings, panels.next_capture)),
+)
+
+_COMPARISON = (
     Section(
         "Runs",
         (COMPARE,),
@@ -255,15 +277,25 @@ SECTIONS = (
     Section("Closing", (COMPARE,), terminal=(brief.runs, panels.withheld, panels.warnings)),
 )
 
+SECTIONS = (*_DECISION, *_TIME, *_RANKS, *_GPU, *_COMMUNICATION, *_TERMINALS_END, *_COMPARISON)
+
 
 def _make(makers: tuple[ViewMaker, ...], outcome: Outcome) -> list[View]:
     return flatten([maker(outcome) for maker in makers])
 
 
+def _telling_part(section: Section, outcome: Outcome) -> Shown:
+    """Make a section's views, without those that say nothing about this outcome."""
+    section = section._replace(
+        views=tuple(maker for maker in section.views if says_something(maker, outcome))
+    )
+    return Shown(section, _make(section.views, outcome))
+
+
 def in_full(outcome: Outcome, recipe: str) -> list[Shown]:
     """Make the sections of a recipe's page and notebook, without those with nothing to show."""
     sections = [section for section in SECTIONS if recipe in section.recipes and section.views]
-    made = [Shown(section, _make(section.views, outcome)) for section in sections]
+    made = [_telling_part(section, outcome) for section in sections]
     return [shown for shown in made if not all(map(is_an_excuse, shown.views))]
 
 

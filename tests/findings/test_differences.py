@@ -39,7 +39,7 @@ def difference(*runs):
 
 
 @pytest.mark.slow
-def test_the_walk_throughs_pair():
+def test_the_tours_pair():
     subprocess.run(["tar", "-xf", ROOT / "examples/slow_gpu.tar.xz"], check=True)
     comparison = compare("before", "after", mode="none", output="out")
     found = comparison.summary["runs"][1]["difference"]

@@ -69,3 +69,26 @@ def test_sections_without_content_are_left_out(recipe, sample):
     assert not titles(bare) & {"Steps", "Ranges", "Critical path", "Communicators", "Memory"}
     first, *_ = sections.in_full(bare, recipe)
     assert "--cuda-memory-usage" in str(first.views) and "No prediction" in str(first.views)
+
+
+def test_one_rank_and_one_step_get_no_comparison_of_ranks_or_steps(sample):
+    def makers(result):
+        return {maker for shown in sections.in_full(result, TRACE) for maker in shown.section.views}
+
+    comparisons = {figures.rank_bars, figures.class_bars, figures.step_heatmap, sheets.ranks}
+    alone = analyze(export("r", [(GEMM, 0, 10), (GEMM, 20, 30)], [("step 1", 0, 31)]))
+    assert comparisons <= makers(sample) and not comparisons & makers(alone)
+    assert alone.figure("rank_bars").data
+
+
+def test_steady_steps_that_divide_like_the_window_get_no_pie():
+    result = analyze(lockstep("in", np.full((2, 5, 1), 100.0)), subtimerange="0.1-0.2")
+    assert [pie.name for pie in result.figure("pie").data] == ["Whole window", "0.1 to 0.2 s"]
+
+
+def test_one_slow_step_of_one_of_two_ranks_colours_only_that_rank():
+    lengths = np.full((2, 8, 1), 100.0)
+    lengths[1, 3], lengths[0, 5] = 120, 80
+    heatmap = figures.step_heatmap(analyze(lockstep("in", lengths)))["data"][0]
+    depth = np.array(heatmap["z"])
+    assert depth[1, 3] > 15 and depth[0, 5] < -15 and np.count_nonzero(depth) == 2

@@ -20,8 +20,9 @@ def test_a_new_section_is_shown_in_every_medium(command, monkeypatch):
 
     assert "<ranks>      1" in command(TRACE, "--input", path, "--output", "out").out
     page = Path("out/report.html").read_text()
-    assert "<h2>A &amp; B</h2>" in page and "&lt;ranks&gt;" in page
+    assert "<h3>A &amp; B</h3>" in page and "&lt;ranks&gt;" in page
     *_, heading, cell, _, _, _ = nbformat.read("out/trace.ipynb", 4).cells
-    assert heading.source == "## A & B\n\nCounted." and "sheets.census(run)" in cell.source
+    assert heading.source.startswith("## A & B\n\nCounted.")
+    assert "sheets.census(result)" in cell.source
     assert "&lt;ranks&gt;" in cell.outputs[0]["data"]["text/html"]
     assert "<ranks>" not in command(PACE, "--input", path).out

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ...bundle.outcome import RunData
+from ...common.text import markup_safe
 from ...common.vocabulary import NS_PER_MS, NS_PER_S, ROLES, STATES, title
 from ..elements import Figure, Note
 from ..titles import over_window
@@ -130,10 +131,17 @@ def _named_stragglers(run: RunData, ranks: list[int]) -> Part:
 
 
 def _figure(
-    run: RunData, heatmaps: dict[str, Part], covers: str, xaxis: Part, first: str | None = None
+    run: RunData,
+    heatmaps: dict[str, Part],
+    captions: dict[str, str],
+    xaxis: Part,
+    first: str | None = None,
 ) -> Figure:
-    """Combine heatmaps into one figure, with a button to choose each."""
-    data, buttons = switch({name: [heatmap] for name, heatmap in heatmaps.items()}, first=first)
+    """Combine heatmaps into one figure, with a button to choose each and its caption."""
+    choices = {name: [heatmap] for name, heatmap in heatmaps.items()}
+    layouts = {name: {"title.text": markup_safe(text)} for name, text in captions.items()}
+    data, buttons = switch(choices, layouts, first)
+    covers = next(captions[name] for name, trace in zip(heatmaps, data) if trace["visible"])
     ranks = len(data[0]["y"])
     yaxis = index_axis("Rank", ranks, autorange="reversed")
     layout = buttons | _named_stragglers(run, data[0]["y"])
@@ -153,9 +161,29 @@ def _peer_sets(run: RunData) -> tuple[pd.Series, str]:
     return stage, "its pipeline stage"
 
 
-def _from_peers(table: pd.DataFrame, peers: pd.Series) -> pd.DataFrame:
-    """Subtract from each rank's row the median of its peers' rows."""
-    return table - table.groupby(peers[table.index].to_numpy()).transform("median")
+def _from_peers(
+    run: RunData, table: pd.DataFrame, peers: pd.Series, usual: pd.DataFrame | pd.Series
+) -> pd.DataFrame:
+    """Subtract from each rank's row the median of its peers' rows, leaving out stragglers.
+
+    Of an even number of peers, the median is the middle one that is nearer to `usual`. The midpoint
+    of two would put a healthy rank as far out as a slow one.
+    """
+    keys = peers[table.index]
+    is_straggler = keys.index.to_series().isin([each.rank for each in run.record.stragglers or ()])
+    has_healthy_peer = ~is_straggler.groupby(keys).transform("all")
+    healthy = table[~(is_straggler & has_healthy_peer)]
+    lower, upper = (
+        healthy.groupby(keys).quantile(0.5, interpolation=side).loc[keys].set_axis(table.index)
+        for side in ("lower", "higher")
+    )
+    return table - lower.where((lower - usual).abs() <= (upper - usual).abs(), upper)
+
+
+def _usual_of_steps(table: pd.DataFrame, peers: pd.Series) -> pd.DataFrame:
+    """Give each cell of a table of ranks and steps the usual value of its quickest peer."""
+    usual = table.median(axis=1).groupby(peers[table.index]).transform("min")
+    return pd.DataFrame(dict.fromkeys(table.columns, usual))
 
 
 def state_heatmap(run: RunData) -> Figure:
@@ -164,13 +192,13 @@ def state_heatmap(run: RunData) -> Figure:
     table = table.loc[:, table.any() | (table.columns != "Graph")]
     percent = as_percent(table)
     peers, who = _peer_sets(run)
-    deviation = _from_peers(percent, peers).fillna(0)
+    deviation = _from_peers(run, percent, peers, percent.median()).fillna(0)
     heatmaps = {
         name: _against_peers(values, deviation, unit, "points") | {"xgap": _GAP}
         for name, unit, values in (("Percent", "%", percent), ("Seconds", "s", table / NS_PER_S))
     }
-    covers = f"{over_window(run)}. Colour holds each rank against the median of {who}."
-    return _figure(run, heatmaps, covers, axis(showgrid=False))
+    covers = f"{over_window(run)}. Orange is more than the median of {who}, and blue less."
+    return _figure(run, heatmaps, dict.fromkeys(heatmaps, covers), axis(showgrid=False))
 
 
 def over_time(run: RunData) -> Figure:
@@ -186,7 +214,8 @@ def over_time(run: RunData) -> Figure:
         if state != "graph" or percent[state].any()
     }
     xaxis = axis("Seconds", showgrid=False)
-    return _figure(run, heatmaps, f"{over_window(run)}.", xaxis, _view_of_the_cause(run))
+    captions = dict.fromkeys(heatmaps, f"{over_window(run)}.")
+    return _figure(run, heatmaps, captions, xaxis, _view_of_the_cause(run))
 
 
 def _step_times(steps: pd.DataFrame) -> pd.DataFrame:
@@ -213,21 +242,22 @@ def step_heatmap(run: RunData) -> Figure | Note:
     means = _step_times(steps).groupby([steps["rank"], step]).mean()
     usual_ms = max(run.steady_steps["window_ns"].median(), 1) / NS_PER_MS
     peers, who = _peer_sets(run)
-    heatmaps = {}
+    heatmaps, captions = {}, {}
     for name in means.columns[means.any() | (means.columns == _STEP)]:
         table = means[name].unstack()
         if name == _STEP or len(table) == 1:
-            beyond_ms, base = table - table.median(axis=None), "the usual"
+            beyond_ms = table - table.median(axis=None)
+            base, against = "the usual", "in the usual step"
         else:
-            beyond_ms, base = _from_peers(table, peers), "peers"
-        heatmaps[name] = _against_peers(
-            table, 100 * beyond_ms / usual_ms, "ms", "% of a step", base
+            beyond_ms = _from_peers(run, table, peers, _usual_of_steps(table, peers))
+            base, against = "peers", f"the median of {who} in that step"
+        beyond = 100 * beyond_ms / usual_ms
+        heatmaps[name] = _against_peers(table, beyond, "ms", "% of a step", base)
+        captions[name] = (
+            f"{each_step(run, step.nunique())}. Orange is longer than {against}, and blue shorter."
         )
-    against = "the usual step" if len(run.ranks) == 1 else f"the median of {who} in that step"
-    covers = f"{each_step(run, step.nunique())}. Colour holds each cell against {against}."
-    return _figure(
-        run, heatmaps, covers, index_axis("Step", step.nunique()), _view_of_the_cause(run)
-    )
+    xaxis = index_axis("Step", step.nunique())
+    return _figure(run, heatmaps, captions, xaxis, _view_of_the_cause(run))
 
 
 def expert_loads(run: RunData) -> Figure | Note:
@@ -241,4 +271,4 @@ def expert_loads(run: RunData) -> Figure | Note:
     mean_ms = load_ms.groupby(stage[load_ms.index].to_numpy()).transform("mean")
     heatmap = _against_peers(load_ms, 100 * (load_ms / mean_ms - 1), "ms", "%", "the mean")
     covers = "The experts' compute in a step. Colour holds each rank against its stage's mean."
-    return _figure(run, {"Load": heatmap}, covers, index_axis("Layer", load_ms.shape[1]))
+    return _figure(run, {"Load": heatmap}, {"Load": covers}, index_axis("Layer", load_ms.shape[1]))

@@ -9,7 +9,6 @@ from ...bundle import shares
 from ...bundle.outcome import RunData
 from ...bundle.relabel import STEADY_STEPS, steady_split
 from ...bundle.step_means import per_rank
-from ...common.text import markup_safe
 from ...common.vocabulary import NS_PER_MS, NS_PER_S, title
 from ..elements import CLASS_COLOURS, COLOURS, IDLE_COLOURS, PATH_COLOURS, Figure, Note
 from ..titles import (
@@ -21,14 +20,19 @@ from ..titles import (
     unit_per_step,
 )
 from .frames import MOST_CELLS, NO_STEPS, as_percent, each_step, state_columns, step_groups
-from .style import MOST_TICKS, Part, axis, figure, index_axis, numbers, switch
+from .style import MOST_TICKS, Part, axis, figure, index_axis, legend, numbers, switch
 
 _PIES_PER_ROW = 3
 _PIE_HEIGHT = 330
-_LEGEND_HEIGHT = 60
+_LEGEND_HEIGHT = 70
 _SQUARE = 4  # so many pies stand two by two
-# A slice that has no room for a label of this size gets none.
-_SMALLEST_LABEL = 11
+_LABEL_SIZE = 11
+_GAP_FOR_LABELS = 0.25
+_MARGIN_FOR_LABELS = {"l": 50, "r": 50, "t": 60, "b": 70}
+# A slice below this share has no room for its label, which then stands outside.
+_LEAST_SHARE_WITH_ROOM = 0.07
+# The steady steps get a pie of their own if a slice differs from the window's by so many points.
+_NOTABLE_POINTS = 3
 
 # One or two bars would be as wide as the page, and gaps between many would flicker.
 _FEW_BARS = 2
@@ -58,6 +62,8 @@ def _by_range(run: RunData, split: pd.DataFrame | None) -> pd.DataFrame:
 def _one_pie(slices: pd.Series, name: str, heading: str, position: int, columns: int) -> Part:
     """Draw one pie. Plotly works out the percentages, so they follow when a slice is hidden."""
     slices = slices[slices > 0]
+    has_room = slices >= _LEAST_SHARE_WITH_ROOM * slices.sum()
+    breaks = ["<br>" if room else " " for room in has_room]
     return {
         "type": "pie",
         "name": name,
@@ -67,19 +73,28 @@ def _one_pie(slices: pd.Series, name: str, heading: str, position: int, columns:
         "title": {"text": heading, "font": {"size": 13}},
         "domain": {"row": position // columns, "column": position % columns},
         "hovertemplate": "%{label}: %{percent:.2%}, %{value:.6f} GPU-seconds<extra></extra>",
-        "texttemplate": "%{label}<br>%{percent:.1%}",
+        "texttemplate": ["%{label}" + between + "%{percent:.1%}" for between in breaks],
         "hole": 0.46,
         "sort": False,
         "direction": "clockwise",
-        "textposition": "inside",
+        "textposition": ["inside" if room else "outside" for room in has_room],
+        "textfont": {"size": _LABEL_SIZE},
         "insidetextorientation": "horizontal",
     }
+
+
+def _steady_steps_differ(slices: pd.DataFrame) -> bool:
+    """Say whether the steady steps divide otherwise than the window, given each range's slices."""
+    if STEADY_STEPS not in slices.index:
+        return False
+    percent = as_percent(slices)
+    return bool((percent.loc[0] - percent.loc[STEADY_STEPS]).abs().max() >= _NOTABLE_POINTS)
 
 
 def pie(run: RunData, split: pd.DataFrame | None = None) -> Figure:
     """Draw pies of all ranks' time in the window, in each sub-range and in the steady steps.
 
-    The pie of the steady steps stands beside the window's. `split` is what `relabel` gives.
+    The steady steps have one only if they differ from the window. `split` is what `relabel` gives.
     """
     table = _by_range(run, split)
     names = dict(enumerate(range_titles(run)))
@@ -88,13 +103,14 @@ def pie(run: RunData, split: pd.DataFrame | None = None) -> Figure:
         headings[number] += f"<br>{part:.1%} captured"
     order = list(names)
     covers = f"{over_window(run)}."
-    if not run.steps.empty and (table["subrange"] == STEADY_STEPS).any():
+    slices = shares.pie(table).groupby(table["subrange"]).sum()
+    if not run.steps.empty and _steady_steps_differ(slices):
         names[STEADY_STEPS] = headings[STEADY_STEPS] = "Steady steps"
         order.insert(1, STEADY_STEPS)
         covers += " The second pie has only the steady steps."
     columns = min(len(order), _PIES_PER_ROW) if len(order) != _SQUARE else _SQUARE // 2
     rows = math.ceil(len(order) / columns)
-    slices = shares.pie(table).groupby(table["subrange"]).sum().reindex(order, fill_value=0)
+    slices = slices.reindex(order, fill_value=0)
     pies = [
         _one_pie(slices.loc[number], name, headings[number], order.index(number), columns)
         for number, name in names.items()
@@ -103,9 +119,9 @@ def pie(run: RunData, split: pd.DataFrame | None = None) -> Figure:
         pies,
         covers,
         _LEGEND_HEIGHT + _PIE_HEIGHT * rows,
-        grid={"rows": rows, "columns": columns},
-        margin={"l": 10, "r": 10, "t": 44, "b": 10},
-        uniformtext={"mode": "hide", "minsize": _SMALLEST_LABEL},
+        grid={"rows": rows, "columns": columns, "xgap": _GAP_FOR_LABELS, "ygap": _GAP_FOR_LABELS},
+        margin=_MARGIN_FOR_LABELS,
+        legend=legend(y=0, yref="container"),
         showlegend=True,
     )
 
@@ -248,18 +264,3 @@ def idle_bars(run: RunData) -> Figure | Note:
     if not run.idle["step_ns"].any():
         return Note("No empty time is recorded.")
     return _by_rank(run, run.idle, "cause", IDLE_COLOURS, title)
-
-
-def frame_bars(table: pd.DataFrame, unit: str = "") -> Figure:
-    """Draw any DataFrame of numbers, with a bar for each row stacked from its columns."""
-    traces = [
-        {
-            "type": "bar",
-            "name": markup_safe(name),
-            "x": list(map(markup_safe, table.index)),
-            "y": numbers(values, digits=6),
-        }
-        for name, values in table.items()
-    ]
-    row_name = markup_safe(table.index.name or "")
-    return _stacked({"": traces}, "", row_name, len(table), markup_safe(unit) or " ")

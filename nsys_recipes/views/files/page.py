@@ -6,7 +6,10 @@ The first rows of each table stand in it as HTML. All else is packed, and `page_
 import base64
 import html
 import importlib.util
+import math
+import re
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,6 +35,7 @@ class Heading(NamedTuple):
 
     title: str
     subtitle: str
+    tab: str  # the browser's title for the page, which tells it from other runs' pages
     preface: Sequence[str]  # paragraphs
 
 
@@ -47,12 +51,43 @@ def _as_text(data: bytes) -> Markup:
     return Markup(base64.b64encode(data).decode())
 
 
-def _cell(cell: str) -> str | list[str]:
-    """Encode a cell for tables.js: most as plain text, and the others as [text, full, link]."""
-    if len(cell) <= LONGEST_UNWRAPPED and not isinstance(cell, Cell):
-        return printable(cell.strip())
+def _cell(cell: str) -> str | dict[str, Any]:
+    """Encode a cell for tables.js: as its text, or as an object if there is more to it."""
     text, full, link = folded(cell)
-    return [printable(text), printable(full), link] if full or link else printable(text)
+    more: dict[str, Any] = {}
+    if full:
+        more["full"] = list(map(printable, full))
+    if link:
+        more["link"] = link
+    if isinstance(cell, Cell) and cell.value is not None and math.isfinite(cell.value):
+        more["value"] = float(cell.value)
+    return {"text": printable(text), **more} if more else printable(text)
+
+
+def _choice(button: dict[str, Any], caption: str) -> dict[str, Any]:
+    """Encode what a figure's button shows: traces, changes to the layout, and a caption."""
+    to_traces, to_layout = button["args"]
+    changes = dict(to_layout)
+    own_caption = html.unescape(changes.pop("title.text", ""))
+    return {"visible": to_traces["visible"], "changes": changes, "caption": own_caption or caption}
+
+
+class _Group(NamedTuple):
+    """The sections that answer one question, each with the ID that links to it."""
+
+    question: str
+    sections: list[tuple[str, Shown]]
+
+
+def _anchor(shown: Shown) -> str:
+    return "section-" + "-".join(re.findall(r"\w+", shown.section.title.lower()))
+
+
+def _groups(sections: list[Shown]) -> list[_Group]:
+    return [
+        _Group(question, [(_anchor(shown), shown) for shown in own])
+        for question, own in groupby(sections, lambda shown: shown.section.group)
+    ]
 
 
 class _Contents:
@@ -72,7 +107,7 @@ class _Contents:
         (menu,) = layout.pop("updatemenus", [{"buttons": [], "active": 0}])
         layout["height"] -= TITLE_HEIGHT
         layout["margin"] = layout["margin"] | {"t": layout["margin"]["t"] - TITLE_HEIGHT}
-        choices = [button["args"] for button in menu["buttons"]]
+        choices = [_choice(button, caption) for button in menu["buttons"]]
         self._figures.append({"data": figure["data"], "layout": layout, "choices": choices})
         return {
             "number": len(self._figures) - 1,
@@ -114,7 +149,7 @@ def write_page(path: Path, heading: Heading, outcome: Outcome, sections: list[Sh
         .get_template("page.html")
         .generate(
             **heading._asdict(),
-            sections=sections,
+            groups=_groups(sections),
             contents=_Contents(),
             timeline=timeline,
             version=VERSION,

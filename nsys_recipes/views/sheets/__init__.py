@@ -17,7 +17,7 @@ from .frames import dataframes, of_frame
 from .idle import idle_causes, idle_places, launches
 from .kernels import kernel_launches, kernel_names, streams
 from .memory_peaks import memory
-from .metrics import metrics, were_picked
+from .metrics import known_metrics, metrics, were_picked
 from .prediction import path_kernels, path_parts, path_segments, plans, what_if
 from .range_tree import communication_by_layer, ranges
 from .serving import serving_batches, serving_kernels, serving_kinds, serving_notes
@@ -39,6 +39,7 @@ __all__ = [
     "kernel_changes",
     "kernel_launches",
     "kernel_names",
+    "known_metrics",
     "launches",
     "longest_waits",
     "memory",

@@ -1,18 +1,34 @@
-"""Format values as the text of a table's cells."""
+"""Format values as a table's cells. A rounded number keeps its value, for sorting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import compress
 from typing import Any
 
 import pandas as pd
 
 from ...bundle.outcome import RunData
 from ...bundle.paths import last_names
-from ...common.text import significant
+from ...common import text
 from ...common.vocabulary import NS_PER_MS
-from ..elements import UNKNOWN, Cell, Numeric, Paging
+from ..elements import UNKNOWN, Cell, Numeric, Paging, Sheet
 
 # The most rows in one table of the page. More are slow to make, and nobody would page through them.
 MOST_ROWS = 10_000
+
+
+def significant(value: float) -> Cell:
+    """Format a number with three significant digits."""
+    return Cell(text.significant(value), value=value)
+
+
+def percent(part: float, whole: float) -> str:
+    """Format `part / whole` as "12.5%", or as a dash if `whole` is 0."""
+    return Cell(text.percent(part, whole), value=100 * part / whole if whole else None)
+
+
+def size(count: float) -> Cell:
+    """Format a number of bytes, such as "4.19 MB"."""
+    return Cell(text.size(count), value=count)
 
 
 def or_unknown(value: Any, as_text: Callable[[Any], str] = significant) -> str:
@@ -25,9 +41,21 @@ def milliseconds(ns: Any) -> str:
     return UNKNOWN if pd.isna(ns) else significant(ns / NS_PER_MS)
 
 
+def qualified(word: str, cell: str) -> Cell:
+    """Put a word such as "about " before a number, which still sorts by its value."""
+    return Cell(word + cell, value=Cell(cell).value)
+
+
 def numeric(*headings: str) -> list[Numeric]:
     """Mark headings as those of columns of numbers."""
     return [Numeric(heading) for heading in headings]
+
+
+def without_blank_columns(sheet: Sheet) -> Sheet:
+    """Drop the columns in which no row has anything."""
+    kept = [any(column) for column in zip(*sheet.rows)]
+    rows = [list(compress(row, kept)) for row in sheet.rows]
+    return sheet._replace(head=list(compress(sheet.head, kept)), rows=rows)
 
 
 def paging(first: int, table: str, count: int) -> Paging:
@@ -41,9 +69,22 @@ def path_cell(path: str, count: int = 1) -> Cell:
     return Cell(names, full="" if names == path else path)
 
 
+def list_cell(numbers: Iterable[int], most: int = 6) -> Cell:
+    """Make a cell of the first `most` runs of some ranks or streams, which opens into all."""
+    numbers = list(numbers)
+    return Cell(text.number_list(numbers, most), full=text.number_list(numbers, len(numbers)))
+
+
+def kernel_cells(run: RunData, names: Iterable[str]) -> list[Cell]:
+    """Make cells of kernels' names, each of which opens into its full names in the trace."""
+    known = run.kernels.dropna(subset="full_names")  # a bundle of 0.1 or 0.2 has none
+    full_names = dict(zip(known["name"], known["full_names"]))
+    return [Cell(name, full=list(full_names.get(name, ()))) for name in names]
+
+
 def share(value: Any) -> str:
     """Format a fraction as in "62%", or as nothing if it is unknown."""
-    return or_blank(value, "{:.0%}".format)
+    return "" if pd.isna(value) else Cell(f"{value:.0%}", value=100 * value)
 
 
 def or_blank(value: Any, as_text: Callable[[Any], str] = significant) -> str:

@@ -6,14 +6,25 @@ import pandas as pd
 
 from ...bundle.longest_waits import find_longest_waits
 from ...bundle.outcome import RunData
-from ...common.text import size
+from ...common.text import number_list
 from ...common.vocabulary import NS_PER_S, ROLES, title
 from ..elements import Cell, Numeric, Sheet
 from ..links import to_timeline
-from .cells import MOST_ROWS, milliseconds, numeric, or_blank, or_unknown, paging
+from .cells import (
+    MOST_ROWS,
+    list_cell,
+    milliseconds,
+    numeric,
+    or_blank,
+    or_unknown,
+    paging,
+    percent,
+    size,
+)
 
 _MARGIN_AROUND_A_CALL = 0.5  # as a share of the call's length
 _MOST_REASONS = 2
+_CUT_SHORT = " more"  # how a list ends that names only its first numbers
 _FROM_THE_SUREST = ("given", "high", "medium", "low", "none")
 
 
@@ -29,6 +40,20 @@ def _members(communicator: Any) -> str:
     return f"{members} ({recorded} of {communicator.size} recorded)"
 
 
+def _all_members(communicator: Any) -> str:
+    """List all recorded members, if the communicator's own list is cut short."""
+    if not communicator.members.endswith(_CUT_SHORT):
+        return ""
+    return number_list(communicator.ranks, len(communicator.ranks))
+
+
+def _all_streams(run: RunData, table: pd.DataFrame) -> pd.Series:
+    """Find all streams of those communicators whose own list of them is cut short."""
+    names = [each.name for each in table.itertuples() if each.streams.endswith(_CUT_SHORT)]
+    rows = run.activity[run.activity["communicator"].isin(names)]
+    return rows.groupby("communicator")["stream"].unique()
+
+
 def communicators(run: RunData, most_per_role: int = 4) -> Sheet:
     """Tabulate the communicators with the evidence for their roles.
 
@@ -40,14 +65,15 @@ def communicators(run: RunData, most_per_role: int = 4) -> Sheet:
     turn = table.groupby(["role", "operations"]).cumcount()
     is_first = turn.groupby(table["role"]).rank(method="first") <= most_per_role
     shown = pd.concat([table[is_first], table[~is_first]]).head(MOST_ROWS)
+    streams = _all_streams(run, shown)
     rows = [
         [
             title(each.role),
             each.name,
-            _members(each),
+            Cell(_members(each), full=_all_members(each)),
             each.operations,
             or_unknown(each.bytes, size),
-            each.streams,
+            list_cell(streams[each.name]) if each.name in streams else each.streams,
             each.confidence,
             each.why,
         ]
@@ -99,7 +125,7 @@ def bubbles(run: RunData) -> Sheet:
         [
             str(bubble.stage),
             milliseconds(bubble.bubble_ns),
-            f"{bubble.percent:.1f}%",
+            percent(bubble.percent, 100),
             milliseconds(bubble.own_ns),
             milliseconds(bubble.inherited_ns),
         ]
@@ -182,7 +208,7 @@ def longest_waits(run: RunData, most: int = 10) -> Sheet:
         ]
         for call in shown.itertuples()
     ]
-    head = ["Longest waits", *numeric("ms", "Rank", "Last to arrive", "Traced to", "Step")]
+    head = ["Call", *numeric("Wait, ms", "Rank", "Last to arrive", "Traced to", "Step")]
     head += [Numeric("Seconds into its report"), "Report", "Communicator"]
     remark = (
         "The seconds are those of the waiting rank's own report, as the Nsight Systems UI shows "

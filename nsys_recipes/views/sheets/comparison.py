@@ -4,13 +4,13 @@ import pandas as pd
 
 from ...bundle.outcome import ComparisonData
 from ...bundle.summary import RunEntry
-from ...common.text import significant, some
+from ...common.text import some
 from ...common.vocabulary import NO_RANGE
 from ..differences import LEAST_CHANGE_MS
 from ..elements import UNKNOWN, Cell, Paging, Sheet
 from ..panels import layout_text
 from ..titles import change_title, column_title, part_title, run_titles, value_text, varied_columns
-from .cells import MOST_ROWS, numeric, or_unknown, paging
+from .cells import MOST_ROWS, numeric, or_unknown, paging, significant
 from .metrics import were_picked
 
 # How many metrics and parameters fit beside the other columns of the table of runs.
@@ -26,7 +26,8 @@ _ANSWERS = {True: "yes", False: "no", None: UNKNOWN}
 
 
 def _signed(change_ms: float) -> str:
-    return f"{change_ms:+,.3f}" if abs(change_ms) >= LEAST_CHANGE_MS else "0"
+    text = f"{change_ms:+,.3f}" if abs(change_ms) >= LEAST_CHANGE_MS else "0"
+    return Cell(text, value=change_ms)
 
 
 def _run_cells(comparison: ComparisonData) -> dict[str, Cell]:

@@ -1,12 +1,26 @@
 """Tables of what the compute kernels do: by class and phase, and by operator."""
 
+import pandas as pd
+
 from ...bundle.outcome import RunData
 from ...bundle.step_means import per_step
-from ...common.text import percent, shapes, significant
+from ...common.text import shapes, significant
 from ...common.vocabulary import PHASES
 from ..elements import Cell, Sheet
 from ..titles import class_title, unit_per_step
-from .cells import MOST_ROWS, milliseconds, numeric, or_blank, paging, share, why_absent
+from .cells import (
+    MOST_ROWS,
+    milliseconds,
+    numeric,
+    or_blank,
+    paging,
+    percent,
+    share,
+    why_absent,
+    without_blank_columns,
+)
+
+_ALL_BUT_ROUNDING = 0.9995
 
 _NO_BANDWIDTH = (
     "The memory's peak is unknown for this GPU, or for a rank's share of it, so no operator is "
@@ -37,17 +51,46 @@ def classes(run: RunData) -> Sheet:
     return Sheet(head, rows, why_absent(run))
 
 
+def _coverage(run: RunData, longest_first: pd.DataFrame, first: int) -> str:
+    """Say how much of the compute kernels' time the operators, and the `first` of them, take."""
+    compute_ns = run.classes.loc[run.classes["class"] != "communication", "step_ns"].sum()
+    times = longest_first["step_ns"]
+    text = f"All rows cover {percent(times.sum(), compute_ns)} of compute"
+    if len(times) > first:
+        text += f", and the first {first} cover {percent(times.head(first).sum(), compute_ns)}"
+    if times.sum() < _ALL_BUT_ROUNDING * compute_ns:
+        text += "; the capture names no operator for the other kernels"
+    return f"{text}."
+
+
 def _about_flops(run: RunData) -> str:
     arithmetic = run.record.arithmetic
     if arithmetic is None or arithmetic.counted_share is None:
         return ""
-    text = (
+    return (
         f"FLOPs are counted for {arithmetic.counted_share:.0%} of the time of matrix products, "
-        "attention and convolutions. A rate is blank where the capture does not settle it. "
+        "attention and convolutions. A rate is blank where the capture does not settle it."
     )
-    if arithmetic.peak_tflops is None:
-        return f"{text}The peak for this GPU and format is unknown; give --peak-tflops. "
-    return f"{text}A rank's peak for them is {significant(arithmetic.peak_tflops)} TFLOP/s. "
+
+
+def _peaks(operators: pd.DataFrame) -> str:
+    """Name the peaks that the rows are held against, which differ by number format."""
+    if operators["tflops"].isna().all():
+        return ""
+    peak = (operators["tflops"] / operators["peak_share"]).astype(float)
+    by_type = peak.groupby(operators["dtype"].fillna("an unknown type")).median().dropna()
+    if by_type.empty:
+        return "The peak for this GPU and format is unknown; give --peak-tflops."
+    peaks = ", ".join(f"{significant(tflops)} for {name}" for name, tflops in by_type.items())
+    return f"A rank's peak in TFLOP/s is {peaks}."
+
+
+def _about_bandwidth(operators: pd.DataFrame) -> str:
+    if operators["gb_s"].notna().any() and operators["bandwidth_share"].isna().all():
+        return _NO_BANDWIDTH
+    if (operators["bandwidth_share"] > 1).any():
+        return "Data that stays in the GPU's cache can exceed the memory's peak."
+    return ""
 
 
 def _shapes(listed: str) -> Cell:
@@ -58,6 +101,8 @@ def _shapes(listed: str) -> Cell:
 def operators(run: RunData, most: int = 15) -> Sheet:
     """Tabulate the operators with their rates, those that take most time first."""
     table = run.operators[run.operators["step_ns"] > 0]
+    if table.empty:
+        return Sheet([], [])
     table = table.sort_values("step_ns", ascending=False, kind="stable")
     step_count = len(run.analysed_steps)
     rows = [
@@ -74,11 +119,13 @@ def operators(run: RunData, most: int = 15) -> Sheet:
         for row in table.head(MOST_ROWS).itertuples()
     ]
     head = ["Operator", "Shapes", "Type"]
-    head += numeric(unit_per_step(run), "TFLOP/s", "Of peak", "GB/s", "Of peak")
-    remark = _about_flops(run)
-    if table["gb_s"].notna().any() and table["bandwidth_share"].isna().all():
-        remark += _NO_BANDWIDTH
-    if (table["bandwidth_share"] > 1).any():
-        remark += "Data that stays in the GPU's cache can exceed the memory's peak."
+    head += numeric(unit_per_step(run), "TFLOP/s", "Of peak", "GB/s", "Of peak GB/s")
+    remarks = (
+        _coverage(run, table, most),
+        _about_flops(run),
+        _peaks(table),
+        _about_bandwidth(table),
+    )
+    remark = " ".join(filter(None, remarks))
     pages = paging(most, "operators", len(table))
-    return Sheet(head, rows, remark.strip(), paging=pages)
+    return without_blank_columns(Sheet(head, rows, remark, paging=pages))

@@ -5,7 +5,7 @@ import pandas as pd
 from ...bundle import paths
 from ...bundle.outcome import RunData
 from ...bundle.step_means import per_rank, per_step
-from ...common.text import ms, percent
+from ...common.text import ms
 from ...common.vocabulary import IDLE_WORDS, PATH_SEPARATOR
 from ..elements import Sheet
 from ..titles import unit_per_step
@@ -16,8 +16,10 @@ from .cells import (
     or_unknown,
     paging,
     path_cell,
+    percent,
     share,
     why_absent,
+    without_blank_columns,
 )
 
 _PATH_NAMES_SHOWN = 2
@@ -34,11 +36,11 @@ def idle_causes(run: RunData) -> Sheet:
     rows = [
         [
             cause.capitalize(),
-            IDLE_WORDS[cause][0].upper() + IDLE_WORDS[cause][1:],
             milliseconds(ns),
             percent(ns, times.sum()),
             str(by_rank[cause].idxmax()),
             milliseconds(by_rank[cause].max()),
+            IDLE_WORDS[cause][0].upper() + IDLE_WORDS[cause][1:],
         ]
         for cause, ns in times.items()
     ]
@@ -48,7 +50,7 @@ def idle_causes(run: RunData) -> Sheet:
             f"Of the waiting for the host, {ms(after_sync_ns)} directly follows blocking calls, "
             "which let the GPU run dry."
         )
-    head = ["Cause", "", *numeric(unit_per_step(run), "Of Empty", *_WORST_RANK)]
+    head = ["Cause", *numeric(unit_per_step(run), "Of Empty", *_WORST_RANK), ""]
     return Sheet(head, rows, remark)
 
 
@@ -96,7 +98,7 @@ def idle_places(run: RunData, most: int = 10) -> Sheet:
         for row in table.head(MOST_ROWS).itertuples()
     ]
     head = ["Place", "Its largest part", "Cause", *numeric(unit_per_step(run), *_WORST_RANK)]
-    return Sheet(head, rows, paging=paging(most, "idle", len(table)))
+    return without_blank_columns(Sheet(head, rows, paging=paging(most, "idle", len(table))))
 
 
 def launches(run: RunData, most: int = 8) -> Sheet:

@@ -5,10 +5,18 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from ...bundle.outcome import RunData
-from ...common.text import percent
 from ...common.vocabulary import NS_PER_S, title
-from ..elements import Sheet
-from .cells import MOST_ROWS, milliseconds, numeric, or_blank, paging
+from ..elements import Cell, Sheet
+from .cells import (
+    MOST_ROWS,
+    kernel_cells,
+    milliseconds,
+    numeric,
+    or_blank,
+    paging,
+    percent,
+    without_blank_columns,
+)
 
 _WHAT_IS_SUMMED = "Sums over all ranks and the whole window."
 _LAUNCHES_LISTED = 500
@@ -22,6 +30,13 @@ def _sums(row: Any) -> list[str]:
         percent(row.communication_ns, row.duration_ns),
         percent(row.compute_ns, row.duration_ns),
     ]
+
+
+def _slowdown(row: Any) -> str:
+    if not row.if_alone_ns:
+        return ""
+    factor = row.beside_ns / row.if_alone_ns
+    return Cell(f"{factor:.2f}×", value=factor)
 
 
 def streams(run: RunData, most: int = 24) -> Sheet:
@@ -48,15 +63,18 @@ def streams(run: RunData, most: int = 24) -> Sheet:
 def kernel_names(run: RunData, most: int = 15) -> Sheet:
     """Tabulate the kernels by name, those that take most time first."""
     rows = []
-    for row, kernel_class in zip(run.kernels.head(MOST_ROWS).itertuples(), run.kernels["class"]):
-        slowdown = f"{row.beside_ns / row.if_alone_ns:.2f}×" if row.if_alone_ns else ""
-        rows.append([row.name, or_blank(kernel_class, str), *_sums(row), slowdown])
+    table = run.kernels.head(MOST_ROWS)
+    names = kernel_cells(run, table["name"])
+    for name, kernel_class, row in zip(names, table["class"], table.itertuples()):
+        rows.append([name, or_blank(kernel_class, str), *_sums(row), _slowdown(row)])
     head = [
         "Kernel",
         "Class",
         *numeric("Count", *_OVERLAP_HEADINGS, "Slowdown beside communication"),
     ]
-    return Sheet(head, rows, _WHAT_IS_SUMMED, paging=paging(most, "kernels", len(run.kernels)))
+    remark = f"{_WHAT_IS_SUMMED} A click on a name opens its full names, as the trace has them."
+    pages = paging(most, "kernels", len(run.kernels))
+    return without_blank_columns(Sheet(head, rows, remark, paging=pages))
 
 
 def kernel_launches(run: RunData, most: int = 10) -> Sheet:
@@ -73,8 +91,8 @@ def kernel_launches(run: RunData, most: int = 10) -> Sheet:
             str(kernel["StreamID"]),
             f"{kernel['Start'] / NS_PER_S:.6f}",
             milliseconds(kernel["End"] - kernel["Start"]),
-            f"{kernel['Communication Overlap']:.1f}%",
-            f"{kernel['Compute Overlap']:.1f}%",
+            percent(kernel["Communication Overlap"], 100),
+            percent(kernel["Compute Overlap"], 100),
         ]
         for kernel in (first_batch.to_pylist() if first_batch else [])
     ]

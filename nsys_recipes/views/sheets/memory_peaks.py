@@ -7,9 +7,8 @@ import pandas as pd
 
 from ...bundle import paths
 from ...bundle.outcome import RunData
-from ...common.text import size
 from ..elements import Numeric, Sheet
-from .cells import MOST_ROWS, or_blank, paging
+from .cells import MOST_ROWS, or_blank, paging, size
 
 _PEAKS = {
     "peak_allocated_bytes": "in use",

@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from ...bundle.outcome import RunData
 from ...common.vocabulary import ROLES, STATES
-from ..elements import Numeric, Sheet
+from ..elements import UNKNOWN, Numeric, Sheet
 from .cells import or_unknown
 
 _SHARES = [f"{part}_share" for part in (*STATES, *ROLES)]
@@ -28,3 +28,15 @@ def metrics(run: RunData) -> Sheet:
         if name not in left_out
     ]
     return Sheet(["Metric", Numeric("Value"), ""], rows)
+
+
+def known_metrics(run: RunData) -> Sheet:
+    """Tabulate the metrics that have a value. The remark says why the others have none."""
+    sheet = metrics(run)
+    by_reason: dict[str, list[str]] = {}
+    for name, value, reason in sheet.rows:
+        if value == UNKNOWN:
+            by_reason.setdefault(reason, []).append(name)
+    unknown = "; ".join(f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
+    rows = [row for row in sheet.rows if UNKNOWN not in row]
+    return Sheet(sheet.head, rows, unknown and f"Unknown: {unknown}.")

@@ -7,17 +7,13 @@ import pandas as pd
 from ...bundle.outcome import RunData
 from ...bundle.summary import WhatIf
 from ...common import scenarios
-from ...common.text import number_list, percent, size
 from ..elements import UNKNOWN, Cell, Note, Paragraph, Sheet, View
 from ..links import to_timeline
 from ..titles import class_title, path_part_title
-from .cells import MOST_ROWS, milliseconds, numeric, paging
+from .cells import MOST_ROWS, kernel_cells, list_cell, milliseconds, numeric, paging, percent, size
 
 _RANK_RUNS_IN_A_CELL = 8
 _DIGITS_OF_A_CHANGE = 3  # as a fraction, so a tenth of a percent
-
-# Every job has matrix products, so this example suits any.
-_HOW_TO_TRY = "To try a change, use --what-if or --plan, or result.what_if('gemm=0.5')."
 
 
 def _path(run: RunData) -> pd.DataFrame:
@@ -36,7 +32,7 @@ def path_parts(run: RunData) -> Sheet:
             path_part_title(part),
             milliseconds(ns),
             percent(ns, times.sum()),
-            number_list(ranks[part].tolist(), _RANK_RUNS_IN_A_CELL),
+            list_cell(ranks[part].tolist(), _RANK_RUNS_IN_A_CELL),
         ]
         for part, ns in times.items()
     ]
@@ -69,9 +65,10 @@ def path_segments(run: RunData, most: int = 10) -> Sheet:
 def path_kernels(run: RunData, most: int = 8) -> Sheet:
     """Tabulate the kernels on the critical path, those that have most of it first."""
     kernels, path_ns = run.critical_kernels, _path(run)["ns"].sum()
+    names = kernel_cells(run, kernels["name"].head(MOST_ROWS))
     rows = [
         [name, class_title(kind), milliseconds(ns), percent(ns, path_ns)]
-        for name, kind, ns in kernels[["name", "class", "duration_ns"]].head(MOST_ROWS).to_numpy()
+        for name, kind, ns in zip(names, kernels["class"], kernels["duration_ns"])
     ]
     head = ["Kernels on the path", "Class", *numeric("ms", "Share")]
     return Sheet(head, rows, paging=paging(most, "critical_kernels", len(kernels)))
@@ -94,7 +91,7 @@ def _memory(entry: WhatIf) -> str:
     if entry.peak_device_bytes is None:
         return UNKNOWN
     verdict = {True: "", False: ", too much", None: ", may not fit"}[entry.fits]
-    return size(entry.peak_device_bytes) + verdict
+    return Cell(size(entry.peak_device_bytes) + verdict, value=entry.peak_device_bytes)
 
 
 def _range(entry: WhatIf) -> str:
@@ -105,8 +102,8 @@ def _range(entry: WhatIf) -> str:
 def _change(entry: WhatIf) -> str:
     if entry.step_ns is None or entry.gain_ns is None:
         return UNKNOWN
-    change = round(-entry.gain_ns / (entry.step_ns + entry.gain_ns), _DIGITS_OF_A_CHANGE)
-    return f"{change:+.1%}" if change else "0%"
+    change = -entry.gain_ns / (entry.step_ns + entry.gain_ns)
+    return Cell(f"{change:+.1%}" if round(change, _DIGITS_OF_A_CHANGE) else "0%", value=change)
 
 
 def _figures(entries: Sequence[WhatIf]) -> tuple[list[str], list[list[str]]]:
@@ -133,7 +130,7 @@ def _notes(entry: WhatIf, text: str | None, small_print: Sequence[str | None]) -
     return [Paragraph(f"{entry.scenario}: {texts[0]}"), *map(Note, texts[1:])] if texts else []
 
 
-def of_scenarios(entries: Sequence[WhatIf], remark: str = "") -> list[View]:
+def of_scenarios(entries: Sequence[WhatIf]) -> list[View]:
     """Tabulate the predicted step, gain and memory of each scenario, followed by what to type."""
     head, figures = _figures(entries)
     rows = [[each.scenario, *own, _details(each)] for each, own in zip(entries, figures)]
@@ -142,7 +139,7 @@ def of_scenarios(entries: Sequence[WhatIf], remark: str = "") -> list[View]:
         for each in entries
         for note in _notes(each, each.setting, [each.caveat, _memory_parts(each)])
     ]
-    sheet = Sheet(["What if", *head, ""], rows, remark)
+    sheet = Sheet(["What if", *head, ""], rows)
     return [sheet, Paragraph(), *notes] if notes else [sheet]
 
 
@@ -163,10 +160,8 @@ def of_plans(entries: Sequence[WhatIf]) -> list[View]:
 
 
 def what_if(run: RunData) -> list[View]:
-    """Tabulate the scenarios of --what-if, and say how to try others."""
-    replay = run.record.replay
-    can_predict = replay and not replay.reason
-    return of_scenarios(run.record.what_if, _HOW_TO_TRY if can_predict else "")
+    """Tabulate the scenarios of --what-if."""
+    return of_scenarios(run.record.what_if)
 
 
 def plans(run: RunData) -> list[View]:

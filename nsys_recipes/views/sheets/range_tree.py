@@ -2,11 +2,10 @@
 
 from ...bundle.outcome import RunData
 from ...bundle.step_means import per_step
-from ...common.text import percent
 from ...common.vocabulary import title
 from ..elements import Sheet
 from ..titles import unit_per_step
-from .cells import MOST_ROWS, milliseconds, numeric, paging, path_cell, why_absent
+from .cells import MOST_ROWS, milliseconds, numeric, paging, path_cell, percent, why_absent
 
 _PARTS = ["step_duration_ns", "step_exposed_ns", "step_empty_ns"]
 _NAMES_OUTSIDE_THE_TREE = 2

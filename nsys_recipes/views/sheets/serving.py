@@ -6,11 +6,20 @@ from ...bundle.outcome import RunData
 from ...bundle.step_means import clean_serving_steps, serving_kernels_per_step
 from ...bundle.summary import ServingKind, TokenTimes
 from ...common.arrays import as_floats
-from ...common.text import ms, percent, shorten, size
+from ...common.text import ms, shorten
 from ...common.vocabulary import NS_PER_US
-from ..elements import Note, Paragraph, Sheet, View
+from ..elements import Cell, Note, Paragraph, Sheet, View
 from ..titles import class_title, step_kind_title
-from .cells import milliseconds, numeric, or_blank, or_unknown
+from .cells import (
+    kernel_cells,
+    milliseconds,
+    numeric,
+    or_blank,
+    or_unknown,
+    percent,
+    qualified,
+    size,
+)
 
 _MOST_KERNELS_OF_A_KIND = 8
 
@@ -24,14 +33,15 @@ _COUNT = "{:,.0f}".format
 
 def _tokens(kind: ServingKind) -> str:
     if kind.tokens is None and kind.padded_tokens is not None:
-        return f"up to {kind.padded_tokens:,}"
+        return Cell(f"up to {kind.padded_tokens:,}", value=kind.padded_tokens)
     return or_unknown(kind.tokens, _COUNT)
 
 
 def _reads(kind: ServingKind) -> str:
     if kind.weight_bytes is None:
         return or_unknown(None)
-    return "over " * (kind.cache_bytes is None) + size(kind.weight_bytes + (kind.cache_bytes or 0))
+    reads = size(kind.weight_bytes + (kind.cache_bytes or 0))
+    return qualified("over ", reads) if kind.cache_bytes is None else reads
 
 
 def serving_kinds(run: RunData) -> Sheet:
@@ -138,7 +148,7 @@ def serving_kernels(run: RunData) -> Sheet:
                 or_blank(row["slowest_layer"], _COUNT),
                 or_blank(row["slowest_layer_ns"], milliseconds),
             ]
-            for name, row in kernels.iterrows()
+            for name, (_, row) in zip(kernel_cells(run, kernels.index), kernels.iterrows())
         ]
     head = ["Step", "Kernel", "Class", *numeric("ms/step", "Share", "Layers", "In each, ms")]
     head += numeric("Slowest layer", "There, ms")

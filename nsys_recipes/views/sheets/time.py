@@ -6,11 +6,12 @@ import pandas as pd
 from ...bundle import shares
 from ...bundle.outcome import RunData
 from ...common.arrays import as_floats
-from ...common.text import ms, percent
+from ...common.text import ms
 from ...common.vocabulary import NS_PER_S, ROLES, STATES, title
-from ..elements import Paging, Sheet
+from ..elements import UNKNOWN, Cell, Paging, Sheet
 from ..titles import over_analysed_steps, partly_captured, range_titles, unit_per_step
-from .cells import MOST_ROWS, milliseconds, numeric, or_unknown, paging
+from .cells import MOST_ROWS, milliseconds, numeric, or_unknown, paging, percent, qualified
+from .relabelled import WHY_UNKNOWN, relabelled
 
 _SPREAD_QUANTILES = [0.05, 0.95]
 _OUTLIER_RULE = (
@@ -23,10 +24,14 @@ def _head_per_step(run: RunData) -> list[str]:
     return ["", *numeric(unit_per_step(run), "Share", "Spread")]
 
 
-def _row_per_step(name: str, times: pd.Series, steps: pd.DataFrame) -> list[str]:
+def _row_per_step(
+    name: str, times: pd.Series, steps: pd.DataFrame, has_spread: bool = True
+) -> list[str]:
+    if times.isna().all():
+        return [title(name), UNKNOWN, UNKNOWN, UNKNOWN]
     spread = "-".join(map(milliseconds, np.quantile(times.to_numpy(), _SPREAD_QUANTILES)))
     share = percent(times.mean(), steps["window_ns"].mean())
-    return [title(name), milliseconds(times.mean()), share, spread]
+    return [title(name), milliseconds(times.mean()), share, spread if has_spread else UNKNOWN]
 
 
 def _states_in(figures: pd.DataFrame) -> list[str]:
@@ -46,19 +51,26 @@ def _role_details(run: RunData, role: str, mean: pd.Series) -> list[str]:
     elif role in unseen and not np.isnan(wait_ns):
         words = ["", "at least ", "at most "]
         wait_ns, transfer_ns = of_all_ranks_ns, total_ns - of_all_ranks_ns
-    return [word + milliseconds(ns) for word, ns in zip(words, (total_ns, wait_ns, transfer_ns))]
+    times = map(milliseconds, (total_ns, wait_ns, transfer_ns))
+    return [qualified(word, time) for word, time in zip(words, times)]
 
 
-def breakdown(run: RunData) -> Sheet:
-    """Tabulate the pie's slices per step, with each role's total, waiting and transfer time."""
-    steps = run.analysed_steps
+def breakdown(run: RunData, split: pd.DataFrame | None = None) -> Sheet:
+    """Tabulate the pie's slices per step, with each role's total, waiting and transfer time.
+
+    `split` is what `relabel` gives.
+    """
+    known = relabelled(run, split)
+    steps = known.steps
     slices = shares.pie(steps)
     mean = as_floats(steps).mean()
     parts = [part for part in slices if slices[part].any() or mean.get(f"{part}_total_ns")]
     rows = []
     for part in parts:
         details = _role_details(run, part, mean) if part in ROLES else ["", "", ""]
-        rows.append(_row_per_step(part, slices[part], steps) + details)
+        if not known.keeps_kernels(part):
+            details = [milliseconds(mean[f"{part}_total_ns"]), UNKNOWN, UNKNOWN]
+        rows.append(_row_per_step(part, slices[part], steps, known.keeps_slice(part)) + details)
     remark = (
         f"{over_analysed_steps(run)}, and over ranks. The spread is the 5th to 95th percentile. "
         "A role's slice is its exposed time; its total includes what is hidden."
@@ -68,6 +80,8 @@ def breakdown(run: RunData) -> Sheet:
             f" Of Empty, {ms(mean['copy_ns'])} is copies and memsets"
             f" and {ms(mean['peer_copy_ns'])} peer-to-peer copies."
         )
+    if known.changed:
+        remark += f" {WHY_UNKNOWN}"
     return Sheet(
         [*_head_per_step(run), *numeric("Total", "Waiting", "Transfer")], rows, remark, parts
     )
@@ -143,7 +157,9 @@ def ranks(run: RunData, most: int = 16) -> Sheet:
     rows = []
     columns = ["rank", "window_ns", *(f"{state}_ns" for state in states)]
     for rank, window_ns, *times in table[columns].head(MOST_ROWS).to_numpy().tolist():
-        cells = [f"{ns / NS_PER_S:.3f} s {percent(ns, window_ns):>6}" for ns in times]
+        cells = [
+            Cell(f"{ns / NS_PER_S:.3f} s {percent(ns, window_ns):>6}", value=ns) for ns in times
+        ]
         rows.append([str(rank), *cells])
     head = numeric("Rank", *map(title, states))
     return Sheet(head, rows, remark, paging=paging(most, "ranks", len(table)))
@@ -153,7 +169,12 @@ def outliers(run: RunData, most: int = 12) -> Sheet:
     """Tabulate the ranks that stand out, the farthest first, with the rule for that."""
     found = run.record.outliers
     rows = [
-        [title(each.state), str(each.rank), f"{each.percent:.1f}%", f"{each.median_percent:.1f}%"]
+        [
+            title(each.state),
+            str(each.rank),
+            percent(each.percent, 100),
+            percent(each.median_percent, 100),
+        ]
         for each in found
     ]
     remark = f"An outlier is {_OUTLIER_RULE}." if rows else f"No rank is {_OUTLIER_RULE}."

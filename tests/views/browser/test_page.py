@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import re
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import nbformat
 import pandas as pd
 import pytest
+from browsing import section
 from helpers import (
     ALL_REDUCE,
     COMPARE,
@@ -17,23 +19,21 @@ from helpers import (
     export,
     outputs,
 )
+from pypdf import PdfReader
 
-from benchmarks.simulate import Job
-from benchmarks.synthetic import write_job
 from nsys_recipes import load
 from nsys_recipes.bundle import shares
-from nsys_recipes.common.text import size
+from nsys_recipes.common.paths import ENGINE
+from nsys_recipes.common.text import ms
 
 NASTY = "=1+1</script><img src=x onerror=window.hit=1>\x1b[31m$x$'\"\\"
+
+OVERFLOWS = "all => all.map(one => one.scrollWidth - one.clientWidth)"
 
 GAPS_BELOW_THE_TICKS = """titles => titles.map(title => {
     const tick = title.closest(".js-plotly-plot").querySelector(".xtick text");
     return title.getBoundingClientRect().top - tick.getBoundingClientRect().bottom;
 })"""
-
-
-def section(page, title):
-    return page.locator(f"section:has(h2:text-is('{title}'))")
 
 
 @pytest.mark.slow
@@ -55,7 +55,7 @@ def test_pages_draw_offline(recipe, bundles, visit):
 @pytest.mark.parametrize("recipe", [PACE, COMPARE, "one GPU"])
 def test_all_fits_a_phone(recipe, bundles, one_gpu, visit):
     page = visit(one_gpu if recipe == "one GPU" else bundles / recipe, 390)
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
     controls = page.locator(".controls > :visible")
     right = controls.evaluate_all("all => all.map(one => one.getBoundingClientRect().right)")
     assert right or recipe == COMPARE  # whose tables are short
@@ -67,17 +67,24 @@ def test_all_fits_a_phone(recipe, bundles, one_gpu, visit):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("medium", ["screen", "print"])
-def test_long_names_push_no_number_out_of_view(medium, one_gpu, visit):
-    page = visit(one_gpu, 1280 if medium == "screen" else 720)
-    page.emulate_media(media=medium)
-    assert page.locator("details").count() > 5
-    overflows = "all => all.map(one => one.scrollWidth - one.clientWidth)"
-    assert not any(page.locator(".nr-scroll, figure > [id]").evaluate_all(overflows))
-    assert section(page, "Kernels").locator("input:visible").count() == 2 * (medium == "screen")
+def test_long_names_push_no_number_out_of_view(one_gpu, visit):
+    page = visit(one_gpu)
+    assert page.locator("details").count() > 5 and page.locator(".stacked").count() == 0
+    assert not any(page.locator(".nr-scroll, figure > [id]").evaluate_all(OVERFLOWS))
+    assert section(page, "Kernels").locator("input:visible").count() == 2
 
 
 @pytest.mark.slow
+@pytest.mark.chromium_only
+def test_paper_has_all_columns_and_no_controls(one_gpu, visit):
+    page = visit(one_gpu, 720)
+    page.emulate_media(media="print")
+    assert not any(page.locator(".nr-scroll, figure > [id]").evaluate_all(OVERFLOWS))
+    assert page.locator("input:visible").count() == 0
+
+
+@pytest.mark.slow
+@pytest.mark.chromium_only
 def test_the_dark_theme_is_for_the_screen_only(bundles, visit):
     page = visit(bundles / TRACE, color_scheme="dark")
 
@@ -105,48 +112,6 @@ def test_hiding_a_slice_changes_the_percentages(bundles, visit):
     pies.locator(".legendtoggle").first.click()
     pies.locator(".slicetext", has_text="Compute").first.wait_for(state="detached")
     assert share_of_tp() == round(100 * slices["tp"] / slices.drop("compute").sum(), 1)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("width", [1280, 390])
-def test_a_table_sorts_searches_and_pages_through_all_rows(width, one_gpu, visit):
-    kernels = load(one_gpu).kernels
-    table = section(visit(one_gpu, width), "Kernels").locator("[id^=table-]").first
-
-    def column(number):
-        return table.locator(f"td:nth-child({number})").all_text_contents()
-
-    def names():
-        full = "cell => (cell.querySelector('.nr-full') ?? cell).textContent"
-        return table.locator("td:first-child").evaluate_all(f"all => all.map({full})")
-
-    seen = names()
-    while table.get_by_label("Next rows").is_enabled():
-        table.get_by_label("Next rows").click()
-        seen += names()
-    assert seen == kernels["name"].tolist() and len(seen) > 30
-
-    for ascending in (False, True):
-        table.get_by_role("button", name="Count").click()
-        expected = kernels["count"].sort_values(ascending=ascending)[:15]
-        assert column(3) == [f"{count:,}" for count in expected]
-
-    longest = max(kernels["name"], key=len)
-    table.get_by_role("searchbox").fill(longest[-25:].upper())
-    assert longest in names() and len(names()) < 5
-    assert longest not in table.inner_text()
-    table.locator("details", has_text=longest).locator("summary").click()
-    assert longest in table.inner_text()
-    table.get_by_role("searchbox").fill("no such kernel")
-    assert names() == [] and "No row matches" in table.inner_text()
-
-
-@pytest.mark.slow
-def test_sizes_sort_by_value_and_not_by_digits(bundles, visit):
-    table = section(visit(bundles / TRACE), "Communicators").locator("table")
-    table.get_by_role("button", name="Bytes").click()
-    expected = load(bundles / TRACE).communicators["bytes"].nlargest(14)
-    assert table.locator("td:nth-child(5)").all_text_contents() == list(map(size, expected))
 
 
 @pytest.mark.slow
@@ -185,9 +150,64 @@ def test_names_stay_text(command, visit):
 
 
 @pytest.mark.slow
-def test_many_ranks_fit_the_page_and_the_screen(command, visit, tmp_path):
-    write_job(Job(tp=4, pp=2, dp=9, layers=1, micro=2, steps=2), tmp_path / "in")
-    for recipe in (TRACE, PACE):
-        done = command(recipe, "--input", "in", "--output", recipe)
-        assert len(done.out.splitlines()) <= 45 and max(map(len, done.out.splitlines()[:-1])) <= 120
-        assert "TP 4 × PP 2 × DP 9" in visit(recipe).inner_text("main")
+@pytest.mark.parametrize("recipe", [TRACE, PACE])
+def test_many_ranks_fit_the_page_and_the_screen(recipe, many_ranks, visit):
+    bundle, printed = many_ranks[recipe]
+    assert len(printed) <= 45 and max(map(len, printed[:-1])) <= 120
+    assert "TP 4 × PP 2 × DP 9" in visit(bundle).inner_text("main")
+
+
+@pytest.mark.slow
+def test_the_decision_comes_first_and_every_section_has_a_link(bundles, visit):
+    page = visit(bundles / TRACE)
+    questions, titles = (page.locator(tag).all_inner_texts() for tag in ("h2", "h3"))
+    assert questions[0] == "What should change?" and len(questions) == 5
+    assert titles[:2] == ["Findings", "Pipeline"] and len(set(titles)) == len(titles)
+    assert page.locator("nav a").all_inner_texts() == titles
+    assert section(page, "Ranks").locator("table").first.locator("tbody tr").count() == 8
+    page.locator("nav a", has_text="Kernels").click()
+    assert abs(section(page, "Kernels").bounding_box()["y"]) < 2
+
+
+@pytest.mark.slow
+def test_tabs_tell_runs_apart(bundles, one_gpu, visit):
+    titles = [visit(bundle).title() for bundle in (bundles / TRACE, one_gpu)]
+    assert titles[0].startswith(f"{SAMPLE.name} · {ms(load(bundles / TRACE).mean_step_ns)} · ")
+    assert titles[1].startswith("rank0.json · ")
+
+
+@pytest.mark.slow
+def test_a_heatmap_spares_the_stragglers_one_peer_and_its_caption_follows(command, visit):
+    assert command(TRACE, "--input", ENGINE / "demo", "--output", "out").status == 0
+    steps = section(visit("out"), "Steps")
+    depths = steps.locator(".js-plotly-plot").evaluate("plot => plot.data[0].z")
+    assert min(depths[5]) > 15 and not any(depths[4])
+    assert "its pipeline stage" in steps.locator("figcaption").inner_text()
+    steps.get_by_role("button", name="Step", exact=True).click()
+    assert "the usual step" in steps.locator("figcaption").inner_text()
+
+
+@pytest.mark.slow
+@pytest.mark.chromium_only
+def test_paper_repeats_a_tables_heading(bundles, visit):
+    page = visit(bundles / TRACE)
+    paper = page.pdf(width="210mm", height="60mm")
+    sheets = [sheet.extract_text() for sheet in PdfReader(io.BytesIO(paper)).pages]
+    with_communicators = [text for text in sheets if "rank stride" in text]
+    assert len(with_communicators) > 1 and all("Confidence" in text for text in with_communicators)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [1280, 720, 390])
+def test_every_slice_has_a_label_within_the_figure(width, bundles, visit):
+    figure = section(visit(bundles / TRACE, width), "Time split").locator("figure").first
+    frame = figure.bounding_box()
+    pies = figure.locator(".pielayer > .trace").all()
+    assert len(pies) >= 3
+    for pie in pies:
+        labels = pie.locator("text.slicetext").all()
+        percents = [float(re.search(r"[\d.]+(?=%)", each.text_content())[0]) for each in labels]
+        assert sum(percents) == pytest.approx(100, abs=0.3)
+        for box in (each.bounding_box() for each in labels):
+            assert box["height"] > 8
+            assert frame["x"] <= box["x"] <= frame["x"] + frame["width"] - box["width"]

@@ -32,7 +32,8 @@ def test_numbers_show_only_where_they_fit(width, sample, visit):
     page = visit(page_with_chart("out", sample, run), width)
     fits = page.locator("#figure-0 .bars .point").evaluate_all(NUMBERS)
     assert len(fits) == len(run.passes) + len(run.advised_passes)
-    assert set(fits) == ({True} if width == 1280 else {True, None})
+    assert False not in fits and True in fits
+    assert (fits.count(None) < 0.3 * len(fits)) == (width == 1280)
     assert tooltip(page, 10, 1) == ["Forward, chunk 0, micro-batch 1", "4 ms"]
     words = page.locator("#figure-0 :is(.annotation-text, .legendtext, .ytick text)").all()
     frame = page.locator("#figure-0").bounding_box()

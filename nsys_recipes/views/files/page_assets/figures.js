@@ -3,7 +3,7 @@
 const MOST_BARS = 200;
 const NARROW = 560;
 const PAPER_WIDTH = 680;
-const NARROW_PIE_HEIGHT = 280;
+const NARROW_PIE_HEIGHT = 300;
 const ROOM_FOR_LEGEND = 70;
 const ROOM_FOR_COLOUR_BAR = 70;
 const ROOM_FOR_AXIS = 48;
@@ -42,17 +42,18 @@ function stackPies({ data, layout }) {
   for (const pie of data) {
     pie.domain = { row: pie.domain.row * layout.grid.columns + pie.domain.column, column: 0 };
   }
-  layout.grid = { rows: data.length, columns: 1, ygap: 0.05 };
+  layout.grid = { rows: data.length, columns: 1, ygap: layout.grid.ygap };
   layout.height = data.length * NARROW_PIE_HEIGHT;
 }
 
 /** Move what stands beside a plot above it, so that on a narrow screen it keeps the whole width. */
 function makeNarrow(figure) {
   const { data, layout } = figure;
-  layout.margin.l = Math.min(layout.margin.l, ROOM_FOR_AXIS);
-  layout.margin.r = LEAST_MARGIN;
   if (layout.grid) {
     stackPies(figure);
+  } else {
+    layout.margin.l = Math.min(layout.margin.l, ROOM_FOR_AXIS);
+    layout.margin.r = LEAST_MARGIN;
   }
   if (layout.showlegend ?? data.some((trace) => trace.type === "bar")) {
     layout.height += ROOM_FOR_LEGEND;
@@ -94,6 +95,8 @@ class Figure {
   choose(chosen) {
     this.chosen = chosen;
     this.buttons.forEach((button, number) => (button.ariaPressed = number === chosen));
+    const caption = this.plot.parentElement.querySelector("figcaption");
+    caption.textContent = this.figure.choices[chosen].caption;
     this.draw();
   }
 
@@ -103,7 +106,7 @@ class Figure {
     if (!choices.length) {
       return { data, layout };
     }
-    const [{ visible }, changes] = choices[this.chosen];
+    const { visible, changes } = choices[this.chosen];
     const changed = structuredClone(layout);
     for (const [path, value] of Object.entries(changes)) {
       const keys = path.split(".");

@@ -3,8 +3,8 @@
 const LINE_FEED = 10;
 
 /** Decode the values and the bytes that an element holds, compressed and in Base64. */
-async function unpacked(element) {
-  const text = atob(element.textContent);
+async function unpacked(holder) {
+  const text = atob(holder.textContent);
   const compressed = new Uint8Array(text.length);
   for (let index = 0; index < text.length; index++) {
     compressed[index] = text.charCodeAt(index);

@@ -1,40 +1,60 @@
 // Lets a reader sort, search and page through all rows of each table.
-// A cell is its text, or [text, the full text that it opens into, a link].
+// A cell is its text, or { text, full, link, value }: see `Cell` in elements.py.
 
 // Fewer rows than this are read at a glance.
 const FEWEST_ROWS_TO_SEARCH = 13;
 
-const LEADING_NUMBER = /^([-+]?[\d,]*\.?\d+(?:e[-+]?\d+)?)(?: ([kMGT])B)?/;
-const SIZE_UNITS = { k: 1e3, M: 1e6, G: 1e9, T: 1e12 };
+const LEADING_NUMBER = /^[-+]?[\d,]*\.?\d+(?:e[-+]?\d+)?/;
 const NATURAL_ORDER = new Intl.Collator("en", { numeric: true });
 
+// In a list of ranks or streams, such as "0-3, 8".
+const RUN_OF_NUMBERS = /\b(\d+)-(\d+)\b/g;
+
 function partsOf(cell) {
-  const [text, full, link] = typeof cell === "string" ? [cell] : cell;
-  return { text, full, link };
+  return { full: [], ...(typeof cell === "string" ? { text: cell } : cell) };
 }
 
-/** Parse the number that a text begins with. NaN if there is none, as in "unknown". */
-function numberIn(text) {
-  const found = LEADING_NUMBER.exec(text);
-  return found ? Number(found[1].replaceAll(",", "")) * (SIZE_UNITS[found[2]] ?? 1) : NaN;
+/** Return the number by which a cell sorts. NaN if it has none, as with "unknown". */
+function numberIn({ text, value }) {
+  return value ?? Number(LEADING_NUMBER.exec(text)?.[0].replaceAll(",", ""));
+}
+
+/**
+ * Make the test of whether a cell's text has a word of a search.
+ *
+ * A whole number is taken for a rank or the like: 173 is in "168-175", but not in 1730 or 0.173.
+ */
+function searchFor(word) {
+  if (!/^\d+$/.test(word)) {
+    return (text) => text.includes(word);
+  }
+  const alone = new RegExp(String.raw`(?<!\d|\d\.)${word}(?!\d|\.\d)`);
+  const number = Number(word);
+  const holdsIt = ([, first, last]) => Number(first) <= number && number <= Number(last);
+  return (text, isNumeric) =>
+    isNumeric
+      ? alone.test(text.replaceAll(",", ""))
+      : alone.test(text) || [...text.matchAll(RUN_OF_NUMBERS)].some(holdsIt);
 }
 
 /** Make a cell's content, as the macro `content` of views.html does. */
 function cellContent({ text, full, link }) {
-  if (full) {
+  if (full.length) {
     const summary = element("summary", { className: "nr-more" }, text);
-    return element("details", {}, summary, element("div", { className: "nr-full" }, full));
+    const lines = full.map((line) => element("div", { className: "nr-full" }, line));
+    return element("details", {}, summary, ...lines);
   }
   return link ? element("a", { href: link }, text) : text;
 }
 
 class Table {
   #sortedBy = null; // { column, sign }
-  #words = [];
+  #searches = []; // one for each word
   #page = 0;
 
   constructor(frame, data) {
     this.data = data;
+    this.scroller = frame.querySelector(".nr-scroll");
     this.body = frame.querySelector("tbody");
     this.headings = [...frame.querySelectorAll("th")];
     this.isNumeric = this.headings.map((heading) => heading.classList.contains("nr-number"));
@@ -45,6 +65,14 @@ class Table {
     if (data.rows.length > data.pageSize || data.rows.length >= FEWEST_ROWS_TO_SEARCH) {
       this.#addControls(frame);
     }
+    this.#show();
+  }
+
+  /** If the columns do not fit side by side, show each row as a block of labelled values. */
+  fit() {
+    const { classList } = this.scroller;
+    classList.remove("stacked");
+    classList.toggle("stacked", this.scroller.scrollWidth > this.scroller.clientWidth);
   }
 
   #addSorting(heading, column) {
@@ -60,7 +88,7 @@ class Table {
     this.controls = template.content.firstElementChild.cloneNode(true);
     frame.prepend(this.controls);
     this.controls.querySelector("input").addEventListener("input", ({ target }) => {
-      this.#words = target.value.toLowerCase().split(/\s+/).filter(Boolean);
+      this.#searches = target.value.toLowerCase().split(/\s+/).filter(Boolean).map(searchFor);
       this.#select();
     });
     for (const button of this.controls.querySelectorAll("button")) {
@@ -69,7 +97,6 @@ class Table {
         this.#show();
       });
     }
-    this.#showPosition();
   }
 
   /** Sort by a column: numbers down, text up. A second click reverses it, and a third undoes it. */
@@ -90,18 +117,20 @@ class Table {
 
   /** Make the function that orders rows. Cells without a number come last in either direction. */
   #comparison({ column, sign }) {
-    const texts = this.data.rows.map((row) => partsOf(row[column]).text);
+    const cells = this.data.rows.map((row) => partsOf(row[column]));
     if (!this.isNumeric[column]) {
-      return (a, b) => sign * NATURAL_ORDER.compare(texts[a], texts[b]);
+      return (a, b) => sign * NATURAL_ORDER.compare(cells[a].text, cells[b].text);
     }
-    const numbers = texts.map(numberIn);
+    const numbers = cells.map(numberIn);
     return (a, b) =>
       Number.isNaN(numbers[a]) - Number.isNaN(numbers[b]) || sign * (numbers[a] - numbers[b]) || 0;
   }
 
   #matches(row) {
-    const text = row.flatMap((cell) => Object.values(partsOf(cell)).slice(0, 2)).join(" ");
-    return this.#words.every((word) => text.toLowerCase().includes(word));
+    const texts = row.map(partsOf).map(({ text, full }) => [text, ...full].join(" ").toLowerCase());
+    return this.#searches.every((isIn) =>
+      texts.some((text, column) => isIn(text, this.isNumeric[column])),
+    );
   }
 
   #select() {
@@ -118,7 +147,10 @@ class Table {
     const parts = partsOf(cell);
     const wrapping = parts.text.length <= this.data.longestUnwrapped ? "nr-whole" : "nr-long";
     const kind = this.isNumeric[column] ? "nr-number nr-whole" : wrapping;
-    return element("td", { className: `nr-cell ${kind}` }, cellContent(parts));
+    const made = element("td", { className: `nr-cell ${kind}` }, cellContent(parts));
+    made.dataset.heading = this.headings[column].textContent;
+    made.classList.toggle("blank", !parts.text);
+    return made;
   }
 
   /** Make a row's element. A tree is only indented while it is neither sorted nor searched. */
@@ -128,7 +160,7 @@ class Table {
     if (colours.length) {
       cells[0].prepend(swatch(colours[number]));
     }
-    if (indents[number] && !this.#sortedBy && !this.#words.length) {
+    if (indents[number] && !this.#sortedBy && !this.#searches.length) {
       cells[0].style.paddingLeft = `${0.5 + indents[number]}em`;
     }
     return element("tr", {}, ...cells);
@@ -154,9 +186,13 @@ class Table {
     if (this.controls) {
       this.#showPosition();
     }
+    this.fit();
   }
 }
 
 function setUpTables({ tables }) {
-  tables.forEach((data, number) => new Table(document.getElementById(`table-${number}`), data));
+  const all = tables.map(
+    (data, number) => new Table(document.getElementById(`table-${number}`), data),
+  );
+  addEventListener("resize", () => all.forEach((table) => table.fit()));
 }
