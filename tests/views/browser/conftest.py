@@ -2,7 +2,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import TRACE, unpacked
+from helpers import PACE, TRACE, unpacked
+
+from benchmarks.simulate import Job
+from benchmarks.synthetic import write_job
 
 QUIET = [
     "--disable-background-networking",
@@ -13,15 +16,32 @@ QUIET = [
 ]
 
 
+def installed(*names):
+    return next(filter(None, map(shutil.which, names)), None) or pytest.skip(f"needs {names[0]}")
+
+
+def pytest_generate_tests(metafunc):
+    """A page is tested in both browsers. Only Chromium can be told to print, or to be dark."""
+    if "visit" in metafunc.fixturenames:
+        is_for_both = not metafunc.definition.get_closest_marker("chromium_only")
+        names = ["chromium", "firefox"] if is_for_both else ["chromium"]
+        metafunc.parametrize("browser", names, indirect=True, scope="module")
+
+
 @pytest.fixture(scope="module")
-def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    if not (chromium := next(filter(None, map(shutil.which, names)), None)):
-        pytest.skip("needs chromium")
+def browser(request):
+    """The system's own browser. Playwright drives Firefox through WebDriver BiDi."""
+    if is_firefox := getattr(request, "param", None) == "firefox":
+        path = installed("firefox", "firefox-esr")
+    else:
+        path = installed("chromium", "chromium-browser", "google-chrome")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        if is_firefox:
+            yield playwright.firefox.launch(executable_path=path, channel="moz-firefox")
+        else:
+            yield playwright.chromium.launch(executable_path=path, args=QUIET)
 
 
 @pytest.fixture
@@ -69,3 +89,15 @@ def one_gpu(tmp_path_factory, command):
     flags = ["--output", folder / "out", "--perfetto"]
     assert command(TRACE, "--input", folder / "leak_pytorch/rank0.json", *flags).status == 0
     return folder / "out"
+
+
+@pytest.fixture(scope="session")
+def many_ranks(tmp_path_factory, command):
+    """For each recipe of one run, the bundle and the printed lines of a job of 72 ranks."""
+    folder = tmp_path_factory.mktemp("many")
+    write_job(Job(tp=4, pp=2, dp=9, layers=1, micro=2, steps=2), folder / "in")
+    made = {}
+    for recipe in (TRACE, PACE):
+        done = command(recipe, "--input", folder / "in", "--output", folder / recipe)
+        made[recipe] = folder / recipe, done.out.splitlines()
+    return made
