@@ -200,3 +200,14 @@ def test_decimal_parameters_are_in_the_order_of_their_values():
     for rate in ("0.001", "0.0001", "0.01"):
         export(f"lr{rate}/rank0", [(GEMM, 0, MS)])
     assert compare("lr*").runs["run"].tolist() == ["lr0.0001", "lr0.001", "lr0.01"]
+
+
+def test_a_finding_is_gone_though_its_fix_leaves_a_little_of_its_kind():
+    before, after = (served(name)[0] for name in ("base_nsys", "async_nsys"))
+    assert [each["fix"] for each in findings_of(after, "empty")] == [None]
+    found = difference(before, after)
+    assert [each["fix"] for each in found["gone_findings"]] == ["overlap-scheduling"]
+    assert found["forecast"]["step_ms"] == pytest.approx(found["step_ms"], rel=0.05)
+    assert [each["fix"] for each in difference(after, before)["new_findings"]] == [
+        "overlap-scheduling"
+    ]

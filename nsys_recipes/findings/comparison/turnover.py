@@ -29,9 +29,22 @@ _LEAST_CHANGE = 0.5
 # Prefills also stand out once decoding is quicker. They count if they take so many times as long.
 _LONGER_PREFILLS = 1.1
 
+# What a fix leaves is often a finding of the same kind, without a fix. Below this part of the cost
+# it is taken for such a remainder.
+_REMAINDER_SHARE = 0.25
+
+
+def _is_remainder(finding: Finding, other: Finding) -> bool:
+    """Say whether a finding without a fix is small enough to be what another's fix left."""
+    if finding.fix or not other.fix or finding.cost_ns is None or other.cost_ns is None:
+        return False
+    return finding.cost_ns < _REMAINDER_SHARE * other.cost_ns
+
 
 def _is_same(first: Finding, second: Finding) -> bool:
     """Say whether two findings are about the same thing. Either may lack its fix or its ranks."""
+    if _is_remainder(first, second) or _is_remainder(second, first):
+        return False
     fixes_agree = first.fix == second.fix or None in (first.fix, second.fix)
     ranks_agree = not (first.ranks and second.ranks) or bool({*first.ranks} & {*second.ranks})
     is_one_kind = first.kind == second.kind or (first.fix is not None and first.fix == second.fix)
