@@ -106,15 +106,22 @@ def no_prediction(run: RunData) -> list[View]:
     return [Note(f"Gains suppose that {replay.stand_ins}.")] if replay and replay.stand_ins else []
 
 
+def _can_predict(run: RunData) -> bool:
+    return bool(run.record.replay and not run.record.replay.reason)
+
+
+def may_plan(outcome: Outcome) -> bool:
+    """Say whether a plan is worth suggesting: for a training job that can be replayed."""
+    return isinstance(outcome, RunData) and _can_predict(outcome) and outcome.serving_steps.empty
+
+
 def how_to_predict(run: RunData) -> list[View]:
     """Say how to ask for a plan or another prediction, if there can be one."""
-    replay = run.record.replay
-    if replay is None or replay.reason:
+    if not _can_predict(run):
         return []
-    text = (
-        "To search schedules and layouts, run the recipe on this bundle with --plan. "
-        "To try a change of your own, give --what-if."
-    )
+    text = "To try a change of your own, run the recipe on this bundle with --what-if."
+    if may_plan(run) and not run.record.plans:
+        text += " To search schedules and layouts, give --plan."
     return [Note(text)]
 
 

@@ -205,6 +205,7 @@ _GPU = _group(
         verbose=(brief.launches, brief.critical_path),
     ),
     Section("Memory", _ONE_RUN, (sheets.memory, figures.memory), verbose=(brief.memory,)),
+    Section("Streams", (TRACE,), (sheets.streams,)),
 )
 
 _COMMUNICATION = _group(
@@ -225,7 +226,6 @@ _COMMUNICATION = _group(
         "for a late rank.",
         verbose=(sheets.expert_exchanges,),
     ),
-    Section("Streams", (TRACE,), (sheets.streams,)),
 )
 
 # A terminal is read from its last line up, so there the small print and warnings come last.

@@ -140,14 +140,6 @@ def _section_cells(outcome: Outcome, sections: list[Shown]) -> Iterator[Cell]:
             yield _code("views.py", views, names=names)
 
 
-def _may_plan(outcome: Outcome) -> bool:
-    """Say whether a plan is worth suggesting: for a training job that can be replayed."""
-    if not isinstance(outcome, RunData):
-        return False
-    replay = outcome.record.replay
-    return bool(replay and not replay.reason and outcome.serving_steps.empty)
-
-
 def _cells(
     outcome: Outcome, recipe: str, preface: Sequence[str], sections: list[Shown]
 ) -> Iterator[Cell]:
@@ -158,7 +150,7 @@ def _cells(
     yield _markdown(
         "own.md",
         is_run=is_run,
-        may_plan=_may_plan(outcome),
+        may_plan=panels.may_plan(outcome),
         unit="nanoseconds" if is_run else "milliseconds",
     )
     yield _code("views.py", [sheets.dataframes(outcome)], names=["sheets.dataframes"])

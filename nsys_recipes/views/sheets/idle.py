@@ -27,6 +27,11 @@ _GROUP_KEYS = ["range", "cause"]
 _WORST_RANK = ("Most on rank", "There")
 
 
+def _worst_rank(run: RunData, rank: int, ns: float) -> list[str]:
+    """Fill the columns of _WORST_RANK, which a lone rank leaves blank."""
+    return [str(rank), milliseconds(ns)] if len(run.ranks) > 1 else ["", ""]
+
+
 def idle_causes(run: RunData) -> Sheet:
     """Tabulate the causes of Empty, which add up to it, each with the rank that has most of it."""
     times = per_step(run, run.idle, "cause")
@@ -38,8 +43,7 @@ def idle_causes(run: RunData) -> Sheet:
             cause.capitalize(),
             milliseconds(ns),
             percent(ns, times.sum()),
-            str(by_rank[cause].idxmax()),
-            milliseconds(by_rank[cause].max()),
+            *_worst_rank(run, by_rank[cause].idxmax(), by_rank[cause].max()),
             IDLE_WORDS[cause][0].upper() + IDLE_WORDS[cause][1:],
         ]
         for cause, ns in times.items()
@@ -51,7 +55,7 @@ def idle_causes(run: RunData) -> Sheet:
             "which let the GPU run dry."
         )
     head = ["Cause", *numeric(unit_per_step(run), "Of Empty", *_WORST_RANK), ""]
-    return Sheet(head, rows, remark)
+    return without_blank_columns(Sheet(head, rows, remark))
 
 
 def _range_of(places: pd.Series, ranges: set[str]) -> pd.Series:
@@ -92,8 +96,7 @@ def idle_places(run: RunData, most: int = 10) -> Sheet:
             row.place.removeprefix(row.range).removeprefix(PATH_SEPARATOR),
             row.cause.capitalize(),
             milliseconds(row.step_ns),
-            str(row.rank),
-            milliseconds(row.ns),
+            *_worst_rank(run, row.rank, row.ns),
         ]
         for row in table.head(MOST_ROWS).itertuples()
     ]

@@ -5,7 +5,16 @@ from ...bundle.step_means import per_step
 from ...common.vocabulary import title
 from ..elements import Sheet
 from ..titles import unit_per_step
-from .cells import MOST_ROWS, milliseconds, numeric, paging, path_cell, percent, why_absent
+from .cells import (
+    MOST_ROWS,
+    milliseconds,
+    numeric,
+    paging,
+    path_cell,
+    percent,
+    why_absent,
+    without_blank_columns,
+)
 
 _PARTS = ["step_duration_ns", "step_exposed_ns", "step_empty_ns"]
 _NAMES_OUTSIDE_THE_TREE = 2
@@ -35,7 +44,8 @@ def ranges(run: RunData, most: int = 30) -> Sheet:
     head = ["Range", *numeric("Share", f"Compute, {unit}", "Of that, backward", "Exposed", "Empty")]
     remark = why_absent(run, "ranges") or ("" if rows else "There are none.")
     indents = table["depth"].head(most).tolist()
-    return Sheet(head, rows, remark, indents=indents, paging=paging(most, "ranges", len(by_weight)))
+    pages = paging(most, "ranges", len(by_weight))
+    return without_blank_columns(Sheet(head, rows, remark, indents=indents, paging=pages))
 
 
 def communication_by_layer(run: RunData, most: int = 12) -> Sheet:

@@ -19,6 +19,7 @@ from .cells import (
     percent,
     qualified,
     size,
+    without_blank_columns,
 )
 
 _MOST_KERNELS_OF_A_KIND = 8
@@ -128,7 +129,7 @@ def serving_batches(run: RunData) -> Sheet:
             ]
         )
     head = ["Step", *numeric("Tokens", "Count", "Context", "ms", "Floor, ms", "Each token, us")]
-    return Sheet(head, rows if len(rows) > 1 else [])
+    return without_blank_columns(Sheet(head, rows if len(rows) > 1 else []))
 
 
 def serving_kernels(run: RunData) -> Sheet:
