@@ -1,4 +1,6 @@
-"""How large some pages are, and how long Chromium takes to open them, in interleaved rounds.
+"""How large some pages are, and how long Chromium takes to open them and to paint their timelines.
+
+The pages take turns, in several rounds.
 
 python -m benchmarks.page BUNDLE...
 """
@@ -11,6 +13,8 @@ from pathlib import Path
 from playwright.sync_api import Browser, sync_playwright
 
 _BYTES_PER_MB = 1e6
+_MS_PER_S = 1000
+_FRAMES = 30  # for each view, in each round
 
 # Notes when the page first paints its timeline, and when it has drawn its last figure.
 _STOPWATCH = """
@@ -26,13 +30,41 @@ _READ_STOPWATCH = """() => ({
     "all figures drawn": times["data-ready"],
 })"""
 
+# Has the timeline paint one choice of its list of steps again in each frame. A frame's time runs
+# from its first callback until the browser has rendered it and takes the next message.
+_TIME_FRAMES = """async ([choice, count]) => {
+    const list = document.querySelector("#timeline [name=step]");
+    list.scrollIntoView();
+    const value = choice ?? list.value;
+    const times = [];
+    while (times.length < count) {
+        let start;
+        requestAnimationFrame(() => start = performance.now());
+        list.value = value;
+        list.dispatchEvent(new Event("change"));
+        await new Promise(done => requestAnimationFrame(() => {
+            const channel = new MessageChannel();
+            channel.port1.onmessage = done;
+            channel.port2.postMessage(null);
+        }));
+        times.push(performance.now() - start);
+    }
+    return times;
+}"""
+
+# The choices in that list. The page opens on the typical step.
+_VIEWS = {"a frame of the typical step": None, "a frame of the whole window": "window"}
+
 
 def _milliseconds(browser: Browser, file: Path) -> dict[str, float]:
+    """Open a page, and time its loading and the median frame of each view."""
     page = browser.new_page(viewport={"width": 1280, "height": 900})
     page.add_init_script(_STOPWATCH)
     page.goto(file.absolute().as_uri())
     page.wait_for_function("times['data-ready']", polling=500)
     times: dict[str, float] = page.evaluate(_READ_STOPWATCH)
+    for name, choice in _VIEWS.items():
+        times[name] = statistics.median(page.evaluate(_TIME_FRAMES, [choice, _FRAMES]))
     page.close()
     return times
 
@@ -51,9 +83,10 @@ def main() -> None:
     for file, results in zip(files, zip(*rounds)):
         print(f"{file}: {file.stat().st_size / _BYTES_PER_MB:.1f} MB")
         for name in results[0]:
-            seconds = [result[name] / 1000 for result in results]
-            spread = f"{min(seconds):.1f} to {max(seconds):.1f}"
-            print(f"  {name}: {statistics.median(seconds):.1f} s ({spread})")
+            unit, ms_per_unit = ("ms", 1) if name in _VIEWS else ("s", _MS_PER_S)
+            times = [result[name] / ms_per_unit for result in results]
+            spread = f"{min(times):.1f} to {max(times):.1f}"
+            print(f"  {name}: {statistics.median(times):.1f} {unit} ({spread})")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Links to a rank and time on the page's timeline. The script timeline.js follows them."""
+"""Links to a rank and time on the page's timeline. The script timeline_links.js follows them."""
 
 from ..bundle.summary import Finding
 

@@ -44,9 +44,17 @@ def _steps(run: RunData) -> list[dict[str, Any]]:
     return list(to_json(steps.to_dict("records")))
 
 
-def _path(run: RunData) -> dict[str, list[Any]]:
-    path = run.critical_path
+def _stages(run: RunData) -> list[list[int]]:
+    """List [rank, pipeline stage] where the stage is known. A job without a pipeline has none."""
+    known = run.ranks[["rank", "stage"]].dropna().astype(int)
+    has_pipeline = run.record.layout.get("pp", 1) > 1 or known["stage"].any()
+    return list(known.to_numpy().tolist()) if has_pipeline else []
+
+
+def _path(run: RunData) -> dict[str, Any]:
+    path, replay = run.critical_path, run.record.replay
     return {
+        "step": replay.path_step if replay else None,
         "rank": path["rank"].tolist(),
         "start": path["start_ns"].tolist(),
         "end": path["end_ns"].tolist(),
@@ -65,6 +73,7 @@ def overview(run: RunData) -> bytes:
         "inks": list(map(_colour_entry, COLOUR_CODES)),
         "usedInks": np.flatnonzero(np.bincount(np.frombuffer(samples, np.uint8))).tolist(),
         "ranks": ranks[["rank", "zero_ns"]].to_numpy().tolist(),
+        "stages": _stages(run),
         "strips": rows[["rank", "start_ns", "end_ns"]].assign(bytes=lengths).to_numpy().tolist(),
         "members": [[printable(name), to_json(members)] for name, members in communicators],
         "partlyRecorded": sorted(map(printable, partly_recorded(run))),

@@ -5,13 +5,20 @@ import numpy as np
 from ...bundle.drawing import packed
 from ...common.arrays import Array, Rows, renumber
 from ...common.text import printable
+from ...common.vocabulary import PHASES
+from ...label.endpoints.traffic import Traffic
 from ...trace.intervals import Spans, spans, union
 from ...trace.model import NONE, Op
 from .choice import Wanted
+from .directions import DIRECTIONS, directions
 from .scene import Scene, Work
 
 # In characters. Names of templates reach tens of thousands.
 _LONGEST_TEXT = 4_000
+
+# Full names may be longer, while they have no more characters than this for each event that the
+# rank may have in the page. Packed, that is about a tenth of what the events take.
+_CHARACTERS_FOR_AN_EVENT = 10
 
 
 def _affordable(scene: Scene, wanted: Wanted) -> Spans:
@@ -43,12 +50,27 @@ def _used(codes: Array, *lists: list[str]) -> tuple[Array, list[list[str]]]:
     """
     new_codes, used = renumber(codes)
     return new_codes, [
-        [printable(texts[code][:_LONGEST_TEXT]) if code != NONE else "" for code in used.tolist()]
-        for texts in lists
+        [texts[code] if code != NONE else "" for code in used.tolist()] for texts in lists
     ]
 
 
-def _of_communication(scene: Scene, work: Work) -> Rows:
+def _cut(texts: list[str], longest: int = _LONGEST_TEXT) -> list[str]:
+    """Make texts printable. One that is too long is cut, and says how much it lacks."""
+    return [
+        printable(text[:longest])
+        + (f"… and {len(text) - longest:,} more characters" if len(text) > longest else "")
+        for text in texts
+    ]
+
+
+def _longest_full_name(full_names: list[str], wanted: Wanted) -> int:
+    """Share the characters that a rank's long names may take equally among them."""
+    long_names = sum(len(name) > _LONGEST_TEXT for name in full_names)
+    share = _CHARACTERS_FOR_AN_EVENT * wanted.most_events // max(long_names, 1)
+    return max(share, _LONGEST_TEXT)
+
+
+def _of_communication(scene: Scene, traffic: Traffic, work: Work) -> Rows:
     """Tabulate the communication kernels in `work`. `event` is each one's row there."""
     event = np.flatnonzero(work.row != NONE)
     rows, known = work.row[event], scene.rank.calls
@@ -56,6 +78,7 @@ def _of_communication(scene: Scene, work: Work) -> Rows:
         "event": event,
         "endpoint": known.endpoint[rows],
         "operation": known.op[rows],
+        "direction": directions(traffic)[rows],
         "bytes": known.size[rows],
         "wait": known.wait_ns[rows],
         "cause": known.cause[rows],
@@ -99,7 +122,7 @@ def _in_planes(values: Array) -> tuple[dict[str, int], bytes]:
     return {"count": len(values), "least": least, "planes": planes}, as_bytes.T[:planes].tobytes()
 
 
-def detail(scene: Scene, wanted: Wanted) -> bytes:
+def detail(scene: Scene, traffic: Traffic, wanted: Wanted) -> bytes:
     """Pack a rank's texts, its steps, the stretches covered, and three tables of whole numbers."""
     window = scene.rank.window
     stretches = _affordable(scene, wanted)
@@ -115,10 +138,11 @@ def detail(scene: Scene, wanted: Wanted) -> bytes:
         "name": name,
         "path": path,
         "operator": operator,
+        "phase": work.phase,
     }
     tables = {
         "events": events,
-        "communication": _of_communication(scene, work),
+        "communication": _of_communication(scene, traffic, work),
         "calls": _of_calls(scene, work),
     }
     columns, planes = [], []
@@ -133,10 +157,12 @@ def detail(scene: Scene, wanted: Wanted) -> bytes:
         "columns": columns,
         "covered": (np.column_stack(stretches) + window.shift_ns).tolist(),
         "steps": np.column_stack([window.step_numbers, *step_edges]).tolist(),
-        "names": names,
-        "fullNames": full_names,
-        "paths": paths,
-        "operators": operators,
+        "names": _cut(names),
+        "fullNames": _cut(full_names, _longest_full_name(full_names, wanted)),
+        "paths": _cut(paths),
+        "operators": _cut(operators),
+        "phases": ["" if phase == "unknown" else phase for phase in PHASES],
+        "directions": DIRECTIONS,
         "communicators": list(map(printable, scene.rank.communicators)),
         "operations": [op.name.lower() for op in Op],
     }

@@ -7,7 +7,7 @@ import numpy as np
 from ...analyses.communication.call_table import CallTable
 from ...bundle.drawing import COLOUR_CODES, FIRST_ROLE_CODE
 from ...common.arrays import Array, batches
-from ...common.vocabulary import COMPUTE
+from ...common.vocabulary import COMPUTE, PHASES
 from ...label.rank import LabelledRank
 from ...trace.intervals import Spans, containing, covered
 from ...trace.model import COPY_WORDS, GRAPH_NAME, NONE, CopyKind, Events, at
@@ -22,6 +22,7 @@ class Work(Events):
     colour_code: Array  # index into COLOUR_CODES
     path: Array  # index into the tree's paths
     operator: Array  # index into Trace.range_names, or NONE
+    phase: Array  # index into PHASES
     row: Array  # index among the rank's communication kernels, or NONE
 
 
@@ -51,10 +52,11 @@ class Scene:
     def _work(self, events: Events, range_row: Array, **columns: Array | int) -> Work:
         """Build the table of these events, shifted onto the common timeline.
 
-        A column can be given as one value for all rows. One that is not given is NONE.
+        A column can be given as one value for all rows. One that is not given is NONE or unknown.
         """
         shift_ns = self.rank.shift_ns
-        columns = dict.fromkeys(("stream", "operator", "row"), NONE) | columns
+        unknown = {"stream": NONE, "operator": NONE, "phase": PHASES.index("unknown"), "row": NONE}
+        columns = unknown | columns
         return Work(
             start=events.start + shift_ns,
             end=events.end + shift_ns,
@@ -77,6 +79,7 @@ class Scene:
                 label == COMPUTE, COLOUR_CODES.index("compute"), FIRST_ROLE_CODE + label
             ),
             operator=at(self.trace.ranges.name, purposes.operator_row),
+            phase=purposes.phase,
             row=np.where(communicates, position, NONE),
         )
 

@@ -4,76 +4,14 @@ import re
 
 import pandas as pd
 import pytest
-from helpers import MS, PACE, TRACE, analyze
+from helpers import GEMM, MS, PACE, TRACE, analyze, export
+from timeline_driver import ALARM, COMPUTE, TP, Timeline, nanoseconds
 
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
 from nsys_recipes import load
 from nsys_recipes.views.links import to_timeline
 from nsys_recipes.views.timeline import choice
-
-NS_PER_UNIT = {"ns": 1, "µs": 1e3, "ms": 1e6, "s": 1e9}
-TP, COMPUTE = [230, 159, 0], [163, 177, 194]
-
-
-def nanoseconds(text):
-    number, unit = text.split()
-    return pytest.approx(float(number) * NS_PER_UNIT[unit], rel=1e-3)
-
-
-class Timeline:
-    def __init__(self, page):
-        self.page = page
-        self.root = page.locator("#timeline")
-        self.canvas = page.locator(".tracks canvas")
-        self.root.scroll_into_view_if_needed()
-
-    def painted(self):
-        self.page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
-
-    @property
-    def view(self):
-        self.painted()
-        return [float(self.root.get_attribute(f"data-{edge}")) for edge in ("start", "end")]
-
-    @property
-    def length(self):
-        start, end = self.view
-        return end - start
-
-    def go(self, rank, start, end):
-        self.page.evaluate("hash => location.hash = hash", to_timeline(rank, start, end))
-        self.painted()
-
-    def point(self, rank, time, depth=0.5, stream=None):
-        """On the screen. `depth` is how far down the row."""
-        start, end = self.view
-        which = ":not([data-stream])" if stream is None else f"[data-stream='{stream}']"
-        row = self.root.locator(f".labels [data-rank='{rank}']{which}").bounding_box()
-        box = self.canvas.bounding_box()
-        x = box["x"] + box["width"] * (time - start) / (end - start)
-        return x, row["y"] + depth * row["height"]
-
-    def colour(self, x, y):
-        box = self.canvas.bounding_box()
-        read = "(canvas, [x, y]) => [...canvas.getContext('2d').getImageData(x, y, 1, 1).data]"
-        return self.canvas.evaluate(read, [x - box["x"], y - box["y"]])[:3]
-
-    def facts(self, where):
-        panel = self.root.locator(where)
-        names, values = (panel.locator(tag).all_inner_texts() for tag in ("dt", "dd"))
-        return {"title": panel.locator("b").inner_text(), **dict(zip(names, values))}
-
-    def hover(self, *place, **more):
-        self.page.mouse.move(*self.point(*place, **more))
-        return self.facts(".tip")
-
-    def members(self):
-        return self.root.locator(".members td:first-child").all_inner_texts()
-
-    def shown_ranks(self):
-        labels = self.root.locator(".labels > :not([data-stream])")
-        return labels.evaluate_all("all => all.map(one => Number(one.dataset.rank))")
 
 
 @pytest.mark.slow
@@ -132,7 +70,7 @@ def test_the_last_of_some_members_is_not_called_the_last_of_all(visit, tmp_path)
     write_job(Job(dp=4, layers=1), tmp_path / "in")
     analyze("in:3", output="out")
     page = visit("out")
-    waits = page.locator("[id^=table-]", has_text="Longest waits")
+    waits = page.locator("[id^=table-]", has_text="Seconds into its report")
     assert "not recorded may have come later" in waits.inner_text()
     waits.get_by_role("link").first.click()
     timeline = Timeline(page)
@@ -199,7 +137,7 @@ def test_panning_steps_and_the_critical_path(bundles, visit):
     path = run.critical_path
     segment = path.loc[(path["end_ns"] - path["start_ns"])[path["part"] == "compute"].idxmax()]
     place = segment["rank"], (segment["start_ns"] + segment["end_ns"]) / 2
-    assert timeline.colour(*timeline.point(*place)) == [214, 64, 47]
+    assert timeline.colour(*timeline.point(*place)) == ALARM
     assert timeline.hover(*place, 0.3)["Critical path"] == "Compute"
 
 
@@ -267,6 +205,83 @@ def test_a_large_job_has_the_kernels_that_matter_and_says_so(visit, tmp_path, mo
 
 
 @pytest.mark.slow
+def test_any_rank_can_be_chosen_after_any_link(visit, tmp_path, monkeypatch):
+    monkeypatch.setattr(choice, "_MOST_EVENTS", 1)
+    write_job(Job(dp=72, layers=1, micro=1, steps=3, slow_gpu={1: 1.3}), tmp_path / "in")
+    analyze("in", output="out")
+    page = visit("out")
+    timeline = Timeline(page)
+    typed, listed = page.get_by_label("Ranks to show"), page.get_by_label("Which ranks")
+    page.locator(".nr-finding a").first.click()
+    with_kernels = timeline.shown_ranks()
+    assert 1 in with_kernels and 50 not in with_kernels
+    typed.fill("50, 62-60")
+    assert timeline.shown_ranks() == [50, 60, 61, 62]
+    page.get_by_role("application").press("ArrowRight")
+    assert timeline.spoken == "These ranks are only sampled."
+
+    timeline.go(50, 0, 10 * MS)
+    assert timeline.shown_ranks() == list(range(42, 59))
+    listed.select_option("detailed")
+    assert timeline.shown_ranks() == with_kernels
+    timeline.go(50, 0, 20 * MS)
+    listed.select_option("all")
+    assert timeline.shown_ranks() == list(range(72))
+    assert "No such rank" not in timeline.root.inner_text()
+    typed.fill("72")
+    assert "No such rank. The report has ranks 0-71." in timeline.root.inner_text()
+
+
+@pytest.mark.slow
+def test_the_critical_path_has_a_legend_and_says_where_it_is(bundles, visit):
+    run = load(bundles / TRACE)
+    path, step = run.critical_path, run.summary["replay"]["path_step"]
+    page = visit(bundles / TRACE)
+    timeline = Timeline(page)
+    legend, note = timeline.root.locator(".legend"), timeline.root.locator(".path-note")
+    show_it = timeline.root.get_by_role("button", name="Show it")
+    assert "Critical path" not in legend.inner_text() and note.is_hidden()
+    timeline.root.get_by_label("Critical path").check()
+    timeline.painted()
+    assert "Critical path" in legend.inner_text() and show_it.is_hidden()
+    assert f"makes step {step} as long" in note.inner_text()
+    top = timeline.canvas.bounding_box()["y"]
+
+    timeline.root.locator("[name=step]").select_option(str(step + 2))
+    timeline.painted()
+    assert f"known for step {step} only, and is not in view" in note.inner_text()
+    assert timeline.canvas.bounding_box()["y"] == top
+    show_it.click()
+    start, end = timeline.view
+    assert start <= path["start_ns"].min() and path["end_ns"].max() <= end
+
+    hidden = path["rank"].max()
+    page.get_by_label("Ranks to show").fill(f"0-{hidden - 1}")
+    timeline.painted()
+    assert f"also runs on rank {hidden}, not shown" in note.inner_text()
+    show_it.click()
+    assert timeline.shown_ranks() == sorted(set(path["rank"]))
+
+    page.locator(".nr-finding a").first.click()
+    assert timeline.root.get_by_label("Critical path").is_checked()
+
+
+@pytest.mark.slow
+def test_a_pixel_is_as_strong_as_its_many_kernels_are_busy(visit):
+    """Dozens of kernels share a pixel. They fill 30% of the first half, and 80% of the second."""
+    starts = range(0, 40 * MS, 1000)
+    kernels = [(GEMM, start, start + (300 if start < 20 * MS else 800)) for start in starts]
+    analyze(export("r", kernels), output="out")
+    timeline = Timeline(visit("out"))
+    timeline.go(0, 0, 40 * MS)
+    for time, busy in [(3 * MS, 0.3), (19 * MS, 0.3), (21 * MS, 0.8), (37 * MS, 0.8)]:
+        *colour, opacity = timeline.pixel(*timeline.point(0, time, 0.3))
+        assert colour == pytest.approx(COMPUTE, abs=3)
+        assert opacity / 255 == pytest.approx(busy, abs=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.chromium_only
 def test_the_timeline_prints_what_is_in_view(one_gpu, visit):
     run = load(one_gpu)
     kernels = pd.read_parquet(one_gpu / "rank_trace.parquet")

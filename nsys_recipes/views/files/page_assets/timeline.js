@@ -1,34 +1,16 @@
-// The timeline: what is in view and what is selected, its controls, and the links that lead to it.
+// The timeline: what is in view and what is selected, and its controls.
+//
+// A *thing* is what can be pointed at or selected: { rank, stream, time, event }. `stream` is set if
+// it is in a stream's row, and `event` is NONE for a gap or a sample.
 
 const SHORTEST_VIEW_NS = 200;
 const MARGIN = 0.02; // on either side of what is shown, as a part of its length
 const MARGIN_AROUND_A_KERNEL = 0.5;
 const POINTER_SLACK = 2; // pixels
-const TIP_DISTANCE = 14; // pixels
-const NEIGHBOURS = 8; // shown on either side of a rank that has no kernels in the page
 const MOST_RANKS_OPENED = 2; // a job of so few starts with their streams shown
 const WHOLE_WINDOW = "window";
 
-/** Find the kernel that a link asks for among a rank's calls in a stretch: see links.py. */
-function pickEvent({ number, detail }, link, stretch) {
-  const best = (items, weight) => items.reduce((a, b) => (weight(b) > weight(a) ? b : a), items[0]);
-  if (link.has("call")) {
-    return detail.callsWhere("call", Number(link.get("call")))[0]?.event;
-  }
-  const [low, high] = stretch;
-  const startsInside = (event) => low <= detail.start[event] && detail.start[event] < high;
-  if (link.get("pick") === "late") {
-    const calls = detail.callsWhere("last", number).filter((call) => startsInside(call.event));
-    return best(calls, (call) => call.late)?.event;
-  }
-  const hasRole = (event) => detail.colourOf(event).name === link.get("role");
-  const events = detail.communicating.between(low, high).filter(startsInside).filter(hasRole);
-  const leftOut = (event) => (link.get("pick") === "transfer" ? detail.wait[event] : 0);
-  return best(events, (event) => detail.events.duration[event] - leftOut(event));
-}
-
 class Timeline {
-  lit = []; // the highlighted kernels: the selected one, or all members of its call
   band = null; // the two x positions between which a drag marks what to zoom to
   marked = null; // the rank that a link led to
 
@@ -40,13 +22,21 @@ class Timeline {
     this.scroller = this.part(".rows");
     this.canvas = this.part(".tracks canvas");
 
+    this.rankChoice = new RankChoice(job, this.control("which"), this.control("ranks"), () =>
+      this.#layOut(),
+    );
+    this.selection = new SelectionPanel(job, this.part(".selection"), this.part(".spoken"), () => {
+      this.select(null);
+      this.#focus();
+    });
     this.opened = new Set(job.ranks.size <= MOST_RANKS_OPENED ? job.detailed : []);
     this.#fillControls();
     this.#listen();
     this.part(".scope").textContent = scopeText(job);
+    this.#fillLegend();
     this.#layOut();
     this.#showStep(job.typicalStep ?? WHOLE_WINDOW);
-    this.#follow(location.hash);
+    new LinkHistory(this);
     this.#paint();
   }
 
@@ -58,6 +48,45 @@ class Timeline {
     return this.view[1] - this.view[0];
   }
 
+  get showsPath() {
+    return this.control("path").checked;
+  }
+
+  set showsPath(isShown) {
+    this.control("path").checked = isShown;
+    this.part(".path-note").hidden = !isShown;
+    this.#fillLegend();
+  }
+
+  /** All that the reader can change, as plain data. Setting it paints at once. */
+  get state() {
+    const { thing } = this.selection;
+    return {
+      view: this.view,
+      step: this.control("step").value,
+      ranks: this.rankChoice.state,
+      opened: [...this.opened].map((rank) => rank.number),
+      marked: this.marked,
+      scrolled: this.scroller.scrollTop,
+      showsPath: this.showsPath,
+      selected: thing && { ...thing, rank: thing.rank.number },
+    };
+  }
+
+  set state({ view, step, ranks, opened, marked, scrolled, showsPath, selected }) {
+    const rankOf = (number) => this.job.ranks.get(number);
+    this.rankChoice.state = ranks;
+    this.opened = new Set(opened.map(rankOf));
+    this.marked = marked;
+    this.showsPath = showsPath;
+    this.#layOut();
+    this.scroller.scrollTop = scrolled;
+    this.show(...view);
+    this.control("step").value = step;
+    this.select(selected && { ...selected, rank: rankOf(selected.rank) });
+    this.#paint();
+  }
+
   // Controls
 
   #stepOption({ step, kind }) {
@@ -65,6 +94,7 @@ class Timeline {
     const notes = [
       ["train", "unknown"].includes(kind) ? "" : kind,
       step === job.typicalStep ? "typical" : "",
+      step === job.path.step ? "has the critical path" : "",
       job.hasKernelsOf(step) ? "" : "sampled",
     ];
     const text = [`Step ${step}${stallText(job, step)}`, ...notes.filter(Boolean)].join(", ");
@@ -77,25 +107,11 @@ class Timeline {
     control("step").append(between, new Option("The whole window", WHOLE_WINDOW));
     job.steps.forEach((step) => control("step").append(this.#stepOption(step)));
     control("earlier").hidden = control("later").hidden = job.steps.length <= 1;
-    control("which").append(
-      new Option(`All ${counted(job.ranks.size)} ranks`, "all"),
-      new Option(`The ${job.detailed.length} with kernels`, "detailed"),
-    );
-    control("which").hidden = job.detailed.length === job.ranks.size;
-    control("ranks").hidden = job.ranks.size === 1;
     control("path").parentElement.hidden = !job.path.rank.length;
   }
 
   #fillLegend() {
-    const { job } = this;
-    const colours = palette(job.inks);
-    const used = [...job.inks.entries()].filter(([number]) => number && job.usedInks.has(number));
-    const entries = used.map(([number, entry]) => {
-      const name = entry.title + (entry.waits ? " waiting" : "");
-      return element("span", {}, swatch(colours[number].css), name);
-    });
-    const stall = job.stalls.length ? [element("span", {}, swatch(ALARM), "Stall")] : [];
-    this.part(".legend").replaceChildren(...entries, ...stall);
+    this.part(".legend").replaceChildren(...legendEntries(this.job, this.showsPath));
   }
 
   #listen() {
@@ -105,36 +121,32 @@ class Timeline {
     on("later", "click", () => this.#turnStep(1));
     on("in", "click", () => this.zoom(ZOOM_STEP));
     on("out", "click", () => this.zoom(1 / ZOOM_STEP));
-    on("which", "change", () => this.#layOut());
-    on("ranks", "input", () => this.#layOut());
     on("path", "change", () => this.#togglePath());
+    on("to-path", "click", () => this.#goToPath());
     listenToPointers(this.canvas, this);
     listenToKeys(this.scroller, this);
     listenToTheWhole(this.part(".whole"), this);
     this.scroller.addEventListener("scroll", () => this.#paintSoon());
     new ResizeObserver(() => this.#paintSoon()).observe(this.scroller);
-    onNewLook(() => this.#paint());
-
-    // A link that is clicked a second time leaves the address as it is.
-    addEventListener("hashchange", () => this.#follow(location.hash));
-    addEventListener("click", ({ target }) => {
-      if (target.closest("a")?.hash === location.hash) {
-        this.#follow(location.hash);
-      }
+    onNewLook(() => {
+      this.#fillLegend();
+      this.#paint();
     });
+  }
+
+  #focus() {
+    this.scroller.focus({ preventScroll: true });
   }
 
   // Rows
 
   #layOut() {
-    const { job, control } = this;
-    const ranks = control("which").value === "all" ? [...job.ranks.values()] : job.detailed;
-    const isWanted = rankFilter(control("ranks").value);
-    const wanted = ranks.filter((rank) => isWanted(rank.number));
-    this.rows = new Rows(wanted, this.opened);
+    this.rows = new Rows(this.rankChoice.ranks, this.opened);
     const labels = this.rows.labels(this.opened, (rank) => this.#toggle(rank));
     labels[this.rows.all.indexOf(this.rows.of(this.marked)[0])]?.classList.add("marked");
-    this.part(".labels").replaceChildren(...(labels.length ? labels : ["No such rank"]));
+    this.part(".labels").replaceChildren(...labels);
+    const noRank = `No such rank. The report has ${ranksText(this.job.ranks.keys())}.`;
+    this.part(".no-rank").textContent = labels.length ? "" : noRank;
     this.canvas.style.height = "0"; // so that it does not keep the rows from shrinking
     this.#paintSoon();
   }
@@ -179,10 +191,23 @@ class Timeline {
   #togglePath() {
     const { start, end } = this.job.path;
     const middle = (this.view[0] + this.view[1]) / 2;
-    if (this.control("path").checked && (middle < start[0] || middle > end.at(-1))) {
+    this.showsPath = this.control("path").checked;
+    if (this.showsPath && (middle < start[0] || middle > end.at(-1))) {
       this.show(start[0], end.at(-1), MARGIN);
     }
     this.#paintSoon();
+  }
+
+  /** Show all of the critical path, and if any of its ranks is hidden, just those that it is on. */
+  #goToPath() {
+    const { rank, start, end } = this.job.path;
+    if (rank.some((number) => !this.rows.of(number).length)) {
+      const numbers = [...new Set(rank)].sort((a, b) => a - b);
+      this.rankChoice.state = { which: "typed", typed: numbers.join(", ") };
+      this.#layOut();
+    }
+    this.show(start[0], end.at(-1), MARGIN);
+    this.#focus();
   }
 
   #timeAt(x) {
@@ -213,19 +238,8 @@ class Timeline {
 
   // What is pointed at
 
-  /** List a row's tracks. Of a rank's two, the one under the pointer comes first. */
-  #tracksAt({ rank, stream, top, height }, y) {
-    const { detail } = rank;
-    if (stream !== undefined) {
-      return [detail.onStream(stream)];
-    }
-    const tracks = [detail.computing, detail.communicating];
-    return y < top + height / 2 ? tracks : tracks.reverse();
-  }
-
-  /** Describe what is under the pointer as { rank, time, event, description }, or return null. */
+  /** Return the thing under the pointer, or null. */
   #thingAt(pointer) {
-    const { job } = this;
     const box = this.canvas.getBoundingClientRect();
     const y = pointer.clientY - box.top + this.scroller.scrollTop;
     const time = this.#timeAt(pointer.clientX - box.left);
@@ -233,52 +247,47 @@ class Timeline {
     if (!row) {
       return null;
     }
-    const { rank } = row;
+    const { rank, stream, top, height } = row;
     const slack = (POINTER_SLACK / this.width) * this.length;
-    const tracks = rank.detail ? this.#tracksAt(row, y) : [];
-    const event = tracks.map((one) => one.at(time, slack)).find((each) => each !== NONE) ?? NONE;
-    if (event !== NONE) {
-      return { rank, time, event, description: describeEvent(job, rank, event) };
-    }
-    if (!rank.detail?.covers(time)) {
-      return { rank, time, event, description: describeSample(job, rank, time) };
-    }
-    const isEmpty = rank.detail.busy.at(time, 0) === NONE;
-    return isEmpty ? { rank, time, event, description: describeGap(job, rank, time) } : null;
+    const nearestFirst = y < top + height / 2 ? tracksOf(row) : tracksOf(row).reverse();
+    const events = nearestFirst.map((track) => track.at(time, slack));
+    const event = events.find((each) => each !== NONE) ?? NONE;
+    const isBusyOnAnotherStream =
+      event === NONE && rank.detail?.covers(time) && rank.detail.busy.at(time, 0) !== NONE;
+    return isBusyOnAnotherStream ? null : { rank, stream, time, event };
   }
 
-  /** Show the tooltip beside the pointer, on whichever side it fits. With null, hide it. */
+  /** Show the tip of what is under the pointer. With null, hide it. */
   hover(pointer) {
     const tip = this.part(".tip");
     const thing = pointer && this.#thingAt(pointer);
     tip.hidden = !thing;
-    if (!thing) {
-      return;
+    if (thing) {
+      const { title, facts } = describeThing(this.job, thing);
+      const onPath = this.showsPath && this.job.pathPartAt(thing.rank, thing.time);
+      showTip(tip, pointer, { title, facts: { ...facts, "Critical path": onPath } });
     }
-    const { title, facts } = thing.description;
-    const onPath = this.control("path").checked && this.job.pathPartAt(thing.rank, thing.time);
-    const brief = { ...facts, "Full name": "", "Critical path": onPath };
-    tip.replaceChildren(descriptionElement({ title, facts: brief }, LONGEST_IN_A_TIP));
-    const offset = (at, size, room) =>
-      at + TIP_DISTANCE + size <= room ? at + TIP_DISTANCE : Math.max(at - TIP_DISTANCE - size, 0);
-    tip.style.left = `${offset(pointer.clientX, tip.offsetWidth, document.body.clientWidth)}px`;
-    tip.style.top = `${offset(pointer.clientY, tip.offsetHeight, innerHeight)}px`;
   }
+
+  #zoomToEvent({ rank: { detail }, event }) {
+    this.show(detail.start[event], detail.end[event], MARGIN_AROUND_A_KERNEL);
+  }
+
+  /** Zoom to the kernel under the pointer, or without one, zoom in by ZOOM_STEP. */
+  zoomAt(pointer) {
+    const thing = this.#thingAt(pointer);
+    if (isEvent(thing)) {
+      this.#zoomToEvent(thing);
+    } else {
+      this.zoom(ZOOM_STEP, pointer.offsetX);
+    }
+  }
+
+  // What is selected
 
   /** Select a thing, or with null nothing. A collective is highlighted on all its members. */
   select(thing) {
-    const panel = this.part(".selection");
-    panel.hidden = !thing;
-    this.lit = [];
-    if (thing) {
-      const { rank, event, description } = thing;
-      const members = event === NONE ? [] : this.job.membersOf(rank, event);
-      this.lit = members.length || event === NONE ? members : [{ rank, event }];
-      const table = members.length ? [membersElement(members)] : [];
-      const close = element("button", { ariaLabel: "Clear the selection" }, "×");
-      close.addEventListener("click", () => this.select(null));
-      panel.replaceChildren(descriptionElement(description), ...table, close);
-    }
+    this.selection.show(thing);
     this.#paintSoon();
   }
 
@@ -286,46 +295,58 @@ class Timeline {
     this.select(this.#thingAt(pointer));
   }
 
-  /** Zoom to the kernel under the pointer, or without one, zoom in by ZOOM_STEP. */
-  zoomAt(pointer) {
-    const { rank, event = NONE } = this.#thingAt(pointer) ?? {};
-    if (event === NONE) {
-      this.zoom(ZOOM_STEP, pointer.offsetX);
-    } else {
-      this.show(rank.detail.start[event], rank.detail.end[event], MARGIN_AROUND_A_KERNEL);
+  /** Make one of the moves of timeline_cursor.js, and keep the selection in view. */
+  moveSelection(move, direction) {
+    const thing = move(this, this.selection.thing, direction);
+    if (!thing) {
+      const hasKernels = this.rows.all.some((row) => row.rank.detail);
+      const why = hasKernels ? "There is no kernel that way." : "These ranks are only sampled.";
+      this.selection.announce(why);
+      return;
+    }
+    this.select(thing);
+    if (!isInView(thing, this.view)) {
+      const middle = thing.rank.detail.middleOf(thing.event);
+      this.show(middle - this.length / 2, middle + this.length / 2);
+    }
+    const row = this.rows.of(thing.rank.number).find(({ stream }) => stream === thing.stream);
+    this.part(".labels").children[this.rows.all.indexOf(row)].scrollIntoView({ block: "nearest" });
+  }
+
+  /** Zoom in by `factor`: around the selection if that is in view, or else around the middle. */
+  zoomAtSelection(factor) {
+    const { thing } = this.selection;
+    const time = isEvent(thing) ? thing.rank.detail.middleOf(thing.event) : thing?.time;
+    const x = ((time - this.view[0]) / this.length) * this.width;
+    this.zoom(factor, 0 <= x && x <= this.width ? x : this.width / 2);
+  }
+
+  zoomToSelection() {
+    if (isEvent(this.selection.thing)) {
+      this.#zoomToEvent(this.selection.thing);
     }
   }
 
-  // Links
-
-  #bringIntoView(rank) {
-    const { job, control } = this;
-    const isCrowded = job.ranks.size > MOST_FULL_ROWS;
-    const near = `${Math.max(rank.number - NEIGHBOURS, 0)}-${rank.number + NEIGHBOURS}`;
-    control("which").value = isCrowded && rank.detail ? "detailed" : "all";
-    control("ranks").value = isCrowded && !rank.detail ? near : "";
+  /** Go to where a link of `readLink` leads, and take the focus, so that the keys work. */
+  follow(link) {
+    const { rank, stretch, keys } = link;
+    this.showsPath ||= keys.has("path") && this.job.path.rank.length > 0;
+    this.rankChoice.include(rank);
     this.marked = rank.number;
     this.opened = new Set(rank.detail ? [rank] : []);
     this.#layOut();
     this.scroller.scrollTop = this.rows.of(rank.number)[0].top - this.scroller.clientHeight / 3;
-    this.root.closest("section").scrollIntoView();
-  }
+    this.show(...stretch, MARGIN);
+    this.#focus();
 
-  #follow(hash) {
-    const link = new URLSearchParams(hash.slice(1));
-    const [number, start, end] = ["rank", "start", "end"].map((key) => parseFloat(link.get(key)));
-    const rank = this.job.ranks.get(number);
-    if (!rank || !(start <= end)) {
-      return;
+    const event = rank.detail ? pickEvent(link) : undefined;
+    if (event === undefined) {
+      this.select(null);
+      this.selection.announce(`Rank ${rank.number}, from ${secondsText(stretch[0])}.`);
+    } else {
+      this.select({ rank, time: rank.detail.middleOf(event), event });
     }
-    this.control("path").checked = link.has("path");
-    this.#bringIntoView(rank);
-    this.show(start, end, MARGIN);
-    const event = rank.detail ? pickEvent(rank, link, [start, end]) : undefined;
-    const isPicked = event !== undefined;
-    this.select(
-      isPicked ? { rank, event, description: describeEvent(this.job, rank, event) } : null,
-    );
+    this.root.scrollIntoView({ behavior: "instant" });
   }
 
   // Painting
@@ -335,18 +356,30 @@ class Timeline {
     this.frame = requestAnimationFrame(() => this.#paint());
   }
 
+  #notePath() {
+    const { text, isMissed } = pathNote(this);
+    const words = this.part(".path-note span");
+    // A screen reader would repeat a text that is only set again.
+    if (words.textContent !== text) {
+      words.textContent = text;
+    }
+    this.control("to-path").hidden = !isMissed;
+  }
+
   #paint() {
-    const { job, rows, view, width, lit, band, scroller } = this;
+    const { job, rows, view, width, band, showsPath, scroller } = this;
+    const { lit } = this.selection;
     const height = Math.max(Math.min(scroller.clientHeight, rows.height), 1);
     const scrolled = Math.round(scroller.scrollTop);
-    const showsPath = this.control("path").checked;
     const scene = { job, rows, view, width, height, scrolled, lit, band, showsPath };
     this.canvas.style.height = `${height}px`;
     this.part(".axis").style.width = this.part(".whole").style.width = `${width}px`;
     new TrackPainter(this.canvas, scene).paint();
     paintAxis(this.part(".axis"), scene);
     paintWhole(this.part(".whole"), scene);
-    this.#fillLegend();
+    if (showsPath) {
+      this.#notePath();
+    }
     Object.assign(this.root.dataset, { start: view[0], end: view[1] });
   }
 }

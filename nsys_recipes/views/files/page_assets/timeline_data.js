@@ -39,49 +39,12 @@ function readTables(columns, bytes) {
   return tables;
 }
 
-/** Some of a rank's events, in the order of their starts. They may overlap. */
-class Track {
-  constructor(detail, events) {
-    this.detail = detail;
-    this.events = events;
-    let latest = -Infinity;
-    this.latestEnd = Float64Array.from(events, (event) => {
-      latest = Math.max(latest, detail.end[event]);
-      return latest;
-    });
-  }
-
-  #firstAfter(time) {
-    return firstWhere(this.events.length, (index) => this.detail.start[this.events[index]] > time);
-  }
-
-  /** List the events that touch the time from `low` to `high`. */
-  between(low, high) {
-    const first = firstWhere(this.events.length, (index) => this.latestEnd[index] >= low);
-    const started = this.events.slice(first, this.#firstAfter(high));
-    return started.filter((event) => this.detail.end[event] >= low);
-  }
-
-  /** Find the event that is drawn on top at that time, or else the nearest within the slack. */
-  at(time, slack) {
-    const { start, end } = this.detail;
-    const distance = (event) => Math.max(start[event] - time, time - end[event], 0);
-    const near = this.between(time - slack, time + slack);
-    return near.length ? near.reduce((a, b) => (distance(a) < distance(b) ? a : b)) : NONE;
-  }
-
-  /** For a time without an event, return when the last one ended, and the next event. */
-  gapAt(time) {
-    const next = this.#firstAfter(time);
-    return { since: this.latestEnd[next - 1], next: this.events[next] ?? NONE };
-  }
-}
-
 /** One rank's single events, in the stretches that are `covered`. */
 class Detail {
   constructor({ values, bytes }, colourTable) {
     Object.assign(this, values, readTables(values.columns, bytes));
     this.colourTable = colourTable;
+    this.streams = [...new Set(this.events.stream)].sort((a, b) => a - b);
     let time = 0;
     this.start = this.events.gap.map((gap) => (time += gap));
     this.end = this.start.map((start, event) => start + this.events.duration[event]);
@@ -98,13 +61,23 @@ class Detail {
   /** Return the track of the events for which `holds` is true. It is made on first use. */
   #track(key, holds) {
     if (!this.#tracks.has(key)) {
-      this.#tracks.set(key, new Track(this, [...this.start.keys()].filter(holds)));
+      const events = [];
+      for (let event = 0; event < this.start.length; event++) {
+        if (holds(event)) {
+          events.push(event);
+        }
+      }
+      this.#tracks.set(key, new Track(this, events));
     }
     return this.#tracks.get(key);
   }
 
   colourOf(event) {
     return this.colourTable[this.events.ink[event]];
+  }
+
+  middleOf(event) {
+    return (this.start[event] + this.end[event]) / 2;
   }
 
   get computing() {
@@ -122,10 +95,6 @@ class Detail {
 
   onStream(stream) {
     return this.#track(stream, (event) => this.events.stream[event] === stream);
-  }
-
-  get streams() {
-    return [...new Set(this.events.stream)].sort((a, b) => a - b);
   }
 
   covers(low, high = low) {
@@ -162,6 +131,16 @@ class Detail {
     return operation ? this.operations[operation] : this.names[this.events.name[event]];
   }
 
+  /** Return "forward", "backward" or "optimizer". Nothing if the trace or bundle does not tell. */
+  phaseOf(event) {
+    return this.phases?.[this.events.phase[event]];
+  }
+
+  /** Return "sends", "receives" or "sends and receives". Nothing if that is not known. */
+  directionOf(event) {
+    return this.directions?.[this.communication.direction[this.communicationRow.get(event)]];
+  }
+
   communicatorOf(event) {
     return this.communicators[this.communication.endpoint[this.communicationRow.get(event)]];
   }
@@ -171,6 +150,7 @@ class Job {
   constructor({ values, bytes }) {
     Object.assign(this, values);
     this.members = new Map(values.members);
+    this.stages = new Map(values.stages);
     this.ranks = new Map(
       values.ranks.map(([number, zero]) => [number, { number, zero, overview: [], detail: null }]),
     );
@@ -179,7 +159,8 @@ class Job {
       const upper = bytes.subarray(offset, (offset += length / 2));
       const lower = bytes.subarray(offset, (offset += length / 2));
       const interval = (end - start) / upper.length;
-      this.ranks.get(rank).overview.push({ start, end, interval, upper, lower });
+      const either = upper.map((code, index) => code || lower[index]);
+      this.ranks.get(rank).overview.push({ start, end, interval, upper, lower, either });
     }
     this.usedInks = new Set(values.usedInks);
     this.stallOfStep = new Map(this.stalls.map((stall) => [stall.step, stall]));

@@ -73,26 +73,29 @@ function listenToPointers(canvas, timeline) {
   canvas.addEventListener("wheel", scroll, { passive: false });
 }
 
+/** Listen to the keys that timeline.html lists. */
 function listenToKeys(target, timeline) {
-  const zoomIn = () => timeline.zoom(ZOOM_STEP);
-  const zoomOut = () => timeline.zoom(1 / ZOOM_STEP);
-  const left = () => timeline.pan(-PAN_STEP * timeline.width);
-  const right = () => timeline.pan(PAN_STEP * timeline.width);
+  const zoomIn = () => timeline.zoomAtSelection(ZOOM_STEP);
+  const zoomOut = () => timeline.zoomAtSelection(1 / ZOOM_STEP);
   const actions = new Map([
     ["w", zoomIn],
     ["+", zoomIn],
     ["s", zoomOut],
     ["-", zoomOut],
-    ["a", left],
-    ["ArrowLeft", left],
-    ["d", right],
-    ["ArrowRight", right],
-    ["Escape", () => timeline.select(null)],
+    ["a", () => timeline.pan(-PAN_STEP * timeline.width)],
+    ["d", () => timeline.pan(PAN_STEP * timeline.width)],
+    ["arrowleft", () => timeline.moveSelection(alongTrack, -1)],
+    ["arrowright", () => timeline.moveSelection(alongTrack, 1)],
+    ["arrowup", () => timeline.moveSelection(acrossTracks, -1)],
+    ["arrowdown", () => timeline.moveSelection(acrossTracks, 1)],
+    ["f", () => timeline.zoomToSelection()],
+    ["escape", () => timeline.select(null)],
   ]);
   target.addEventListener("keydown", (event) => {
-    if (actions.has(event.key) && !event.ctrlKey && !event.metaKey && !event.altKey) {
+    const action = actions.get(event.key.toLowerCase());
+    if (action && !event.ctrlKey && !event.metaKey && !event.altKey) {
       event.preventDefault();
-      actions.get(event.key)();
+      action();
     }
   });
 }

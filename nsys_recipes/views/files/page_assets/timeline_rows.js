@@ -11,11 +11,12 @@ const MOST_FULL_ROWS = 64;
 const ONE_SCREEN = 560;
 const ROOM_FOR_A_LABEL = 24;
 
-/** Turn a text such as "0-3, 8" into a test of rank numbers. Without any number, all pass. */
-function rankFilter(text) {
-  const runs = [...text.matchAll(/(\d+)(?:\s*-\s*(\d+))?/g)];
-  const holds = (number, [, first, last = first]) => first <= number && number <= last;
-  return (number) => !runs.length || runs.some((run) => holds(number, run));
+/** List a row's tracks from the top. A rank's own row has compute and communication. */
+function tracksOf({ rank: { detail }, stream }) {
+  if (!detail) {
+    return [];
+  }
+  return stream === undefined ? [detail.computing, detail.communicating] : [detail.onStream(stream)];
 }
 
 class Rows {

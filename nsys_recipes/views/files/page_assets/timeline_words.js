@@ -4,6 +4,8 @@ const NS_PER_S = 1e9;
 const TIME_UNITS = { s: NS_PER_S, ms: 1e6, µs: 1e3 };
 const BYTE_UNITS = { GB: 1e9, MB: 1e6, kB: 1e3 };
 const LONGEST_IN_A_TIP = 160;
+const LONGEST_SPOKEN = 80;
+const SPOKEN_FACTS = ["Where", "Phase", "Duration", "Direction", "Waiting", "Step"];
 const MOST_MEMBERS_LISTED = 16;
 const MOST_RUNS_LISTED = 8;
 
@@ -35,6 +37,12 @@ function numberList(numbers) {
   return texts.slice(0, MOST_RUNS_LISTED).join(", ") + (texts[MOST_RUNS_LISTED] ? " and more" : "");
 }
 
+/** Name some ranks: "rank 3", or "ranks 0-3, 8". */
+function ranksText(numbers) {
+  const sorted = [...numbers].sort((a, b) => a - b);
+  return `${sorted.length === 1 ? "rank" : "ranks"} ${numberList(sorted)}`;
+}
+
 function streamName(stream) {
   return stream === NONE ? "Graphs" : `Stream ${stream}`;
 }
@@ -44,9 +52,20 @@ function stallText(job, step) {
   return stall ? `, stalls for ${durationText(stall.length_ns)}` : "";
 }
 
+function stageText(job, rank) {
+  return job.stages.get(rank.number)?.toString();
+}
+
 function stepText(job, rank, time) {
   const step = rank.detail ? rank.detail.stepAt(time) : job.stepAt(time)?.step;
   return step === undefined ? undefined : step + stallText(job, step);
+}
+
+/** Say whether a kernel sends or receives. If it does only one, its calls' peers are named. */
+function directionText(direction, calls) {
+  const preposition = { sends: "to", receives: "from" }[direction];
+  const peers = [...new Set(calls.map((call) => call.peer))].filter((peer) => peer !== NONE);
+  return preposition && peers.length ? `${direction} ${preposition} ${ranksText(peers)}` : direction;
 }
 
 function communicationFacts(job, rank, event) {
@@ -65,6 +84,7 @@ function communicationFacts(job, rank, event) {
     isMatched && !isMessage && job.partlyRecorded.includes(detail.communicatorOf(event));
   return {
     Operation: `${detail.colourOf(event).title} ${detail.operations[operation[row]]}`,
+    Direction: directionText(detail.directionOf(event), calls),
     Communicator: detail.communicatorOf(event),
     Bytes: bytes[row] === NONE ? "not recorded" : bytesText(bytes[row]),
     Waiting: isMatched ? durationText(wait[row]) : "unknown, as it was not matched",
@@ -85,6 +105,8 @@ function describeEvent(job, rank, event) {
   const fullName = detail.fullNames[name[event]];
   const facts = {
     Where: `rank ${rank.number}, ${streamName(stream[event]).toLowerCase()}`,
+    "Pipeline stage": stageText(job, rank),
+    Phase: detail.phaseOf(event),
     Duration: durationText(duration[event]),
     ...communicationFacts(job, rank, event),
     Range: detail.paths[path[event]],
@@ -96,11 +118,19 @@ function describeEvent(job, rank, event) {
   return { title, facts };
 }
 
+function rankFacts(job, rank, time) {
+  return {
+    Where: `rank ${rank.number}`,
+    "Pipeline stage": stageText(job, rank),
+    Step: stepText(job, rank, time),
+  };
+}
+
 function describeGap(job, rank, time) {
   const { detail } = rank;
   const { since, next } = detail.busy.gapAt(time);
   const isWhole = next !== NONE && detail.covers(since, detail.start[next]);
-  const facts = { Where: `rank ${rank.number}`, Step: stepText(job, rank, time) };
+  const facts = rankFacts(job, rank, time);
   if (isWhole) {
     facts.Duration = durationText(detail.start[next] - since);
     facts["Next kernel"] = detail.names[detail.events.name[next]];
@@ -120,12 +150,26 @@ function describeSample(job, rank, time) {
   const shown = [row.upper[index], row.lower[index]].filter(Boolean).map((code) => job.inks[code]);
   const words = shown.map((entry) => entry.title + (entry.waits ? ", waiting" : ""));
   const facts = {
-    Where: `rank ${rank.number}`,
-    Step: stepText(job, rank, time),
+    ...rankFacts(job, rank, time),
     "In its report at": secondsText(time - rank.zero),
     Sampled: `every ${durationText(row.interval)}; these kernels are not in the page`,
   };
   return { title: words.join(" and ") || "Empty", facts };
+}
+
+/** Describe a *thing*, { rank, time, event }: an event, or without one the rank at that time. */
+function describeThing(job, { rank, time, event }) {
+  if (event !== NONE) {
+    return describeEvent(job, rank, event);
+  }
+  return (rank.detail?.covers(time) ? describeGap : describeSample)(job, rank, time);
+}
+
+/** Shorten a description to what is worth reading aloud at each press of a key. */
+function spokenText({ title, facts }) {
+  const known = SPOKEN_FACTS.filter((name) => facts[name]);
+  const sentences = known.map((name) => `${name}: ${facts[name]}.`);
+  return [`${shortened(title, LONGEST_SPOKEN)}.`, ...sentences].join(" ");
 }
 
 function descriptionElement({ title, facts }, width = Infinity) {
