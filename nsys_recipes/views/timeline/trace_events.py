@@ -25,6 +25,10 @@ from .trace_lines import Piece, field, in_batches, lines, texts, thread_id, trac
 
 _OPERATIONS = [op.name.lower() for op in Op]
 
+# Perfetto ties a flow to the innermost slice at the flow's time, which is the kernel's start. For
+# that to be the kernel, the slice of its waiting begins this much later.
+_WAITING_DELAY_NS = 1
+
 
 def _crossing(ranges: Ranges) -> Array:
     """Mark the ranges that start within an earlier one of their thread and parent.
@@ -127,7 +131,9 @@ class _Writer:
     def _waits(self, track: int, work: Work) -> bytes:
         """Format the waiting of each communication kernel as a slice within that kernel."""
         arrived = work.start + self._scene.rank.calls.wait_ns[work.row]
-        waits = Events(work.start, arrived).take(arrived > work.start.clip(self._window[0]))
+        start = work.start.clip(*self._window) + _WAITING_DELAY_NS
+        end = np.minimum(arrived + _WAITING_DELAY_NS, work.end).clip(*self._window)
+        waits = Events(start, end).take(end > start)
         return self._slices(track, waits, '"waiting"', ',"cat":"wait"')
 
     def _flows(self, track_of_row: Array, start_of_row: Array) -> Iterator[bytes]:

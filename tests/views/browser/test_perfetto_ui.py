@@ -54,6 +54,7 @@ def perfetto(on_loopback):
             page.get_by_text("Rank 0").first.wait_for()
         ask = partial(page.evaluate, ASK)
         assert ask("select name from stats where value > 0 and severity != 'info'") == []
+        ask.page = page
         return ask
 
     return open_trace
@@ -91,6 +92,22 @@ def test_all_ranks_with_roles_waits_steps_flows_and_passes(perfetto):
         + [row.start_ns, row.end_ns]
         for row in passes.query("rank in (1, 5)").itertuples()
     ]
+
+
+@pytest.mark.slow
+def test_a_kernel_that_waits_shows_its_flow(perfetto):
+    run = analyze(SAMPLE, output="out", perfetto=True)
+    ask = perfetto("out")
+    ends = "select distinct category from flow join slice s on s.id in (slice_out, slice_in)"
+    assert {category for (category,) in ask(ends)} == set(run.collectives["role"])
+
+    wait_ns = run.collectives.query("role == 'tp'")["longest_wait_ns"].max()
+    where = f"where extract_arg(arg_set_id, 'args.wait_ns') = {wait_ns}"
+    ((kernel, name),) = ask(f"select id, name from slice {where}")
+    assert name.startswith("ncclDevKernel")
+    assert ask(f"select name, dur from slice where parent_id = {kernel}") == [["waiting", wait_ns]]
+    ask.page.evaluate("id => app.trace.selection.selectSqlEvent('slice', id)", kernel)
+    ask.page.get_by_text("Following Flows").wait_for()
 
 
 @pytest.mark.slow
