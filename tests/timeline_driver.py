@@ -76,6 +76,14 @@ class Timeline:
             self.page.keyboard.press(key)
         return self.facts(".selection")
 
+    def double_click(self, x, y):
+        """Through Playwright, Firefox gets only two single clicks."""
+        if self.page.context.browser.browser_type.name == "firefox":
+            send = "(canvas, at) => canvas.dispatchEvent(new MouseEvent('dblclick', at))"
+            self.canvas.evaluate(send, {"clientX": x, "clientY": y})
+        else:
+            self.page.mouse.dblclick(x, y)
+
     def hover_over(self, event):
         """`event` is a row of the table `events`."""
         length = event["end_ns"] - event["start_ns"]

@@ -24,7 +24,8 @@ def _colour_entry(name: str) -> dict[str, Any]:
         "colour": PATH_COLOURS.get(part, COLOURS["empty"]),
         "isRole": part in ROLES,
         "waits": bool(waiting),
-        "waiting": COLOUR_CODES.index(f"{part} waiting") if part in ROLES else None,
+        # A flag can make a kernel that waits count as compute, which has no paler colour.
+        "waiting": COLOUR_CODES.index(f"{part} waiting" if part in ROLES else name),
     }
 
 

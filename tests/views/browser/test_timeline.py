@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 import pytest
-from helpers import GEMM, MS, PACE, TRACE, analyze, export
+from helpers import GEMM, MS, PACE, SAMPLE, TRACE, analyze, export
 from timeline_driver import ALARM, COMPUTE, TP, Timeline, nanoseconds
 
 from benchmarks.simulate import Job
@@ -100,7 +100,7 @@ def test_a_rank_opens_into_streams_and_zooms_to_its_shortest_kernel(bundles, vis
     facts = timeline.hover(3, middle, stream=kernel["StreamID"])
     assert facts["title"].startswith(kernel.name) and nanoseconds(facts["Duration"]) == duration
     assert timeline.colour(*timeline.point(3, middle, 0.12, kernel["StreamID"])) == COMPUTE
-    mouse.dblclick(*timeline.point(3, middle, stream=kernel["StreamID"]))
+    timeline.double_click(*timeline.point(3, middle, stream=kernel["StreamID"]))
     assert timeline.view == pytest.approx([middle - duration, middle + duration], abs=1)
 
 
@@ -294,3 +294,15 @@ def test_the_timeline_prints_what_is_in_view(one_gpu, visit):
     timeline.page.emulate_media(media="print")
     assert timeline.colour(*timeline.point(0, middle, 0.1)) == COMPUTE
     assert timeline.root.get_by_label("Zoom in").is_hidden() and timeline.canvas.is_visible()
+
+
+@pytest.mark.slow
+def test_a_collective_that_a_flag_makes_compute_is_drawn_so(visit):
+    analyze(SAMPLE, output="out", compute_streams="16")
+    events = pd.read_parquet("out/events.parquet").query("stream == 16 and role.isna()")
+    kernel = events.nlargest(1, "wait_ns").iloc[0]
+    assert kernel["wait_ns"] > 0
+    timeline = Timeline(visit("out"))
+    timeline.go(kernel["rank"], kernel["start_ns"], kernel["end_ns"])
+    waiting = kernel["start_ns"] + kernel["wait_ns"] / 2
+    assert timeline.colour(*timeline.point(kernel["rank"], waiting, 0.12, 16)) == COMPUTE

@@ -11,6 +11,7 @@ from timeline_driver import Timeline
 from benchmarks.simulate import Job
 from benchmarks.synthetic import write_job
 from nsys_recipes.views.files import page as page_file
+from nsys_recipes.views.timeline import choice
 
 pytestmark = pytest.mark.slow
 
@@ -90,9 +91,14 @@ def test_a_bundle_without_phases_and_directions_still_has_tips(visit, tmp_path, 
     assert facts["Operation"] == "PP send_recv" and not {"Phase", "Direction"} & facts.keys()
 
 
-@pytest.mark.parametrize(("arguments", "is_whole"), [(3_000, True), (700_000, False)])
-def test_the_selection_has_the_full_name_or_says_what_it_lacks(arguments, is_whole, visit):
-    name = f"void fused<{'<b>x</b>, ' * arguments}int>(float*)"
+@pytest.mark.parametrize(("arguments", "is_whole"), [(3_000, True), (8_000, False)])
+def test_the_selection_has_the_full_name_or_says_what_it_lacks(
+    arguments, is_whole, visit, monkeypatch
+):
+    """The budget is cut to the least that a rank gets, as in a large job."""
+    monkeypatch.setattr(choice, "_MOST_EVENTS", 1)
+    types = ", ".join(f"Type{number}" for number in range(arguments))
+    name = f"void fused<{types}, Tag<b>>(float*)"
     analyze(export("r", [(name, 0, MS), (GEMM, 2 * MS, 3 * MS)]), output="out")
     timeline = Timeline(visit("out"))
     timeline.go(0, 0, MS)

@@ -1,14 +1,13 @@
 // The timeline: what is in view and what is selected, and its controls.
 //
-// A *thing* is what can be pointed at or selected: { rank, stream, time, event }. `stream` is set if
-// it is in a stream's row, and `event` is NONE for a gap or a sample.
+// A *thing* is what can be pointed at or selected: { rank, stream, time, event }. `stream` is set
+// if it is in a stream's row, and `event` is NONE for a gap or a sample.
 
 const SHORTEST_VIEW_NS = 200;
 const MARGIN = 0.02; // on either side of what is shown, as a part of its length
 const MARGIN_AROUND_A_KERNEL = 0.5;
 const POINTER_SLACK = 2; // pixels
 const MOST_RANKS_OPENED = 2; // a job of so few starts with their streams shown
-const WHOLE_WINDOW = "window";
 
 class Timeline {
   band = null; // the two x positions between which a drag marks what to zoom to
@@ -30,12 +29,12 @@ class Timeline {
       this.#focus();
     });
     this.opened = new Set(job.ranks.size <= MOST_RANKS_OPENED ? job.detailed : []);
-    this.#fillControls();
+    this.control("path").parentElement.hidden = !job.path.rank.length;
     this.#listen();
     this.part(".scope").textContent = scopeText(job);
     this.#fillLegend();
     this.#layOut();
-    this.#showStep(job.typicalStep ?? WHOLE_WINDOW);
+    new StepChoice(this).show(job.typicalStep ?? WHOLE_WINDOW);
     new LinkHistory(this);
     this.#paint();
   }
@@ -46,6 +45,10 @@ class Timeline {
 
   get length() {
     return this.view[1] - this.view[0];
+  }
+
+  get middle() {
+    return (this.view[0] + this.view[1]) / 2;
   }
 
   get showsPath() {
@@ -89,36 +92,12 @@ class Timeline {
 
   // Controls
 
-  #stepOption({ step, kind }) {
-    const { job } = this;
-    const notes = [
-      ["train", "unknown"].includes(kind) ? "" : kind,
-      step === job.typicalStep ? "typical" : "",
-      step === job.path.step ? "has the critical path" : "",
-      job.hasKernelsOf(step) ? "" : "sampled",
-    ];
-    const text = [`Step ${step}${stallText(job, step)}`, ...notes.filter(Boolean)].join(", ");
-    return new Option(text, step);
-  }
-
-  #fillControls() {
-    const { job, control } = this;
-    const between = element("option", { value: "", hidden: true }, "Go to…");
-    control("step").append(between, new Option("The whole window", WHOLE_WINDOW));
-    job.steps.forEach((step) => control("step").append(this.#stepOption(step)));
-    control("earlier").hidden = control("later").hidden = job.steps.length <= 1;
-    control("path").parentElement.hidden = !job.path.rank.length;
-  }
-
   #fillLegend() {
     this.part(".legend").replaceChildren(...legendEntries(this.job, this.showsPath));
   }
 
   #listen() {
     const on = (name, type, action) => this.control(name).addEventListener(type, action);
-    on("step", "change", ({ target }) => this.#showStep(target.value));
-    on("earlier", "click", () => this.#turnStep(-1));
-    on("later", "click", () => this.#turnStep(1));
     on("in", "click", () => this.zoom(ZOOM_STEP));
     on("out", "click", () => this.zoom(1 / ZOOM_STEP));
     on("path", "change", () => this.#togglePath());
@@ -173,26 +152,10 @@ class Timeline {
     this.#paintSoon();
   }
 
-  #showStep(number) {
-    const step = this.job.steps.find((each) => String(each.step) === String(number));
-    this.show(...(step ? [step.start, step.end] : this.job.window), MARGIN);
-    this.control("step").value = number;
-  }
-
-  #turnStep(direction) {
-    const { steps } = this.job;
-    const middle = (this.view[0] + this.view[1]) / 2;
-    const chosen = steps.findIndex(({ step }) => String(step) === this.control("step").value);
-    const around = firstWhere(steps.length, (index) => steps[index].middleEnd > middle);
-    const next = (chosen === NONE ? around : chosen) + direction;
-    this.#showStep(steps[Math.min(Math.max(next, 0), steps.length - 1)].step);
-  }
-
   #togglePath() {
     const { start, end } = this.job.path;
-    const middle = (this.view[0] + this.view[1]) / 2;
     this.showsPath = this.control("path").checked;
-    if (this.showsPath && (middle < start[0] || middle > end.at(-1))) {
+    if (this.showsPath && (this.middle < start[0] || this.middle > end.at(-1))) {
       this.show(start[0], end.at(-1), MARGIN);
     }
     this.#paintSoon();

@@ -11,7 +11,7 @@ function lanesOf(rows) {
   );
 }
 
-/** Find the lane of a selected event: in its stream's row if it was selected there, or its rank's. */
+/** Find the lane of a selected event: its stream's if it was selected there, or its rank's. */
 function laneOf(lanes, { rank, stream, event }) {
   const { detail } = rank;
   const indexOf = (track) => lanes.findIndex((lane) => lane.track === track);
@@ -39,7 +39,7 @@ function isInView({ rank: { detail }, event }, [low, high]) {
   return detail.start[event] <= high && low <= detail.end[event];
 }
 
-/** Start near what is selected, or else in the middle of the view on the rank that a link led to. */
+/** Start near what is selected, or else in mid-view on the rank that a link led to. */
 function firstSelection(lanes, { view, marked }, selected) {
   const [low, high] = view;
   const isNear = selected && low <= selected.time && selected.time <= high;

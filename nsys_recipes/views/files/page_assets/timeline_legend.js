@@ -1,6 +1,6 @@
 // What the timeline's colours mean, and what can be seen of its critical path.
 
-/** Make the legend's entries: the colours that the job uses, stalls, and the path if it is shown. */
+/** Make the legend's entries: the job's colours, stalls, and the path if it is shown. */
 function legendEntries(job, showsPath) {
   const colours = palette(job.inks);
   const used = [...job.inks.entries()].filter(([code]) => code && job.usedInks.has(code));

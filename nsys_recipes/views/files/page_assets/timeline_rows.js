@@ -16,7 +16,9 @@ function tracksOf({ rank: { detail }, stream }) {
   if (!detail) {
     return [];
   }
-  return stream === undefined ? [detail.computing, detail.communicating] : [detail.onStream(stream)];
+  return stream === undefined
+    ? [detail.computing, detail.communicating]
+    : [detail.onStream(stream)];
 }
 
 class Rows {

@@ -22,7 +22,7 @@ class Track {
       if (!byCode.has(code)) {
         byCode.set(code, new Float64Array(events.length + 1));
       }
-      byCode.get(code)[index + 1] = ns;
+      byCode.get(code)[index + 1] += ns;
     };
     events.forEach((event, index) => {
       const wait = detail.wait[event];

@@ -65,7 +65,8 @@ function stepText(job, rank, time) {
 function directionText(direction, calls) {
   const preposition = { sends: "to", receives: "from" }[direction];
   const peers = [...new Set(calls.map((call) => call.peer))].filter((peer) => peer !== NONE);
-  return preposition && peers.length ? `${direction} ${preposition} ${ranksText(peers)}` : direction;
+  const namesPeers = preposition && peers.length;
+  return namesPeers ? `${direction} ${preposition} ${ranksText(peers)}` : direction;
 }
 
 function communicationFacts(job, rank, event) {
