@@ -1,5 +1,8 @@
 """Turn the rows that analyses give for each rank into tables."""
 
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
 import numpy as np
 import pandas as pd
 
@@ -7,20 +10,36 @@ from ..bundle.tables import SUMS
 from ..common.arrays import Rows
 from ..common.vocabulary import ROLES
 
+# What the analyses give for one rank: the parts of each table, by its name.
+RankTables = dict[str, list[Rows]]
+
+_RANKS_IN_A_BLOCK = 128
 _SUMS = [column.name for column in SUMS]
 
 
-def stack(ranks: list[int], by_rank: list[dict[str, list[Rows]]]) -> dict[str, pd.DataFrame]:
-    """Join all ranks' rows into tables, each with a column `rank`. `by_rank` is emptied."""
-    tables = {}
-    for name in dict.fromkeys(name for own in by_rank for name in own):
-        parts = [(rank, part) for rank, own in zip(ranks, by_rank) for part in own.pop(name, [])]
-        names = list(parts[0][1])
-        lengths = [len(part[names[0]]) for _, part in parts]
-        columns = {"rank": np.repeat([rank for rank, _ in parts], lengths)}
-        columns |= {column: np.concatenate([part[column] for _, part in parts]) for column in names}
-        tables[name] = pd.DataFrame(columns)
-    return tables
+def _joined(parts: list[Rows]) -> Rows:
+    return {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
+
+
+def _stack_block(block: list[tuple[int, RankTables]]) -> Iterator[tuple[str, Rows]]:
+    """Join the rows of some ranks, and yield each table's name with them."""
+    for name in dict.fromkeys(name for _, own in block for name in own):
+        ranks, parts = zip(*((rank, part) for rank, own in block for part in own.get(name, [])))
+        lengths = [len(next(iter(part.values()))) for part in parts]
+        yield name, {"rank": np.repeat(ranks, lengths)} | _joined(list(parts))
+
+
+def stack(ranks: list[int], by_rank: Iterable[RankTables]) -> dict[str, pd.DataFrame]:
+    """Join all ranks' rows into tables, each with a column `rank`.
+
+    Ranks are taken a block at a time, as their many small arrays need more memory than the values.
+    """
+    blocks: dict[str, list[Rows]] = {}
+    waiting = zip(ranks, by_rank)
+    while block := list(islice(waiting, _RANKS_IN_A_BLOCK)):
+        for name, rows in _stack_block(block):
+            blocks.setdefault(name, []).append(rows)
+    return {name: pd.DataFrame(_joined(blocks.pop(name))) for name in list(blocks)}
 
 
 def with_nulls(figures: pd.DataFrame, without_launches: list[int]) -> pd.DataFrame:

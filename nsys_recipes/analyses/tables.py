@@ -79,7 +79,7 @@ def _identities(labelled: LabelledJob) -> pd.DataFrame:
     return table.astype(integers | {"clock_drift_ppm": "float64"})
 
 
-def _kernels(parts: dict[str, pd.DataFrame], full_names: dict[str, list[str]]) -> pd.DataFrame:
+def _kernels(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """Make the table `kernels`, with a row for each name.
 
     A kernel whose operators give it several classes is listed with the one of most time.
@@ -93,7 +93,6 @@ def _kernels(parts: dict[str, pd.DataFrame], full_names: dict[str, list[str]]) -
     by_class = parts["name_classes"].groupby(["name", "class"], as_index=False)["duration_ns"].sum()
     main_class = by_class.sort_values("duration_ns", kind="stable").groupby("name")["class"].last()
     kernels["class"] = main_class.reindex(kernels["name"]).to_numpy()
-    kernels["full_names"] = pd.Series([full_names[name] for name in kernels["name"]], dtype=object)
     return kernels.sort_values("duration_ns", ascending=False, kind="stable", ignore_index=True)
 
 
@@ -106,7 +105,6 @@ def _passes_ns(passes: pd.DataFrame, steps: pd.DataFrame) -> pd.Series:
 def combine(
     labelled: LabelledJob,
     parts: dict[str, pd.DataFrame],
-    full_names: dict[str, list[str]],
     blame_ns: dict[int, float],
     transfers: list[Transfers],
     schedule: Schedule | None,
@@ -126,7 +124,7 @@ def combine(
         "subranges": windows.iloc[:0].assign(subrange=0),
         "steps": with_nulls(parts["steps"], without_launches),
         "streams": added_up(parts.get("streams"), ["rank", "stream"]).reset_index(),
-        "kernels": _kernels(parts, full_names),
+        "kernels": _kernels(parts),
         "passes": passes_table(parts.get("passes"), labelled.roles, schedule),
     }
     tables = {

@@ -211,7 +211,12 @@ class RunTables:
             "Of `step_ns`, waiting for other ranks; null if over a tenth is unmatched",
             THIRD_RELEASE,
         ),
-        Column("full_names", "list", "", "As the trace has them, with their types", THIRD_RELEASE),
+    )
+    kernel_names = Table(
+        "full name of a kernel, over all ranks",
+        text("name", "The name under which `kernels` and `events` list it"),
+        text("full_name", "As the trace has it, with template arguments and parameters"),
+        since=THIRD_RELEASE,
     )
     streams = Table(
         "rank and stream",

@@ -12,18 +12,12 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from ..common.plain_pickles import PlainLoader
 from ..trace.scratch import Location
 from .job import JobLabels
 
 _FILE = "labels.pickle"
 _PACKAGE = __name__.partition(".")[0]
-# The names that may be loaded from other packages, by top-level package. NumPy's versions rebuild
-# an array with different functions.
-_ALLOWED_ELSEWHERE = {
-    "builtins": {"dict", "range"},
-    "pathlib": {"PosixPath", "WindowsPath"},
-    "numpy": {"dtype", "ndarray", "scalar", "_reconstruct", "_frombuffer"},
-}
 
 
 def _without_folder(location: Location) -> tuple[Any, ...]:
@@ -35,8 +29,8 @@ def _is_a_record(found: object) -> bool:
     return isinstance(found, type) and (is_dataclass(found) or issubclass(found, (tuple, Enum)))
 
 
-class _LabelLoader(pickle.Unpickler):
-    """An unpickler that builds only allowed types, and points each `Location` into `folder`."""
+class _LabelLoader(PlainLoader):
+    """An unpickler that also builds our records, and points each `Location` into `folder`."""
 
     def __init__(self, file: BinaryIO, folder: Path) -> None:
         super().__init__(file)
@@ -46,14 +40,11 @@ class _LabelLoader(pickle.Unpickler):
         return Location(os.path.join(self._folder, os.path.basename(name)), columns)
 
     def find_class(self, module: str, name: str) -> Any:
-        package = module.partition(".")[0]
-        if name in _ALLOWED_ELSEWHERE.get(package, ()):
-            return super().find_class(module, name)
-        if package == _PACKAGE and name.isidentifier() and "__" not in module:
-            found = super().find_class(module, name)
+        if module.partition(".")[0] == _PACKAGE and name.isidentifier() and "__" not in module:
+            found = pickle.Unpickler.find_class(self, module, name)
             if _is_a_record(found):
                 return self._within_folder if found is Location else found
-        raise pickle.UnpicklingError(f"{module}.{name} is no part of a job's labels")
+        return super().find_class(module, name)
 
 
 def save_labels(labels: JobLabels, folder: Path) -> None:

@@ -4,13 +4,13 @@ The engine travels with the tasks as a zip file, so workers need only its depend
 answers travel as bytes, so that Dask itself never has to import this package.
 """
 
+import gzip
 import hashlib
 import io
 import os
 import pickle
 import warnings
 import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import islice
@@ -26,6 +26,8 @@ from .dask_connection import Connection
 _TASKS_OF_A_THREAD = 4
 _LEAST_TASKS_IN_FLIGHT = 256
 
+_FASTEST = 1  # of the levels of compression
+
 
 def _zipped_engine() -> bytes:
     """Zip this package's code, without dates, so that the same code always gives the same bytes."""
@@ -34,6 +36,17 @@ def _zipped_engine() -> bytes:
         for path in sorted(ENGINE.rglob("*.py")):
             entry = zipfile.ZipInfo(path.relative_to(ENGINE.parent).as_posix())
             archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+def _packed(task: Callable[..., Any], item: Any) -> bytes:
+    """Pickle and compress a task. Dask makes several copies, and one task has all ranks' tables.
+
+    With the highest protocol, arrays go straight to the compressor without being copied.
+    """
+    buffer = io.BytesIO()
+    with gzip.GzipFile(fileobj=buffer, mode="wb", compresslevel=_FASTEST) as stream:
+        pickle.dump((task, item), stream, pickle.HIGHEST_PROTOCOL)
     return buffer.getvalue()
 
 
@@ -57,7 +70,7 @@ def _entry_point(digest: str) -> Callable[[bytes, bytes], bytes]:
                     if name.partition(".")[0] == "nsys_recipes":
                         del sys.modules[name]  # another version, from an earlier run
                 sys.path.insert(0, path)
-            task, item = pickle.loads(zlib.decompress(call))
+            task, item = pickle.loads(gzip.decompress(call))
         try:
             return pickle.dumps((None, task(item)))
         except sys.modules["nsys_recipes.common.errors"].RecipeError as error:
@@ -106,13 +119,10 @@ class Cluster(ExitStack):
                 )
 
     def _submit(self, task: Callable[..., Any], item: Any) -> Any:
-        """Send one task, and return its future.
-
-        It is compressed, as Dask makes several copies and the replay's task has all ranks' tables.
-        """
+        """Send one task, and return its future."""
         if self._engine.cancelled():
             self._engine = self._submit_engine()
-        call = zlib.compress(pickle.dumps((task, item)), zlib.Z_BEST_SPEED)
+        call = _packed(task, item)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # nothing a user can change
             return self._client.submit(self._run, self._engine, call, pure=False)

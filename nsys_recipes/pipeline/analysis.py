@@ -16,7 +16,7 @@ import pandas as pd
 from ..analyses.communication.bandwidth import traffic_tables
 from ..analyses.communication.call_table import CallTable
 from ..analyses.communication.routes import time_routes
-from ..analyses.compute.full_names import gather_full_names, store_full_names
+from ..analyses.compute.full_names import FullNames, full_names_of, kernel_names_table
 from ..analyses.events.writing import write_events
 from ..analyses.experts.loads import Combines, find_loads
 from ..analyses.experts.uneven import experts_table
@@ -24,7 +24,7 @@ from ..analyses.host.gaps import GAPS
 from ..analyses.passes.finding import find_passes
 from ..analyses.passes.schedule import common_schedule, places_in_pipelines
 from ..analyses.registry import measure_rank, rank_analyses
-from ..analyses.rows import stack
+from ..analyses.rows import RankTables, stack
 from ..analyses.settings import Settings
 from ..analyses.stragglers.blame import blame
 from ..analyses.tables import Measured, combine
@@ -34,7 +34,7 @@ from ..bundle.outcome import RunData
 from ..bundle.tables import DETAILS, EXTENTS, RunTables
 from ..bundle.writing.rank_parts import joined_files
 from ..bundle.writing.tables import write_tables
-from ..common.arrays import Array, Rows
+from ..common.arrays import Array
 from ..common.decisions import deciding, note
 from ..common.pass_orders import Schedule
 from ..common.records import to_json
@@ -75,13 +75,13 @@ class _ToMeasure(NamedTuple):
 
 
 class _OfRank(NamedTuple):
-    """What a worker finds on one rank."""
+    """What a worker finds on one rank. What is large stays in scratch files until it is needed."""
 
-    tables: dict[str, list[Rows]]
+    tables: Stored[RankTables]
     schedules: tuple[Schedule, ...]  # those that its passes fit
     combines: Stored[Combines] | None
     graph: RankGraph | None
-    full_names: Stored[Rows]
+    full_names: Stored[FullNames]
 
 
 def _measure_rank(context: _Context, threads: int, task: _ToMeasure) -> _OfRank:
@@ -98,8 +98,10 @@ def _measure_rank(context: _Context, threads: int, task: _ToMeasure) -> _OfRank:
     if task.replayed is not None:
         graph = rank_graph(rank, task.replayed, passes.cuts, context.scratch)
     combines = loads.combines if loads else None
-    full_names = store_full_names(rank, context.scratch)
-    return _OfRank(tables, passes.schedules, combines, graph, full_names)
+    full_names = context.scratch.put_object(full_names_of(rank))
+    return _OfRank(
+        context.scratch.put_object(tables), passes.schedules, combines, graph, full_names
+    )
 
 
 def _measure(
@@ -118,15 +120,14 @@ def _measure(
     by_rank = executor.map(partial(_measure_rank, context, threads), tasks, "Measuring")
 
     parts = traffic_tables(labelled, executor)
-    parts |= stack([rank.number for rank in ranks], [each.tables for each in by_rank])
+    parts |= stack([rank.number for rank in ranks], (each.tables.read() for each in by_rank))
     combines = {rank.number: own.combines for rank, own in zip(ranks, by_rank) if own.combines}
     if combines:
         parts["experts"] = experts_table(labelled, parts["experts"], combines, executor)
     transfers = time_routes(labelled, context.scratch, executor)
     schedule = common_schedule(each.schedules for each in by_rank)
-    full_names = gather_full_names(each.full_names for each in by_rank)
-    blame_ns = blame(labelled, executor)
-    measured = combine(labelled, parts, full_names, blame_ns, transfers, schedule)
+    parts["kernel_names"] = kernel_names_table(each.full_names.read() for each in by_rank)
+    measured = combine(labelled, parts, blame(labelled, executor), transfers, schedule)
     return measured, [each.graph for each in by_rank if each.graph]
 
 

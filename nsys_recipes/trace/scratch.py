@@ -7,6 +7,7 @@ handle knows where the values of each column lie, so reading some rows of a colu
 import io
 import json
 import os
+import pickle
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -21,9 +22,11 @@ import pyarrow as pa
 
 from ..common.arrays import Array, Rows
 from ..common.errors import RecipeError
+from ..common.plain_pickles import PlainLoader
 from .model import Columns
 
 Table = TypeVar("Table", covariant=True)
+Value = TypeVar("Value")
 SomeColumns = TypeVar("SomeColumns", bound=Columns)
 
 
@@ -116,6 +119,10 @@ def _as_stream(columns: Rows) -> tuple[pa.Buffer, list[int]]:
     return stream, [view.buffers()[1].address - stream.address for view in views]
 
 
+def _unpickled(pickled: Array) -> Any:
+    return PlainLoader(io.BytesIO(pickled.data)).load()
+
+
 @cache
 def _file_name(_process: int, _thread: int) -> str:
     """Make up a name for each thread. Processes on different nodes can have the same ID."""
@@ -134,6 +141,10 @@ class Scratch(NamedTuple):
     def put_rows(self, columns: Rows) -> Stored[Rows]:
         """Store a table that has no class of its own."""
         return self._put(dict, columns)
+
+    def put_object(self, value: Value) -> Stored[Value]:
+        """Store containers of texts and arrays. They can only be read whole."""
+        return self._put(_unpickled, {"pickled": np.frombuffer(pickle.dumps(value), np.uint8)})
 
     def _put(self, kind: Callable[..., Table], columns: Rows) -> Stored[Table]:
         stream, starts = _as_stream(columns)

@@ -133,7 +133,7 @@ class Mkdir:
 
 def test_saved_labels_run_no_code(tmp_path):
     Path("labels.pickle").write_bytes(pickle.dumps(Mkdir()))
-    with pytest.raises(pickle.UnpicklingError, match="mkdir is no part"):
+    with pytest.raises(pickle.UnpicklingError, match="mkdir is not plain data"):
         saving.load_labels(tmp_path)
     assert not Path("made").exists()
 

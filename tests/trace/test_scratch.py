@@ -41,3 +41,11 @@ def test_a_file_that_was_cut_short(tmp_path):
     file.write_bytes(file.read_bytes()[:-20])
     with pytest.raises(RecipeError, match="cut short"):
         stored.read()
+
+
+def test_an_object_comes_back_whole_unless_it_needs_code(tmp_path):
+    scratch = Scratch(tmp_path)
+    stored = scratch.put_object({"names": [{"name": np.array(["a", None], object)}]})
+    assert stored.read()["names"][0]["name"].tolist() == ["a", None]
+    with pytest.raises(pickle.UnpicklingError, match="builtins.print"):
+        scratch.put_object([print]).read()

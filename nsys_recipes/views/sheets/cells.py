@@ -1,5 +1,6 @@
 """Format values as a table's cells. A rounded number keeps its value, for sorting."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import compress
 from typing import Any
@@ -77,9 +78,10 @@ def list_cell(numbers: Iterable[int], most: int = 6) -> Cell:
 
 def kernel_cells(run: RunData, names: Iterable[str]) -> list[Cell]:
     """Make cells of kernels' names, each of which opens into its full names in the trace."""
-    known = run.kernels.dropna(subset="full_names")  # a bundle of 0.1 or 0.2 has none
-    full_names = dict(zip(known["name"], known["full_names"]))
-    return [Cell(name, full=list(full_names.get(name, ()))) for name in names]
+    full_names = defaultdict(list)
+    for name, full_name in run.kernel_names.to_numpy().tolist():
+        full_names[name].append(full_name)
+    return [Cell(name, full=full_names[name]) for name in names]
 
 
 def share(value: Any) -> str:
