@@ -27,6 +27,9 @@ _FOLDER_WITH_COUNT = re.compile(r"(.+):([1-9][0-9]{0,8})")
 # How far below a folder without reports they are looked for. It spares a walk of a whole disk.
 _MOST_LEVELS = 4
 
+# Where `record` puts its reports if the folder that it is given has some already.
+_LATER_RECORDING = "run-[0-9]*"
+
 _CHECK_THE_PATH = "Check the path given to --input."
 
 
@@ -229,6 +232,13 @@ def _labels(paths: list[Path]) -> list[str]:
     return labels
 
 
+def _later_recordings(inputs: Iterable[str], reports: Iterable[Path]) -> list[Path]:
+    """List the folders with reports that `record` added to those inputs, and that are not read."""
+    read = {folder for path in reports for folder in path.parents}
+    later = (path for text in inputs for path in sorted(absolute(text).glob(_LATER_RECORDING)))
+    return [folder for folder in later if folder not in read and holds_reports(folder)]
+
+
 def discover(inputs: tuple[str, ...]) -> tuple[list[Source], list[Notice]]:
     """List the reports that --input names, in natural order, and warnings about its folders.
 
@@ -259,6 +269,9 @@ def discover(inputs: tuple[str, ...]) -> tuple[list[Source], list[Notice]]:
         notices.append(
             Notice("no-reports", f"Passed over {some(passed_over)}: no report is there.")
         )
+    if later := _later_recordings(inputs, distinct.values()):
+        message = f"Left out {some(later)}, which `record` made later. To analyse one, give it"
+        notices.append(Notice("several-captures", f"{message} as --input."))
     recordings = _by_recording(_without_merged(list(distinct.values())))
     labels = _labels([forms[0] for forms in recordings])
     sources = [

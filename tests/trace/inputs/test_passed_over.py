@@ -146,3 +146,10 @@ def test_compressed_json_is_no_archive():
     Path("in/data.json.gz").write_bytes(gzip.compress(b"{}"))
     with pytest.raises(RecipeError, match="Check the path"):
         analyze("in")
+
+
+def test_a_later_recording_below_the_reports_is_named():
+    export("job/rank0", ONE)
+    export("job/run-2/rank0", ONE)
+    (message,) = messages(analyze("job"), "several-captures")
+    assert "run-2" in message and not messages(analyze("job/run-2"), "several-captures")
