@@ -23,15 +23,15 @@ Runs = PathLike | Result | Iterable[PathLike | Result]
 _WHAT_A_RUN_IS = "A run is a Result, or the path of its reports or of its bundle."
 
 
-def _is_of_a_notebook(given: object) -> bool:
+def _is_a_notebooks_result(given: object) -> bool:
     """Say whether something was loaded by the copy of our code in a bundle, with its own types."""
     has_our_name = type(given).__name__ in (Result.__name__, Comparison.__name__)
     return has_our_name and hasattr(given, "path") and not isinstance(given, (Result, Comparison))
 
 
 def _source(given: Any) -> RunSource:
-    """Take one run. Raises RecipeError for what is none."""
-    if _is_of_a_notebook(given):
+    """Take one run. Raises RecipeError unless it is a path or a Result."""
+    if _is_a_notebooks_result(given):
         given = load(given.path)
     if isinstance(given, Result):
         return given
@@ -39,7 +39,7 @@ def _source(given: Any) -> RunSource:
         return os.fsdecode(given)
     if isinstance(given, Comparison):
         raise RecipeError("a Comparison is not a run. Its runs are comparison.of_runs.values().")
-    what = "None" if given is None else f"a {type(given).__name__}"
+    what = "None" if given is None else f"a value of type {type(given).__name__}"
     raise RecipeError(f"{what} is not a run. {_WHAT_A_RUN_IS}")
 
 

@@ -23,7 +23,11 @@ EVENTS = Table(
     nanoseconds("end_ns", "When it ends"),
     nanoseconds("launch_ns", "When the host launched it or its graph"),
     integer("step", "The one in which it starts; null outside the rows of `steps`"),
-    text("phase", "Of a kernel: forward, backward, optimizer or unknown"),
+    text(
+        "phase",
+        "Of a kernel: forward, backward, optimizer or unknown. A pipeline's send or receive lies "
+        "between two passes, and has the phase of the kernels launched before it",
+    ),
     text("class", "Of a kernel: such as gemm, attention or communication"),
     text(
         "range",

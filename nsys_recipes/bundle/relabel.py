@@ -80,7 +80,7 @@ def _kind_of(entry: str, activity: pd.DataFrame) -> str:
 def _refuse_compute_with_a_role(
     computing: list[str], role_of: Mapping[str, str], activity: pd.DataFrame
 ) -> None:
-    """Refuse an entry for both compute and a role, unless its stream has kernels of both kinds."""
+    """Refuse an entry for both compute and a role, unless it computes and communicates."""
     tracks = _tracks(activity)
     mixed = tracks[tracks.groupby(["rank", "stream"])["kind"].transform("nunique") > 1]
     may_be_in_both = {*mixed["stream"].astype(str), *_rank_and_stream(mixed)}
@@ -88,7 +88,7 @@ def _refuse_compute_with_a_role(
         if entry in role_of and entry not in may_be_in_both:
             raise RecipeError(
                 f"{_kind_of(entry, activity)} {entry} is in both {list_name('compute')} and "
-                f"{list_name(role_of[entry])}, but its kernels are all of one kind. "
+                f"{list_name(role_of[entry])}, but it does not both compute and communicate. "
                 "Remove it from one of the two."
             )
 
@@ -202,7 +202,7 @@ def changed_columns(activity: pd.DataFrame, split: pd.DataFrame) -> list[str]:
 
 
 def effects(activity: pd.DataFrame, ids: Mapping[str, object]) -> Effects:
-    """Find what the lists do beyond the obvious. A list with a mistake raises RecipeError."""
+    """Find the entries that are shared, overruled or unlisted. A mistake raises RecipeError."""
     tracks = _tracks(activity)
     lists = {label: dict.fromkeys(listed) for label, listed in _checked(ids, tracks).items()}
     labels = _labels(tracks, {label: list(listed) for label, listed in lists.items()})

@@ -113,7 +113,7 @@ class Finding:
         "How much shorter the step becomes with `fix`", "ns", SECOND_RELEASE, default=None
     )
     scenario: str | None = key(
-        "What was replayed to predict that: as --what-if takes it, or else in words",
+        "The change for which that is predicted: as --what-if takes it, or else in words",
         since=SECOND_RELEASE,
         default=None,
     )

@@ -31,10 +31,10 @@ class MetricCondition(NamedTuple):
 
     def check_unit(self, metrics_unit: str) -> None:
         """Raise RecipeError if a unit was typed that is not the metric's own."""
-        if not self.unit or self.unit == metrics_unit:
+        if not self.unit or self.unit.lower() == metrics_unit.lower():
             return
         own = f"is in {metrics_unit}, not {self.unit}" if metrics_unit else "has no unit"
-        remedy = f"Write '{self.metric}{self.comparison}NUMBER{metrics_unit}'."
+        remedy = f"Give the limit in {metrics_unit}." if metrics_unit else "Give a bare number."
         if self.unit == "%":
             remedy += " For a step that is slower than its baselines, write 'regression>3%'."
         raise RecipeError(f"--fail-if: {self.metric} {own}. {remedy}")

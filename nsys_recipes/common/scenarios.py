@@ -177,10 +177,12 @@ def _subject(key: str) -> tuple[str, tuple[str, ...]]:
     if key in wholes:
         return wholes[key]
     if _SIZE.match(key):
-        raise RecipeError(f"'{key}' is no change. Join a layout by hyphens: {_LAYOUT}=tp2-pp4-dp2.")
+        raise RecipeError(
+            f"'{key}' is not a known change. Join a layout by hyphens: {_LAYOUT}=tp2-pp4-dp2."
+        )
     close = difflib.get_close_matches(key, _KEYS, n=1)
     guess = f" Did you mean {close[0]}?" if close else ""
-    raise RecipeError(f"'{key}' is no change.{guess} Write {FORMS}.")
+    raise RecipeError(f"'{key}' is not a known change.{guess} Write {FORMS}.")
 
 
 def _factor(key: str, value: str | None) -> Factor:
@@ -189,6 +191,8 @@ def _factor(key: str, value: str | None) -> Factor:
         factor = float(value or "")
     except ValueError:
         factor = -1
+    if value and "=" in value:
+        raise RecipeError(f"'{key}={value}' has several changes. Separate them by commas.")
     if not 0 <= factor <= _LARGEST_FACTOR:
         raise RecipeError(
             f"{key} needs a factor from 0 to {_LARGEST_FACTOR} on its duration. "

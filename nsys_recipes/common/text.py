@@ -142,6 +142,11 @@ def some(items: Sequence[object], most: int = 4) -> str:
     return shown
 
 
+def is_cut_short(listed: str) -> bool:
+    """Say whether a text of `some` or `number_list` leaves out items."""
+    return listed.endswith(" more")
+
+
 def number_list(numbers: Iterable[int], most: int = 6) -> str:
     """List numbers in order, with consecutive ones as a range: "0-3, 8"."""
     runs: list[tuple[int, int]] = []

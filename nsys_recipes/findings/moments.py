@@ -84,7 +84,7 @@ class _Moments:
         return self._of_row(self._tables.steps.merge(longest).iloc[0])
 
     def _of_prefill(self) -> Moment:
-        """Show the longest step that reads a prompt. A stall only counts if all have one."""
+        """Show the longest step that reads a prompt. Stalls count only if no other step does."""
         clean, every = clean_serving_steps(self._tables), self._tables.serving_steps
         among = clean if clean["kind"].isin(_WITH_PROMPTS).any() else every
         return self._of_longest(among[among["kind"].isin(_WITH_PROMPTS)])

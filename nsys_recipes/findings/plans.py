@@ -30,7 +30,7 @@ def beats_the_step(plan: WhatIf) -> bool:
 
 def caveat_of(plan: WhatIf, recorded_bytes: float) -> str:
     """Say how much memory a plan needs, and what else to know of it."""
-    memory = "Whether it fits is unknown."
+    memory = "Whether it fits in memory is unknown."
     if plan.peak_device_bytes is not None:
         memory = f"Memory: {size(recorded_bytes)} → {size(plan.peak_device_bytes)}."
     return f"{memory} {plan.caveat}" if plan.caveat else memory

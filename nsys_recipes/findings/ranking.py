@@ -184,7 +184,6 @@ class Ranking:
         return replace(
             finding,
             ceiling_ns=_ceiling_ns(finding, gain) if self._has_stand_ins else finding.ceiling_ns,
-            scenario=None if proposal.gain else finding.scenario,  # that gain is not replayed
             gain_ns=gain.ns,
             gain_low_ns=max(low_ns, 0),
             gain_high_ns=high_ns,

@@ -119,5 +119,6 @@ def main(arguments: Sequence[str]) -> int:
         with suppress(KeyboardInterrupt), trying_to("finish the recording"):
             node.close()
             job.release()
-            conclude(flags, settings, node, started_at)
+            if node.heard or status != _NOT_FOUND:  # else the job has said what is missing
+                conclude(flags, settings, node, started_at)
     return end_as(status)

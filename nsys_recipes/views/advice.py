@@ -71,6 +71,8 @@ def _outcome(finding: Finding, run: RunData) -> str:
     if finding.gain_ns is None:
         per = "" if run.steps.empty else " per step"
         most = f"at most {ms(finding.ceiling_ns)}{per}" if finding.ceiling_ns is not None else ""
+        if most and finding.kind == "empty" and run.layout.get("pp", 1) > 1:
+            most += ", summed over the stages"
         if finding.remedy:
             return (
                 f"Gain: {', '.join(filter(None, (UNKNOWN, most)))}. {finding.caveat or ''}".strip()

@@ -137,11 +137,6 @@ def named_differences(outcome: RunData | ComparisonData) -> dict[str, Difference
     return {run.run: _of_entry(outcome, run) for run in others[:MOST_COMPARED_RUNS]}
 
 
-def verdicts(comparison: ComparisonData) -> Verdicts:
-    """Say how the step of each of the first runs differs from the baseline's."""
-    return Verdicts([verdict(*each) for each in named_differences(comparison).items()])
-
-
 def differences(outcome: RunData | ComparisonData) -> list[View]:
     """Give the verdict on each of the first runs, followed by its explanation."""
     views: list[View] = []

@@ -57,7 +57,7 @@ class _Displayable:
         by_name = {draw.__name__: draw for draw in self._FIGURES}
         if str(name) not in by_name:
             raise RecipeError(f"there is no figure '{name}'. There are: {', '.join(by_name)}.")
-        drawn = by_name[name](self)
+        drawn = by_name[str(name)](self)
         if isinstance(drawn, Note):
             raise RecipeError(drawn.text)
         return graph_objects.Figure(drawn)
@@ -140,7 +140,7 @@ def read_tables(outcome: Outcome) -> None:
 def load(bundle: str | os.PathLike[str]) -> Result | Comparison:
     """Read a bundle that any of the recipes wrote, in this release or an earlier one."""
     if not isinstance(bundle, (str, os.PathLike)):
-        raise RecipeError(f"load takes a bundle's folder, not a {type(bundle).__name__}.")
+        raise RecipeError(f"load takes a bundle's folder, not {type(bundle).__name__}.")
     outcome = open_bundle(bundle)
     read_tables(outcome)
     return outcome

@@ -140,7 +140,7 @@ class Card(NamedTuple):
     cost: str
     text: str
     gain: str = ""  # the step before and after the fix, or the ceiling on its gain
-    scenario: str = ""  # what was replayed to predict that gain; left out in the terminal
+    scenario: str = ""  # the change for which that gain is predicted; left out in the terminal
     remedy: str = ""
     setting: str = ""  # what to type
     where: str = ""  # the rank and time at which it can be seen; left out in the terminal

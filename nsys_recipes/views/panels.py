@@ -4,12 +4,12 @@ from ..bundle.outcome import ComparisonData, Outcome, RunData
 from ..common.text import ms, percent, plural, rank_list, some
 from ..common.vocabulary import WITHHELD, title
 from .advice import findings, setup
-from .differences import differences, verdicts
+from .differences import differences
 from .elements import UNKNOWN, Headline, Note, View, Warnings
 from .titles import varied_columns
 
 # Notebooks call every view in sentences through this module.
-__all__ = ["differences", "findings", "setup", "verdicts"]
+__all__ = ["differences", "findings", "setup"]
 
 # With a larger share of the time in CUDA graphs that were traced whole, the communication inside
 # them could matter, so exposed communication is reported as unknown.
@@ -145,7 +145,7 @@ def replay(run: RunData) -> Note:
         sentences.append(
             f"The replay covers {plural(len(record.steps), 'step')}, of which {unexplained} has no "
             "known cause. "
-            f"Edges between streams are {record.stream_edges}."
+            f"Which stream waits for which is {record.stream_edges}."
         )
     if schedule := record.schedule:
         layers = f", and {', '.join(map(str, schedule.layers))} layers" if schedule.layers else ""

@@ -59,7 +59,7 @@ _CONDITIONS: dict[object, Callable[[RunData], bool]] = {
 }
 
 
-def says_something(maker: object, outcome: Outcome) -> bool:
+def is_relevant(maker: object, outcome: Outcome) -> bool:
     """Say whether the view that a function makes is worth its room for this outcome."""
     condition = _CONDITIONS.get(maker)
     return condition is None or not isinstance(outcome, RunData) or condition(outcome)

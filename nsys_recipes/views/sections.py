@@ -8,7 +8,7 @@ from ..common.vocabulary import COMPARE, PACE, TRACE
 from . import brief, figures, panels, sheets
 from .elements import View, flatten, is_an_excuse
 from .one_screen import shortening
-from .relevance import says_something
+from .relevance import is_relevant
 
 # A function that makes views from a run or a comparison.
 ViewMaker = Callable[[Any], View | list[View]]
@@ -80,7 +80,7 @@ _DECISION = _group(
         terminal=(panels.headline, panels.setup, panels.findings, brief.no_prediction),
     ),
     Section(
-        "Plans",
+        "Plans and scenarios",
         _ONE_RUN,
         (sheets.plans, sheets.what_if),
         if_asked=(sheets.what_if, sheets.plans),
@@ -195,7 +195,7 @@ _GPU = _group(
         "Kernels",
         (TRACE,),
         (sheets.kernel_names, sheets.kernel_launches),
-        "By name, and then the first ones singly.",
+        "Totals by name, and then the first launches one by one.",
     ),
     Section(
         "Empty time",
@@ -284,10 +284,10 @@ def _make(makers: tuple[ViewMaker, ...], outcome: Outcome) -> list[View]:
     return flatten([maker(outcome) for maker in makers])
 
 
-def _telling_part(section: Section, outcome: Outcome) -> Shown:
+def _relevant_part(section: Section, outcome: Outcome) -> Shown:
     """Make a section's views, without those that say nothing about this outcome."""
     section = section._replace(
-        views=tuple(maker for maker in section.views if says_something(maker, outcome))
+        views=tuple(maker for maker in section.views if is_relevant(maker, outcome))
     )
     return Shown(section, _make(section.views, outcome))
 
@@ -295,7 +295,7 @@ def _telling_part(section: Section, outcome: Outcome) -> Shown:
 def in_full(outcome: Outcome, recipe: str) -> list[Shown]:
     """Make the sections of a recipe's page and notebook, without those with nothing to show."""
     sections = [section for section in SECTIONS if recipe in section.recipes and section.views]
-    made = [_telling_part(section, outcome) for section in sections]
+    made = [_relevant_part(section, outcome) for section in sections]
     return [shown for shown in made if not all(map(is_an_excuse, shown.views))]
 
 

@@ -6,7 +6,7 @@ from ..common.text import plural, shortened_apart
 from ..common.vocabulary import CLASS_WORDS, IDLE_WORDS, NS_PER_S, ROLES, title
 
 _PATH_NAMES_SHOWN = 2
-_ALL_BUT_ROUNDING = 0.9995
+ALL_BUT_ROUNDING = 0.9995  # a share that reads as 100.0%
 
 
 def range_titles(run: RunData) -> list[str]:
@@ -25,7 +25,7 @@ def partly_captured(run: RunData) -> dict[int, float]:
         number: covered_ns.get(number, 0) / (len(run.ranks) * (each.end_ns - each.start_ns))
         for number, each in enumerate(run.record.subranges, 1)
     }
-    return {number: part for number, part in parts.items() if part < _ALL_BUT_ROUNDING}
+    return {number: part for number, part in parts.items() if part < ALL_BUT_ROUNDING}
 
 
 def over_window(run: RunData) -> str:

@@ -57,6 +57,7 @@ def test_what_findings_write_can_be_read():
         ("layout=pp2-pp4", "each role once"),
         ("layout=pp0", "each role once"),
         ("tp", "needs a factor"),
+        ("gemm=0.5 pp=0.5", "Separate them by commas"),
         ("tp=-1", "needs a factor"),
         ("tp=nan", "needs a factor"),
         ("tp=50%", "needs a factor"),

@@ -140,7 +140,7 @@ def test_a_limit_may_have_its_metrics_unit(condition, baselines):
 @pytest.mark.parametrize(
     ("condition", "message"),
     [
-        ("latency>1s", "latency is in ms, not s. Write 'latency>NUMBERms'"),
+        ("latency>1s", "latency is in ms, not s. Give the limit in ms"),
         ("speedup<97%", "speedup is in x, not %.*write 'regression>3%'"),
     ],
 )

@@ -103,6 +103,7 @@ def test_ctrl_z():
 def test_a_command_that_is_not_there():
     status, _, err = record("--", "trochrun")
     assert status == 127 and "trochrun: No such file" in err and "Traceback" not in err
+    assert "PYTHONPATH" not in err
 
 
 def test_the_job_runs_if_the_folder_cannot_be_made():

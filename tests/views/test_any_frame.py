@@ -62,7 +62,7 @@ def test_every_table_of_a_run_is_drawn(sample):
         (pd.DataFrame({"name": ["x"]}), "no numbers to draw in name"),
         (pd.Series(["x"]), "no numbers to draw in the Series"),
         (pd.DataFrame({"ms": []}), "no rows"),
-        ([1, 2], "not a list"),
+        ([1, 2], "not list"),
     ],
 )
 def test_what_cannot_be_drawn_is_refused(table, message):

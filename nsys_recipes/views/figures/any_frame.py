@@ -6,7 +6,7 @@ from ...common.errors import RecipeError
 from ...common.text import markup_safe, shortened_apart, some
 from ..elements import Figure
 from ..titles import value_text
-from .style import MOST_TICKS, Part, axis, figure
+from .style import MOST_TICKS, Part, axis, figure, gap_between
 
 # The numbers in these columns of the bundle's tables say which row it is, and are no amounts.
 _IDENTIFIERS = ("rank", "step", "stage", "stream", "subrange", "layer")
@@ -14,11 +14,6 @@ _IDENTIFIERS = ("rank", "step", "stage", "stream", "subrange", "layer")
 _MOST_BARS = 1024
 _MOST_LABELLED_NAMES = 48  # numbers need fewer labels, as one can count on from them
 _LABEL_WIDTH = 32
-
-# Without a wide gap, one or two bars would be as wide as the page.
-_FEW_BARS = 2
-_WIDE_GAP = 0.7
-_USUAL_GAP = 0.2
 
 # A column, or a level of the index, with its name.
 _Column = tuple[str, pd.Series]
@@ -108,7 +103,7 @@ def frame_bars(table: pd.DataFrame | pd.Series, unit: str = "") -> Figure:
     """
     if not isinstance(table, (pd.DataFrame, pd.Series)):
         raise RecipeError(
-            f"frame_bars draws a DataFrame or a Series, not a {type(table).__name__}. "
+            f"frame_bars draws a DataFrame or a Series, not {type(table).__name__}. "
             "Make one with pandas.DataFrame(...) or pandas.Series(...)."
         )
     if not len(table):
@@ -131,6 +126,6 @@ def frame_bars(table: pd.DataFrame | pd.Series, unit: str = "") -> Figure:
         xaxis=_axis_of(keys, labels),
         yaxis=axis(markup_safe(unit)),
         barmode="relative",  # a negative value hangs below zero
-        bargap=_WIDE_GAP if len(drawn) <= _FEW_BARS else _USUAL_GAP,
+        bargap=gap_between(len(drawn)),
         showlegend=any(columns[position][0] for position in amounts),
     )

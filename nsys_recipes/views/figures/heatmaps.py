@@ -157,7 +157,7 @@ def _peer_sets(run: RunData) -> tuple[pd.Series, str]:
     stage = run.ranks.set_index("rank")["stage"].fillna(-1)
     has_slow_stage = any(finding.kind == "slow-stage" for finding in run.record.findings)
     if stage.nunique() == 1 or stage.value_counts().min() == 1 or has_slow_stage:
-        return stage * 0, "all ranks"
+        return stage * 0, "the job"
     return stage, "its pipeline stage"
 
 
@@ -166,8 +166,9 @@ def _from_peers(
 ) -> pd.DataFrame:
     """Subtract from each rank's row the median of its peers' rows, leaving out stragglers.
 
-    Of an even number of peers, the median is the middle one that is nearer to `usual`. The midpoint
-    of two would put a healthy rank as far out as a slow one.
+    An even number of peers has two middle values. Their midpoint would put a healthy rank as far
+    out as its one slow peer, so the one is taken that is nearer to `usual`: the value that is
+    expected in each cell, or in each column.
     """
     keys = peers[table.index]
     is_straggler = keys.index.to_series().isin([each.rank for each in run.record.stragglers or ()])
@@ -181,7 +182,10 @@ def _from_peers(
 
 
 def _usual_of_steps(table: pd.DataFrame, peers: pd.Series) -> pd.DataFrame:
-    """Give each cell of a table of ranks and steps the usual value of its quickest peer."""
+    """Give each cell of a table of ranks and steps the least of its peers' medians over steps.
+
+    The least is taken so that, of two peers that always differ, the same one is always the base.
+    """
     usual = table.median(axis=1).groupby(peers[table.index]).transform("min")
     return pd.DataFrame(dict.fromkeys(table.columns, usual))
 
@@ -197,7 +201,9 @@ def state_heatmap(run: RunData) -> Figure:
         name: _against_peers(values, deviation, unit, "points") | {"xgap": _GAP}
         for name, unit, values in (("Percent", "%", percent), ("Seconds", "s", table / NS_PER_S))
     }
-    covers = f"{over_window(run)}. Orange is more than the median of {who}, and blue less."
+    covers = (
+        f"{over_window(run)}. Orange is more than on the healthy ranks of {who}, and blue less."
+    )
     return _figure(run, heatmaps, dict.fromkeys(heatmaps, covers), axis(showgrid=False))
 
 
@@ -250,7 +256,7 @@ def step_heatmap(run: RunData) -> Figure | Note:
             base, against = "the usual", "in the usual step"
         else:
             beyond_ms = _from_peers(run, table, peers, _usual_of_steps(table, peers))
-            base, against = "peers", f"the median of {who} in that step"
+            base, against = "peers", f"on the healthy ranks of {who}"
         beyond = 100 * beyond_ms / usual_ms
         heatmaps[name] = _against_peers(table, beyond, "ms", "% of a step", base)
         captions[name] = (
@@ -270,5 +276,5 @@ def expert_loads(run: RunData) -> Figure | Note:
     stage = run.ranks.set_index("rank")["stage"].fillna(-1)
     mean_ms = load_ms.groupby(stage[load_ms.index].to_numpy()).transform("mean")
     heatmap = _against_peers(load_ms, 100 * (load_ms / mean_ms - 1), "ms", "%", "the mean")
-    covers = "The experts' compute in a step. Colour holds each rank against its stage's mean."
+    covers = "The experts' compute in a step. Orange is more than its stage's mean, and blue less."
     return _figure(run, {"Load": heatmap}, {"Load": covers}, index_axis("Layer", load_ms.shape[1]))

@@ -20,7 +20,7 @@ from ..titles import (
     unit_per_step,
 )
 from .frames import MOST_CELLS, NO_STEPS, as_percent, each_step, state_columns, step_groups
-from .style import MOST_TICKS, Part, axis, figure, index_axis, legend, numbers, switch
+from .style import MOST_TICKS, Part, axis, figure, gap_between, index_axis, legend, numbers, switch
 
 _PIES_PER_ROW = 3
 _PIE_HEIGHT = 330
@@ -34,9 +34,6 @@ _LEAST_SHARE_WITH_ROOM = 0.07
 # The steady steps get a pie of their own if a slice differs from the window's by so many points.
 _NOTABLE_POINTS = 3
 
-# One or two bars would be as wide as the page, and gaps between many would flicker.
-_FEW_BARS = 2
-_MANY_BARS = 64
 _MOST_STEP_BARS = 1000
 _USUAL_SLICES_PER_BAR = 4
 # The window and the first sub-range are drawn however many ranks there are.
@@ -143,12 +140,6 @@ def _bars(
     ]
 
 
-def _gap_between(bars: int) -> float:
-    if bars <= _FEW_BARS:
-        return 0.7
-    return 0.2 if bars <= _MANY_BARS else 0
-
-
 def _stacked(
     choices: dict[str, list[Part]], covers: str, row_name: str, bars: int, unit: str = ""
 ) -> Figure:
@@ -165,7 +156,7 @@ def _stacked(
         xaxis=index_axis(row_name, bars),
         yaxis=axis(unit or next(iter(choices))),
         barmode="stack",
-        bargap=_gap_between(bars),
+        bargap=gap_between(bars),
         showlegend=True,
         **buttons,
     )

@@ -27,6 +27,10 @@ _MOST_BUTTONS = 8
 
 MOST_TICKS = 16
 
+# One or two bars would be as wide as the page, and gaps between many would flicker.
+_FEW_BARS = 2
+_MANY_BARS = 64
+
 # Heights in a figure with a row for each rank. Rows shrink to keep it on one screen, but down to
 # one pixel only: a thinner one would vanish, and it could be the straggler's.
 _AROUND_THE_ROWS = 130
@@ -52,6 +56,13 @@ def index_axis(text: str, count: int, **more: Any) -> Part:
     """Make an axis of ranks or steps. Absent ones take no room; ticks are a power of two apart."""
     every = 2 ** math.ceil(math.log2(max(count / MOST_TICKS, 1)))
     return axis(text, type="category", dtick=every, showgrid=False, ticks="") | more
+
+
+def gap_between(bars: int) -> float:
+    """Choose the gap between so many bars, as a share of the room for each."""
+    if bars <= _FEW_BARS:
+        return 0.7
+    return 0.2 if bars <= _MANY_BARS else 0
 
 
 def height_for_ranks(ranks: int) -> int:

@@ -6,7 +6,7 @@ import pandas as pd
 
 from ...bundle.longest_waits import find_longest_waits
 from ...bundle.outcome import RunData
-from ...common.text import number_list
+from ...common.text import is_cut_short, number_list
 from ...common.vocabulary import NS_PER_S, ROLES, title
 from ..elements import Cell, Numeric, Sheet
 from ..links import to_timeline
@@ -24,7 +24,6 @@ from .cells import (
 
 _MARGIN_AROUND_A_CALL = 0.5  # as a share of the call's length
 _MOST_REASONS = 2
-_CUT_SHORT = " more"  # how a list ends that names only its first numbers
 _FROM_THE_SUREST = ("given", "high", "medium", "low", "none")
 
 
@@ -42,14 +41,14 @@ def _members(communicator: Any) -> str:
 
 def _all_members(communicator: Any) -> str:
     """List all recorded members, if the communicator's own list is cut short."""
-    if not communicator.members.endswith(_CUT_SHORT):
+    if not is_cut_short(communicator.members):
         return ""
     return number_list(communicator.ranks, len(communicator.ranks))
 
 
 def _all_streams(run: RunData, table: pd.DataFrame) -> pd.Series:
     """Find all streams of those communicators whose own list of them is cut short."""
-    names = [each.name for each in table.itertuples() if each.streams.endswith(_CUT_SHORT)]
+    names = [each.name for each in table.itertuples() if is_cut_short(each.streams)]
     rows = run.activity[run.activity["communicator"].isin(names)]
     return rows.groupby("communicator")["stream"].unique()
 

@@ -4,10 +4,10 @@ import pandas as pd
 
 from ...bundle.outcome import RunData
 from ...bundle.step_means import per_step
-from ...common.text import shapes, significant
+from ...common.text import shapes
 from ...common.vocabulary import PHASES
 from ..elements import Cell, Sheet
-from ..titles import class_title, unit_per_step
+from ..titles import ALL_BUT_ROUNDING, class_title, unit_per_step
 from .cells import (
     MOST_ROWS,
     milliseconds,
@@ -16,11 +16,10 @@ from .cells import (
     paging,
     percent,
     share,
+    significant,
     why_absent,
     without_blank_columns,
 )
-
-_ALL_BUT_ROUNDING = 0.9995
 
 _NO_BANDWIDTH = (
     "The memory's peak is unknown for this GPU, or for a rank's share of it, so no operator is "
@@ -58,7 +57,7 @@ def _coverage(run: RunData, longest_first: pd.DataFrame, first: int) -> str:
     text = f"All rows cover {percent(times.sum(), compute_ns)} of compute"
     if len(times) > first:
         text += f", and the first {first} cover {percent(times.head(first).sum(), compute_ns)}"
-    if times.sum() < _ALL_BUT_ROUNDING * compute_ns:
+    if times.sum() < ALL_BUT_ROUNDING * compute_ns:
         text += "; the capture names no operator for the other kernels"
     return f"{text}."
 

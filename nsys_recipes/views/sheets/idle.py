@@ -24,7 +24,7 @@ from .cells import (
 
 _PATH_NAMES_SHOWN = 2
 _GROUP_KEYS = ["range", "cause"]
-_WORST_RANK = ("Most on rank", "There")
+_WORST_RANK = ("Worst rank", "Its ms")
 
 
 def _worst_rank(run: RunData, rank: int, ns: float) -> list[str]:

@@ -152,5 +152,5 @@ def serving_kernels(run: RunData) -> Sheet:
             for name, (_, row) in zip(kernel_cells(run, kernels.index), kernels.iterrows())
         ]
     head = ["Step", "Kernel", "Class", *numeric("ms/step", "Share", "Layers", "In each, ms")]
-    head += numeric("Slowest layer", "There, ms")
+    head += numeric("Slowest layer", "Its ms")
     return Sheet(head, rows)

@@ -7,7 +7,7 @@ import numpy as np
 from ...analyses.communication.call_table import CallTable
 from ...bundle.drawing import COLOUR_CODES, FIRST_ROLE_CODE
 from ...common.arrays import Array, batches
-from ...common.vocabulary import COMPUTE, PHASES
+from ...common.vocabulary import COMPUTE, PHASES, ROLES
 from ...label.rank import LabelledRank
 from ...trace.intervals import Spans, containing, covered
 from ...trace.model import COPY_WORDS, GRAPH_NAME, NONE, CopyKind, Events, at
@@ -79,7 +79,8 @@ class Scene:
                 label == COMPUTE, COLOUR_CODES.index("compute"), FIRST_ROLE_CODE + label
             ),
             operator=at(self.trace.ranges.name, purposes.operator_row),
-            phase=purposes.phase,
+            # A pipeline's send or receive lies between two passes, and belongs to neither.
+            phase=np.where(label == ROLES.index("pp"), PHASES.index("unknown"), purposes.phase),
             row=np.where(communicates, position, NONE),
         )
 

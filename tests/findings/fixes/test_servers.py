@@ -7,8 +7,6 @@ from helpers import GEMM, MS, analyze, log_of, served
 from kineto import Program
 
 from nsys_recipes.analyses.serving.token_times import p99_with_chunks_ns, token_intervals
-from nsys_recipes.views import panels
-from nsys_recipes.views.html import as_html
 
 
 @cache
@@ -36,14 +34,6 @@ def test_the_first_finding_gains_what_the_rerun_did(job, fix, rerun, setting):
     assert first["gain_ns"] == pytest.approx(real_ns, rel=0.2)
     assert first["gain_low_ns"] < real_ns < first["gain_high_ns"]
     assert fix not in fixes(after)
-
-
-@pytest.mark.parametrize("job", ["base_nsys", "no_graphs_nsys", "serial_pp2_nsys"])
-def test_a_gain_that_follows_from_measurements_is_not_called_replayed(job):
-    result = answer(job)
-    assert result.findings[0]["gain_ns"] and result.findings[0]["scenario"] is None
-    cards = panels.findings(result)
-    assert "Replayed" not in as_html(cards._replace(cards=cards.cards[:1]))
 
 
 @pytest.mark.parametrize("job", ["base_nsys", "whole_prefill_nsys"])

@@ -26,9 +26,12 @@ def test_a_tip_has_the_phase_and_the_pipeline_stage(bundles, visit):
     for rank, stage in [(2, "0"), (6, "1")]:
         own = events(bundles / TRACE, f"rank == {rank} and step == 2")
         for phase in ("forward", "backward", "optimizer"):
-            kernel = own[own["phase"] == phase].nlargest(1, "duration").iloc[0]
+            kernel = (
+                own[(own["phase"] == phase) & (own["role"] != "pp")].nlargest(1, "duration").iloc[0]
+            )
             facts = timeline.hover_over(kernel)
             assert (facts["Phase"], facts["Pipeline stage"]) == (phase, stage)
+    assert "Phase" not in timeline.hover_over(own.query("role == 'pp'").iloc[0])
     copy = timeline.hover_over(own.query("kind == 'copy'").nlargest(1, "duration").iloc[0])
     assert "Phase" not in copy and copy["Pipeline stage"] == "1"
 

@@ -68,7 +68,7 @@ def _text(run: Diagnosis, cost_ns: float) -> str:
     if run.host_bound:
         host_ns, gpu_ns = run.host_bound
         needed = ms_range(host_ns.min(), host_ns.max())
-        text += f" The job is host-bound: a host needs {needed} for {ms(gpu_ns)} of GPU work."
+        text += f" The job is host-bound: launching {ms(gpu_ns)} of GPU work takes {needed}."
     return text
 
 

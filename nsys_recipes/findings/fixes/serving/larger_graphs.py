@@ -46,6 +46,7 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         cost_ns,
         cost_ns,
         text,
+        scenario="those steps as little empty as the others",
         remedy=FIX.remedy.format(f"{largest:,}"),
         setting=setting and setting.format(largest),
         evidence={"eager_share": float(1 - has_graph.mean()), "largest_tokens": largest},

@@ -45,6 +45,7 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         bubble_ns,
         round(facts.step_ns - pass_ns.max()),
         text,
+        scenario=f"{facts.stage_count} batches of this size in flight",
         evidence={"bubble_ns": bubble_ns, "passes_over_step": all_passes_ns / facts.step_ns},
         caveat="That is throughput, from more batches of this size. No request gets quicker.",
     )

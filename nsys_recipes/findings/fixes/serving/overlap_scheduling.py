@@ -61,6 +61,7 @@ def propose(run: Diagnosis) -> Iterator[Proposal]:
         gap_ns,
         gap_ns,
         text,
+        scenario="the host's work between passes hidden under them",
         evidence={"gap_ns": gap_ns},
         caveat=caveat,
     )
