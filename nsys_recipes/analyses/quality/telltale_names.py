@@ -21,6 +21,9 @@ _LIBRARIES = re.compile(r"\b(nv|roc)shmem")
 # Inductor and XLA name their fused kernels after the operations around them too.
 _NAMED_BY_A_COMPILER = re.compile(r"triton_(poi|red|per|spl|tem|for)_|(input|loop|wrapped)_")
 
+# A function and two functors. Each further word multiplies the time that a failing search takes.
+_MOST_WORDS_OF_A_PATTERN = 3
+
 _BETWEEN_CAMEL_WORDS = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])")
 
 
@@ -41,7 +44,7 @@ def pattern_for(telling_name: str, name: str) -> str:
     It has no character that a shell would change between double quotes. The result is "" if the
     name has no word to select it by.
     """
-    words = re.findall(r"\w+", telling_name)
+    words = re.findall(r"\w+", telling_name)[:_MOST_WORDS_OF_A_PATTERN]
     whole_words = ".*".join(rf"\b{word}\b" for word in words)
     is_mangled = not re.search(whole_words, name)  # its words then run into each other
     return ".*".join(words) if is_mangled else whole_words

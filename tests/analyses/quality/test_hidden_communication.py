@@ -173,3 +173,8 @@ def test_real_servers_without_their_names(name, newest_nsys, tmp_path):
         nsys_export(newest_nsys, report, path, "--type=sqlite")
         sql(path, RENAME)
     assert_finds_renamed_kernels(tmp_path)
+
+
+def test_a_name_of_thousands_of_words_gets_a_short_pattern():
+    name = "void fused<" + "<b>x</b>, " * 3000 + "int>(float*)"
+    assert pattern_for(name, name) == r"\bvoid\b.*\bfused\b.*\bb\b"
