@@ -50,8 +50,8 @@ def test_a_negative_value_does_not_cover_a_positive_one():
     assert frame_bars(pd.DataFrame({"a": [2], "b": [-1]}))["layout"]["barmode"] == "relative"
 
 
-def test_every_table_of_a_run_is_drawn(sample):
-    for name in sample.TABLES:
+def test_every_table_with_numbers_is_drawn(sample):
+    for name in set(sample.TABLES) - {"kernel_names"}:
         if len(table := getattr(sample, name)):
             assert len(drawn(table)[0]) == min(len(table), 1024), name
 

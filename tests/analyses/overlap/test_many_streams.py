@@ -30,5 +30,6 @@ def test_pooled_streams(monkeypatch):
         expected = relabel(apart.activity, lists)
         pd.testing.assert_frame_equal(relabel(pooled.activity, lists), expected)
     stream = pooled.activity.query(f"set == {SET_OF_THE_POOLED}")["stream"].iloc[0]
+    others = [each for each in ids["compute"] if str(each) != str(stream)]
     with pytest.raises(RecipeError, match=f"stream {stream} of rank 0 can only count as compute"):
-        relabel(pooled.activity, ids | {"tp": [stream]})
+        relabel(pooled.activity, ids | {"compute": others, "tp": [stream]})
