@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from ..common.arrays import Rows
 from ..common.plugins import import_all
 from ..parallel.threads import in_threads
+from .rows import RankTables
 from .settings import Settings
 
 if TYPE_CHECKING:  # sub-ranges are measured without importing all that labels a job
@@ -37,16 +38,14 @@ def rank_analyses() -> list[RankAnalysis]:
     return _ANALYSES
 
 
-def measure_rank(
-    rank: "LabelledRank", settings: Settings, threads: int = 1
-) -> dict[str, list[Rows]]:
+def measure_rank(rank: "LabelledRank", settings: Settings, threads: int = 1) -> RankTables:
     """Run all analyses on one rank, and return the rows for each table.
 
     An analysis frees its large arrays before the next begins.
     """
     is_large = len(rank.trace.kernels) >= _KERNELS_WORTH_THREADS
     threads = min(threads, _MOST_THREADS) if is_large else 1
-    tables: dict[str, list[Rows]] = {}
+    tables: RankTables = {}
     for parts in in_threads(
         lambda analysis: list(analysis(rank, settings)), rank_analyses(), threads
     ):

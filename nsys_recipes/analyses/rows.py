@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..bundle.tables import SUMS
-from ..common.arrays import Rows
+from ..common.arrays import Rows, joined_rows
 from ..common.vocabulary import ROLES
 
 # What the analyses give for one rank: the parts of each table, by its name.
@@ -17,16 +17,13 @@ _RANKS_IN_A_BLOCK = 128
 _SUMS = [column.name for column in SUMS]
 
 
-def _joined(parts: list[Rows]) -> Rows:
-    return {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
-
-
 def _stack_block(block: list[tuple[int, RankTables]]) -> Iterator[tuple[str, Rows]]:
     """Join the rows of some ranks, and yield each table's name with them."""
     for name in dict.fromkeys(name for _, own in block for name in own):
         ranks, parts = zip(*((rank, part) for rank, own in block for part in own.get(name, [])))
         lengths = [len(next(iter(part.values()))) for part in parts]
-        yield name, {"rank": np.repeat(ranks, lengths)} | _joined(list(parts))
+        copies = [dict(part) for part in parts]  # joining empties them, and one can come twice
+        yield name, {"rank": np.repeat(ranks, lengths)} | joined_rows(copies)
 
 
 def stack(ranks: list[int], by_rank: Iterable[RankTables]) -> dict[str, pd.DataFrame]:
@@ -39,7 +36,7 @@ def stack(ranks: list[int], by_rank: Iterable[RankTables]) -> dict[str, pd.DataF
     while block := list(islice(waiting, _RANKS_IN_A_BLOCK)):
         for name, rows in _stack_block(block):
             blocks.setdefault(name, []).append(rows)
-    return {name: pd.DataFrame(_joined(blocks.pop(name))) for name in list(blocks)}
+    return {name: pd.DataFrame(joined_rows(own)) for name, own in blocks.items()}
 
 
 def with_nulls(figures: pd.DataFrame, without_launches: list[int]) -> pd.DataFrame:

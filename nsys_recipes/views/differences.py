@@ -73,6 +73,13 @@ def _waiting(found: Difference) -> str:
     return f"{', '.join(phrases)}. That is an effect, not a cause." if phrases else ""
 
 
+def signed(change_ms: float) -> str:
+    """Format a change with its sign, or as 0 if it is too small to show."""
+    if abs(change_ms) < LEAST_CHANGE_MS:
+        return "0"
+    return "+" * (change_ms > 0) + significant(change_ms)
+
+
 def _in_a_few_words(finding: Finding) -> str:
     """Name a finding by its kind, its ranks and its fix: "straggler at rank 5 (check-gpu)"."""
     where = f" at {rank_list(finding.ranks)}" if finding.ranks else ""

@@ -6,19 +6,16 @@ import numpy as np
 import pandas as pd
 
 from ...bundle.tables import SUBRANGE_STREAMS, RunTables
-from ...common.arrays import Rows
 from ...trace.intervals import Spans, spans
 from ..events.reading import RankInBundle
-from ..rows import added_up, stack, with_nulls
+from ..rows import RankTables, added_up, stack, with_nulls
 from .activity import Activity
 from .empty import divide_empty
 from .kernels import streams_by_subrange
 from .sweep import RankSweep
 
 
-def measure_subranges(
-    given: Sequence[tuple[int, int]], stored: RankInBundle
-) -> dict[str, list[Rows]]:
+def measure_subranges(given: Sequence[tuple[int, int]], stored: RankInBundle) -> RankTables:
     """Measure one rank within each sub-range, which is given on the timeline."""
     rank = stored.load()
     subranges = Spans(*map(rank.in_own_time, spans(given)))
@@ -31,9 +28,7 @@ def measure_subranges(
     }
 
 
-def subrange_tables(
-    run: RunTables, by_rank: list[dict[str, list[Rows]]]
-) -> dict[str, pd.DataFrame]:
+def subrange_tables(run: RunTables, by_rank: list[RankTables]) -> dict[str, pd.DataFrame]:
     """Join what `measure_subranges` gave for each rank into the run's tables that change."""
     ranks = run.ranks
     parts = stack(ranks["rank"].tolist(), by_rank)

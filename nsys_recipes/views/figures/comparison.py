@@ -7,7 +7,7 @@ import pandas as pd
 from ...bundle.outcome import ComparisonData
 from ...common.parsing import number_in
 from ...common.text import by_value, markup_safe, shorten, shortened_apart, significant, some
-from ..differences import LEAST_CHANGE_MS, MOST_COMPARED_RUNS
+from ..differences import MOST_COMPARED_RUNS, signed
 from ..elements import COLOURS, Figure, Note, View
 from ..panels import why_no_parameters
 from ..titles import column_title, part_title, run_titles, value_text, varied_columns
@@ -59,14 +59,6 @@ def _unit(comparison: ComparisonData) -> str:
     return f"ms per {comparison.record.basis}"
 
 
-def _bar_label(part: str, height: float) -> str:
-    if part == _TOTAL:
-        return significant(height)
-    if abs(height) < LEAST_CHANGE_MS:
-        return "0"
-    return "+" * (height > 0) + significant(height)
-
-
 def _floating_bar(position: int, part: str, base: float, height: float) -> Part:
     return {
         "type": "bar",
@@ -74,7 +66,7 @@ def _floating_bar(position: int, part: str, base: float, height: float) -> Part:
         "base": [base],
         "y": [height],
         "marker": _marker(part),
-        "text": [_bar_label(part, height)],
+        "text": [significant(height) if part == _TOTAL else signed(height)],
         "textposition": "outside",
         "cliponaxis": False,
         "hovertemplate": "%{text} ms<extra></extra>",

@@ -6,11 +6,11 @@ from ...bundle.outcome import ComparisonData
 from ...bundle.summary import RunEntry
 from ...common.text import some
 from ...common.vocabulary import NO_RANGE
-from ..differences import LEAST_CHANGE_MS
+from ..differences import LEAST_CHANGE_MS, signed
 from ..elements import UNKNOWN, Cell, Paging, Sheet
 from ..panels import layout_text
 from ..titles import change_title, column_title, part_title, run_titles, value_text, varied_columns
-from .cells import MOST_ROWS, numeric, or_unknown, paging, qualified, significant
+from .cells import MOST_ROWS, numeric, or_unknown, paging, significant
 from .metrics import were_picked
 
 # How many metrics and parameters fit beside the other columns of the table of runs.
@@ -26,9 +26,7 @@ _ANSWERS = {True: "yes", False: "no", None: UNKNOWN}
 
 
 def _signed(change_ms: float) -> str:
-    if abs(change_ms) < LEAST_CHANGE_MS:
-        return Cell("0", value=change_ms)
-    return qualified("+" if change_ms > 0 else "", significant(change_ms))
+    return Cell(signed(change_ms), value=change_ms)
 
 
 def _run_cells(comparison: ComparisonData) -> dict[str, Cell]:
