@@ -132,3 +132,15 @@ def test_layouts_and_parameters_in_the_views(tmp_path):
     by_file = compare(*(next(Path(run).glob("rank0*")) for run in ("run0", "run1")), mode="none")
     assert by_file.runs["params.p3"].tolist() == [0, 3]
     assert compare("run0:2", "run1:2", mode="none").runs["params.p3"].tolist() == [0, 3]
+
+
+def test_a_changed_kernel_opens_into_its_full_name_in_each_run():
+    names = {
+        "before": "void fused_kernel<float>(float*)",
+        "after": "void fused_kernel<half>(half*)",
+    }
+    for (run, name), end_ms in zip(names.items(), (10, 20)):
+        export(run, [(name, 0, end_ms * MS)])
+    comparison = compare("before.sqlite", "after.sqlite", mode="none")
+    full_names = [name for row in sheets.kernel_changes(comparison).rows for name in row[0].full]
+    assert sorted(full_names) == sorted(names.values())

@@ -76,10 +76,11 @@ def list_cell(numbers: Iterable[int], most: int = 6) -> Cell:
     return Cell(text.number_list(numbers, most), full=text.number_list(numbers, len(numbers)))
 
 
-def kernel_cells(run: RunData, names: Iterable[str]) -> list[Cell]:
-    """Make cells of kernels' names, each of which opens into its full names in the trace."""
+def kernel_cells(names: Iterable[str], *runs: RunData) -> list[Cell]:
+    """Make cells of kernels' names, each of which opens into its full names in those runs."""
     full_names = defaultdict(list)
-    for name, full_name in run.kernel_names.to_numpy().tolist():
+    pairs = (tuple(pair) for run in runs for pair in run.kernel_names.to_numpy().tolist())
+    for name, full_name in dict.fromkeys(pairs):
         full_names[name].append(full_name)
     return [Cell(name, full=full_names[name]) for name in names]
 

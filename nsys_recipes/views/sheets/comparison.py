@@ -10,7 +10,7 @@ from ..differences import LEAST_CHANGE_MS, signed
 from ..elements import UNKNOWN, Cell, Paging, Sheet
 from ..panels import layout_text
 from ..titles import change_title, column_title, part_title, run_titles, value_text, varied_columns
-from .cells import MOST_ROWS, numeric, or_unknown, paging, significant
+from .cells import MOST_ROWS, kernel_cells, numeric, or_unknown, paging, significant
 from .metrics import were_picked
 
 # How many metrics and parameters fit beside the other columns of the table of runs.
@@ -163,9 +163,10 @@ def kernel_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
     kernels, names = comparison.kernels, _run_cells(comparison)
     only_waited = (kernels["change_ms"] - kernels["wait_change_ms"]).abs() < LEAST_CHANGE_MS
     table, pages = _shared_out(comparison, kernels[~only_waited], "kernels", most)
+    kernel_names = kernel_cells(table["name"], *comparison.of_runs.values())
     rows = [
         [
-            row.name,
+            kernel_name,
             names[row.run],
             significant(row.baseline_ms),
             significant(row.ms),
@@ -173,7 +174,7 @@ def kernel_changes(comparison: ComparisonData, most: int = 10) -> Sheet:
             or_unknown(row.wait_change_ms, _signed) if row.wait_change_ms else "",
             f"{row.baseline_count:.4g} → {row.count:.4g}",
         ]
-        for row in table.itertuples()
+        for kernel_name, row in zip(kernel_names, table.itertuples())
     ]
     head = ["Kernel", "Run", *numeric("Baseline, ms", "ms", "Change", "In waiting", "Launches")]
     remark = f"Summed durations per rank and {comparison.record.basis}."

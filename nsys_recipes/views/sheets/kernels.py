@@ -64,7 +64,7 @@ def kernel_names(run: RunData, most: int = 15) -> Sheet:
     """Tabulate the kernels by name, those that take most time first."""
     rows = []
     table = run.kernels.head(MOST_ROWS)
-    names = kernel_cells(run, table["name"])
+    names = kernel_cells(table["name"], run)
     for name, kernel_class, row in zip(names, table["class"], table.itertuples()):
         rows.append([name, or_blank(kernel_class, str), *_sums(row), _slowdown(row)])
     head = [

@@ -65,7 +65,7 @@ def path_segments(run: RunData, most: int = 10) -> Sheet:
 def path_kernels(run: RunData, most: int = 8) -> Sheet:
     """Tabulate the kernels on the critical path, those that have most of it first."""
     kernels, path_ns = run.critical_kernels, _path(run)["ns"].sum()
-    names = kernel_cells(run, kernels["name"].head(MOST_ROWS))
+    names = kernel_cells(kernels["name"].head(MOST_ROWS), run)
     rows = [
         [name, class_title(kind), milliseconds(ns), percent(ns, path_ns)]
         for name, kind, ns in zip(names, kernels["class"], kernels["duration_ns"])

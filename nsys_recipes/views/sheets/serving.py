@@ -149,7 +149,7 @@ def serving_kernels(run: RunData) -> Sheet:
                 or_blank(row["slowest_layer"], _COUNT),
                 or_blank(row["slowest_layer_ns"], milliseconds),
             ]
-            for name, (_, row) in zip(kernel_cells(run, kernels.index), kernels.iterrows())
+            for name, (_, row) in zip(kernel_cells(kernels.index, run), kernels.iterrows())
         ]
     head = ["Step", "Kernel", "Class", *numeric("ms/step", "Share", "Layers", "In each, ms")]
     head += numeric("Slowest layer", "Its ms")
