@@ -117,11 +117,19 @@ def launcher(request):
 
 @pytest.fixture(scope="session")
 def command():
-    """Runs the standalone command in this process."""
+    """Runs the standalone command in this process, and without --workers starts no others.
+
+    The tests already use every core. Commands that they start as processes do use a pool.
+    """
 
     def run(*words):
         out, err = io.StringIO(), io.StringIO()
-        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        with (
+            contextlib.redirect_stdout(out),
+            contextlib.redirect_stderr(err),
+            pytest.MonkeyPatch.context() as patch,
+        ):
+            patch.setenv("NSYS_CONCURRENT_MAX_WORKERS", "1")
             try:
                 status = cli.main([str(word) for word in words])
             except SystemExit as exit:

@@ -3,6 +3,8 @@
 import pytest
 from helpers import MS, analyze, score, shared, unpacked
 
+pytestmark = pytest.mark.slow
+
 
 def fix_of(result, name):
     (finding,) = (each for each in result.findings if each["fix"] == name)
@@ -94,7 +96,6 @@ def test_unfused_attention_is_found_in_megatron(recorded):
     assert finding["evidence"]["products_ns"] < 0.2 * finding["evidence"]["attention_ns"]
 
 
-@pytest.mark.slow
 def test_the_profilers_cost_is_taken_out(recorded):
     profiled = recorded("public/modded-nanogpt")
     assert profiled.findings[0]["fix"] == "launch-less"

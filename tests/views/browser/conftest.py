@@ -45,7 +45,7 @@ def browser(request):
 
 
 @pytest.fixture
-def visit(browser):
+def visit(browser, request):
     """Opens a bundle's page offline. Any error, warning or request fails the test."""
     contexts, problems = [], []
 
@@ -53,6 +53,8 @@ def visit(browser):
         size = {"width": width, "height": 900}
         contexts.append(browser.new_context(offline=True, viewport=size, **settings))
         page = contexts[-1].new_page()
+        if request.node.get_closest_marker("without_figures"):
+            page.add_init_script("window.Plotly = { react() {} }")
         page.on("console", lambda message: problems.append(message.text))
         page.on("pageerror", lambda error: problems.append(error))
         page.on("request", lambda sent: sent.url.startswith("http") and problems.append(sent.url))

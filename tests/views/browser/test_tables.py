@@ -10,6 +10,8 @@ from nsys_recipes import load
 from nsys_recipes.common.text import size
 from nsys_recipes.views.html import folded
 
+pytestmark = pytest.mark.without_figures
+
 # The cells that end beyond their table's frame.
 CUT_CELLS = """cells => cells.filter(cell => {
     const frame = cell.closest(".nr-scroll").getBoundingClientRect();

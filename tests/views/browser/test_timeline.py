@@ -13,6 +13,8 @@ from nsys_recipes import load
 from nsys_recipes.views.links import to_timeline
 from nsys_recipes.views.timeline import choice
 
+pytestmark = pytest.mark.without_figures
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize("width", [1280, 390])

@@ -7,7 +7,7 @@ from timeline_driver import Timeline, nanoseconds
 
 from nsys_recipes import load
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.without_figures]
 
 HAS_FOCUS = "rows => rows === document.activeElement"
 

@@ -13,7 +13,7 @@ from benchmarks.synthetic import write_job
 from nsys_recipes.views.files import page as page_file
 from nsys_recipes.views.timeline import choice
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.without_figures]
 
 
 def events(bundle, query):
