@@ -1,6 +1,7 @@
 """The means to declare a table, a column and a key of the summary."""
 
 from dataclasses import MISSING, field
+from functools import cached_property
 from typing import Any, NamedTuple, overload
 
 import pandas as pd
@@ -93,7 +94,7 @@ class Table:
 
     def checked(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Put a frame's columns in the declared order. An undeclared or absent one is a bug."""
-        names, present = self.names, list(frame)
+        names, present = self.names, frame.columns.tolist()
         absent = [name for name in names if name not in present]
         undeclared = [name for name in present if name not in names]
         if absent or (undeclared and not self.more_columns):
@@ -104,11 +105,18 @@ class Table:
     def completed(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Add to a bundle's frame, as nulls, the columns declared since it was written."""
         added = [column for column in self.columns if column.name not in frame]
+        if not added:
+            return frame
         return frame.assign(**{column.name: column.unknown(frame.index) for column in added})
+
+    @cached_property
+    def _without_rows(self) -> pd.DataFrame:
+        index = pd.RangeIndex(0)
+        return pd.DataFrame({column.name: column.unknown(index) for column in self.columns})
 
     def empty(self) -> pd.DataFrame:
         """Return a frame with all columns and no rows."""
-        return self.completed(pd.DataFrame())
+        return self._without_rows.copy()
 
 
 def key(

@@ -76,16 +76,18 @@ def keep_freed_memory() -> None:
     """Make glibc reuse freed memory, and not return each large array's pages to the system.
 
     Otherwise the next array must fault in new pages, which takes a sixth of a run. The setting
-    holds for the whole process, so it is for the command, and not for the library.
+    holds for the whole process, so it is for the command, and not for the library. Arrow is told to
+    share that memory, which it only heeds if it is not yet imported.
     """
     if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
         set_option(_M_MMAP_MAX, 0)
         set_option(_M_TRIM_THRESHOLD, _MOST_KEPT_BYTES)
         set_option(_M_ARENA_MAX, 1)  # so that threads share it
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 
 def release_freed_memory() -> None:
-    """Make glibc return the pages that it kept. Arrow and Python's objects cannot reuse them."""
+    """Make glibc return the pages that it kept. Python's objects cannot reuse them."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 

@@ -5,6 +5,7 @@ a real kernel to see that the two agree. The cells' templates are in `notebooks/
 """
 
 import json
+import os
 import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -30,7 +31,7 @@ from ..sections import TITLES, Section, Shown, ViewMaker
 # it needs nothing else of ours.
 HELPER = "nsys_view"
 _HELPER_PACKAGES = ("common", "bundle", "query", "replay", "views")
-_NOT_IN_HELPER = ("writing", "building", "files", "timeline", "__pycache__")
+_NOT_IN_HELPER = {"writing", "building", "files", "timeline", "__pycache__"}
 
 _LISTING_WIDTH = 96
 
@@ -160,11 +161,12 @@ def _cells(
 def _write_helper(folder: Path) -> None:
     """Copy the code that the notebook needs, but not its permissions, which may be read-only."""
     for package in _HELPER_PACKAGES:
-        for source in (ENGINE / package).rglob("*"):
-            name = source.relative_to(ENGINE)
-            if source.is_file() and not set(name.parts) & set(_NOT_IN_HELPER):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, folder / name)
+        for source, subfolders, names in os.walk(ENGINE / package):
+            subfolders[:] = set(subfolders) - _NOT_IN_HELPER
+            target = folder / Path(source).relative_to(ENGINE)
+            target.mkdir(parents=True)
+            for name in names:
+                shutil.copyfile(Path(source, name), target / name)
     (folder / "__init__.py").write_text(_source("helper.py") + "\n", "utf-8")
 
 
