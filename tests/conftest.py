@@ -117,7 +117,7 @@ def launcher(request):
 
 @pytest.fixture(scope="session")
 def command():
-    """Runs the standalone command in this process, and without --workers starts no others.
+    """Runs the standalone command in this process, and without --workers starts no workers.
 
     The tests already use every core. Commands that they start as processes do use a pool.
     """

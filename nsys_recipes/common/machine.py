@@ -76,8 +76,8 @@ def keep_freed_memory() -> None:
     """Make glibc reuse freed memory, and not return each large array's pages to the system.
 
     Otherwise the next array must fault in new pages, which takes a sixth of a run. The setting
-    holds for the whole process, so it is for the command, and not for the library. Arrow is told to
-    share that memory, which it only heeds if it is not yet imported.
+    holds for the whole process, so it is for the command, and not for the library. Arrow uses that
+    memory too, if pyarrow is imported after this call.
     """
     if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
         set_option(_M_MMAP_MAX, 0)

@@ -53,8 +53,6 @@ def _as_text(data: bytes) -> Markup:
 
 def _cell(cell: str) -> str | dict[str, Any]:
     """Encode a cell for tables.js: as its text, or as an object if there is more to it."""
-    if len(cell) <= LONGEST_UNWRAPPED and not isinstance(cell, Cell):  # as most are
-        return printable(cell.strip())
     text, full, link = folded(cell)
     more: dict[str, Any] = {}
     if full:

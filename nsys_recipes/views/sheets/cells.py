@@ -77,7 +77,7 @@ def list_cell(numbers: Iterable[int], most: int = 6) -> Cell:
 
 
 def kernel_cells(names: Iterable[str], *runs: RunData) -> list[Cell]:
-    """Make cells of kernels' names, each of which opens into its full names in those runs."""
+    """Make cells of kernels' names, each of which opens into its full names in `runs`."""
     full_names = defaultdict(list)
     pairs = (tuple(pair) for run in runs for pair in run.kernel_names.to_numpy().tolist())
     for name, full_name in dict.fromkeys(pairs):
