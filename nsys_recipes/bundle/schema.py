@@ -1,7 +1,6 @@
 """The means to declare a table, a column and a key of the summary."""
 
 from dataclasses import MISSING, field
-from functools import cached_property
 from typing import Any, NamedTuple, overload
 
 import pandas as pd
@@ -109,14 +108,10 @@ class Table:
             return frame
         return frame.assign(**{column.name: column.unknown(frame.index) for column in added})
 
-    @cached_property
-    def _without_rows(self) -> pd.DataFrame:
-        index = pd.RangeIndex(0)
-        return pd.DataFrame({column.name: column.unknown(index) for column in self.columns})
-
     def empty(self) -> pd.DataFrame:
         """Return a frame with all columns and no rows."""
-        return self._without_rows.copy()
+        index = pd.RangeIndex(0)
+        return pd.DataFrame({column.name: column.unknown(index) for column in self.columns})
 
 
 def key(
